@@ -1,0 +1,1 @@
+"""Passes and planners. They never check themselves: the harness runs the checker."""

@@ -1,0 +1,1 @@
+"""The `schedproof` command: one module per subcommand."""

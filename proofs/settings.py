@@ -1,0 +1,28 @@
+"""How a check is run. Every kind of schedule takes these."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from schedproof.specs.errors import InputError
+
+Engine = Literal["auto", "graph", "z3"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    engine: Engine = "auto"
+    #: Seconds for each engine. None sets no limit on `graph`, and a default one on `z3`.
+    timeout: float | None = None
+    #: Told what the check is about to do, for a progress display.
+    progress: Callable[[str], None] = lambda step: None
+
+    def __post_init__(self) -> None:
+        if self.engine not in get_args(Engine):
+            raise InputError(f"engine must be 'auto', 'graph' or 'z3', not {self.engine!r}")
+        seconds = self.timeout
+        if seconds is not None and not (
+            isinstance(seconds, int | float) and 0 < seconds < math.inf
+        ):
+            raise InputError(f"timeout must be a positive number of seconds, not {seconds!r}")

@@ -1,0 +1,122 @@
+"""The one way to ask Z3 a question.
+
+Z3's own timeout is cooperative and some of its phases overrun it. So it runs in a child process,
+which is killed when time is up. The child is kept between questions, to pay for its start once.
+"""
+
+import atexit
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from schedproof.specs.errors import CheckerError
+
+_LONGEST_SECONDS = 10**6  # Z3 counts milliseconds in 32 bits
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Literal["sat", "unsat", "unknown"]
+    #: If sat, the model's value of each term asked for. True and false are 1 and 0.
+    values: dict[str, int] = field(default_factory=dict)
+    #: If unknown, why.
+    reason: str = ""
+
+
+def solve(script: str, *, seconds: float, values: Sequence[str] = (), seed: int = 0) -> Answer:
+    """Decides SMT-LIB declarations and assertions, given without `(check-sat)`.
+
+    `values` names constants of sort Bool, Int or BitVec, by plain symbols that we made up.
+    Users' text never goes into a script.
+    """
+    seconds = min(seconds, _LONGEST_SECONDS)
+    if seconds <= 0:
+        return Answer("unknown", reason="timeout")
+    question = {"script": script, "values": list(values), "seconds": seconds, "seed": seed}
+    child = _take_child()
+    try:
+        reply = child.ask(question, seconds)
+    except BaseException as error:
+        child.kill()
+        if isinstance(error, queue.Empty):
+            return Answer("unknown", reason="timeout")
+        raise
+    if reply is None:
+        child.kill()
+        return Answer("unknown", reason="the solver's process ended, perhaps for lack of memory")
+    _idle.append(child)
+    if "error" in reply:
+        raise CheckerError(f"Z3 rejected a query: {reply['error']}")
+    return Answer(**reply)
+
+
+def warm_up() -> None:
+    """Starts the child now, so that it loads Z3 while the caller does other work."""
+    _idle.append(_take_child())
+
+
+class _Child:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("solver_process.py"))],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, question: dict[str, Any], seconds: float) -> dict[str, Any] | None:
+        """The reply, or None if the child died. Raises `queue.Empty` when time is up."""
+        replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        threading.Thread(target=self._exchange, args=(question, replies), daemon=True).start()
+        line = replies.get(timeout=seconds)
+        return json.loads(line) if line.endswith(b"\n") else None
+
+    def _exchange(self, question: dict[str, Any], replies: queue.SimpleQueue[bytes]) -> None:
+        assert self._process.stdin and self._process.stdout
+        try:
+            self._process.stdin.write(json.dumps(question).encode() + b"\n")
+            self._process.stdin.flush()
+            replies.put(self._process.stdout.readline())
+        except (OSError, ValueError):
+            replies.put(b"")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with suppress(OSError):
+                pipe.close()
+
+
+_idle: list[_Child] = []
+
+
+def _take_child() -> _Child:
+    """A child that no other thread holds."""
+    with suppress(IndexError):
+        while not (child := _idle.pop()).alive():
+            child.kill()
+        return child
+    return _Child()
+
+
+@atexit.register
+def _kill_idle() -> None:
+    while _idle:
+        _idle.pop().kill()
+
+
+if hasattr(os, "register_at_fork"):  # two processes on one pipe would get each other's answers
+    os.register_at_fork(after_in_child=_idle.clear)

@@ -1,0 +1,1 @@
+"""What schedules mean: plans, reports, file formats and lowerings."""

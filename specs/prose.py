@@ -1,0 +1,29 @@
+"""Small pieces of English for messages."""
+
+from collections.abc import Sequence
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    """`counted(2000, "task")` is "2,000 tasks"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], *, total: int = 0, most: int = 4) -> str:
+    """ "a, b and c", or the first few and how many more there are out of `total`."""
+    parts = list(names[:most])
+    rest = max(total, len(names)) - len(parts)
+    if rest:
+        parts.append(f"{rest:,} more")
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
+def clipped(text: str, most: int = 200) -> str:
+    """`text`, without its middle if it is long."""
+    return text if len(text) <= most else f"{text[: most // 2]}...{text[3 - most // 2 :]}"
+
+
+def printable(text: str) -> str:
+    """Escapes control characters, so that a name cannot forge a line or steer the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,105 @@
+"""What a check answers: a verdict for each claim, and a finding for each cause of failure."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+from schedproof.specs.report_text import render
+
+
+class Verdict(StrEnum):
+    PROVED = "proved"
+    REFUTED = "refuted"
+    UNKNOWN = "unknown"
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    """Refuted if any is, else unknown if any is. No verdict at all proves nothing."""
+    seen = set(verdicts)
+    ranked = (Verdict.REFUTED, Verdict.UNKNOWN, Verdict.PROVED)
+    return next((verdict for verdict in ranked if verdict in seen), Verdict.UNKNOWN)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    claim: str
+    verdict: Verdict
+    #: The engines that decided it; none if it is unknown.
+    engines: list[str] = field(default_factory=list)
+    #: What the claim ranged over, so that an empty proof cannot pass for a strong one.
+    covered: str = ""
+    #: Why it is unknown.
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    code: str
+    #: The claim that it refutes.
+    claim: str
+    #: For a race or a broken dependency: the task held back, then the one that starts anyway.
+    tasks: list[str] = field(default_factory=list)
+    message: str
+    #: How many faults share this cause. For a deadlock: how many tasks never run.
+    count: int = 1
+    #: The last steps of a run that reaches the fault, or the counterexample's working.
+    witness: list[str] = field(default_factory=list)
+    #: The source locations of `tasks`, for those that have one.
+    where: dict[str, str] = field(default_factory=dict)
+    #: What to change or to look at.
+    hint: str = ""
+    #: For a claim over all sizes: the parameter values at which it fails.
+    counterexample: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """`str(report)` is the text report."""
+
+    source: str = ""
+    claims: list[Claim]
+    findings: list[Finding] = field(default_factory=list)
+    #: What the proofs take for granted.
+    assumptions: list[str] = field(default_factory=list)
+    #: Anything else that the reader should know, such as what was not compared.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(claim.verdict for claim in self.claims)
+
+    def claim(self, name: str) -> Claim:
+        return {claim.claim: claim for claim in self.claims}[name]
+
+    def __str__(self) -> str:
+        return render(self)
+
+    def __bool__(self) -> bool:
+        """True only if proved, so that `assert verify(...)` cannot pass by accident."""
+        return self.verdict is Verdict.PROVED
+
+
+def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
+    """One report for several: a claim is proved only if it is in each report that makes it."""
+    claims = []
+    for name in dict.fromkeys(claim.claim for report in reports for claim in report.claims):
+        made = [(r.source, c) for r in reports for c in r.claims if c.claim == name]
+        verdict = worst(claim.verdict for _, claim in made)
+        deciding = [(part, claim) for part, claim in made if claim.verdict is verdict]
+        part, claim = deciding[0]
+        engines = [e for e in claim.engines if all(e in c.engines for _, c in deciding)]
+        more = f", and {len(deciding) - 1} more" if len(deciding) > 1 else ""
+        covered = claim.covered and f"{claim.covered} (in {part}{more})"
+        reason = claim.reason and f"{part}: {claim.reason}"
+        claims.append(replace(claim, engines=engines, covered=covered, reason=reason))
+    return Report(
+        source=source,
+        claims=claims,
+        findings=[
+            replace(finding, message=f"{report.source}: {finding.message}")
+            for report in reports
+            for finding in report.findings
+        ],
+        assumptions=list(dict.fromkeys(line for r in reports for line in r.assumptions)),
+        notes=[f"{report.source}: {note}" for report in reports for note in report.notes],
+    )

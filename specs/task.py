@@ -1,0 +1,34 @@
+"""One task as people write it, in Python or in a plan file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import msgspec
+
+#: The largest bound or count. A buffer's bare name stands for the range [0, LIMIT).
+LIMIT = 2**63 - 1
+
+Name = str | int
+Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
+Region = str | tuple[str, Natural, Natural]
+
+
+class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A task starts once its queue has reached it and each event in `waits` has its count.
+
+    When it finishes, it adds 1 to each event in `signals`. `needs` is a claim to prove and
+    synchronises nothing. `stage`, `cost` and `where` only describe.
+    """
+
+    id: Name
+    op: str | None = None
+    waits: Mapping[str, Natural] | None = None
+    signals: Sequence[Name] = ()
+    reads: Sequence[Region] = ()
+    writes: Sequence[Region] = ()
+    accumulates: Sequence[Region] = ()
+    needs: Sequence[Name] = ()
+    posts: Mapping[str, Name] | None = None
+    stage: str | None = None
+    cost: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    where: str | None = None
