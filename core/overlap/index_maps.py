@@ -1,0 +1,13 @@
+"""The overlap pass's move as an index function.
+
+The pass runs it on int64 arrays, and the theorems run the same code on symbolic integers.
+"""
+
+from schedproof.specs.integers import Ints, where
+
+
+def sunk_position(position: Ints, old: Ints | int, new: Ints | int) -> Ints:
+    """Where the node at `position` stands after the node at `old` moves down to `new` >= `old`."""
+    passed = (position > old) & (position <= new)
+    others: Ints = where(passed, position - 1, position)
+    return where(position == old, new, others)
