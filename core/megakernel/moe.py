@@ -1,0 +1,172 @@
+"""The MoE layer: its operators and events, and the driver that plans every rank."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from schedproof.core.megakernel.builder import build_runtime_config
+from schedproof.core.megakernel.graph import Barriers, Filler, Graph, SplitSpec, Wiring
+from schedproof.core.megakernel.reorder import (
+    DEFAULT_CUBE_CORES,
+    revise_gmm_task_queue_bwd,
+    revise_task_queue,
+)
+from schedproof.core.megakernel.topology import DispatchMode, TaskSplitValue, check_sizes
+from schedproof.specs.columns import Ints
+from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import RuntimeConfigC
+from schedproof.specs.megakernel.moe import MoeSizes, Tiling
+
+#: Over all ranks. At 576 bytes a task, the tables then take 2.3 GB.
+MAX_TASKS = 4_000_000
+# The events that follow the final join, by their distance from it.
+_TERMINATED, _READY, _COMPLETED = 1, 3, 11
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoeLayer:
+    """One direction of one MoE layer, with the tile heights and the device to plan it for."""
+
+    backward: bool = False
+    tp: int = TaskSplitValue.tp
+    ep: int = TaskSplitValue.ep
+    seq_size: int = TaskSplitValue.seq_size
+    experts: int = TaskSplitValue.all_expert_num
+    top_k: int = TaskSplitValue.top_k
+    mode: DispatchMode = "push"
+    dispatch_tile: int = 128
+    swiglu_tile: int = 128
+    combine_tile: int = 128
+    hidden: int = 7168
+    intermediate: int = 2048
+    cube_cores: int = DEFAULT_CUBE_CORES
+
+    def __post_init__(self) -> None:
+        tsv = self.split_value()
+        check_sizes(hidden=self.hidden, intermediate=self.intermediate, cube_cores=self.cube_cores)
+        for name, rows, formula in (
+            ("dispatch_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
+            ("combine_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
+            ("swiglu_tile", tsv.per_expert_seq, "ep * seq_size / tp"),
+        ):
+            tile = getattr(self, name)
+            check_sizes(**{name: tile})
+            if rows % tile:
+                raise InputError(f"{name} ({tile}) does not divide {formula} ({rows} rows)")
+        check_sizes(**{"top_k * seq_size / tp": tsv.per_rank_seq})
+        tasks = self.ep * _sizes(self).layout().task_count
+        if tasks > MAX_TASKS:
+            raise InputError(
+                f"this layer has {tasks:,} tasks over all ranks, and the limit is {MAX_TASKS:,}: "
+                "use taller tiles"
+            )
+
+    def split_value(self, rank: int = 0) -> TaskSplitValue:
+        return TaskSplitValue(
+            self.tp, self.ep, self.seq_size, self.experts, self.top_k, self.mode, rank
+        )
+
+
+def _sizes(layer: MoeLayer) -> MoeSizes:
+    tsv = layer.split_value()
+    return MoeSizes(
+        backward=layer.backward,
+        pull=layer.mode == "pull",
+        ranks=layer.ep,
+        local_experts=tsv.single_rank_expert_num,
+        cube_cores=layer.cube_cores,
+        dispatch=Tiling(tsv.per_expert_seq_to_other // layer.dispatch_tile, layer.dispatch_tile),
+        swiglu=Tiling(tsv.per_expert_seq // layer.swiglu_tile, layer.swiglu_tile),
+        combine=Tiling(tsv.per_expert_seq_to_other // layer.combine_tile, layer.combine_tile),
+        rows=tsv.per_rank_seq,
+        hidden=layer.hidden,
+        intermediate=layer.intermediate,
+    )
+
+
+def build_moe_graph(layer: MoeLayer) -> Graph:
+    """The layer's operators, wired expert by expert.
+
+    Event 0 is the start. Then come one event per global expert (its rows have arrived), three per
+    local expert (first matmul, activation and second matmul are done), and the final join.
+    """
+    sizes, cores = _sizes(layer), layer.cube_cores
+    local, join = sizes.local_experts, layer.split_value().all_event_num
+    arrived = 1
+    first_done, activated, second_done = (1 + layer.experts + k * local for k in range(3))
+    joined = layer.experts * sizes.combine.tiles + (2 * local * cores if layer.backward else 0)
+
+    def dispatch(index: Ints, rank: int) -> Wiring:
+        entry = index // sizes.dispatch.tiles
+        expert = rank * local + entry % local if sizes.pull else entry
+        return Wiring(0, arrived + expert, layer.ep * sizes.dispatch.tiles)
+
+    def per_expert(tasks: int, waits: int, triggers: int) -> Filler:
+        """`tasks` in a row for each local expert, from one family of events to another."""
+
+        def fill(index: Ints, rank: int) -> Wiring:
+            expert = index // tasks % local
+            awaited = waits + expert + (rank * local if waits == arrived else 0)
+            if triggers == join:
+                return Wiring(awaited, join, joined)
+            return Wiring(awaited, triggers + expert, tasks)
+
+        return fill
+
+    graph = Graph(sizes.layout())
+    by_rows, by_second_input = SplitSpec(((0, 0),)), SplitSpec(((1, 0),))
+    first, activation, second = (
+        ("act_grad", "swiglu_grad", "gate_grad")
+        if layer.backward
+        else ("up_proj", "swiglu", "down_proj")
+    )
+    graph.add("dispatch", dispatch, split=SplitSpec())
+    for name, after, split, filler in (
+        (first, "dispatch", by_rows, per_expert(cores, arrived, first_done)),
+        (activation, first, by_rows, per_expert(sizes.swiglu.tiles, first_done, activated)),
+        (second, activation, by_rows, per_expert(cores, activated, second_done)),
+        ("combine", second, by_second_input, per_expert(sizes.combine.tiles, second_done, join)),
+    ):
+        graph.add(name, filler, split=split, after=[after])
+    if layer.backward:
+        for name, after, waits in (
+            ("w2_grad", "dispatch", arrived),
+            ("w1_grad", second, second_done),
+        ):
+            graph.add(name, per_expert(cores, waits, join), split=by_second_input, after=[after])
+    graph.barriers = Barriers(ready=join + _READY, completion=join + _COMPLETED)
+    graph.add(
+        "terminate",
+        lambda index, rank: Wiring(join, join + _TERMINATED, 1),
+        split=SplitSpec(),
+        after=list(graph.operators),
+    )
+    return graph
+
+
+def plan_moe(layer: MoeLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
+    """Every rank's runtime config. Nothing here is proved: pass the list to `verify`."""
+    graph, tsv = build_moe_graph(layer), layer.split_value()
+    configs = [build_runtime_config(graph, tsv, rank) for rank in range(layer.ep)]
+    return reordered(configs, layer) if reorder else configs
+
+
+def reordered(configs: Sequence[RuntimeConfigC], layer: MoeLayer) -> list[RuntimeConfigC]:
+    """`configs` after RATR and, backward, the GMM interleave.
+
+    Only the queues are new. The task tables, which are large, are shared with `configs`.
+    """
+    count = {stage.name: stage.count for stage in _sizes(layer).layout().stages}
+    swiglu = count["swiglu_grad" if layer.backward else "swiglu"]
+    results = []
+    for rank, original in enumerate(configs):
+        config = replace(
+            original,
+            cube_task_indices=original.cube_task_indices.copy(),
+            vector_task_indices=original.vector_task_indices.copy(),
+        )
+        tsv = layer.split_value(rank)
+        revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
+        if layer.backward:
+            revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
+        results.append(config)
+    return results

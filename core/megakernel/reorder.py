@@ -1,0 +1,103 @@
+"""The two queue reorders. Each checks its preconditions before it changes anything."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schedproof.core.megakernel.index_maps import interleave_source, ratr_source
+from schedproof.core.megakernel.topology import TaskSplitValue, check_sizes
+from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING
+
+DEFAULT_CUBE_CORES = 24
+
+
+def revise_task_queue(
+    cfg: RuntimeConfigC,
+    tsv: TaskSplitValue,
+    dispatch_task_num: int,
+    swiglu_task_num: int,
+    combine_task_num: int | None = None,
+) -> None:
+    """RATR, the rank-aware tile reorder, in place on the vector queue.
+
+    Dispatch and combine go from (peer, expert, tile) order to (expert, tile, peer), with each rank
+    starting at itself, so that the ranks do not all address one peer at once.
+    """
+    dispatch, swiglu = dispatch_task_num, swiglu_task_num
+    combine = dispatch if combine_task_num is None else combine_task_num
+    check_sizes(dispatch_task_num=dispatch, swiglu_task_num=swiglu, combine_task_num=combine)
+    if not 0 <= tsv.rank_id < tsv.ep:
+        raise InputError(f"RATR needs a rank_id from 0 to {tsv.ep - 1}, not {tsv.rank_id}")
+    transfers = (("dispatch", 0, dispatch), ("combine", dispatch + swiglu, combine))
+    for name, _, count in transfers:
+        if count % tsv.all_expert_num:
+            raise InputError(
+                f"RATR needs the number of experts ({tsv.all_expert_num}) to divide "
+                f"{name}_task_num ({count})"
+            )
+    old = cfg.queue(Core.VECTOR)
+    for name, start, count, types in (
+        (*transfers[0], (TaskType.PUT, TaskType.GET)),
+        ("swiglu", dispatch, swiglu, (TaskType.SWIGLU, TaskType.SWIGLU_GRAD)),
+        (*transfers[1], (TaskType.PUT,)),
+    ):
+        if not _is_stage(cfg, old[start : start + count], count, "task_type", types):
+            raise InputError(
+                "RATR needs the vector queue to open with dispatch, SwiGLU and combine, of the "
+                f"lengths given, but its {count} entries from {start} on are not the {name} "
+                f"tasks: check {name}_task_num"
+            )
+    new = old.copy()
+    for _, start, count in transfers:
+        source = ratr_source(
+            np.arange(count), count, tsv.ep, tsv.single_rank_expert_num, tsv.rank_id
+        )
+        new[start : start + count] = old[start + source]
+    cfg.vector_task_indices[:] = new
+
+
+def revise_gmm_task_queue_bwd(
+    cfg: RuntimeConfigC,
+    tsv: TaskSplitValue,
+    act_grad_task_num: int,
+    num_cube_cores: int = DEFAULT_CUBE_CORES,
+) -> None:
+    """The GMM interleave, in place on a backward cube queue.
+
+    Expert by expert, w2_grad comes just before act_grad, and every task stays on its core.
+    """
+    count, experts = act_grad_task_num, tsv.single_rank_expert_num
+    check_sizes(act_grad_task_num=count, num_cube_cores=num_cube_cores)
+    if count != experts * num_cube_cores:
+        raise InputError(
+            f"the GMM interleave needs act_grad_task_num ({count}) to be the local experts "
+            f"({experts}) times num_cube_cores ({num_cube_cores})"
+        )
+    if num_cube_cores != cfg.num_cube_cores:
+        raise InputError(
+            f"the GMM interleave needs num_cube_cores ({num_cube_cores}) to be the config's "
+            f"({cfg.num_cube_cores})"
+        )
+    old = cfg.queue(Core.CUBE)
+    for name, start, slot in (("act_grad", 0, ACT_GRAD_TILING), ("w2_grad", count, W2_GRAD_TILING)):
+        if not _is_stage(cfg, old[start : start + count], count, "tiling_slot", (slot,)):
+            raise InputError(
+                "the GMM interleave needs the cube queue to open with act_grad and then w2_grad, "
+                f"but its {count} entries from {start} on are not the {name} tasks"
+            )
+    source = interleave_source(np.arange(2 * count), count, num_cube_cores)
+    cfg.cube_task_indices[: 2 * count] = old[source]
+
+
+def _is_stage(
+    cfg: RuntimeConfigC, ids: NDArray[np.int32], count: int, field: str, values: tuple[int, ...]
+) -> bool:
+    """Whether `ids` are all the tasks of one stage, which has one of `values` in `field`."""
+    if len(ids) < count or ids.min() < 0 or ids.max() >= cfg.task_capacity:
+        return False
+    return bool(
+        np.isin(cfg.tasks[field][ids], values).all()
+        and (cfg.tasks["task_split_num"][ids] == count).all()
+        and np.array_equal(np.sort(ids), ids.min() + np.arange(count))
+    )

@@ -1,0 +1,85 @@
+"""How an MoE layer is spread over ranks."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Literal
+
+from schedproof.specs.errors import InputError
+
+DispatchMode = Literal["push", "pull"]
+
+#: Sizes are 32-bit fields on the device, and some are signed.
+MAX_SIZE = 2**31 - 1
+
+
+def check_sizes(**sizes: object) -> None:
+    for name, size in sizes.items():
+        if (
+            isinstance(size, bool)
+            or not isinstance(size, Integral)
+            or not 0 < int(size) <= MAX_SIZE
+        ):
+            raise InputError(f"{name} must be an integer from 1 to {MAX_SIZE:,}, not {size!r}")
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+@dataclass
+class TaskSplitValue:
+    """The parallel sizes of a layer, and the rank that is being planned."""
+
+    tp: int = 4
+    ep: int = 4
+    seq_size: int = 8192
+    all_expert_num: int = 32
+    top_k: int = 8
+    dispatch_mode: DispatchMode = "push"
+    rank_id: int = 0
+
+    def __post_init__(self) -> None:
+        experts = self.all_expert_num
+        check_sizes(tp=self.tp, ep=self.ep, seq_size=self.seq_size)
+        check_sizes(experts=experts, top_k=self.top_k)
+        if self.top_k > experts:
+            raise InputError(f"top_k ({self.top_k}) exceeds the number of experts ({experts})")
+        if experts % self.ep:
+            raise InputError(f"ep ({self.ep}) does not divide the number of experts ({experts})")
+        if self.seq_size % self.tp:
+            raise InputError(f"tp ({self.tp}) does not divide seq_size ({self.seq_size})")
+        if self.dispatch_mode not in ("push", "pull"):
+            raise InputError(f"the mode must be 'push' or 'pull', not {self.dispatch_mode!r}")
+
+    @property
+    def single_rank_expert_num(self) -> int:
+        return self.all_expert_num // self.ep
+
+    @property
+    def per_expert_seq_to_other(self) -> int:
+        """A rank's tokens, which is the most rows that it can send to one expert."""
+        return self.seq_size // self.tp
+
+    @property
+    def per_expert_seq(self) -> int:
+        """The most rows that one expert can receive."""
+        return self.ep * self.per_expert_seq_to_other
+
+    @property
+    def per_rank_seq(self) -> int:
+        """The rows that one rank sends."""
+        return self.top_k * self.per_expert_seq_to_other
+
+    @property
+    def seq_all(self) -> int:
+        return self.ep * self.per_rank_seq
+
+    @property
+    def all_event_num(self) -> int:
+        """The id of the final join. It is no count."""
+        return 1 + self.all_expert_num + 3 * self.single_rank_expert_num
+
+    @property
+    def event_capacity(self) -> int:
+        """Room for the completion event, 11 past the final join, and for an add at it."""
+        return max(1024, round_up(self.all_event_num + 19, 16))

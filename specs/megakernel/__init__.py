@@ -1,0 +1,1 @@
+"""What a megakernel's runtime configs mean."""

@@ -1,0 +1,132 @@
+"""One rank's schedule as the device reads it: a task table, two queues and event thresholds."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+#: No event, no tiling slot, no profile id.
+NONE = 0xFFFFFFFF
+#: A trigger is one atomic add over this many counters, so it needs that much room in the table.
+ADD_WORDS = 8
+
+
+class Core(IntEnum):
+    CUBE = 1
+    VECTOR = 2
+
+
+class TaskType(IntEnum):
+    TERMINATE = 0
+    SWIGLU = 102
+    GROUPED_MATMUL = 104
+    PUT = 105
+    SWIGLU_GRAD = 106
+    GET = 141
+
+
+def _words(names: str) -> list[tuple[str, str]]:
+    return [(name, "<u4") for name in names.split()]
+
+
+#: 64 bytes. `size` is that of an element, and `offset` counts elements.
+TENSOR = np.dtype(
+    [
+        *_words("list num_dims"),
+        ("dim", "<u4", 4),
+        ("stride", "<u4", 4),
+        *_words("size slot offset transpose dynamic dynamic_dim"),
+    ]
+)
+#: 576 bytes, laid out as in the device's image.
+TASK = np.dtype(
+    [
+        *_words("task_type task_aicore_type num_inputs num_outputs trigger_event dependent_event"),
+        ("inputs", TENSOR, 4),
+        ("outputs", TENSOR, 4),
+        *_words("tiling_slot tiling_offset task_index task_split_num task_split_value"),
+        *_words("extra_0 extra_1 dependency_poll_interval_us profile_desc_id profile_owner_id"),
+    ]
+)
+Tasks = NDArray[np.void]
+
+
+def _word_names(record: np.dtype[np.void]) -> Iterator[str]:
+    for name in record.names or ():
+        part = record[name]
+        for item in [f"{name}[{k}]" for k in range(part.shape[0])] if part.shape else [name]:
+            if part.base.names:
+                yield from (f"{item}.{inner}" for inner in _word_names(part.base))
+            else:
+                yield item
+
+
+#: The name of each 32-bit word of a task, such as "inputs[1].offset".
+WORDS = tuple(_word_names(TASK))
+
+
+def words(tasks: Tasks) -> NDArray[np.uint32]:
+    """A contiguous task table seen as one row of words per task."""
+    return tasks.view("<u4").reshape(len(tasks), len(WORDS))
+
+
+class DynamicData(NamedTuple):
+    """Where the device finds the row counts that routing decides."""
+
+    dynamic_type: int = 0
+    slot: int = 0
+    group_size: int = 1
+    max_length: int = 0
+
+
+def _no_tasks() -> NDArray[np.int32]:
+    return np.zeros(0, np.int32)
+
+
+@dataclass(kw_only=True, eq=False)
+class RuntimeConfigC:
+    """One rank's schedule. A task's id is its row in `tasks`; a queue lists ids, unpadded.
+
+    With C cube cores, `num_workers` is 2C, and cube core w runs positions w, w + C, ... of its
+    queue. How many lanes share the vector queue is compiled into the kernel.
+    """
+
+    task_num: int
+    num_workers: int
+    tasks: Tasks = field(repr=False)
+    #: The count that a wait on each event needs.
+    thresholds: NDArray[np.int32] = field(repr=False)
+    cube_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
+    vector_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
+    mix_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
+    #: The events of the barriers before and after a launch. 0 turns a barrier off.
+    ready_event: int = 0
+    completion_event: int = 0
+    #: 0 for push, 1 for pull.
+    protocol_version: int = 0
+    queue_layout: int = 0
+    dynamic_data: DynamicData = field(default_factory=DynamicData)
+    atomic_add_values: tuple[int, ...] = (1,) + (0,) * (ADD_WORDS - 1)
+
+    @property
+    def task_capacity(self) -> int:
+        return len(self.tasks)
+
+    @property
+    def event_capacity(self) -> int:
+        return len(self.thresholds)
+
+    @property
+    def num_cube_cores(self) -> int:
+        return self.num_workers // 2
+
+    def queue(self, core: Core) -> NDArray[np.int32]:
+        return np.asarray(self.cube_task_indices if core is Core.CUBE else self.vector_task_indices)
+
+    def copy(self) -> "RuntimeConfigC":
+        """A copy that shares nothing with this config."""
+        return deepcopy(self)

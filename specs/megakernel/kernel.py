@@ -1,0 +1,141 @@
+"""How a megakernel is declared: its stages, what their descriptors hold, and what they touch.
+
+The device trusts a descriptor, so a declaration is the only statement of what a task does. The
+lowering gives a task its declared accesses only if its descriptor is the declared one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from schedproof.specs.columns import Ints, Mode
+from schedproof.specs.megakernel.config import (
+    NONE,
+    TASK,
+    Core,
+    DynamicData,
+    RuntimeConfigC,
+    Tasks,
+    TaskType,
+)
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A kernel argument as one stage's descriptors name it."""
+
+    name: str
+    slot: int
+    dims: tuple[int, ...] = ()
+    element_size: int = 2
+    listed: bool = False
+    transposed: bool = False
+    dynamic: bool = False
+    #: The base offset grows by this many elements from one group of tasks to the next.
+    step: int = 0
+
+
+class Touch(NamedTuple):
+    """One access by each task of a stage. A plain integer holds for all of them."""
+
+    mode: Mode
+    buffer: str
+    #: Whose copy of the buffer.
+    rank: Ints | int
+    start: Ints | int
+    stop: Ints | int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    """The tasks of one operator on one rank. Subclasses say what they touch."""
+
+    name: str
+    task_type: TaskType
+    queue: Core
+    count: int
+    #: Consecutive tasks that share their operands' offsets.
+    group: int = 1
+    #: A group computes one result, and the core that runs a task decides which part is its own.
+    one_per_core: bool = False
+    inputs: tuple[Operand, ...] = ()
+    outputs: tuple[Operand, ...] = ()
+    tiling_slot: int = 0
+    split_value: int = 0
+
+    def touches(self, rank: int) -> list[Touch]:
+        raise NotImplementedError
+
+    def label(self, rank: int, index: int) -> str:
+        """A task's name within its rank."""
+        return f"{self.name}/tile{index}"
+
+    def signalled_rank(self, rank: int) -> Ints | int:
+        """The rank on which each task's trigger counts."""
+        return rank
+
+    def describe(self, tasks: Tasks) -> None:
+        """Writes all but the events into this stage's zeroed rows of a task table."""
+        index = np.arange(self.count)
+        shared = np.zeros(1, TASK)
+        shared["task_type"], shared["task_aicore_type"] = self.task_type, self.queue
+        shared["num_inputs"], shared["num_outputs"] = len(self.inputs), len(self.outputs)
+        shared["tiling_slot"] = self.tiling_slot
+        shared["task_split_num"], shared["task_split_value"] = self.count, self.split_value
+        shared["profile_desc_id"] = shared["profile_owner_id"] = NONE
+        ports = [("inputs", *port) for port in enumerate(self.inputs)]
+        ports += [("outputs", *port) for port in enumerate(self.outputs)]
+        for side, port, operand in ports:
+            tensor = shared[side][0, port]
+            tensor["dim"][: len(operand.dims)] = operand.dims
+            tensor["slot"], tensor["size"] = operand.slot, operand.element_size
+            tensor["list"], tensor["dynamic"] = operand.listed, operand.dynamic
+            tensor["transpose"] = operand.transposed
+        tasks.view(np.uint8).reshape(self.count, -1)[:] = shared.view(np.uint8)
+        tasks["task_index"] = index
+        for side, port, operand in ports:
+            if operand.step:  # the field is 32 bits wide, and wraps
+                tasks[side]["offset"][:, port] = index // self.group * (operand.step & NONE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """A kernel at one size. Every rank has the same one."""
+
+    name: str
+    ranks: int
+    #: In the order of the task table, which is also a data-flow order.
+    stages: tuple[Stage, ...]
+    cube_cores: int
+    vector_lanes: int
+    task_num: int
+    dynamic_data: DynamicData = field(default_factory=DynamicData)
+    protocol_version: int = 0
+    assumptions: tuple[str, ...] = ()
+    #: Why the stages' accesses may not be those of the device, if so.
+    doubt: str = ""
+
+    @property
+    def task_count(self) -> int:
+        return sum(stage.count for stage in self.stages)
+
+    def lanes(self, core: Core) -> int:
+        return self.cube_cores if core is Core.CUBE else self.vector_lanes
+
+    def spans(self) -> list[tuple[Stage, slice]]:
+        """Each stage with its rows of the task table."""
+        spans, first = [], 0
+        for stage in self.stages:
+            spans.append((stage, slice(first, first + stage.count)))
+            first += stage.count
+        return spans
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    name: str
+    task_types: frozenset[TaskType]
+    #: Reads the sizes out of one rank's config. Raises `InputError` if it cannot.
+    layout_of: Callable[[RuntimeConfigC], Layout]

@@ -1,0 +1,160 @@
+"""Turns the runtime configs of all ranks into one `Plan`.
+
+Task t of rank r is task r * n + t of the plan, where a rank has n. Each core's share of a queue
+is a queue, and each rank has its own events and buffers. The tasks are those that the kernel
+declares; the queues, events and thresholds are those that the configs hold.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby, pairwise
+from typing import Any
+
+import numpy as np
+
+from schedproof.specs.columns import Accesses, Ints, Mode, Names, Ragged, Signals, Waits
+from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import NONE, WORDS, Core, RuntimeConfigC
+from schedproof.specs.megakernel.kernel import Layout
+from schedproof.specs.megakernel.reading import Reading, locate, read, task_name
+from schedproof.specs.plan import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lowered:
+    plan: Plan
+    reading: Reading
+    ranks: int
+
+    def serial(self) -> Ints:
+        """Every task, in the order that defines the result: stage by stage, over all ranks."""
+        tasks = np.arange(len(self.plan)).reshape(self.ranks, -1)
+        return np.concatenate([tasks[:, rows].ravel() for _, rows in self.reading.layout.spans()])
+
+
+def lower(configs: Sequence[RuntimeConfigC], *, like: Lowered | None = None) -> Lowered:
+    """Columns that equal those of `like` are shared with it, which spares comparing them."""
+    reading, ranks = read(configs), len(configs)
+    layout = reading.layout
+    if like is not None and (like.reading.layout, like.ranks) == (layout, ranks):
+        tasks = {
+            name: getattr(like.plan, name) for name in ("ids", "stages", "buffers", "accesses")
+        }
+        odd, other = reading.odd, like.reading.odd
+        same = odd.keys() == other.keys() and all(np.array_equal(odd[r], other[r]) for r in odd)
+        ops = like.plan.ops if same else _ops(reading, ranks)
+    else:
+        tasks, ops = _tasks(layout, ranks), _ops(reading, ranks)
+    plan = Plan(**tasks, ops=ops, **_queues(configs, layout), **_events(configs, layout))
+    return Lowered(plan=plan, reading=reading, ranks=ranks)
+
+
+def _tasks(layout: Layout, ranks: int) -> dict[str, Any]:
+    _check_groups_are_apart(layout)
+    size = layout.task_count
+    touched = [stage.touches(0) for stage in layout.stages]
+    names = list(dict.fromkeys(touch.buffer for touches in touched for touch in touches))
+    per_rank = sum(s.count * len(t) for s, t in zip(layout.stages, touched, strict=True))
+    table, first = np.empty((len(Accesses._fields), ranks * per_rank), np.int64), 0
+    for rank in range(ranks):
+        for stage, rows in layout.spans():
+            touches = stage.touches(rank)
+            last = first + stage.count * len(touches)
+            task = rank * size + np.arange(rows.start, rows.stop)
+            for k, touch in enumerate(touches):
+                buffer = touch.rank * len(names) + names.index(touch.buffer)
+                values = (task, buffer, touch.start, touch.stop, touch.mode)
+                for column, value in zip(table, values, strict=True):
+                    column[first + k : last : len(touches)] = value
+            first = last
+    return {
+        "ids": Names(ranks * size, lambda task: task_name(layout, *divmod(task, size))),
+        "stages": Names(ranks * size, lambda t: layout.stages[locate(layout, t % size)[0]].name),
+        "buffers": [f"rank{rank}/{name}" for rank in range(layout.ranks) for name in names],
+        "accesses": Accesses(*table),
+    }
+
+
+def _check_groups_are_apart(layout: Layout) -> None:
+    """A group fills its range by accumulations, which would hide a race with a second group."""
+    filled = sorted(
+        (touch.buffer, start, stop, stage.name)
+        for stage in layout.stages
+        if stage.one_per_core
+        for touch in stage.touches(0)
+        if touch.mode is Mode.ACCUMULATE
+        for start, stop in zip(
+            *(np.broadcast_to(b, stage.count)[:: stage.group].tolist() for b in touch[3:]),
+            strict=True,
+        )
+    )
+    for (buffer, _, stop, first), (other, start, _, second) in pairwise(filled):
+        if buffer == other and start < stop:
+            raise InputError(f"matmul groups of {first} and {second} fill one range of {buffer}")
+
+
+def _ops(reading: Reading, ranks: int) -> Names:
+    @cache
+    def text(odd_rank: int, task: int) -> str:
+        row = reading.odd.get(odd_rank, reading.declared)[task].tolist()
+        fields = [(*w.rpartition(".")[::2], v) for w, v in zip(WORDS, row, strict=True) if v]
+        parts = [
+            (tensor, " ".join(f"{name}={value}" for _, name, value in values))
+            for tensor, values in groupby(fields, lambda field: field[0])
+        ]
+        scalars = [values for tensor, values in parts if not tensor]
+        tensors = [f"{tensor}({values})" for tensor, values in parts if tensor]
+        return " ".join(scalars + tensors) or "task_type=0"
+
+    def op(index: int) -> str:
+        rank, task = divmod(index, len(reading.declared))
+        return text(rank if rank in reading.odd else -1, task)
+
+    return Names(ranks * len(reading.declared), op)
+
+
+def _queues(configs: Sequence[RuntimeConfigC], layout: Layout) -> dict[str, Any]:
+    size = layout.task_count
+    queues: dict[str, Ints] = {}
+    strays: list[str] = []
+    for rank, config in enumerate(configs):
+        given = {core: config.queue(core).astype(np.int64) for core in Core}
+        both = np.concatenate(list(given.values()))
+        unknown = np.unique(both[(both < 0) | (both >= size)])
+        for core, ids in given.items():
+            stray = len(configs) * size + len(strays) + np.searchsorted(unknown, ids)
+            tasks = np.where((ids >= 0) & (ids < size), rank * size + ids, stray)
+            lanes = layout.lanes(core)
+            for lane in range(lanes):
+                queues[f"rank{rank}/{core.name.lower()}{lane}"] = tasks[lane::lanes]
+        strays += [f"rank{rank}/task{id}" for id in unknown.tolist()]
+    slots = Ragged.of(list(queues.values()))
+    return {"queue_names": list(queues), "slots": slots, "strays": strays}
+
+
+def _events(configs: Sequence[RuntimeConfigC], layout: Layout) -> dict[str, Any]:
+    size, capacity = layout.task_count, max(config.event_capacity for config in configs)
+    waiters, awaited, counts, signalled = [], [], [], []
+    for rank, config in enumerate(configs):
+        tasks = config.tasks[:size]
+        task = np.flatnonzero(tasks["dependent_event"] != NONE)
+        event = tasks["dependent_event"][task].astype(np.int64)
+        count = np.asarray(config.thresholds, np.int64)[event]
+        blocks = count > 0
+        waiters.append(rank * size + task[blocks])
+        awaited.append(rank * capacity + event[blocks])
+        counts.append(count[blocks])
+        owners = [np.broadcast_to(s.signalled_rank(rank), s.count) for s in layout.stages]
+        signalled.append(np.concatenate(owners) * capacity + tasks["trigger_event"])
+    waits, signals = np.concatenate(awaited), np.concatenate(signalled)
+    used = np.zeros(layout.ranks * capacity, np.bool_)
+    used[waits] = used[signals] = True
+    events, code = np.flatnonzero(used), np.cumsum(used) - 1
+    return {
+        "events": Names(
+            len(events), lambda e: "rank{}/event{}".format(*divmod(events[e], capacity))
+        ),
+        "waits": Waits(np.concatenate(waiters), code[waits], np.concatenate(counts)),
+        "signals": Signals(np.arange(len(signals)), code[signals]),
+    }

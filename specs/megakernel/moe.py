@@ -1,0 +1,257 @@
+"""The MoE kernel, forward and backward: its stages, and the argument slots that they use."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.kernel import Kernel, Layout, Operand, Stage
+from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
+
+#: A matmul's tiling slot is all that tells it from the other matmuls.
+ACT_GRAD_TILING, W2_GRAD_TILING = 20, 23
+_MATMUL_SPLIT = 4096
+_MOE_DYNAMIC_TYPE = 101
+_ROUTING = (
+    "the routing tables pack each (source, expert) range apart, in buffers that are large "
+    "enough, and a token's experts are distinct"
+)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How one expert's rows are cut into tasks."""
+
+    tiles: int
+    height: int
+
+    @property
+    def rows(self) -> int:
+        return self.tiles * self.height
+
+
+@dataclass(frozen=True, kw_only=True)
+class MoeSizes:
+    backward: bool
+    pull: bool
+    ranks: int
+    local_experts: int
+    cube_cores: int
+    #: Transfers cut the rows of one (rank, expert), and SwiGLU those of one expert from all ranks.
+    dispatch: Tiling
+    swiglu: Tiling
+    combine: Tiling
+    #: Tokens a rank times top-k: the nominal length of the row tensors.
+    rows: int
+    hidden: int
+    intermediate: int
+
+    def layout(self) -> Layout:
+        stages = self._backward() if self.backward else self._forward()
+        terminate = Terminate(
+            name="terminate",
+            task_type=TaskType.TERMINATE,
+            queue=Core.VECTOR,
+            count=1,
+            result=next(s for s in stages if s.name == "combine").outputs[0].name,
+            rows=self.ranks * self.local_experts * self.dispatch.rows,
+        )
+        covered = (self.dispatch.rows, self.combine.rows, self.swiglu.rows / self.ranks)
+        doubt = "dispatch, combine and SwiGLU tiles cover {}, {} and {:g} rows a source and expert"
+        return Layout(
+            name=f"MoE {'backward' if self.backward else 'forward'}",
+            ranks=self.ranks,
+            stages=(*stages, terminate),
+            cube_cores=self.cube_cores,
+            vector_lanes=self.cube_cores,  # of the 2C vector cores, only the odd ones work
+            task_num=sum(stage.count for stage in stages) + self.backward,
+            dynamic_data=DynamicData(
+                _MOE_DYNAMIC_TYPE, 19 if self.backward else 6, self.local_experts, -1
+            ),
+            protocol_version=int(self.pull),
+            assumptions=(_ROUTING, "the kernel is the BF16 one, with a vector lane per cube core"),
+            doubt=doubt.format(*covered) if len(set(covered)) > 1 else "",
+        )
+
+    def _forward(self) -> list[Stage]:
+        h, i = self.hidden, self.intermediate
+        received = replace(self._rows("received", 0, h), listed=False)
+        up, hidden = self._rows("up", 7, 2 * i), self._rows("hidden", 8, i)
+        down = self._rows("down", 11, h)
+        w1, w2 = self._weight("w1", 5, h, 2 * i), self._weight("w2", 9, i, h)
+        return [
+            self._transfer("dispatch", Operand("tokens", 2), received, (1, 3, 4)),
+            self._matmul("up_proj", 17, received, w1, 6, replace(up, listed=False)),
+            self._activation("swiglu", TaskType.SWIGLU, 18, (up,), hidden),
+            self._matmul("down_proj", 19, hidden, w2, 10, down),
+            self._transfer("combine", down, Operand("output", 12), (13, 14, 15)),
+        ]
+
+    def _backward(self) -> list[Stage]:
+        h, i = self.hidden, self.intermediate
+        received, up = self._rows("received", 0, h), self._rows("saved_up", 9, 2 * i)
+        d_hidden, d_up = self._rows("d_hidden", 8, i), self._rows("d_up", 10, 2 * i)
+        d_input = self._rows("d_input", 12, h)
+        w2, w1, hidden, tokens = (
+            replace(operand, transposed=True)
+            for operand in (
+                self._weight("w2", 7, i, h),
+                self._weight("w1", 11, h, 2 * i),
+                self._rows("saved_hidden", 5, i),
+                self._rows("saved_input", 17, h),
+            )
+        )
+        d_output, d_w2, d_tokens, d_w1 = (
+            Operand(name, slot, listed=True)
+            for name, slot in (("d_output", 2), ("d_w2", 6), ("d_tokens", 13), ("d_w1", 18))
+        )
+        return [
+            self._transfer("dispatch", d_output, received, (1, 3, 4)),
+            self._matmul("act_grad", ACT_GRAD_TILING, received, w2, 19, d_hidden),
+            self._matmul("w2_grad", W2_GRAD_TILING, hidden, received, 19, d_w2),
+            self._activation("swiglu_grad", TaskType.SWIGLU_GRAD, 24, (d_hidden, up), d_up),
+            self._matmul("gate_grad", 21, d_up, w1, 19, d_input),
+            self._transfer("combine", d_input, d_tokens, (14, 15, 16)),
+            self._matmul("w1_grad", 22, tokens, d_up, 19, d_w1),
+        ]
+
+    def _rows(self, name: str, slot: int, width: int) -> Operand:
+        return Operand(name, slot, (self.rows, width), listed=True, dynamic=True)
+
+    def _weight(self, name: str, slot: int, *dims: int) -> Operand:
+        return Operand(name, slot, (self.local_experts, *dims), listed=True)
+
+    def _experts(self) -> dict[str, Any]:
+        return {
+            "ranks": self.ranks,
+            "local_experts": self.local_experts,
+            "tokens": self.dispatch.rows,
+        }
+
+    def _transfer(
+        self, name: str, data: Operand, target: Operand, tables: tuple[int, int, int]
+    ) -> Stage:
+        outbound = name == "dispatch"
+        tiling = self.dispatch if outbound else self.combine
+        return Transfer(
+            name=name,
+            task_type=TaskType.GET if outbound and self.pull else TaskType.PUT,
+            queue=Core.VECTOR,
+            count=self.ranks * self.local_experts * tiling.tiles,
+            group=tiling.tiles,
+            inputs=(
+                Operand(f"{name}_target_offsets", tables[0], element_size=8, step=1),
+                replace(data, dims=()),
+                Operand(f"{name}_source_offsets", tables[1], element_size=8, step=1),
+                Operand(f"{name}_sizes", tables[2], element_size=4, step=1),
+            ),
+            outputs=(replace(target, dims=()),),
+            tiling_slot=NONE,
+            split_value=tiling.height,
+            outbound=outbound,
+            **self._experts(),
+        )
+
+    def _matmul(
+        self, name: str, tiling_slot: int, left: Operand, right: Operand, ends: int, out: Operand
+    ) -> Stage:
+        group_list = Operand("group_list", ends, (self.local_experts,), element_size=8)
+        return Matmul(
+            name=name,
+            task_type=TaskType.GROUPED_MATMUL,
+            queue=Core.CUBE,
+            count=self.local_experts * self.cube_cores,
+            group=self.cube_cores,
+            one_per_core=True,
+            inputs=_stepping(_MATMUL_SPLIT, left, right, group_list),
+            outputs=_stepping(_MATMUL_SPLIT, out),
+            tiling_slot=tiling_slot,
+            split_value=_MATMUL_SPLIT,
+            **self._experts(),
+        )
+
+    def _activation(
+        self, name: str, kind: TaskType, tiling_slot: int, inputs: tuple[Operand, ...], out: Operand
+    ) -> Stage:
+        return Activation(
+            name=name,
+            task_type=kind,
+            queue=Core.VECTOR,
+            count=self.local_experts * self.swiglu.tiles,
+            inputs=_stepping(self.swiglu.height, *inputs),
+            outputs=_stepping(self.swiglu.height, out),
+            tiling_slot=tiling_slot,
+            split_value=self.swiglu.height,
+            **self._experts(),
+        )
+
+
+def _stepping(rows: int, *operands: Operand) -> tuple[Operand, ...]:
+    return tuple(replace(o, step=rows * o.dims[1]) if o.dynamic else o for o in operands)
+
+
+def _usual(column: NDArray[Any]) -> int:
+    """The median, so that one odd descriptor is reported as such and does not change the sizes."""
+    return int(np.sort(column)[len(column) // 2])
+
+
+def _layout_of(config: RuntimeConfigC) -> Layout:
+    backward = bool((config.tasks["task_type"] == TaskType.SWIGLU_GRAD).any())
+    stages, first = [], 0
+    for _ in range(7 if backward else 5):
+        count = int(config.tasks["task_split_num"][first]) if first < config.task_capacity else 0
+        if not 0 < count < config.task_capacity - first:
+            raise InputError(f"task {first} does not open a stage of the MoE kernel")
+        stages.append(config.tasks[first : first + count])
+        first += count
+    dispatch, matmul, swiglu, combine = (stages[k] for k in (0, 1, 2 + backward, 4 + backward))
+    local = config.dynamic_data.group_size
+    experts = int(dispatch["inputs"]["offset"][-1, 0]) + 1
+
+    def split(total: int, what: str, parts: int, each: str) -> int:
+        if parts < 1 or total % parts:
+            raise InputError(f"its {total} {what} cannot be shared among {parts} {each}")
+        return total // parts
+
+    def tiling(tasks: NDArray[np.void], name: str, parts: int) -> Tiling:
+        tiles = split(len(tasks), f"{name} tasks", parts, "experts")
+        return Tiling(tiles, _usual(tasks["task_split_value"]))
+
+    rows, hidden = (_usual(matmul["inputs"]["dim"][:, 0, k]) for k in (0, 1))
+    width = _usual(swiglu["outputs"]["dim"][:, 0, 1])
+    intermediate = width // 2 if backward else width
+    if 2 * intermediate > NONE:
+        raise InputError(f"an intermediate size of {intermediate} does not fit a descriptor")
+    layout = MoeSizes(
+        backward=backward,
+        pull=_usual(dispatch["task_type"]) == TaskType.GET,
+        ranks=split(experts, "experts", local, "local experts"),
+        local_experts=local,
+        cube_cores=config.num_cube_cores,
+        dispatch=tiling(dispatch, "dispatch", experts),
+        swiglu=tiling(swiglu, "SwiGLU", local),
+        combine=tiling(combine, "combine", experts),
+        rows=rows,
+        hidden=hidden,
+        intermediate=intermediate,
+    ).layout()
+    for stage, tasks in zip(layout.stages, stages, strict=False):
+        if stage.count != len(tasks):
+            raise InputError(
+                f"{stage.name} has {len(tasks)} tasks, but {local} local experts on "
+                f"{config.num_cube_cores} cube cores need {stage.count}"
+            )
+    return layout
+
+
+MOE = Kernel(
+    name="MoE",
+    task_types=frozenset(
+        {TaskType.TERMINATE, TaskType.PUT, TaskType.GET, TaskType.GROUPED_MATMUL}
+        | {TaskType.SWIGLU, TaskType.SWIGLU_GRAD}
+    ),
+    layout_of=_layout_of,
+)

@@ -1,0 +1,173 @@
+import gzip
+import hashlib
+import json
+
+import numpy as np
+import pytest
+
+from schedproof import InputError
+from schedproof.core.megakernel import (
+    MoeLayer,
+    TaskSplitValue,
+    build_moe_graph,
+    build_runtime_config,
+    plan_moe,
+    validate_runtime_config,
+)
+from schedproof.core.megakernel.graph import SplitSpec
+from schedproof.specs.megakernel.config import NONE
+from tests.support.megakernel import TINY, reference_layer, tiny, unordered
+from tests.support.shared import shared
+
+
+def thresholds(config):
+    return {str(e): int(config.thresholds[e]) for e in np.flatnonzero(config.thresholds)}
+
+
+def image(config):
+    """The device's image, so that its hash vouches for every word of every descriptor."""
+    tasks, events = config.task_capacity, config.event_capacity
+    header = [config.task_num, config.num_workers, tasks, events, config.ready_event, 0, 0, 0]
+    header += [config.completion_event, config.protocol_version, *[0] * 6]
+    queues = [config.cube_task_indices, config.vector_task_indices, config.mix_task_indices]
+    groups = -(-config.dynamic_data.group_size // 16) * 16
+    scratch = max(512, max(24, config.num_cube_cores) * groups + 16)
+    tail = [[0] * 4 * events, [*map(len, queues), 0]]
+    tail += [np.pad(queue, (0, tasks - len(queue))) for queue in queues]
+    tail += [config.dynamic_data, [0] * 2 * scratch, config.atomic_add_values]
+    head, tail = (np.concatenate(p).astype("<i4") for p in ([header, config.thresholds], tail))
+    return head.tobytes() + config.tasks.tobytes() + tail.tobytes()
+
+
+@pytest.mark.parametrize("direction", ["fwd", "bwd"])
+@pytest.mark.parametrize("name", ["tiny", "ep1", "default", "pull_asym", "ep64_e1024"])
+def test_plans_equal_the_reference(direction, name):
+    reference = json.loads(shared(f"data/megakernel/moe_{direction}_{name}.json").read_text())
+    layer = reference_layer(reference["config"])
+    before, after = plan_moe(layer, reorder=False), plan_moe(layer)
+    assert layer.split_value().all_event_num == reference["all_event_num"]
+    for rank, expected in reference["ranks"].items():
+        original, config = before[int(rank)], after[int(rank)]
+        assert original.cube_task_indices.tolist() == expected["cube_queue_before"]
+        assert original.vector_task_indices.tolist() == expected["vector_queue_before"]
+        assert config.cube_task_indices.tolist() == expected["cube_queue"]
+        assert config.vector_task_indices.tolist() == expected["vector_queue"]
+        assert thresholds(config) == expected["thresholds"]
+        for field, column in expected["tasks"].items():
+            assert config.tasks[field][: len(column)].tolist() == column, field
+        for field, value in expected["header"].items():
+            assert getattr(config, field, 0) == value, field
+        assert hashlib.sha256(image(config)).hexdigest() == expected["image_sha256"]
+
+
+def test_the_image_of_a_config_is_the_reference_image():
+    expected = gzip.decompress(shared("data/megakernel/moe_fwd_tiny_rank1.bin.gz").read_bytes())
+    assert image(plan_moe(TINY)[1]) == expected
+
+
+def test_a_tiny_forward_layer():
+    first, second = plan_moe(TINY)
+    assert first.vector_task_indices.tolist() == [0, 2, 1, 3, 8, 9, 10, 11, 16, 18, 17, 19, 20]
+    assert second.vector_task_indices.tolist() == [2, 0, 3, 1, 8, 9, 10, 11, 18, 16, 19, 17, 20]
+    assert (first.task_num, first.ready_event, first.completion_event) == (20, 14, 0)
+
+
+def test_a_tiny_backward_layer():
+    config = plan_moe(tiny(backward=True))[1]
+    assert config.cube_task_indices.tolist()[:9] == [8, 9, 4, 5, 10, 11, 6, 7, 16]
+    assert config.tasks["dependent_event"][:13].tolist() == [0] * 4 + [3, 3, 4, 4] * 2 + [5]
+    assert config.tasks["trigger_event"][:12].tolist() == [1, 2, 3, 4, 5, 5, 6, 6] + [11] * 4
+    expected = {str(event): 2 for event in range(1, 11)} | {"11": 12, "12": 1, "14": 1, "22": 4}
+    assert thresholds(config) == expected
+    digest = "1684e0574abe4954f9f73d9243d8d8c305b4a755dc60712b479ef6718b8e07eb"
+    assert hashlib.sha256(image(config)).hexdigest() == digest
+
+
+def test_pull_counts_arrivals_only_for_the_ranks_own_experts():
+    config = unordered(mode="pull")[1]
+    assert config.thresholds[1:5].tolist() == [0, 0, 2, 2]
+    assert (config.protocol_version, config.completion_event) == (1, 22)
+
+
+def test_the_default_layer():
+    config = plan_moe(MoeLayer(backward=True))[3]
+    assert (config.task_num, config.thresholds[57], config.event_capacity) == (2305, 896, 1024)
+
+
+def test_derived_sizes():
+    tsv = TaskSplitValue()
+    assert (tsv.seq_all, tsv.per_expert_seq, tsv.per_rank_seq) == (65536, 8192, 16384)
+    assert (tsv.per_expert_seq_to_other, tsv.single_rank_expert_num) == (2048, 8)
+    assert TaskSplitValue(ep=64, all_expert_num=1024).event_capacity == 1104
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"seq_size": 192}, r"dispatch_tile \(128\) does not divide seq_size / tp \(192"),
+        ({"seq_size": 64}, r"dispatch_tile \(128\) does not divide seq_size / tp \(64"),
+        ({"combine_tile": 96}, r"combine_tile \(96\) does not divide"),
+        ({"swiglu_tile": 512}, r"swiglu_tile \(512\) does not divide ep"),
+        ({"tp": 3}, r"tp \(3\) does not divide"),
+        ({"experts": 3}, r"ep \(2\) does not divide"),
+        ({"top_k": 5}, r"top_k \(5\) exceeds"),
+        ({"ep": 0}, "ep must be an integer from 1"),
+        ({"swiglu_tile": 0}, "swiglu_tile must be an integer"),
+        ({"hidden": 2**40}, "hidden must be an integer"),
+        ({"cube_cores": 2.0}, "cube_cores must be an integer"),
+        ({"mode": "shove"}, "'push' or 'pull'"),
+        ({"experts": 2**30}, "the limit is 4,000,000"),
+    ],
+)
+def test_bad_sizes_are_refused_by_name(changes, cause):
+    with pytest.raises(InputError, match=cause):
+        tiny(**changes)
+
+
+def test_splits_propagate_from_dispatch():
+    graph = build_moe_graph(tiny(seq_size=256))
+    graph.propagate_splits()
+    assert [op.task_num for op in graph.topological_order()] == [8, 4, 8, 4, 8, 1]
+    assert (graph.tensors[0].split_num, graph.tensors[5].split_dim) == (8, None)
+    graph.operators["dispatch"].split = SplitSpec(output_dims=(1,))
+    with pytest.raises(InputError, match="up_proj needs received split along dimension 0"):
+        graph.propagate_splits()
+
+
+def test_a_cycle_is_refused():
+    graph = build_moe_graph(TINY)
+    graph.add_edge("combine", "swiglu")
+    with pytest.raises(InputError, match="cycle: swiglu, down_proj, combine"):
+        graph.topological_order()
+
+
+def test_one_rank_can_be_built_alone():
+    graph, tsv = build_moe_graph(TINY), TINY.split_value()
+    config = build_runtime_config(graph, tsv, rank_id=1, num_cube_cores=2)
+    assert image(config) == image(unordered()[1])
+    assert tsv.rank_id == 1
+    with pytest.raises(InputError, match="rank_id is 2"):
+        build_runtime_config(graph, tsv, rank_id=2)
+    with pytest.raises(InputError, match="num_cube_cores is 24"):
+        build_runtime_config(graph, tsv, num_cube_cores=24)
+
+
+@pytest.mark.parametrize(
+    ("field", "event"),
+    [("trigger_event", 1017), ("trigger_event", NONE), ("dependent_event", 1024)],
+)
+def test_the_validator_refuses_events_past_the_table(field, event):
+    config = unordered()[0]
+    config.tasks[field][5] = event
+    with pytest.raises(InputError, match="task 5 uses an event past the table"):
+        validate_runtime_config(config)
+
+
+def test_the_validator_refuses_queues_past_the_table():
+    config = unordered()[0]
+    config.cube_task_indices[0] = 32
+    with pytest.raises(InputError, match="the cube queue holds task 32"):
+        validate_runtime_config(config)
+    config.cube_task_indices = np.zeros(33, np.int32)
+    with pytest.raises(InputError, match="33 entries"):
+        validate_runtime_config(config)

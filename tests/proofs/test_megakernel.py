@@ -1,0 +1,270 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from examples import old_ratr
+from schedproof import InputError, verify
+from schedproof.core.megakernel import plan_moe, validate_runtime_config
+from schedproof.specs.megakernel.config import NONE, WORDS, words
+from schedproof.specs.megakernel.lowering import lower
+from tests.support.megakernel import (
+    TINY,
+    copies,
+    tiny,
+    unchecked_interleave,
+    unchecked_ratr,
+    unordered,
+)
+from tests.support.shared import shared
+
+CLAIMS = {"permutation", "deadlock-free", "race-free", "dependencies", "messages", "core-placement"}
+
+
+def claims(report, verdict):
+    return {claim.claim for claim in report.claims if claim.verdict == verdict}
+
+
+def found(report, code):
+    return [finding for finding in report.findings if finding.code == code]
+
+
+def faults(report, code):
+    return sum(finding.count for finding in found(report, code))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("mode", ["push", "pull"])
+def test_a_layer_is_proved_before_and_after_the_reorders(mode, backward):
+    layer = tiny(seq_size=256, cube_cores=3, mode=mode, backward=backward)
+    before = plan_moe(layer, reorder=False)
+    assert claims(verify(before), "proved") == CLAIMS
+    report = verify(plan_moe(layer), against=before)
+    assert claims(report, "proved") == CLAIMS
+    assert any("routing" in line for line in report.assumptions)
+
+
+def test_a_layer_with_one_dispatch_task_is_planned_in_full():
+    configs = plan_moe(tiny(ep=1, experts=1, top_k=1))
+    assert configs[0].cube_task_indices.tolist() == [1, 2, 4, 5]
+    assert verify(configs[0]).verdict == "proved"
+
+
+def test_z3_decides_all_five_claims_on_four_ranks():
+    layer = tiny(ep=4, seq_size=1024, experts=8, mode="pull", cube_cores=24, combine_tile=512)
+    report = verify(plan_moe(layer), against=plan_moe(layer, reorder=False), engine="z3")
+    assert claims(report, "proved") == CLAIMS
+    assert {c.claim for c in report.claims if c.engines == ["z3"]} == CLAIMS - {"core-placement"}
+
+
+def test_ratr_on_a_segment_that_the_experts_do_not_divide_loses_a_task():
+    before = unordered(seq_size=256)
+    after = copies(before)
+    unchecked_ratr(after[0].vector_task_indices, 0, 6, ep=2, experts=4, rank=0)
+    assert after[0].vector_task_indices[:6].tolist() == [0, 3, 1, 4, 4, 5]
+    report, ids = verify(after, against=before), lower(before).plan.ids
+    assert [f.tasks for f in found(report, "lost-task")] == [[ids[2]]]
+    assert [f.tasks for f in found(report, "repeated-task")] == [[ids[4]]]
+    assert "core-placement" in claims(report, "unknown")
+
+
+@pytest.mark.parametrize(("experts", "distinct", "length"), [(4, 152, 160), (8, 304, 320)])
+def test_the_interleave_for_24_cores_loses_tasks_on_20(experts, distinct, length):
+    before = unordered(backward=True, cube_cores=20, experts=experts)
+    after = copies(before)
+    for config in after:
+        unchecked_interleave(config.cube_task_indices, experts // 2 * 20, experts // 2, 24)
+        validate_runtime_config(config)
+        queue = config.cube_task_indices
+        assert (len(set(queue)), len(queue)) == (distinct, length)
+    report = verify(after, against=before)
+    assert claims(report, "refuted") == {"permutation"}
+    assert faults(report, "lost-task") == 2 * (length - distinct)
+
+
+@pytest.mark.parametrize(
+    ("dispatch", "combine", "tail", "lost"),
+    [
+        (128, 256, [40, 48, 41, 0, 42, 0, 43, 0, 44], 3 + 4),
+        (128, 512, [40, 0, 41, 0, 42], 2 + 3),
+        (256, 128, [47, 48], 0),
+    ],
+)
+def test_the_old_ratr_is_refuted_where_it_loses_tasks(dispatch, combine, tail, lost):
+    layer = tiny(seq_size=512, dispatch_tile=dispatch, combine_tile=combine)
+    before = plan_moe(layer, reorder=False)
+    after = copies(before)
+    for rank, config in enumerate(after):
+        old_ratr.old_ratr(config, layer, rank)
+        validate_runtime_config(config)
+    assert after[0].vector_task_indices[-len(tail) :].tolist() == tail
+    report = verify(after, against=before)
+    assert report.verdict == ("refuted" if lost else "proved")
+    assert faults(report, "lost-task") == lost
+
+
+def test_the_example_shows_terminate_lost(capsys):
+    report = old_ratr.main()
+    assert any("rank0/terminate" in f.tasks for f in found(report, "lost-task"))
+    assert "40 0 41 0 42" in capsys.readouterr().out
+
+
+def test_swiglu_before_dispatch_on_one_rank_hangs_both():
+    configs = unordered()
+    configs[0].vector_task_indices[:8] = np.roll(configs[0].vector_task_indices[:8], 4)
+    validate_runtime_config(configs[0])
+    report = verify(configs, against=unordered())
+    assert claims(report, "refuted") == {"deadlock-free"}
+    assert faults(report, "deadlock") == 38
+
+
+def test_the_figures_above_are_those_of_the_reference():
+    cases = json.loads(shared("data/megakernel/negative_cases.json").read_text())["cases"]
+    assert cases["ratr_ep2_E4_n6_rank0"] == {"queue": [0, 3, 1, 4, 4, 5], "lost": [2], "dup": [4]}
+    for experts, counts in ((4, (152, 160)), (8, (304, 320))):
+        case = cases[f"gmm_24_on_20core_ep2_E{experts}_S128"]
+        assert (case["distinct"], case["length"]) == counts
+    assert [c["permutation"] for n, c in cases.items() if "old_ratr" in n] == [False, True, False]
+    assert cases["swiglu_before_dispatch_rank0_tiny"]["stuck"] == 38
+    assert [c for name, c in cases.items() if name.endswith("alias0")] == [{}] * 8
+
+
+@pytest.mark.parametrize("event", [1, 5, 7, 9, 11])
+def test_a_threshold_that_is_one_short_is_a_race(event):
+    configs = unordered()
+    configs[0].thresholds[event] -= 1
+    assert "race-free" in claims(verify(configs), "refuted")
+
+
+def test_a_threshold_that_is_one_over_is_a_deadlock():
+    configs = unordered()
+    configs[1].thresholds[11] += 1
+    [finding] = verify(configs).findings
+    assert (finding.code, finding.count) == ("deadlock", 1)
+    assert "rank1/terminate" in finding.tasks
+
+
+def test_a_reader_that_always_runs_before_its_writer_breaks_the_serial_order():
+    [config] = unordered(ep=1, experts=1, top_k=1, cube_cores=1)
+    config.tasks["dependent_event"][:2] = 2, NONE  # dispatch waits for up_proj
+    config.tasks["dependent_event"][2] = 1
+    report = verify([config])
+    assert claims(report, "refuted") == {"dependencies"}
+
+
+def test_two_tasks_of_one_group_on_one_core_are_refuted():
+    configs = unordered()
+    configs[1].cube_task_indices[[1, 2]] = configs[1].cube_task_indices[[2, 1]]
+    report = verify(configs, against=unordered())
+    assert claims(report, "proved") == CLAIMS - {"core-placement"}
+    [finding] = found(report, "shared-core")
+    assert finding.tasks == ["rank1/up_proj/expert2/part0", "rank1/up_proj/expert2/part1"]
+    assert (finding.count, "rank1/cube0" in finding.message) == (2, True)
+
+
+def test_a_group_may_take_the_cores_in_any_order():
+    configs = unordered()
+    configs[1].cube_task_indices[[0, 1]] = configs[1].cube_task_indices[[1, 0]]
+    assert verify(configs, against=unordered()).verdict == "proved"
+
+
+def test_a_task_on_the_wrong_kind_of_core_is_refuted():
+    config, other = unordered()
+    config.cube_task_indices = np.append(config.cube_task_indices, 19)
+    config.vector_task_indices = config.vector_task_indices[config.vector_task_indices != 19]
+    [finding] = verify([config, other]).findings
+    assert (finding.code, finding.tasks) == ("misplaced-task", ["rank0/combine/expert1/to1/tile0"])
+
+
+@pytest.mark.parametrize("stray", [-1, 21, 1000])
+def test_an_entry_that_is_no_task_is_refuted(stray):
+    configs = unordered()
+    configs[1].cube_task_indices = np.append(configs[1].cube_task_indices, stray)
+    [finding] = verify(configs).findings
+    assert (finding.code, finding.tasks) == ("extra-task", [f"rank1/task{stray}"])
+
+
+def test_no_changed_word_of_a_descriptor_is_taken_as_understood():
+    harmless = ("trigger_event", "dependent_event", "dependency_poll", "profile")
+    configs, outcomes = unordered(), Counter()
+    for task in (0, 3, 5, 8, 15, 16, 20):
+        for word in (k for k, name in enumerate(WORDS) if not name.startswith(harmless)):
+            words(configs[0].tasks)[task, word] ^= 1
+            try:
+                outcomes["doubted" if lower(configs).reading.doubts else "trusted"] += 1
+            except InputError:
+                outcomes["refused"] += 1
+            words(configs[0].tasks)[task, word] ^= 1
+    assert set(outcomes) == {"doubted", "refused"}
+
+
+def test_an_unknown_descriptor_leaves_its_claims_unknown():
+    configs = unordered()
+    configs[1].tasks["outputs"]["slot"][9, 0] = 7
+    report = verify(configs)
+    assert claims(report, "unknown") == {"race-free", "dependencies"}
+    reason = "rank1/swiglu/expert2/tile1 has outputs[0].slot = 7, not 8"
+    assert reason in report.claim("race-free").reason
+    [finding] = verify(configs, against=unordered()).findings
+    assert (finding.code, finding.tasks) == ("changed-task", ["rank1/swiglu/expert2/tile1"])
+
+
+def test_an_unknown_peer_leaves_deadlock_unknown():
+    configs = unordered()
+    configs[1].tasks["task_index"][1] = 3
+    assert claims(verify(configs), "proved") == {"permutation", "messages"}
+
+
+def test_tiles_that_leave_rows_out_are_not_proved():
+    configs = unordered()
+    for config in configs:
+        config.tasks["task_split_value"][16:20] = 64
+    assert "cover 128, 64 and 128 rows" in verify(configs).claim("race-free").reason
+
+
+def test_polling_and_profiling_change_nothing():
+    configs = plan_moe(TINY)
+    configs[0].tasks["dependency_poll_interval_us"] = 5
+    configs[0].tasks["profile_desc_id"] = 3
+    assert verify(configs, against=unordered()).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("ready_event", 0, "ready_event is 0"),
+        ("ready_event", 13, "ready_event has the threshold 0, not 1"),
+        ("ready_event", 12, "a task uses event 12"),
+        ("ready_event", 5000, "no room"),
+        ("completion_event", 0, "completion_event is 0"),
+        ("protocol_version", 0, "protocol_version is 0, not 1"),
+        ("task_num", 3, "task_num is 3, not 20"),
+        ("atomic_add_values", (2, 0, 0, 0, 0, 0, 0, 0), "atomic_add_values"),
+    ],
+)
+def test_an_unknown_header_leaves_deadlock_unknown(field, value, cause):
+    configs = unordered(mode="pull")
+    setattr(configs[1], field, value)
+    report = verify(configs)
+    assert report.verdict == "unknown"
+    assert cause in report.claim("deadlock-free").reason
+    report = verify(unordered(mode="pull"), against=configs)
+    assert claims(report, "unknown") == {"dependencies"}
+
+
+def test_one_rank_of_several_is_checked_only_as_a_permutation():
+    before, after = unordered()[1], plan_moe(TINY)[1]
+    report = verify(after, against=before)
+    assert claims(report, "proved") == {"permutation", "messages"}
+    assert "one rank of 2" in report.claim("deadlock-free").reason
+    assert not report.findings
+    after.vector_task_indices[0] = 1
+    assert verify(after, against=before).verdict == "refuted"
+
+
+def test_an_unreadable_baseline_is_named():
+    baseline = unordered()
+    baseline[0].queue_layout = 2
+    with pytest.raises(InputError, match="the baseline: rank 0: queue_layout"):
+        verify(unordered(), against=baseline)

@@ -1,0 +1,144 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from schedproof import InputError
+from schedproof.core.megakernel import plan_moe
+from schedproof.specs.megakernel import reading
+from schedproof.specs.megakernel.config import NONE, TASK, WORDS
+from schedproof.specs.megakernel.lowering import lower
+from schedproof.specs.megakernel.moe import MOE
+from tests.support.megakernel import TINY, unordered
+
+
+def test_a_task_has_the_devices_layout():
+    assert TASK.itemsize == 4 * len(WORDS) == 576
+    names = ("trigger_event", "inputs[0].list", "outputs[0].slot", "task_index", "profile_owner_id")
+    assert [4 * WORDS.index(name) for name in names] == [16, 24, 324, 544, 572]
+
+
+def test_a_copy_shares_nothing():
+    config = unordered()[0]
+    copy = config.copy()
+    for field in ("tasks", "thresholds", "cube_task_indices", "vector_task_indices"):
+        assert not np.shares_memory(getattr(config, field), getattr(copy, field))
+
+
+def test_each_core_takes_every_cth_entry():
+    queues = lower(plan_moe(TINY)).plan.queues
+    assert len(queues) == 8
+    assert queues["rank1/vector1"][:3] == [
+        "rank1/dispatch/expert0/to0/tile0",
+        "rank1/dispatch/expert1/to0/tile0",
+        "rank1/swiglu/expert2/tile1",
+    ]
+    assert queues["rank0/cube1"][:2] == [
+        "rank0/up_proj/expert0/part1",
+        "rank0/up_proj/expert1/part1",
+    ]
+
+
+def test_a_put_writes_and_signals_on_its_peer():
+    plan = lower(unordered()).plan
+    task = plan.task("rank1/dispatch/expert1/to0/tile0")
+    assert (task.reads, task.writes) == (
+        [("rank1/tokens", 128, 256)],
+        [("rank0/received", 384, 512)],
+    )
+    assert (task.stage, task.signals) == ("dispatch", ["rank0/event2"])
+    assert "task_type=105" in task.op
+    task = plan.task("rank0/combine/expert1/to1/tile0")
+    assert (task.reads, task.writes) == ([("rank0/down", 384, 512)], [("rank1/output", 128, 256)])
+    assert (task.waits, task.signals) == ({"rank0/event10": 2}, ["rank1/event11"])
+
+
+def test_a_get_reads_its_peer_and_signals_at_home():
+    task = lower(unordered(mode="pull")).plan.task("rank0/dispatch/expert1/from1/tile0")
+    assert (task.reads, task.writes) == (
+        [("rank1/tokens", 128, 256)],
+        [("rank0/received", 384, 512)],
+    )
+    assert task.signals == ["rank0/event2"]
+
+
+def test_a_matmul_group_fills_its_range_together():
+    task = lower(unordered(backward=True)).plan.task("rank1/w2_grad/expert3/part1")
+    assert task.reads == [("rank1/saved_hidden", 256, 512), ("rank1/received", 256, 512)]
+    assert task.accumulates == [("rank1/d_w2", 1, 2)]
+
+
+def test_the_serial_order_goes_stage_by_stage_over_all_ranks():
+    lowered = lower(unordered())
+    assert lowered.serial().tolist()[:10] == [0, 1, 2, 3, 21, 22, 23, 24, 4, 5]
+    assert sorted(lowered.serial()) == list(range(42))
+
+
+def test_equal_tasks_are_shared_and_a_changed_one_is_not():
+    subject, configs = lower(plan_moe(TINY)), unordered()
+    baseline = lower(configs, like=subject).plan
+    assert baseline.ids is subject.plan.ids
+    assert baseline.ops is subject.plan.ops
+    assert baseline.buffers is subject.plan.buffers
+    assert all(a is b for a, b in zip(baseline.accesses, subject.plan.accesses, strict=True))
+    configs[1].tasks["extra_0"][9] = 7
+    ops = zip(lower(configs, like=subject).plan.ops, subject.plan.ops, strict=True)
+    assert [task for task, (a, b) in enumerate(ops) if a != b] == [21 + 9]
+
+
+def test_two_groups_may_not_fill_one_range(monkeypatch):
+    def aliased(config):
+        layout = MOE.layout_of(config)
+        stages = list(layout.stages)
+        stages[3] = replace(stages[3], outputs=stages[1].outputs)
+        return replace(layout, stages=tuple(stages))
+
+    monkeypatch.setattr(reading, "KERNELS", [replace(MOE, layout_of=aliased)])
+    with pytest.raises(InputError, match="down_proj and up_proj fill one range of up"):
+        lower(unordered())
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("queue_layout", 2, "rank 1: queue_layout is 2"),
+        ("num_workers", 5, "num_workers is 5"),
+        ("num_workers", 6, "up_proj has 4 tasks, but 2 local experts on 3 cube cores need 6"),
+        ("mix_task_indices", [1], "mix queue"),
+        ("cube_task_indices", [0.5], "cube_task_indices must be"),
+        ("thresholds", np.full(1024, 2**31), "thresholds must be"),
+        ("tasks", np.zeros(3), "tasks must be"),
+        ("tasks", np.zeros(0, TASK), "task 0 does not open a stage"),
+    ],
+)
+def test_an_unreadable_header_is_refused(field, value, cause):
+    configs = unordered()
+    setattr(configs[1], field, value)
+    with pytest.raises(InputError, match=cause):
+        lower(configs)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "cause"),
+    [
+        ("task_type", 142, "no known kernel has the task types 0, 102, 104, 105 and 142"),
+        ("task_split_num", 99, "task 4 does not open a stage"),
+        ("trigger_event", 1017, "expert0/part0 triggers event 1017"),
+        ("trigger_event", NONE, "the device would trap"),
+        ("dependent_event", 1024, "waits on event 1024"),
+    ],
+)
+def test_an_unreadable_task_is_refused(field, value, cause):
+    configs = unordered()
+    configs[0].tasks[field][4] = value
+    with pytest.raises(InputError, match=cause):
+        lower(configs)
+
+
+def test_the_ranks_must_be_those_of_one_layer():
+    with pytest.raises(InputError, match="at least one rank"):
+        lower([])
+    with pytest.raises(InputError, match="got 3 runtime configs, but rank 0's is for ep = 4"):
+        lower(unordered(ep=4)[:3])
+    with pytest.raises(InputError, match=r"rank 1 has 8 dispatch.* rank 0 has 4 dispatch"):
+        lower([unordered()[0], unordered(seq_size=256)[1]])

@@ -1,0 +1,57 @@
+"""Small layers, and reorders that check nothing."""
+
+from dataclasses import replace
+
+from schedproof.core.megakernel import MoeLayer, plan_moe
+
+TINY = MoeLayer(
+    tp=1, ep=2, seq_size=128, experts=4, top_k=2, cube_cores=2, hidden=128, intermediate=128
+)
+
+
+def tiny(**changes):
+    return replace(TINY, **changes)
+
+
+def unordered(**changes):
+    return plan_moe(tiny(**changes), reorder=False)
+
+
+def copies(configs):
+    return [config.copy() for config in configs]
+
+
+def reference_layer(config):
+    """The layer that a reference file's `config` describes."""
+    return MoeLayer(
+        backward=config["direction"] == "bwd",
+        tp=config["tp"],
+        ep=config["ep"],
+        seq_size=config["seq_size"],
+        experts=config["all_expert_num"],
+        top_k=config["top_k"],
+        mode=config["dispatch_mode"],
+        dispatch_tile=config["dispatch_split"],
+        swiglu_tile=config["swiglu_split"],
+        combine_tile=config["combine_split"],
+        hidden=config["hidden_size"],
+        intermediate=config["intermediate_size"],
+        cube_cores=config["num_cube_cores"],
+    )
+
+
+def unchecked_ratr(queue, start, count, ep, experts, rank):
+    old, tiles = list(queue), count // experts
+    for expert in range(experts // ep):
+        for tile in range(tiles):
+            for step in range(ep):
+                source = (rank + step) % ep * (count // ep) + expert * tiles + tile
+                queue[start + (expert * tiles + tile) * ep + step] = old[start + source]
+
+
+def unchecked_interleave(queue, act_grad_count, local_experts, cores):
+    old = list(queue)
+    for expert in range(local_experts):
+        for core in range(cores):
+            queue[2 * expert * cores + core] = old[act_grad_count + expert * cores + core]
+            queue[(2 * expert + 1) * cores + core] = old[expert * cores + core]
