@@ -1,0 +1,106 @@
+"""`verify`, and the two functions that go with it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from schedproof import sources
+from schedproof.kinds import KINDS, kind_of
+from schedproof.proofs.settings import Engine, Settings
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import MAX_BYTES
+from schedproof.specs.report import Report, Verdict, conjunction
+
+_Schedule = TypeVar("_Schedule")
+
+
+def verify(
+    subject: object,
+    against: object = None,
+    engine: Engine = "auto",
+    *,
+    timeout: float | None = None,
+    max_bytes: int = MAX_BYTES,
+    **options: Any,
+) -> Report:
+    """Proves a schedule safe, or finds a run that goes wrong.
+
+    `subject` and `against` are a `Plan`, a path, a `GraphModule` or a runtime config, or a list of
+    one of the last two with an entry for each rank. `options` belong to one kind of schedule, such
+    as `groups` for graphs. A folder gives one report for all its schedules.
+    """
+    settings = Settings(engine=engine, timeout=timeout)
+    if not isinstance(max_bytes, int) or max_bytes < 1:
+        raise InputError(f"max_bytes must be a positive whole number, not {max_bytes!r}")
+    known = sorted({option for kind in KINDS for option in kind.options})
+    for name in options.keys() - known:
+        raise TypeError(f"verify() has no option {name!r}; those of a kind are {', '.join(known)}")
+    path, baseline = _path(subject), _path(against)
+    if path and (baseline or against is None):
+        found = sources.find(path, baseline, max_bytes=max_bytes).sources
+        if not found:
+            raise InputError(f"{path}: the folder holds no schedule")
+        reports = [verify_source(source, settings, max_bytes, options) for source in found]
+        return conjunction(reports, source=str(path)) if path.is_dir() else reports[0]
+    subject = sources.load(path, max_bytes=max_bytes) if path else subject
+    against = sources.load(baseline, max_bytes=max_bytes) if baseline else against
+    return _verify_objects(subject, against, settings, options, str(path or ""))
+
+
+def assert_verified(subject: object, against: object = None, **options: Any) -> Report:
+    """Raises an `AssertionError` with the text report, unless `verify` answers proved."""
+    __tracebackhide__ = True
+    report = verify(subject, against, **options)
+    if report.verdict is not Verdict.PROVED:
+        raise AssertionError(str(report))
+    return report
+
+
+def snapshot(schedule: _Schedule) -> _Schedule:
+    """A copy to verify against, taken before a pass edits the schedule in place."""
+    kind, parts = kind_of(schedule, "the argument of snapshot")
+    copies = [kind.copy(part) for part in parts]
+    return cast(_Schedule, copies if isinstance(schedule, list | tuple) else copies[0])
+
+
+def verify_source(
+    source: sources.Source, settings: Settings, max_bytes: int, options: Mapping[str, Any]
+) -> Report:
+    settings.progress(f"reading {source.path}")
+    subject = sources.load(source.path, max_bytes=max_bytes)
+    against = sources.load(source.against, max_bytes=max_bytes) if source.against else None
+    report = _verify_objects(subject, against, settings, options, str(source.path))
+    return replace(report, notes=[source.note, *report.notes]) if source.note else report
+
+
+def _verify_objects(
+    subject: object, against: object, settings: Settings, options: Mapping[str, Any], source: str
+) -> Report:
+    kind, parts = kind_of(subject, "the subject")
+    baseline: Any = None
+    if against is not None:
+        other, baseline = kind_of(against, "the baseline")
+        if other is not kind:
+            raise InputError(f"a {kind.name} cannot be checked against a {other.name}")
+        if len(parts) == len(baseline) and all(
+            a is b for a, b in zip(parts, baseline, strict=True)
+        ):
+            raise InputError(
+                "the subject and the baseline are the same object, so nothing would be compared; "
+                "passes edit in place, so take `before = snapshot(x)` first"
+            )
+        baseline = baseline if kind.ranked else baseline[0]
+    for name in options.keys() - kind.options:
+        if not source:  # the files of one folder may be of several kinds
+            raise InputError(f"the option {name} does not apply to a {kind.name}")
+    given = {name: value for name, value in options.items() if name in kind.options}
+    report = kind.check(parts if kind.ranked else parts[0], baseline, settings, **given)
+    return replace(report, source=source or report.source)
+
+
+def _path(value: object) -> Path | None:
+    if isinstance(value, str) and not value:
+        raise InputError("the path is empty")
+    return Path(value) if isinstance(value, str | os.PathLike) else None

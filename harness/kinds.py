@@ -1,0 +1,83 @@
+"""The kinds of schedule that `verify` takes: how each is recognised, and how it is checked.
+
+A new kind is one row here. Rows import their modules on use, so that no kind pays for another's.
+"""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from schedproof.proofs.check import check_plan
+from schedproof.proofs.settings import Settings
+from schedproof.specs.errors import InputError
+from schedproof.specs.plan import Plan
+from schedproof.specs.report import Report
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    name: str
+    #: The module and name of the class. An object of it exists only once that module is loaded.
+    type: tuple[str, str]
+    #: Whether a schedule is a list with one such object for each rank.
+    ranked: bool
+    #: Takes the subject, the baseline or None, the settings, and `options` as keywords.
+    check: Callable[..., Report]
+    options: tuple[str, ...] = ()
+    copy: Callable[[Any], Any]
+
+    def holds(self, value: object) -> bool:
+        module, name = self.type
+        return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _on_use(module: str, name: str) -> Callable[..., Any]:
+    return lambda *args, **options: getattr(import_module(module), name)(*args, **options)
+
+
+def _check_plan(plan: Plan, against: Plan | None, settings: Settings) -> Report:
+    return check_plan(plan, against=against, settings=settings)
+
+
+KINDS = (
+    Kind(
+        name="plan",
+        type=("schedproof.specs.plan", "Plan"),
+        ranked=False,
+        check=_check_plan,
+        copy=lambda plan: plan.with_queues(plan.queues),
+    ),
+    Kind(
+        name="graph",
+        type=("torch.fx", "GraphModule"),
+        ranked=True,
+        check=_on_use("schedproof.proofs.fx", "check_graphs"),
+        options=("groups",),
+        copy=_on_use("schedproof.specs.fx.snapshot", "snapshot_graph"),
+    ),
+    Kind(
+        name="runtime config",
+        type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
+        ranked=True,
+        check=_on_use("schedproof.proofs.megakernel", "check_configs"),
+        copy=lambda config: config.copy(),
+    ),
+)
+
+
+def kind_of(value: object, role: str) -> tuple[Kind, list[Any]]:
+    """The kind of a schedule, and its objects: one for each rank, or one in all."""
+    many = isinstance(value, list | tuple)
+    parts = list(value) if isinstance(value, list | tuple) else [value]
+    for kind in KINDS:
+        if parts and all(map(kind.holds, parts)) and (kind.ranked or not many):
+            return kind, parts
+    types = " and ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "nothing"
+    ranked = " or ".join(kind.type[1] for kind in KINDS if kind.ranked)
+    single = ", ".join(f"a {kind.type[1]}" for kind in KINDS)
+    raise InputError(
+        f"{role} must be a path, {single}, or a list of {ranked} with one for each rank; "
+        f"got {'a list of ' * many}{types}"
+    )

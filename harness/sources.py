@@ -1,0 +1,132 @@
+"""Finds the schedules that paths stand for, and loads them. Formats are known by their content."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from schedproof.specs import plan_file
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
+
+
+@dataclass(frozen=True, kw_only=True)
+class Format:
+    #: Whether a file is meant as such a schedule, from its path and the start of its text.
+    #: It raises for a file that ought to be one and is too broken to tell.
+    claims: Callable[[Path, bytes, int], bool]
+    #: From the file's content to an object of one of the kinds.
+    decode: Callable[[bytes], object]
+
+
+def _claims_plan(path: Path, head: bytes, max_bytes: int) -> bool:
+    named = _has_suffix(path, ".json")
+    if not named and not head.lstrip().startswith(b"{"):
+        return False
+    if b'"format": "schedproof-plan"' in head[:64]:
+        return True
+    try:
+        return plan_file.declares_plan(read_bytes(path, max_bytes=max_bytes))
+    except InputError:
+        if named or plan_file.FORMAT.encode() in head:
+            raise
+        return False
+
+
+_PLAN = Format(claims=_claims_plan, decode=plan_file.decode_plan)
+FORMATS = (_PLAN,)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    against: Path | None = None
+    note: str = ""
+
+
+@dataclass
+class Found:
+    sources: list[Source] = field(default_factory=list)
+    #: Files in a folder that are no schedule.
+    passed_over: int = 0
+    #: Schedules in the baseline's folder that the subject's folder lacks.
+    only_in_baseline: list[Path] = field(default_factory=list)
+
+
+def load(path: Path, *, max_bytes: int) -> object:
+    with naming(path):
+        if path.is_dir():
+            raise InputError("this is a folder, and a file is needed here")
+        # A pipe can be read only once. The plan reader also explains a file that is no schedule.
+        known = _format_of(path, max_bytes) if path.is_file() else None
+        return (known or _PLAN).decode(read_bytes(path, max_bytes=max_bytes))
+
+
+def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
+    """A file is one source. A folder gives its schedules, each with its namesake in `against`."""
+    if against is not None and not against.exists():
+        raise InputError(f"{against}: the baseline does not exist")
+    if not path.is_dir():
+        if against is not None and against.is_dir():
+            return Found([_paired(path, against / path.name)])
+        return Found([Source(path, against)])
+    if against is not None and not against.is_dir():
+        raise InputError(f"{against}: the baseline of the folder {path} must be a folder too")
+    found = Found()
+    for file in _files(path):
+        partner = against / file.relative_to(path) if against else None
+        if _is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
+            found.sources.append(_paired(file, partner))
+        else:
+            found.passed_over += 1
+    for file in _files(against) if against else ():
+        if against and not (path / file.relative_to(against)).exists():
+            found.only_in_baseline += [file] * _is_schedule(file, max_bytes)
+    return found
+
+
+def _is_former(partner: Path, max_bytes: int) -> bool:
+    """A file whose namesake in the baseline is a schedule has to be one too."""
+    return partner.is_file() and _is_schedule(partner, max_bytes)
+
+
+def _paired(file: Path, partner: Path | None) -> Source:
+    if partner is None or partner.is_file():
+        return Source(file, partner)
+    return Source(file, note=f"checked alone, since there is no baseline {partner}")
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Follows links, once each. Hidden folders, such as .git and .venv, are left out."""
+
+    def unreadable(error: OSError) -> None:
+        raise InputError(f"{error.filename}: cannot read it: {error.strerror}")
+
+    seen = set()
+    for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
+        if (real := Path(root).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        # macOS leaves a `._name` file of attributes beside each file that it copies.
+        yield from (Path(root, name) for name in sorted(names) if not name.startswith("._"))
+
+
+def _is_schedule(file: Path, max_bytes: int) -> bool:
+    """True also for a broken one, so that loading it fails the gate."""
+    if not file.is_file():
+        return _has_suffix(file, ".json", ".xml")
+    try:
+        return _format_of(file, max_bytes) is not None
+    except InputError:
+        return True
+
+
+def _format_of(path: Path, max_bytes: int) -> Format | None:
+    head = as_utf8(read_head(path), errors="replace")
+    return next((each for each in FORMATS if each.claims(path, head, max_bytes)), None)
+
+
+def _has_suffix(path: Path, *suffixes: str) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffixes)

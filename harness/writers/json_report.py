@@ -1,0 +1,13 @@
+"""The JSON report, version 1."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from schedproof.writers.results import Result
+
+
+def write_json(results: Sequence[Result], notes: Sequence[str]) -> str:
+    entries = [{"source": r.source, "verdict": r.verdict, **asdict(r)} for r in results]
+    document = {"format": "schedproof-report", "version": 1, "results": entries, "notes": notes}
+    return json.dumps(document, indent=2) + "\n"

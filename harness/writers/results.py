@@ -1,0 +1,23 @@
+"""What a command found for each source: a report, or the error that stopped it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from schedproof.specs.report import Report
+
+
+@dataclass(frozen=True)
+class Failure:
+    source: str
+    error: str
+    verdict: str = "error"
+
+
+Result = Report | Failure
+
+
+def exit_status(results: Sequence[Result]) -> int:
+    """An error wins, then a refutation, then an unknown. Checking nothing is an error."""
+    verdicts = {str(result.verdict) for result in results} or {"error"}
+    ranked = (("error", 2), ("refuted", 1), ("unknown", 3))
+    return next((status for verdict, status in ranked if verdict in verdicts), 0)

@@ -1,0 +1,121 @@
+"""Whether a precedes b, for many pairs at once, in a plan that does not deadlock.
+
+Vector clocks over the full waits find only true orderings, and all of them if no wait is partial.
+What they leave open is settled by a run that holds a's queue back.
+"""
+
+import time
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schedproof.proofs.checker.execution import Execution
+from schedproof.proofs.checker.jit import sized
+from schedproof.proofs.problem import Undecided
+from schedproof.specs.columns import Ints, Mask, Ragged
+
+#: Queues per sweep, unless the clocks would then have more than `_CLOCK_CELLS` cells.
+CLOCK_WIDTH = 256
+_CLOCK_CELLS = 2**26
+#: Steps spent on counting further faults, once one has settled the verdict.
+_COUNTING_WORK = 2 * 10**7
+#: Work below this is never cut short, so that a small plan's verdict cannot depend on load.
+_UNTIMED_WORK = 10**7
+
+
+def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
+    """Rows whose `first` neither is nor precedes their `then`: at least one, if there are any."""
+    same_queue = run.queue[first] == run.queue[then]
+    refuted = run.time[first] > run.time[then]
+    rows = np.flatnonzero(~same_queue & ~refuted)
+    rows = rows[~_clocks_order(run, first[rows], then[rows], deadline)]
+    if not run.has_partial_waits:
+        refuted[rows] = True
+        return np.flatnonzero(refuted)
+
+    queues, column = np.unique(run.queue[first[rows]], return_inverse=True)
+    suspects = Ragged.grouped(column, rows, len(queues))
+    settled = bool(refuted.any())
+    for done, queue in enumerate(queues.tolist()):
+        if settled and done * run.work > _COUNTING_WORK:
+            break
+        if not settled:
+            _check_time(done * run.work, deadline)
+        rows = suspects.row(done)
+        preceding = run.held_back(queue, runs=len(queues))
+        refuted[rows] = preceding[then[rows]] <= run.place[first[rows]]
+        settled = settled or bool(refuted[rows].any())
+    return np.flatnonzero(refuted)
+
+
+def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> Mask:
+    queues, events = len(run.plan.queue_names), len(run.plan.events)
+    sources, source = np.unique(run.queue[first], return_inverse=True)
+    width = max(1, min(len(sources), CLOCK_WIDTH, _CLOCK_CELLS // (queues + events)))
+    sweeps = -(-len(sources) // width)
+    by_time = np.argsort(run.time[then], kind="stable")
+    questions = Ragged.grouped(source[by_time] // width, by_time, sweeps)
+    ordered = np.zeros(len(first), np.bool_)
+    for sweep in range(sweeps):
+        _check_time(sweep * run.work, deadline)
+        rows, watched = questions.row(sweep), sources[sweep * width : (sweep + 1) * width]
+        column = np.full(queues, -1, np.int64)
+        column[watched] = np.arange(len(watched))
+        ordered[rows] = sized(_sweep, run.work * sweeps + len(first))(
+            run.order[run.time[first[rows]].min() : run.time[then[rows[-1]]] + 1],
+            run.queue,
+            run.place,
+            column,
+            *run.full_waits,
+            *run.signals,
+            np.zeros((queues, width), np.int32),
+            np.zeros((events, width), np.int32),
+            first[rows],
+            then[rows],
+        )
+    return ordered
+
+
+def _check_time(work_done: int, deadline: float) -> None:
+    if work_done > _UNTIMED_WORK and time.monotonic() > deadline:
+        raise Undecided("graph ran out of time; --timeout raises the limit")
+
+
+def _sweep(
+    order: Ints,
+    queue: Ints,
+    place: Ints,
+    column: Ints,
+    wait_starts: Ints,
+    wait_event: Ints,
+    signal_starts: Ints,
+    signal_event: Ints,
+    queue_clock: NDArray[np.int32],
+    event_clock: NDArray[np.int32],
+    first: Ints,
+    then: Ints,
+) -> Mask:
+    """A clock counts, per watched queue, the tasks known to have finished. Pairs come in order."""
+    ordered = np.zeros(len(first), np.bool_)
+    # Clocks that are still all zero are skipped, which most are in a plan of many queues.
+    queue_live = np.zeros(len(queue_clock), np.bool_)
+    event_live = np.zeros(len(event_clock), np.bool_)
+    pair = 0
+    for task in order:
+        own = queue[task]
+        for wait in range(wait_starts[task], wait_starts[task + 1]):
+            if event_live[wait_event[wait]]:
+                queue_live[own] = True
+                queue_clock[own] = np.maximum(queue_clock[own], event_clock[wait_event[wait]])
+        while pair < len(then) and then[pair] == task:
+            ordered[pair] = queue_clock[own, column[queue[first[pair]]]] > place[first[pair]]
+            pair += 1
+        if column[own] >= 0:
+            queue_live[own] = True
+            queue_clock[own, column[own]] = place[task] + 1
+        if queue_live[own]:
+            for signal in range(signal_starts[task], signal_starts[task + 1]):
+                event = signal_event[signal]
+                event_live[event] = True
+                event_clock[event] = np.maximum(event_clock[event], queue_clock[own])
+    return ordered

@@ -1,0 +1,102 @@
+"""What an engine is asked, and the typed faults that it answers with. Tasks are indices."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Protocol
+
+from schedproof.specs.columns import Ints
+from schedproof.specs.plan import Plan
+
+
+@dataclass(frozen=True)
+class Problem:
+    plan: Plan
+    baseline: Plan | None = None
+    #: Every task once, in an order that conflicting tasks must keep.
+    serial: Ints | None = None
+
+
+class Misfit(Enum):
+    """The ways in which queues are no permutation of the tasks."""
+
+    UNQUEUED = auto()
+    REPEATED = auto()
+    STRAY = auto()  # indexes the plan's strays
+    DROPPED = auto()  # indexes the baseline's tasks
+    ADDED = auto()
+    CHANGED = auto()
+
+
+class Demand(Enum):
+    """Why two tasks have to be ordered."""
+
+    CONFLICT = auto()  # either order would do
+    NEEDS = auto()
+    BASELINE_NEEDS = auto()
+    BASELINE_ORDER = auto()
+    SERIAL_ORDER = auto()
+
+
+@dataclass(frozen=True)
+class Misqueued:
+    how: Misfit
+    tasks: list[int]
+
+
+@dataclass(frozen=True)
+class Deadlock:
+    """Needs no more of a witness: every run gets stuck at the same place."""
+
+
+@dataclass(frozen=True)
+class Unordered:
+    """`other` can start while `held` has not finished."""
+
+    demand: Demand
+    held: int
+    other: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """Two queues of a channel differ at their post number `position`."""
+
+    channel: int
+    queues: tuple[int, int]
+    position: int
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Outsider:
+    """A task posts on a channel that its queue does not belong to."""
+
+    channel: int
+    task: int
+    count: int = 1
+
+
+Fault = Misqueued | Deadlock | Unordered | Mismatch | Outsider
+
+
+class Undecided(Exception):
+    """An engine can neither prove nor refute the claim. The text says why."""
+
+
+class NoBaselineOrder(Undecided):
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"the baseline {fault}, so it defines no order; verify it on its own")
+
+
+class Engine(Protocol):
+    """One method per claim, called only once the claims that it rests on are proved.
+
+    No faults means proved.
+    """
+
+    def permutation(self) -> list[Fault]: ...
+    def deadlock_free(self) -> list[Fault]: ...
+    def race_free(self) -> list[Fault]: ...
+    def dependencies(self) -> list[Fault]: ...
+    def messages(self) -> list[Fault]: ...

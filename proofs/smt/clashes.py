@@ -1,0 +1,74 @@
+"""Conflicts as SMT-LIB: a task marked `x{t}` conflicts with a later one marked `y{t}`."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from schedproof.proofs.problem import Undecided
+from schedproof.proofs.smt.states import any_of
+from schedproof.specs.columns import Mode
+from schedproof.specs.plan import Plan
+
+#: Each task that touches some piece of a buffer, with its mode.
+Cell = tuple[tuple[int, int], ...]
+
+_MOST_TOUCHES = 2 * 10**6
+
+
+def cells(plan: Plan) -> list[Cell]:
+    """The distinct ways in which elements are shared, leaving out those with no conflict."""
+    by_buffer = defaultdict(list)
+    for task, buffer, start, stop, mode in zip(*(c.tolist() for c in plan.accesses), strict=True):
+        by_buffer[buffer].append((task, start, stop, mode))
+    found: dict[Cell, None] = {}
+    touches = 0
+    for accesses in by_buffer.values():
+        cuts = sorted({bound for access in accesses for bound in access[1:3]})
+        pieces: list[dict[int, int]] = [{} for _ in cuts]
+        for task, start, stop, mode in accesses:
+            touched = pieces[bisect_left(cuts, start) : bisect_left(cuts, stop)]
+            if (touches := touches + len(touched)) > _MOST_TOUCHES:
+                raise Undecided("the plan is too large for z3; use --engine graph")
+            for piece in touched:
+                # A task with two modes conflicts with every other, as a write does.
+                piece[task] = mode if piece.get(task, mode) == mode else Mode.WRITE
+        for piece in pieces:
+            modes = set(piece.values())
+            if len(piece) > 1 and (len(modes) > 1 or Mode.WRITE in modes):
+                found[tuple(piece.items())] = None
+    return list(found)
+
+
+def clash(ordered_cells: Sequence[Cell]) -> str:
+    """`p{n}` says that some task of one mode, so far in the cell, is marked x."""
+    lines: list[str] = []
+    options = []
+    for cell in ordered_cells:
+        earlier: dict[int, list[str]] = {}
+        for task, mode in cell:
+            rivals = [terms for other, terms in earlier.items() if _conflict(mode, other)]
+            for terms in rivals:
+                if len(terms) > 1:
+                    name = f"p{len(lines)}"
+                    lines.append(f"(declare-const {name} Bool)(assert (=> {name} {any_of(terms)}))")
+                    terms[:] = [name]
+                options.append(f"(and y{task} {terms[0]})")
+            earlier.setdefault(mode, []).append(f"x{task}")
+    return "\n".join([*lines, f"(assert {any_of(options)})"])
+
+
+def clashing_pair(ordered_cells: Sequence[Cell], model: Mapping[str, int]) -> tuple[int, int]:
+    """The two tasks that make a model of `clash` true."""
+    for cell in ordered_cells:
+        marked: dict[int, int] = {}
+        for task, mode in cell:
+            for other, rival in marked.items():
+                if model[f"y{task}"] and _conflict(mode, other):
+                    return rival, task
+            if model[f"x{task}"]:
+                marked[mode] = task
+    raise AssertionError("the model has no clash")
+
+
+def _conflict(a: int, b: int) -> bool:
+    return a != b or a == Mode.WRITE

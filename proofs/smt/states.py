@@ -1,0 +1,103 @@
+"""A plan's runs as SMT-LIB. Task t has `s{t}` (started), `f{t}` (finished) and a time `t{t}`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+
+from schedproof.specs.plan import Plan
+
+
+def any_of(terms: Iterable[str]) -> str:
+    return f"(or false {' '.join(terms)})"
+
+
+def all_of(terms: Iterable[str]) -> str:
+    return f"(and true {' '.join(terms)})"
+
+
+def declared(sort: str, names: Iterable[str]) -> str:
+    return "".join(f"(declare-const {name} {sort})" for name in names)
+
+
+class States:
+    """A gate `g{e}_{k}` stands for "event e has reached k", and opens at time `tg{e}_{k}`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._tasks = range(len(plan))
+        rows = (plan.slots.row(queue).tolist() for queue in range(len(plan.queue_names)))
+        self._before = {later: earlier for row in rows for earlier, later in pairwise(row)}
+        self._signals: dict[int, Counter[int]] = defaultdict(Counter)
+        for task, event in zip(*(column.tolist() for column in plan.signals), strict=True):
+            self._signals[event][task] += 1
+        self._gates: dict[str, tuple[int, int]] = {}
+        self._waits: dict[int, list[str]] = defaultdict(list)
+        for task, event, count in zip(*(column.tolist() for column in plan.waits), strict=True):
+            if count:
+                self._gates[f"g{event}_{count}"] = event, count
+                self._waits[task].append(f"g{event}_{count}")
+
+    def stuck(self) -> str:
+        """Some task is unfinished, though each task that can run has run.
+
+        Such a set may hold more than a run reaches, but it exists just when runs get stuck.
+        """
+        lines = [declared("Bool", [*self.names("f"), *self._gates])]
+        lines += [f"(assert (=> {self._reached(g, 'f{}'.format)} {g}))" for g in self._gates]
+        lines += [f"(assert (=> {self._enabled(task)} f{task}))" for task in self._tasks]
+        return "\n".join([*lines, f"(assert (not {all_of(self.names('f'))}))"])
+
+    def reachable(self) -> str:
+        """Any state that some run passes through, of a plan that does not deadlock.
+
+        With full waits alone, the waits are acyclic and any closed set of tasks is reachable. With
+        partial ones, tasks could open each other's gates in a circle, which the times rule out.
+        """
+        lines = [declared("Bool", [*self.names("s"), *self.names("f"), *self._gates])]
+        for task in self._tasks:
+            lines.append(
+                f"(assert (=> f{task} s{task}))(assert (=> s{task} {self._enabled(task)}))"
+            )
+        timed = not all(map(self._is_full, self._gates))
+        if timed:
+            lines += self._times()
+        for gate in self._gates:
+            done = "f{0}" if self._is_full(gate) else f"(and f{{0}} (< t{{0}} t{gate}))"
+            lines.append(f"(assert (=> {gate} {self._reached(gate, done.format)}))")
+        return "\n".join(lines)
+
+    def complete_run(self) -> str:
+        """Times, in whose order the tasks can run one by one."""
+        lines = list(self._times())
+        for gate in self._gates:
+            lines.append(f"(assert {self._reached(gate, f'(< t{{}} t{gate})'.format)})")
+        return "\n".join(lines)
+
+    def names(self, prefix: str) -> list[str]:
+        return [f"{prefix}{task}" for task in self._tasks]
+
+    def _times(self) -> Iterator[str]:
+        yield declared("Int", [*self.names("t"), *(f"t{gate}" for gate in self._gates)])
+        for later, earlier in self._before.items():
+            yield f"(assert (< t{earlier} t{later}))"
+        for task, gates in self._waits.items():
+            yield from (f"(assert (<= t{gate} t{task}))" for gate in gates)
+        for gate in filter(self._is_full, self._gates):
+            yield f"(assert {self._reached(gate, f'(< t{{}} t{gate})'.format)})"
+
+    def _enabled(self, task: int) -> str:
+        turn = [f"f{self._before[task]}"] if task in self._before else []
+        return all_of([*turn, *self._waits.get(task, ())])
+
+    def _is_full(self, gate: str) -> bool:
+        event, count = self._gates[gate]
+        return count == self._signals[event].total()
+
+    def _reached(self, gate: str, done: Callable[[int], str]) -> str:
+        event, count = self._gates[gate]
+        signals = self._signals[event]
+        if count > signals.total():
+            return "false"
+        if count == signals.total():
+            return all_of(map(done, signals))
+        weights = " ".join(map(str, signals.values()))
+        return f"((_ pbge {count} {weights}) {' '.join(map(done, signals))})"
