@@ -1,0 +1,89 @@
+"""Obligations: statements about all integers, each with one plain sentence.
+
+An obligation is proved when Z3 finds that its hypotheses can hold, and that they cannot hold
+without its goal. It is refuted only by values that fail it when worked out in Python.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from schedproof.proofs.smt.smtlib import Encoding, Script, script
+from schedproof.proofs.smt.solver import Answer, solve
+from schedproof.proofs.smt.symbolic import Bool, all_of, negation
+from schedproof.proofs.smt.terms import evaluate
+from schedproof.specs.errors import CheckerError
+from schedproof.specs.report import Verdict
+
+_FIRST_SECONDS = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Obligation:
+    name: str
+    sentence: str
+    given: Sequence[Bool]
+    goal: Bool
+
+    def failure(self) -> list[Bool]:
+        """The formulas that a counterexample satisfies."""
+        return [*self.given, negation(self.goal)]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    #: If refuted, the value of each variable.
+    values: dict[str, int] = field(default_factory=dict)
+    #: If unknown, why.
+    reason: str = ""
+
+
+def discharge(obligation: Obligation, *, seconds: float, seed: int = 0) -> Outcome:
+    deadline = time.monotonic() + seconds
+    failure = satisfy(obligation.failure(), seconds=seconds, seed=seed)
+    if failure.status == "sat":
+        return Outcome(Verdict.REFUTED, failure.values)
+    if failure.status == "unknown":
+        return Outcome(Verdict.UNKNOWN, reason=f"Z3 gave no answer ({failure.reason})")
+    example = satisfy(obligation.given, seconds=deadline - time.monotonic(), seed=seed)
+    if example.status == "sat":
+        return Outcome(Verdict.PROVED)
+    if example.status == "unsat":
+        return Outcome(Verdict.UNKNOWN, reason="its hypotheses never hold, so it says nothing")
+    reason = f"Z3 could not tell whether its hypotheses can hold ({example.reason})"
+    return Outcome(Verdict.UNKNOWN, reason=reason)
+
+
+def satisfy(formulas: Sequence[Bool], *, seconds: float, seed: int = 0) -> Answer:
+    """Values of the variables that make all `formulas` true, if there are any.
+
+    No encoding answers everything, and one that is lost stays lost for long. So they take turns,
+    with more time and another seed in each round.
+    """
+    deadline = time.monotonic() + seconds
+    scripts: dict[Encoding, Script] = {}
+    waiting: list[Encoding] = ["linear", "wide", "native"]
+    turn, reason = _FIRST_SECONDS, "timeout"
+    while waiting:
+        for encoding in list(waiting):
+            if time.monotonic() >= deadline:
+                return Answer("unknown", reason="timeout")
+            if encoding not in scripts:
+                scripts[encoding] = script(formulas, encoding)
+            text, symbols = scripts[encoding].text, scripts[encoding].symbols
+            limit = min(turn, deadline - time.monotonic())
+            answer = solve(text, seconds=limit, values=list(symbols.values()), seed=seed)
+            if answer.status == "unsat":
+                return answer
+            if answer.status == "sat":
+                values = {name: answer.values[symbol] for name, symbol in symbols.items()}
+                if evaluate(all_of(formulas), values):
+                    return Answer("sat", values)
+                if encoding == "native":
+                    raise CheckerError(f"Z3's values {values} do not satisfy its question")
+            if answer.reason != "timeout":
+                waiting.remove(encoding)
+                reason = answer.reason or reason
+        turn, seed = turn * 3, seed + 1
+    return Answer("unknown", reason=reason)

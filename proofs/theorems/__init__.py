@@ -1,0 +1,1 @@
+"""Theorems for all sizes, about the index functions that the passes run."""

@@ -1,0 +1,87 @@
+"""Every theorem by name, and how one is proved."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from schedproof.proofs.smt.obligations import Obligation, discharge
+from schedproof.proofs.theorems import interleave, ratr, sink
+from schedproof.specs.errors import InputError
+from schedproof.specs.prose import clipped
+from schedproof.specs.report import Claim, Finding, Report, Verdict
+
+
+@dataclass(frozen=True)
+class Theorem:
+    statement: str
+    obligations: Callable[[], list[Obligation]]
+
+
+THEOREMS = {
+    "ratr-permutation": Theorem(
+        "RATR permutes a segment if ep = 1, count < experts, or count % experts < ep",
+        ratr.permutation,
+    ),
+    "ratr-loses-tasks": Theorem(
+        "RATR loses a task if ep > 1, count >= experts and count % experts >= ep",
+        ratr.loses_tasks,
+    ),
+    "ratr-distinct-peers": Theorem(
+        "if experts divides count, no two ranks address the same peer at a RATR slot",
+        ratr.distinct_peers,
+    ),
+    "interleave-permutation": Theorem(
+        "the GMM interleave permutes its slots if act_grad_count = local_experts * cores",
+        interleave.permutation,
+    ),
+    "interleave-loses-tasks": Theorem(
+        "the GMM interleave loses a task if act_grad_count is not local_experts * cores",
+        interleave.loses_tasks,
+    ),
+    "interleave-keeps-cores": Theorem(
+        "where the GMM interleave is a permutation, it keeps each task on its core",
+        interleave.keeps_cores,
+    ),
+    "sink-permutation": Theorem("sinking a node permutes the graph's nodes", sink.permutation),
+    "sink-keeps-edges": Theorem(
+        "sinking a node reverses no edge exactly when it stops short of its first dependent",
+        sink.keeps_edges,
+    ),
+}
+
+
+def selected(names: Sequence[str]) -> list[str]:
+    """`names` without repeats, or every theorem if there are none."""
+    for name in names:
+        if name not in THEOREMS:
+            known = ", ".join(THEOREMS)
+            raise InputError(f"no theorem is named {clipped(name)!r}; the theorems are {known}")
+    return list(dict.fromkeys(names or THEOREMS))
+
+
+def prove_theorem(name: str, *, seed: int = 0, seconds: float = 60.0) -> Report:
+    """A report with one claim for each obligation, each of which may take `seconds`."""
+    theorem = THEOREMS[name]
+    claims, findings = [], []
+    for obligation in theorem.obligations():
+        outcome = discharge(obligation, seconds=seconds, seed=seed)
+        claims.append(
+            Claim(
+                claim=obligation.name,
+                verdict=outcome.verdict,
+                engines=[] if outcome.verdict is Verdict.UNKNOWN else ["z3"],
+                covered=obligation.sentence,
+                reason=outcome.reason,
+            )
+        )
+        if outcome.verdict is Verdict.REFUTED:
+            values = ", ".join(f"{name} = {value}" for name, value in outcome.values.items())
+            findings.append(
+                Finding(
+                    code="counterexample",
+                    claim=obligation.name,
+                    message=f"with {values}, it is false that {obligation.sentence}",
+                    counterexample=outcome.values,
+                )
+            )
+    notes = [f"the theorem: {theorem.statement}"]
+    return Report(source=name, claims=claims, findings=findings, notes=notes)
