@@ -78,8 +78,8 @@ def _without(report: Report, reasons: dict[str, str]) -> Report:
 
 
 def _placement(subject: Lowered, report: Report) -> tuple[Claim, list[Finding]]:
-    if report.claim("permutation").verdict is not Verdict.PROVED:
-        reason = "it rests on permutation, which is not proved"
+    if (verdict := report.claim("permutation").verdict) is not Verdict.PROVED:
+        reason = f"not checked: it rests on permutation, which is {verdict}"
         return Claim(claim=_PLACEMENT, verdict=Verdict.UNKNOWN, reason=reason), []
     layout, findings = subject.reading.layout, list(_misplaced(subject))
     groups = subject.ranks * sum(s.count // s.group for s in layout.stages if s.one_per_core)

@@ -218,7 +218,9 @@ def _layout_of(config: RuntimeConfigC) -> Layout:
 
     def tiling(tasks: NDArray[np.void], name: str, parts: int) -> Tiling:
         tiles = split(len(tasks), f"{name} tasks", parts, "experts")
-        return Tiling(tiles, _usual(tasks["task_split_value"]))
+        if not (height := _usual(tasks["task_split_value"])):
+            raise InputError(f"its {name} tiles have no rows")
+        return Tiling(tiles, height)
 
     rows, hidden = (_usual(matmul["inputs"]["dim"][:, 0, k]) for k in (0, 1))
     width = _usual(swiglu["outputs"]["dim"][:, 0, 1])

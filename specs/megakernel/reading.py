@@ -106,7 +106,7 @@ def task_name(layout: Layout, rank: int, task: int) -> str:
 
 def _shape(layout: Layout) -> str:
     counts = ", ".join(f"{stage.count} {stage.name}" for stage in layout.stages)
-    return f"{counts} tasks on {layout.cube_cores} cube cores"
+    return f"{counts} tasks on {layout.cube_cores} cube cores, for ep = {layout.ranks}"
 
 
 def _layout(config: RuntimeConfigC, rank: int) -> Layout:

@@ -5,7 +5,6 @@ import sys
 from dataclasses import asdict
 
 import pytest
-import typer
 
 from schedproof import read_plan, verify
 from schedproof.cli import plan
@@ -57,9 +56,9 @@ def test_nothing_is_written_unless_proved(tmp_path, monkeypatch, capsys):
         config.vector_task_indices[1] = 0
 
     monkeypatch.setattr(moe, "revise_task_queue", lossy)
-    with pytest.raises(typer.Exit) as raised:
+    with pytest.raises(SystemExit) as raised:
         plan.moe(**SMALL, output=tmp_path / "plan.json")
-    assert raised.value.exit_code == 1
+    assert raised.value.code == 1
     assert "lost-task" in capsys.readouterr().out
     assert not list(tmp_path.iterdir())
 

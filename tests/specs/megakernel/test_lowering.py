@@ -135,6 +135,18 @@ def test_an_unreadable_task_is_refused(field, value, cause):
         lower(configs)
 
 
+def test_tiles_of_no_rows_are_refused():
+    configs = unordered()
+    configs[0].tasks["task_split_value"] = 0
+    with pytest.raises(InputError, match="dispatch tiles have no rows"):
+        lower(configs)
+
+
+def test_ranks_with_equal_counts_for_different_layers_are_refused():
+    with pytest.raises(InputError, match=r"rank 1 has .* for ep = 4, but rank 0"):
+        lower([unordered(seq_size=256)[0], unordered(ep=4, experts=8)[1]])
+
+
 def test_the_ranks_must_be_those_of_one_layer():
     with pytest.raises(InputError, match="at least one rank"):
         lower([])
