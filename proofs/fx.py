@@ -1,0 +1,200 @@
+"""Checks FX graphs: lowers them to a `Plan`, checks that, and answers in the graph's terms.
+
+The first check assumes the worst of every operator whose effects are a guess, so what it proves
+holds. If it fails, a second one assumes only what is known, so what that refutes is a real fault.
+A claim that falls between the two is unknown.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from torch.fx import GraphModule
+
+from schedproof.proofs.check import check_plan
+from schedproof.proofs.settings import Settings
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.footprints import GENERATOR
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.lowering import TRANSFER, Lowered, Ranks, lower
+from schedproof.specs.fx.meetings import Groups
+from schedproof.specs.prose import counted, listed
+from schedproof.specs.report import Claim, Finding, Report, Verdict
+
+_ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
+_RANK_CLAIMS = ("deadlock-free", "messages")
+_ALL_RANKS = "verify([rank0, rank1, ...], against=[...])"
+
+
+def check_graphs(
+    graphs: Sequence[GraphModule],
+    against: Sequence[GraphModule] | None,
+    settings: Settings,
+    *,
+    groups: Groups | None = None,
+) -> Report:
+    """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
+    settings.progress("reading the graphs")
+    compared = against is not None
+    ranks = [read_graph(graph, values=compared) for graph in graphs]
+    old = None if against is None else [read_graph(graph) for graph in against]
+    return check_records(ranks, old, settings, groups=groups)
+
+
+def check_records(
+    ranks: Ranks, against: Ranks | None, settings: Settings, *, groups: Groups | None = None
+) -> Report:
+    _check_arguments(ranks, against, groups)
+
+    def check(*, guesses: bool) -> tuple[Report, Lowered, Lowered | None]:
+        new, old = lower(ranks, against, groups=groups, guesses=guesses)
+        report = check_plan(new.plan, against=old.plan if old else None, settings=settings)
+        return report, new, old
+
+    report, new, old = check(guesses=True)
+    guessed = _operators(new, lambda effects: effects.guessed)
+    if guessed and not report:
+        report = _without_guesses(report, check(guesses=False)[0], new, guessed)
+    for claims, reason, refutations_too in _doubts(new, old):
+        report = _doubted(report, claims, reason, refutations_too=refutations_too)
+    return replace(
+        report,
+        findings=[_reworded(finding, old) for finding in report.findings],
+        assumptions=[*report.assumptions, *_assumptions(new, groups)],
+        notes=[*report.notes, *_notes(new, old)],
+    )
+
+
+def _check_arguments(ranks: Ranks, against: Ranks | None, groups: Groups | None) -> None:
+    if not ranks:
+        raise InputError("there is no graph to check")
+    if against is not None and len(against) != len(ranks):
+        raise InputError(
+            f"the subject has {counted(len(ranks), 'rank')}, but the baseline has {len(against)}"
+        )
+    if groups is not None and not (
+        isinstance(groups, Sequence)
+        and len(groups) == len(ranks)
+        and all(isinstance(named, Mapping) for named in groups)
+        and all(isinstance(members, Sequence) for named in groups for members in named.values())
+    ):
+        raise InputError("groups must hold one dict for each rank, from group name to its ranks")
+
+
+def _operators(lowered: Lowered, chosen: Callable[[Effects], bool]) -> list[str]:
+    nodes = (footprint for rank in lowered.ranks for footprint in rank)
+    return list(dict.fromkeys(f.node.operator for f in nodes if chosen(f.effects)))
+
+
+def _without_guesses(worst: Report, sure: Report, new: Lowered, guessed: list[str]) -> Report:
+    known = set(new.plan.ids)
+    named = [task for finding in worst.findings for task in finding.tasks if task in known]
+    stages = {new.plan.task(task).stage for task in named}
+    suspects = [operator for operator in guessed if operator in stages] or guessed
+    reason = f"it depends on {listed(suspects)}, whose effects are not known"
+    claims = []
+    for claim in worst.claims:
+        other = sure.claim(claim.claim)
+        if claim.verdict is not Verdict.PROVED and other.verdict is not Verdict.PROVED:
+            claim = other
+        elif claim.verdict is not Verdict.PROVED:
+            claim = _unknown(claim, reason)
+        claims.append(claim)
+    refuted = {claim.claim for claim in claims if claim.verdict is Verdict.REFUTED}
+    return replace(worst, claims=claims, findings=[f for f in sure.findings if f.claim in refuted])
+
+
+def _doubts(new: Lowered, old: Lowered | None) -> Iterator[tuple[Sequence[str], str, bool]]:
+    """Claims that the plan cannot settle, why, and whether their refutations are void too."""
+    for doubt in new.meetings.doubts[:1]:
+        yield _RANK_CLAIMS, doubt, True
+    if unmodelled := _operators(new, lambda effects: effects.unmodelled):
+        yield _ORDER_CLAIMS, f"{listed(unmodelled)} cannot be modelled yet", False
+    if opaque := _operators(new, lambda effects: effects.opaque):
+        reason = f"the effects of {listed(opaque)} are not known, and may include communication"
+        # An opaque node may be the missing partner. Against a baseline that did work, it is
+        # enough that it keeps its place among the launches and waits.
+        if new.meetings.incomplete or old is None:
+            yield _RANK_CLAIMS, reason, new.meetings.incomplete
+
+
+def _doubted(report: Report, names: Sequence[str], reason: str, *, refutations_too: bool) -> Report:
+    void = (Verdict.PROVED, Verdict.REFUTED) if refutations_too else (Verdict.PROVED,)
+    claims = [
+        _unknown(claim, reason) if claim.claim in names and claim.verdict in void else claim
+        for claim in report.claims
+    ]
+    if any(c.claim == "deadlock-free" and c.verdict is Verdict.UNKNOWN for c in claims):
+        claims = [
+            _unknown(claim, "it rests on deadlock-free, which is unknown")
+            if claim.claim in ("race-free", "dependencies") and claim.verdict is Verdict.PROVED
+            else claim
+            for claim in claims
+        ]
+    findings = [f for f in report.findings if not (refutations_too and f.claim in names)]
+    return replace(report, claims=claims, findings=findings)
+
+
+def _unknown(claim: Claim, reason: str) -> Claim:
+    return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
+
+
+def _reworded(finding: Finding, old: Lowered | None) -> Finding:
+    message, hint = finding.message, finding.hint
+    flying = [task.removesuffix(TRANSFER) for task in finding.tasks if task.endswith(TRANSFER)]
+    if finding.code == "race" and flying:
+        hint = f"put a wait_tensor on the result of {flying[0]} before the other node"
+    elif finding.code == "lost-task":
+        hint = "a node is lost if it was erased or renamed, or stands below the output node"
+    elif finding.code == "broken-dependency":
+        first, second = (task.removesuffix(TRANSFER) for task in finding.tasks[:2])
+        hint = f"keep {second} below {'the wait for ' * (first in flying)}{first}"
+        if old and tuple(finding.tasks) in old.launch_order:
+            message = (
+                f"{second} now stands above the launch {first}. "
+                "That is safe only if every rank makes the same change"
+            )
+            hint = f"check all ranks together: {_ALL_RANKS}"
+        elif GENERATOR in message:
+            hint += ", or each gets the other's random numbers"
+    return replace(
+        finding,
+        message=message,
+        hint=hint,
+        tasks=list(dict.fromkeys(task.removesuffix(TRANSFER) for task in finding.tasks)),
+        where={t.removesuffix(TRANSFER): line for t, line in finding.where.items() if line},
+    )
+
+
+def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
+    yield "inputs have their traced layouts, and share memory only where meta['val'] shows it"
+    if opaque := _operators(new, lambda effects: effects.opaque):
+        yield (
+            f"{listed(opaque)} can reach no tensor but arguments and attributes, and any "
+            "communication in there is matched across ranks"
+        )
+    if not new.meetings.seats:
+        return
+    yield "the caller waits for any result that is returned in flight"
+    yield "process groups progress independently, and .item() waits for no transfer"
+    if len(new.ranks) == 1:
+        yield f"the other ranks launch what matches this one; {_ALL_RANKS} checks that"
+    elif groups is None:
+        yield "a group's members are the ranks that name it"
+    if unsized := list(dict.fromkeys(new.meetings.unsized)):
+        yield f"the ranks agree on the sizes of {listed(unsized)}, which the graphs leave open"
+
+
+def _notes(new: Lowered, old: Lowered | None) -> Iterator[str]:
+    if old is None:
+        yield (
+            "with no baseline, a swap of two writes, random draws or look-alike collectives "
+            "cannot be seen: pass against="
+        )
+        return
+    shared = len(set(new.plan.ids) & set(old.plan.ids))
+    if 2 * shared < len(old.plan):
+        yield (
+            f"only {shared:,} of the baseline's {len(old.plan):,} tasks are found by name. "
+            "Tracing again renames nodes: compare with a snapshot taken before the pass"
+        )

@@ -1,0 +1,124 @@
+"""What each node of one rank reads and writes. No footprint depends on the order of the nodes.
+
+A storage has two buffers, its data and its shape. Three more stand for what is not memory.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from schedproof.specs.columns import Mode
+from schedproof.specs.fx.aliases import Place, Value, places_of, values_of
+from schedproof.specs.fx.effects import Effects, Parameter, Result, effects_of
+from schedproof.specs.fx.records import NodeRecord, refs
+from schedproof.specs.task import LIMIT
+
+#: A buffer, a range of it, and a `Mode`.
+Access = tuple[str, int, int, int]
+
+GENERATOR = "the random generator"
+#: Opaque nodes write it, and nodes with any effect read it.
+UNSEEN = "unseen state"
+#: Barriers write it, and every other node reads it.
+MODES = "the grad and autocast modes"
+
+_READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
+
+
+class Footprint(NamedTuple):
+    node: NodeRecord
+    effects: Effects
+    accesses: Sequence[Access]
+    #: For a launch: what its transfer touches, at any time until it is waited for.
+    transfer: Sequence[Access] = ()
+    #: The storages that a launch fills, or that a wait waits on.
+    storages: Sequence[str] = ()
+
+
+def footprints(nodes: Sequence[NodeRecord], *, guesses: bool = True) -> list[Footprint]:
+    """With `guesses`, all that a node may do. Without, only what it is known to do."""
+    effects = {node.name: effects_of(node) for node in nodes}
+    if not guesses:
+        effects = {name: _surely(e) if e.guessed else e for name, e in effects.items()}
+    rank = _Rank(nodes, effects)
+    return [rank.footprint(node, effects[node.name]) for node in nodes]
+
+
+def _surely(effects: Effects) -> Effects:
+    if effects.opaque:
+        return Effects(reads=False)
+    return effects._replace(result=Result.FRESH, aliases=(), guessed=False)
+
+
+class _Rank:
+    """Leaves out reads of shapes and of state that no node of the graph writes."""
+
+    def __init__(self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> None:
+        self.values: Mapping[str, Value] = values_of(nodes, effects)
+        self.has_opaque = any(e.opaque for e in effects.values())
+        self.has_barrier = any(e.barrier for e in effects.values())
+        self.reshaped = {
+            place[0] for node in nodes for place in self._reshapes(node, effects[node.name])
+        }
+        attributes = [node.name for node in nodes if node.kind == "get_attr"]
+        #: An opaque node can reach the module's attributes without being handed them.
+        self.reachable = {place[0] for place in places_of(attributes, self.values)}
+
+    def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
+        inputs = places_of(node.inputs, self.values)
+        active = effects.active(node)
+        written = self._places(node, effects.writes) if effects.writes and active else []
+        # `x[i]` on a tensor, unlike on a tuple, may gather.
+        reads = effects.reads or (
+            effects.result is Result.ITEM and any(not self.values[n].many for n in node.inputs)
+        )
+        storages: list[str] = []
+        transfer: list[Access] = []
+        result = self.values[node.name]
+        if effects.launch is not None:
+            storages = [item.storage for item in result.items or [result]]
+            transfer = self._data(inputs, result.places)
+            reads, written = False, []
+        elif effects.wait:
+            storages = [result.storage]
+            if not result.launched:
+                # The transfer may have begun before this graph did.
+                written = [(storage, 0, LIMIT) for storage, _, _ in inputs]
+        elif effects.opaque:
+            written = inputs
+        accesses = self._data(inputs if reads else (), written)
+
+        if self.reshaped:
+            changed = {place[0] for place in self._reshapes(node, effects)}
+            for storage in sorted({place[0] for place in inputs} & self.reshaped):
+                mode = _WRITE if storage in changed else _READ
+                accesses.append((f"the shape of {storage}", 0, LIMIT, mode))
+        if effects.random and active:
+            accesses.append((GENERATOR, 0, LIMIT, _WRITE))
+        if self.has_opaque and (
+            effects.opaque
+            or storages
+            or any(mode == _WRITE for *_, mode in accesses)
+            or any(place[0] in self.reachable for place in inputs)
+        ):
+            accesses.append((UNSEEN, 0, LIMIT, _WRITE if effects.opaque else _READ))
+        if self.has_barrier and node.kind.startswith("call"):
+            accesses.append((MODES, 0, LIMIT, _WRITE if effects.barrier else _READ))
+        return Footprint(node, effects, accesses, transfer, storages)
+
+    def _data(self, read: Iterable[Place], written: Iterable[Place]) -> list[Access]:
+        modes = dict.fromkeys(read, _READ)
+        for place in written:
+            modes[place] = _WRITE
+        # Where strides can change, the traced ranges may be stale.
+        return [
+            (storage, 0, LIMIT, mode) if storage in self.reshaped else (storage, start, stop, mode)
+            for (storage, start, stop), mode in modes.items()
+        ]
+
+    def _reshapes(self, node: NodeRecord, effects: Effects) -> list[Place]:
+        if effects.opaque:
+            return places_of(node.inputs, self.values)
+        return self._places(node, effects.reshapes) if effects.reshapes else []
+
+    def _places(self, node: NodeRecord, parameters: Sequence[Parameter]) -> list[Place]:
+        return places_of(refs([parameter.of(node) for parameter in parameters]), self.values)

@@ -1,0 +1,165 @@
+"""Reads a live `GraphModule` into records."""
+
+import enum
+import hashlib
+import sys
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import fx
+from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import is_fake
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta
+
+_PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
+_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_SPELT_OUT = (torch.dtype, torch.device, torch.layout, torch.memory_format, enum.Enum, np.generic)
+_MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) - {
+    *("training", "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
+}
+
+
+def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecord]:
+    """One record for each node, in the graph's order.
+
+    `values=False` leaves attributes unhashed, for callers that compare no graphs.
+    """
+    nodes = list(module.graph.nodes)
+    known = {node: Ref(node.name) for node in nodes}
+    if len({ref.name for ref in known.values()}) < len(nodes):
+        names = [node.name for node in nodes]
+        twice = next(name for name in names if names.count(name) > 1)
+        raise InputError(f"two nodes of the graph are named {twice!r}")
+
+    def ref(node: fx.Node) -> Ref:
+        return known.get(node) or Ref(f"{node.name} (not in the graph)")
+
+    def plain(value: Any) -> Any:
+        if type(value) in _PLAIN:
+            return value
+        if isinstance(value, fx.Node):
+            return ref(value)
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if isinstance(value, tuple):
+            return tuple([plain(item) for item in value])
+        if isinstance(value, dict):
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, slice):
+            return slice(plain(value.start), plain(value.stop), plain(value.step))
+        return Constant(_spelling(value))
+
+    records = []
+    position = 0
+    for node in nodes:
+        kind, target, detail = node.op, node.target, ""
+        value = node.meta.get("val", node.meta.get("example_value"))
+        if kind == "placeholder":
+            detail, position = f"input {position}", position + 1
+        elif kind in ("get_attr", "call_module"):
+            held = attribute(module, node)
+            detail = _spelling(held) if values else ""
+            value = held if kind == "get_attr" else value
+        records.append(
+            NodeRecord(
+                node.name,
+                kind,
+                target if isinstance(target, str) else _function_name(target),
+                plain(node.args),
+                plain(node.kwargs) if node.kwargs else {},
+                tuple([ref(source).name for source in node.all_input_nodes]),
+                None if value is None else _meta(value),
+                detail,
+                node.meta.get("stack_trace"),
+            )
+        )
+    return records
+
+
+def attribute(module: torch.nn.Module, node: fx.Node) -> Any:
+    """What a `get_attr` or `call_module` node names."""
+    try:
+        return reduce(getattr, str(node.target).split("."), module)
+    except AttributeError:
+        raise InputError(f"node {node.name}: the module has no {node.target!r}") from None
+
+
+def _meta(value: Any) -> Meta:
+    if isinstance(value, torch.Tensor):
+        if value.layout is not torch.strided or value.is_nested:
+            return None
+        wrapper = is_traceable_wrapper_subclass(value)
+        offset = value.storage_offset()
+        return TensorMeta(
+            str(value.dtype).removeprefix("torch."),
+            value.dtype.itemsize,
+            tuple([size if type(size) is int else None for size in value.shape]),
+            tuple([stride if type(stride) is int else None for stride in value.stride()]),
+            offset if type(offset) is int else None,
+            None if wrapper else value.untyped_storage()._cdata,
+        )
+    if isinstance(value, tuple | list):
+        return tuple([_meta(item) for item in value])
+    return SCALAR if type(value) in _PLAIN or isinstance(value, _SYMBOLIC) else None
+
+
+def _function_name(function: Any) -> str:
+    if isinstance(function, OpOverload | OpOverloadPacket):
+        return _operator_name(function)
+    if isinstance(function, HigherOrderOperator):
+        return f"torch.ops.higher_order.{function.name()}"
+    home, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
+    if getattr(sys.modules.get(home or ""), name, None) is function:
+        return f"{home}.{name}"
+    # Two lambdas or closures may share a name, and differ.
+    return f"{name or type(function).__name__} at {id(function):#x}"
+
+
+@lru_cache(maxsize=4096)
+def _operator_name(operator: Any) -> str:
+    return f"torch.ops.{operator}"
+
+
+def _spelling(value: Any) -> str:
+    """A text that differs for different values. What cannot be read is known by its identity."""
+    if type(value) in _PLAIN or isinstance(value, _SPELT_OUT + _SYMBOLIC):
+        return repr(value)
+    if isinstance(value, torch.Tensor):
+        return _tensor_spelling(value)
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{list(value.shape)} {_digest(value.tobytes())}"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_spelling, value))}]"
+    if isinstance(value, dict):
+        return _spelling(list(value.items()))
+    if isinstance(value, fx.GraphModule):
+        body = [(record.name, record.computation()) for record in read_graph(value)]
+        return f"graph {_digest(repr(body).encode())}"
+    if isinstance(value, torch.nn.Module):
+        state = {key: item for key, item in vars(value).items() if key not in _MODULE_PLUMBING}
+        return f"{_function_name(type(value))} {_digest(_spelling(state).encode())}"
+    return _function_name(value)
+
+
+def _tensor_spelling(tensor: torch.Tensor) -> str:
+    layout = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}"
+    if is_traceable_wrapper_subclass(tensor):
+        parts, context = tensor.__tensor_flatten__()
+        return f"{layout} {context} {_spelling([getattr(tensor, part) for part in parts])}"
+    if is_fake(tensor) or tensor.is_meta:
+        return layout
+    with _disable_current_modes():
+        dense = tensor.detach().cpu()
+        dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
+        flat = torch.empty(dense.shape, dtype=dense.dtype).copy_(dense).view(-1)
+        strides = list(dense.stride())
+        return f"{layout}, strides {strides}, {_digest(flat.view(torch.uint8).numpy().data)}"
+
+
+def _digest(data: bytes | memoryview) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()[:24]}"

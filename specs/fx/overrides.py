@@ -1,0 +1,93 @@
+"""The one table of callees whose schema misleads, or that have none."""
+
+from enum import Enum, auto
+
+
+class Rule(Enum):
+    #: Believe the schema.
+    SCHEMA = auto()
+    #: A composite operator that really returns new memory.
+    FRESH = auto()
+    #: Writes `running_mean` and `running_var` while it trains.
+    RUNNING_STATISTICS = auto()
+    #: Reads its arguments, and does nothing else.
+    PURE = auto()
+    SHAPE_ONLY = auto()
+    #: These five concern the first argument.
+    VIEW = auto()
+    RESTRIDED = auto()
+    SAME = auto()
+    ITEM = auto()
+    IN_PLACE = auto()
+    LAUNCH = auto()
+    #: A launch that fills and returns its argument.
+    RECEIVE = auto()
+    WAIT = auto()
+    BARRIER = auto()
+    OPAQUE = auto()
+    UNMODELLED = auto()
+
+
+_ATEN = "torch.ops.aten"
+_FUNCTIONAL = "torch.ops._c10d_functional"
+
+_TABLE = (
+    (_ATEN, Rule.VIEW, "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift"),
+    (_ATEN, Rule.VIEW, "chunk expand_as view_as movedim swapaxes unflatten"),
+    (_ATEN, Rule.VIEW, "narrow.default"),
+    (_ATEN, Rule.RESTRIDED, "as_strided _reshape_alias"),
+    (_ATEN, Rule.SHAPE_ONLY, "sym_size sym_stride sym_numel sym_storage_offset size dim numel"),
+    (_ATEN, Rule.SHAPE_ONLY, "_assert_tensor_metadata empty_like.default zeros_like.default"),
+    (_ATEN, Rule.SHAPE_ONLY, "ones_like.default full_like.default new_empty.default"),
+    (_ATEN, Rule.SHAPE_ONLY, "new_zeros.default new_ones.default new_full.default"),
+    (_ATEN, Rule.PURE, "_assert_async _assert_scalar"),
+    (_ATEN, Rule.PURE, "sym_constrain_range sym_constrain_range_for_size"),
+    (_ATEN, Rule.FRESH, "linear matmul softmax log_softmax layer_norm rms_norm group_norm"),
+    (_ATEN, Rule.FRESH, "scaled_dot_product_attention cross_entropy_loss conv1d conv2d conv3d"),
+    (_ATEN, Rule.FRESH, "argsort square where silu_backward"),
+    (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm native_batch_norm _batch_norm_impl_index"),
+    (_ATEN, Rule.RUNNING_STATISTICS, "cudnn_batch_norm miopen_batch_norm instance_norm"),
+    (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm_update_stats batch_norm_gather_stats"),
+    (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm_gather_stats_with_counts"),
+    # These point a tensor at another storage, so what aliases what would depend on the order.
+    (_ATEN, Rule.UNMODELLED, "set_ set_data"),
+    ("torch.ops.prims", Rule.RESTRIDED, "as_strided"),
+    (_FUNCTIONAL, Rule.LAUNCH, "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_"),
+    (_FUNCTIONAL, Rule.LAUNCH, "all_gather_into_tensor all_gather_into_tensor_out"),
+    (_FUNCTIONAL, Rule.LAUNCH, "reduce_scatter_tensor reduce_scatter_tensor_out"),
+    (_FUNCTIONAL, Rule.LAUNCH, "all_gather_into_tensor_coalesced reduce_scatter_tensor_coalesced"),
+    (_FUNCTIONAL, Rule.LAUNCH, "all_to_all_single broadcast broadcast_ isend"),
+    (_FUNCTIONAL, Rule.RECEIVE, "irecv"),
+    (_FUNCTIONAL, Rule.WAIT, "wait_tensor"),
+    (_FUNCTIONAL, Rule.SAME, "_wrap_tensor_autograd"),
+    (f"{_FUNCTIONAL}_autograd", Rule.LAUNCH, "all_gather_into_tensor reduce_scatter_tensor"),
+    (f"{_FUNCTIONAL}_autograd", Rule.LAUNCH, "all_to_all_single"),
+    ("_operator", Rule.ITEM, "getitem"),
+    ("_operator", Rule.PURE, "add sub mul truediv floordiv mod pow neg matmul abs invert"),
+    ("_operator", Rule.PURE, "eq ne lt le gt ge and_ or_ xor not_ lshift rshift"),
+    ("_operator", Rule.IN_PLACE, "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor"),
+    ("math", Rule.PURE, "ceil floor trunc sqrt"),
+    ("torch", Rule.PURE, "sym_max sym_min sym_not sym_int sym_float sym_sum"),
+    ("torch._C", Rule.BARRIER, "_set_grad_enabled"),
+    ("torch.amp.autocast_mode", Rule.BARRIER, "_enter_autocast _exit_autocast"),
+)
+_RULES = {f"{home}.{name}": rule for home, rule, names in _TABLE for name in names.split()}
+
+#: For what the table does not list, by namespace.
+_DEFAULTS = {
+    "aten": Rule.SCHEMA,
+    "prims": Rule.SCHEMA,
+    **dict.fromkeys(
+        ("_c10d_functional", "c10d_functional", "c10d", "_dtensor", "symm_mem"), Rule.UNMODELLED
+    ),
+}
+
+
+def override(target: str) -> Rule:
+    """The rule for this overload, else for its operator, else for its namespace."""
+    if target in _RULES:
+        return _RULES[target]
+    if not target.startswith("torch.ops."):
+        return Rule.UNMODELLED if target.startswith("torch.distributed.") else Rule.OPAQUE
+    parts = target.split(".")
+    return _RULES.get(".".join(parts[:4])) or _DEFAULTS.get(parts[2], Rule.OPAQUE)

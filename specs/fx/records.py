@@ -1,0 +1,111 @@
+"""A graph as plain data. Everything downstream reads these, and never a live graph."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_TORCH_FILE = re.compile(r"(site|dist)-packages[/\\]torch[/\\]")
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Ref:
+    """An argument that is another node's result."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"%{self.name}"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Constant:
+    """An argument that is no plain Python value. Equal texts mean equal values."""
+
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+@dataclass(slots=True)
+class TensorMeta:
+    """A tensor's layout as traced. A symbolic size, stride or offset is None."""
+
+    dtype: str
+    itemsize: int
+    shape: tuple[int | None, ...]
+    strides: tuple[int | None, ...]
+    #: In elements.
+    offset: int | None
+    #: Equal for tensors of one graph that shared a storage; None if that is not known.
+    storage: Hashable | None
+
+    def span(self) -> tuple[int, int] | None:
+        """The bytes from its first element to its last, if every number is known."""
+        if self.offset is None:
+            return None
+        elements = 1
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if size is None or stride is None:
+                return None
+            elements += (size - 1) * stride
+        start = self.offset * self.itemsize
+        return start, start if 0 in self.shape else start + elements * self.itemsize
+
+
+class Scalar:
+    """The meta of a number, a bool or None: a result that holds no memory."""
+
+
+SCALAR = Scalar()
+#: None where the graph does not say.
+Meta = TensorMeta | Scalar | tuple["Meta", ...] | None
+
+
+class NodeRecord(NamedTuple):
+    name: str
+    #: As `torch.fx.Node.op`.
+    kind: str
+    #: An operator is spelt "torch.ops.aten.add.Tensor", and a function "_operator.getitem".
+    target: str
+    #: `Ref`s, `Constant`s and plain values, in tuples, lists, dicts and slices.
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = {}
+    #: The nodes that `args` and `kwargs` refer to.
+    inputs: tuple[str, ...] = ()
+    meta: Meta = None
+    #: What the rest leaves open: a placeholder's position, or the value of an attribute.
+    detail: str = ""
+    stack_trace: str | None = None
+
+    @property
+    def operator(self) -> str:
+        """The target as users know it."""
+        if self.kind == "call_function":
+            return self.target.removeprefix("torch.ops.")
+        return f"{self.kind} {self.target}"
+
+    def computation(self) -> str:
+        """All that decides the node's result. No reorder changes it."""
+        named = (f"{key}={value!r}" for key, value in sorted(self.kwargs.items()))
+        call = f"{self.operator}({', '.join([*map(repr, self.args), *named])})"
+        return f"{call} [{self.detail}]" if self.detail else call
+
+    def source_line(self) -> str:
+        """The innermost frame outside PyTorch, as `file:line`."""
+        frames = _FRAME.findall(self.stack_trace or "")
+        frames = [frame for frame in frames if not _TORCH_FILE.search(frame[0])] or frames
+        return ":".join(frames[-1]) if frames else ""
+
+
+def refs(argument: Any) -> Iterator[str]:
+    """The nodes that one argument refers to."""
+    if isinstance(argument, Ref):
+        yield argument.name
+    elif isinstance(argument, tuple | list):
+        for item in argument:
+            yield from refs(item)
+    elif isinstance(argument, dict):
+        yield from refs(list(argument.values()))
