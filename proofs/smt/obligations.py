@@ -4,18 +4,21 @@ An obligation is proved when Z3 finds that its hypotheses can hold, and that the
 without its goal. It is refuted only by values that fail it when worked out in Python.
 """
 
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from schedproof.proofs.smt.smtlib import Encoding, Script, script
 from schedproof.proofs.smt.solver import Answer, solve
-from schedproof.proofs.smt.symbolic import Bool, all_of, negation
-from schedproof.proofs.smt.terms import evaluate
+from schedproof.proofs.smt.symbolic import Bool, all_of, negation, of
+from schedproof.proofs.smt.terms import atoms, evaluate
 from schedproof.specs.errors import CheckerError
 from schedproof.specs.report import Verdict
 
 _FIRST_SECONDS = 1.5
+_GUESSES = 3000
+_SMALL_VALUES = (0, 0, 1, 1, 2, 2, 2, 3, 3, 4, 5, 6, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +44,12 @@ class Outcome:
 
 def discharge(obligation: Obligation, *, seconds: float, seed: int = 0) -> Outcome:
     deadline = time.monotonic() + seconds
-    failure = satisfy(obligation.failure(), seconds=seconds, seed=seed)
+    failure = _search(obligation.failure(), deadline, seed)
     if failure.status == "sat":
         return Outcome(Verdict.REFUTED, failure.values)
     if failure.status == "unknown":
         return Outcome(Verdict.UNKNOWN, reason=f"Z3 gave no answer ({failure.reason})")
-    example = satisfy(obligation.given, seconds=deadline - time.monotonic(), seed=seed)
+    example = _search(obligation.given, deadline, seed)
     if example.status == "sat":
         return Outcome(Verdict.PROVED)
     if example.status == "unsat":
@@ -55,7 +58,34 @@ def discharge(obligation: Obligation, *, seconds: float, seed: int = 0) -> Outco
     return Outcome(Verdict.UNKNOWN, reason=reason)
 
 
-def satisfy(formulas: Sequence[Bool], *, seconds: float, seed: int = 0) -> Answer:
+def _search(formulas: Sequence[Bool], deadline: float, seed: int) -> Answer:
+    """`satisfy`, with guesses: among products, Z3 can miss a model with tiny values."""
+    seconds = min(_FIRST_SECONDS, deadline - time.monotonic())
+    answer = satisfy(formulas, seconds=seconds, seed=seed, encodings=["linear"])
+    if answer.status != "unknown":
+        return answer
+    names = [atom for atom in atoms(formulas) if atom.kind == "variable"]
+    chance = random.Random(seed)
+    for _ in range(_GUESSES):
+        if time.monotonic() >= deadline:
+            break
+        values: dict[str, int] = {name: chance.choice(_SMALL_VALUES) for name in names}
+        if all(evaluate(formula, values) for formula in formulas):
+            pinned = [*formulas, *(of(name) == values[name] for name in names)]
+            answer = satisfy(pinned, seconds=deadline - time.monotonic(), encodings=["native"])
+            if answer.status == "unsat":
+                raise CheckerError(f"Z3 rejects the values {values}, which satisfy its question")
+            return answer
+    return satisfy(formulas, seconds=deadline - time.monotonic(), seed=seed)
+
+
+def satisfy(
+    formulas: Sequence[Bool],
+    *,
+    seconds: float,
+    seed: int = 0,
+    encodings: Sequence[Encoding] = ("linear", "wide", "native"),
+) -> Answer:
     """Values of the variables that make all `formulas` true, if there are any.
 
     No encoding answers everything, and one that is lost stays lost for long. So they take turns,
@@ -63,7 +93,7 @@ def satisfy(formulas: Sequence[Bool], *, seconds: float, seed: int = 0) -> Answe
     """
     deadline = time.monotonic() + seconds
     scripts: dict[Encoding, Script] = {}
-    waiting: list[Encoding] = ["linear", "wide", "native"]
+    waiting = list(encodings)
     turn, reason = _FIRST_SECONDS, "timeout"
     while waiting:
         for encoding in list(waiting):

@@ -42,14 +42,15 @@ def mutants(function):
         setattr(node, field, original)
 
 
-def permutes(function, cases):
+def broken_obligation(function, cases):
+    """The name of one that enumeration shows to be false, or None."""
     try:
-        return all(
-            sorted(function(slot, *args) for slot in range(size)) == list(range(size))
-            for size, args in cases
-        )
+        maps = [[function(slot, *args) for slot in range(size)] for size, args in cases]
     except ZeroDivisionError:
-        return False
+        return "defined"
+    if any(not 0 <= value < len(values) for values in maps for value in values):
+        return "in-range"
+    return "injective" if any(len(set(values)) < len(values) for values in maps) else None
 
 
 @pytest.mark.parametrize("name", THEOREMS)
@@ -75,13 +76,15 @@ def test_every_theorem_is_proved_under_other_seeds(seed):
 )
 def test_each_mutant_that_is_no_permutation_is_refuted(monkeypatch, module, name, cases, at_least):
     original = getattr(module, name)
-    assert permutes(original, cases)
-    broken = [(text, mutant) for text, mutant in mutants(original) if not permutes(mutant, cases)]
-    assert len(broken) >= at_least
-    for text, mutant in broken:
-        monkeypatch.setattr(module, name, mutant)
-        verdicts = (discharge(each, seconds=20).verdict for each in module.permutation())
-        assert "refuted" in verdicts, text
+    assert broken_obligation(original, cases) is None
+    refuted = 0
+    for text, mutant in mutants(original):
+        if broken := broken_obligation(mutant, cases):
+            monkeypatch.setattr(module, name, mutant)
+            (obligation,) = (each for each in module.permutation() if each.name == broken)
+            assert discharge(obligation, seconds=30).verdict == "refuted", text
+            refuted += 1
+    assert refuted >= at_least
 
 
 @pytest.mark.parametrize(
