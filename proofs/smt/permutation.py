@@ -173,7 +173,10 @@ class _Proof:
         return self._deadline - time.monotonic()
 
     def _refuted(self, finding: Finding, engine: str) -> Report:
-        claim = Claim(claim="permutation", verdict=Verdict.REFUTED, engines=[engine])
+        covered = "one counterexample, replayed on plain ints"
+        claim = Claim(
+            claim="permutation", verdict=Verdict.REFUTED, engines=[engine], covered=covered
+        )
         return replace(self._report(claim), findings=[finding])
 
     def _report(self, claim: Claim) -> Report:
