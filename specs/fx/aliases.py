@@ -118,7 +118,9 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
     if type(index) is int and -len(source.items) <= index < len(source.items):
         return source.items[index]
     if source.many and not source.items and type(index) is int:
-        return replace(source, many=False)
+        # The elements may have storages of their own, and then a wait on one covers no other.
+        storage = source.storage if source.launched else f"{source.storage}[{index}]"
+        return replace(source, storage=storage, many=False)
     return _either(node, [arguments[0].name], values)
 
 

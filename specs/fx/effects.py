@@ -84,6 +84,7 @@ _FIXED = {
     Rule.RESTRIDED: Effects(Result.RESTRIDED, _FIRST, reads=False),
     Rule.SAME: Effects(Result.SAME, _FIRST, reads=False),
     Rule.ITEM: Effects(Result.ITEM, _FIRST, reads=False),
+    Rule.COPY_OR_SAME: Effects(Result.EITHER, _FIRST),
     Rule.IN_PLACE: Effects(Result.EITHER, _FIRST, writes=_FIRST),
     Rule.WAIT: Effects(Result.SAME, (Parameter("tensor", 0),), reads=False, wait=True),
     Rule.BARRIER: _OPAQUE._replace(barrier=True),

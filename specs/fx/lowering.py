@@ -142,9 +142,9 @@ class _Builder:
         name = prefix + launch.node.name
         task, transfer = self.tasks[name], self.tasks[name + TRANSFER]
         self.nodes[transfer] = launch.node
-        self.queues[name + TRANSFER] = [transfer]
+        self.queues[f"{name}'s stream"] = [transfer]
         self._add_accesses(transfer, prefix, launch.transfer)
-        channel, turn, tag = self.met.seats[rank, launch.node.name]
+        channel, turn, tag, _ = self.met.seats[rank, launch.node.name]
         self.rows["posts"].append((task, self.channels[channel], self.tags[tag]))
         launched, done = self.events[f"{name} launched"], self.events[f"{name} done"]
         self.rows["signals"] += [(task, launched), (transfer, done)]

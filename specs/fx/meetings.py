@@ -55,6 +55,8 @@ class Seat(NamedTuple):
     #: Its place among its rank's launches on the channel.
     turn: int
     tag: str
+    #: The type and shape of each tensor that it is given, where the graph has them.
+    payload: Sequence[object]
 
 
 @dataclass
@@ -72,7 +74,7 @@ class Meetings:
 def meetings(
     ranks: Sequence[Sequence[Footprint]], groups: Groups | None, baseline: Meetings | None = None
 ) -> Meetings:
-    """With a `baseline`, a launch keeps the tag that it had there, whatever its turn is now."""
+    """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
     launches = [launch for rank, nodes in enumerate(ranks) for launch in _launches(rank, nodes)]
     found = Meetings()
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
@@ -92,9 +94,11 @@ def meetings(
         tags = _tags(party, found.channels[channel], found)
         for launch, tag in zip(party, tags, strict=True):
             key = (launch.rank, launch.name)
-            if baseline and key in baseline.seats:
-                tag = baseline.seats[key].tag
-            found.seats[key] = Seat(channel, turn, tag)
+            payload = [(meta.dtype, meta.shape) for meta in launch.payload if meta]
+            old = baseline.seats.get(key) if baseline else None
+            if old and (payload == old.payload or not payload):
+                tag = old.tag
+            found.seats[key] = Seat(channel, turn, tag, payload)
     return found
 
 

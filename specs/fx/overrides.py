@@ -13,11 +13,12 @@ class Rule(Enum):
     #: Reads its arguments, and does nothing else.
     PURE = auto()
     SHAPE_ONLY = auto()
-    #: These five concern the first argument.
+    #: These six concern the first argument.
     VIEW = auto()
     RESTRIDED = auto()
     SAME = auto()
     ITEM = auto()
+    COPY_OR_SAME = auto()
     IN_PLACE = auto()
     LAUNCH = auto()
     #: A launch that fills and returns its argument.
@@ -52,6 +53,7 @@ _TABLE = (
     # These point a tensor at another storage, so what aliases what would depend on the order.
     (_ATEN, Rule.UNMODELLED, "set_ set_data"),
     ("torch.ops.prims", Rule.RESTRIDED, "as_strided"),
+    ("torch.ops.prims", Rule.COPY_OR_SAME, "device_put"),
     (_FUNCTIONAL, Rule.LAUNCH, "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_"),
     (_FUNCTIONAL, Rule.LAUNCH, "all_gather_into_tensor all_gather_into_tensor_out"),
     (_FUNCTIONAL, Rule.LAUNCH, "reduce_scatter_tensor reduce_scatter_tensor_out"),

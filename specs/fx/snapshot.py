@@ -1,6 +1,7 @@
 """A copy of a graph that a pass cannot reach, to check the pass against."""
 
 import copy
+from collections import OrderedDict
 from typing import Any
 
 import torch
@@ -39,12 +40,19 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
     """One `memo` for the whole graph keeps tensors that share a storage sharing one."""
     if isinstance(value, fx.GraphModule):
         return _snapshot(value, memo)
-    if not isinstance(value, torch.Tensor | torch.nn.Module) or is_fake(value):
+    if isinstance(value, torch.nn.Module):
+        # Objects that cannot be compared by value are known by identity, so they stay shared.
+        twin = object.__new__(type(value))
+        vars(twin).update({key: _copied(item, memo) for key, item in vars(value).items()})
+        return twin
+    if type(value) in (dict, OrderedDict):
+        return type(value)((key, _copied(item, memo)) for key, item in value.items())
+    if type(value) in (list, tuple):
+        return type(value)(_copied(item, memo) for item in value)
+    if not isinstance(value, torch.Tensor) or is_fake(value):
         return value
     with _disable_current_modes():
         if isinstance(value, torch.nn.Parameter):
             # A parameter's own deep copy would part it from its views.
             return torch.nn.Parameter(copy.deepcopy(value.detach(), memo), value.requires_grad)
-        if isinstance(value, torch.Tensor) and not value.is_leaf:
-            value = value.detach()
-        return copy.deepcopy(value, memo)
+        return copy.deepcopy(value if value.is_leaf else value.detach(), memo)

@@ -1,0 +1,232 @@
+"""Each rule of the lowering, as a reorder that it allows or refuses."""
+
+import operator
+
+import pytest
+import torch
+
+from tests.support.fx import aten, c10d, check, graph, outcome, reduce, reordered, wait
+
+BROKEN = "broken-dependency"
+#: A pair that the baseline ordered breaks that order when it races.
+RACE = "broken-dependency race"
+
+
+def read(source):
+    return (aten.mul.Tensor, source, 2)
+
+
+def write(target):
+    return (aten.add_.Tensor, target, 1)
+
+
+def rows(source, start, stop):
+    return (aten.slice.Tensor, source, 0, start, stop)
+
+
+def mystery(*args):
+    return args
+
+
+def attention(dropout):
+    return (aten._scaled_dot_product_flash_attention_for_cpu.default, "%q", "%q", "%q", dropout)
+
+
+def swap_last_two(**nodes):
+    before = graph(**nodes)
+    *rest, a, b = (name for name in nodes if name not in ("inputs", "meta", "attributes"))
+    return check(reordered(before, " ".join([*rest, b, a])), before)
+
+
+DRAW = (aten.rand.default, [4])
+BASE = torch.ones(8, 4)
+HEADS = (aten.view.default, "%x", [1, 1, 4, 4])
+STATISTICS = {"x": torch.ones(4, 4), "m": torch.ones(4), "v": torch.ones(4)}
+
+
+def batch_norm(training):
+    return (aten.native_batch_norm.default, "%x", None, None, "%m", "%v", training, 0.1, 1e-5)
+
+
+SWAPS = {
+    "two reads": ("proved", {"a": read("%x"), "b": read("%x")}),
+    "a data edge": (BROKEN, {"a": read("%x"), "b": read("%a")}),
+    "a write and a read": (BROKEN, {"a": write("%x"), "b": read("%x")}),
+    "other memory": ("proved", {"a": write("%x"), "b": read("%z")}),
+    "an overload packet": (BROKEN, {"a": (aten.add_, "%x", 1), "b": read("%x")}),
+    "an out argument": (BROKEN, {"a": (aten.neg.out, "%z", {"out": "%x"}), "b": read("%x")}),
+    "a write to a list": (
+        BROKEN,
+        {"a": (aten._foreach_neg_.default, ["%z", "%x"]), "b": read("%x")},
+    ),
+    "a view": (BROKEN, {"v": (aten.t.default, "%x"), "a": write("%v"), "b": read("%x")}),
+    "taking a view": ("proved", {"a": write("%x"), "b": (aten.t.default, "%x")}),
+    "an unmarked view": (
+        BROKEN,
+        {"v": (aten._unsafe_view.default, "%x", [16]), "a": write("%v"), "b": read("%x")},
+    ),
+    "a reshape, which may copy": (
+        BROKEN,
+        {"a": write("%x"), "b": (aten.reshape.default, "%x", [16])},
+    ),
+    "a reshape, which may alias": (
+        BROKEN,
+        {"v": (aten.reshape.default, "%x", [16]), "a": write("%v"), "b": read("%x")},
+    ),
+    "a composite that may return its argument": (
+        "unknown",
+        {"v": (aten.type_as.default, "%x", "%z"), "a": write("%v"), "b": read("%x")},
+    ),
+    "a change of shape": (BROKEN, {"a": (aten.t_.default, "%x"), "b": (aten.alias.default, "%x")}),
+    "disjoint rows": (
+        "proved",
+        {"u": rows("%x", 0, 2), "v": rows("%x", 2, 4), "a": write("%u"), "b": read("%v")},
+    ),
+    "overlapping rows": (
+        BROKEN,
+        {"u": rows("%x", 0, 3), "v": rows("%x", 2, 4), "a": write("%u"), "b": read("%v")},
+    ),
+    "rows with no meta": (
+        BROKEN,
+        {
+            "meta": False,
+            "u": rows("%x", 0, 3),
+            "v": rows("%x", 2, 4),
+            "a": write("%u"),
+            "b": read("%v"),
+        },
+    ),
+    "as_strided, which leaves its view": (
+        BROKEN,
+        {
+            "u": rows("%x", 0, 2),
+            "v": rows("%x", 2, 4),
+            "s": (aten.as_strided.default, "%u", [16], [1]),
+            "a": write("%s"),
+            "b": read("%v"),
+        },
+    ),
+    "a piece of a split": (
+        BROKEN,
+        {
+            "s": (aten.split.Tensor, "%x", 2),
+            "v": (operator.getitem, "%s", 1),
+            "a": write("%v"),
+            "b": read("%x"),
+        },
+    ),
+    "inputs that overlap": (
+        BROKEN,
+        {"inputs": {"x": BASE[:5], "z": BASE[4:]}, "a": write("%x"), "b": read("%z")},
+    ),
+    "inputs side by side": (
+        "proved",
+        {"inputs": {"x": BASE[:4], "z": BASE[4:]}, "a": write("%x"), "b": read("%z")},
+    ),
+    "attributes that overlap": (
+        BROKEN,
+        {"attributes": {"p": BASE[:5], "q": BASE[4:]}, "a": write("%p"), "b": read("%q")},
+    ),
+    "two draws": (BROKEN, {"a": DRAW, "b": DRAW}),
+    "attention without dropout": ("proved", {"q": HEADS, "a": DRAW, "b": attention(0.0)}),
+    "running statistics": (BROKEN, {"inputs": STATISTICS, "a": batch_norm(True), "b": read("%m")}),
+    "frozen statistics": (
+        "proved",
+        {"inputs": STATISTICS, "a": batch_norm(False), "b": read("%m")},
+    ),
+    "a read above its wait": (RACE, {"y": reduce("%x"), "a": wait("%y"), "b": read("%y")}),
+    "a write to an input in flight": (
+        RACE,
+        {"y": reduce("%x"), "a": wait("%y"), "b": write("%x")},
+    ),
+    "a read of an input in flight": (
+        "proved",
+        {"y": reduce("%x"), "a": wait("%y"), "b": read("%x")},
+    ),
+    "a view of a result in flight": (
+        "proved",
+        {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t.default, "%y")},
+    ),
+    "a wait, which aliases": (
+        BROKEN,
+        {"y": reduce("%x"), "w": wait("%y"), "a": write("%w"), "b": read("%y")},
+    ),
+    "a wait for the caller's transfer": (BROKEN, {"a": wait("%x"), "b": read("%x")}),
+    "a receive, which writes": (
+        RACE,
+        {"y": (c10d.irecv.default, "%x", 1, 0, "0"), "a": wait("%y"), "b": read("%x")},
+    ),
+    "a coalesced result": (
+        RACE,
+        {
+            "y": (c10d.all_reduce_coalesced_.default, ["%x", "%z"], "sum", "0"),
+            "g": (operator.getitem, "%y", 1),
+            "a": wait("%g"),
+            "b": read("%z"),
+        },
+    ),
+    "launches on two groups": (BROKEN, {"a": reduce("%x", "0"), "b": reduce("%z", "1")}),
+    "a wait raised above a launch": (
+        BROKEN,
+        {"y": reduce("%x"), "a": reduce("%z"), "b": wait("%y")},
+    ),
+    "a wait sunk below a launch": (
+        "proved",
+        {"y": reduce("%x"), "a": wait("%y"), "b": reduce("%z")},
+    ),
+    "two waits": (
+        "proved",
+        {"y": reduce("%x"), "u": reduce("%z"), "a": wait("%y"), "b": wait("%u")},
+    ),
+    "an unknown function's argument": ("unknown", {"a": (mystery, "%x"), "b": read("%x")}),
+    "an unknown function and other memory": ("proved", {"a": (mystery, "%x"), "b": read("%z")}),
+    "an unknown function and a launch": ("unknown", {"a": (mystery, "%x"), "b": reduce("%z")}),
+    "an unknown function and a draw": ("unknown", {"a": (mystery, "%x"), "b": DRAW}),
+    "an unknown function's data edge": (BROKEN, {"a": (mystery, "%x"), "b": read("%a")}),
+    "an unknown function and an attribute": (
+        "unknown",
+        {"attributes": {"p": torch.ones(2)}, "a": (mystery, "%x"), "b": read("%p")},
+    ),
+    "the grad mode": ("unknown", {"a": (torch._C._set_grad_enabled, False), "b": read("%x")}),
+    "a tensor pointed at another storage": (
+        "unknown",
+        {"s": (aten.set_.source_Tensor, "%x", "%z"), "a": read("%x"), "b": read("%x")},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", SWAPS)
+def test_swapping_two_nodes(case):
+    expected, nodes = SWAPS[case]
+    assert outcome(swap_last_two(**nodes)) == expected
+
+
+def test_a_wait_does_not_cover_an_earlier_transfer_on_its_group():
+    module = graph(y=reduce("%x"), u=reduce("%z"), w=wait("%u"), a=read("%y"))
+    assert outcome(check(module)) == "race"
+
+
+def test_a_result_may_be_returned_in_flight():
+    assert check(graph(y=reduce("%x"), returns="y")).verdict == "proved"
+
+
+def test_an_unknown_verdict_names_the_operator():
+    report = swap_last_two(a=(mystery, "%x"), b=read("%x"))
+    assert "mystery" in report.claim("dependencies").reason
+
+
+def test_an_unknown_function_may_communicate():
+    assert check(graph(a=(mystery, "%x"))).claim("messages").verdict == "unknown"
+
+
+def test_a_wait_on_one_result_of_a_node_does_not_cover_another():
+    module = graph(
+        meta=False,
+        s=(aten.var_mean.correction, "%x", [0]),
+        g=(operator.getitem, "%s", 0),
+        h=(operator.getitem, "%s", 1),
+        y=(c10d.all_reduce_.default, "%g", "sum", "0"),
+        w=wait("%h"),
+        a=read("%y"),
+    )
+    assert ["a", "y"] in [sorted(finding.tasks) for finding in check(module).findings]
