@@ -27,7 +27,7 @@ _RETURN_THEIR_ARGUMENT = (
     _aten.mul_.Tensor,
     _aten.add_.Tensor,
 )
-MUTATIONS = ("move", "drop-wait", "change-constant", "lose-node", "add-node")
+MUTATIONS = ("move", "drop-wait", "change-constant", "lose-node", "add-node", "hide-operator")
 
 
 class _Step(NamedTuple):
@@ -86,6 +86,8 @@ def _mutated(module: fx.GraphModule, step: _Step) -> fx.GraphModule:
         copy.graph.erase_node(node)
     elif step.kind == "change-constant":
         node.args = tuple(arg + 1 if type(arg) is float else arg for arg in node.args)
+    elif step.kind == "hide-operator":
+        node.target = _hidden(node.target)
     elif step.kind == "lose-node":
         nodes[-1].append(node)
     else:
@@ -93,6 +95,15 @@ def _mutated(module: fx.GraphModule, step: _Step) -> fx.GraphModule:
             copy.graph.node_copy(node)
     copy.recompile()
     return copy
+
+
+def _hidden(operator: Any) -> Callable[..., Any]:
+    """The same operator behind a Python function, whose effects no checker can know."""
+
+    def hidden(*args: Any, **kwargs: Any) -> Any:
+        return operator(*args, **kwargs)
+
+    return hidden
 
 
 class _Builder:

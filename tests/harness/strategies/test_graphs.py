@@ -57,3 +57,10 @@ def test_each_fault_occurs_between_ranks(wanted):
 def test_graphs_shrink_to_the_nodes_that_matter():
     smallest = find(fx_graphs(), lambda module: "rand" in module.code and "wait" in module.code)
     assert len(order(smallest).split()) == 3
+
+
+def test_a_hidden_operator_gives_an_unknown_verdict():
+    def shows(pair):
+        return check(pair[0], engine="graph").verdict == "unknown"
+
+    assert "hidden" in find(with_mutant(fx_graphs()), shows, settings=SEARCH)[0].code
