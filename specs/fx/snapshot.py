@@ -30,7 +30,7 @@ def _snapshot(module: fx.GraphModule, memo: dict[int, Any]) -> fx.GraphModule:
     # Arguments come second, since a broken graph may use a node above its definition.
     for node, twin in copies.items():
         twin.args, twin.kwargs = fx.map_arg((node.args, node.kwargs), lambda n: copies.get(n, n))
-    graph.set_codegen(copy.deepcopy(module.graph._codegen))
+    graph.set_codegen(copy.copy(module.graph._codegen))
     snapshot = fx.GraphModule(attributes, graph)
     snapshot.meta = copy.copy(module.meta)
     return snapshot
