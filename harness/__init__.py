@@ -3,8 +3,11 @@
 Names are imported on first use, so that checking a plan file loads neither torch nor Hypothesis.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from schedproof.lazy import exports
+
+__version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
@@ -14,6 +17,22 @@ if TYPE_CHECKING:
     from schedproof.specs.plan_file import read_plan, write_plan
     from schedproof.specs.report import Report, Verdict
     from schedproof.specs.task import Task
+else:
+    __getattr__ = exports(
+        __name__,
+        CheckerError="specs.errors",
+        InputError="specs.errors",
+        Plan="specs.plan",
+        Report="specs.report",
+        Task="specs.task",
+        Verdict="specs.report",
+        assert_verified="api",
+        prove_permutation="proofs.smt.permutation",
+        read_plan="specs.plan_file",
+        snapshot="api",
+        verify="api",
+        write_plan="specs.plan_file",
+    )
 
 __all__ = [
     "CheckerError",
@@ -29,30 +48,3 @@ __all__ = [
     "verify",
     "write_plan",
 ]
-
-_HOMES = {
-    "CheckerError": "specs.errors",
-    "InputError": "specs.errors",
-    "Plan": "specs.plan",
-    "Report": "specs.report",
-    "Task": "specs.task",
-    "Verdict": "specs.report",
-    "assert_verified": "api",
-    "prove_permutation": "proofs.smt.permutation",
-    "read_plan": "specs.plan_file",
-    "snapshot": "api",
-    "verify": "api",
-    "write_plan": "specs.plan_file",
-}
-
-if not TYPE_CHECKING:  # so that a type checker still rejects a misspelt name
-
-    def __getattr__(name: str) -> object:
-        if name == "__version__":
-            return import_module("importlib.metadata").version("schedproof")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'schedproof' has no attribute {name!r}")
-        return getattr(import_module(f"schedproof.{_HOMES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})

@@ -30,7 +30,7 @@ ASSUMPTION = (
     "and tasks touch only what they declare"
 )
 #: The size, of plan and baseline together, up to which `auto` asks Z3 too.
-AUTO_Z3_SIZE = 8_000
+AUTO_Z3_SIZE = 6_000
 #: Z3's seconds, when the caller gives none: as a second opinion, and on its own.
 _Z3_SECONDS = {"auto": 10.0, "z3": 300.0}
 _MOST_FINDINGS = 6
@@ -76,9 +76,15 @@ def check_plan(
             findings.append(replayer.finding(fault))
         if hidden := len(faults[_MOST_FINDINGS:]):
             notes.append(f"{claim} has {counted(hidden, 'more cause')} of failure, not shown")
+    if against and _memberships(against) != _memberships(plan):
+        notes.append("the channels' queues differ from the baseline's; `messages` is about these")
     if findings and settings.engine == "z3":
         notes.append("z3 shows one fault of each kind; the graph engine also counts them")
     return Report(claims=claims, findings=findings, assumptions=[ASSUMPTION], notes=notes)
+
+
+def _memberships(plan: Plan) -> set[tuple[str, str]]:
+    return {(channel, queue) for channel, queues in plan.channels.items() for queue in queues}
 
 
 def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Engine]]:

@@ -1,10 +1,12 @@
 """The plan file, version 1."""
 
 import difflib
+import gc
 import gzip
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -59,6 +61,19 @@ def schema() -> dict[str, Any]:
     return {"$schema": dialect, **msgspec.json.schema(PlanFile)}
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """The collector would scan millions of fresh lists, none in a cycle, for half the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_gc()
 def decode_plan(content: bytes) -> Plan:
     text = as_utf8(content)
     keys = json_text.count_keys(text)

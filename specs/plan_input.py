@@ -1,5 +1,6 @@
 """Checks what a caller gives for a plan, and turns it into the fields of `Plan`."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
@@ -23,7 +24,7 @@ from schedproof.specs.columns import (
     offsets,
 )
 from schedproof.specs.errors import InputError
-from schedproof.specs.task import LIMIT, Name, Task
+from schedproof.specs.task import LIMIT, Cost, Name, Task
 
 Fields = dict[str, Any]
 _T = TypeVar("_T")
@@ -48,6 +49,9 @@ def from_python(tasks: object, queues: object, channels: object) -> Fields:
 
 
 def checked_queues(queues: object) -> dict[str, list[Name]]:
+    for name, queue in queues.items() if isinstance(queues, Mapping) else ():
+        if isinstance(queue, set | frozenset):
+            raise InputError(f"queue {name!r} must be a list, since a set has no order")
     return _converted("queues", queues, dict[str, list[Name]])
 
 
@@ -131,8 +135,8 @@ def from_arrays(
     tables: Mapping[str, Sequence[ArrayLike] | None],
     channels: object,
 ) -> Fields:
-    if not isinstance(size, int | np.integer) or size < 1:
-        raise InputError(f"size must be a positive number of tasks, not {size!r}")
+    if not isinstance(size, int | np.integer) or not 0 < size < 2**31:
+        raise InputError(f"size must be a number of tasks from 1 to 2^31 - 1, not {size!r}")
     if not isinstance(queues, Mapping) or not all(isinstance(name, str) for name in queues):
         raise InputError("queues must map each queue's name, a string, to an array of tasks")
     table = {name: _columns(name, given) for name, given in tables.items()}
@@ -172,11 +176,7 @@ def descriptions(ops: object, stages: object, costs: ArrayLike | None) -> Fields
         if given is not None
     }
     if costs is not None:
-        given = np.asarray(costs)
-        numbers = given.ndim == 1 and given.dtype.kind in "iuf"
-        if not numbers or not (np.isfinite(given) & (given >= 0)).all():
-            raise InputError("costs must be one finite number, 0 or more, for each task")
-        fields["costs"] = given.astype(np.float64)
+        fields["costs"] = np.array(_converted("costs", costs, list[Cost]), np.float64)
     return fields
 
 
@@ -223,22 +223,36 @@ def _converted(place: str, value: object, to: type[_T]) -> _T:
 
 
 def _builtin(value: Any) -> Any:
-    if value is None or type(value) in (str, int, float):
+    if isinstance(value, str):  # also a member of an enum of strings, whose `str()` is its name
+        return _text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{value} is no finite number")
+    if value is None or type(value) in (bool, int, float):
         return value
+    if isinstance(value, int):
+        return int(value)
     if isinstance(value, Task):
         given = zip(Task.__struct_fields__, msgspec.structs.astuple(value), strict=True)
         return {field: _builtin(item) for field, item in given if item is not None}
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return _builtin(value.tolist())
     if isinstance(value, Mapping):
         keyed = {_key(key): _builtin(item) for key, item in value.items()}
         if len(keyed) < len(value):
             raise InputError(f"two of the keys {list(value)[:8]} are the same name")
         return keyed
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [_builtin(item) for item in value]
     return value
 
 
 def _key(key: object) -> object:
-    return str(key) if isinstance(key, int | np.integer | np.str_) else key
+    plain = _builtin(key) if isinstance(key, str | int | np.integer) else key
+    return str(plain) if type(plain) is int else plain
+
+
+def _text(value: str) -> str:
+    try:
+        return value.encode().decode()
+    except UnicodeEncodeError:
+        raise InputError(f"{value!r} is not valid Unicode") from None

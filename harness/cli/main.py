@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from schedproof import __version__
 from schedproof.cli import plan
 from schedproof.cli.output import complain
 from schedproof.cli.prove import prove
@@ -20,9 +21,7 @@ app.add_typer(plan.app, name="plan", help="Plan a megakernel for every rank, and
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"schedproof {version('schedproof')}")
+        print(f"schedproof {__version__}")
         raise typer.Exit
 
 

@@ -1,5 +1,6 @@
 """Findings of `permutation`."""
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from schedproof.proofs.problem import Misfit, Misqueued, Problem
 from schedproof.proofs.replay.finding import MOST_TASKS, confirm, places
 from schedproof.specs.plan import Plan
-from schedproof.specs.prose import clipped, counted, listed
+from schedproof.specs.prose import counted, listed
 from schedproof.specs.report import Finding
 from schedproof.specs.task import Task
 
@@ -80,14 +81,22 @@ def _slots(plan: Plan, task: int) -> list[str]:
 
 def _changes(old: Task, new: Task) -> list[str]:
     if old.op != new.op:
+        differ = len(os.path.commonprefix([old.op or "", new.op or ""]))
         ops = (("was", old.op), ("is ", new.op))
-        return [f"{new.id}: op {verb} {clipped(op or 'absent', 400)}" for verb, op in ops]
+        return [f"{new.id}: op {verb} {_around(op, differ)}" for verb, op in ops]
     return [
         f"{new.id}: {field} {_shown(was - now)} in the baseline, and {_shown(now - was)} here"
         for field in ("reads", "writes", "accumulates", "posts")
         for was, now in [(_entries(old, field), _entries(new, field))]
         if was != now
     ]
+
+
+def _around(op: str | None, place: int) -> str:
+    if not op:
+        return "absent" if op is None else "empty"
+    start, stop = max(place - 150, 0), place + 150
+    return "..." * (start > 0) + op[start:stop] + "..." * (stop < len(op))
 
 
 def _entries(task: Task, field: str) -> set[object]:

@@ -28,7 +28,7 @@ def unordered_finding(problem: Problem, interpreter: Interpreter, fault: Unorder
         count=fault.count,
         witness=_steps(interpreter, run, held, other),
         where=places(plan, tasks),
-        hint=_hint(interpreter, run, held, other, either_way=race),
+        hint=_hint(interpreter, held, other, either_way=race),
     )
 
 
@@ -93,7 +93,7 @@ def _steps(interpreter: Interpreter, run: Run, held: int, other: int) -> list[st
     return [*steps, last, f"{plan.ids[held]} has not run yet"]
 
 
-def _hint(interpreter: Interpreter, run: Run, held: int, other: int, *, either_way: bool) -> str:
+def _hint(interpreter: Interpreter, held: int, other: int, *, either_way: bool) -> str:
     plan = interpreter.plan
     a, b = plan.ids[held], plan.ids[other]
     if held == other:
@@ -102,19 +102,26 @@ def _hint(interpreter: Interpreter, run: Run, held: int, other: int, *, either_w
     if queue == interpreter.place(other)[0]:
         return f"move {a} ahead of {b} in {plan.queue_names[queue]}"
     totals = np.bincount(plan.signals.event, minlength=len(plan.events))
+    advice = []
     for first, then in [(held, other), (other, held)][: 1 + either_way]:
+        a, b = plan.ids[first], plan.ids[then]
+        # Advice to wait for a signal that comes only after the waiter would make a deadlock.
+        without = interpreter.run(held=[then])
+        if first not in without.started:
+            return f"the waits and queues put {b} before {a} in every run; reverse that"
         queue, position = interpreter.place(first)
-        owed = {
+        signals = (
             e for task in interpreter.queues[queue][position:] for e in interpreter.signals(task)
-        }
+        )
+        usable = {event for event in signals if without.counters[event] == totals[event]}
         for event, count in interpreter.waits(then):
-            if event in owed and count < totals[event]:
+            if event in usable and count < totals[event]:
                 return (
-                    f"{plan.ids[then]} waits for only {count:,} of the {totals[event]:,} signals "
-                    f"of {plan.events[event]}, which can come before {plan.ids[first]} finishes"
+                    f"{b} waits for only {count:,} of the {totals[event]:,} signals "
+                    f"of {plan.events[event]}, which can come before {a} finishes"
                 )
-    if held not in run.started and held not in interpreter.run(held=[other], until=[held]).started:
-        return f"the waits and queues put {b} before {a} in every run; reverse that"
-    signals = interpreter.signals(held)
-    through = f"{plan.events[signals[0]]}, which {a} signals" if signals else f"a signal from {a}"
-    return f"have {b} wait for {through}" + (", or the other way round" if either_way else "")
+        for event in usable.intersection(interpreter.signals(first)):
+            every = f"all {totals[event]:,} signals of " if totals[event] > 1 else ""
+            advice.append(f"have {b} wait for {every}{plan.events[event]}, which {a} signals")
+    advice.append(f"have {plan.ids[other]} wait for a new event that {plan.ids[held]} signals")
+    return advice[0] + (", or order them the other way round" if either_way else "")

@@ -3,9 +3,11 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from schedproof.proofs.problem import Undecided
-from schedproof.proofs.smt.states import any_of
+from schedproof.proofs.smt.states import any_of, declared
 from schedproof.specs.columns import Mode
 from schedproof.specs.plan import Plan
 
@@ -40,21 +42,25 @@ def cells(plan: Plan) -> list[Cell]:
 
 
 def clash(ordered_cells: Sequence[Cell]) -> str:
-    """`p{n}` says that some task of one mode, so far in the cell, is marked x."""
-    lines: list[str] = []
-    options = []
+    """Goes along each cell with, for each mode, a term for "some task so far is marked x"."""
+    names: dict[tuple[str, ...], str] = {}
+
+    def some(terms: Sequence[str]) -> str:
+        # Cells share most of their groups, and Z3 learns about a named group only once.
+        return terms[0] if len(terms) == 1 else names.setdefault(tuple(terms), f"p{len(names)}")
+
+    options: dict[str, None] = {}
     for cell in ordered_cells:
-        earlier: dict[int, list[str]] = {}
-        for task, mode in cell:
-            rivals = [terms for other, terms in earlier.items() if _conflict(mode, other)]
-            for terms in rivals:
-                if len(terms) > 1:
-                    name = f"p{len(lines)}"
-                    lines.append(f"(declare-const {name} Bool)(assert (=> {name} {any_of(terms)}))")
-                    terms[:] = [name]
-                options.append(f"(and y{task} {terms[0]})")
-            earlier.setdefault(mode, []).append(f"x{task}")
-    return "\n".join([*lines, f"(assert {any_of(options)})"])
+        earlier: dict[int, str] = {}
+        for mode, touches in groupby(cell, key=itemgetter(1)):
+            run = [task for task, _ in touches]
+            for group in [[task] for task in run] if mode == Mode.WRITE else [run]:
+                x, y = (some([f"{mark}{task}" for task in group]) for mark in "xy")
+                rivals = [term for other, term in earlier.items() if _conflict(mode, other)]
+                options |= {f"(and {rival} {y})": None for rival in rivals}
+                earlier[mode] = some([earlier[mode], x]) if mode in earlier else x
+    meaning = (f"(assert (=> {name} {any_of(terms)}))" for terms, name in names.items())
+    return "\n".join([declared("Bool", names.values()), *meaning, f"(assert {any_of(options)})"])
 
 
 def clashing_pair(ordered_cells: Sequence[Cell], model: Mapping[str, int]) -> tuple[int, int]:

@@ -5,7 +5,7 @@ no clock and no reduction to neighbours. It finds one fault of each kind, and do
 """
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -56,14 +56,8 @@ class Z3Engine:
 
         slots = plan.slots.values.tolist()
         is_task, queued = f"(bvult t (_ bv{len(plan)} {bits}))", among(slots)
-        # Two slots differ in some bit of their index.
-        halves = [
-            [among(t for i, t in enumerate(slots) if i >> bit & 1 == side) for side in (0, 1)]
-            for bit in range(len(slots).bit_length())
-        ]
         misfits = {
             Misfit.UNQUEUED: f"(and {is_task} (not {queued}))",
-            Misfit.REPEATED: f"(and {is_task} {any_of(f'(and {a} {b})' for a, b in halves)})",
             Misfit.STRAY: f"(and (not {is_task}) {queued})",
         }
         if baseline:
@@ -83,6 +77,12 @@ class Z3Engine:
                 f"(and {among([t])} (distinct {now[t]} {then[t]}))" for t in now if t in then
             )
         faults: list[Fault] = []
+        entries = [str(task) for task in slots if task < len(plan)]
+        if (
+            entries[1:]
+            and self._model(f"(assert (not (distinct {' '.join(entries)})))") is not None
+        ):
+            faults.append(Misqueued(Misfit.REPEATED, [int(Counter(entries).most_common(1)[0][0])]))
         for how, formula in misfits.items():
             model = self._model(f"(declare-const t (_ BitVec {bits}))(assert {formula})", ["t"])
             if model is not None:
@@ -182,7 +182,7 @@ class Z3Engine:
     def _clash(self, demand: Demand, ordered: list[Cell], first: str, then: str) -> list[Fault]:
         marks = self._states.names("x") + self._states.names("y")
         meaning = (
-            f"(assert (= x{t} {first.format(t)}))(assert (= y{t} {then.format(t)}))"
+            f"(assert (=> x{t} {first.format(t)}))(assert (=> y{t} {then.format(t)}))"
             for t in range(len(self._plan))
         )
         script = "\n".join([self._reachable, declared("Bool", marks), *meaning, clash(ordered)])

@@ -16,8 +16,8 @@ from schedproof.proofs.check import check_plan
 from schedproof.proofs.checker import jit, orderings, precedence
 from schedproof.proofs.settings import Settings
 from schedproof.specs.columns import Mode
-from schedproof.strategies.mutations import mutations
-from schedproof.strategies.plans import plans
+from schedproof.strategies.mutation import mutations
+from schedproof.strategies.plan import plans
 from tests.support.oracle import CLAIMS, judge
 from tests.support.plan_dicts import (
     layered_plan,
@@ -25,8 +25,8 @@ from tests.support.plan_dicts import (
     random_plan,
     rescheduled,
     to_dict,
-    to_plan,
 )
+from tests.support.plans import plan_of
 
 #: Mutations that leave a permutation, so that the other four claims are decided.
 REORDERS = ("drop-wait", "lower-count", "raise-count", "swap", "move")
@@ -75,7 +75,7 @@ def differences(report, expected):
 
 
 def compared(engine, plan, against=None):
-    report = verify(to_plan(plan), against=against and to_plan(against), engine=engine)
+    report = verify(plan_of(plan), against=against and plan_of(against), engine=engine)
     return list(differences(report, judge(plan, against)))
 
 
@@ -154,7 +154,7 @@ def channel_case(seed):
 
 
 @pytest.mark.parametrize("engine", ["graph", "z3"])
-def test_a_queue_is_held_to_the_channels_that_the_baseline_gives_it(engine):
+def test_messages_is_about_the_subjects_own_channels(engine):
     for seed in range(40):
         assert_agrees(engine, *channel_case(seed))
 
@@ -175,7 +175,7 @@ def from_arrays(plan):
 def test_files_reordered_copies_and_arrays_agree(tmp_path):
     for seed in range(150):
         plan, _ = random_case(seed)
-        expected, subject = judge(plan), to_plan(plan)
+        expected, subject = judge(plan), plan_of(plan)
         path = tmp_path / "plan.json"
         path.write_text(json.dumps({"format": "schedproof-plan", "version": 1, **plan}))
         emptied = subject.with_queues({queue: [] for queue in plan["queues"]})
@@ -197,9 +197,9 @@ def test_a_name_of_a_subclass_of_str_is_that_string(base):
 
 def assert_agrees_on_a_serial_order(engine, seed):
     plan, against = random_case(seed)
-    subject = to_plan(plan)
+    subject = plan_of(plan)
     serial = np.random.default_rng(seed).permutation(len(subject))
-    baseline = against and to_plan(against)
+    baseline = against and plan_of(against)
     report = check_plan(subject, against=baseline, serial=serial, settings=Settings(engine=engine))
     expected = judge(plan, against, serial=[subject.ids[task] for task in serial])
     assert list(differences(report, expected)) == [], json.dumps([plan, against, serial.tolist()])
@@ -223,8 +223,8 @@ def assert_engines_agree(seed, size):
     for waits in rng.sample(waiting, seed % 3):
         event = rng.choice(list(waits))
         waits[event] = max(0, waits[event] + rng.choice([-1, -1, -1, -2, 1]))
-    against = to_plan(baseline) if seed % 2 else None
-    graph, z3 = (verify(to_plan(subject), against=against, engine=e) for e in ("graph", "z3"))
+    against = plan_of(baseline) if seed % 2 else None
+    graph, z3 = (verify(plan_of(subject), against=against, engine=e) for e in ("graph", "z3"))
     assert (verdicts(graph), codes(graph)) == (verdicts(z3), codes(z3)), seed
     return str(graph.verdict)
 

@@ -43,7 +43,7 @@ def judge(plan, against=None, *, serial=None):
     tasks, queues = _tasks(plan), _queues(plan)
     if not result.decide("permutation", _permutation_faults(plan, against)):
         return result
-    result.decide("messages", {"mismatched-message": _mismatched_channels(plan, against)})
+    result.decide("messages", {"mismatched-message": _mismatched_channels(plan)})
 
     result.stuck, unordered = _explore(tasks, queues)
     if not result.decide("deadlock-free", {"deadlock": result.stuck}):
@@ -116,19 +116,16 @@ def _permutation_faults(plan, against):
     }
 
 
-def _mismatched_channels(plan, against):
+def _mismatched_channels(plan):
     tasks, queues = _tasks(plan), _queues(plan)
-    listed, before = plan.get("channels", {}), (against or {}).get("channels", {})
     mismatched = []
-    for channel in listed.keys() | before.keys():
+    for channel, members in plan.get("channels", {}).items():
         tags = {
             queue: tuple(_posts(tasks[id])[channel] for id in row if channel in _posts(tasks[id]))
             for queue, row in queues.items()
         }
-        members = set(listed.get(channel, ()))
-        held = members | (set(before.get(channel, ())) & queues.keys())
         outsiders = [queue for queue in queues if tags[queue] and queue not in members]
-        if outsiders or len({tags[queue] for queue in held}) > 1:
+        if outsiders or len({tags[queue] for queue in members}) > 1:
             mismatched.append(channel)
     return mismatched
 

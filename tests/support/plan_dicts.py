@@ -2,16 +2,10 @@
 
 import msgspec
 
-from schedproof.specs.plan import Plan
-
 
 def to_dict(plan):
     tasks = msgspec.to_builtins(list(plan.tasks()))
     return {"tasks": tasks, "queues": plan.queues, "channels": dict(plan.channels)}
-
-
-def to_plan(plan):
-    return Plan.from_tasks(plan["tasks"], plan["queues"], channels=plan.get("channels"))
 
 
 def random_plan(rng):

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from schedproof.specs.plan import Plan
-from schedproof.strategies.mutations import mutations
-from schedproof.strategies.plans import plans
+from schedproof.strategies.mutation import mutations
+from schedproof.strategies.plan import plans
 from tests.support.oracle import CLAIMS, judge
 from tests.support.plan_dicts import to_dict
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import Phase, find, given, settings
 from hypothesis.errors import InvalidArgument
 
-from schedproof.strategies.plans import plans
+from schedproof.strategies.plan import plans
 from tests.support.oracle import judge
 from tests.support.plan_dicts import to_dict
 

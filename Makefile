@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+SOURCES := $(sort $(shell find specs core proofs harness -name '*.py'))
+
+.PHONY: demo test lint bench nightly install clean
+
+demo: install
+	$(BIN)/python -m examples.demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks $(ONLY)
+
+nightly: install
+	HYPOTHESIS_PROFILE=long $(BIN)/pytest -n 2 --dist loadfile -m 'nightly or not nightly'
+
+# A strict editable install links each file, so it is repeated whenever the list of files changes.
+install: $(VENV)/dependencies
+	@echo $(SOURCES) | cmp -s - $(VENV)/sources && test -d build || { \
+	    $(PIP) install --no-deps -e . --config-settings editable_mode=strict && \
+	    echo $(SOURCES) > $(VENV)/sources; }
+
+# torch comes first and by its exact version: a range would pull in gigabytes of CUDA.
+$(VENV)/dependencies: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install -c constraints.txt torch==2.13.0
+	$(PIP) install -c constraints.txt -e '.[torch,dev]' --config-settings editable_mode=strict
+	echo $(SOURCES) > $(VENV)/sources
+	touch $@
+
+clean:
+	rm -rf $(VENV) build *.egg-info

@@ -1,0 +1,25 @@
+"""Hypothesis strategies for schedules: valid by construction, and shrinking towards small ones.
+
+Names are imported on first use, so that only the strategies of FX graphs need torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from schedproof.lazy import exports
+
+if TYPE_CHECKING:
+    from schedproof.strategies.graphs import fx_graphs, fx_mutations
+    from schedproof.strategies.mutation import mutations
+    from schedproof.strategies.plan import plans
+    from schedproof.strategies.topologies import moe_topologies
+else:
+    __getattr__ = exports(
+        __name__,
+        fx_graphs="strategies.graphs",
+        fx_mutations="strategies.graphs",
+        moe_topologies="strategies.topologies",
+        mutations="strategies.mutation",
+        plans="strategies.plan",
+    )
+
+__all__ = ["fx_graphs", "fx_mutations", "moe_topologies", "mutations", "plans"]

@@ -1,0 +1,78 @@
+import subprocess
+import sys
+
+import pytest
+
+import schedproof
+from schedproof import InputError, assert_verified, snapshot, verify
+from tests.support.plans import document, plan, plan_of, racing, saved
+
+
+def test_every_exported_name_resolves():
+    assert all(getattr(schedproof, name) for name in schedproof.__all__)
+    assert not hasattr(schedproof, "verfy")
+
+
+def test_assert_verified_fails_with_the_text_report():
+    assert assert_verified(plan()).verdict == "proved"
+    with pytest.raises(AssertionError, match="race: fetch writes"):
+        assert_verified(plan_of(racing()))
+
+
+def test_assert_verified_fails_on_unknown():
+    with pytest.raises(AssertionError, match="defines no order"):
+        assert_verified(plan(), against=plan_of(racing()))
+
+
+def test_a_subject_that_is_its_own_baseline_is_refused():
+    subject = plan()
+    with pytest.raises(InputError, match="snapshot"):
+        verify(subject, against=subject)
+    assert verify(subject, against=snapshot(subject)).verdict == "proved"
+
+
+def test_paths_and_plans_mix(tmp_path):
+    path = saved(tmp_path / "a.json", document())
+    assert verify(str(path), against=plan()).source == str(path)
+    assert verify(plan_of(racing()), against=path).verdict == "refuted"
+
+
+def test_a_folder_is_proved_only_if_each_schedule_is(tmp_path):
+    with pytest.raises(InputError, match="holds no schedule"):
+        verify(tmp_path)
+    saved(tmp_path / "a.json", document())
+    assert verify(tmp_path).verdict == "proved"
+    saved(tmp_path / "b.json", racing())
+    assert verify(tmp_path).findings[0].message.startswith(f"{tmp_path / 'b.json'}: fetch")
+
+
+@pytest.mark.parametrize(
+    ("subject", "options", "message"),
+    [
+        (document(), {}, "got dict"),
+        ([], {}, "a list of nothing"),
+        ([plan()], {}, "a list of Plan"),
+        ("", {}, "empty"),
+        (plan(), {"engine": "fast"}, "engine must be"),
+        (plan(), {"timeout": 0}, "timeout must be"),
+        (plan(), {"timeout": float("nan")}, "timeout must be"),
+        (plan(), {"groups": []}, "does not apply to a plan"),
+    ],
+)
+def test_bad_arguments_are_refused(subject, options, message):
+    with pytest.raises(InputError, match=message):
+        verify(subject, **options)
+
+
+def test_a_misspelt_option_is_not_ignored():
+    with pytest.raises(TypeError, match="no option 'agianst'"):
+        verify(plan(), agianst=plan())
+
+
+def test_checking_a_small_plan_file_imports_nothing_heavy(tmp_path):
+    program = (
+        "import sys, schedproof.cli.main; assert schedproof.verify(sys.argv[1]);"
+        "print([m for m in ('torch', 'hypothesis', 'numba') if m in sys.modules])"
+    )
+    command = [sys.executable, "-c", program, saved(tmp_path / "a.json", document())]
+    assert subprocess.check_output(command, text=True) == "[]\n"

@@ -1,0 +1,56 @@
+"""Large plans: the compiled kernels, the work that is avoided, and the limits."""
+
+import numpy as np
+
+from benchmarks.plans import expert_layers
+from schedproof import Plan, verify
+from schedproof.proofs.checker import conflicts, orderings, precedence
+from tests.support.plans import codes, plan, plan_of, verdicts
+
+
+def fan(writers, readers):
+    """Accumulators of one range, one event, then a reader for each of its tiles."""
+    first, tile = np.arange(writers), np.arange(readers)
+    queues = {f"w{q}": first[q::50] for q in range(50)} | {"r": writers + tile}
+    return Plan.from_arrays(
+        writers + readers,
+        queues,
+        accumulates=(first, 0, 0, readers),
+        signals=(first, 0),
+        waits=(writers + tile, 0, writers),
+        reads=(writers + tile, 0, tile, tile + 1),
+    )
+
+
+def test_sets_that_one_event_separates_form_no_pairs(monkeypatch):
+    monkeypatch.setattr(orderings, "unordered", None)
+    assert verify(fan(100_000, 100_000), engine="graph").verdict == "proved"
+
+
+def test_one_short_wait_among_many_tasks_is_found():
+    assert verify(plan_of(expert_layers(60_000))).verdict == "proved"
+    report = verify(plan_of(expert_layers(60_000, short=True)))
+    assert codes(report) == ["race"]
+    assert "waits for only 127 of the 128 signals" in report.findings[0].hint
+
+
+def test_too_many_overlapping_ranges_are_unknown(monkeypatch):
+    monkeypatch.setattr(conflicts, "_FUEL", 0)
+    tasks = [{"id": i, "writes": [["x", 0, i + 1]]} for i in range(100)]
+    report = verify(plan(tasks, {"q": range(100)}), engine="graph")
+    assert verdicts(report)["race-free"] == "unknown"
+    assert "ranges overlap" in report.claim("race-free").reason
+
+
+def test_graph_out_of_time_is_unknown(monkeypatch):
+    monkeypatch.setattr(precedence, "_UNTIMED_WORK", -1)
+    report = verify(plan(), engine="graph", timeout=1e-9)
+    assert verdicts(report)["dependencies"] == "unknown"
+    assert "ran out of time" in report.claim("dependencies").reason
+
+
+def test_a_huge_count_or_range_costs_nothing():
+    most = 2**63 - 1
+    tasks = [{"id": "a", "writes": [["x", 1, most]]}, {"id": "b", "reads": [["x", most - 1, most]]}]
+    assert codes(verify(plan(tasks))) == ["race"]
+    assert codes(verify(plan([{"id": "a", "waits": {"e": most}}]))) == ["deadlock"]
