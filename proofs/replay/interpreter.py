@@ -50,6 +50,7 @@ class Interpreter:
         run = Run([0] * len(self.plan.events), [0] * len(self.queues))
         counters, (events, counts), starts = run.counters, self._waits, self._wait_starts
         passed = [0] * len(self.queues)  # waits of the head task that are already met
+        last_signal = [-1] * len(counters)
         missing = set(until)
         awake = [(queue, -1) for queue in reversed(range(len(self.queues)))]
         while awake:
@@ -64,6 +65,8 @@ class Interpreter:
                     passed[queue] = wait - starts[task]
                     run.blocked[events[wait], counts[wait]].append(queue)
                     break
+                if cause < 0 and wait > starts[task]:
+                    cause = last_signal[events[wait - 1]]
                 run.started[task] = cause
                 if task in missing:
                     missing.remove(task)
@@ -73,6 +76,7 @@ class Interpreter:
                     break
                 for event in self.signals(task):
                     counters[event] += 1
+                    last_signal[event] = task
                     for waiting in run.blocked.pop((event, counters[event]), ()):
                         awake.append((waiting, task))
                 run.heads[queue] += 1

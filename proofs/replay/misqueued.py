@@ -1,6 +1,5 @@
 """Findings of `permutation`."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -81,7 +80,7 @@ def _slots(plan: Plan, task: int) -> list[str]:
 
 def _changes(old: Task, new: Task) -> list[str]:
     if old.op != new.op:
-        differ = len(os.path.commonprefix([old.op or "", new.op or ""]))
+        differ = [*map(str.__eq__, old.op or "", new.op or ""), False].index(False)
         ops = (("was", old.op), ("is ", new.op))
         return [f"{new.id}: op {verb} {_around(op, differ)}" for verb, op in ops]
     return [

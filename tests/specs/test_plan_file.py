@@ -13,7 +13,7 @@ from schedproof.strategies import plans
 from tests.support.plans import document, plan, plan_of, saved
 from tests.support.shared import ROOT
 
-NAMED = document([{"id": "größe 𝑥", "op": 'a "quoted": \\ {thing}'}])
+NAMED = document([{"id": "größe 🚀", "op": 'a "quoted": \\ {thing}'}])
 TEXT = json.dumps(NAMED, indent=2, ensure_ascii=False)
 
 
@@ -71,7 +71,9 @@ def test_every_field_survives_a_round_trip(tmp_path):
 
 
 def test_the_published_schema_is_the_generated_one():
-    assert json.loads((ROOT / "docs/plan.schema.json").read_text()) == schema()
+    assert json.loads((ROOT / "docs/plan.schema.json").read_text()) == json.loads(
+        json.dumps(schema())
+    )
 
 
 def test_the_schema_rejects_a_misspelt_field():

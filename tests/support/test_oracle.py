@@ -78,7 +78,7 @@ def test_a_plan_alone(subject, expected):
         (plan("a", a={"writes": ["x", ["x", 0, 2**63 - 1]]}), plan("a", a=WRITE), PROVED),
         (plan("a", a={}), plan("ab", a={}, b={}), ("ruuuu", "lost-task")),
         (plan("ab", a={}, b={}), plan("a", a={}), ("ruuuu", "extra-task")),
-        (plan("a ", {"c": ["q0"]}, a=post(1)), plan("a ", BOTH, a=post(1)), MISMATCH),
+        (plan("a ", {"c": ["q0"]}, a=post(1)), plan("a ", BOTH, a=post(1)), PROVED),
     ],
 )
 def test_a_plan_against_a_baseline(subject, baseline, expected):
