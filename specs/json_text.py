@@ -13,7 +13,9 @@ from schedproof.specs.errors import InputError
 MAX_DEPTH = 64
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'":[]{}'))
-_TOKEN = re.compile(rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")(\s*:)?|[{}\[\]]')
+_STRING = rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")'
+_TOKEN = re.compile(_STRING + rb"(\s*:)?|[{}\[\]]")
+_ZERO_FRACTION = re.compile(_STRING + rb"|(?<=\d)\.0++(?![\deE])")
 _STEP = np.zeros(256, np.int8)
 _STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
 _BLOCK = 2**22
@@ -57,7 +59,18 @@ def refuse_malformed(text: bytes, error: msgspec.DecodeError) -> NoReturn:
     found = re.search(r"(?:JSON is malformed: )?(.*) \(byte (\d+)\)", str(error))
     if found is None:
         raise InputError(f"{place(text, len(text))}: the JSON ends early; is the file cut short?")
-    raise InputError(f"{place(text, int(found[2]))}: this is not valid JSON ({found[1]})")
+    offset, cause = int(found[2]), found[1]
+    rest = text[offset : offset + 20].decode(errors="replace").partition("\n")[0]
+    if rest.startswith(("/", "#")):
+        cause = "JSON has no comments"
+    elif cause == "invalid character":
+        cause = f"found {rest!r}"
+    raise InputError(f"{place(text, offset)}: this is not valid JSON ({cause})")
+
+
+def without_zero_fractions(text: bytes) -> bytes:
+    """Blanks the `.0` of `64.0`, which JSON Schema counts as an integer and msgspec does not."""
+    return _ZERO_FRACTION.sub(lambda found: found[1] or b" " * len(found[0]), text)
 
 
 def place(text: bytes, offset: int) -> str:

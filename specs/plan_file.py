@@ -78,10 +78,7 @@ def decode_plan(content: bytes) -> Plan:
     text = as_utf8(content)
     keys = json_text.count_keys(text)
     try:
-        try:
-            file = msgspec.json.decode(text, type=PlanFile)
-        except msgspec.ValidationError as error:
-            raise InputError(_invalid(text, str(error))) from None
+        file = _decoded(text)
     except msgspec.DecodeError as error:
         json_text.refuse_malformed(text, error)
     # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
@@ -107,6 +104,18 @@ def declares_plan(content: bytes) -> bool:
     # A misspelt `format` must not let a plan slip through a gate unchecked.
     labels = [bytes(value).lower() for value in top.values() if len(value) < 100]
     return {"tasks", "queues"} <= top.keys() or f'"{FORMAT}"'.encode() in labels
+
+
+def _decoded(text: bytes) -> PlanFile:
+    try:
+        return msgspec.json.decode(text, type=PlanFile)
+    except msgspec.ValidationError as error:
+        if (
+            "got `float`" in str(error)
+            and (whole := json_text.without_zero_fractions(text)) != text
+        ):
+            return _decoded(whole)
+        raise InputError(_invalid(text, str(error))) from None
 
 
 def _keys_kept(file: PlanFile) -> int:

@@ -126,6 +126,14 @@ def test_a_repeated_key_is_refused(old, new, key):
         decode_plan(json.dumps(document()).replace(old, new).encode())
 
 
+def test_a_whole_number_may_have_a_point():
+    floating = document([{"id": "v1.0", "waits": {"e": 10.0}, "cost": 1.05}], version=1.0)
+    expected = plan([{"id": "v1.0", "waits": {"e": 10}, "cost": 1.05}])
+    assert decode_plan(json.dumps(floating).encode()) == expected
+    with pytest.raises(InputError, match="whole number"):
+        decode_plan(json.dumps(floating).replace("10.0", "10.05").encode())
+
+
 def test_null_and_empty_fields_mean_absent():
     sparse = document([{"id": "a", "op": None, "waits": {}, "reads": [], "cost": None}])
     assert decode_plan(json.dumps(sparse).encode()) == plan([{"id": "a"}])
@@ -139,11 +147,12 @@ def test_null_and_empty_fields_mean_absent():
         (TEXT.encode()[:70], "ends early"),
         (b'{\n "format": "schedproof-plan",,', "line 2, column .*not valid JSON"),
         (TEXT.encode() + b"}", "not valid JSON"),
+        (b"// my plan\n{}", "JSON has no comments"),
         (b"[" * 10**6, "nested more than 64"),
         (b'{"tasks": [{"id": "gr\xf6\xdfe"}]}', "line 1: byte 0xf6 is not valid UTF-8"),
         (gzip.compress(TEXT.encode())[:-9], "gzip data is cut short"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_damaged_file_is_refused(tmp_path, content, message):
     (tmp_path / "bad.json").write_bytes(content)
