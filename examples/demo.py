@@ -14,7 +14,7 @@ def main():
     heading("Theorems about the reorders, for all sizes")
     for name in THEOREMS:
         report = prove_theorem(name)
-        print(f"{report.verdict:<8} {name}, in {len(report.claims)} obligations", flush=True)
+        print(f"{report.verdict:<8} {name}", flush=True)
         assert report, str(report)
 
     for direction in ("forward", "backward"):
