@@ -20,12 +20,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives  # Registers the collectives' fake kernels.
 from torch import Tensor, nn
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrize
 
@@ -117,6 +118,40 @@ RECIPES: dict[str, Callable[..., Traced]] = {
     "moe": moe_graph,
     "moe-dynamic": partial(moe_graph, dynamic=True),
 }
+
+
+def toy_cost(node: Node) -> float:
+    """Milliseconds: 1 for a collective, 0.5 for a matrix product, and 0 for the rest."""
+    name = str(node.target)
+    if "c10d" in name and "wait_tensor" not in name:
+        return 1.0
+    return 0.5 if name.startswith(("aten.mm", "aten.addmm", "aten.bmm")) else 0.0
+
+
+def inductor_overlap(
+    gm: GraphModule, cost: Callable[[Node], float] = toy_cost, **options: Any
+) -> GraphModule:
+    """PyTorch's `schedule_overlap_bucketing` without a GPU. It edits `gm` in place.
+
+    It only reorders, unless `options` say otherwise. It needs a process group (`init_group`).
+    """
+    inductor_reorder(gm, cost, **options)
+    gm.recompile()
+    return gm
+
+
+def inductor_reorder(gm: GraphModule, cost: Callable[[Node], float], **options: Any) -> None:
+    """`inductor_overlap` without the `recompile()`."""
+    from torch._inductor.fx_passes import overlap_scheduling
+
+    defaults = {
+        "custom_runtime_estimation": lambda node, _size: cost(node),
+        "compute_estimator": "analytical",
+        "pre_bucketing_fsdp_collectives": False,
+    }
+    # Its roofline model imports triton even when every cost is given.
+    with mock.patch.object(overlap_scheduling, "estimate_roofline_runtime_ms", cost):
+        overlap_scheduling.schedule_overlap_bucketing(gm, **defaults | options)
 
 
 def init_group(rank: int, world_size: int) -> str:
