@@ -1,0 +1,69 @@
+"""Run a function on real gloo ranks: one process each, on loopback."""
+
+import multiprocessing
+import os
+import tempfile
+import time
+import traceback
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+
+def on_gloo(function, world_size=2, *args, timeout=110.0):
+    """Return what the top-level `function(rank, *args)` returns on each rank.
+
+    Raises RuntimeError if a rank fails and TimeoutError if one hangs. No process is left behind.
+    """
+    context = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        processes = [
+            context.Process(target=_rank, args=(function, rank, world_size, folder, timeout, args))
+            for rank in range(world_size)
+        ]
+        try:
+            for process in processes:
+                process.start()
+            _join(processes, folder, time.monotonic() + timeout)
+        finally:
+            for process in processes:
+                if process.pid is not None:
+                    process.kill()
+                    process.join()
+        return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(world_size)]
+
+
+def _join(processes, folder, deadline):
+    running = {process.sentinel: rank for rank, process in enumerate(processes)}
+    while running:
+        ended = wait(list(running), max(0.0, deadline - time.monotonic()))
+        if not ended:
+            raise TimeoutError(f"ranks {sorted(running.values())} did not finish")
+        for rank in map(running.pop, ended):
+            processes[rank].join()
+            if code := processes[rank].exitcode:
+                errors = "\n".join(path.read_text() for path in sorted(folder.glob("*.error")))
+                raise RuntimeError(f"rank {rank} ended with status {code}\n{errors}")
+
+
+def _rank(function, rank, world_size, folder, timeout, args):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    try:
+        dist.init_process_group(
+            "gloo",
+            store=dist.FileStore(str(folder / "store"), world_size),
+            rank=rank,
+            world_size=world_size,
+            timeout=timedelta(seconds=timeout),
+        )
+        torch.save(function(rank, *args), folder / f"{rank}.pt")
+        dist.barrier()  # A rank that leaves early would cut its peers' transfers.
+    except Exception:
+        (folder / f"{rank}.error").write_text(f"rank {rank}: {traceback.format_exc()}")
+        os._exit(1)
+    os._exit(0)  # Tearing down an interpreter with torch in it takes a second.
