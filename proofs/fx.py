@@ -5,25 +5,25 @@ holds. If it fails, a second one assumes only what is known, so what that refute
 A claim that falls between the two is unknown.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from torch.fx import GraphModule
 
 from schedproof.proofs.check import check_plan
+from schedproof.proofs.fx_findings import ALL_RANKS, reworded
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.effects import Effects
-from schedproof.specs.fx.footprints import GENERATOR
+from schedproof.specs.fx.groups import Groups, check_groups, recorded_groups
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.fx.lowering import TRANSFER, Lowered, Ranks, lower
-from schedproof.specs.fx.meetings import Groups
+from schedproof.specs.fx.lowering import Lowered, Ranks, lower
 from schedproof.specs.prose import counted, listed
-from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.report import Claim, Report, Verdict
 
 _ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
 _RANK_CLAIMS = ("deadlock-free", "messages")
-_ALL_RANKS = "verify([rank0, rank1, ...], against=[...])"
+_DECLARE = "state them with schedproof.declare_effects"
 
 
 def check_graphs(
@@ -35,6 +35,8 @@ def check_graphs(
 ) -> Report:
     """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
     settings.progress("reading the graphs")
+    if groups is None:
+        groups = recorded_groups(graphs, against)
     compared = against is not None
     ranks = [read_graph(graph, values=compared) for graph in graphs]
     old = None if against is None else [read_graph(graph) for graph in against]
@@ -59,7 +61,7 @@ def check_records(
         report = _doubted(report, claims, reason, refutations_too=refutations_too)
     return replace(
         report,
-        findings=[_reworded(finding, old) for finding in report.findings],
+        findings=reworded(report.findings, new, old),
         assumptions=[*report.assumptions, *_assumptions(new, groups)],
         notes=[*report.notes, *_notes(new, old)],
     )
@@ -72,13 +74,8 @@ def _check_arguments(ranks: Ranks, against: Ranks | None, groups: Groups | None)
         raise InputError(
             f"the subject has {counted(len(ranks), 'rank')}, but the baseline has {len(against)}"
         )
-    if groups is not None and not (
-        isinstance(groups, Sequence)
-        and len(groups) == len(ranks)
-        and all(isinstance(named, Mapping) for named in groups)
-        and all(isinstance(members, Sequence) for named in groups for members in named.values())
-    ):
-        raise InputError("groups must hold one dict for each rank, from group name to its ranks")
+    if groups is not None:
+        check_groups(groups, len(ranks))
 
 
 def _operators(lowered: Lowered, chosen: Callable[[Effects], bool]) -> list[str]:
@@ -91,7 +88,7 @@ def _without_guesses(worst: Report, sure: Report, new: Lowered, guessed: list[st
     named = [task for finding in worst.findings for task in finding.tasks if task in known]
     stages = {new.plan.task(task).stage for task in named}
     suspects = [operator for operator in guessed if operator in stages] or guessed
-    reason = f"it depends on {listed(suspects)}, whose effects are not known"
+    reason = f"it depends on {listed(suspects)}, whose effects are not known; {_DECLARE}"
     claims = []
     for claim in worst.claims:
         other = sure.claim(claim.claim)
@@ -111,7 +108,10 @@ def _doubts(new: Lowered, old: Lowered | None) -> Iterator[tuple[Sequence[str], 
     if unmodelled := _operators(new, lambda effects: effects.unmodelled):
         yield _ORDER_CLAIMS, f"{listed(unmodelled)} cannot be modelled yet", False
     if opaque := _operators(new, lambda effects: effects.opaque):
-        reason = f"the effects of {listed(opaque)} are not known, and may include communication"
+        reason = (
+            f"the effects of {listed(opaque)} are not known, and may include communication; "
+            f"{_DECLARE}"
+        )
         # An opaque node may be the missing partner. Against a baseline that did work, it is
         # enough that it keeps its place among the launches and waits.
         if new.meetings.incomplete or old is None:
@@ -139,33 +139,6 @@ def _unknown(claim: Claim, reason: str) -> Claim:
     return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
 
 
-def _reworded(finding: Finding, old: Lowered | None) -> Finding:
-    message, hint = finding.message, finding.hint
-    flying = [task.removesuffix(TRANSFER) for task in finding.tasks if task.endswith(TRANSFER)]
-    if finding.code == "race" and flying:
-        hint = f"put a wait_tensor on the result of {flying[0]} before the other node"
-    elif finding.code == "lost-task":
-        hint = "a node is lost if it was erased or renamed, or stands below the output node"
-    elif finding.code == "broken-dependency":
-        first, second = (task.removesuffix(TRANSFER) for task in finding.tasks[:2])
-        hint = f"keep {second} below {'the wait for ' * (first in flying)}{first}"
-        if old and tuple(finding.tasks) in old.launch_order:
-            message = (
-                f"{second} now stands above the launch {first}. "
-                "That is safe only if every rank makes the same change"
-            )
-            hint = f"check all ranks together: {_ALL_RANKS}"
-        elif GENERATOR in message:
-            hint += ", or each gets the other's random numbers"
-    return replace(
-        finding,
-        message=message,
-        hint=hint,
-        tasks=list(dict.fromkeys(task.removesuffix(TRANSFER) for task in finding.tasks)),
-        where={t.removesuffix(TRANSFER): line for t, line in finding.where.items() if line},
-    )
-
-
 def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
     yield "inputs have their traced layouts, and share memory only where meta['val'] shows it"
     if opaque := _operators(new, lambda effects: effects.opaque):
@@ -177,8 +150,10 @@ def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
         return
     yield "the caller waits for any result that is returned in flight"
     yield "process groups progress independently, and .item() waits for no transfer"
+    if new.meetings.point_to_point:
+        yield "a send or receive in flight holds up no other; on NCCL, batch those that cross"
     if len(new.ranks) == 1:
-        yield f"the other ranks launch what matches this one; {_ALL_RANKS} checks that"
+        yield f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
     elif groups is None:
         yield "a group's members are the ranks that name it"
     if unsized := list(dict.fromkeys(new.meetings.unsized)):
@@ -186,6 +161,8 @@ def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
 
 
 def _notes(new: Lowered, old: Lowered | None) -> Iterator[str]:
+    for stranger in list(dict.fromkeys(new.meetings.strangers.values()))[:1]:
+        yield f"{stranger}: every rank must create every group, in the same order"
     if old is None:
         yield (
             "with no baseline, a swap of two writes, random draws or look-alike collectives "

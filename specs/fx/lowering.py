@@ -15,8 +15,10 @@ from itertools import chain
 import numpy as np
 
 from schedproof.specs.columns import Accesses, Ints, Names, Needs, Posts, Ragged, Signals, Waits
+from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.footprints import Access, Footprint, footprints
-from schedproof.specs.fx.meetings import Groups, Meetings, meetings, numbered
+from schedproof.specs.fx.groups import Groups
+from schedproof.specs.fx.meetings import Meetings, meetings, numbered
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.plan import Plan
 
@@ -44,11 +46,11 @@ def lower(
     """The subject and its baseline. They are lowered together because they share their tags."""
     baseline = None
     if against is not None:
-        old = [footprints(nodes, guesses=guesses) for nodes in against]
+        old = [footprints(unbatched(nodes), guesses=guesses) for nodes in against]
         met = meetings(old, groups)
         lone = len(old) == 1
         baseline = _Builder(old, met if lone else numbered(met), keep_launch_order=lone).lowered()
-    new = [footprints(nodes, guesses=guesses) for nodes in ranks]
+    new = [footprints(unbatched(nodes), guesses=guesses) for nodes in ranks]
     met = meetings(new, groups, baseline.meetings if baseline else None)
     return _Builder(new, met, keep_launch_order=False).lowered(), baseline
 

@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.records import NodeRecord, TensorMeta, refs
+from schedproof.specs.fx.groups import Groups, members_of
+from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
 
-#: For each rank, its group names with their members' ranks, in group order.
-Groups = Sequence[Mapping[str, Sequence[int]]]
 #: A rank, and the name of one of its nodes.
 Key = tuple[int, str]
 
+#: Peers, like roots, count within the group: on the group [2, 3], peer 1 is rank 3.
 _PEERS = {"isend": "dst", "irecv": "src"}
+#: What PyTorch names the default group.
+_WORLD = "0"
 
 
 class Launch(NamedTuple):
@@ -31,15 +32,14 @@ class Launch(NamedTuple):
     def group(self) -> str:
         return str(self.arguments["group_name"])
 
-    def size(self) -> str | None:
-        """What all members must agree on, if it is known. An all-to-all's rows may differ."""
-        sizes = []
+    def contents(self) -> list[str | None]:
+        """Each tensor's size, then its type, where known. An all-to-all's rows may differ."""
+        facts: list[str | None] = []
         for meta in self.payload:
             shape = meta.shape[self.operator == "all_to_all_single" :] if meta else (None,)
-            if meta is None or None in shape:
-                return None
-            sizes.append(f"{math.prod(size or 0 for size in shape)} {meta.dtype}")
-        return ", ".join(sizes) or None
+            facts.append(None if None in shape else str(math.prod(size or 0 for size in shape)))
+            facts.append(meta.dtype if meta else None)
+        return facts
 
     def splits(self, which: str, members: int) -> list[int | None]:
         sizes = self.arguments[f"{which}_split_sizes"]
@@ -55,7 +55,7 @@ class Seat(NamedTuple):
     #: Its place among its rank's launches on the channel.
     turn: int
     tag: str
-    #: The type and shape of each tensor that it is given, where the graph has them.
+    #: The type and shape of each tensor that it is given, or None where the graph lacks them.
     payload: Sequence[object]
 
 
@@ -69,6 +69,10 @@ class Meetings:
     unsized: list[str] = field(default_factory=list)
     #: Some launch lacks a partner.
     incomplete: bool = False
+    #: Some launch is a send or a receive.
+    point_to_point: bool = False
+    #: Channels of a group that one of its members does not have, with how they differ.
+    strangers: dict[str, str] = field(default_factory=dict)
 
 
 def meetings(
@@ -76,16 +80,23 @@ def meetings(
 ) -> Meetings:
     """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
     launches = [launch for rank, nodes in enumerate(ranks) for launch in _launches(rank, nodes)]
-    found = Meetings()
+    found = Meetings(point_to_point=any(launch.operator in _PEERS for launch in launches))
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
     turns: dict[tuple[str, int], int] = defaultdict(int)
     parties: dict[tuple[str, int], list[Launch]] = defaultdict(list)
     for launch in launches:
         if len(ranks) == 1:
             channel, members = f"group {launch.group}", [0]
+        elif not isinstance(launch.arguments["group_name"], str):
+            found.doubts.append(f"the group of {launch.name} is not known until the graph runs")
+            channel, members = f"group {launch.group} of rank {launch.rank}", [launch.rank]
+        elif groups is None:
+            channel, members = _channel(launch, inferred[launch.group], found, named=False)
         else:
-            group = inferred[launch.group] if groups is None else _given_group(launch, groups)
-            channel, members = _channel(launch, group, found, named=groups is not None)
+            group = members_of(groups, launch.rank, launch.group, launch.name)
+            channel, members = _channel(launch, group, found, named=True)
+            if channel not in found.channels:
+                _find_strangers(launch, channel, groups, found)
         found.channels[channel] = members
         parties[channel, turns[channel, launch.rank]].append(launch)
         turns[channel, launch.rank] += 1
@@ -94,12 +105,20 @@ def meetings(
         tags = _tags(party, found.channels[channel], found)
         for launch, tag in zip(party, tags, strict=True):
             key = (launch.rank, launch.name)
-            payload = [(meta.dtype, meta.shape) for meta in launch.payload if meta]
+            payload = [meta and (meta.dtype, meta.shape) for meta in launch.payload]
             old = baseline.seats.get(key) if baseline else None
-            if old and (payload == old.payload or not payload):
+            if old and _unchanged(old.payload, payload, agreed=len(set(tags)) == 1):
                 tag = old.tag
             found.seats[key] = Seat(channel, turn, tag, payload)
     return found
+
+
+def _unchanged(old: Sequence[object], new: Sequence[object], *, agreed: bool) -> bool:
+    """A pass may drop a layout, or find one. One that is new must suit the other ranks."""
+    return len(old) == len(new) and all(
+        was == now or now is None or (was is None and agreed)
+        for was, now in zip(old, new, strict=True)
+    )
 
 
 def numbered(baseline: Meetings) -> Meetings:
@@ -128,7 +147,12 @@ def _inferred_groups(
 ) -> dict[str, Sequence[int]]:
     namers: dict[str, set[int]] = defaultdict(set)
     sizes: dict[str, set[int]] = defaultdict(set)
+    paired: set[str] = set()
+    joint: set[str] = set()
     for launch in launches:
+        if not isinstance(launch.arguments["group_name"], str):
+            continue
+        (paired if launch.operator in _PEERS else joint).add(launch.group)
         namers[launch.group].add(launch.rank)
         if type(size := launch.arguments.get("group_size")) is int:
             sizes[launch.group].add(size)
@@ -137,61 +161,80 @@ def _inferred_groups(
             sizes[launch.group].add(len(splits))
     groups: dict[str, Sequence[int]] = {}
     for name, ranks in namers.items():
-        groups[name] = range(world) if sizes[name] == {world} else sorted(ranks)
-        agrees = sizes[name] == {len(groups[name])} if sizes[name] else len(ranks) > 1
-        if world > 1 and not agrees:
-            stated = f"its size is given as {sorted(sizes[name])}" if sizes[name] else "no other"
-            found.doubts.append(
-                f"ranks {sorted(ranks)} name group {name!r}, but {stated}"
-                f"{'' if sizes[name] else ' does'}: pass groups= to say who is in it"
-            )
+        whole = sizes[name] == {world} or (name == _WORLD and name not in joint)
+        groups[name] = range(world) if whole else sorted(ranks)
+        if world == 1 or whole or sizes[name] == {len(ranks)}:
+            continue
+        if sizes[name]:
+            catch = f"its size is given as {sorted(sizes[name])}"
+        elif len(ranks) == 1:
+            catch = "no other does"
+        elif len(ranks) < world and name == _WORLD:
+            catch = "that is the name of the default group, which holds every rank"
+        elif len(ranks) < world and name in paired:
+            catch = "a silent member would change whom its sends and receives address"
+        else:
+            continue
+        found.doubts.append(
+            f"ranks {sorted(ranks)} name group {name!r}, but {catch}: "
+            "pass groups= to say who is in it"
+        )
     return groups
 
 
-def _given_group(launch: Launch, groups: Groups) -> Sequence[int]:
-    place = f"groups[{launch.rank}]"
-    if launch.group not in groups[launch.rank]:
-        raise InputError(f"{place} lacks {launch.group!r}, the group of node {launch.name}")
+def _find_strangers(launch: Launch, channel: str, groups: Groups, found: Meetings) -> None:
     members = list(groups[launch.rank][launch.group])
-    if launch.rank not in members or len(set(members) & set(range(len(groups)))) < len(members):
-        raise InputError(
-            f"{place}[{launch.group!r}] is {members}, but must hold {launch.rank}, and distinct "
-            f"ranks below {len(groups)}"
-        )
-    return members
+    for rank in members:
+        theirs = list(groups[rank].get(launch.group, ()))
+        if theirs != members:
+            found.strangers[channel] = (
+                f"group {launch.group!r} is {members} on rank {launch.rank}, but "
+                f"{theirs or 'does not exist'} on rank {rank}"
+            )
+            return
 
 
 def _channel(
     launch: Launch, group: Sequence[int], found: Meetings, *, named: bool
 ) -> tuple[str, list[int]]:
     name = f"group {launch.group}" + (f" {list(group)}" if named else "")
-    if not named and not isinstance(launch.arguments["group_name"], str):
-        found.doubts.append(f"the group of {launch.name} is not known until the graph runs")
     size = launch.arguments.get("group_size", len(group))
     if named and size != len(group):
         found.doubts.append(f"{launch.name} has group_size {size}, but runs on {name}")
+    root = launch.arguments.get("src") if launch.operator == "broadcast" else None
+    if type(root) is int and not 0 <= root < len(group):
+        found.doubts.append(f"the root of {launch.name}, {root}, is no place in {name}")
     if launch.operator not in _PEERS:
         return name, list(group)
     peer = launch.arguments[_PEERS[launch.operator]]
     if type(peer) is not int or not 0 <= peer < len(group) or group[peer] == launch.rank:
-        found.doubts.append(f"the peer of {launch.name}, {peer!r}, is no other member of {name}")
+        found.doubts.append(
+            f"the peer of {launch.name}, {peer!r}, is not the place of another member of {name}: "
+            "peers count from 0 within the group"
+        )
         return f"{name}, from or to rank {launch.rank}", [launch.rank]
     ends = [launch.rank, group[peer]][:: 1 if launch.operator == "isend" else -1]
     return f"{name}, rank {ends[0]} to {ends[1]}", ends
 
 
 def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> list[str]:
-    sizes = [launch.size() for launch in party]
-    if None in sizes and len(party) > 1:
+    contents = [launch.contents() for launch in party]
+    if len(party) > 1 and any(None in facts for facts in contents):
         found.unsized.append(party[0].name)
+    # What one rank leaves open is taken from another, so that the rest is still compared.
+    known = {at: fact for facts in contents for at, fact in enumerate(facts) if fact}
     clash = _splits_clash(party, members, found)
     tags = []
-    for launch, size in zip(party, sizes, strict=True):
+    for launch, facts in zip(party, contents, strict=True):
         p2p = launch.operator in _PEERS
         fields = ("tag",) if p2p else ("reduce_op", "src", "group_size")
-        parts = [f"{f}={launch.arguments[f]}" for f in fields if f in launch.arguments]
-        if size and None not in sizes:
-            parts.append(size)
+        values = {name: launch.arguments[name] for name in fields if name in launch.arguments}
+        for name, value in values.items():
+            if len(party) > 1 and isinstance(value, Ref | Constant):
+                found.doubts.append(f"the {name} of {launch.name} is not known until it runs")
+        parts = [f"{name}={value}" for name, value in values.items()]
+        filled = [fact or known.get(at, "?") for at, fact in enumerate(facts)]
+        parts += map(" ".join, zip(filled[::2], filled[1::2], strict=True))
         if clash:
             sent, expected = (launch.splits(way, len(members)) for way in ("input", "output"))
             parts.append(f"rank {launch.rank} sends {sent} rows and expects {expected}")

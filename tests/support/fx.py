@@ -1,5 +1,7 @@
 """Small FX graphs written as Python, and ways to reorder and check them."""
 
+import operator
+
 import torch
 import torch.distributed._functional_collectives
 from torch import fx
@@ -81,3 +83,24 @@ def run(module):
     """The outputs for fixed inputs and a fixed seed."""
     torch.manual_seed(0)
     return module(torch.rand(4, 4), torch.rand(4, 4))
+
+
+def send(source, peer, group="0", tag=0):
+    return (c10d.isend.default, source, peer, tag, group)
+
+
+def receive(target, peer, group="0", tag=0):
+    return (c10d.irecv.default, target, peer, tag, group)
+
+
+def batched_exchange(peer, group="0"):
+    """Sends `x` and receives `z` in one batch, and returns minus what it received."""
+    return graph(
+        b=(c10d.batch_p2p_ops.default, ["isend", "irecv"], [peer] * 2, [0, 0], ["%x", "%z"], group),
+        s=(operator.getitem, "%b", 0),
+        r=(operator.getitem, "%b", 1),
+        u=wait("%s"),
+        v=wait("%r"),
+        use=(aten.neg.default, "%z"),
+        returns="use",
+    )

@@ -1,20 +1,35 @@
+import time
+
 import pytest
 import torch
+import torch.distributed as dist
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof.specs.errors import InputError
-from tests.support.fx import c10d, check, graph, outcome, reduce, reordered, wait
+from tests.support.fx import (
+    batched_exchange,
+    c10d,
+    check,
+    graph,
+    node,
+    outcome,
+    receive,
+    reduce,
+    reordered,
+    send,
+    wait,
+)
+from tests.support.gloo import on_gloo
 
 
 def two_reductions(second_group="0"):
-    return graph(a=reduce("%x"), u=wait("%a"), b=reduce("%z", second_group), v=wait("%b"))
+    return graph(
+        a=reduce("%x"), u=wait("%a"), b=reduce("%z", second_group), v=wait("%b"), returns="u v"
+    )
 
 
 def exchange(peer):
-    send, receive = (
-        (c10d.isend.default, "%x", peer, 0, "0"),
-        (c10d.irecv.default, "%z", peer, 0, "0"),
-    )
-    return graph(s=send, u=wait("%s"), r=receive, v=wait("%r"))
+    return graph(s=send("%x", peer), u=wait("%s"), r=receive("%z", peer), v=wait("%r"))
 
 
 def test_look_alike_collectives_must_be_swapped_on_every_rank_or_none():
@@ -80,3 +95,136 @@ def test_a_baseline_does_not_hide_a_new_size():
     before = graph(a=reduce("%x"), inputs={"x": torch.ones(4)})
     grown = graph(a=reduce("%x"), inputs={"x": torch.ones(5)})
     assert outcome(check([before, grown], [before, before])) == "changed-task"
+
+
+def test_a_baseline_without_layouts_still_serves():
+    bare = graph(a=reduce("%x"), meta=False)
+    small, large = (
+        graph(a=reduce("%x"), inputs=dict.fromkeys("x", torch.ones(n)) | {"z": 0}) for n in (4, 5)
+    )
+    assert outcome(check([small, small], [bare, bare])) == "proved"
+    assert check([small, large], [bare, bare]).verdict == "refuted"
+
+
+def test_a_rank_that_leaves_the_default_group_out_is_never_proved():
+    ranks = [two_reductions(), two_reductions(), graph()]
+    assert "default group" in check(ranks).claim("messages").reason
+
+
+def test_peers_on_the_default_group_need_no_groups():
+    assert outcome(check([graph(s=send("%x", 2)), graph(), graph(r=receive("%z", 0))])) == "proved"
+
+
+def test_peers_count_within_their_group():
+    def ranks(to, source):
+        return [graph(), graph(s=send("%x", to, "1")), graph(r=receive("%z", source, "1"))]
+
+    groups = [{}, {"1": [1, 2]}, {"1": [1, 2]}]
+    assert outcome(check(ranks(1, 0), groups=groups)) == "proved"
+    assert "within the group" in check(ranks(2, 1), groups=groups).claim("messages").reason
+    assert "silent member" in check(ranks(1, 0)).claim("messages").reason
+
+
+def test_one_name_may_mean_a_different_group_on_each_rank():
+    one, other = graph(a=reduce("%x", "tp")), graph(a=reduce("%x", "tp", "max"))
+    groups = [{"tp": [0, 1]}] * 2 + [{"tp": [2, 3]}] * 2
+    assert outcome(check([one, one, other, other], groups=groups)) == "proved"
+    assert outcome(check([one, other, one, other], groups=groups)) == "mismatched-message"
+
+
+def test_members_that_disagree_on_their_group_are_told():
+    report = check([graph(a=reduce("%x"))] * 2, groups=[{"0": [0, 1]}, {"0": [1, 0]}])
+    assert outcome(report) == "mismatched-message"
+    assert "[0, 1] on rank 0, but [1, 0] on rank 1" in report.notes[0]
+
+
+def test_a_cycle_through_three_groups_deadlocks():
+    ring = [
+        graph(a=reduce("%x", first), u=wait("%a"), b=reduce("%z", second), v=wait("%b"))
+        for first, second in ("ac", "ba", "cb")
+    ]
+    groups = [{"a": [0, 1], "b": [1, 2], "c": [0, 2]}] * 3
+    assert outcome(check(ring, groups=groups)) == "deadlock"
+    assert outcome(check([*ring[:2], reordered(ring[2], "b v a u")], groups=groups)) == "proved"
+
+
+def test_sends_and_receives_must_agree_in_order_of_tags():
+    sender = graph(a=send("%x", 1, tag=1), b=send("%z", 1, tag=2))
+    receiver = graph(a=receive("%x", 0, tag=1), b=receive("%z", 0, tag=2))
+    assert outcome(check([sender, receiver])) == "proved"
+    [finding] = check([sender, reordered(receiver, "b a")]).findings
+    assert "NCCL" in finding.hint
+
+
+def symbolic(dtype):
+    def step(x):
+        return c10d.all_reduce(x, "sum", "0")
+
+    return make_fx(step, tracing_mode="symbolic")(torch.ones(4, dtype=dtype))
+
+
+def test_a_symbolic_size_hides_nothing_else():
+    single = symbolic(torch.float)
+    assert any("agree on the sizes" in text for text in check([single, single]).assumptions)
+    assert outcome(check([single, symbolic(torch.half)])) == "mismatched-message"
+    four, five = (graph(a=reduce("%x"), inputs={"x": torch.ones(n)}) for n in (4, 5))
+    assert outcome(check([single, four, four])) == "proved"
+    assert outcome(check([single, four, five])) == "mismatched-message"
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        (c10d.broadcast.default, "%x", "%n", "0"),
+        (c10d.broadcast.default, "%x", 2, "0"),
+        reduce("%x", "%n"),
+    ],
+)
+@pytest.mark.parametrize("groups", [None, [{"0": [0, 1]}] * 2])
+def test_a_root_or_group_that_cannot_be_resolved_is_unknown(launch, groups):
+    module = graph(a=launch, inputs={"x": torch.ones(4), "n": 0})
+    assert outcome(check([module, module], groups=groups)) == "unknown"
+
+
+def test_a_batch_is_its_sends_and_receives():
+    before = [batched_exchange(1), batched_exchange(0)]
+    assert outcome(check(before)) == "proved"
+    assert outcome(check([before[0], exchange(0)])) == "proved"
+    assert outcome(check([reordered(before[0], "b r v use s u"), before[1]], before)) == "proved"
+    assert outcome(check([reordered(before[0], "b s r u use v"), before[1]])) == "race"
+    node(before[1], "b").update_arg(2, [0, 7])
+    assert outcome(check(before)) == "mismatched-message"
+
+
+def test_a_batch_that_is_used_whole_is_unknown():
+    module = batched_exchange(1)
+    node(module, "output").update_arg(0, node(module, "b"))
+    assert outcome(check(module)) == "unknown"
+
+
+def real_ranks(rank):
+    x, z = torch.full((4, 4), rank + 1.0), torch.full((4, 4), 10.0 * (rank + 1))
+    before = two_reductions()
+    seen = {
+        name: [total[0, 0].item() for total in module(x, z)]
+        for name, module in {
+            "in order": before,
+            "swapped": reordered(before, "b v a u") if rank else before,
+        }.items()
+    }
+    # Each rank's place in this group is the other's global rank.
+    group = dist.new_group([1, 0], sort_ranks=False).group_name
+    seen["batch"] = batched_exchange(rank, group)(x, z)[0][0, 0].item()
+    dist.barrier()
+    time.sleep(0.2 * rank)
+    launched = time.monotonic()
+    c10d.wait_tensor(c10d.irecv(z, rank, 0, group) if rank else c10d.isend(x + 4, rank, 0, group))
+    return seen | {"received": z[0, 0].item(), "span": (launched, time.monotonic())}
+
+
+def test_gloo_behaves_as_it_is_modelled():
+    first, second = on_gloo(real_ranks)
+    assert first["in order"] == second["in order"] == [3, 30]
+    assert (first["swapped"], second["swapped"]) == ([21, 12], [12, 21])
+    assert (first["batch"], second["batch"], second["received"]) == (-2, -1, 5)
+    assert first["span"][1] > second["span"][0], "a send's wait outlasts its receive's launch"
