@@ -1,92 +1,77 @@
-"""Sinks each wait to its first dependent, so that the nodes between run beside the transfer."""
+"""The overlap pass: launches early, waits late, and independent work between."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from torch import fx
 
+from schedproof.core.overlap.dependencies import predecessors
 from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
 from schedproof.core.overlap.index_maps import sunk_position
-from schedproof.specs.columns import Mode
-from schedproof.specs.fx.footprints import Access, footprints
+from schedproof.core.overlap.list_scheduler import deadlines, list_schedule
+from schedproof.core.overlap.sinking import sink_waits
+from schedproof.core.overlap.step import Step
+from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.memory import awaited_launches, budget
+
+#: One schedule is tried for each: see `list_schedule`.
+_OVERRUNS = (1.0, 0.5)
 
 
 class AutoOverlapPass(GraphPass):
-    """Only waits move, and only down, so ranks that run this pass apart cannot diverge."""
+    """Launches keep their order and no wait rises above one, so ranks cannot diverge."""
 
     name = "auto_overlap"
-    _order: "_Order | None" = None
 
     def run(
         self, graph_module: fx.GraphModule, pass_config: PassConfig, **kwargs: Any
     ) -> fx.GraphModule:
-        if not pass_config.enable_overlap:
-            return graph_module
-        self._order = _Order(graph_module)
-        try:
-            for wait in self._find_wait_nodes(graph_module.graph):
-                self._move_wait_later(graph_module, wait)
-        finally:
-            self._order = None
-        graph_module.recompile()
+        if pass_config.enable_overlap:
+            self.reorder(graph_module, pass_config)
+            graph_module.recompile()
         return graph_module
+
+    def reorder(self, graph_module: fx.GraphModule, pass_config: PassConfig) -> None:
+        """`run` without the `recompile()`. If it raises, the graph is as it was."""
+        # Upstream's config has only `enable_overlap`.
+        config = PassConfig(
+            pass_config.enable_overlap,
+            getattr(pass_config, "cost", PassConfig.cost),
+            getattr(pass_config, "max_memory_growth", PassConfig.max_memory_growth),
+        )
+        if config.enable_overlap:
+            step = Step(graph_module, config.cost)
+            if step.transfers or step.awaited:
+                _arrange(step.nodes, best_order(step, config.max_memory_growth))
 
     def _find_wait_nodes(self, graph: fx.Graph) -> list[fx.Node]:
         calls = (node for node in graph.nodes if node.op == "call_function")
         return [node for node in calls if "wait_tensor" in str(node.target)]
 
     def _move_wait_later(self, graph_module: fx.GraphModule, wait_node: fx.Node) -> fx.GraphModule:
-        order = self._order
-        if order is None or wait_node not in order.index:
-            order = _Order(graph_module)
-        order.sink(wait_node)
+        """Sinks one wait to the first node that must follow it, whatever memory that takes."""
+        nodes = list(graph_module.graph.nodes)
+        effects = footprints(read_graph(graph_module, values=False))
+        above, old = predecessors(effects, awaited_launches(effects)), nodes.index(wait_node)
+        first = next(index for index, before in enumerate(above) if old in before)
+        positions = sunk_position(np.arange(len(nodes)), old, first - 1)
+        _arrange(nodes, np.argsort(positions).tolist())
         return graph_module
 
 
-class _Order:
-    """A graph's footprints, and where each node stands now. Nodes are numbered as first found."""
+def best_order(step: Step, max_memory_growth: float | None) -> list[int]:
+    """The quickest of a few list schedules and the input's order, so never slower than that."""
+    given = list(range(len(step.nodes)))
+    limit = None if max_memory_growth is None else budget(step.peak(given), max_memory_growth)
+    due = deadlines(step)
+    orders = [list_schedule(step, due, limit, overrun=overrun) for overrun in _OVERRUNS]
+    return sink_waits(step, min([*orders, given], key=step.time), limit)
 
-    def __init__(self, module: fx.GraphModule) -> None:
-        self.nodes: list[fx.Node] = list(module.graph.nodes)
-        self.index = {node: index for index, node in enumerate(self.nodes)}
-        self.positions = np.arange(len(self.nodes))
-        self.footprints = footprints(read_graph(module, values=False))
-        self.outputs = [index for index, node in enumerate(self.nodes) if node.op == "output"]
-        self.touching: dict[str, list[tuple[int, Access]]] = defaultdict(list)
-        self.launches: dict[str, list[int]] = defaultdict(list)
-        for index, footprint in enumerate(self.footprints):
-            for access in (*footprint.accesses, *footprint.transfer):
-                self.touching[access[0]].append((index, access))
-            if footprint.effects.launch is not None:
-                for storage in footprint.storages:
-                    self.launches[storage].append(index)
 
-    def sink(self, node: fx.Node) -> None:
-        index = self.index[node]
-        old = int(self.positions[index])
-        below = [other for other in self._dependents(index) if self.positions[other] > old]
-        if below:
-            first = min(below, key=self.positions.__getitem__)
-            self.positions = sunk_position(self.positions, old, int(self.positions[first]) - 1)
-            [follower] = np.flatnonzero(self.positions == self.positions[index] + 1)
-            self.nodes[follower].prepend(node)
-
-    def _dependents(self, index: int) -> Iterator[int]:
-        """The nodes that a wait may not pass: its users, and all that its transfers would race."""
-        yield from self.outputs
-        yield from (self.index[user] for user in self.nodes[index].users)
-        footprint = self.footprints[index]
-        guarded = list(footprint.accesses)
-        for storage in footprint.storages:
-            for launch in self.launches[storage]:
-                # Below a later launch into its storage, it would wait for that one too.
-                yield launch
-                if self.positions[launch] < self.positions[index]:
-                    guarded += self.footprints[launch].transfer
-        for buffer, start, stop, mode in guarded:
-            for other, (_, low, high, other_mode) in self.touching[buffer]:
-                if Mode.WRITE in (mode, other_mode) and max(start, low) < min(stop, high):
-                    yield other
+def _arrange(nodes: Sequence[fx.Node], order: Sequence[int]) -> None:
+    """Relinks the graph. The last node of `order` is the output, which stays."""
+    output = nodes[order[-1]]
+    for index in order[:-1]:
+        output.prepend(nodes[index])

@@ -1,0 +1,94 @@
+"""A graph as a scheduling problem, and the simulator that times an order of it.
+
+There is one compute stream, and each group runs its transfers one at a time in launch order. A
+launch takes no time on the stream, and a wait holds the stream until its transfers have ended.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from torch import fx
+
+from schedproof.core.overlap.dependencies import predecessors
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.costs import estimate
+from schedproof.specs.fx.footprints import Footprint, footprints
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.memory import Memory, awaited_launches
+from schedproof.specs.fx.sizes import Sizes
+
+Cost = Callable[[fx.Node], float]
+
+
+class Step:
+    """Nodes are known by their position in the graph as it was given."""
+
+    def __init__(self, module: fx.GraphModule, cost: Cost | None = None) -> None:
+        self.footprints = footprints(read_graph(module, values=False))
+        #: For each wait, the launches that it waits for.
+        self.awaited = awaited_launches(self.footprints)
+        self.above = predecessors(self.footprints, self.awaited)
+        self.below: list[list[int]] = [[] for _ in self.above]
+        for index, before in enumerate(self.above):
+            for other in before:
+                self.below[other].append(index)
+        sizes = Sizes(module, self.footprints)
+        self.nodes = sizes.nodes
+        self.memory = Memory(self.footprints, sizes)
+        #: For each launch in order, its group and the time of its transfer.
+        self.transfers: dict[int, tuple[str, float]] = {}
+        #: For each node, its time on the compute stream.
+        self.work = [0.0] * len(self.nodes)
+        for index, (node, footprint) in enumerate(zip(self.nodes, self.footprints, strict=True)):
+            if not node.op.startswith("call") or index in self.awaited:
+                continue
+            time = estimate(node, footprint, sizes) if cost is None else _asked(cost, node)
+            if footprint.effects.launch is None:
+                self.work[index] = time
+            else:
+                self.transfers[index] = (_group(footprint), time)
+        #: For each node, the bytes that it allocates.
+        self.allocated = [0] * len(self.nodes)
+        for maker, size in zip(self.memory.makers, self.memory.bytes, strict=True):
+            if maker >= 0:
+                self.allocated[maker] += size
+
+    def time(self, order: Sequence[int]) -> float:
+        """When the last node and the last transfer have ended."""
+        now, work, transfers, awaited = 0.0, self.work, self.transfers, self.awaited
+        busy: dict[str, float] = defaultdict(float)
+        ends: dict[int, float] = {}
+        for index in order:
+            if index in transfers:
+                group, time = transfers[index]
+                ends[index] = busy[group] = max(now, busy[group]) + time
+            elif index in awaited:
+                now = max([now, *(ends[launch] for launch in awaited[index])])
+            else:
+                now += work[index]
+        return max([now, *busy.values()])
+
+    def bound(self) -> float:
+        """max(compute, communication), which no order beats."""
+        busy: dict[str, float] = defaultdict(float)
+        for group, time in self.transfers.values():
+            busy[group] += time
+        return max([sum(self.work), *busy.values()])
+
+    def peak(self, order: Sequence[int]) -> int:
+        return int(self.memory.profile(order).max())
+
+
+def _asked(cost: Cost, node: fx.Node) -> float:
+    answer = cost(node)
+    try:
+        if 0 <= answer < math.inf:
+            return float(answer)
+    except TypeError:
+        pass
+    raise InputError(f"the cost of node {node.name} must be a time of at least 0, not {answer!r}")
+
+
+def _group(launch: Footprint) -> str:
+    return repr([p.of(launch.node) for p in launch.effects.launch or () if "group_name" in p.name])

@@ -1,0 +1,130 @@
+"""The value of each node of a live graph, for its size: as traced, or else propagated."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload, OpOverloadPacket
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+
+from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.fx.live import attribute
+
+#: For a symbol with no hint, unless its known range excludes it.
+DEFAULT_SIZE = 1024
+#: The value of a node that was neither traced nor could be propagated.
+UNKNOWN: Any = type("Unknown", (), {})()
+
+#: Functions from elsewhere are the user's code, and are never run.
+_LIBRARIES = ("_operator", "math", "torch", "torch._C._nn", "torch.nn.functional")
+
+
+class Sizes:
+    def __init__(self, module: fx.GraphModule, footprints: Sequence[Footprint]) -> None:
+        self.nodes: list[fx.Node] = list(module.graph.nodes)
+        self.values: dict[fx.Node, Any] = {}
+        #: The number that stood in for each symbol.
+        self.hinted: dict[str, int] = {}
+        self.defaulted: dict[str, int] = {}
+        #: Unused calls with no traced value, which are taken to return nothing.
+        self.statements: list[str] = []
+        for node, footprint in zip(self.nodes, footprints, strict=True):
+            meta = node.meta
+            value = meta["val"] if "val" in meta else meta.get("example_value", UNKNOWN)
+            if node.op == "output":
+                value = None
+            elif value is UNKNOWN and node.op == "get_attr":
+                value = attribute(module, node)
+            elif value is UNKNOWN and node.op != "placeholder":
+                value = self._propagated(node, footprint)
+            self.values[node] = value
+
+    def number(self, size: Any) -> Any:
+        """`size` itself, or what a symbolic one is taken to be."""
+        if not isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
+            return size
+        expression, shapes = size.node.expr, size.node.shape_env
+        numbers = {}
+        for symbol in expression.free_symbols:
+            if symbol in shapes.backed_var_to_val:
+                numbers[symbol] = shapes.backed_var_to_val[symbol]
+                self.hinted[str(symbol)] = int(numbers[symbol])
+            else:
+                bounds = shapes.bound_sympy(symbol)
+                numbers[symbol] = int(max(bounds.lower, min(bounds.upper, DEFAULT_SIZE)))
+                self.defaulted[str(symbol)] = numbers[symbol]
+        return size.node.pytype(expression.subs(numbers))
+
+    def shape(self, tensor: torch.Tensor) -> list[int]:
+        return [size if type(size) is int else self.number(size) for size in tensor.shape]
+
+    def element_bytes(self, tensor: torch.Tensor) -> int:
+        count = tensor.numel()
+        return (count if type(count) is int else math.prod(self.shape(tensor))) * tensor.itemsize
+
+    @cached_property
+    def _mode(self) -> FakeTensorMode:
+        return FakeTensorMode(allow_fallback_kernels=False)
+
+    def _propagated(self, node: fx.Node, footprint: Footprint) -> Any:
+        sources = [self.values.get(source, UNKNOWN) for source in node.all_input_nodes]
+        if footprint.effects.wait and sources:
+            return sources[0]
+        runs = (
+            node.op == "call_method"
+            or isinstance(node.target, OpOverload | OpOverloadPacket)
+            or getattr(node.target, "__module__", None) in _LIBRARIES
+        )
+        if not runs or footprint.effects.barrier:
+            if node.users:
+                return UNKNOWN
+            self.statements.append(node.name)
+            return None
+        if any(source is UNKNOWN for source in sources):
+            return UNKNOWN
+        try:
+            return self._run(node)
+        except Exception:  # Each operator fails in its own way. The caller reports the node.
+            return UNKNOWN
+
+    def _run(self, node: fx.Node) -> Any:
+        """Runs `node` on new fake tensors, so that no traced value is touched."""
+        originals: dict[int, torch.Tensor] = {}
+
+        def stand_in(value: Any) -> Any:
+            if not isinstance(value, torch.Tensor):
+                return self.number(value)
+            strides = [self.number(stride) for stride in value.stride()]
+            twin = torch.empty_strided(
+                self.shape(value), strides, dtype=value.dtype, device=value.device
+            )
+            originals[id(twin)] = value
+            return twin
+
+        with _disable_current_modes(), self._mode:
+            args, kwargs = fx.map_arg(
+                (node.args, node.kwargs),
+                lambda source: fx.node.map_aggregate(self.values[source], stand_in),
+            )
+            if isinstance(node.target, str):
+                result = getattr(args[0], node.target)(*args[1:], **kwargs)
+            else:
+                result = node.target(*args, **kwargs)
+        return originals.get(id(result), result)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The plain tensors that hold a value's data."""
+    if isinstance(value, torch.Tensor):
+        if not hasattr(value, "__tensor_flatten__") or not is_traceable_wrapper_subclass(value):
+            return [value]
+        value = [getattr(value, part) for part in value.__tensor_flatten__()[0]]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []
