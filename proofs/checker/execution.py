@@ -3,6 +3,7 @@
 import numpy as np
 
 from schedproof.proofs.checker.jit import sized
+from schedproof.proofs.checker.semaphores import without_semaphores
 from schedproof.specs.columns import Ints, Ragged, offsets
 from schedproof.specs.plan import Plan
 
@@ -11,15 +12,14 @@ class Execution:
     """`order` lists the tasks of one greedy run. Every other run finishes the same tasks."""
 
     def __init__(self, plan: Plan) -> None:
-        size, slots, waits, signals = len(plan), plan.slots, plan.waits, plan.signals
+        size, slots = len(plan), plan.slots
         self.plan = plan
         self.queue = _inverse(slots.values, slots.owners(), size)
-        self.place = _inverse(slots.values, np.arange(size), size) - slots.starts[self.queue]
+        slot = _inverse(slots.values, np.arange(size), size)
+        self.place = slot - slots.starts[self.queue]
+        (task, event, threshold), signals, self.events = without_semaphores(plan, self.queue, slot)
         self.signals = Ragged(offsets(np.bincount(signals.task, minlength=size)), signals.event)
-
-        real = waits.threshold > 0
-        task, event, threshold = (column[real] for column in waits)
-        full = threshold >= np.bincount(signals.event, minlength=len(plan.events))[event]
+        full = threshold >= np.bincount(signals.event, minlength=self.events)[event]
         #: The events for which each task waits until every signal has come.
         self.full_waits = Ragged(offsets(np.bincount(task[full], minlength=size)), event[full])
         self.has_partial_waits = not full.all()
@@ -33,7 +33,7 @@ class Execution:
             follower,
             np.bincount(task, minlength=size) + (self.place > 0),
             *self.signals,
-            offsets(np.bincount(event, minlength=len(plan.events))),
+            offsets(np.bincount(event, minlength=self.events)),
             task[by_event],
             threshold[by_event],
         )

@@ -59,7 +59,7 @@ def broken(orderings: Orderings, run: Execution, deadline: float) -> Broken:
 
 def _gated(orderings: Orderings, run: Execution) -> Mask:
     """Rows where all of `first` signal an event whose every signal all of `then` wait for."""
-    events = len(run.plan.events)
+    events = run.events
     signalled = _common_events(orderings.sets, run.signals, events)
     awaited = _common_events(orderings.sets, run.full_waits, events)
     keys = np.append(awaited.owners() * events + awaited.values, np.iinfo(np.int64).max)

@@ -49,7 +49,7 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
 
 
 def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> Mask:
-    queues, events = len(run.plan.queue_names), len(run.plan.events)
+    queues, events = len(run.plan.queue_names), run.events
     sources, source = np.unique(run.queue[first], return_inverse=True)
     width = max(1, min(len(sources), CLOCK_WIDTH, _CLOCK_CELLS // (queues + events)))
     sweeps = -(-len(sources) // width)

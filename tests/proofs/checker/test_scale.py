@@ -5,6 +5,7 @@ import numpy as np
 from benchmarks.plans import expert_layers
 from schedproof import Plan, verify
 from schedproof.proofs.checker import conflicts, orderings, precedence
+from schedproof.proofs.checker.execution import Execution
 from tests.support.plans import codes, plan, plan_of, verdicts
 
 
@@ -25,6 +26,23 @@ def fan(writers, readers):
 def test_sets_that_one_event_separates_form_no_pairs(monkeypatch):
     monkeypatch.setattr(orderings, "unordered", None)
     assert verify(fan(100_000, 100_000), engine="graph").verdict == "proved"
+
+
+def test_a_semaphore_of_one_queue_needs_no_held_back_run(monkeypatch):
+    def ring(lag):
+        tile = np.arange(100)
+        return Plan.from_arrays(
+            200,
+            {"dma": tile, "cube": 100 + tile},
+            writes=(tile, 0, tile, tile + 1),
+            reads=(100 + tile, 0, tile, tile + 1),
+            signals=(tile, 0),
+            waits=(100 + tile, 0, tile + 1 - lag),
+        )
+
+    monkeypatch.setattr(Execution, "held_back", None)
+    assert verify(ring(0), engine="graph").verdict == "proved"
+    assert verify(ring(1), engine="graph").findings[0].count == 100
 
 
 def test_one_short_wait_among_many_tasks_is_found():
