@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from schedproof.specs.fx.effects import Effects, Result
+from schedproof.specs.fx.behaviour import Effects, Result
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.task import LIMIT
 
@@ -64,6 +64,7 @@ def _shared_inputs(nodes: Sequence[NodeRecord]) -> dict[str, Value]:
     """Inputs and attributes that were traced in one storage, or are one attribute."""
     tensors: dict[Hashable, list[tuple[str, Meta]]] = defaultdict(list)
     sources = [node for node in nodes if node.kind in ("placeholder", "get_attr")]
+    sources += {held.name: held for node in nodes for held in node.state}.values()
 
     def key(node: NodeRecord, meta: Meta) -> Hashable:
         if isinstance(meta, TensorMeta) and meta.storage is not None:
@@ -102,10 +103,10 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
             return _either(node, node.inputs, values)
         return _fresh(node.name, node.meta, many=effects.many)
     if effects.aliases is None:
-        return _either(node, node.inputs, values)
+        return _either(node, effects.touched(node), values, many=effects.many)
     arguments = [parameter.of(node) for parameter in effects.aliases]
     if effects.result is Result.EITHER or not isinstance(arguments[0], Ref):
-        return _either(node, refs(arguments), values)
+        return _either(node, refs(arguments), values, many=effects.many)
     source = values[arguments[0].name]
     if effects.result is Result.SAME:
         return _same(source, node.meta)
@@ -121,7 +122,7 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
         # The elements may have storages of their own, and then a wait on one covers no other.
         storage = source.storage if source.launched else f"{source.storage}[{index}]"
         return replace(source, storage=storage, many=False)
-    return _either(node, [arguments[0].name], values)
+    return _either(node, [arguments[0].name], values, many=source.many and type(index) is slice)
 
 
 def _fresh(storage: str, meta: Meta, *, many: bool = False) -> Value:
@@ -138,12 +139,14 @@ def _container(storage: str, items: Sequence[Value]) -> Value:
     return Value(storage, places, many=True, items=tuple(items))
 
 
-def _either(node: NodeRecord, sources: Iterable[str], values: Mapping[str, Value]) -> Value:
+def _either(
+    node: NodeRecord, sources: Iterable[str], values: Mapping[str, Value], *, many: bool = False
+) -> Value:
     """A copy needs no place of its own: whatever touches it counts as touching its sources."""
     if node.meta is SCALAR:
         return _NO_MEMORY
     places = tuple(dict.fromkeys(places_of(sources, values))) or ((node.name, 0, LIMIT),)
-    return Value(node.name, places, many=isinstance(node.meta, tuple))
+    return Value(node.name, places, many=isinstance(node.meta, tuple) if node.meta else many)
 
 
 def _same(source: Value, meta: Meta) -> Value:

@@ -34,13 +34,39 @@ class Footprint(NamedTuple):
     storages: Sequence[str] = ()
 
 
-def footprints(nodes: Sequence[NodeRecord], *, guesses: bool = True) -> list[Footprint]:
-    """With `guesses`, all that a node may do. Without, only what it is known to do."""
+def footprints(
+    nodes: Sequence[NodeRecord], *, guesses: bool = True, split: bool = False
+) -> list[Footprint]:
+    """With `guesses`, all that a node may do. Without, only what it is known to do.
+
+    With `split`, a wait follows each blocking launch. Without, there is one footprint for each
+    node, and a blocking launch is marked unmodelled, since nothing then shows that it blocks.
+    """
     effects = {node.name: effects_of(node) for node in nodes}
     if not guesses:
         effects = {name: _surely(e) if e.guessed else e for name, e in effects.items()}
     rank = _Rank(nodes, effects)
-    return [rank.footprint(node, effects[node.name]) for node in nodes]
+    found = []
+    for node in nodes:
+        footprint = rank.footprint(node, effects[node.name])
+        found += _blocking(footprint, split=split) if footprint.effects.blocking else [footprint]
+    return found
+
+
+def _blocking(launch: Footprint, *, split: bool) -> list[Footprint]:
+    node, effects = launch.node, launch.effects
+    if not split:
+        accesses = [*launch.accesses, *launch.transfer]
+        return [Footprint(node, effects._replace(unmodelled=True), accesses, (), launch.storages)]
+    end = NodeRecord(
+        f"{node.name}'s return",
+        node.kind,
+        node.target,
+        inputs=(node.name,),
+        stack_trace=node.stack_trace,
+    )
+    waiting = Effects(reads=False, wait=True)
+    return [launch, *(Footprint(end, waiting, (), (), [s]) for s in launch.storages[:1])]
 
 
 def _surely(effects: Effects) -> Effects:
@@ -60,23 +86,30 @@ class _Rank:
             place[0] for node in nodes for place in self._reshapes(node, effects[node.name])
         }
         attributes = [node.name for node in nodes if node.kind == "get_attr"]
+        attributes += [held.name for node in nodes for held in node.state]
         #: An opaque node can reach the module's attributes without being handed them.
         self.reachable = {place[0] for place in places_of(attributes, self.values)}
 
     def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
-        inputs = places_of(node.inputs, self.values)
+        inputs = places_of(effects.touched(node), self.values)
+        if node.state:
+            inputs += places_of([held.name for held in node.state], self.values)
         active = effects.active(node)
         written = self._places(node, effects.writes) if effects.writes and active else []
         # `x[i]` on a tensor, unlike on a tuple, may gather.
         reads = effects.reads or (
-            effects.result is Result.ITEM and any(not self.values[n].many for n in node.inputs)
+            effects.result is Result.ITEM
+            and (
+                type(node.args[1]) not in (int, slice)
+                or any(not self.values[name].many for name in node.inputs)
+            )
         )
         storages: list[str] = []
         transfer: list[Access] = []
         result = self.values[node.name]
         if effects.launch is not None:
             storages = [item.storage for item in result.items or [result]]
-            transfer = self._data(inputs, result.places)
+            transfer = self._data(inputs, [*result.places, *written])
             reads, written = False, []
         elif effects.wait:
             storages = [result.storage]

@@ -11,14 +11,17 @@ import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import is_fake
+from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.layers import layer_of
 from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SPELT_OUT = (torch.dtype, torch.device, torch.layout, torch.memory_format, enum.Enum, np.generic)
+_TENSOR_MAKERS = ("torch.", "_operator.", "builtins.getattr")
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) - {
     *("training", "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 }
@@ -56,6 +59,9 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
 
     records = []
     position = 0
+    bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
+    #: Nodes whose results may be objects with methods of their own.
+    foreign: set[fx.Node] = set()
     for node in nodes:
         kind, target, detail = node.op, node.target, ""
         value = node.meta.get("val", node.meta.get("example_value"))
@@ -65,11 +71,13 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
             held = attribute(module, node)
             detail = _spelling(held) if values else ""
             value = held if kind == "get_attr" else value
+            if kind == "get_attr" and isinstance(held, fx.GraphModule):
+                bodies[node] = tuple(read_graph(held, values=False))
         records.append(
             NodeRecord(
                 node.name,
                 kind,
-                target if isinstance(target, str) else _function_name(target),
+                target if isinstance(target, str) else function_name(target),
                 plain(node.args),
                 plain(node.kwargs) if node.kwargs else {},
                 tuple([ref(source).name for source in node.all_input_nodes]),
@@ -78,7 +86,41 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
                 node.meta.get("stack_trace"),
             )
         )
+        if kind == "call_module" and isinstance(held, torch.nn.Module):
+            path = str(target)
+            records[-1] = records[-1]._replace(state=_state(held, path), layer=layer_of(held, path))
+        elif kind == "call_method" and any(n in foreign for n in node.all_input_nodes[:1]):
+            records[-1] = records[-1]._replace(foreign=True)
+        elif bodies and isinstance(target, HigherOrderOperator):
+            given = [bodies[a] for a in node.args if isinstance(a, fx.Node) and a in bodies]
+            records[-1] = records[-1]._replace(bodies=tuple(given))
+        if _is_foreign(node, records[-1], value, foreign):
+            foreign.add(node)
     return records
+
+
+def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.Node]) -> bool:
+    """An input with neither a traced value nor an annotation is taken to be a tensor."""
+    if value is not None:
+        return not isinstance(value, torch.Tensor) and record.meta is None
+    if node.op == "placeholder":
+        return node.type not in (None, torch.Tensor, "torch.Tensor", "Tensor")
+    if node.op == "call_module":
+        return record.layer is None
+    if node.op == "call_function" and not record.target.startswith(_TENSOR_MAKERS):
+        return True
+    if record.target == "builtins.getattr" and node.args[1] not in dir(torch.Tensor):
+        return True
+    return any(source in foreign for source in node.all_input_nodes[:1])
+
+
+def _state(module: torch.nn.Module, path: str) -> tuple[NodeRecord, ...]:
+    tensors = dict(module.named_parameters(path, remove_duplicate=False))
+    everything = {**tensors, **dict(module.named_buffers(path, remove_duplicate=False))}
+    return tuple(
+        NodeRecord(name, "get_attr", name, meta=None if is_lazy(tensor) else _meta(tensor))
+        for name, tensor in everything.items()
+    )
 
 
 def attribute(module: torch.nn.Module, node: fx.Node) -> Any:
@@ -108,7 +150,7 @@ def _meta(value: Any) -> Meta:
     return SCALAR if type(value) in _PLAIN or isinstance(value, _SYMBOLIC) else None
 
 
-def _function_name(function: Any) -> str:
+def function_name(function: Any) -> str:
     if isinstance(function, OpOverload | OpOverloadPacket):
         return _operator_name(function)
     if isinstance(function, HigherOrderOperator):
@@ -116,6 +158,8 @@ def _function_name(function: Any) -> str:
     home, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     if getattr(sys.modules.get(home or ""), name, None) is function:
         return f"{home}.{name}"
+    if name and getattr(torch.Tensor, name, None) is function:
+        return f"torch.Tensor.{name}"
     # Two lambdas or closures may share a name, and differ.
     return f"{name or type(function).__name__} at {id(function):#x}"
 
@@ -142,8 +186,8 @@ def _spelling(value: Any) -> str:
         return f"graph {_digest(repr(body).encode())}"
     if isinstance(value, torch.nn.Module):
         state = {key: item for key, item in vars(value).items() if key not in _MODULE_PLUMBING}
-        return f"{_function_name(type(value))} {_digest(_spelling(state).encode())}"
-    return _function_name(value)
+        return f"{function_name(type(value))} {_digest(_spelling(state).encode())}"
+    return function_name(value)
 
 
 def _tensor_spelling(tensor: torch.Tensor) -> str:
@@ -156,7 +200,9 @@ def _tensor_spelling(tensor: torch.Tensor) -> str:
     with _disable_current_modes():
         dense = tensor.detach().cpu()
         dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
-        flat = torch.empty(dense.shape, dtype=dense.dtype).copy_(dense).view(-1)
+        # A contiguous tensor is hashed where it lies.
+        flat = dense.resolve_conj().resolve_neg().contiguous()
+        flat = flat.as_strided([flat.numel()], [1])
         strides = list(dense.stride())
         return f"{layout}, strides {strides}, {_digest(flat.view(torch.uint8).numpy().data)}"
 

@@ -10,17 +10,23 @@ class Rule(Enum):
     FRESH = auto()
     #: Writes `running_mean` and `running_var` while it trains.
     RUNNING_STATISTICS = auto()
+    #: Draws random numbers, though it has no tag that says so.
+    RANDOM = auto()
     #: Reads its arguments, and does nothing else.
     PURE = auto()
     SHAPE_ONLY = auto()
-    #: These six concern the first argument.
+    #: These seven concern the first argument.
     VIEW = auto()
     RESTRIDED = auto()
     SAME = auto()
     ITEM = auto()
     COPY_OR_SAME = auto()
     IN_PLACE = auto()
+    #: Resizes its storage.
+    FREE = auto()
     LAUNCH = auto()
+    #: A launch that waits for its own transfer.
+    BLOCKING = auto()
     #: A launch that fills and returns its argument.
     RECEIVE = auto()
     WAIT = auto()
@@ -31,6 +37,7 @@ class Rule(Enum):
 
 _ATEN = "torch.ops.aten"
 _FUNCTIONAL = "torch.ops._c10d_functional"
+_LEGACY = "torch.ops.c10d_functional"
 
 _TABLE = (
     (_ATEN, Rule.VIEW, "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift"),
@@ -46,6 +53,10 @@ _TABLE = (
     (_ATEN, Rule.FRESH, "linear matmul softmax log_softmax layer_norm rms_norm group_norm"),
     (_ATEN, Rule.FRESH, "scaled_dot_product_attention cross_entropy_loss conv1d conv2d conv3d"),
     (_ATEN, Rule.FRESH, "argsort square where silu_backward"),
+    (_ATEN, Rule.FRESH, "conv_transpose1d conv_transpose2d conv_transpose3d max_pool1d max_pool2d"),
+    (_ATEN, Rule.FRESH, "max_pool3d avg_pool1d adaptive_avg_pool1d adaptive_avg_pool2d bilinear"),
+    (_ATEN, Rule.FRESH, "max min std var sort outer relu6 selu prelu log_sigmoid one_hot pad"),
+    (_ATEN, Rule.FRESH, "repeat_interleave concat concatenate hstack vstack tile clip"),
     (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm native_batch_norm _batch_norm_impl_index"),
     (_ATEN, Rule.RUNNING_STATISTICS, "cudnn_batch_norm miopen_batch_norm instance_norm"),
     (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm_update_stats batch_norm_gather_stats"),
@@ -53,6 +64,9 @@ _TABLE = (
     # These point a tensor at another storage, so what aliases what would depend on the order.
     (_ATEN, Rule.UNMODELLED, "set_ set_data"),
     ("torch.ops.prims", Rule.RESTRIDED, "as_strided"),
+    ("torch.ops.prims", Rule.RANDOM, "normal uniform inductor_seed inductor_seeds"),
+    ("torch.ops.prims", Rule.RANDOM, "inductor_rand_eager_offset inductor_rand_eager_offsets"),
+    ("torch.ops.prims", Rule.COPY_OR_SAME, "inductor_force_stride_order inductor_lookup_seed"),
     ("torch.ops.prims", Rule.COPY_OR_SAME, "device_put"),
     (_FUNCTIONAL, Rule.LAUNCH, "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_"),
     (_FUNCTIONAL, Rule.LAUNCH, "all_gather_into_tensor all_gather_into_tensor_out"),
@@ -64,6 +78,16 @@ _TABLE = (
     (_FUNCTIONAL, Rule.SAME, "_wrap_tensor_autograd"),
     (f"{_FUNCTIONAL}_autograd", Rule.LAUNCH, "all_gather_into_tensor reduce_scatter_tensor"),
     (f"{_FUNCTIONAL}_autograd", Rule.LAUNCH, "all_to_all_single"),
+    (_LEGACY, Rule.LAUNCH, "all_reduce all_reduce_coalesced all_to_all_single broadcast isend"),
+    (_LEGACY, Rule.LAUNCH, "all_gather_into_tensor all_gather_into_tensor_coalesced"),
+    (_LEGACY, Rule.LAUNCH, "reduce_scatter_tensor reduce_scatter_tensor_coalesced"),
+    (_LEGACY, Rule.RECEIVE, "irecv"),
+    (_LEGACY, Rule.WAIT, "wait_tensor"),
+    ("torch.ops._dtensor", Rule.BLOCKING, "shard_dim_alltoall"),
+    ("torch.ops.bucketing", Rule.PURE, "_pre_bucket_all_gather _pre_bucket_reduce_scatter"),
+    ("torch.ops.fsdp", Rule.SCHEMA, "chunk_cat copy_ split_with_sizes_copy"),
+    ("torch.ops.inductor", Rule.FREE, "resize_storage_bytes_"),
+    ("_operator", Rule.IN_PLACE, "setitem"),
     ("_operator", Rule.ITEM, "getitem"),
     ("_operator", Rule.PURE, "add sub mul truediv floordiv mod pow neg matmul abs invert"),
     ("_operator", Rule.PURE, "eq ne lt le gt ge and_ or_ xor not_ lshift rshift"),
@@ -89,6 +113,8 @@ def override(target: str) -> Rule:
     """The rule for this overload, else for its operator, else for its namespace."""
     if target in _RULES:
         return _RULES[target]
+    if target.startswith("hyper_parallel.") and target.endswith("._free_tensor_storage"):
+        return Rule.FREE
     if not target.startswith("torch.ops."):
         return Rule.UNMODELLED if target.startswith("torch.distributed.") else Rule.OPAQUE
     parts = target.split(".")

@@ -64,6 +64,18 @@ SCALAR = Scalar()
 Meta = TensorMeta | Scalar | tuple["Meta", ...] | None
 
 
+class Layer(NamedTuple):
+    """What a call of a stock `torch.nn` module does, beside reading its input and its state."""
+
+    in_place: bool = False
+    #: It may return its input, or a view of it.
+    aliases: bool = False
+    random: bool = False
+    many: bool = False
+    #: The paths of the parameters and buffers that it writes.
+    updates: tuple[str, ...] = ()
+
+
 class NodeRecord(NamedTuple):
     name: str
     #: As `torch.fx.Node.op`.
@@ -79,6 +91,14 @@ class NodeRecord(NamedTuple):
     #: What the rest leaves open: a placeholder's position, or the value of an attribute.
     detail: str = ""
     stack_trace: str | None = None
+    #: For `call_module`: its parameters and buffers, as attributes named by their paths.
+    state: tuple["NodeRecord", ...] = ()
+    #: For `call_module`, if the module is a stock one.
+    layer: Layer | None = None
+    #: The graphs that it is handed, in the order of its arguments.
+    bodies: tuple[tuple["NodeRecord", ...], ...] = ()
+    #: For `call_method`: the receiver may be something other than a tensor.
+    foreign: bool = False
 
     @property
     def operator(self) -> str:

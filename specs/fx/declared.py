@@ -1,0 +1,151 @@
+"""The effects that users declare for their own operators and functions."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+from torch._library.custom_ops import CustomOpDef
+from torch._ops import OpOverload, OpOverloadPacket
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result, bound
+from schedproof.specs.fx.live import function_name
+
+#: By target. `effects_of` looks here before any cache, so a declaration holds at once.
+DECLARED: dict[str, Effects] = {}
+#: A closure is known by its address, which no other object may then take.
+_KEPT: list[object] = []
+
+#: For each kind of message: the functional operator that it meets as, and that one's peer.
+_MESSAGES = {"send": ("isend", "dst"), "receive": ("irecv", "src")}
+_DEFAULT_GROUP = "0"
+
+
+def declare_effects(
+    target: Callable[..., Any],
+    *,
+    writes: Sequence[str] = (),
+    aliases: Sequence[str] = (),
+    resizes: Sequence[str] = (),
+    random: bool = False,
+    communicates: Literal["send", "receive", "collective"] | None = None,
+    group: str | None = None,
+    peer: str | None = None,
+    blocking: bool = True,
+) -> None:
+    """States all that `target` does beside reading its arguments. Proofs take this on trust.
+
+    `target` is an operator, an overload packet or a Python function. `writes`, `aliases`,
+    `resizes`, `group` and `peer` name its parameters. What an operator's schema marks as written
+    or aliased counts too. A later declaration replaces an earlier one.
+
+    If it `communicates`, its first parameter is the payload. `group` holds the process group's
+    name (without it, the default group is meant), and `peer` the other end's rank in that group.
+    With `blocking=False` it only launches the transfer, and `wait_tensor` on its result ends it.
+    """
+    if isinstance(target, CustomOpDef):
+        target = target._opoverload
+    if not callable(target) or isinstance(target, type):
+        raise InputError(f"declare_effects takes an operator or a function, not {target!r}")
+    for option, flag in (("random", random), ("blocking", blocking)):
+        if not isinstance(flag, bool):
+            raise InputError(f"{option} must be True or False, not {flag!r}")
+    if communicates not in (None, "collective", *_MESSAGES):
+        raise InputError(
+            f"communicates must be 'send', 'receive' or 'collective', not {communicates!r}"
+        )
+    if (peer is None) == (communicates in _MESSAGES):
+        raise InputError("a send or a receive needs peer=, and nothing else takes it")
+    if communicates is None and (group is not None or not blocking):
+        raise InputError("group= and blocking= need communicates=")
+    if communicates and (random or resizes):
+        raise InputError("an operator that communicates can neither draw nor resize")
+
+    packet = isinstance(target, OpOverloadPacket)
+    callees = [getattr(target, o) for o in target.overloads()] if packet else [target]  # type: ignore[attr-defined]
+    found = {}
+    for callee in callees:
+        signature = _Signature(callee)
+        effects = signature.effects(writes, aliases, resizes)._replace(random=random)
+        if communicates:
+            effects = signature.launch(effects, communicates, group, peer)
+        found[signature.name] = effects._replace(blocking=bool(communicates) and blocking)
+    # A call through a packet is known only if it can mean one overload.
+    whole = callees[0].overloadpacket if isinstance(callees[0], OpOverload) else None
+    if whole is not None and len(whole.overloads()) == 1:
+        found[function_name(whole)] = next(iter(found.values()))
+    DECLARED.update(found)
+    _KEPT.append(target)
+
+
+class _Signature:
+    def __init__(self, callee: Any) -> None:
+        self.name = function_name(callee)
+        self.parameters: dict[str, Parameter] = {}
+        self.written: list[str] = []
+        self.aliased: list[str] = []
+        if isinstance(callee, OpOverload):
+            self._read_schema(callee._schema)
+            return
+        try:
+            listed = inspect.signature(callee).parameters.values()
+        except ValueError:
+            return
+        for position, p in enumerate(listed):
+            if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+                place = None if p.kind is p.KEYWORD_ONLY else position
+                default = None if p.default is p.empty else p.default
+                self.parameters[p.name] = Parameter(p.name, place, default)
+
+    def _read_schema(self, schema: Any) -> None:
+        returns_alias = any(returned.alias_info for returned in schema.returns)
+        for position, a in enumerate(schema.arguments):
+            place = None if a.kwarg_only else position
+            self.parameters[a.name] = Parameter(a.name, place, a.default_value)
+            if a.alias_info and a.alias_info.is_write:
+                self.written.append(a.name)
+            if a.alias_info and returns_alias:
+                self.aliased.append(a.name)
+
+    def named(self, option: str, names: Any) -> tuple[Parameter, ...]:
+        if isinstance(names, str) or not isinstance(names, Sequence):
+            raise InputError(f"{option} must be a list of parameter names, not {names!r}")
+        for name in names:
+            if not isinstance(name, str) or name not in self.parameters:
+                raise InputError(
+                    f"{option} names {name!r}, but the named parameters of {self.name} are "
+                    f"{list(self.parameters)}"
+                )
+        return tuple(self.parameters[name] for name in names)
+
+    def effects(self, writes: Any, aliases: Any, resizes: Any) -> Effects:
+        resized = self.named("resizes", resizes)
+        written = (*self.named("writes", writes), *self.named("writes", self.written), *resized)
+        aliased = (*self.named("aliases", aliases), *self.named("aliases", self.aliased))
+        result = Result.EITHER if aliased else Result.FRESH
+        return Effects(result, aliased, writes=written, reshapes=resized)
+
+    def launch(self, effects: Effects, kind: str, group: str | None, peer: str | None) -> Effects:
+        def role(name: str, option: str, given: str | None) -> Parameter:
+            return self.named(option, [given])[0]._replace(name=name, keyword=given)
+
+        if not self.parameters:
+            raise InputError(f"{self.name} has no named parameter to be its payload")
+        payload = next(iter(self.parameters))
+        launch = [role("input", "the payload", payload)]
+        if group is None:
+            launch.append(bound("group_name", _DEFAULT_GROUP))
+        else:
+            launch.append(role("group_name", "group", group))
+        # Not by address, which differs between ranks.
+        collective = self.name.partition(" at 0x")[0].removeprefix("torch.ops.")
+        if kind in _MESSAGES:
+            collective, end = _MESSAGES[kind]
+            launch += [role(end, "peer", peer), bound("tag", 0)]
+        if len({p.name for p in effects.aliases or ()}) > 1:
+            raise InputError("an operator that communicates can alias only one parameter")
+        return effects._replace(
+            result=Result.SAME if effects.aliases else Result.FRESH,
+            launch=tuple(launch),
+            collective=collective,
+        )
