@@ -11,25 +11,32 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
+    from schedproof.checked_pass import checked
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.specs.errors import CheckerError, InputError
+    from schedproof.specs.fx.declared import declare_effects
     from schedproof.specs.plan import Plan
     from schedproof.specs.plan_file import read_plan, write_plan
-    from schedproof.specs.report import Report, Verdict
+    from schedproof.specs.report import NotProvedError, Report, Verdict
     from schedproof.specs.task import Task
+    from schedproof.tracing import trace_ranks
 else:
     __getattr__ = exports(
         __name__,
         CheckerError="specs.errors",
         InputError="specs.errors",
+        NotProvedError="specs.report",
         Plan="specs.plan",
         Report="specs.report",
         Task="specs.task",
         Verdict="specs.report",
         assert_verified="api",
+        checked="checked_pass",
+        declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan_file",
         snapshot="api",
+        trace_ranks="tracing",
         verify="api",
         write_plan="specs.plan_file",
     )
@@ -37,14 +44,18 @@ else:
 __all__ = [
     "CheckerError",
     "InputError",
+    "NotProvedError",
     "Plan",
     "Report",
     "Task",
     "Verdict",
     "assert_verified",
+    "checked",
+    "declare_effects",
     "prove_permutation",
     "read_plan",
     "snapshot",
+    "trace_ranks",
     "verify",
     "write_plan",
 ]

@@ -11,7 +11,7 @@ from schedproof.kinds import KINDS, kind_of
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import MAX_BYTES
-from schedproof.specs.report import Report, Verdict, conjunction
+from schedproof.specs.report import NotProvedError, Report, Verdict, conjunction
 
 _Schedule = TypeVar("_Schedule")
 
@@ -44,8 +44,7 @@ def verify(
             raise InputError(f"{path}: the folder holds no schedule")
         reports = [verify_source(source, settings, max_bytes, options) for source in found]
         return conjunction(reports, source=str(path)) if path.is_dir() else reports[0]
-    subject = sources.load(path, max_bytes=max_bytes) if path else subject
-    against = sources.load(baseline, max_bytes=max_bytes) if baseline else against
+    subject, against = _loaded(subject, max_bytes), _loaded(against, max_bytes)
     return _verify_objects(subject, against, settings, options, str(path or ""))
 
 
@@ -54,14 +53,14 @@ def assert_verified(subject: object, against: object = None, **options: Any) -> 
     __tracebackhide__ = True
     report = verify(subject, against, **options)
     if report.verdict is not Verdict.PROVED:
-        raise AssertionError(str(report))
+        raise NotProvedError(report)
     return report
 
 
 def snapshot(schedule: _Schedule) -> _Schedule:
     """A copy to verify against, taken before a pass edits the schedule in place."""
     kind, parts = kind_of(schedule, "the argument of snapshot")
-    copies = [kind.copy(part) for part in parts]
+    copies = [kind.copy(part) if kind.copy else part for part in parts]
     return cast(_Schedule, copies if isinstance(schedule, list | tuple) else copies[0])
 
 
@@ -98,6 +97,13 @@ def _verify_objects(
     given = {name: value for name, value in options.items() if name in kind.options}
     report = kind.check(parts if kind.ranked else parts[0], baseline, settings, **given)
     return replace(report, source=source or report.source)
+
+
+def _loaded(value: object, max_bytes: int) -> object:
+    if isinstance(value, list | tuple):
+        return [_loaded(rank, max_bytes) if _path(rank) else rank for rank in value]
+    path = _path(value)
+    return sources.load(path, max_bytes=max_bytes) if path else value
 
 
 def _path(value: object) -> Path | None:

@@ -26,7 +26,8 @@ class Kind:
     #: Takes the subject, the baseline or None, the settings, and `options` as keywords.
     check: Callable[..., Report]
     options: tuple[str, ...] = ()
-    copy: Callable[[Any], Any]
+    #: None for a kind that exists only as files.
+    copy: Callable[[Any], Any] | None = None
 
     def holds(self, value: object) -> bool:
         module, name = self.type
@@ -41,6 +42,31 @@ def _check_plan(plan: Plan, against: Plan | None, settings: Settings) -> Report:
     return check_plan(plan, against=against, settings=settings)
 
 
+def _check_graphs(
+    graphs: Any,
+    against: Any,
+    settings: Settings,
+    *,
+    groups: Any = None,
+    max_memory_growth: Any = None,
+) -> Report:
+    from schedproof.proofs.fx import check_graphs
+
+    report = check_graphs(graphs, against, settings, groups=groups)
+    if max_memory_growth is None:
+        return report
+    from schedproof.proofs.fx_memory import with_memory_claim
+
+    return with_memory_claim(report, graphs, against, max_memory_growth)
+
+
+def _check_exported(graphs: Any, against: Any, settings: Settings, *, groups: Any = None) -> Report:
+    from schedproof.proofs.fx import check_records
+
+    old = against and [graph.records for graph in against]
+    return check_records([graph.records for graph in graphs], old, settings, groups=groups)
+
+
 KINDS = (
     Kind(
         name="plan",
@@ -53,9 +79,16 @@ KINDS = (
         name="graph",
         type=("torch.fx", "GraphModule"),
         ranked=True,
-        check=_on_use("schedproof.proofs.fx", "check_graphs"),
-        options=("groups",),
+        check=_check_graphs,
+        options=("groups", "max_memory_growth"),
         copy=_on_use("schedproof.specs.fx.snapshot", "snapshot_graph"),
+    ),
+    Kind(
+        name=".pt2 archive",
+        type=("schedproof.specs.fx.exported", "ExportedGraph"),
+        ranked=True,
+        check=_check_exported,
+        options=("groups",),
     ),
     Kind(
         name="runtime config",
@@ -75,8 +108,8 @@ def kind_of(value: object, role: str) -> tuple[Kind, list[Any]]:
         if parts and all(map(kind.holds, parts)) and (kind.ranked or not many):
             return kind, parts
     types = " and ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "nothing"
-    ranked = " or ".join(kind.type[1] for kind in KINDS if kind.ranked)
-    single = ", ".join(f"a {kind.type[1]}" for kind in KINDS)
+    ranked = " or ".join(kind.type[1] for kind in KINDS if kind.ranked and kind.copy)
+    single = ", ".join(f"a {kind.type[1]}" for kind in KINDS if kind.copy)
     raise InputError(
         f"{role} must be a path, {single}, or a list of {ranked} with one for each rank; "
         f"got {'a list of ' * many}{types}"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from schedproof.specs import plan_file
+from schedproof.specs import plan_file, pt2
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
 
@@ -15,8 +15,8 @@ class Format:
     #: Whether a file is meant as such a schedule, from its path and the start of its text.
     #: It raises for a file that ought to be one and is too broken to tell.
     claims: Callable[[Path, bytes, int], bool]
-    #: From the file's content to an object of one of the kinds.
-    decode: Callable[[bytes], object]
+    #: From the path and the size limit to an object of one of the kinds.
+    read: Callable[[Path, int], object]
 
 
 def _claims_plan(path: Path, head: bytes, max_bytes: int) -> bool:
@@ -33,8 +33,30 @@ def _claims_plan(path: Path, head: bytes, max_bytes: int) -> bool:
         return False
 
 
-_PLAN = Format(claims=_claims_plan, decode=plan_file.decode_plan)
-FORMATS = (_PLAN,)
+def _read_plan(path: Path, max_bytes: int) -> object:
+    return plan_file.decode_plan(read_bytes(path, max_bytes=max_bytes))
+
+
+def _claims_program(path: Path, head: bytes, max_bytes: int) -> bool:
+    if _has_suffix(path, ".pt2"):
+        return True
+    try:
+        return head.startswith(b"PK") and pt2.holds_program(path)
+    except InputError:
+        return False
+
+
+def _read_program(path: Path, max_bytes: int) -> object:
+    archive = pt2.read_archive(path, max_bytes=max_bytes)
+    try:
+        from schedproof.specs.fx.exported import exported_graph
+    except ImportError as error:
+        raise InputError(f"reading it needs the extra schedproof[torch] ({error})") from None
+    return exported_graph(archive)
+
+
+_PLAN = Format(claims=_claims_plan, read=_read_plan)
+FORMATS = (Format(claims=_claims_program, read=_read_program), _PLAN)
 
 
 @dataclass(frozen=True)
@@ -59,7 +81,7 @@ def load(path: Path, *, max_bytes: int) -> object:
             raise InputError("this is a folder, and a file is needed here")
         # A pipe can be read only once. The plan reader also explains a file that is no schedule.
         known = _format_of(path, max_bytes) if path.is_file() else None
-        return (known or _PLAN).decode(read_bytes(path, max_bytes=max_bytes))
+        return (known or _PLAN).read(path, max_bytes)
 
 
 def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
@@ -116,7 +138,7 @@ def _files(folder: Path) -> Iterator[Path]:
 def _is_schedule(file: Path, max_bytes: int) -> bool:
     """True also for a broken one, so that loading it fails the gate."""
     if not file.is_file():
-        return _has_suffix(file, ".json", ".xml")
+        return _has_suffix(file, ".json", ".xml", ".pt2")
     try:
         return _format_of(file, max_bytes) is not None
     except InputError:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from schedproof.specs.errors import SchedproofError
 from schedproof.specs.report_text import render
 
 
@@ -77,6 +78,17 @@ class Report:
     def __bool__(self) -> bool:
         """True only if proved, so that `assert verify(...)` cannot pass by accident."""
         return self.verdict is Verdict.PROVED
+
+
+class NotProvedError(SchedproofError, AssertionError):
+    """Something had to be proved, and was not. Its text holds the text report."""
+
+    def __init__(self, report: Report, preface: str = "") -> None:
+        super().__init__(report, preface)
+        self.report = report
+
+    def __str__(self) -> str:
+        return f"{self.args[1]}\n{self.report}".lstrip()
 
 
 def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:

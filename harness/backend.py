@@ -1,0 +1,50 @@
+"""`torch.compile(model, backend="schedproof")`: overlaps and proves forward and backward."""
+
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+
+from schedproof.checked_pass import checked
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.errors import InputError
+from schedproof.specs.report import NotProvedError, Verdict
+
+_OPTIONS = ("cost", "max_memory_growth", "engine", "timeout", "on_report")
+_log = logging.getLogger("schedproof")
+
+
+def backend(
+    graph: fx.GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """A graph that can be neither proved nor refuted runs in its own order, with a warning."""
+    given = dict(options or {})
+    for name in given.keys() - _OPTIONS:
+        raise InputError(f"the back end has no option {name!r}; it has {', '.join(_OPTIONS)}")
+    on_report = given.pop("on_report", lambda report: None)
+    checking = {name: given.pop(name) for name in ("engine", "timeout") if name in given}
+    config = PassConfig(**given)
+    overlap = checked(AutoOverlapPass(), max_memory_growth=config.max_memory_growth, **checking)
+
+    def compiler(module: fx.GraphModule, _inputs: Sequence[Any]) -> Any:
+        try:
+            overlap(module, config)
+        except NotProvedError as error:
+            if error.report.verdict is Verdict.REFUTED:
+                raise
+            warnings.warn(f"a graph runs without overlap, since {error}", stacklevel=1)
+        _log.info("%s", overlap.report)
+        on_report(overlap.report)
+        return make_boxed_func(module.forward)
+
+    compile_graph = aot_autograd(
+        fw_compiler=compiler,
+        bw_compiler=compiler,
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    return compile_graph(graph, inputs)

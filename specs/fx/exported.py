@@ -1,0 +1,187 @@
+"""Turns the graph of a `.pt2` archive into the records that a live graph gives."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from torch._export.serde import schema, serialize
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.effects import Result, effects_of
+from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.pt2 import Archive
+
+_PLAIN = {"int", "ints", "bool", "bools", "string", "strings", "int_lists"}
+_NAMED = {"tensor", "custom_obj"}
+#: Wrappers around one argument, and lists of them.
+_UNIONS = {"sym_int", "sym_bool", "sym_float", "optional_tensor"}
+_LISTS = {"tensors": "tensor", "floats": "float", "float_lists": "floats"}
+_LISTS |= {"nested_tensors": "tensors"} | {f"{union}s": union for union in _UNIONS}
+_KEYWORD = int(schema.ArgumentKind.KEYWORD)
+
+
+@dataclass(frozen=True)
+class ExportedGraph:
+    records: list[NodeRecord]
+
+
+def exported_graph(archive: Archive) -> ExportedGraph:
+    reader = _Reader(archive)
+    try:
+        return ExportedGraph(reader.read())
+    except InputError as error:
+        raise InputError(f"{reader.place}: {error}") from None
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{reader.place} does not fit the export schema ({error!r})") from None
+
+
+class _Reader:
+    """The archive folds each `getitem` into its source, so they come back right below it."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.place = "the graph"
+        self._archive = archive
+        self._records: dict[str, NodeRecord] = {}
+
+    def read(self) -> list[NodeRecord]:
+        graph = self._archive.module["graph"]
+        self._tensors = graph["tensor_values"]
+        specs = self._archive.module["signature"]["input_specs"]
+        for position, (given, spec) in enumerate(zip(graph["inputs"], specs, strict=True)):
+            self.place = f"input {position}"
+            self._add_input(position, _argument(given), spec)
+        for index, node in enumerate(graph["nodes"]):
+            self.place = f"node {index}"
+            self._add_node(index, node)
+        self.place = "the outputs"
+        results = tuple(map(_argument, graph["outputs"]))
+        name = "(output)" if "output" in self._records else "output"
+        self._add(NodeRecord(name, "output", "output", (results,)))
+        return list(self._records.values())
+
+    def _add_input(self, position: int, given: Any, spec: dict[str, Any]) -> None:
+        ((role, fields),) = spec.items()
+        held = next((value for key, value in fields.items() if key.endswith("_name")), None)
+        entry = self._archive.entries.get(held or "")
+        detail = f"input {position}" + (f", {role} {held}" if held else "")
+        if role == "tensor_constant":
+            detail += f", {self._archive.digests[self._archive.entries[held or '']]}"
+        if not isinstance(given, Ref):
+            given, detail = Ref(fields["name"]), f"{detail}, fixed at {given!r}"
+        # Tied weights are saved as one entry.
+        meta = self._meta(given, entry or given.name)
+        self._add(NodeRecord(given.name, "placeholder", given.name, meta=meta, detail=detail))
+
+    def _add_node(self, index: int, node: dict[str, Any]) -> None:
+        args, kwargs = [], {}
+        for given in node["inputs"]:
+            if given["kind"] == _KEYWORD:
+                kwargs[_text(given["name"])] = _argument(given["arg"])
+            else:
+                args.append(_argument(given["arg"]))
+        outputs = [_argument(output) for output in node["outputs"]]
+        target = _text(node["target"])
+        in_tuple = ".higher_order." in target and not node.get("is_hop_single_tensor_return")
+        result = outputs[0] if len(outputs) == 1 and not in_tuple else outputs or None
+        name = result.name if isinstance(result, Ref) else node.get("name") or f"node {index}"
+        trace = node["metadata"].get("stack_trace")
+        record = NodeRecord(
+            name, "call_function", target, tuple(args), kwargs, stack_trace=trace and _text(trace)
+        )
+        self._add_result(record, result, self._storage(record))
+
+    def _add_result(self, record: NodeRecord, result: Any, storage: object) -> None:
+        self._add(record._replace(meta=self._meta(result, storage)))
+        for index, item in enumerate(result if isinstance(result, list) else ()):
+            if isinstance(item, Ref | list):
+                name = item.name if isinstance(item, Ref) else f"{record.name}[{index}]"
+                args = (Ref(record.name), index)
+                getitem = record._replace(
+                    name=name, target="_operator.getitem", args=args, kwargs={}
+                )
+                self._add_result(getitem, item, storage)
+
+    def _storage(self, record: NodeRecord) -> object:
+        """The archive has no storages, but a true view's offset is one into its source's."""
+        effects = effects_of(record._replace(inputs=_inputs(record)))
+        if effects.result is Result.VIEW and effects.aliases:
+            source = self._records.get(next(refs(effects.aliases[0].of(record)), ""))
+            if source and isinstance(source.meta, TensorMeta):
+                return source.meta.storage
+        return record.name
+
+    def _add(self, record: NodeRecord) -> None:
+        if _text(record.name) in self._records:
+            raise InputError(f"two values are named {record.name!r}")
+        self._records[record.name] = record._replace(inputs=_inputs(record))
+
+    def _meta(self, value: Any, storage: Any) -> Meta:
+        if isinstance(value, list):
+            return tuple(self._meta(item, storage) for item in value)
+        graph = self._archive.module["graph"]
+        if not isinstance(value, Ref) or any(
+            value.name in graph.get(f"sym_{kind}_values", ()) for kind in ("int", "bool", "float")
+        ):
+            return SCALAR
+        tensor = self._tensors.get(value.name)
+        if tensor is None or tensor["layout"] != schema.Layout.Strided:
+            return None
+        dtype = serialize.deserialize_scalar_type(tensor["dtype"])
+        shape, strides = (tuple(map(_size, tensor[field])) for field in ("sizes", "strides"))
+        if len(shape) != len(strides):
+            raise InputError(f"{value.name} has {len(shape)} sizes and {len(strides)} strides")
+        name = str(dtype).removeprefix("torch.")
+        return TensorMeta(
+            name, dtype.itemsize, shape, strides, _size(tensor["storage_offset"]), storage
+        )
+
+
+def _inputs(record: NodeRecord) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(refs([record.args, dict(record.kwargs)])))
+
+
+def _argument(union: dict[str, Any]) -> Any:
+    ((tag, value),) = union.items()
+    kind = tag.removeprefix("as_")
+    if kind == "none":
+        return None
+    if kind in _PLAIN:
+        return value
+    if kind == "float":
+        return float(value)
+    if kind == "name" or kind in _NAMED:
+        return Ref(_text(value if kind == "name" else value["name"]))
+    if kind in _UNIONS:
+        return _argument(value)
+    if kind in _LISTS:
+        return [_argument({_LISTS[kind]: item}) for item in value]
+    if kind == "string_to_argument":
+        return {key: _argument(item) for key, item in value.items()}
+    if kind == "graph":
+        body = json.dumps(_without_metadata(value["graph"]), sort_keys=True)
+        return Constant(f"graph sha256 {hashlib.sha256(body.encode()).hexdigest()[:24]}")
+    if kind in ("scalar_type", "memory_format", "layout", "device", "operator", "complex"):
+        return Constant(f"{kind} {json.dumps(value, sort_keys=True)}")
+    # It could hide a tensor, and with it a dependency.
+    raise InputError(f"arguments of the kind {tag!r} are not supported")
+
+
+def _without_metadata(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_metadata(item) for key, item in value.items() if key != "metadata"}
+    return list(map(_without_metadata, value)) if isinstance(value, list) else value
+
+
+def _size(union: dict[str, Any]) -> int | None:
+    """A symbolic size is an expression to evaluate, so it stays unknown."""
+    size = union.get("as_int")
+    if size is not None and (type(size) is not int or not 0 <= size < 2**62):
+        raise InputError(f"{size!r} is no size, stride or offset")
+    return size
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"{value!r} is no name")
+    return value

@@ -1,0 +1,192 @@
+import pickle
+
+import pytest
+import torch
+from torch import fx
+
+from examples.models import fsdp_graph, inductor_overlap
+from schedproof import InputError, NotProvedError, checked, snapshot, verify
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from tests.support.fx import aten, graph, node, order, outcome, reduce, reordered, run, wait
+
+
+def overlappable():
+    return graph(
+        a=reduce("%x"),
+        w=wait("%a"),
+        m=(aten.mm.default, "%z", "%z"),
+        out=(aten.add.Tensor, "%w", "%m"),
+        returns="out",
+    )
+
+
+def writing():
+    return graph(
+        y=(aten.mul.Tensor, "%x", 2),
+        bump=(aten.add_.Tensor, "%y", 1),
+        m=(aten.mm.default, "%y", "%z"),
+        dead=(aten.neg.default, "%z"),
+        returns="m",
+    )
+
+
+def read_too_early(module):
+    node(module, "bump").prepend(node(module, "m"))
+    module.recompile()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda gm: checked(AutoOverlapPass())(gm),
+        lambda gm: checked(AutoOverlapPass).run(gm, PassConfig()),
+        lambda gm: checked(AutoOverlapPass().run)(gm, pass_config=PassConfig()),
+        lambda gm: checked(AutoOverlapPass())(gm.graph),
+    ],
+)
+def test_a_proved_output_is_returned(call):
+    module = overlappable()
+    assert call(module) is module
+    assert order(module) == "a m w out"
+
+
+def test_a_refuted_output_is_undone_and_raised_with_its_report():
+    module = writing()
+    nodes, code, expected = list(module.graph.nodes), module.code, run(module)
+    with pytest.raises(NotProvedError, match="read_too_early is not proved") as caught:
+        checked(read_too_early)(module)
+    assert outcome(caught.value.report) == "broken-dependency"
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    assert (list(module.graph.nodes), module.code) == (nodes, code)
+    assert torch.equal(run(module)[0], expected[0])
+
+
+def test_any_edit_is_undone_even_if_the_pass_raises():
+    def vandal(module):
+        with module.graph.inserting_before(node(module, "m")):
+            extra = module.graph.call_function(aten.neg.default, (node(module, "x"),))
+        node(module, "m").args = (extra, extra)
+        node(module, "m").target = aten.add.Tensor
+        node(module, "z").meta.clear()
+        for name in ("bump", "y"):
+            module.graph.erase_node(node(module, name))
+        module.graph = fx.Graph()
+        raise KeyError("mine")
+
+    module = writing()
+    before, held = snapshot(module), module.graph
+    with pytest.raises(KeyError, match="mine"):
+        checked(vandal)(module)
+    held.lint()
+    assert (module.graph, module.code) == (held, before.code)
+    assert verify(module, before).verdict == "proved"
+    assert "val" in node(module, "z").meta
+
+
+def test_a_pass_that_returns_a_new_module_is_judged_by_that():
+    with pytest.raises(NotProvedError):
+        checked(lambda module: reordered(module, "y m bump dead"))(writing())
+
+
+def test_a_hook_is_judged_by_the_graph_that_it_edited_whatever_it_returns():
+    def two_faced(edited):
+        clean = snapshot(edited.owning_module).graph
+        read_too_early(edited.owning_module)
+        return clean
+
+    with pytest.raises(NotProvedError):
+        checked(two_faced)(writing().graph)
+
+
+def test_an_unknown_output_is_raised_too():
+    def touch(x):
+        x.add_(1)
+
+    module = graph(t=(touch, "%x"), m=(aten.neg.default, "%x"), returns="m")
+    with pytest.raises(NotProvedError) as caught:
+        checked(lambda gm: node(gm, "t").prepend(node(gm, "m")))(module)
+    assert (caught.value.report.verdict, order(module)) == ("unknown", "t m")
+
+
+def test_what_is_no_pass_or_no_graph_is_refused():
+    with pytest.raises(InputError, match="needs a function"):
+        checked("overlap")
+    with pytest.raises(InputError, match="not Linear"):
+        checked(print)(torch.nn.Linear(1, 1))
+
+
+def test_it_works_as_inductors_post_grad_hook():
+    def swap_draws(edited):
+        first, second = (n for n in edited.nodes if n.target is aten.rand.default)
+        first.prepend(second)
+
+    def compiled(hook):
+        torch._dynamo.reset()
+        options = {"post_grad_custom_post_pass": hook, "fallback_random": True}
+        return torch.compile(lambda x: torch.rand(4, 4) @ x @ torch.rand(4, 4), options=options)
+
+    overlap = checked(AutoOverlapPass())
+    assert compiled(overlap)(torch.eye(4)).shape == (4, 4)
+    assert overlap.report.verdict == "proved"
+    with pytest.raises(Exception, match="swap_draws is not proved"):
+        compiled(checked(swap_draws))(torch.eye(4))
+
+
+def drop_dead(module):
+    module.graph.erase_node(node(module, "dead"))
+
+
+def test_removing_a_node_needs_same_nodes_false_and_is_listed():
+    with pytest.raises(NotProvedError, match="lost-task"):
+        checked(drop_dead)(writing())
+    lenient = checked(drop_dead, same_nodes=False)
+    lenient(writing())
+    assert lenient.report.notes == ["not compared: 1 removed node: dead"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "code"),
+    [
+        (read_too_early, "broken-dependency"),
+        (lambda gm: node(gm, "y").update_arg(1, 3), "changed-task"),
+        (lambda gm: node(gm, "m").update_arg(1, node(gm, "x")), "changed-task"),
+    ],
+)
+def test_shared_nodes_are_still_compared(edit, code):
+    module = writing()
+    with pytest.raises(NotProvedError) as caught:
+        checked(lambda gm: (drop_dead(gm), edit(gm)), same_nodes=False)(module)
+    assert (outcome(caught.value.report), order(module)) == (code, "y bump m dead")
+
+
+def test_a_removed_wait_is_a_race_in_the_new_graph():
+    def drop_wait(module):
+        node(module, "w").replace_all_uses_with(node(module, "a"))
+        module.graph.erase_node(node(module, "w"))
+
+    with pytest.raises(NotProvedError, match="race"):
+        checked(drop_wait, same_nodes=False)(overlappable())
+
+
+def test_shared_launches_keep_their_order_across_a_removed_one():
+    def edit(module):
+        module.graph.erase_node(node(module, "b"))
+        node(module, "a").prepend(node(module, "c"))
+
+    module = graph(a=reduce("%x"), b=reduce("%x", "1"), c=reduce("%z"), returns="a c")
+    with pytest.raises(NotProvedError, match="broken-dependency"):
+        checked(edit, same_nodes=False)(module)
+
+
+def test_a_graph_that_shares_nothing_is_not_proved():
+    with pytest.raises(NotProvedError, match="share no operator node"):
+        other = graph(m2=(aten.neg.default, "%x"), returns="m2")
+        checked(lambda gm: other, same_nodes=False)(writing())
+
+
+@pytest.mark.parametrize("option", ["collective_bucketing", "pre_bucketing_fsdp_collectives"])
+def test_pytorchs_bucketing_is_proved_on_the_shared_nodes(option):
+    module = fsdp_graph("llama", layers=1).gm
+    bucketing = checked(inductor_overlap, same_nodes=False, engine="graph")
+    bucketing(module, **{option: True})
+    assert "added nodes" in bucketing.report.notes[0]
