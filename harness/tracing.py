@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 from unittest import mock
 
@@ -22,7 +23,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.fx.groups import record_groups
 
 _Built = TypeVar("_Built")
-_TORCH = os.path.dirname(torch.__file__) + os.sep
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
 #: The tables in which `torch.distributed` keeps its groups.
 _TABLES = "pg_map pg_names pg_group_ranks pg_backend_config tags_to_pg pg_to_tag"
 
@@ -59,7 +60,7 @@ def trace_ranks(build: Callable[[int], _Built], world_size: int) -> list[_Built]
 
 
 def _graphs(built: object, rank: int) -> list[fx.GraphModule]:
-    parts = list(built) if isinstance(built, list | tuple) else [built]
+    parts: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
     if parts and all(isinstance(part, fx.GraphModule) for part in parts):
         return parts
     types = " and ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "nothing"
@@ -105,9 +106,8 @@ def _as_rank(rank: int, world_size: int) -> Iterator[None]:
     finally:
         if dist.is_initialized():
             # Ending the default group would also drop the names that users registered themselves.
-            unregister = distributed_c10d._unregister_process_group
             for name in distributed_c10d._world.pg_names.values():
-                unregister(name)
+                torch._C._distributed_c10d._unregister_process_group(name)
             with mock.patch.object(distributed_c10d, "_unregister_all_process_groups"):
                 dist.destroy_process_group()
 

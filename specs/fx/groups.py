@@ -25,7 +25,7 @@ def recorded_groups(
     """A pass that builds a new module drops the record, so the baseline's serves as well."""
     if len(graphs) < 2 or (against is not None and len(against) != len(graphs)):
         return None
-    groups = {}
+    groups: dict[int, Mapping[str, Sequence[int]]] = {}
     for role, modules in (("subject", graphs), ("baseline", against or ())):
         for index, module in enumerate(modules):
             if _KEY not in module.meta:

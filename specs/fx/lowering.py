@@ -44,13 +44,17 @@ def lower(
     guesses: bool = True,
 ) -> tuple[Lowered, Lowered | None]:
     """The subject and its baseline. They are lowered together because they share their tags."""
+
+    def touches(nodes: Sequence[NodeRecord]) -> list[Footprint]:
+        return footprints(unbatched(nodes), guesses=guesses, split=True)
+
     baseline = None
     if against is not None:
-        old = [footprints(unbatched(nodes), guesses=guesses) for nodes in against]
+        old = [touches(nodes) for nodes in against]
         met = meetings(old, groups)
         lone = len(old) == 1
         baseline = _Builder(old, met if lone else numbered(met), keep_launch_order=lone).lowered()
-    new = [footprints(unbatched(nodes), guesses=guesses) for nodes in ranks]
+    new = [touches(nodes) for nodes in ranks]
     met = meetings(new, groups, baseline.meetings if baseline else None)
     return _Builder(new, met, keep_launch_order=False).lowered(), baseline
 

@@ -137,8 +137,7 @@ def _launches(rank: int, footprints: Sequence[Footprint]) -> list[Launch]:
             arguments = {parameter.name: parameter.of(node) for parameter in effects.launch}
             given = [nodes.get(name) for name in refs(effects.launch[0].of(node))]
             payload = [n.meta if n and isinstance(n.meta, TensorMeta) else None for n in given]
-            operator = node.target.split(".")[3].removesuffix("_out").removesuffix("_")
-            launches.append(Launch(rank, node.name, operator, arguments, payload))
+            launches.append(Launch(rank, node.name, effects.collective, arguments, payload))
     return launches
 
 
