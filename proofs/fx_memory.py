@@ -112,8 +112,8 @@ class _Peak:
             if numbers:
                 values = ", ".join(f"{name} = {numbers[name]:,}" for name in sorted(numbers))
                 yield f"symbolic sizes take {source}: {values}"
-        if self.sizes.statements:
-            yield f"unused calls with no meta['val'] allocate nothing: {listed(self.sizes.statements)}"
+        if unused := self.sizes.statements:
+            yield f"unused calls with no meta['val'] allocate nothing: {listed(unused)}"
 
 
 def _finding(new: _Peak, old: _Peak, growth: float) -> Finding:

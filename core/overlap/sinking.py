@@ -12,11 +12,11 @@ from schedproof.core.overlap.step import Step
 def sink_waits(step: Step, order: Sequence[int], budget: int | None) -> list[int]:
     sinking = set(step.awaited)
     for index in order:
-        footprint = step.footprints[index]
-        inert = not (step.work[index] or step.allocated[index] or footprint.effects.reads)
-        if inert and footprint.node.kind.startswith("call") and not footprint.storages:
-            if not sinking.isdisjoint(step.above[index]):
-                sinking.add(index)
+        if step.work[index] or step.allocated[index] or sinking.isdisjoint(step.above[index]):
+            continue
+        effects = step.footprints[index].effects
+        if effects.aliases and not (effects.reads or effects.writes or index in step.transfers):
+            sinking.add(index)
 
     memory = step.memory
     profile, last = memory.profile(order), memory.lifetimes(order)[1].tolist()

@@ -46,6 +46,8 @@ class Step:
             time = estimate(node, footprint, sizes) if cost is None else _asked(cost, node)
             if footprint.effects.launch is None:
                 self.work[index] = time
+            elif footprint.effects.blocking:
+                self.work[index], self.transfers[index] = time, (_group(footprint), 0.0)
             else:
                 self.transfers[index] = (_group(footprint), time)
         #: For each node, the bytes that it allocates.
@@ -60,13 +62,12 @@ class Step:
         busy: dict[str, float] = defaultdict(float)
         ends: dict[int, float] = {}
         for index in order:
+            now += work[index]
             if index in transfers:
                 group, time = transfers[index]
                 ends[index] = busy[group] = max(now, busy[group]) + time
             elif index in awaited:
                 now = max([now, *(ends[launch] for launch in awaited[index])])
-            else:
-                now += work[index]
         return max([now, *busy.values()])
 
     def bound(self) -> float:

@@ -50,7 +50,7 @@ def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
         value = sizes.values[source]
         return sizes.shape(value) if isinstance(value, torch.Tensor) else sizes.number(value)
 
-    args = fx.map_arg(node.args, shape)
+    args: Any = fx.map_arg(node.args, shape)
     try:
         if name in _PRODUCTS:
             return float(2 * math.prod(sizes.shape(results[0])) * args[_PRODUCTS[name]][-1])
@@ -58,7 +58,7 @@ def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
             backward = "backward" in name
             query, key = args[backward], args[backward + 1]
             return float((10 if backward else 4) * math.prod(query) * key[-2])
-        values = fx.map_arg((node.args, node.kwargs), sizes.values.__getitem__)
+        values: Any = fx.map_arg((node.args, node.kwargs), sizes.values.__getitem__)
         count = flop_registry[packet](*values[0], **values[1], out_val=sizes.values[node])
         return float(sizes.number(count))
     except (TypeError, IndexError, AssertionError):  # An operand has no known shape.

@@ -10,14 +10,16 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.effects import Result
+from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.records import refs
 from schedproof.specs.fx.sizes import UNKNOWN, Sizes, tensors_in
@@ -63,11 +65,12 @@ class Memory:
         #: Nodes whose size was not found. Each counts as large as its largest input.
         self.unsized: list[str] = []
         self._sizes = sizes
-        #: For each node by name: its storages, those of each element, and its traced storages.
+        #: For each node by name: its storages, and those of each element.
         self._held: dict[str, list[int]] = {}
         self._items: dict[str, list[list[int]]] = {}
-        self._traced: dict[str, list[int]] = {}
-        self._inputs: dict[int, int] = {}
+        self._values = {node.name: value for node, value in sizes.values.items()}
+        #: The inputs' storages, by their traced ones.
+        self._inputs: dict[int, list[int]] = {}
 
         held = self._held
         for index, (footprint, value) in enumerate(
@@ -106,45 +109,42 @@ class Memory:
         return np.cumsum(changes[:-1])
 
     def _result(self, index: int, footprint: Footprint, value: Any, used: set[int]) -> list[int]:
+        """The storages of a node's result. Those that no input has are allocated."""
         record, effects = footprint.node, footprint.effects
         name, result = record.name, effects.result
-        self._traced[name] = [_identity(tensor) for tensor in tensors_in(value)]
-        if result is Result.ITEM and type(item := record.args[1]) is int and record.inputs:
-            items = self._items.get(record.inputs[0], ())
-            if -len(items) <= item < len(items):
-                return items[item]
         if result in _ALIASES and effects.aliases:
             if len(record.inputs) == 1:
                 return list(used)
             sources = refs([parameter.of(record) for parameter in effects.aliases])
             return [storage for source in sources for storage in self._held.get(source, ())]
+        if result is Result.ITEM and type(item := record.args[1]) is int and record.inputs:
+            items = self._items.get(record.inputs[0], ())
+            if -len(items) <= item < len(items):
+                return items[item]
         maker = -1 if record.kind in ("placeholder", "get_attr") else index
         if value is UNKNOWN:
             self.unsized.append(name)
-            return [self._allocate(maker, max([1, *(self.bytes[storage] for storage in used)]))]
-        #: Whether an operator such as `reshape` copied shows in the traced storages.
-        known: dict[int, list[int]] = {}
+            size = max([1, *(self.bytes[storage] for storage in used)])
+            return [self._allocate(maker, size), *(() if result is Result.FRESH else used)]
+        if result is Result.FRESH and maker >= 0 and type(value) is FakeTensor:
+            return [self._allocate(maker, self._storage_bytes(value, name))]
+        # Whether an operator such as `reshape` copied shows in the traced storages.
+        known = self._inputs if maker < 0 else {}
         if result is not Result.FRESH:
             for source in record.inputs:
-                known |= dict.fromkeys(self._traced.get(source, ()), self._held.get(source, []))
-
-        def storages(part: Any) -> list[int]:
-            found = []
+                for tensor in tensors_in(self._values[source]) if source in self._held else ():
+                    known[self._sizes.storage(tensor)] = self._held[source]
+        parts = value if isinstance(value, tuple | list) else [value]
+        found: list[list[int]] = [[] for _ in parts]
+        for part, storages in zip(parts, found, strict=True):
             for tensor in tensors_in(part):
-                key = _identity(tensor)
-                if maker < 0 and key in self._inputs:
-                    known[key] = [self._inputs[key]]
-                elif key not in known:
+                key = self._sizes.storage(tensor)
+                if key not in known:
                     known[key] = [self._allocate(maker, self._storage_bytes(tensor, name))]
-                    if maker < 0:
-                        self._inputs[key] = known[key][0]
-                found += known[key]
-            return found
-
-        if not isinstance(value, tuple | list):
-            return storages(value)
-        self._items[name] = [storages(part) for part in value]
-        return [storage for item in self._items[name] for storage in item]
+                storages += known[key]
+        if parts is value:
+            self._items[name] = found
+        return [storage for storages in found for storage in storages]
 
     def _storage_bytes(self, tensor: torch.Tensor, name: str) -> int:
         if tensor.layout is not torch.strided:
@@ -161,14 +161,11 @@ class Memory:
         return len(self.bytes) - 1
 
     def _hold_transfers(self, footprints: Sequence[Footprint]) -> None:
-        flying = {i for i, f in enumerate(footprints) if f.effects.launch is not None}
+        flying = {(i, s) for i, f in enumerate(footprints) if f.transfer for s in f.storages}
         for wait, launches in awaited_launches(footprints).items():
-            for launch in flying.intersection(launches):
-                self.uses[wait] |= self.uses[launch]
-                flying.remove(launch)
-        for launch in flying:
+            for launch, storage in product(launches, footprints[wait].storages):
+                if (launch, storage) in flying:
+                    self.uses[wait] |= self.uses[launch]
+                    flying.remove((launch, storage))
+        for launch, _ in flying:
             self.uses[-1] |= self.uses[launch]
-
-
-def _identity(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage()._cdata if tensor.layout is torch.strided else id(tensor)

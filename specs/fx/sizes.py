@@ -32,6 +32,8 @@ class Sizes:
         self.defaulted: dict[str, int] = {}
         #: Unused calls with no traced value, which are taken to return nothing.
         self.statements: list[str] = []
+        #: For each stand-in's storage: the stand-in, kept alive, and the tensor that it stands for.
+        self._stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         for node, footprint in zip(self.nodes, footprints, strict=True):
             meta = node.meta
             value = meta["val"] if "val" in meta else meta.get("example_value", UNKNOWN)
@@ -66,6 +68,13 @@ class Sizes:
         count = tensor.numel()
         return (count if type(count) is int else math.prod(self.shape(tensor))) * tensor.itemsize
 
+    def storage(self, tensor: torch.Tensor) -> int:
+        """Equal for values that share memory."""
+        if tensor.layout is not torch.strided:
+            return id(tensor)
+        key: int = tensor.untyped_storage()._cdata
+        return self.storage(self._stand_ins[key][1]) if key in self._stand_ins else key
+
     @cached_property
     def _mode(self) -> FakeTensorMode:
         return FakeTensorMode(allow_fallback_kernels=False)
@@ -93,7 +102,6 @@ class Sizes:
 
     def _run(self, node: fx.Node) -> Any:
         """Runs `node` on new fake tensors, so that no traced value is touched."""
-        originals: dict[int, torch.Tensor] = {}
 
         def stand_in(value: Any) -> Any:
             if not isinstance(value, torch.Tensor):
@@ -102,7 +110,7 @@ class Sizes:
             twin = torch.empty_strided(
                 self.shape(value), strides, dtype=value.dtype, device=value.device
             )
-            originals[id(twin)] = value
+            self._stand_ins[self.storage(twin)] = (twin, value)
             return twin
 
         with _disable_current_modes(), self._mode:
@@ -111,10 +119,8 @@ class Sizes:
                 lambda source: fx.node.map_aggregate(self.values[source], stand_in),
             )
             if isinstance(node.target, str):
-                result = getattr(args[0], node.target)(*args[1:], **kwargs)
-            else:
-                result = node.target(*args, **kwargs)
-        return originals.get(id(result), result)
+                return getattr(args[0], node.target)(*args[1:], **kwargs)
+            return node.target(*args, **kwargs)
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

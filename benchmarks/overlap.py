@@ -1,0 +1,165 @@
+"""The overlap pass beside PyTorch's `schedule_overlap_bucketing` (reorder only).
+
+Both get the same table of costs: the default model's, with the transfers scaled to a stated multiple
+of the compute time. One simulator times both orders, and one model of live bytes weighs them. Pass
+times are the least CPU time of three runs, without `recompile()` and without the snapshot.
+"""
+
+import gc
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from benchmarks.table import Row
+from examples.models import RECIPES, fsdp_graph, inductor_overlap, inductor_reorder, toy_cost
+from schedproof import snapshot, verify
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.core.overlap.schedule import best_order
+from schedproof.core.overlap.step import Step
+
+#: For about 1,000 and about 10,000 nodes.
+_LAYERS = {"fsdp-llama": (4, 40), "fsdp-gpt2": (4, 44), "tp-llama": (4, 39), "moe": (10, 98)}
+#: Communication as a multiple of compute.
+_MIXES = (0.3, 1, 3)
+_ROUNDING = 1 + 1e-9
+_LATENCY_MS, _TRIALS = 5, 15
+
+
+def run() -> list[Row]:
+    rows = [
+        row for name, sizes in _LAYERS.items() for layers in sizes for row in compare(name, layers)
+    ]
+    return [*rows, real_step()]
+
+
+def compare(name, layers):
+    given = RECIPES[name](layers=layers).gm
+    default = Step(given)
+    position = {node.name: index for index, node in enumerate(default.nodes)}
+    what = f"{name}, {len(position):,} nodes"
+
+    def order(module):
+        return [position[node.name] for node in module.graph.nodes]
+
+    rows, seconds = [], []
+    for mix in _MIXES:
+        cost = _scaled(default, mix)
+        theirs, ours = snapshot(given), snapshot(given)
+        peer = _cpu_seconds(inductor_reorder, theirs, cost)[0]
+        own = _cpu_seconds(AutoOverlapPass().reorder, ours, PassConfig(cost=cost))[0]
+        proof, report = _cpu_seconds(verify, ours, against=given, engine="graph")
+        assert report, report
+        seconds.append((peer, own, own + proof))
+        step = Step(given, cost)
+        rows.append(
+            _simulated(f"{what}, communication {mix}x compute", step, *map(order, (theirs, ours)))
+        )
+    peer, own, proved = map(min, zip(*seconds, strict=True))
+    speed = Row(
+        f"{what}: the pass, and with its proof",
+        f"{peer / own:.1f}x and {peer / proved:.1f}x quicker "
+        f"({own:.2f} s and {proved:.2f} s against {peer:.2f} s)",
+        "5x and 2x",
+        peer >= 5 * own and peer >= 2 * proved,
+    )
+    return [speed, *rows]
+
+
+def _simulated(what, step, theirs, ours):
+    given = range(len(ours))
+    peak, bound = step.peak(given), step.bound()
+    equal = best_order(step, max(0, step.peak(theirs) / peak - 1))
+
+    def shown(order):
+        return f"{step.time(order) / bound:.3f} ({step.peak(order) / peak - 1:+.1%})"
+
+    return Row(
+        f"{what}: step / bound (peak bytes)",
+        f"input {step.time(given) / bound:.3f}; PyTorch {shown(theirs)}; ours {shown(ours)}; "
+        f"within PyTorch's peak {shown(equal)}",
+        "no longer than PyTorch's",
+        max(step.time(ours), step.time(equal)) <= step.time(theirs) * _ROUNDING
+        and step.peak(equal) <= step.peak(theirs),
+    )
+
+
+def _scaled(step, mix):
+    scale = mix * sum(step.work) / sum(time for _, time in step.transfers.values())
+    costs = {node.name: work for node, work in zip(step.nodes, step.work, strict=True)}
+    costs |= {step.nodes[index].name: scale * time for index, (_, time) in step.transfers.items()}
+    return lambda node: costs[node.name]
+
+
+def _cpu_seconds(action, *args, **kwargs):
+    # Otherwise a full collection of the traced models lands on one side by chance.
+    gc.freeze()
+    start = time.process_time()
+    result = action(*args, **kwargs)
+    seconds = time.process_time() - start
+    gc.unfreeze()
+    return seconds, result
+
+
+def real_step():
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(_rank, (folder,), nprocs=2)
+        given, theirs, ours = map(float, Path(folder, "medians").read_text().split())
+    return Row(
+        f"FSDP Llama (2 layers, hidden 512) on two gloo ranks, {_LATENCY_MS} ms added to each "
+        f"collective: median of {_TRIALS} steps",
+        f"input {given:.0f} ms; PyTorch {theirs:.0f} ms; ours {ours:.0f} ms",
+    )
+
+
+def _rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    traced = fsdp_graph("llama", layers=2, rank=rank, hidden=512)
+
+    def cost(node):
+        return _LATENCY_MS if "c10d" in str(node.target) and toy_cost(node) else toy_cost(node)
+
+    modules = [
+        snapshot(traced.gm),
+        inductor_overlap(snapshot(traced.gm), cost),
+        AutoOverlapPass().run(snapshot(traced.gm), PassConfig(cost=cost)),
+    ]
+    expected = traced.gm(*traced.args)
+    times = {_with_latency(module): [] for module in modules}
+    for _ in range(_TRIALS):
+        for module, samples in times.items():
+            dist.barrier()
+            start = time.perf_counter()
+            outputs = module(*traced.args)
+            samples.append(1e3 * (time.perf_counter() - start))
+            assert all(map(torch.equal, outputs, expected))
+    if rank == 0:
+        Path(folder, "medians").write_text(
+            " ".join(str(statistics.median(t)) for t in times.values())
+        )
+    dist.destroy_process_group()
+
+
+def _with_latency(module):
+    """Each wait returns no sooner than the latency after its launch."""
+
+    def deadline():
+        return time.perf_counter() + _LATENCY_MS / 1e3
+
+    def sleep_until(moment):
+        time.sleep(max(0, moment - time.perf_counter()))
+
+    graph = module.graph
+    for wait in AutoOverlapPass()._find_wait_nodes(graph):
+        with graph.inserting_after(wait.args[0]):
+            moment = graph.call_function(deadline)
+        with graph.inserting_before(wait):
+            graph.call_function(sleep_until, (moment,))
+    module.recompile()
+    return module
