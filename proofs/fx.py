@@ -15,6 +15,7 @@ from schedproof.proofs.fx_findings import ALL_RANKS, reworded
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.groups import Groups, check_groups, recorded_groups
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.lowering import Lowered, Ranks, lower
@@ -112,10 +113,33 @@ def _doubts(new: Lowered, old: Lowered | None) -> Iterator[tuple[Sequence[str], 
             f"the effects of {listed(opaque)} are not known, and may include communication; "
             f"{_DECLARE}"
         )
-        # An opaque node may be the missing partner. Against a baseline that did work, it is
-        # enough that it keeps its place among the launches and waits.
-        if new.meetings.incomplete or old is None:
+        # An opaque node may be the missing partner, or close a cycle. Against a baseline that did
+        # work, it is enough that no rank now waits for its peers any sooner.
+        if new.meetings.incomplete or old is None or not _same_communication(new, old):
             yield _RANK_CLAIMS, reason, new.meetings.incomplete
+
+
+def _same_communication(new: Lowered, old: Lowered) -> bool:
+    """Every rank keeps the order of its launches, and no wait has risen above one."""
+    if len(new.ranks) == 1:
+        return True  # `dependencies` demands this of a lone rank.
+    for now, then in zip(new.ranks, old.ranks, strict=True):
+        (launches, waits), (old_launches, old_waits) = _communication(now), _communication(then)
+        if launches != old_launches or any(n < old_waits.get(w, 0) for w, n in waits.items()):
+            return False
+    return True
+
+
+def _communication(nodes: Sequence[Footprint]) -> tuple[list[str], dict[str, int]]:
+    """The launches in order, and how many of them stand above each wait."""
+    launches: list[str] = []
+    waits = {}
+    for node, effects, *_ in nodes:
+        if effects.launch is not None:
+            launches.append(node.name)
+        elif effects.wait:
+            waits[node.name] = len(launches)
+    return launches, waits
 
 
 def _doubted(report: Report, names: Sequence[str], reason: str, *, refutations_too: bool) -> Report:

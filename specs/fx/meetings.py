@@ -15,6 +15,8 @@ Key = tuple[int, str]
 
 #: Peers, like roots, count within the group: on the group [2, 3], peer 1 is rank 3.
 _PEERS = {"isend": "dst", "irecv": "src"}
+#: The arguments of a collective that must be equal on all members.
+_AGREED = ("reduce_op", "src", "group_size", "gather_dim", "shard_dim")
 #: What PyTorch names the default group.
 _WORLD = "0"
 
@@ -41,12 +43,15 @@ class Launch(NamedTuple):
             facts.append(meta.dtype if meta else None)
         return facts
 
+    def rows(self) -> int | None:
+        meta = self.payload[0] if self.payload else None
+        return meta.shape[0] if meta and meta.shape else None
+
     def splits(self, which: str, members: int) -> list[int | None]:
         sizes = self.arguments[f"{which}_split_sizes"]
         if isinstance(sizes, tuple | list) and sizes:
             return [size if type(size) is int else None for size in sizes]
-        meta = self.payload[0] if self.payload and not sizes and which == "input" else None
-        rows = meta.shape[0] if meta and meta.shape else None
+        rows = self.rows() if not sizes and which == "input" else None
         return [None if rows is None else rows // members] * members
 
 
@@ -88,7 +93,7 @@ def meetings(
         if len(ranks) == 1:
             channel, members = f"group {launch.group}", [0]
         elif not isinstance(launch.arguments["group_name"], str):
-            found.doubts.append(f"the group of {launch.name} is not known until the graph runs")
+            found.doubts.append(f"the group of {launch.name} is not given by a constant name")
             channel, members = f"group {launch.group} of rank {launch.rank}", [launch.rank]
         elif groups is None:
             channel, members = _channel(launch, inferred[launch.group], found, named=False)
@@ -226,7 +231,7 @@ def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> l
     tags = []
     for launch, facts in zip(party, contents, strict=True):
         p2p = launch.operator in _PEERS
-        fields = ("tag",) if p2p else ("reduce_op", "src", "group_size")
+        fields = ("tag",) if p2p else _AGREED
         values = {name: launch.arguments[name] for name in fields if name in launch.arguments}
         for name, value in values.items():
             if len(party) > 1 and isinstance(value, Ref | Constant):
@@ -236,7 +241,8 @@ def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> l
         parts += map(" ".join, zip(filled[::2], filled[1::2], strict=True))
         if clash:
             sent, expected = (launch.splits(way, len(members)) for way in ("input", "output"))
-            parts.append(f"rank {launch.rank} sends {sent} rows and expects {expected}")
+            held = launch.rows() or "its"
+            parts.append(f"rank {launch.rank} sends {sent} of {held} rows and expects {expected}")
         tags.append(f"{'message' if p2p else launch.operator}({', '.join(parts)})")
     return tags
 
@@ -249,6 +255,10 @@ def _splits_clash(party: Sequence[Launch], members: Sequence[int], found: Meetin
     expected = [launch.splits("output", len(members)) for launch in party]
     if any(len(splits) != len(members) for splits in sent + expected):
         return True
+    for launch, gives in zip(party, sent, strict=True):
+        rows = launch.rows()
+        if rows is not None and None not in gives and sum(filter(None, gives)) != rows:
+            return True
     pairs = [
         (gives[taker], takes[giver])
         for giver, gives in zip(seats, sent, strict=True)

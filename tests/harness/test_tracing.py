@@ -9,8 +9,7 @@ from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from examples.models import moe_graph
-from schedproof import InputError, snapshot, verify
-from schedproof.tracing import trace_ranks
+from schedproof import InputError, snapshot, trace_ranks, verify
 from tests.support.fx import c10d, graph, order, outcome, reordered
 from tests.support.gloo import on_gloo
 

@@ -6,9 +6,8 @@ import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from examples import models
-from schedproof import snapshot, verify
+from schedproof import snapshot, trace_ranks, verify
 from schedproof.specs.fx.declared import declare_effects
-from schedproof.tracing import trace_ranks
 from tests.support.fx import (
     aten,
     batched_exchange,
@@ -325,7 +324,7 @@ def size_cost(call):
 def test_pytorchs_pass_gives_ranks_with_unequal_batches_different_orders(monkeypatch):
     def build(rank):
         monkeypatch.setattr(models, "BATCH", (1, 16)[rank])
-        before = models.fsdp_graph("gpt2", layers=2, rank=rank).gm
+        before = models.fsdp_graph("gpt2", layers=1, rank=rank).gm
         return before, models.inductor_overlap(snapshot(before), size_cost)
 
     before, after = zip(*trace_ranks(build, 2), strict=True)

@@ -1,8 +1,10 @@
+import random
 import time
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.tensor
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof.specs.errors import InputError
@@ -12,6 +14,7 @@ from tests.support.fx import (
     check,
     graph,
     node,
+    order,
     outcome,
     receive,
     reduce,
@@ -200,6 +203,95 @@ def test_a_batch_that_is_used_whole_is_unknown():
     module = batched_exchange(1)
     node(module, "output").update_arg(0, node(module, "b"))
     assert outcome(check(module)) == "unknown"
+
+
+def test_all_to_all_splits_must_cover_the_input():
+    short = graph(a=(c10d.all_to_all_single.default, "%x", [1, 1], [1, 1], "0"))
+    assert outcome(check([short, short])) == "mismatched-message"
+
+
+def test_ranks_must_reshard_between_the_same_dimensions():
+    one, other = (
+        graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", *dimensions, "0"))
+        for dimensions in ((0, 1), (1, 0))
+    )
+    assert outcome(check([one, one])) == "proved"
+    assert outcome(check([one, other])) == "mismatched-message"
+
+
+def test_an_unknown_function_may_close_a_cycle_through_another_rank():
+    # If `h` is a barrier of ranks 0 and 1, then rank 2 must launch `a` before it waits for `b`.
+    before = [
+        graph(h=(print, "%z"), b=reduce("%x", "b"), v=wait("%b")),
+        graph(a=reduce("%x", "a"), u=wait("%a"), h=(print, "%z")),
+        graph(b=reduce("%z", "b"), a=reduce("%x", "a"), u=wait("%a"), v=wait("%b")),
+    ]
+    groups = [{"a": [1, 2], "b": [0, 2]}] * 3
+    for names, expected in (("b v a u", "unknown"), ("b a v u", "proved")):
+        after = [*before[:2], reordered(before[2], names)]
+        assert outcome(check(after, before, groups=groups)) == expected
+
+
+MEMBERS = {"0": [0, 1, 2], "a": [0, 1], "b": [2, 1], "c": [0, 2]}
+
+
+def drawn_ranks(draw):
+    """Three sound graphs, and the channel and ranks of each of their launches."""
+    nodes, parties = [{}, {}, {}], {}
+    for name in "pqrst":
+        group = draw.choice(list(MEMBERS))
+        members = MEMBERS[group]
+        if draw.random() < 0.4:
+            i, j = draw.sample(range(len(members)), 2)
+            calls = {members[i]: send("%x", j, group), members[j]: receive(f"%{name}0", i, group)}
+            parties[name] = ((group, i, j), list(calls))
+        else:
+            calls = dict.fromkeys(members, reduce("%x", group))
+            parties[name] = (group, members)
+        for rank, call in calls.items():
+            nodes[rank] |= {name: call, f"{name}w": wait(f"%{name}")}
+    inputs = {name: torch.ones(2) for name in ["x", *(f"{name}0" for name in parties)]}
+    return [graph(inputs=inputs, **calls) for calls in nodes], parties
+
+
+def simulated(orders, parties):
+    """The faults of a run in which launches meet by position, and waits block."""
+    posted, codes = {}, set()
+    queues = [list(names) for names in orders]
+    for _ in range(sum(map(len, queues))):
+        for rank, queue in enumerate(queues):
+            if queue:
+                name = queue[0][0]
+                channel, members = parties[name]
+                mine = posted.setdefault((channel, rank), [])
+                if queue[0] == name:
+                    mine.append(queue.pop(0))
+                elif all(len(posted.get((channel, m), ())) > mine.index(name) for m in members):
+                    queue.pop(0)
+    if any(queues):
+        codes.add("deadlock")
+    for channel, members in parties.values():
+        names = {name for name, party in parties.items() if party[0] == channel}
+        if len({tuple(name for name in orders[m] if name in names) for m in members}) > 1:
+            codes.add("mismatched-message")
+    return " ".join(sorted(codes)) or "proved"
+
+
+def test_drawn_orders_of_three_ranks_agree_with_a_simulation():
+    draw, seen = random.Random(0), set()
+    for _ in range(150):
+        before, parties = drawn_ranks(draw)
+        orders = [order(module).split() for module in before]
+        for names in draw.choices([names for names in orders if names], k=3):
+            names.insert(draw.randrange(len(names)), names.pop(draw.randrange(len(names))))
+            for name in parties.keys() & names:
+                launch, waiting = sorted(map(names.index, (name, f"{name}w")))
+                names[launch], names[waiting] = name, f"{name}w"
+        after = list(map(reordered, before, map(" ".join, orders)))
+        found = outcome(check(after, before, engine="graph", groups=[MEMBERS] * 3))
+        assert found == simulated(orders, parties), (orders, parties)
+        seen.add(found)
+    assert len(seen) == 4
 
 
 def real_ranks(rank):
