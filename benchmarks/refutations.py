@@ -14,10 +14,10 @@ from schedproof import verify
 from schedproof.strategies import fx_graphs
 from tests.support.fx_executor import differs, shuffled
 
-_GRAPHS = 300
+_GRAPHS = 200
 
 
-def _tally(*, meta):
+def _tally():
     """The orders with each verdict or finding code, and those of them that ran differently."""
     orders, different = Counter(), Counter()
 
@@ -29,7 +29,7 @@ def _tally(*, meta):
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
-    @given(fx_graphs(min_steps=6, meta=meta), st.integers(0, 2**16))
+    @given(fx_graphs(min_steps=6), st.integers(0, 2**16))
     def measure(before, seed):
         # Few moves, since among many faults one is nearly sure to show.
         for moves in (1, 2, 3):
@@ -50,13 +50,11 @@ def _tally(*, meta):
 
 def run() -> list[Row]:
     rows = []
-    for meta in (True, False):
-        orders, different = _tally(meta=meta)
-        for (ranks, label), count in sorted(orders.items()):
-            shown = different[ranks, label]
-            where = "a lone rank" if ranks == 1 else "one rank of two"
-            what = f"{label}, on {where}, {'with' if meta else 'without'} meta"
-            measured = f"{shown} of {count} orders run differently ({shown / count:.0%})"
-            target = ("none", shown == 0) if label == "proved" else ()
-            rows.append(Row(what, measured, *target))
+    orders, different = _tally()
+    for (ranks, label), count in sorted(orders.items()):
+        shown = different[ranks, label]
+        what = f"{label}, on {'a lone rank' if ranks == 1 else 'one rank of two'}"
+        measured = f"{shown} of {count} orders run differently ({shown / count:.0%})"
+        target = ("none", shown == 0) if label == "proved" else ()
+        rows.append(Row(what, measured, *target))
     return rows

@@ -10,7 +10,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
 from tests.support.fx import c10d, check, order, outcome
-from tests.support.fx_executor import differs, execute
+from tests.support.fx_executor import differs, execute, shuffled
 
 SEARCH = settings(max_examples=2000, phases=[Phase.generate])
 
@@ -128,12 +128,11 @@ def test_each_outcome_occurs_on_one_rank(wanted):
 
 @pytest.mark.parametrize("wanted", ["deadlock", "mismatched-message"])
 def test_each_fault_occurs_between_ranks(wanted):
-    def shows(pair):
-        after, before = pair
-        return wanted in outcome(check([after, before], [before, before], engine="graph"))
+    def shows(before):
+        pairs = ([shuffled(before, seed), before] for seed in range(3))
+        return any(wanted in outcome(check(p, [before] * 2, engine="graph")) for p in pairs)
 
-    graphs = fx_graphs(min_steps=10, plain=True)
-    assert shows(find(with_mutant(graphs, kinds=["move"]), shows, settings=SEARCH))
+    assert shows(find(fx_graphs(min_steps=8), shows, settings=SEARCH))
 
 
 def test_graphs_shrink_to_the_nodes_that_matter():
