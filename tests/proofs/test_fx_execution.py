@@ -16,6 +16,7 @@ from tests.support.fx_executor import TIMINGS, Failed, differs, execute, shuffle
 
 GRAPHS = fx_graphs(min_steps=4) | fx_graphs(min_steps=4, meta=False)
 LENGTHS = pytest.mark.parametrize("examples", [50, pytest.param(1500, marks=pytest.mark.nightly)])
+HALVES = {"top": (aten.slice.Tensor, "%x", 0, 0, 2), "rest": (aten.slice.Tensor, "%x", 0, 2, 4)}
 
 
 def overlapped(module):
@@ -140,8 +141,7 @@ def test_an_input_in_flight_keeps_its_strides():
 )
 def test_an_operator_that_restrides_reaches_outside_its_view(reach):
     before = graph(
-        top=(aten.slice.Tensor, "%x", 0, 0, 2),
-        rest=(aten.slice.Tensor, "%x", 0, 2, 4),
+        **HALVES,
         far=reach,
         seen=(aten.clone.default, "%far"),
         write=(aten.add_.Tensor, "%rest", 1.0),
@@ -160,8 +160,7 @@ def test_an_operator_that_restrides_reaches_outside_its_view(reach):
 )
 def test_a_scatter_copies_the_whole_storage_of_its_view(scatter):
     before = graph(
-        top=(aten.slice.Tensor, "%x", 0, 0, 2),
-        rest=(aten.slice.Tensor, "%x", 0, 2, 4),
+        **HALVES,
         copied=scatter,
         whole=(aten.as_strided.default, "%copied", [4, 4], [4, 1], 0),
         write=(aten.add_.Tensor, "%rest", 1.0),
