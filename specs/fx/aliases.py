@@ -96,11 +96,11 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
         return _launched(node, effects, values)
     if effects.result is Result.FRESH:
         # Python's `+` and `*` join lists of tensors, too.
-        if node.target.startswith("_operator.") and (
+        if node.target in ("_operator.add", "_operator.mul") and (
             any(values[name].many for name in node.inputs)
             or any(isinstance(argument, tuple | list) for argument in node.args)
         ):
-            return _either(node, node.inputs, values)
+            return _either(node, node.inputs, values, many=True)
         return _fresh(node.name, node.meta, many=effects.many)
     if effects.aliases is None:
         return _either(node, effects.touched(node), values, many=effects.many)

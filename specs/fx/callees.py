@@ -38,7 +38,9 @@ _TABLE = (
     (_FUNCTIONAL, FIXED[Rule.PURE], "max_pool1d max_pool2d max_pool3d adaptive_avg_pool2d"),
     (_FUNCTIONAL, FIXED[Rule.PURE], "cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss"),
     (_FUNCTIONAL, FIXED[Rule.PURE], "binary_cross_entropy binary_cross_entropy_with_logits"),
-    (_FUNCTIONAL, FIXED[Rule.PURE], "huber_loss kl_div"),
+    (_FUNCTIONAL, FIXED[Rule.PURE], "huber_loss kl_div triplet_margin_loss ctc_loss tanhshrink"),
+    (_FUNCTIONAL, FIXED[Rule.PURE], "unfold grid_sample adaptive_avg_pool3d"),
+    ("torch", FIXED[Rule.PURE], "tensor"),
 )
 _LISTED = {f"{home}.{name}": effects for home, effects, names in _TABLE for name in names.split()}
 _ACTIVATIONS = {"relu", "relu6", "leaky_relu", "elu", "selu", "celu", "silu", "mish"} | {
@@ -91,6 +93,7 @@ def _of_target(target: str, keywords: tuple[str, ...]) -> Effects:
     if rule is Rule.OPAQUE and isinstance(
         getattr(owner, name, None), BuiltinFunctionType | MethodDescriptorType
     ):
+        keywords = tuple(keyword for keyword in keywords if keyword != "requires_grad")
         return of_operator(f"torch.ops.aten.{name}", keywords, bound_in_python=True)
     return FIXED[rule]
 
@@ -117,4 +120,4 @@ def _of_functional(name: str, node: NodeRecord) -> Effects:
     if name in _ACTIVATIONS:
         return Effects(Result.EITHER, given, writes=writes) if writes else Effects()
     draws = bool(parameters["training"].of(node) and parameters["p"].of(node))
-    return Effects(Result.EITHER, given, writes=writes if draws else (), random=draws)
+    return Effects(Result.EITHER, given, writes=writes, random=draws)

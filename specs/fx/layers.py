@@ -38,15 +38,15 @@ def layer_of(module: nn.Module, path: str) -> Layer | None:
     if kind in _VIEWS:
         return Layer(aliases=True)
     if kind in _DROPOUTS:
-        draws = module.training and module.p != 0
-        return Layer(in_place and draws, aliases=True, random=draws)
+        draws = bool(module.training and module.p)
+        return Layer(in_place, aliases=True, random=draws)
     if kind in _NORMS:
         tracks = module.training or (not module.track_running_stats and "Instance" in kind.__name__)
         return Layer(updates=tuple(name for name, _ in module.named_buffers(path) if tracks))
     if kind is nn.Embedding:
         return Layer(updates=() if module.max_norm is None else (f"{path}.weight",))
     if kind in _RECURRENT or kind is nn.MultiheadAttention:
-        return Layer(random=module.training and module.dropout != 0, many=True)
+        return Layer(random=bool(module.training and module.dropout), many=True)
     return None
 
 

@@ -48,7 +48,7 @@ _TABLE = (
     (_ATEN, Rule.SHAPE_ONLY, "_assert_tensor_metadata empty_like.default zeros_like.default"),
     (_ATEN, Rule.SHAPE_ONLY, "ones_like.default full_like.default new_empty.default"),
     (_ATEN, Rule.SHAPE_ONLY, "new_zeros.default new_ones.default new_full.default"),
-    (_ATEN, Rule.PURE, "_assert_async _assert_scalar"),
+    (_ATEN, Rule.PURE, "_assert_async _assert_scalar _linalg_check_errors"),
     (_ATEN, Rule.PURE, "sym_constrain_range sym_constrain_range_for_size"),
     (_ATEN, Rule.FRESH, "linear matmul softmax log_softmax layer_norm rms_norm group_norm"),
     (_ATEN, Rule.FRESH, "scaled_dot_product_attention cross_entropy_loss conv1d conv2d conv3d"),

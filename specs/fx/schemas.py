@@ -34,7 +34,9 @@ FIXED = {
 }
 
 
-def of_operator(target: str, keywords: Sequence[str], *, bound_in_python: bool = False) -> Effects:
+def of_operator(
+    target: str, keywords: tuple[str, ...], *, bound_in_python: bool = False
+) -> Effects:
     """`bound_in_python` leaves out the overloads that only TorchScript has."""
     overloads = _overloads(target, keywords)
     if bound_in_python:

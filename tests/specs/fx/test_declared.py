@@ -1,0 +1,100 @@
+import pytest
+import torch
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.declared import declare_effects
+from tests.support.fx import aten, check, graph, outcome, reordered, wait
+
+BROKEN = "broken-dependency"
+READ = (aten.neg.default, "%x")
+
+
+def function():
+    return lambda tensor, other=None, *, peer=0: None
+
+
+def swapped(**nodes):
+    before = graph(**nodes)
+    *rest, a, b = nodes
+    return outcome(check(reordered(before, " ".join([*rest, b, a])), before))
+
+
+@pytest.mark.parametrize(
+    ("options", "other", "expected"),
+    [
+        ({}, READ, "proved"),
+        ({}, (aten.neg_.default, "%x"), BROKEN),
+        ({"writes": ["tensor"]}, READ, BROKEN),
+        ({"writes": ["other"]}, READ, "proved"),
+        ({"writes": ["tensor"]}, (aten.t.default, "%x"), "proved"),
+        ({"resizes": ["tensor"]}, (aten.t.default, "%x"), BROKEN),
+        ({"random": True}, (aten.rand.default, [1]), BROKEN),
+    ],
+)
+def test_a_declaration_settles_what_was_unknown(options, other, expected):
+    mine = function()
+    assert swapped(a=(mine, "%x", {"other": "%z"}), b=other) == "unknown"
+    declare_effects(mine, **options)
+    assert swapped(a=(mine, "%x", {"other": "%z"}), b=other) == expected
+
+
+def test_a_later_declaration_replaces_an_earlier_one():
+    mine = function()
+    for aliases, expected in (((), "proved"), (["tensor"], BROKEN)):
+        declare_effects(mine, aliases=aliases)
+        assert swapped(v=(mine, "%x"), a=(aten.neg_.default, "%v"), b=READ) == expected
+
+
+def test_what_a_schema_marks_as_written_counts_too():
+    @torch.library.custom_op("declared_test::bump", mutates_args=["x"])
+    def bump(x: torch.Tensor) -> None:
+        x.add_(1)
+
+    declare_effects(bump)
+    packet = torch.ops.declared_test.bump
+    assert [swapped(a=(op, "%x"), b=READ) for op in (packet, packet.default)] == [BROKEN] * 2
+
+
+def test_a_receive_hoisted_above_a_custom_send_is_refuted_once_declared():
+    send, receive = function(), function()
+
+    def rank(peer):
+        return graph(s=(send, "%x", {"peer": peer}), r=(receive, "%z", {"peer": peer}))
+
+    before = [rank(1), reordered(rank(0), "r s")]
+    after = [reordered(before[0], "r s"), before[1]]
+    assert outcome(check(after, before)) == "unknown"
+    declare_effects(send, communicates="send", peer="peer")
+    declare_effects(receive, communicates="receive", peer="peer", writes=["tensor"])
+    assert [outcome(check(ranks, before)) for ranks in (before, after)] == ["proved", "deadlock"]
+
+
+def test_a_launch_that_does_not_block_needs_a_wait():
+    launch = function()
+    declare_effects(launch, communicates="collective", group="other", blocking=False)
+    module = graph(y=(launch, "%x", "dp"), w=wait("%y"), a=(aten.neg_.default, "%x"))
+    assert [outcome(check(m)) for m in (module, reordered(module, "y a w"))] == ["proved", "race"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"writes": ["tenser"]}, "writes names 'tenser'.*'tensor', 'other', 'peer'"),
+        ({"aliases": "tensor"}, "must be a list"),
+        ({"random": "yes"}, "True or False"),
+        ({"communicates": "isend"}, "must be 'send'"),
+        ({"communicates": "send"}, "needs peer="),
+        ({"communicates": "send", "peer": "dst"}, "peer names 'dst'"),
+        ({"group": "other"}, "need communicates="),
+    ],
+)
+def test_a_bad_declaration_is_refused_and_changes_nothing(options, message):
+    mine = function()
+    with pytest.raises(InputError, match=message):
+        declare_effects(mine, **options)
+    assert swapped(a=(mine, "%x"), b=READ) == "unknown"
+
+
+def test_a_name_is_no_target():
+    with pytest.raises(InputError, match="an operator or a function"):
+        declare_effects("mylib::send")
