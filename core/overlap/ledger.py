@@ -30,7 +30,7 @@ class Ledger:
             self.closes[users[-1]].append(storage)
 
     def run(self, index: int) -> int | None:
-        """Books the node as run. If it does not fit, returns an earlier node that must run first."""
+        """Books the node as run. If it does not fit, returns a node that must run first."""
         first, size, done = self.first, self.allocated[index], self.done
         if size and index != first and self.live + size > self.budget:
             return first

@@ -1,5 +1,6 @@
 """The value of each node of a live graph, for its size: as traced, or else propagated."""
 
+import logging
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,6 +22,7 @@ UNKNOWN: Any = type("Unknown", (), {})()
 
 #: Functions from elsewhere are the user's code, and are never run.
 _LIBRARIES = ("_operator", "math", "torch", "torch._C._nn", "torch.nn.functional")
+_LOG = logging.getLogger(FakeTensorMode.__module__)
 
 
 class Sizes:
@@ -83,6 +85,8 @@ class Sizes:
         sources = [self.values.get(source, UNKNOWN) for source in node.all_input_nodes]
         if footprint.effects.wait and sources:
             return sources[0]
+        if _returns_nothing(node.target):
+            return None
         runs = (
             node.op == "call_method"
             or isinstance(node.target, OpOverload | OpOverloadPacket)
@@ -95,10 +99,14 @@ class Sizes:
             return None
         if any(source is UNKNOWN for source in sources):
             return UNKNOWN
+        # Fake tensors log a traceback for each failure.
+        quiet, _LOG.disabled = _LOG.disabled, True
         try:
             return self._run(node)
         except Exception:  # Each operator fails in its own way. The caller reports the node.
             return UNKNOWN
+        finally:
+            _LOG.disabled = quiet
 
     def _run(self, node: fx.Node) -> Any:
         """Runs `node` on new fake tensors, so that no traced value is touched."""
@@ -121,6 +129,13 @@ class Sizes:
             if isinstance(node.target, str):
                 return getattr(args[0], node.target)(*args[1:], **kwargs)
             return node.target(*args, **kwargs)
+
+
+def _returns_nothing(target: Any) -> bool:
+    """An assertion must not run on stand-ins: the default sizes may break it."""
+    if isinstance(target, OpOverloadPacket):
+        return all(_returns_nothing(getattr(target, name)) for name in target.overloads())
+    return isinstance(target, OpOverload) and not target._schema.returns
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -67,6 +67,16 @@ def test_missing_sizes_are_propagated():
     assert peak(module) == (2 + 8 + 8) * UNIT
 
 
+def test_an_assertion_is_not_run_and_takes_no_memory():
+    module = graph(a=(aten._assert_scalar, False, "false for the default sizes"))
+    assert peak(module) == 2 * UNIT
+
+
+def test_an_operator_that_fails_on_fake_tensors_has_no_size(capfd):
+    claim = memory(graph(a=(aten.cat, ["%x", "%z"], 7), returns="a")).claim("memory")
+    assert (claim.verdict, capfd.readouterr().err) == ("unknown", "")
+
+
 def test_a_size_that_cannot_be_found_makes_the_claim_unknown():
     def hidden(x):
         raise AssertionError("the user's function must not run")
