@@ -90,7 +90,7 @@ def _order(
     index = {id: task for task, id in enumerate(plan.ids)}
     twin = np.array([index.get(id, -1) for id in baseline.ids])
     # A transfer runs between its launch and its wait, so right after its launch is one such order.
-    names = (node.name + suffix for node in old for suffix in ("", TRANSFER))
+    names = (node.name + suffix for node, *_ in then.ranks[0] for suffix in ("", TRANSFER))
     serial = np.array([index[name] for name in names if name in index], np.int64)
 
     task, buffer, *rest = baseline.accesses

@@ -1,3 +1,4 @@
+import operator
 import pickle
 
 import pytest
@@ -7,7 +8,7 @@ from torch import fx
 from examples.models import fsdp_graph, inductor_overlap
 from schedproof import InputError, NotProvedError, checked, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
-from tests.support.fx import aten, graph, node, order, outcome, reduce, reordered, run, wait
+from tests.support.fx import aten, c10d, graph, node, order, outcome, reduce, reordered, run, wait
 
 
 def overlappable():
@@ -174,6 +175,24 @@ def test_shared_launches_keep_their_order_across_a_removed_one():
         node(module, "a").prepend(node(module, "c"))
 
     module = graph(a=reduce("%x"), b=reduce("%x", "1"), c=reduce("%z"), returns="a c")
+    with pytest.raises(NotProvedError, match="broken-dependency"):
+        checked(edit, same_nodes=False)(module)
+
+
+def test_the_parts_of_a_batch_are_shared_nodes_too():
+    def edit(module):
+        drop_dead(module)
+        node(module, "bump").prepend(node(module, "batch"))
+        node(module, "bump").prepend(node(module, "sent"))
+        node(module, "bump").prepend(node(module, "w"))
+
+    module = graph(
+        dead=(aten.neg.default, "%z"),
+        bump=(aten.add_.Tensor, "%x", 1),
+        batch=(c10d.batch_p2p_ops.default, ["isend"], [1], [0], ["%x"], "0"),
+        sent=(operator.getitem, "%batch", 0),
+        w=wait("%sent"),
+    )
     with pytest.raises(NotProvedError, match="broken-dependency"):
         checked(edit, same_nodes=False)(module)
 
