@@ -1,7 +1,7 @@
 """The overlap pass beside PyTorch's `schedule_overlap_bucketing` (reorder only).
 
-Both get the same table of costs: the default model's, with the transfers scaled to a multiple of the
-compute time. One simulator times both orders, and one model of live bytes weighs them. Pass times
+Both get the same table of costs: the default model's, with the transfers scaled to a multiple of
+the compute time. One simulator times both orders, and one model weighs their live bytes. Pass times
 are the least CPU time of three runs, without `recompile()`, the snapshot or the claim on memory.
 """
 
