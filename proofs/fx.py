@@ -164,7 +164,10 @@ def _unknown(claim: Claim, reason: str) -> Claim:
 
 
 def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
-    yield "inputs have their traced layouts, and share memory only where meta['val'] shows it"
+    yield (
+        "inputs have their traced layouts, share memory only where meta['val'] shows it, "
+        "and are tensors where nothing says otherwise"
+    )
     if opaque := _operators(new, lambda effects: effects.opaque):
         yield (
             f"{listed(opaque)} can reach no tensor but arguments and attributes, and any "

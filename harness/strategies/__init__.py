@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from schedproof.lazy import exports
 
 if TYPE_CHECKING:
-    from schedproof.strategies.graphs import fx_graphs, fx_mutations
+    from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
     from schedproof.strategies.mutation import mutations
     from schedproof.strategies.plan import plans
     from schedproof.strategies.topologies import moe_topologies
@@ -16,10 +16,11 @@ else:
     __getattr__ = exports(
         __name__,
         fx_graphs="strategies.graphs",
+        fx_inputs="strategies.graphs",
         fx_mutations="strategies.graphs",
         moe_topologies="strategies.topologies",
         mutations="strategies.mutation",
         plans="strategies.plan",
     )
 
-__all__ = ["fx_graphs", "fx_mutations", "moe_topologies", "mutations", "plans"]
+__all__ = ["fx_graphs", "fx_inputs", "fx_mutations", "moe_topologies", "mutations", "plans"]

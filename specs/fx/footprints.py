@@ -9,6 +9,7 @@ from typing import NamedTuple
 from schedproof.specs.columns import Mode
 from schedproof.specs.fx.aliases import Place, Value, places_of, values_of
 from schedproof.specs.fx.effects import Effects, Parameter, Result, effects_of
+from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW
 from schedproof.specs.fx.records import NodeRecord, refs
 from schedproof.specs.task import LIMIT
 
@@ -87,13 +88,18 @@ class _Rank:
         }
         attributes = [node.name for node in nodes if node.kind == "get_attr"]
         attributes += [held.name for node in nodes for held in node.state]
-        #: An opaque node can reach the module's attributes without being handed them.
+        attributes += [name for name, e in effects.items() if e.opaque]
+        #: What an opaque node can reach without being handed it: the module's attributes, and the
+        #: result of any opaque node, which may be state that it keeps. These may alias each other.
         self.reachable = {place[0] for place in places_of(attributes, self.values)}
+        self.past_view = self._reading_past_view(nodes, effects)
 
     def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
         inputs = places_of(effects.touched(node), self.values)
         if node.state:
             inputs += places_of([held.name for held in node.state], self.values)
+        if node.name in self.past_view:
+            inputs = [(storage, 0, LIMIT) for storage, _, _ in inputs]
         active = effects.active(node)
         written = self._places(node, effects.writes) if effects.writes and active else []
         # `x[i]` on a tensor, unlike on a tuple, may gather.
@@ -125,6 +131,8 @@ class _Rank:
             for storage in sorted({place[0] for place in inputs} & self.reshaped):
                 mode = _WRITE if storage in changed else _READ
                 accesses.append((f"the shape of {storage}", 0, LIMIT, mode))
+            in_flight = sorted({access[0] for access in transfer} & self.reshaped)
+            transfer += [(f"the shape of {storage}", 0, LIMIT, _READ) for storage in in_flight]
         if effects.random and active:
             accesses.append((GENERATOR, 0, LIMIT, _WRITE))
         if self.has_opaque and (
@@ -133,10 +141,28 @@ class _Rank:
             or any(mode == _WRITE for *_, mode in accesses)
             or any(place[0] in self.reachable for place in inputs)
         ):
-            accesses.append((UNSEEN, 0, LIMIT, _WRITE if effects.opaque else _READ))
+            shared = effects.opaque or any(place[0] in self.reachable for place in written)
+            accesses.append((UNSEEN, 0, LIMIT, _WRITE if shared else _READ))
         if self.has_barrier and node.kind.startswith("call"):
             accesses.append((MODES, 0, LIMIT, _WRITE if effects.barrier else _READ))
         return Footprint(node, effects, accesses, transfer, storages)
+
+    def _reading_past_view(
+        self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]
+    ) -> set[str]:
+        def calling(operators: frozenset[str]) -> set[str]:
+            targets = {node.target for node in nodes}
+            found = {target for target in targets if operators.intersection(target.split("."))}
+            return {node.name for node in nodes if node.target in found and node.kind[:4] == "call"}
+
+        readers, copiers = calling(READS_PAST_VIEW), calling(COPIES_PAST_VIEW)
+        restrided = {
+            place[0]
+            for node in nodes
+            if copiers and (node.name in readers or effects[node.name].result is Result.RESTRIDED)
+            for place in places_of(node.inputs, self.values)
+        }
+        return readers | copiers if copiers & (restrided | self.reshaped) else readers
 
     def _data(self, read: Iterable[Place], written: Iterable[Place]) -> list[Access]:
         modes = dict.fromkeys(read, _READ)

@@ -43,7 +43,7 @@ _TABLE = (
     (_ATEN, Rule.VIEW, "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift"),
     (_ATEN, Rule.VIEW, "chunk expand_as view_as movedim swapaxes unflatten"),
     (_ATEN, Rule.VIEW, "narrow.default"),
-    (_ATEN, Rule.RESTRIDED, "as_strided _reshape_alias"),
+    (_ATEN, Rule.RESTRIDED, "as_strided _reshape_alias slice_inverse"),
     (_ATEN, Rule.SHAPE_ONLY, "sym_size sym_stride sym_numel sym_storage_offset size dim numel"),
     (_ATEN, Rule.SHAPE_ONLY, "_assert_tensor_metadata empty_like.default zeros_like.default"),
     (_ATEN, Rule.SHAPE_ONLY, "ones_like.default full_like.default new_empty.default"),
@@ -98,6 +98,13 @@ _TABLE = (
     ("torch.amp.autocast_mode", Rule.BARRIER, "_enter_autocast _exit_autocast"),
 )
 _RULES = {f"{home}.{name}": rule for home, rule, names in _TABLE for name in names.split()}
+
+#: These read their argument's storage outside the view that they are given, in any spelling.
+READS_PAST_VIEW = frozenset(
+    {"as_strided_copy", "_reshape_alias_copy", "as_strided_scatter", "slice_inverse_copy"}
+)
+#: These copy that whole storage, which shows only if their result is restrided.
+COPIES_PAST_VIEW = frozenset({"slice_scatter", "select_scatter", "diagonal_scatter"})
 
 #: For what the table does not list, by namespace.
 _DEFAULTS = {
