@@ -1,6 +1,6 @@
-"""The overlap pass's move as an index function.
+"""Sinking one node, as an index function.
 
-The pass runs it on int64 arrays, and the theorems run the same code on symbolic integers.
+`_move_wait_later` runs it on int64 arrays, and the theorems run the same code on symbolic integers.
 """
 
 from schedproof.specs.integers import Ints, where

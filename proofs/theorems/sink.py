@@ -1,4 +1,4 @@
-"""The overlap pass's move: the node at `old` sinks to `new`."""
+"""The move of `AutoOverlapPass._move_wait_later`: the node at `old` sinks to `new`."""
 
 from schedproof.core.overlap.index_maps import sunk_position
 from schedproof.proofs.smt.obligations import Obligation

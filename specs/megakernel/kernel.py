@@ -124,6 +124,11 @@ class Layout:
     def lanes(self, core: Core) -> int:
         return self.cube_cores if core is Core.CUBE else self.vector_lanes
 
+    def serial(self, ranks: int) -> Ints:
+        """Every task, in the order that defines the result: stage by stage, over all ranks."""
+        tasks = np.arange(ranks * self.task_count).reshape(ranks, -1)
+        return np.concatenate([tasks[:, rows].ravel() for _, rows in self.spans()])
+
     def spans(self) -> list[tuple[Stage, slice]]:
         """Each stage with its rows of the task table."""
         spans, first = [], 0

@@ -28,9 +28,7 @@ class Lowered:
     ranks: int
 
     def serial(self) -> Ints:
-        """Every task, in the order that defines the result: stage by stage, over all ranks."""
-        tasks = np.arange(len(self.plan)).reshape(self.ranks, -1)
-        return np.concatenate([tasks[:, rows].ravel() for _, rows in self.reading.layout.spans()])
+        return self.reading.layout.serial(self.ranks)
 
 
 def lower(configs: Sequence[RuntimeConfigC], *, like: Lowered | None = None) -> Lowered:

@@ -22,10 +22,8 @@ from schedproof.specs.megakernel.config import (
     words,
 )
 from schedproof.specs.megakernel.kernel import Layout
-from schedproof.specs.megakernel.moe import MOE
+from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.prose import listed
-
-KERNELS = (MOE,)
 
 _SYNCHRONISATION = ("trigger_event", "dependent_event", "dependency_poll_interval_us")
 #: The words that say what a task computes, as opposed to when, or how it is profiled.

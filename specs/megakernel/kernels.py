@@ -1,0 +1,5 @@
+"""Every kernel that schedproof can read. A new one is added here."""
+
+from schedproof.specs.megakernel.moe import MOE
+
+KERNELS = (MOE,)
