@@ -30,3 +30,47 @@ def interleave_source(slot: Ints, act_grad_count: Ints | int, cores: Ints | int)
     group = slot // cores
     act_grad: Ints = group // 2 * cores + slot % cores
     return where(group % 2 == 0, act_grad + act_grad_count, act_grad)
+
+
+def vector_pipeline_source(
+    slot: Ints,
+    local_experts: Ints | int,
+    dispatch: Ints | int,
+    activation: Ints | int,
+    combine: Ints | int,
+) -> Ints:
+    """The old offset whose entry goes to `slot`, given each stage's tasks for one local expert.
+
+    The three stages, each in expert order, become steps: step k holds the dispatch of expert k,
+    the activation of k - 1 and the combine of k - 2.
+    """
+    period = dispatch + activation + combine
+    head, tail = 2 * dispatch, local_experts * period - 2 * combine
+    # The first and last steps lack some stages. Counted with those gaps, all steps are alike.
+    padded = slot + activation + combine
+    padded = padded + where(slot < head + activation, 0, combine)
+    padded = padded + where(slot < tail - activation, 0, dispatch)
+    step, offset = padded // period, padded % period
+    sent: Ints = step * dispatch + offset
+    activated: Ints = (local_experts - 1) * dispatch + (step - 1) * activation + offset
+    returned: Ints = (local_experts - 1) * (dispatch + activation) + (step - 2) * combine + offset
+    source = where(offset < dispatch + activation, activated, returned)
+    stays = (local_experts == 1) | (slot < head) | (slot >= tail)
+    return where(stays, slot, where(offset < dispatch, sent, source))
+
+
+def cube_pipeline_source(
+    slot: Ints, local_experts: Ints | int, stages: Ints | int, cores: Ints | int
+) -> Ints:
+    """The old offset whose entry goes to `slot`, with `stages` matmuls on each side of SwiGLU.
+
+    The old queue holds the front matmuls expert by expert, then the back ones stage by stage.
+    Step k of the new one holds the front matmuls of expert k, then the back ones of k - 1.
+    """
+    group = slot // cores
+    block, stage = group // stages, group % stages
+    front: Ints = (block + 1) // 2 * stages + stage
+    back: Ints = (stages + stage) * local_experts + (block - 1) // 2
+    is_front = (block == 0) | ((block % 2 == 1) & (block < 2 * local_experts - 1))
+    source: Ints = where(is_front, front, back) * cores + slot % cores
+    return source

@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 from schedproof.core.megakernel.builder import build_runtime_config
 from schedproof.core.megakernel.graph import Barriers, Filler, Graph, SplitSpec, Wiring
 from schedproof.core.megakernel.reorder import (
     DEFAULT_CUBE_CORES,
+    pipeline_cube_queue,
+    pipeline_vector_queue,
     revise_gmm_task_queue_bwd,
     revise_task_queue,
 )
@@ -20,6 +23,12 @@ from schedproof.specs.megakernel.moe import MoeSizes, Tiling
 MAX_TASKS = 4_000_000
 # The events that follow the final join, by their distance from it.
 _TERMINATED, _READY, _COMPLETED = 1, 3, 11
+
+Order = Literal["stage", "vector-pipeline", "cube-pipeline", "pipeline"]
+ORDERS: tuple[Order, ...] = get_args(Order)
+#: With the vector pipeline alone, the first combine stands before the fourth dispatch. It waits
+#: for a back matmul, which stands behind every front matmul, and so waits for that dispatch.
+MAX_VECTOR_PIPELINE_EXPERTS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +48,7 @@ class MoeLayer:
     hidden: int = 7168
     intermediate: int = 2048
     cube_cores: int = DEFAULT_CUBE_CORES
+    order: Order = "stage"
 
     def __post_init__(self) -> None:
         tsv = self.split_value()
@@ -58,6 +68,15 @@ class MoeLayer:
             raise InputError(
                 f"this layer has {tasks:,} tasks over all ranks, and the limit is {MAX_TASKS:,}: "
                 "use taller tiles"
+            )
+        if self.order not in ORDERS:
+            raise InputError(f"order must be one of {', '.join(ORDERS)}, not {self.order!r}")
+        local = tsv.single_rank_expert_num
+        if self.order == "vector-pipeline" and local > MAX_VECTOR_PIPELINE_EXPERTS:
+            raise InputError(
+                f"the order vector-pipeline can deadlock with more than "
+                f"{MAX_VECTOR_PIPELINE_EXPERTS} experts a rank, and this layer has {local}: "
+                "use the order pipeline, which pipelines the cube queue too"
             )
 
     def split_value(self, rank: int = 0) -> TaskSplitValue:
@@ -151,11 +170,12 @@ def plan_moe(layer: MoeLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
 
 
 def reordered(configs: Sequence[RuntimeConfigC], layer: MoeLayer) -> list[RuntimeConfigC]:
-    """`configs` after RATR and, backward, the GMM interleave.
+    """`configs` after RATR and, backward, the GMM interleave, in the layer's `order`.
 
     Only the queues are new. The task tables, which are large, are shared with `configs`.
     """
-    count = {stage.name: stage.count for stage in _sizes(layer).layout().stages}
+    sizes = _sizes(layer)
+    count = {stage.name: stage.count for stage in sizes.layout().stages}
     swiglu = count["swiglu_grad" if layer.backward else "swiglu"]
     results = []
     for rank, original in enumerate(configs):
@@ -168,5 +188,9 @@ def reordered(configs: Sequence[RuntimeConfigC], layer: MoeLayer) -> list[Runtim
         revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
         if layer.backward:
             revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
+        if layer.order in ("vector-pipeline", "pipeline"):
+            pipeline_vector_queue(config, sizes)
+        if layer.order in ("cube-pipeline", "pipeline"):
+            pipeline_cube_queue(config, sizes)
         results.append(config)
     return results

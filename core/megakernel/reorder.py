@@ -1,13 +1,18 @@
-"""The two queue reorders. Each checks its preconditions before it changes anything."""
+"""The queue reorders. The public ones check their preconditions before they change anything."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from schedproof.core.megakernel.index_maps import interleave_source, ratr_source
+from schedproof.core.megakernel.index_maps import (
+    cube_pipeline_source,
+    interleave_source,
+    ratr_source,
+    vector_pipeline_source,
+)
 from schedproof.core.megakernel.topology import TaskSplitValue, check_sizes
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING
+from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING, MoeSizes
 
 DEFAULT_CUBE_CORES = 24
 
@@ -88,6 +93,24 @@ def revise_gmm_task_queue_bwd(
             )
     source = interleave_source(np.arange(2 * count), count, num_cube_cores)
     cfg.cube_task_indices[: 2 * count] = old[source]
+
+
+def pipeline_vector_queue(cfg: RuntimeConfigC, sizes: MoeSizes) -> None:
+    """The vector pipeline, in place on a queue that RATR has put in expert order."""
+    dispatch, combine = (sizes.ranks * tiling.tiles for tiling in (sizes.dispatch, sizes.combine))
+    slots = np.arange(sizes.local_experts * (dispatch + sizes.swiglu.tiles + combine))
+    source = vector_pipeline_source(
+        slots, sizes.local_experts, dispatch, sizes.swiglu.tiles, combine
+    )
+    cfg.vector_task_indices[slots] = cfg.vector_task_indices[source]
+
+
+def pipeline_cube_queue(cfg: RuntimeConfigC, sizes: MoeSizes) -> None:
+    """The cube pipeline, in place on a forward queue or on an interleaved backward one."""
+    stages = 2 if sizes.backward else 1
+    slots = np.arange(2 * sizes.local_experts * stages * sizes.cube_cores)
+    source = cube_pipeline_source(slots, sizes.local_experts, stages, sizes.cube_cores)
+    cfg.cube_task_indices[slots] = cfg.cube_task_indices[source]
 
 
 def _is_stage(
