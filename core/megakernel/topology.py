@@ -1,4 +1,4 @@
-"""How an MoE layer is spread over ranks."""
+"""How a layer is spread over ranks."""
 
 from dataclasses import dataclass
 from numbers import Integral
@@ -24,6 +24,14 @@ def check_sizes(**sizes: object) -> None:
 
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
+
+
+@dataclass
+class SingleRank:
+    """The topology of a kernel that stays on one device."""
+
+    event_capacity: int
+    rank_id: int = 0
 
 
 @dataclass

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from schedproof.specs.columns import Ints, Mode
 from schedproof.specs.megakernel.config import (
@@ -64,6 +65,8 @@ class Stage:
     outputs: tuple[Operand, ...] = ()
     tiling_slot: int = 0
     split_value: int = 0
+    #: Microseconds between looks at an awaited counter. 0 leaves it to the device.
+    poll_interval: int = 0
 
     def touches(self, rank: int) -> list[Touch]:
         raise NotImplementedError
@@ -84,6 +87,7 @@ class Stage:
         shared["num_inputs"], shared["num_outputs"] = len(self.inputs), len(self.outputs)
         shared["tiling_slot"] = self.tiling_slot
         shared["task_split_num"], shared["task_split_value"] = self.count, self.split_value
+        shared["dependency_poll_interval_us"] = self.poll_interval
         shared["profile_desc_id"] = shared["profile_owner_id"] = NONE
         ports = [("inputs", *port) for port in enumerate(self.inputs)]
         ports += [("outputs", *port) for port in enumerate(self.outputs)]
@@ -116,6 +120,8 @@ class Layout:
     assumptions: tuple[str, ...] = ()
     #: Why the stages' accesses may not be those of the device, if so.
     doubt: str = ""
+    #: Whether tiles take turns in a workspace, so that one must pass all stages before the next.
+    ring: bool = False
 
     @property
     def task_count(self) -> int:
@@ -125,9 +131,14 @@ class Layout:
         return self.cube_cores if core is Core.CUBE else self.vector_lanes
 
     def serial(self, ranks: int) -> Ints:
-        """Every task, in the order that defines the result: stage by stage, over all ranks."""
+        """Every task, in the order that defines the result: stage by stage over all ranks, or
+        with a ring, tile by tile."""
         tasks = np.arange(ranks * self.task_count).reshape(ranks, -1)
-        return np.concatenate([tasks[:, rows].ravel() for _, rows in self.spans()])
+        order = np.concatenate([tasks[:, rows].ravel() for _, rows in self.spans()])
+        if not self.ring:
+            return order
+        tile = np.concatenate([np.tile(np.arange(stage.count), ranks) for stage in self.stages])
+        return order[np.argsort(tile, kind="stable")]
 
     def spans(self) -> list[tuple[Stage, slice]]:
         """Each stage with its rows of the task table."""
@@ -144,3 +155,8 @@ class Kernel:
     task_types: frozenset[TaskType]
     #: Reads the sizes out of one rank's config. Raises `InputError` if it cannot.
     layout_of: Callable[[RuntimeConfigC], Layout]
+
+
+def usual(column: NDArray[np.uint32]) -> int:
+    """The median, so that one odd descriptor is reported as such and does not change the sizes."""
+    return int(np.sort(column)[len(column) // 2])

@@ -1,0 +1,129 @@
+"""The mHC layer: its operators, the orders of its vector queue, and the driver that plans it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from schedproof.core.megakernel.builder import build_runtime_config
+from schedproof.core.megakernel.graph import Filler, Graph, SplitSpec
+from schedproof.core.megakernel.mhc_events import (
+    EVENT_CAPACITY,
+    backward_tile,
+    backward_wiring,
+    forward_tile,
+    forward_wiring,
+    tile_count,
+)
+from schedproof.core.megakernel.reorder import DEFAULT_CUBE_CORES
+from schedproof.core.megakernel.topology import SingleRank, check_sizes
+from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.mhc import TILE_STEP, MhcSizes
+
+DEFAULT_GRAD_TOKEN_TILE = TILE_STEP
+#: Far above any device. Each core is a queue, and backward also two tasks.
+MAX_CUBE_CORES = 1024
+
+# Each operator, with those whose results it uses.
+_FORWARD = {
+    "mhc_post": [],
+    "mhc_norm_cast": ["mhc_post"],
+    "mhc_projection": ["mhc_norm_cast"],
+    "mhc_input_mix": ["mhc_norm_cast"],
+    "mhc_mapping": ["mhc_projection"],
+    "mhc_rms_norm": ["mhc_input_mix"],
+}
+_BACKWARD = {
+    "grad_output_init": [],
+    "rms_norm_grad": ["grad_output_init"],
+    "mhc_grad_prev_a_and_mapping": ["rms_norm_grad"],
+    "mhc_grad_phi_rms": ["mhc_grad_prev_a_and_mapping"],
+    "mhc_grad_prev_x_and_post": ["mhc_grad_phi_rms"],
+}
+_IN_WAVES = (TaskType.MHC_NORM_CAST, TaskType.MHC_INPUT_MIX, TaskType.RMS_NORM)
+_BACKWARD_VECTOR_STAGES = (
+    TaskType.MHC_GRAD_INIT,
+    TaskType.RMS_NORM_GRAD,
+    TaskType.MHC_GRAD_PREV_A_AND_MAPPING,
+    TaskType.MHC_GRAD_PREV_X_AND_POST,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MhcLayer:
+    """One direction of one mHC layer. `tile` is a request, and `token_tile` the tile in use."""
+
+    tokens: int
+    backward: bool = False
+    tile: int = DEFAULT_GRAD_TOKEN_TILE
+    hidden: int = 4096
+    cube_cores: int = DEFAULT_CUBE_CORES
+
+    def __post_init__(self) -> None:
+        check_sizes(tokens=self.tokens, tile=self.tile, hidden=self.hidden)
+        check_sizes(cube_cores=self.cube_cores)
+        if self.cube_cores > MAX_CUBE_CORES:
+            raise InputError(f"cube_cores is {self.cube_cores:,}; the limit is {MAX_CUBE_CORES:,}")
+        self.sizes().layout()  # refuses a tile that the ring cannot hold
+
+    @property
+    def token_tile(self) -> int:
+        resolve = backward_tile if self.backward else forward_tile
+        return int(resolve(int(self.tokens), int(self.tile)))
+
+    def sizes(self) -> MhcSizes:
+        tile, cores = self.token_tile, int(self.cube_cores)
+        tiles = int(tile_count(int(self.tokens), tile))
+        return MhcSizes(backward=self.backward, tiles=tiles, tile=tile, cube_cores=cores)
+
+
+def build_mhc_graph(layer: MhcLayer) -> tuple[Graph, SingleRank]:
+    sizes = layer.sizes()
+
+    def filler(name: str) -> Filler:
+        if layer.backward:
+            tiles, tile, lanes = sizes.tiles, sizes.tile, sizes.vector_lanes
+            return lambda index, rank: backward_wiring(index, tiles, tile, lanes)[name]
+        return lambda index, rank: forward_wiring(index, sizes.tiles, sizes.slots)[name]
+
+    graph = Graph(sizes.layout())
+    for name, after in (_BACKWARD if layer.backward else _FORWARD).items():
+        graph.add(name, filler(name), split=SplitSpec(), after=after)
+    return graph, SingleRank(EVENT_CAPACITY)
+
+
+def plan_mhc(layer: MhcLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
+    """The config of the layer's one rank. Nothing here is proved: pass the list to `verify`."""
+    config = build_runtime_config(*build_mhc_graph(layer))
+    if reorder:
+        (order_vector_tasks_by_stage if layer.backward else _order_in_waves)(config)
+    return [config]
+
+
+def order_vector_tasks_by_stage(config: RuntimeConfigC) -> None:
+    """Sorts a backward vector queue in place: by stage, then by tile."""
+    queue = np.asarray(config.vector_task_indices)
+    for task in queue[(queue < 0) | (queue >= config.task_capacity)][:1]:
+        raise InputError(f"the vector queue holds task {task}, which is not in the task table")
+    types, index = config.tasks["task_type"][queue], config.tasks["task_index"][queue]
+    is_stage = types[:, None] == np.array(_BACKWARD_VECTOR_STAGES)
+    for task in queue[~is_stage.any(axis=1)][:1]:
+        raise InputError(f"task {task} is no vector task of the mHC backward kernel")
+    ordered = queue[np.lexsort((index, is_stage.argmax(axis=1)))]
+    keys = config.tasks[["task_type", "task_index"]][ordered]
+    for task in ordered[1:][keys[1:] == keys[:-1]][:1]:
+        raise InputError(f"the vector queue holds the stage and tile of task {task} twice")
+    config.vector_task_indices[:] = ordered
+
+
+def _order_in_waves(config: RuntimeConfigC) -> None:
+    """A forward queue in id order becomes: every post; for each wave of a tile a lane, its casts,
+    mixes and norms; every mapping. The vector cores then have work while the ring is full."""
+    queue = config.vector_task_indices
+    types, index = config.tasks["task_type"][queue], config.tasks["task_index"][queue]
+    wave = np.select(
+        [types == TaskType.MHC_POST, np.isin(types, _IN_WAVES)],
+        [-1, index.astype(np.int64) // config.num_workers],
+        len(queue),
+    )
+    queue[:] = queue[np.argsort(wave, kind="stable")]

@@ -1,0 +1,71 @@
+"""How the mHC kernels cut tokens into tiles, and which events join the tiles' tasks.
+
+The planner runs these on integers and arrays, and the theorems run the same code on symbolic
+integers. That is why the tiles are closed forms and no searches.
+"""
+
+from typing import Any
+
+from schedproof.core.megakernel.graph import Wiring
+from schedproof.specs.integers import where
+from schedproof.specs.megakernel.config import ADD_WORDS, NONE
+from schedproof.specs.megakernel.mhc import LEAST_CUBE_TILE, TILE_STEP, cube_tile
+
+#: The event table of an mHC kernel does not grow: its tile does.
+EVENT_CAPACITY = 1024
+
+#: An int, an array of them, or a symbolic integer.
+Size = Any
+
+
+def tile_count(tokens: Size, tile: Size) -> Size:
+    return (tokens + tile - 1) // tile
+
+
+def forward_tile(tokens: Size, requested: Size, reserve: int = ADD_WORDS) -> Size:
+    """The least tile from `requested` up at which three events a tile, and the first and final
+    events, leave `reserve` slots from the final one on."""
+    most_tiles = (EVENT_CAPACITY - reserve - 1) // 3
+    needed = tile_count(tokens, most_tiles)
+    return tile_count(where(requested < needed, needed, requested), TILE_STEP) * TILE_STEP
+
+
+def backward_tile(tokens: Size, requested: Size, reserve: int = ADD_WORDS) -> Size:
+    """The same for one event a tile and two a cube tile. From `LEAST_CUBE_TILE` up the two tiles
+    are one, which makes three events a tile again."""
+    final = 1 + tile_count(tokens, TILE_STEP) + 2 * tile_count(tokens, LEAST_CUBE_TILE)
+    least_fits = (requested <= TILE_STEP) & (final + reserve <= EVENT_CAPACITY)
+    return where(least_fits, TILE_STEP, forward_tile(tokens, cube_tile(requested), reserve))
+
+
+def forward_wiring(index: Size, tiles: Size, slots: Size) -> dict[str, Wiring]:
+    """The events of each stage's task `index`. Event 0 is a barrier after `mhc_post`.
+
+    A task has one wait. A `mhc_norm_cast` past the ring's first round spends it on its slot's last
+    reader, and follows the barrier only through that task.
+    """
+    cast, mixed, projected = (1 + k * tiles + index for k in range(3))
+    final = 1 + 3 * tiles
+    return {
+        "mhc_post": Wiring(NONE, 0, tiles),
+        "mhc_norm_cast": Wiring(where(index < slots, 0, projected - slots), cast, 1),
+        "mhc_projection": Wiring(cast, projected, 1),
+        "mhc_input_mix": Wiring(cast, mixed, 1),
+        "mhc_mapping": Wiring(projected, final, 2 * tiles),
+        "mhc_rms_norm": Wiring(mixed, final, 2 * tiles),
+    }
+
+
+def backward_wiring(index: Size, tiles: Size, tile: Size, lanes: Size) -> dict[str, Wiring]:
+    """The events of each stage's task `index`. Event 0 is a barrier after the zeroing."""
+    joined = where(tile < LEAST_CUBE_TILE, LEAST_CUBE_TILE // TILE_STEP, 1)  # tiles a cube tile
+    macros, macro = tile_count(tiles, joined), index // joined
+    mapped, multiplied, final = (1 + tiles + k * macros for k in range(3))
+    in_macro = where(macro < tiles // joined, joined, tiles % joined)
+    return {
+        "grad_output_init": Wiring(NONE, 0, lanes),
+        "rms_norm_grad": Wiring(0, 1 + index, 1),
+        "mhc_grad_prev_a_and_mapping": Wiring(1 + index, mapped + macro, in_macro),
+        "mhc_grad_phi_rms": Wiring(mapped + index, multiplied + index, 1),
+        "mhc_grad_prev_x_and_post": Wiring(multiplied + macro, final, tiles),
+    }
