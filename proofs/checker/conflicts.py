@@ -23,21 +23,30 @@ def conflicts(accesses: Accesses, time: Ints) -> Orderings:
     written = np.bincount(accesses.buffer, accesses.mode != Mode.READ) > 0
     rows = np.flatnonzero(written[accesses.buffer] & (accesses.start < accesses.stop))
     rows = rows[np.argsort(time[accesses.task[rows]], kind="stable")]
-    task, buffer, start, stop, mode = (column[rows] for column in accesses)
-
-    bound, bounds = _ranks(np.concatenate([start, stop]))
-    segment, segments = _ranks(np.tile(buffer, 2) * bounds + bound)
-    low, high = np.split(segment, 2)
+    low, high, segments = _segments(accesses, rows)
+    mode = accesses.mode[rows]
     shape, shapes = _ranks((low * segments + high) * len(Mode) + mode)
     fuel = _FUEL + _FUEL_PER_ACCESS * len(rows)
     kernel = sized(_phases, int((high - low).sum()))
     batch, first, then, fuel = kernel(shape, low, high, mode, shapes, segments, fuel)
     if fuel < 0:
         raise Undecided("too many different ranges overlap; declare coarser ranges")
-    return Orderings(Ragged.grouped(batch, task, len(rows)), first, then, buffer[first])
+    sets = Ragged.grouped(batch, accesses.task[rows], len(rows))
+    return Orderings(sets, first, then, accesses.buffer[rows[first]])
+
+
+def _segments(accesses: Accesses, rows: Ints) -> tuple[Ints, Ints, int]:
+    """Each row's range of segments, numbered through all buffers, and how many there are."""
+    bound, bounds = _ranks(np.concatenate([accesses.start[rows], accesses.stop[rows]]))
+    bound += np.tile(accesses.buffer[rows] * bounds, 2)
+    segment, segments = _ranks(bound)
+    return segment[: len(rows)], segment[len(rows) :], segments
 
 
 def _ranks(values: Ints) -> tuple[Ints, int]:
+    if len(values) and values.max() < 4 * len(values):  # counting then beats sorting
+        rank = np.cumsum(np.bincount(values) > 0) - 1
+        return rank[values], int(rank[-1]) + 1
     distinct, ranks = np.unique(values, return_inverse=True)
     return ranks, len(distinct)
 

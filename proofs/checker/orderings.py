@@ -14,7 +14,7 @@ from schedproof.specs.columns import Ints, Mask, Ragged, offsets
 
 #: Pairs above which a set is cut down to one task per queue. Faults are then undercounted.
 THIN_ABOVE = 2 * 10**6
-_PAIRS_AT_ONCE = 8 * 10**6
+_PAIRS_AT_ONCE = 3 * 10**6
 _GATES_TRIED = 4
 
 
@@ -38,10 +38,12 @@ class Broken(NamedTuple):
 def broken(orderings: Orderings, run: Execution, deadline: float) -> Broken:
     """Empty just when every ordering holds. Otherwise it may not list every pair."""
     rows = np.flatnonzero(~_gated(orderings, run))
-    first, then = orderings.first[rows], orderings.then[rows]
     sources = targets = orderings.sets
-    if sources.sizes()[first] @ targets.sizes()[then] > THIN_ABOVE:
+    if sources.sizes()[orderings.first[rows]] @ targets.sizes()[orderings.then[rows]] > THIN_ABOVE:
         sources, targets = _ends(orderings.sets, run)
+        rows = _hardest(rows, sources, orderings.first, orderings.then, run.queue, -run.place)
+        rows = _hardest(rows, targets, orderings.then, orderings.first, run.queue, run.place)
+    first, then = orderings.first[rows], orderings.then[rows]
     width = targets.sizes()[then]
     starts = offsets(sources.sizes()[first] * width)
     for start in range(0, starts[-1], _PAIRS_AT_ONCE):
@@ -102,3 +104,13 @@ def _ends(sets: Ragged, run: Execution) -> tuple[Ragged, Ragged]:
         for keep in (np.r_[border, True], np.r_[True, border])
     )
     return last, first
+
+
+def _hardest(rows: Ints, sets: Ragged, side: Ints, other: Ints, queue: Ints, ease: Ints) -> Ints:
+    """Of rows that differ only in one task of one queue, the least easy implies the rest."""
+    lone = sets.sizes()[side[rows]] == 1
+    rivals = rows[lone]
+    task = sets.values[sets.starts[side[rivals]]]
+    key = other[rivals] * (queue.max() + 1) + queue[task]
+    order = np.lexsort((ease[task], key))
+    return np.concatenate([rows[~lone], rivals[order[np.diff(key[order], prepend=-1) != 0]]])

@@ -1,5 +1,6 @@
 """`permutation`: each task is queued once, and the tasks are the baseline's."""
 
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,11 +31,12 @@ def differing(plan: Plan, baseline: Plan, twin: Ints) -> list[Fault]:
             _other_posts(plan, baseline, twin),
         ]
     )
+    changed = changed[changed < len(plan)]
     return _faults(
         {
             Misfit.DROPPED: np.flatnonzero(twin >= len(plan)),
             Misfit.ADDED: np.flatnonzero(~shared),
-            Misfit.CHANGED: np.intersect1d(changed, np.flatnonzero(shared)),
+            Misfit.CHANGED: np.unique(changed[shared[changed]]),
         }
     )
 
@@ -56,6 +58,10 @@ def _other_op(plan: Plan, baseline: Plan, twin: Ints) -> Ints:
 
 
 def _other_accesses(plan: Plan, baseline: Plan, twin: Ints) -> Ints:
+    if all(getattr(plan, f) is getattr(baseline, f) for f in ("ids", "buffers")) and all(
+        map(operator.is_, plan.accesses, baseline.accesses)
+    ):
+        return twin[:0]
     task, buffer, *rest = baseline.accesses
     buffers = translation(baseline.buffers, plan.buffers)
     return _tasks_with_other_rows(plan.accesses, [twin[task], buffers[buffer], *rest])
