@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from schedproof.core.megakernel.builder import build_runtime_config
-from schedproof.core.megakernel.graph import Filler, Graph, SplitSpec
+from schedproof.core.megakernel.graph import Filler, Graph, SplitSpec, Wiring
 from schedproof.core.megakernel.mhc_events import (
     EVENT_CAPACITY,
     backward_tile,
@@ -21,8 +21,6 @@ from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.mhc import TILE_STEP, MhcSizes
 
 DEFAULT_GRAD_TOKEN_TILE = TILE_STEP
-#: Far above any device. Each core is a queue, and backward also two tasks.
-MAX_CUBE_CORES = 1024
 
 # Each operator, with those whose results it uses.
 _FORWARD = {
@@ -62,9 +60,7 @@ class MhcLayer:
     def __post_init__(self) -> None:
         check_sizes(tokens=self.tokens, tile=self.tile, hidden=self.hidden)
         check_sizes(cube_cores=self.cube_cores)
-        if self.cube_cores > MAX_CUBE_CORES:
-            raise InputError(f"cube_cores is {self.cube_cores:,}; the limit is {MAX_CUBE_CORES:,}")
-        self.sizes().layout()  # refuses a tile that the ring cannot hold
+        self.sizes().layout()  # refuses too many cores, and a tile that the ring cannot hold
 
     @property
     def token_tile(self) -> int:
@@ -83,8 +79,8 @@ def build_mhc_graph(layer: MhcLayer) -> tuple[Graph, SingleRank]:
     def filler(name: str) -> Filler:
         if layer.backward:
             tiles, tile, lanes = sizes.tiles, sizes.tile, sizes.vector_lanes
-            return lambda index, rank: backward_wiring(index, tiles, tile, lanes)[name]
-        return lambda index, rank: forward_wiring(index, sizes.tiles, sizes.slots)[name]
+            return lambda index, rank: Wiring(*backward_wiring(index, tiles, tile, lanes)[name])
+        return lambda index, rank: Wiring(*forward_wiring(index, sizes.tiles, sizes.slots)[name])
 
     graph = Graph(sizes.layout())
     for name, after in (_BACKWARD if layer.backward else _FORWARD).items():

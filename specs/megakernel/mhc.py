@@ -24,6 +24,8 @@ from schedproof.specs.megakernel.mhc_stages import (
 TILE_STEP = 32
 #: The backward matmul takes at least this many tokens a task.
 LEAST_CUBE_TILE = 64
+#: Far above any device. Each core is a queue of the plan, even if it has no task.
+MAX_CUBE_CORES = 1024
 _FAST_POLL = 5
 _LANES = "the kernel runs a vector lane on each vector core, of which there are two per cube core"
 _RING_SIZE = f"the device's ring holds {RING_TOKENS_PER_CORE} tokens per cube core"
@@ -37,6 +39,11 @@ _NEXT_MIXES = ("next_pre_mix", "next_post_mix", "next_residual_mix")
 
 def cube_tile(tile: Ints) -> Ints:
     return where(tile < LEAST_CUBE_TILE, LEAST_CUBE_TILE, tile)
+
+
+def cube_tile_count(tiles: Ints, tile: Ints) -> Ints:
+    rounded_up: Ints = (tiles * tile + LEAST_CUBE_TILE - 1) // LEAST_CUBE_TILE
+    return where(tile < LEAST_CUBE_TILE, rounded_up, tiles)
 
 
 def _gradients(*names: str) -> tuple[str, ...]:
@@ -59,6 +66,8 @@ class MhcSizes:
         return ring_slots(self.tiles, self.tile, self.cube_cores)
 
     def layout(self) -> Layout:
+        if self.cube_cores > MAX_CUBE_CORES:
+            raise InputError(f"{self.cube_cores:,} cube cores: the limit is {MAX_CUBE_CORES:,}")
         stages = self._backward() if self.backward else self._forward()
         doubt = f"a tile of {self.tile} tokens is no multiple of {TILE_STEP}"
         return Layout(
@@ -140,7 +149,6 @@ class MhcSizes:
 
     def _backward(self) -> list[Stage]:
         stage = partial(self._stage(), shards=self.vector_lanes)
-        macro = cube_tile(self.tile)
         return [
             Zeroing(
                 name="grad_output_init",
@@ -178,8 +186,8 @@ class MhcSizes:
                 title="MhcGradPhiRms",
                 task_type=TaskType.MHC_GRAD_PHI,
                 queue=Core.CUBE,
-                count=-(-self.tiles * self.tile // macro),
-                split_value=macro,
+                count=cube_tile_count(self.tiles, self.tile),
+                split_value=cube_tile(self.tile),
                 reads=("d_projected", "new_residual"),
                 parameters=("phi",),
                 writes=("d_cast",),

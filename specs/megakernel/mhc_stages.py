@@ -32,10 +32,15 @@ def ring_start(index: Ints, slots: Ints | int, tile: Ints | int) -> Ints:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TokenTiles(Stage):
+class MhcStage(Stage):
+    #: The stage's name in a profile.
+    title: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenTiles(MhcStage):
     """Task i works on `split_value` tokens from token i * `split_value`."""
 
-    title: str
     tokens: int
     #: Buffers with a row for each token, or the ring.
     reads: tuple[str, ...]
@@ -65,17 +70,18 @@ class TokenTiles(Stage):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Zeroing(Stage):
+class Zeroing(MhcStage):
     """Task i zeroes shard i of the gradients that later tasks add to."""
 
-    title: str
     gradients: tuple[str, ...]
 
     def touches(self, rank: int) -> list[Touch]:
         index = np.arange(self.count)
         first_only = 0, (index == 0).astype(np.int64)
         return [
-            Touch(Mode.WRITE, name, rank, *(first_only if name == UNSHARDED else (index, index + 1)))
+            Touch(
+                Mode.WRITE, name, rank, *(first_only if name == UNSHARDED else (index, index + 1))
+            )
             for name in self.gradients
         ]
 

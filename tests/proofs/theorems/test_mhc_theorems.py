@@ -1,0 +1,58 @@
+import pytest
+
+from schedproof.core.megakernel.mhc_events import backward_tile, forward_wiring
+from schedproof.proofs.smt.obligations import discharge
+from schedproof.proofs.theorems import mhc
+from schedproof.specs.integers import where
+
+
+def test_with_a_reserve_of_one_slot_z3_finds_the_first_token_count_that_overflows():
+    assert mhc.least_overflow(reserve=1) == 16_225
+
+
+def test_with_the_full_reserve_nothing_overflows():
+    assert mhc.least_overflow(reserve=8) is None
+
+
+def test_a_counterexample_overflows_on_plain_integers():
+    forward, backward = (discharge(each, seconds=30) for each in mhc.events_fit(reserve=1))
+    assert (forward.verdict, backward.verdict) == ("refuted", "refuted")
+    tokens = backward.values["tokens"]
+    tile = backward_tile(tokens, backward.values["requested"], 1)
+    assert 1 + -(-tokens // tile) + 2 * -(-tokens // max(tile, 64)) + 8 > 1024
+
+
+def rewired(stage, change):
+    def wiring(index, tiles, slots):
+        events = forward_wiring(index, tiles, slots)
+        return {**events, stage: change(*events[stage], index, tiles, slots)}
+
+    return wiring
+
+
+@pytest.mark.parametrize(
+    ("function", "mutant", "broken"),
+    [
+        ("ring_slots", lambda tiles, tile, cores: 128 * cores // tile + 1, "in-workspace"),
+        ("ring_start", lambda index, slots, tile: index % slots * (tile - 1), "apart"),
+        ("ring_start", lambda index, slots, tile: index // 2 % slots * tile, "turns"),
+        ("ring_start", lambda index, slots, tile: index % (slots + 1) * tile, "same-slot"),
+        ("forward_wiring", rewired("mhc_projection", lambda w, t, c, *_: (0, t, c)), "filled"),
+        ("forward_wiring", rewired("mhc_projection", lambda w, t, c, *_: (w, t, 0)), "drained"),
+        ("forward_wiring", rewired("mhc_norm_cast", lambda w, t, c, *_: (0, t, c)), "drained"),
+        (
+            "forward_wiring",
+            rewired("mhc_norm_cast", lambda w, t, c, i, n, z: (where(i > z, w, 0), t, c)),
+            "drained",
+        ),
+        (
+            "forward_wiring",
+            rewired("mhc_input_mix", lambda w, t, c, i, n, z: (w, t + n, c)),
+            "drained",
+        ),
+    ],
+)
+def test_a_faulty_ring_is_refuted(monkeypatch, function, mutant, broken):
+    monkeypatch.setattr(mhc, function, mutant)
+    (obligation,) = (each for each in mhc.ring_is_safe() if each.name == broken)
+    assert discharge(obligation, seconds=30).verdict == "refuted"
