@@ -2,7 +2,7 @@
 
 from examples import old_ratr, overlap_llama
 from schedproof import assert_verified
-from schedproof.core.megakernel import MoeLayer, plan_moe
+from schedproof.core.megakernel import MhcLayer, MoeLayer, plan_mhc, plan_moe
 from schedproof.proofs.theorems.table import THEOREMS, prove_theorem
 
 
@@ -21,6 +21,9 @@ def main():
         heading(f"The default MoE layer, {direction}: reordered queues against the originals")
         layer = MoeLayer(backward=direction == "backward")
         print(assert_verified(plan_moe(layer), against=plan_moe(layer, reorder=False)))
+
+    heading("The mHC backward pass, for 4,096 tokens")
+    print(assert_verified(plan_mhc(MhcLayer(tokens=4096, backward=True))))
 
     heading("A Llama training step under FSDP: the overlap pass against its input")
     assert overlap_llama.main()

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from schedproof.specs.plan_file import read_plan, write_plan
     from schedproof.specs.report import NotProvedError, Report, Verdict
     from schedproof.specs.task import Task
+    from schedproof.specs.timing import Timeline, simulate
     from schedproof.tracing import trace_ranks
 else:
     __getattr__ = exports(
@@ -29,12 +30,14 @@ else:
         Plan="specs.plan",
         Report="specs.report",
         Task="specs.task",
+        Timeline="specs.timing",
         Verdict="specs.report",
         assert_verified="api",
         checked="checked_pass",
         declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan_file",
+        simulate="specs.timing",
         snapshot="api",
         trace_ranks="tracing",
         verify="api",
@@ -48,12 +51,14 @@ __all__ = [
     "Plan",
     "Report",
     "Task",
+    "Timeline",
     "Verdict",
     "assert_verified",
     "checked",
     "declare_effects",
     "prove_permutation",
     "read_plan",
+    "simulate",
     "snapshot",
     "trace_ranks",
     "verify",

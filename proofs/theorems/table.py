@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from schedproof.proofs.smt.obligations import Obligation, discharge
-from schedproof.proofs.theorems import interleave, ratr, sink
+from schedproof.proofs.theorems import interleave, mhc, pipeline, ratr, sink
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -40,6 +40,22 @@ THEOREMS = {
     "interleave-keeps-cores": Theorem(
         "where the GMM interleave is a permutation, it keeps each task on its core",
         interleave.keeps_cores,
+    ),
+    "vector-pipeline-permutation": Theorem(
+        "the vector pipeline permutes the dispatch, SwiGLU and combine slots",
+        pipeline.vector_permutation,
+    ),
+    "cube-pipeline-permutation": Theorem(
+        "the cube pipeline permutes the cube queue, forward and backward", pipeline.cube_permutation
+    ),
+    "cube-pipeline-keeps-cores": Theorem(
+        "the cube pipeline keeps each task on its core", pipeline.cube_keeps_cores
+    ),
+    "mhc-events-fit": Theorem(
+        "for any token count, the resolved mHC tile keeps every event in the table", mhc.events_fit
+    ),
+    "mhc-ring-is-safe": Theorem(
+        "the mHC forward ring never reuses a slot that is still to be read", mhc.ring_is_safe
     ),
     "sink-permutation": Theorem("sinking a node permutes the graph's nodes", sink.permutation),
     "sink-keeps-edges": Theorem(
