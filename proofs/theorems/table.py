@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from schedproof.proofs.smt.obligations import Obligation, discharge
-from schedproof.proofs.theorems import interleave, mhc, pipeline, ratr, sink
+from schedproof.proofs.theorems import interleave, mhc, pipeline, ratr, routing, sink
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -50,6 +50,10 @@ THEOREMS = {
     ),
     "cube-pipeline-keeps-cores": Theorem(
         "the cube pipeline keeps each task on its core", pipeline.cube_keeps_cores
+    ),
+    "routing-partition": Theorem(
+        "for any routing, the tiles of all sources and experts partition the receive buffer",
+        routing.partition,
     ),
     "mhc-events-fit": Theorem(
         "for any token count, the resolved mHC tile keeps every event in the table", mhc.events_fit

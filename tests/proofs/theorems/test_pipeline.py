@@ -6,7 +6,7 @@ import pytest
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.smt.symbolic import as_int
 from schedproof.proofs.theorems import pipeline
-from tests.proofs.theorems.test_table import broken_obligation, mutants
+from tests.support.mutants import broken_obligation, mutants
 
 VECTOR_SIZES = (pipeline.local_experts, pipeline.dispatch, pipeline.activation, pipeline.combine)
 VECTOR_CASES = [
@@ -16,15 +16,6 @@ VECTOR_CASES = [
 ]
 CUBE_SIZES = (pipeline.local_experts, 2, pipeline.cores)
 CUBE_CASES = [(4 * e * c, (e, 2, c)) for e, c in product(range(1, 5), repeat=2)]
-THEOREMS = [pipeline.vector_permutation, pipeline.cube_permutation, pipeline.cube_keeps_cores]
-
-
-@pytest.mark.parametrize(
-    "seed", [0, *(pytest.param(seed, marks=pytest.mark.nightly) for seed in range(1, 10))]
-)
-def test_the_theorems_are_proved(seed):
-    for obligation in (each for theorem in THEOREMS for each in theorem()):
-        assert discharge(obligation, seconds=30, seed=seed).verdict == "proved", obligation.name
 
 
 @pytest.mark.parametrize("stride", [6, pytest.param(1, marks=pytest.mark.nightly)])
