@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -10,7 +11,8 @@ from schedproof import sources
 from schedproof.kinds import KINDS, kind_of
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES
+from schedproof.specs.files import MAX_BYTES, naming
+from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.report import NotProvedError, Report, Verdict, conjunction
 
 _Schedule = TypeVar("_Schedule")
@@ -29,7 +31,8 @@ def verify(
 
     `subject` and `against` are a `Plan`, a path, a `GraphModule` or a runtime config, or a list of
     one of the last two with an entry for each rank. `options` belong to one kind of schedule, such
-    as `groups` for graphs. A folder gives one report for all its schedules.
+    as `groups` for graphs and `reuse_buffers` for runtime configs. A folder gives one report for
+    all its schedules, and its rank images are one of them.
     """
     settings = Settings(engine=engine, timeout=timeout)
     if not isinstance(max_bytes, int) or max_bytes < 1:
@@ -43,7 +46,8 @@ def verify(
         if not found:
             raise InputError(f"{path}: the folder holds no schedule")
         reports = [verify_source(source, settings, max_bytes, options) for source in found]
-        return conjunction(reports, source=str(path)) if path.is_dir() else reports[0]
+        several = path.is_dir() and [source.path for source in found] != [path]
+        return conjunction(reports, source=str(path)) if several else reports[0]
     subject, against = _loaded(subject, max_bytes), _loaded(against, max_bytes)
     return _verify_objects(subject, against, settings, options, str(path or ""))
 
@@ -83,25 +87,30 @@ def _verify_objects(
         other, baseline = kind_of(against, "the baseline")
         if other is not kind:
             raise InputError(f"a {kind.name} cannot be checked against a {other.name}")
-        if len(parts) == len(baseline) and all(
-            a is b for a, b in zip(parts, baseline, strict=True)
-        ):
+        held = isinstance(parts, list) and isinstance(baseline, list)
+        if held and list(map(id, parts)) == list(map(id, baseline)):
             raise InputError(
                 "the subject and the baseline are the same object, so nothing would be compared; "
                 "passes edit in place, so take `before = snapshot(x)` first"
             )
         baseline = baseline if kind.ranked else baseline[0]
-    for name in options.keys() - kind.options:
-        if not source:  # the files of one folder may be of several kinds
-            raise InputError(f"the option {name} does not apply to a {kind.name}")
+    unused = sorted(options.keys() - kind.options)
+    notes = [f"the option {name} does not apply to a {kind.name}" for name in unused]
+    if notes and not source:  # the files of one folder may be of several kinds
+        raise InputError(notes[0])
     given = {name: value for name, value in options.items() if name in kind.options}
-    report = kind.check(parts if kind.ranked else parts[0], baseline, settings, **given)
-    return replace(report, source=source or report.source)
+    # Images are read as they are checked, so their errors come from here.
+    with naming(source) if isinstance(parts, ImageFolder) else nullcontext():
+        report = kind.check(parts if kind.ranked else parts[0], baseline, settings, **given)
+    return replace(report, source=source or report.source, notes=[*notes, *report.notes])
 
 
 def _loaded(value: object, max_bytes: int) -> object:
     if isinstance(value, list | tuple):
-        return [_loaded(rank, max_bytes) if _path(rank) else rank for rank in value]
+        return [
+            sources.load_rank(path, max_bytes=max_bytes) if (path := _path(rank)) else rank
+            for rank in value
+        ]
     path = _path(value)
     return sources.load(path, max_bytes=max_bytes) if path else value
 

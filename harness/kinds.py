@@ -12,6 +12,7 @@ from typing import Any
 from schedproof.proofs.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report
 
@@ -67,6 +68,14 @@ def _check_exported(graphs: Any, against: Any, settings: Settings, *, groups: An
     return check_records([graph.records for graph in graphs], old, settings, groups=groups)
 
 
+_CONFIGS = Kind(
+    name="runtime config",
+    type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
+    ranked=True,
+    check=_on_use("schedproof.proofs.megakernel", "check_configs"),
+    options=("reuse_buffers",),
+    copy=lambda config: config.copy(),
+)
 KINDS = (
     Kind(
         name="plan",
@@ -90,18 +99,14 @@ KINDS = (
         check=_check_exported,
         options=("groups",),
     ),
-    Kind(
-        name="runtime config",
-        type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
-        ranked=True,
-        check=_on_use("schedproof.proofs.megakernel", "check_configs"),
-        copy=lambda config: config.copy(),
-    ),
+    _CONFIGS,
 )
 
 
-def kind_of(value: object, role: str) -> tuple[Kind, list[Any]]:
+def kind_of(value: object, role: str) -> tuple[Kind, Any]:
     """The kind of a schedule, and its objects: one for each rank, or one in all."""
+    if isinstance(value, ImageFolder):
+        return _CONFIGS, value
     many = isinstance(value, list | tuple)
     parts = list(value) if isinstance(value, list | tuple) else [value]
     for kind in KINDS:

@@ -1,4 +1,8 @@
-"""Finds the schedules that paths stand for, and loads them. Formats are known by their content."""
+"""Finds the schedules that paths stand for, and loads them.
+
+Formats are known by their content. Images are known by their name, and those of a folder are one
+schedule, for which the folder or any one of them stands.
+"""
 
 import os
 from collections.abc import Callable, Iterator
@@ -8,6 +12,8 @@ from pathlib import Path
 from schedproof.specs import plan_file, pt2
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
+from schedproof.specs.megakernel.image import decode_image
+from schedproof.specs.megakernel.image_folder import ImageFolder, image_name, images_in, is_image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,35 +82,72 @@ class Found:
 
 
 def load(path: Path, *, max_bytes: int) -> object:
-    with naming(path):
+    folder = _image_folder(path)
+    with naming(folder or path):
+        if folder:
+            return ImageFolder.at(folder, max_bytes=max_bytes)
         if path.is_dir():
-            raise InputError("this is a folder, and a file is needed here")
+            raise InputError("this folder holds no rank images, and they or a file are needed here")
         # A pipe can be read only once. The plan reader also explains a file that is no schedule.
         known = _format_of(path, max_bytes) if path.is_file() else None
+        if not known and path.is_file() and _has_suffix(path, ".bin"):
+            raise InputError(f"an image is known by its name, which must be {image_name('<r>')}")
         return (known or _PLAN).read(path, max_bytes)
+
+
+def load_rank(path: Path, *, max_bytes: int) -> object:
+    """An entry of a list of ranks. Its place gives an image's rank, so any .bin name will do."""
+    if not _has_suffix(path, ".bin"):
+        return load(path, max_bytes=max_bytes)
+    with naming(path):
+        return decode_image(read_bytes(path, max_bytes=max_bytes))
 
 
 def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
     """A file is one source. A folder gives its schedules, each with its namesake in `against`."""
     if against is not None and not against.exists():
         raise InputError(f"{against}: the baseline does not exist")
+    if not path.is_dir() and (folder := _image_folder(path)):
+        note = "an image is checked together with the others in its folder"
+        return Found([Source(folder, against and (_image_folder(against) or against), note)])
     if not path.is_dir():
         if against is not None and against.is_dir():
             return Found([_paired(path, against / path.name)])
         return Found([Source(path, against)])
     if against is not None and not against.is_dir():
         raise InputError(f"{against}: the baseline of the folder {path} must be a folder too")
-    found = Found()
+    found, folders = Found(), set()
     for file in _files(path):
         partner = against / file.relative_to(path) if against else None
-        if _is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
+        if is_image(file):
+            if file.parent not in folders:
+                folders.add(file.parent)
+                found.sources.append(_paired_images(file.parent, partner and partner.parent))
+        elif _is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
             found.sources.append(_paired(file, partner))
         else:
             found.passed_over += 1
     for file in _files(against) if against else ():
-        if against and not (path / file.relative_to(against)).exists():
+        if against and is_image(file):
+            if (folder := path / file.parent.relative_to(against)) not in folders:
+                folders.add(folder)
+                found.only_in_baseline.append(file.parent)
+        elif against and not (path / file.relative_to(against)).exists():
             found.only_in_baseline += [file] * _is_schedule(file, max_bytes)
     return found
+
+
+def _image_folder(path: Path) -> Path | None:
+    """The folder whose images `path` stands for, if it does."""
+    if path.is_dir():
+        return path if images_in(path) else None
+    return path.parent if is_image(path) and path.exists() else None
+
+
+def _paired_images(folder: Path, partner: Path | None) -> Source:
+    if partner is None or images_in(partner):
+        return Source(folder, partner)
+    return Source(folder, note=f"checked alone, since there are no baseline images in {partner}")
 
 
 def _is_former(partner: Path, max_bytes: int) -> bool:

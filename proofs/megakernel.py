@@ -4,25 +4,32 @@ They lower to one plan, which gets the five claims, with `dependencies` also hel
 order. `core-placement` adds what a plan cannot say: each task is in the queue of its kind of
 core, and the tasks of a matmul group run on different cores. The core that runs such a task
 decides its share of the result, so two on one core leave a share uncomputed, and nothing hangs.
+`event-table` holds when no wait or trigger would trap, and `rank-sizes` when all ranks were
+planned for one layer.
 
 A claim that rests on a descriptor or a header that differs from the kernel's declaration is
 unknown. Left out: fences, the two barriers around a launch, and a second launch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from schedproof.proofs.check import check_plan
+from schedproof.proofs.check import CLAIMS, check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import Core, RuntimeConfigC
+from schedproof.specs.files import naming
+from schedproof.specs.megakernel.config import ADD_WORDS, Core, RuntimeConfigC
+from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.megakernel.lowering import Lowered, lower
+from schedproof.specs.megakernel.moe import can_reuse_buffers
+from schedproof.specs.megakernel.reading import Disagreement, Reading
 from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
-_PLACEMENT = "core-placement"
+_PLACEMENT, _EVENTS, _SIZES = "core-placement", "event-table", "rank-sizes"
+_MOST_FINDINGS = 6
 _REST_ON_ACCESSES = ("race-free", "dependencies")
 _REST_ON_SIGNALS = ("deadlock-free", *_REST_ON_ACCESSES, _PLACEMENT)
 _ONE_LAUNCH = (
@@ -31,16 +38,30 @@ _ONE_LAUNCH = (
 
 
 def check_configs(
-    configs: Sequence[RuntimeConfigC],
-    against: Sequence[RuntimeConfigC] | None,
+    configs: Iterable[RuntimeConfigC],
+    against: Iterable[RuntimeConfigC] | None,
     settings: Settings,
+    *,
+    reuse_buffers: bool = False,
 ) -> Report:
-    settings.progress(f"lowering {counted(len(configs), 'runtime config')}")
-    subject = lower(configs)
+    if not isinstance(reuse_buffers, bool):
+        raise InputError(f"reuse_buffers must be True or False, not {reuse_buffers!r}")
+
+    def lowered(ranks: Iterable[RuntimeConfigC], like: Lowered | None) -> Lowered:
+        settings.progress(f"lowering the {'baseline' if like else 'runtime configs'}")
+        complete = isinstance(ranks, ImageFolder)
+        return lower(ranks, like=like, reuse_buffers=reuse_buffers, complete=complete)
+
     try:
-        baseline = None if against is None else lower(against, like=subject)
-    except InputError as error:
-        raise InputError(f"the baseline: {error}") from None
+        subject = lowered(configs, None)
+    except Disagreement as disagreement:
+        return _disagreeing(str(disagreement))
+    with naming("the baseline"):
+        baseline = None if against is None else lowered(against, subject)
+    return check_lowered(subject, baseline, settings)
+
+
+def check_lowered(subject: Lowered, baseline: Lowered | None, settings: Settings) -> Report:
     report = check_plan(
         subject.plan,
         against=baseline.plan if baseline else None,
@@ -48,21 +69,77 @@ def check_configs(
         settings=settings,
     )
     layout = subject.reading.layout
-    claim, findings = _placement(subject, report)
+    placement, misplaced = _placement(subject, report)
+    events, overflows = _event_table(subject.reading)
+    source = f"{layout.name}, {counted(subject.ranks, 'rank')}"
+    sizes = Claim(claim=_SIZES, verdict=Verdict.PROVED, engines=["graph"], covered=source)
     report = replace(
         report,
-        source=f"{layout.name}, {counted(len(configs), 'rank')}",
-        claims=[*report.claims, claim],
-        findings=[*report.findings, *findings],
+        source=source,
+        claims=[*report.claims, placement, events, sizes],
+        findings=[*report.findings, *misplaced, *overflows],
         assumptions=[*report.assumptions, *layout.assumptions, _ONE_LAUNCH],
+        notes=[*report.notes, *_notes_on_reuse(subject, report)],
     )
-    unknown: dict[str, str] = {}
+    unknown = {_SIZES: subject.reading.rank_doubts[0]} if subject.reading.rank_doubts else {}
     for doubt in subject.reading.doubts:
         for name in _REST_ON_SIGNALS if doubt.signals else _REST_ON_ACCESSES:
             unknown.setdefault(name, doubt.reason)
     for doubt in baseline.reading.doubts if baseline else ():
         unknown.setdefault("dependencies", f"in the baseline, {doubt.reason}")
     return _without(report, unknown)
+
+
+def _notes_on_reuse(subject: Lowered, report: Report) -> Iterator[str]:
+    if not subject.reuse_buffers:
+        return
+    if not can_reuse_buffers(subject.reading.layout):
+        yield "only the MoE backward pass reuses a buffer, so reuse changes nothing here"
+    elif report.claim("race-free").verdict is Verdict.REFUTED:
+        yield (
+            "with buffers reused, gate_grad overwrites the rows that w2_grad reads: it needs the "
+            "GMM interleave, which puts w2_grad before act_grad on every cube core"
+        )
+    elif report.claim("dependencies").reason.startswith("the baseline"):
+        yield (
+            "the baseline reuses buffers too, and races without the GMM interleave; leave it out, "
+            "since the serial order is always checked"
+        )
+
+
+def _disagreeing(how: str) -> Report:
+    reason = f"not checked: it rests on {_SIZES}, which is refuted"
+    claims = [
+        Claim(claim=name, verdict=Verdict.UNKNOWN, reason=reason)
+        for name in (*CLAIMS, _PLACEMENT, _EVENTS)
+    ]
+    claims.append(Claim(claim=_SIZES, verdict=Verdict.REFUTED, engines=["graph"]))
+    hint = "plan every rank with the same sizes, and remove any image of an earlier run"
+    finding = Finding(code="mismatched-ranks", claim=_SIZES, message=how, hint=hint)
+    return Report(source="runtime configs", claims=claims, findings=[finding])
+
+
+def _event_table(reading: Reading) -> tuple[Claim, list[Finding]]:
+    findings = [
+        Finding(
+            code="event-overflow",
+            claim=_EVENTS,
+            tasks=[overflow.task] if overflow.task else [],
+            message=overflow.what,
+            count=overflow.uses,
+            hint="use fewer events, as taller tiles may, or a larger event table",
+        )
+        for overflow in reading.overflows[:_MOST_FINDINGS]
+    ]
+    highest = max(int(wiring.triggers.max()) for wiring in reading.wirings)
+    claim = Claim(
+        claim=_EVENTS,
+        verdict=Verdict.REFUTED if findings else Verdict.PROVED,
+        engines=["graph"],
+        covered=f"{ADD_WORDS}-word adds up to event {highest}, "
+        f"in a table of {len(reading.wirings[0].thresholds)}",
+    )
+    return claim, findings
 
 
 def _without(report: Report, reasons: dict[str, str]) -> Report:

@@ -36,6 +36,10 @@ def verify(
     max_bytes: Annotated[
         int, typer.Option(min=1, help="The most that a file may hold, once inflated.")
     ] = MAX_BYTES,
+    reuse_buffers: Annotated[
+        bool,
+        typer.Option("--reuse-buffers", help="In MoE backward images, dX is the receive buffer."),
+    ] = False,
     format: FormatOption = Format.TEXT,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the report to this file.")
@@ -50,10 +54,12 @@ def verify(
     if engine is not EngineName.GRAPH:
         warm_up()
     from schedproof.api import verify_source
-    from schedproof.sources import find
+    from schedproof.sources import Source, find
 
     results: list[Result] = []
     notes = []
+    options = {"reuse_buffers": True} if reuse_buffers else {}
+    folders: set[Source] = set()
 
     def fail(path: object, error: object) -> None:
         complain(error)
@@ -68,9 +74,13 @@ def verify(
                 fail(path, error)
                 continue
             for source in found.sources:
+                if source in folders:  # a shell pattern names every image of one schedule
+                    continue
+                if source.path.is_dir():
+                    folders.add(source)
                 _refuse_overwriting(output, source.path, source.against)
                 try:
-                    results.append(verify_source(source, settings, max_bytes, {}))
+                    results.append(verify_source(source, settings, max_bytes, options))
                 except InputError as error:
                     fail(source.path, error)
                 except SchedproofError as error:
@@ -92,6 +102,8 @@ def _is_or_are(count: int) -> str:
 
 
 def _refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
-    for path in inputs:
-        if output and path and output.is_file() and path.exists() and output.samefile(path):
+    from schedproof.specs.megakernel.image_folder import images_in
+
+    for path in (file for each in inputs if each for file in images_in(each) or [each]):
+        if output and output.is_file() and path.exists() and output.samefile(path):
             raise InputError(f"{output}: the report would overwrite a schedule that it is about")

@@ -106,7 +106,9 @@ def _round_up(count: int) -> int:
 
 def _need(image: bytes | bytearray, size: int, what: str) -> None:
     if len(image) < size:
-        raise InputError(f"the image is cut short: it has {len(image):,} bytes, and {what} {size:,}")
+        raise InputError(
+            f"the image is cut short: it has {len(image):,} bytes, and {what} {size:,}"
+        )
 
 
 def _check_header(header: np.ndarray) -> None:
@@ -124,4 +126,6 @@ def _check_header(header: np.ndarray) -> None:
         raise InputError(f"unknown header word: the one at byte {at} is {value}; only 0 is known")
     for name in ("task_capacity", "event_capacity"):
         if not header[name] or header[name] % 16:
-            raise InputError(f"the header's {name} is {header[name]}, not a positive multiple of 16")
+            raise InputError(
+                f"the header's {name} is {header[name]}, not a positive multiple of 16"
+            )

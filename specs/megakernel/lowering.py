@@ -5,8 +5,8 @@ is a queue, and each rank has its own events and buffers. The tasks are those th
 declares; the queues, events and thresholds are those that the configs hold.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby, pairwise
 from typing import Any
@@ -15,9 +15,10 @@ import numpy as np
 
 from schedproof.specs.columns import Accesses, Ints, Mode, Names, Ragged, Signals, Waits
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import NONE, WORDS, Core, RuntimeConfigC
+from schedproof.specs.megakernel.config import WORDS, RuntimeConfigC
 from schedproof.specs.megakernel.kernel import Layout
-from schedproof.specs.megakernel.reading import Reading, locate, read, task_name
+from schedproof.specs.megakernel.moe import with_reused_buffers
+from schedproof.specs.megakernel.reading import Reading, Wiring, locate, read, task_name
 from schedproof.specs.plan import Plan
 
 
@@ -26,14 +27,25 @@ class Lowered:
     plan: Plan
     reading: Reading
     ranks: int
+    reuse_buffers: bool
 
     def serial(self) -> Ints:
         return self.reading.layout.serial(self.ranks)
 
 
-def lower(configs: Sequence[RuntimeConfigC], *, like: Lowered | None = None) -> Lowered:
-    """Columns that equal those of `like` are shared with it, which spares comparing them."""
-    reading, ranks = read(configs), len(configs)
+def lower(
+    configs: Iterable[RuntimeConfigC],
+    *,
+    like: Lowered | None = None,
+    reuse_buffers: bool = False,
+    complete: bool = False,
+) -> Lowered:
+    """Columns that equal those of `like` are shared with it, which spares comparing them. The
+    result keeps no config alive. With `complete`, one rank of several is an error."""
+    reading = read(configs, complete=complete)
+    if reuse_buffers:
+        reading = replace(reading, layout=with_reused_buffers(reading.layout))
+    ranks, wirings = len(reading.wirings), reading.wirings
     layout = reading.layout
     if like is not None and (like.reading.layout, like.ranks) == (layout, ranks):
         tasks = {
@@ -44,8 +56,8 @@ def lower(configs: Sequence[RuntimeConfigC], *, like: Lowered | None = None) -> 
         ops = like.plan.ops if same else _ops(reading, ranks)
     else:
         tasks, ops = _tasks(layout, ranks), _ops(reading, ranks)
-    plan = Plan(**tasks, ops=ops, **_queues(configs, layout), **_events(configs, layout))
-    return Lowered(plan=plan, reading=reading, ranks=ranks)
+    plan = Plan(**tasks, ops=ops, **_queues(wirings, layout), **_events(wirings, layout))
+    return Lowered(plan=plan, reading=reading, ranks=ranks, reuse_buffers=reuse_buffers)
 
 
 def _tasks(layout: Layout, ranks: int) -> dict[str, Any]:
@@ -112,16 +124,15 @@ def _ops(reading: Reading, ranks: int) -> Names:
     return Names(ranks * len(reading.declared), op)
 
 
-def _queues(configs: Sequence[RuntimeConfigC], layout: Layout) -> dict[str, Any]:
+def _queues(wirings: Sequence[Wiring], layout: Layout) -> dict[str, Any]:
     size = layout.task_count
     queues: dict[str, Ints] = {}
     strays: list[str] = []
-    for rank, config in enumerate(configs):
-        given = {core: config.queue(core).astype(np.int64) for core in Core}
-        both = np.concatenate(list(given.values()))
+    for rank, wiring in enumerate(wirings):
+        both = np.concatenate(list(wiring.queues.values()))
         unknown = np.unique(both[(both < 0) | (both >= size)])
-        for core, ids in given.items():
-            stray = len(configs) * size + len(strays) + np.searchsorted(unknown, ids)
+        for core, ids in wiring.queues.items():
+            stray = len(wirings) * size + len(strays) + np.searchsorted(unknown, ids)
             tasks = np.where((ids >= 0) & (ids < size), rank * size + ids, stray)
             lanes = layout.lanes(core)
             for lane in range(lanes):
@@ -131,20 +142,19 @@ def _queues(configs: Sequence[RuntimeConfigC], layout: Layout) -> dict[str, Any]
     return {"queue_names": list(queues), "slots": slots, "strays": strays}
 
 
-def _events(configs: Sequence[RuntimeConfigC], layout: Layout) -> dict[str, Any]:
-    size, capacity = layout.task_count, max(config.event_capacity for config in configs)
+def _events(wirings: Sequence[Wiring], layout: Layout) -> dict[str, Any]:
+    """Events past the table, which the reading reports, count as one that nobody waits on."""
+    size, capacity = layout.task_count, len(wirings[0].thresholds) + 1
     waiters, awaited, counts, signalled = [], [], [], []
-    for rank, config in enumerate(configs):
-        tasks = config.tasks[:size]
-        task = np.flatnonzero(tasks["dependent_event"] != NONE)
-        event = tasks["dependent_event"][task].astype(np.int64)
-        count = np.asarray(config.thresholds, np.int64)[event]
-        blocks = count > 0
-        waiters.append(rank * size + task[blocks])
-        awaited.append(rank * capacity + event[blocks])
-        counts.append(count[blocks])
+    for rank, wiring in enumerate(wirings):
+        count = np.append(wiring.thresholds, 0)[np.minimum(wiring.waits, capacity - 1)]
+        task = np.flatnonzero(count > 0)
+        waiters.append(rank * size + task)
+        awaited.append(rank * capacity + wiring.waits[task])
+        counts.append(count[task])
         owners = [np.broadcast_to(s.signalled_rank(rank), s.count) for s in layout.stages]
-        signalled.append(np.concatenate(owners) * capacity + tasks["trigger_event"])
+        triggers = np.minimum(wiring.triggers, capacity - 1)
+        signalled.append(np.concatenate(owners) * capacity + triggers)
     waits, signals = np.concatenate(awaited), np.concatenate(signalled)
     used = np.zeros(layout.ranks * capacity, np.bool_)
     used[waits] = used[signals] = True

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, Layout, Operand, Stage
+from schedproof.specs.megakernel.kernel import Kernel, Layout, Operand, Stage, usual
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
 
 #: A matmul's tiling slot is all that tells it from the other matmuls.
@@ -19,6 +19,8 @@ _ROUTING = (
     "the routing tables pack each (source, expert) range apart, in buffers that are large "
     "enough, and a token's experts are distinct"
 )
+_OWN_MEMORY = "no two buffers share memory"
+_SHARED_MEMORY = "d_input (dX) is the buffer named received, and no other buffers share memory"
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,11 @@ class MoeSizes:
                 _MOE_DYNAMIC_TYPE, 19 if self.backward else 6, self.local_experts, -1
             ),
             protocol_version=int(self.pull),
-            assumptions=(_ROUTING, "the kernel is the BF16 one, with a vector lane per cube core"),
+            assumptions=(
+                _ROUTING,
+                "the kernel is the BF16 one, with a vector lane per cube core",
+                _OWN_MEMORY,
+            ),
             doubt=doubt.format(*covered) if len(set(covered)) > 1 else "",
         )
 
@@ -189,13 +195,44 @@ class MoeSizes:
         )
 
 
+def can_reuse_buffers(layout: Layout) -> bool:
+    return any(stage.task_type is TaskType.SWIGLU_GRAD for stage in layout.stages)
+
+
+def with_reused_buffers(layout: Layout) -> Layout:
+    """The MoE backward pass with dX in the receive buffer. Other layouts reuse nothing.
+
+    Both buffers have one width and one packing, and only transfers and whole matmul groups touch
+    them. So a logical row is the same memory in both, whatever the routing and the tile heights.
+    """
+    if not can_reuse_buffers(layout):
+        return layout
+
+    def moved(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+        return tuple(replace(o, name="received") if o.name == "d_input" else o for o in operands)
+
+    stages = (replace(s, inputs=moved(s.inputs), outputs=moved(s.outputs)) for s in layout.stages)
+    assumptions = (_SHARED_MEMORY if a == _OWN_MEMORY else a for a in layout.assumptions)
+    return replace(layout, stages=tuple(stages), assumptions=tuple(assumptions))
+
+
+def planned_rank(config: RuntimeConfigC, layout: Layout) -> int | None:
+    """The rank that a config was planned for, if it shows. No field says so, but the first matmul
+    waits on event 1 + g for each of the rank's experts g."""
+    if not isinstance(layout.stages[0], Transfer):
+        return None
+    (dispatch, sent), (matmul, rows) = layout.spans()[:2]
+    triggered = config.tasks["trigger_event"][sent][:: dispatch.group].tolist()
+    if dispatch.task_type is TaskType.PUT and triggered != [*range(1, len(triggered) + 1)]:
+        return None  # its planner numbers events in another way
+    awaited = config.tasks["dependent_event"][rows][:: matmul.group].tolist()
+    rank = (awaited[0] - 1) // len(awaited)
+    own = [1 + rank * len(awaited) + local for local in range(len(awaited))]
+    return rank if awaited == own and 0 <= rank < layout.ranks else None
+
+
 def _stepping(rows: int, *operands: Operand) -> tuple[Operand, ...]:
     return tuple(replace(o, step=rows * o.dims[1]) if o.dynamic else o for o in operands)
-
-
-def _usual(column: NDArray[Any]) -> int:
-    """The median, so that one odd descriptor is reported as such and does not change the sizes."""
-    return int(np.sort(column)[len(column) // 2])
 
 
 def _layout_of(config: RuntimeConfigC) -> Layout:
@@ -209,7 +246,9 @@ def _layout_of(config: RuntimeConfigC) -> Layout:
         first += count
     dispatch, matmul, swiglu, combine = (stages[k] for k in (0, 1, 2 + backward, 4 + backward))
     local = config.dynamic_data.group_size
-    experts = int(dispatch["inputs"]["offset"][-1, 0]) + 1
+    # A transfer's last task has the last entry in each of its three routing tables.
+    entries = [tasks["inputs"]["offset"][-1, [0, 2, 3]] for tasks in (dispatch, combine)]
+    experts = usual(np.concatenate(entries)) + 1
 
     def split(total: int, what: str, parts: int, each: str) -> int:
         if parts < 1 or total % parts:
@@ -218,18 +257,18 @@ def _layout_of(config: RuntimeConfigC) -> Layout:
 
     def tiling(tasks: NDArray[np.void], name: str, parts: int) -> Tiling:
         tiles = split(len(tasks), f"{name} tasks", parts, "experts")
-        if not (height := _usual(tasks["task_split_value"])):
+        if not (height := usual(tasks["task_split_value"])):
             raise InputError(f"its {name} tiles have no rows")
         return Tiling(tiles, height)
 
-    rows, hidden = (_usual(matmul["inputs"]["dim"][:, 0, k]) for k in (0, 1))
-    width = _usual(swiglu["outputs"]["dim"][:, 0, 1])
+    rows, hidden = (usual(matmul["inputs"]["dim"][:, 0, k]) for k in (0, 1))
+    width = usual(swiglu["outputs"]["dim"][:, 0, 1])
     intermediate = width // 2 if backward else width
     if 2 * intermediate > NONE:
         raise InputError(f"an intermediate size of {intermediate} does not fit a descriptor")
     layout = MoeSizes(
         backward=backward,
-        pull=_usual(dispatch["task_type"]) == TaskType.GET,
+        pull=usual(dispatch["task_type"]) == TaskType.GET,
         ranks=split(experts, "experts", local, "local experts"),
         local_experts=local,
         cube_cores=config.num_cube_cores,

@@ -4,13 +4,14 @@ What cannot be read at all is an `InputError`. What can be read, but differs fro
 declaration, is a `Doubt`, and the claims that rest on it stay unknown.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import (
     ADD_WORDS,
@@ -23,7 +24,8 @@ from schedproof.specs.megakernel.config import (
 )
 from schedproof.specs.megakernel.kernel import Layout
 from schedproof.specs.megakernel.kernels import KERNELS
-from schedproof.specs.prose import listed
+from schedproof.specs.megakernel.moe import planned_rank
+from schedproof.specs.prose import counted, listed
 
 _SYNCHRONISATION = ("trigger_event", "dependent_event", "dependency_poll_interval_us")
 #: The words that say what a task computes, as opposed to when, or how it is profiled.
@@ -40,6 +42,30 @@ class Doubt(NamedTuple):
     signals: bool
 
 
+class Overflow(NamedTuple):
+    """Tasks of one rank, or a barrier, on which the device traps."""
+
+    #: The first such task. None for a barrier.
+    task: str | None
+    what: str
+    uses: int
+
+
+class Disagreement(InputError):
+    """Two ranks are for layers of different sizes, so there is no one plan of both."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wiring:
+    """What a rank has of its own: a small part of its config, so that the rest can be freed."""
+
+    queues: dict[Core, Ints]
+    #: Each task's events.
+    waits: Ints
+    triggers: Ints
+    thresholds: Ints
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     layout: Layout
@@ -47,45 +73,108 @@ class Reading:
     declared: Words
     #: The same as found, for the ranks on which it differs.
     odd: dict[int, Words]
+    wirings: list[Wiring]
     doubts: list[Doubt]
+    overflows: list[Overflow]
+    #: Why the configs may not be those of one layer's ranks, in order.
+    rank_doubts: list[str]
 
 
-def read(configs: Sequence[RuntimeConfigC]) -> Reading:
-    if not configs:
-        raise InputError("a megakernel needs the runtime config of at least one rank")
-    layout = _layout(configs[0], 0)
-    doubts = [Doubt(layout.doubt, signals=False)] if layout.doubt else []
-    if len(configs) == 1 and layout.ranks > 1:
-        reason = f"this is one rank of {layout.ranks}, named rank0 here: pass a list of them all"
-        doubts.insert(0, Doubt(reason, signals=True))
-    elif len(configs) != layout.ranks:
-        raise InputError(
-            f"got {len(configs)} runtime configs, but rank 0's is for ep = {layout.ranks}"
+def read(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> Reading:
+    """Goes over `configs` once. Unless they must be `complete`, one rank may stand alone."""
+    reading = None
+    for rank, config in enumerate(configs):
+        own = _layout(config, rank)
+        reading = reading or Reading(
+            layout=own,
+            declared=_declared(own),
+            odd={},
+            wirings=[],
+            doubts=[Doubt(own.doubt, signals=False)] if own.doubt else [],
+            overflows=[],
+            rank_doubts=[],
         )
+        if rank:
+            _compare_sizes(reading, config, rank, own)
+        _add_rank(reading, config, rank)
+    if reading is None:
+        raise InputError("a megakernel needs the runtime config of at least one rank")
+    given, ranks = len(reading.wirings), reading.layout.ranks
+    if given == 1 < ranks and not complete:
+        reason = f"this is one rank of {ranks}, named rank0 here: pass a list of them all"
+        reading.doubts.insert(0, Doubt(reason, signals=True))
+        reading.rank_doubts.insert(0, reason)
+    elif given != ranks:
+        cause = f"rank {given} is missing" if given < ranks else f"rank {ranks} is one too many"
+        got = counted(given, "runtime config")
+        raise InputError(f"{cause}: got {got}, but rank 0's is for ep = {ranks}")
+    return reading
+
+
+def _declared(layout: Layout) -> Words:
     table = np.zeros(layout.task_count, TASK)
     for stage, rows in layout.spans():
         stage.describe(table[rows])
-    declared = words(table) * _COMPUTES
-    odd = {}
-    for rank, config in enumerate(configs):
-        other = _layout(config, rank)
-        if _shape(other) != _shape(layout):
-            raise InputError(f"rank {rank} has {_shape(other)}, but rank 0 has {_shape(layout)}")
-        _check_events(config, rank, layout)
-        doubts += [Doubt(f"rank {rank}: {fault}", True) for fault in _header_faults(config, layout)]
-        found = words(np.ascontiguousarray(config.tasks[: len(table)]))
-        differs = (found != declared) & _COMPUTES
-        if differs.any():
-            odd[rank] = found * _COMPUTES
-            signals = bool((differs & _SIGNALS).any())
-            first = np.argmax(differs & _SIGNALS if signals else differs)
-            task, word = divmod(int(first), len(WORDS))
-            reason = (
-                f"{task_name(layout, rank, task)} has {WORDS[word]} = {found[task, word]}, "
-                f"not {declared[task, word]}, so what it does is not known"
-            )
-            doubts.append(Doubt(reason, signals))
-    return Reading(layout=layout, declared=declared, odd=odd, doubts=doubts)
+    declared: Words = words(table) * _COMPUTES
+    return declared
+
+
+def _differences(config: RuntimeConfigC, declared: Words) -> tuple[Words, NDArray[np.bool_]]:
+    found = words(np.ascontiguousarray(config.tasks[: len(declared)]))
+    return found, (found != declared) & _COMPUTES
+
+
+def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Layout) -> None:
+    first, events = reading.layout, len(reading.wirings[0].thresholds)
+    if _shape(own) != _shape(first):
+        raise Disagreement(f"rank {rank} has {_shape(own)}, but rank 0 has {_shape(first)}")
+    if config.event_capacity != events:
+        raise Disagreement(
+            f"rank {rank} has a table of {config.event_capacity} events, but rank 0 has {events}"
+        )
+    if own == first:
+        return
+    # Other sizes are known only from descriptors that are all as declared for those sizes.
+    declared = _declared(own)
+    if 0 in reading.odd or first.doubt or own.doubt or _differences(config, declared)[1].any():
+        reading.rank_doubts.append(f"the descriptors of ranks 0 and {rank} imply different sizes")
+        return
+    for task, word in np.argwhere(declared != reading.declared)[:1].tolist():
+        raise Disagreement(
+            f"{task_name(own, rank, task)} has {WORDS[word]} = {declared[task, word]}, "
+            f"but that task of rank 0 has {reading.declared[task, word]}"
+        )
+
+
+def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
+    layout, declared = reading.layout, reading.declared
+    tasks = config.tasks[: layout.task_count]
+    wiring = Wiring(
+        queues={core: config.queue(core).astype(np.int64) for core in Core},
+        waits=tasks["dependent_event"].astype(np.int64),
+        triggers=tasks["trigger_event"].astype(np.int64),
+        thresholds=np.array(config.thresholds, np.int64),
+    )
+    reading.wirings.append(wiring)
+    for overflow in _overflows(config, wiring, rank, layout):
+        reading.overflows.append(overflow)
+        reading.doubts.append(Doubt(overflow.what, signals=True))
+    reading.doubts.extend(Doubt(f"rank {rank}: {f}", True) for f in _header_faults(config, layout))
+    if (planned := planned_rank(config, layout)) not in (None, rank):
+        reading.rank_doubts.append(
+            f"rank {rank} waits for the experts of rank {planned}: are the ranks swapped or copied?"
+        )
+    found, differs = _differences(config, declared)
+    if differs.any():
+        reading.odd[rank] = found * _COMPUTES
+        signals = bool((differs & _SIGNALS).any())
+        first = np.argmax(differs & _SIGNALS if signals else differs)
+        task, word = divmod(int(first), len(WORDS))
+        reason = (
+            f"{task_name(layout, rank, task)} has {WORDS[word]} = {found[task, word]}, "
+            f"not {declared[task, word]}, so what it does is not known"
+        )
+        reading.doubts.append(Doubt(reason, signals))
 
 
 def locate(layout: Layout, task: int) -> tuple[int, int]:
@@ -115,7 +204,10 @@ def _layout(config: RuntimeConfigC, rank: int) -> Layout:
             if types <= kernel.task_types:
                 return kernel.layout_of(config)
         numbers = listed([str(number) for number in sorted(types)], most=12)
-        raise InputError(f"no known kernel has the task types {numbers}")
+        raise InputError(
+            f"no known kernel has the task types {numbers}, so its vector lane count is not "
+            "known: that is compiled into the kernel"
+        )
     except InputError as error:
         raise InputError(f"rank {rank}: {error}") from None
 
@@ -134,23 +226,28 @@ def _check_form(config: RuntimeConfigC) -> None:
     if config.num_workers < 2 or config.num_workers % 2:
         raise InputError(f"num_workers is {config.num_workers}, not twice a number of cube cores")
     if config.queue_layout:
-        raise InputError(f"queue_layout is {config.queue_layout}; only 0 runs its queues in order")
+        raise InputError(f"queue_layout is {config.queue_layout}; only 0 has FIFO queues")
     if len(config.mix_task_indices):
         raise InputError("the mix queue is not empty, and no known kernel runs it")
 
 
-def _check_events(config: RuntimeConfigC, rank: int, layout: Layout) -> None:
-    tasks, capacity = config.tasks[: layout.task_count], config.event_capacity
-    waits, triggers = tasks["dependent_event"], tasks["trigger_event"].astype(np.int64)
-    for verb, events, past in (
-        ("waits on", waits, (waits != NONE) & (waits >= capacity)),
-        ("triggers", triggers, triggers + ADD_WORDS > capacity),
+def _overflows(
+    config: RuntimeConfigC, wiring: Wiring, rank: int, layout: Layout
+) -> Iterator[Overflow]:
+    """A PUT triggers on its peer, but all ranks have tables of one size."""
+    capacity, waits, triggers = config.event_capacity, wiring.waits, wiring.triggers
+    table = f"a table of {capacity} events has no room"
+    add = f"and {table} for the {ADD_WORDS}-word add: the device would trap"
+    for verb, events, past, cause in (
+        ("waits on", waits, (waits != NONE) & (waits >= capacity), f"for which {table}"),
+        ("triggers", triggers, triggers + ADD_WORDS > capacity, add),
     ):
         for task in np.flatnonzero(past)[:1].tolist():
-            raise InputError(
-                f"{task_name(layout, rank, task)} {verb} event {events[task]}, for which a table "
-                f"of {capacity} events has no room: the device would trap"
-            )
+            name = task_name(layout, rank, task)
+            yield Overflow(name, f"{name} {verb} event {events[task]}, {cause}", int(past.sum()))
+    for name in ("ready_event", "completion_event"):
+        if (event := getattr(config, name)) and not 0 < event <= capacity - ADD_WORDS:
+            yield Overflow(None, f"rank {rank}: {name} is {event}, {add}", 1)
 
 
 def _header_faults(config: RuntimeConfigC, layout: Layout) -> Iterator[str]:
@@ -172,10 +269,8 @@ def _header_faults(config: RuntimeConfigC, layout: Layout) -> Iterator[str]:
     ):
         if bool(event) != needed:
             yield f"{name} is {event}, but that barrier must be {'on' if needed else 'off'}"
-        elif not event:
-            continue
         elif not 0 < event <= config.event_capacity - ADD_WORDS:
-            yield f"{name} is {event}, for which the event table has no room"
+            continue  # off, or an overflow
         elif config.thresholds[event] != threshold:
             yield f"{name} has the threshold {config.thresholds[event]}, not {threshold}"
         elif event in tasks["trigger_event"] or event in tasks["dependent_event"]:

@@ -19,7 +19,8 @@ from tests.support.megakernel import (
 )
 from tests.support.shared import shared
 
-CLAIMS = {"permutation", "deadlock-free", "race-free", "dependencies", "messages", "core-placement"}
+OF_THE_KIND = {"core-placement", "event-table", "rank-sizes"}
+CLAIMS = {"permutation", "deadlock-free", "race-free", "dependencies", "messages", *OF_THE_KIND}
 
 
 def claims(report, verdict):
@@ -55,7 +56,7 @@ def test_z3_decides_all_five_claims_on_four_ranks():
     layer = tiny(ep=4, seq_size=1024, experts=8, mode="pull", cube_cores=24, combine_tile=512)
     report = verify(plan_moe(layer), against=plan_moe(layer, reorder=False), engine="z3")
     assert claims(report, "proved") == CLAIMS
-    assert {c.claim for c in report.claims if c.engines == ["z3"]} == CLAIMS - {"core-placement"}
+    assert {c.claim for c in report.claims if c.engines == ["z3"]} == CLAIMS - OF_THE_KIND
 
 
 def test_ratr_on_a_segment_that_the_experts_do_not_divide_loses_a_task():
@@ -128,6 +129,8 @@ def test_the_figures_above_are_those_of_the_reference():
     assert [c["permutation"] for n, c in cases.items() if "old_ratr" in n] == [False, True, False]
     assert cases["swiglu_before_dispatch_rank0_tiny"]["stuck"] == 38
     assert [c for name, c in cases.items() if name.endswith("alias0")] == [{}] * 8
+    races = {"w2_grad/gate_grad": 24}
+    assert [c for n, c in cases.items() if n.endswith("alias1")] == [{}, races, {}, races, races]
 
 
 @pytest.mark.parametrize("event", [1, 5, 7, 9, 11])
@@ -213,7 +216,12 @@ def test_an_unknown_descriptor_leaves_its_claims_unknown():
 def test_an_unknown_peer_leaves_deadlock_unknown():
     configs = unordered()
     configs[1].tasks["task_index"][1] = 3
-    assert claims(verify(configs), "proved") == {"permutation", "messages"}
+    assert claims(verify(configs), "proved") == {
+        "permutation",
+        "messages",
+        "event-table",
+        "rank-sizes",
+    }
 
 
 def test_tiles_that_leave_rows_out_are_not_proved():
@@ -236,7 +244,6 @@ def test_polling_and_profiling_change_nothing():
         ("ready_event", 0, "ready_event is 0"),
         ("ready_event", 13, "ready_event has the threshold 0, not 1"),
         ("ready_event", 12, "a task uses event 12"),
-        ("ready_event", 5000, "no room"),
         ("completion_event", 0, "completion_event is 0"),
         ("protocol_version", 0, "protocol_version is 0, not 1"),
         ("task_num", 3, "task_num is 3, not 20"),
@@ -256,7 +263,7 @@ def test_an_unknown_header_leaves_deadlock_unknown(field, value, cause):
 def test_one_rank_of_several_is_checked_only_as_a_permutation():
     before, after = unordered()[1], plan_moe(TINY)[1]
     report = verify(after, against=before)
-    assert claims(report, "proved") == {"permutation", "messages"}
+    assert claims(report, "proved") == {"permutation", "messages", "event-table"}
     assert "one rank of 2" in report.claim("deadlock-free").reason
     assert not report.findings
     after.vector_task_indices[0] = 1
@@ -268,3 +275,155 @@ def test_an_unreadable_baseline_is_named():
     baseline[0].queue_layout = 2
     with pytest.raises(InputError, match="the baseline: rank 0: queue_layout"):
         verify(unordered(), against=baseline)
+
+
+@pytest.mark.parametrize("mode", ["push", "pull"])
+@pytest.mark.parametrize("order", ["interleaved", "plain", "act_grad first"])
+def test_reused_buffers_need_the_interleave(mode, order):
+    layer = tiny(seq_size=256, cube_cores=3, mode=mode, backward=True)
+    configs = plan_moe(layer)
+    for config in configs:
+        queue = config.cube_task_indices
+        if order == "plain":
+            queue.sort()
+        elif order == "act_grad first":
+            queue[:12] = queue[:12].reshape(2, 2, 3)[:, ::-1].flatten()
+    assert verify(configs, engine="graph").verdict == "proved"
+    report = verify(configs, reuse_buffers=True)
+    if order == "interleaved":
+        assert claims(report, "proved") == CLAIMS
+        return
+    assert (report.claim("race-free").verdict, faults(report, "race")) == ("refuted", 24)
+    stages = {task.split("/")[1] for finding in found(report, "race") for task in finding.tasks}
+    assert stages == {"w2_grad", "gate_grad"}
+    assert any("GMM interleave" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("tiles", [(64, 512, 256), (256, 32, 64)])
+def test_reuse_is_judged_alike_at_any_tile_heights(tiles):
+    heights = dict(zip(("dispatch_tile", "swiglu_tile", "combine_tile"), tiles, strict=True))
+    layer = tiny(seq_size=256, backward=True, **heights)
+    for reorder, verdict in ((True, "proved"), (False, "refuted")):
+        configs = plan_moe(layer, reorder=reorder)
+        assert verify(configs, engine="graph", reuse_buffers=True).verdict == verdict
+
+
+def test_reuse_says_where_it_has_no_effect_or_no_baseline():
+    report = verify(plan_moe(TINY), reuse_buffers=True)
+    assert (report.verdict, "changes nothing" in report.notes[0]) == ("proved", True)
+    report = verify(plan_moe(tiny(backward=True)), unordered(backward=True), reuse_buffers=True)
+    assert (claims(report, "unknown"), "leave it out" in report.notes[0]) == (
+        {"dependencies"},
+        True,
+    )
+    with pytest.raises(InputError, match="True or False"):
+        verify(plan_moe(TINY), reuse_buffers="no")
+
+
+@pytest.mark.parametrize(
+    ("field", "event", "fits"),
+    [
+        ("trigger_event", 1016, True),
+        ("trigger_event", 1017, False),
+        ("trigger_event", NONE, False),
+        ("dependent_event", 1023, True),
+        ("dependent_event", 1024, False),
+    ],
+)
+def test_an_event_past_the_table_is_refuted(field, event, fits):
+    configs = unordered()
+    configs[1].tasks[field][20] = event
+    report = verify(configs, engine="graph")
+    assert report.claim("event-table").verdict == ("proved" if fits else "refuted")
+    if not fits:
+        assert [(f.code, f.tasks) for f in report.findings] == [
+            ("event-overflow", ["rank1/terminate"])
+        ]
+        assert "deadlock-free" in claims(report, "unknown")
+
+
+def test_a_barrier_past_the_table_is_refuted():
+    configs = unordered()
+    configs[1].ready_event = 1017
+    [finding] = verify(configs).findings
+    assert (finding.code, "ready_event is 1017" in finding.message) == ("event-overflow", True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"seq_size": 256}, "rank 1 has 8 dispatch"),
+        ({"experts": 8}, "rank 1 has 8 dispatch"),
+        ({"combine_tile": 64}, "8 combine"),
+        ({"cube_cores": 3}, "on 3 cube cores"),
+        ({"backward": True}, "act_grad"),
+        ({"hidden": 256}, "= 256, but that task of rank 0 has 128"),
+        ({"mode": "pull"}, "task_type = 141"),
+        (
+            {"seq_size": 64, "dispatch_tile": 64, "swiglu_tile": 64, "combine_tile": 64},
+            "task_split_value = 64",
+        ),
+    ],
+)
+def test_ranks_of_different_sizes_are_refuted(changes, cause):
+    report = verify([unordered()[0], unordered(**changes)[1]])
+    assert claims(report, "unknown") == CLAIMS - {"rank-sizes"}
+    [finding] = report.findings
+    assert (report.verdict, finding.code) == ("refuted", "mismatched-ranks")
+    assert cause in finding.message
+
+
+def test_ranks_with_different_event_tables_are_refuted():
+    configs = unordered()
+    configs[1].thresholds = np.pad(configs[1].thresholds, (0, 16))
+    assert claims(verify(configs), "refuted") == {"rank-sizes"}
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_changed_slot_offset_split_value_or_flag_is_unknown_in_any_task(rank):
+    configs = unordered(backward=True)
+    for name in ("outputs[0].slot", "inputs[0].offset", "task_split_value", "inputs[1].transpose"):
+        for task in range(29):
+            words(configs[rank].tasks)[task, WORDS.index(name)] += 1
+            reading = lower(configs).reading
+            assert [name in doubt.reason for doubt in reading.doubts] == [True]
+            words(configs[rank].tasks)[task, WORDS.index(name)] -= 1
+    configs[rank].tasks["task_split_value"][:4] = 64
+    report = verify(configs)
+    assert claims(report, "unknown") == {"race-free", "dependencies", "rank-sizes"}
+    assert report.verdict == "unknown"
+
+
+@pytest.mark.parametrize(("mode", "verdict"), [("push", "refuted"), ("pull", "unknown")])
+@pytest.mark.parametrize("ranks", [(1, 0), (0, 0)])
+def test_swapped_or_copied_ranks_are_never_proved(mode, verdict, ranks):
+    configs = unordered(mode=mode)
+    report = verify([configs[rank] for rank in ranks])
+    assert report.verdict == verdict
+    assert "swapped or copied" in report.claim("rank-sizes").reason
+
+
+def test_events_may_be_numbered_in_another_way():
+    configs = unordered()
+    for config in configs:
+        config.tasks["trigger_event"][:4] = 1, 2, 1, 2
+        config.tasks["dependent_event"][4:8] = 1, 1, 2, 2
+    assert verify(configs).verdict == "proved"
+
+
+@pytest.mark.parametrize("mode", ["push", "pull"])
+def test_no_wrong_threshold_of_an_awaited_event_is_proved(mode):
+    configs = plan_moe(tiny(mode=mode, backward=True))
+    for event in set(configs[1].tasks["dependent_event"].tolist()) - {0}:
+        for error in (-1, 1):
+            wrong = copies(configs)
+            wrong[1].thresholds[event] += error
+            assert verify(wrong, engine="graph").verdict == "refuted", (event, error)
+
+
+def test_an_interleave_of_other_stages_than_the_first_two_hangs():
+    configs = unordered(backward=True)
+    for config in configs:
+        config.cube_task_indices[4:12] = np.roll(config.cube_task_indices[4:12], 4)
+        unchecked_interleave(config.cube_task_indices, 4, 2, 2)
+    assert claims(verify(configs), "refuted") == {"deadlock-free"}

@@ -6,7 +6,7 @@ import pytest
 from schedproof import InputError
 from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel import reading
-from schedproof.specs.megakernel.config import NONE, TASK, WORDS
+from schedproof.specs.megakernel.config import TASK, WORDS
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.megakernel.moe import MOE
 from tests.support.megakernel import TINY, unordered
@@ -123,9 +123,6 @@ def test_an_unreadable_header_is_refused(field, value, cause):
     [
         ("task_type", 142, "no known kernel has the task types 0, 102, 104, 105 and 142"),
         ("task_split_num", 99, "task 4 does not open a stage"),
-        ("trigger_event", 1017, "expert0/part0 triggers event 1017"),
-        ("trigger_event", NONE, "the device would trap"),
-        ("dependent_event", 1024, "waits on event 1024"),
     ],
 )
 def test_an_unreadable_task_is_refused(field, value, cause):
@@ -154,3 +151,10 @@ def test_the_ranks_must_be_those_of_one_layer():
         lower(unordered(ep=4)[:3])
     with pytest.raises(InputError, match=r"rank 1 has 8 dispatch.* rank 0 has 4 dispatch"):
         lower([unordered()[0], unordered(seq_size=256)[1]])
+
+
+def test_with_reuse_dx_is_the_receive_buffer():
+    plan = lower(unordered(backward=True, combine_tile=64), reuse_buffers=True).plan
+    assert plan.task("rank1/gate_grad/expert3/part0").accumulates == [("rank1/received", 256, 512)]
+    assert plan.task("rank1/combine/expert3/to1/tile1").reads == [("rank1/received", 448, 512)]
+    assert "rank1/d_input" not in plan.buffers
