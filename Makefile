@@ -4,12 +4,12 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 SOURCES := $(sort $(shell find specs core proofs harness -name '*.py'))
 
-.PHONY: demo test lint bench nightly install clean
+.PHONY: demo test lint gate bench nightly install clean
 
 demo: install
 	$(BIN)/python -m examples.demo
 
-test: lint
+test: lint gate
 	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
@@ -17,6 +17,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gate: install
+	$(BIN)/schedproof verify
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -13,6 +13,7 @@ from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import MAX_BYTES, naming
 from schedproof.specs.megakernel.image_folder import ImageFolder
+from schedproof.specs.plan import Plan
 from schedproof.specs.report import NotProvedError, Report, Verdict, conjunction
 
 _Schedule = TypeVar("_Schedule")
@@ -66,6 +67,19 @@ def snapshot(schedule: _Schedule) -> _Schedule:
     kind, parts = kind_of(schedule, "the argument of snapshot")
     copies = [kind.copy(part) if kind.copy else part for part in parts]
     return cast(_Schedule, copies if isinstance(schedule, list | tuple) else copies[0])
+
+
+def lowered(
+    subject: object, against: object = None, *, max_bytes: int = MAX_BYTES, **options: Any
+) -> tuple[Plan, Plan | None]:
+    """The plans of a schedule and its baseline, for a picture."""
+
+    def plan(value: object, role: str) -> Plan:
+        kind, parts = kind_of(_loaded(value, max_bytes), role)
+        given = {name: value for name, value in options.items() if name in kind.options}
+        return kind.lower(parts if kind.ranked else parts[0], **given)
+
+    return plan(subject, "the subject"), None if against is None else plan(against, "the baseline")
 
 
 def verify_source(

@@ -26,6 +26,8 @@ class Kind:
     ranked: bool
     #: Takes the subject, the baseline or None, the settings, and `options` as keywords.
     check: Callable[..., Report]
+    #: Takes a schedule and `options`, and gives the plan that a picture shows.
+    lower: Callable[..., Plan]
     options: tuple[str, ...] = ()
     #: None for a kind that exists only as files.
     copy: Callable[[Any], Any] | None = None
@@ -68,11 +70,33 @@ def _check_exported(graphs: Any, against: Any, settings: Settings, *, groups: An
     return check_records([graph.records for graph in graphs], old, settings, groups=groups)
 
 
+def _lower_graphs(graphs: Any, *, groups: Any = None, **_: Any) -> Plan:
+    from schedproof.specs.fx.groups import recorded_groups
+    from schedproof.specs.fx.live import read_graph
+    from schedproof.specs.fx.lowering import lower
+
+    ranks = [read_graph(graph, values=False) for graph in graphs]
+    return lower(ranks, groups=groups or recorded_groups(graphs, None))[0].plan
+
+
+def _lower_exported(graphs: Any, *, groups: Any = None) -> Plan:
+    from schedproof.specs.fx.lowering import lower
+
+    return lower([graph.records for graph in graphs], groups=groups)[0].plan
+
+
+def _lower_configs(configs: Any, **options: Any) -> Plan:
+    from schedproof.specs.megakernel.lowering import lower
+
+    return lower(configs, **options).plan
+
+
 _CONFIGS = Kind(
     name="runtime config",
     type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
     ranked=True,
     check=_on_use("schedproof.proofs.megakernel", "check_configs"),
+    lower=_lower_configs,
     options=("reuse_buffers",),
     copy=lambda config: config.copy(),
 )
@@ -82,6 +106,7 @@ KINDS = (
         type=("schedproof.specs.plan", "Plan"),
         ranked=False,
         check=_check_plan,
+        lower=lambda plan: plan,
         copy=lambda plan: plan.with_queues(plan.queues),
     ),
     Kind(
@@ -89,6 +114,7 @@ KINDS = (
         type=("torch.fx", "GraphModule"),
         ranked=True,
         check=_check_graphs,
+        lower=_lower_graphs,
         options=("groups", "max_memory_growth"),
         copy=_on_use("schedproof.specs.fx.snapshot", "snapshot_graph"),
     ),
@@ -97,6 +123,7 @@ KINDS = (
         type=("schedproof.specs.fx.exported", "ExportedGraph"),
         ranked=True,
         check=_check_exported,
+        lower=_lower_exported,
         options=("groups",),
     ),
     _CONFIGS,

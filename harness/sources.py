@@ -123,7 +123,7 @@ def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
             if file.parent not in folders:
                 folders.add(file.parent)
                 found.sources.append(_paired_images(file.parent, partner and partner.parent))
-        elif _is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
+        elif is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
             found.sources.append(_paired(file, partner))
         else:
             found.passed_over += 1
@@ -133,7 +133,7 @@ def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
                 folders.add(folder)
                 found.only_in_baseline.append(file.parent)
         elif against and not (path / file.relative_to(against)).exists():
-            found.only_in_baseline += [file] * _is_schedule(file, max_bytes)
+            found.only_in_baseline += [file] * is_schedule(file, max_bytes)
     return found
 
 
@@ -152,7 +152,7 @@ def _paired_images(folder: Path, partner: Path | None) -> Source:
 
 def _is_former(partner: Path, max_bytes: int) -> bool:
     """A file whose namesake in the baseline is a schedule has to be one too."""
-    return partner.is_file() and _is_schedule(partner, max_bytes)
+    return partner.is_file() and is_schedule(partner, max_bytes)
 
 
 def _paired(file: Path, partner: Path | None) -> Source:
@@ -178,7 +178,7 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(root, name) for name in sorted(names) if not name.startswith("._"))
 
 
-def _is_schedule(file: Path, max_bytes: int) -> bool:
+def is_schedule(file: Path, max_bytes: int) -> bool:
     """True also for a broken one, so that loading it fails the gate."""
     if not file.is_file():
         return _has_suffix(file, ".json", ".xml", ".pt2")

@@ -10,13 +10,17 @@ from schedproof.specs.errors import InputError
 Engine = Literal["auto", "graph", "z3"]
 
 
+def _quietly(step: str) -> None:
+    """A named function, so that settings can be sent to another process."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     engine: Engine = "auto"
     #: Seconds for each engine. None sets no limit on `graph`, and a default one on `z3`.
     timeout: float | None = None
     #: Told what the check is about to do, for a progress display.
-    progress: Callable[[str], None] = lambda step: None
+    progress: Callable[[str], None] = _quietly
 
     def __post_init__(self) -> None:
         if self.engine not in get_args(Engine):

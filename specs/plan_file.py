@@ -5,7 +5,7 @@ import gc
 import gzip
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
@@ -21,6 +21,8 @@ from schedproof.specs.prose import clipped
 from schedproof.specs.task import Name, Task
 
 FORMAT, VERSION = "schedproof-plan", 1
+
+_ID = re.compile(rb'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
 
 
 class PlanFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -54,6 +56,21 @@ def write_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
             return
         with gzip.GzipFile("", "wb", compresslevel=3, fileobj=stream, mtime=0) as zipped:
             zipped.writelines(_encoded(plan))
+
+
+def lines_of(path: Path, ids: Collection[str]) -> dict[str, int]:
+    """The line on which each of these tasks is declared, if `path` is a plain plan file."""
+    try:
+        text = as_utf8(read_bytes(path))
+    except InputError:
+        return {}
+    lines: dict[str, int] = {}
+    line, counted = 1, 0
+    for found in _ID.finditer(text if text.lstrip()[:1] == b"{" else b""):
+        if (id := str(msgspec.json.decode(found[1]))) in ids:
+            line, counted = line + text.count(b"\n", counted, found.start()), found.start()
+            lines.setdefault(id, line)
+    return lines
 
 
 def schema() -> dict[str, Any]:

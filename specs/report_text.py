@@ -27,7 +27,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"  {claim.verdict:<8} {claim.claim:<{width}}  {detail}{engines}".rstrip()
     for finding in report.findings:
         yield ""
-        yield from _finding_lines(finding)
+        yield from finding_lines(finding)
     if report.findings and (report.notes or report.assumptions):
         yield ""
     for note in report.notes:
@@ -36,7 +36,7 @@ def _lines(report: Report) -> Iterator[str]:
         yield f"  assumes: {assumption}"
 
 
-def _finding_lines(finding: Finding) -> Iterator[str]:
+def finding_lines(finding: Finding) -> Iterator[str]:
     yield f"  {finding.code}: {finding.message}"
     for task, place in list(finding.where.items())[:_PLACES_SHOWN]:
         yield f"    {task} is at {place}"

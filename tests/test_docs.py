@@ -35,7 +35,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             Path(title).parent.mkdir(parents=True, exist_ok=True)
             Path(title).write_text(body)
         elif language == "python":
-            exec(compile(body, str(page), "exec"), vars(module))
+            exec(compile(body, f"<{page.name}>", "exec"), vars(module))
         elif language == "console":
             check_session(body)
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -15,19 +16,19 @@ import typer
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import replacing
 from schedproof.specs.prose import clipped, printable
-from schedproof.writers.json_report import write_json
 from schedproof.writers.results import Result, exit_status
-from schedproof.writers.text import write_text
 
 
 class Format(StrEnum):
     TEXT = "text"
     JSON = "json"
+    SARIF = "sarif"
+    JUNIT = "junit"
+    GITHUB = "github"
 
 
 FormatOption = Annotated[Format, typer.Option("--format", help="The report's format.")]
 
-_WRITERS = {Format.TEXT: write_text, Format.JSON: write_json}
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 _VERDICT = re.compile(
     r"(?<=^  )(proved|refuted|unknown)(?= )|(?<=: )(proved|refuted|unknown)$", re.M
@@ -44,7 +45,7 @@ def finish(
     output: Path | None = None,
 ) -> NoReturn:
     """Writes the report, and exits with the status that it calls for."""
-    text = _WRITERS[format](results, notes)
+    text = import_module(f"schedproof.writers.{format}").write(results, notes)
     if output is not None:
         with replacing(output) as stream:
             stream.write(text.encode(errors="backslashreplace"))

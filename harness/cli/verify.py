@@ -2,17 +2,15 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from schedproof.cli.output import Format, FormatOption, complain, finish, progress
-from schedproof.proofs.settings import Settings
+from schedproof.cli.output import Format, complain, finish, progress
+from schedproof.project import project_defaults
 from schedproof.proofs.smt.solver import warm_up
-from schedproof.specs.errors import InputError, SchedproofError
-from schedproof.specs.files import MAX_BYTES
-from schedproof.specs.prose import counted, listed
-from schedproof.writers.results import Failure, Result
+from schedproof.specs.errors import InputError
+from schedproof.writers.results import Failure
 
 
 class EngineName(StrEnum):
@@ -21,89 +19,82 @@ class EngineName(StrEnum):
     Z3 = "z3"
 
 
+class Transport(StrEnum):
+    RANK = "rank"
+    PAIR = "pair"
+    BUFFERED = "buffered"
+
+
 def verify(
-    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")],
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="PATH...", help="Files or folders.")
+    ] = None,
     against: Annotated[
         str | None,
         typer.Option(metavar="BASELINE", help="The schedule, or folder, before the reorder."),
     ] = None,
     engine: Annotated[
-        EngineName, typer.Option(help="auto runs graph, and z3 too on small schedules.")
-    ] = EngineName.AUTO,
+        EngineName | None,
+        typer.Option(help="The default, auto, runs graph, and z3 too on small schedules."),
+    ] = None,
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Each engine's time for a schedule.")
     ] = None,
-    max_bytes: Annotated[
-        int, typer.Option(min=1, help="The most that a file may hold, once inflated.")
-    ] = MAX_BYTES,
+    p2p: Annotated[
+        Transport | None,
+        typer.Option(help="How a pipeline's transfers queue. The default, rank, is the strictest."),
+    ] = None,
     reuse_buffers: Annotated[
-        bool,
-        typer.Option("--reuse-buffers", help="In MoE backward images, dX is the receive buffer."),
+        bool | None, typer.Option(help="In MoE backward images, dX is the receive buffer.")
+    ] = None,
+    max_bytes: Annotated[
+        int | None, typer.Option(min=1, help="The most that a file may hold; 1 GiB by default.")
+    ] = None,
+    only_schedules: Annotated[
+        bool, typer.Option("--only-schedules", help="Pass over named files that are no schedule.")
     ] = False,
-    format: FormatOption = Format.TEXT,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Schedules to check at once.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
+    ] = None,
+    format: Annotated[Format | None, typer.Option(help="The report's format.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the report to this file.")
     ] = None,
 ) -> None:
     """Prove schedules safe, or show a run that goes wrong.
 
+    Defaults come from [tool.schedproof] in pyproject.toml.
     Exit status: 0 all proved, 1 something refuted, 2 bad input, 3 unknown.
     """
+    given: dict[str, Any] = {"paths": paths or None, "against": against, "timeout": timeout}
+    given |= {"engine": engine and engine.value, "p2p": p2p and p2p.value, "format": format}
+    given |= {"reuse_buffers": reuse_buffers, "max_bytes": max_bytes, "jobs": jobs}
+    options = project_defaults(Path.cwd())
+    if paths:  # the project's baseline belongs to the project's paths
+        options.pop("against", None)
+    options |= {name: value for name, value in given.items() if value is not None}
+    paths, against = options.pop("paths", None), options.pop("against", None)
+    format, jobs = Format(options.pop("format", Format.TEXT)), options.pop("jobs", 1)
+    if not paths:
+        raise InputError("nothing to check: give a PATH, or set `paths` under [tool.schedproof]")
     if "" in (*paths, against):
         raise InputError("a path is empty; is a shell variable unset?")
-    if engine is not EngineName.GRAPH:
+    if options.get("engine") != "graph":
         warm_up()
-    from schedproof.api import verify_source
-    from schedproof.sources import Source, find
+    from schedproof.gate import Gate
 
-    results: list[Result] = []
-    notes = []
-    options = {"reuse_buffers": True} if reuse_buffers else {}
-    folders: set[Source] = set()
-
-    def fail(path: object, error: object) -> None:
-        complain(error)
-        results.append(Failure(str(path), str(error)))
-
+    gate = Gate(**options)
+    for path in paths:
+        gate.add(Path(path), Path(against) if against else None, only_schedules=only_schedules)
+    if output is not None and gate.reads(output):
+        raise InputError(f"{output}: the report would overwrite a schedule that it is about")
     with progress() as step:
-        settings = Settings(engine=engine.value, timeout=timeout, progress=step)
-        for path in map(Path, paths):
-            try:
-                found = find(path, Path(against) if against else None, max_bytes=max_bytes)
-            except InputError as error:
-                fail(path, error)
-                continue
-            for source in found.sources:
-                if source in folders:  # a shell pattern names every image of one schedule
-                    continue
-                if source.path.is_dir():
-                    folders.add(source)
-                _refuse_overwriting(output, source.path, source.against)
-                try:
-                    results.append(verify_source(source, settings, max_bytes, options))
-                except InputError as error:
-                    fail(source.path, error)
-                except SchedproofError as error:
-                    fail(source.path, f"{source.path}: {error}")
-                except MemoryError:
-                    fail(source.path, f"{source.path}: there is not enough memory to check it")
-            others = f"{counted(found.passed_over, 'file')} that {_is_or_are(found.passed_over)}"
-            if not found.sources:
-                fail(path, f"{path}: nothing to check: the folder holds {others} no schedule")
-            elif found.passed_over:
-                notes.append(f"{path}: passed over {others} no schedule")
-            if found.only_in_baseline:
-                notes.append(f"only in the baseline: {listed([*map(str, found.only_in_baseline)])}")
-    finish(results, format, notes=notes, output=output)
-
-
-def _is_or_are(count: int) -> str:
-    return "is" if count == 1 else "are"
-
-
-def _refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
-    from schedproof.specs.megakernel.image_folder import images_in
-
-    for path in (file for each in inputs if each for file in images_in(each) or [each]):
-        if output and output.is_file() and path.exists() and output.samefile(path):
-            raise InputError(f"{output}: the report would overwrite a schedule that it is about")
+        results = gate.run(step, jobs=jobs, scheduler=scheduler)
+    for result in results:
+        if isinstance(result, Failure):
+            complain(result.error)
+    if only_schedules and not results:
+        print("none of the files is a schedule")
+        return
+    finish(results, format, notes=gate.notes, output=output)

@@ -1,1 +1,1 @@
-"""Reports in the formats that other programs read."""
+"""Report formats. Each `--format` is the module of that name, with `write(results, notes)`."""

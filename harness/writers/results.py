@@ -1,5 +1,6 @@
 """What a command found for each source: a report, or the error that stopped it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,11 @@ class Failure:
 
 
 Result = Report | Failure
+
+
+def tally(results: Sequence[Result]) -> str:
+    counts = Counter(str(result.verdict) for result in results)
+    return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
 
 
 def exit_status(results: Sequence[Result]) -> int:

@@ -164,3 +164,8 @@ def test_a_closed_pipe_is_no_success():
 
 def test_version():
     assert run("--version").stdout == "schedproof 0.1.0\n"
+
+
+def test_jobs_give_the_same_report_in_the_same_order():
+    arguments = ("verify", "race.json", "empty.json", "good.json")
+    assert spawn(*arguments, "--jobs", 2).stdout == run(*arguments).stdout

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from schedproof.writers.results import Result
 
 
-def write_json(results: Sequence[Result], notes: Sequence[str]) -> str:
+def write(results: Sequence[Result], notes: Sequence[str]) -> str:
     entries = [{"source": r.source, "verdict": r.verdict, **asdict(r)} for r in results]
     document = {"format": "schedproof-report", "version": 1, "results": entries, "notes": notes}
     return json.dumps(document, indent=2) + "\n"

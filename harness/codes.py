@@ -1,0 +1,110 @@
+"""What each finding code means, and what usually mends it."""
+
+from typing import NamedTuple
+
+
+class Code(NamedTuple):
+    summary: str
+    meaning: str
+    remedy: str
+
+
+CODES = {
+    "lost-task": Code(
+        "A task never runs",
+        "A task is declared, or is in the baseline, but no queue of this schedule holds it. Often "
+        "nothing hangs, and its result is simply missing.",
+        "Look for an index that a reorder computes twice; a repeated-task usually comes with it.",
+    ),
+    "repeated-task": Code(
+        "A task runs more than once",
+        "One task stands in two queue slots. Its second signal can release a waiter early.",
+        "Remove one entry, or mend the index map that gave two slots one source.",
+    ),
+    "extra-task": Code(
+        "A task that should not exist",
+        "A queue names an undeclared task, or the schedule has one that the baseline lacks.",
+        "Check the id, and the bounds of the index that made it. For an FX pass that adds nodes on "
+        "purpose, use checked(my_pass, same_nodes=False).",
+    ),
+    "changed-task": Code(
+        "A task differs from the baseline's",
+        "Its operator, arguments, accesses or messages changed, so this is more than a reorder.",
+        "Undo the change, or verify the new schedule without a baseline.",
+    ),
+    "deadlock": Code(
+        "The schedule hangs",
+        "Every run stops with tasks left: some wait for each other in a cycle, or one waits for "
+        "more signals than exist.",
+        "Move a signalling task ahead of the wait that blocks it, or correct the count.",
+    ),
+    "race": Code(
+        "Two conflicting tasks can run at once",
+        "They touch a common element, not both by reading or both by accumulating, and no chain of "
+        "queues and waits orders them. A count below the number of signals orders little.",
+        "Have one wait for the other, put both in one queue, or give them separate memory.",
+    ),
+    "broken-dependency": Code(
+        "A task can start too early",
+        "It can start before a task that it needs has finished, or before a conflicting task that "
+        "came first in the baseline or the serial order. The result can change with no error.",
+        "Restore the order of the two tasks, or add a wait.",
+    ),
+    "mismatched-message": Code(
+        "Peers disagree on their messages",
+        "Messages meet by position, not by name, and the members of a channel do not post the same "
+        "ones in the same order. That hangs, or silently pairs the wrong tensors.",
+        "Give every member the same order of collectives, and each receive its send's position.",
+    ),
+    "wrong-result": Code(
+        "The algorithm does not compute its collective",
+        "It runs safely, but some output chunk does not hold what the collective defines.",
+        "Check the type and the offsets of the steps that last wrote that chunk.",
+    ),
+    "memory-growth": Code(
+        "Peak memory is past its budget",
+        "The reordered graph keeps more bytes live at once than max_memory_growth allows.",
+        "Start fewer transfers early, or raise the budget.",
+    ),
+    "shared-core": Code(
+        "Two tasks of a matmul group run on one core",
+        "The core decides a task's share of the product, so another share is never computed.",
+        "Give the group's tasks queue positions that differ modulo the number of cube cores.",
+    ),
+    "misplaced-task": Code(
+        "A task is on the wrong kind of core",
+        "A cube task stands in the vector queue, or the other way round.",
+        "Keep each stage in its own queue.",
+    ),
+    "event-overflow": Code(
+        "An event lies past the table",
+        "A wait, or one of the 8 words of a trigger's add, is outside the event table, so the "
+        "device traps.",
+        "Use taller tiles, or a larger table.",
+    ),
+    "mismatched-ranks": Code(
+        "Ranks were planned for different sizes",
+        "Their signals will miss each other's thresholds.",
+        "Plan all ranks again with one set of sizes.",
+    ),
+    "division-by-zero": Code(
+        "An index function divides by zero",
+        "It does so for parameters that `given` allows.",
+        "Exclude those parameters in `given`, or guard the divisor.",
+    ),
+    "counterexample": Code(
+        "A theorem is false",
+        "The finding gives sizes at which one of its obligations fails.",
+        "Run the index function at those sizes.",
+    ),
+    "unknown": Code(
+        "A claim is neither proved nor refuted",
+        "Time ran out, the baseline defines no order, or something is not modelled.",
+        "Read the claim's reason, which says what to raise, declare or mend.",
+    ),
+    "error": Code(
+        "A schedule could not be checked",
+        "The file is damaged, is no valid schedule, or is past a limit.",
+        "Mend the place that the message names.",
+    ),
+}

@@ -1,0 +1,97 @@
+"""Checks many schedules on disk. One bad file does not stop the others."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from schedproof.api import verify_source
+from schedproof.proofs.settings import Engine, Settings
+from schedproof.sources import Source, find, is_schedule
+from schedproof.specs.errors import InputError, SchedproofError
+from schedproof.specs.files import MAX_BYTES
+from schedproof.specs.megakernel.image_folder import images_in, is_image
+from schedproof.specs.prose import counted, listed
+from schedproof.workers import WorkerLost, run_all
+from schedproof.writers.results import Failure, Result
+
+
+class Gate:
+    def __init__(
+        self,
+        *,
+        engine: Engine = "auto",
+        timeout: float | None = None,
+        max_bytes: int = MAX_BYTES,
+        **options: Any,
+    ) -> None:
+        self._settings, self._max_bytes = Settings(engine=engine, timeout=timeout), max_bytes
+        self._options = {name: value for name, value in options.items() if value}
+        self._entries: list[Source | Failure] = []
+        self.notes: list[str] = []
+
+    def add(self, path: Path, against: Path | None, *, only_schedules: bool) -> None:
+        doubtful = only_schedules and path.is_file() and not is_image(path)
+        if doubtful and not is_schedule(path, self._max_bytes):
+            return
+        try:
+            found = find(path, against, max_bytes=self._max_bytes)
+        except InputError as error:
+            self._entries.append(Failure(str(path), str(error)))
+            return
+        # A shell pattern names every image of one schedule.
+        self._entries += [s for s in found.sources if not s.path.is_dir() or s not in self._entries]
+        others = counted(found.passed_over, "file that is", "files that are") + " no schedule"
+        if not found.sources:
+            nothing = f"{path}: nothing to check: the folder holds {others}"
+            self._entries.append(Failure(str(path), nothing))
+        elif found.passed_over:
+            self.notes.append(f"{path}: passed over {others}")
+        if found.only_in_baseline:
+            self.notes.append(
+                f"only in the baseline: {listed([*map(str, found.only_in_baseline)])}"
+            )
+
+    def reads(self, file: Path) -> bool:
+        """Whether `file` is one of the schedules or baselines."""
+        paths = (p for source in self._sources() for p in (source.path, source.against) if p)
+        files = (each for path in paths for each in images_in(path) or [path] if each.exists())
+        return file.is_file() and any(map(file.samefile, files))
+
+    def run(self, step: Callable[[str], None], *, jobs: int, scheduler: str | None) -> list[Result]:
+        """One result for each entry, in the order in which they were added."""
+        sources, settings = self._sources(), self._settings
+        if scheduler is None and (jobs := max(1, min(jobs, len(sources)))) == 1:
+            settings = replace(settings, progress=step)
+        check = partial(_check, settings, self._max_bytes, self._options, Path.cwd())
+        done: dict[int, Result] = {}
+        for index, value in run_all(check, sources, jobs=jobs, scheduler=scheduler):
+            path = sources[index].path
+            done[index] = (
+                Failure(str(path), f"{path}: {value}") if isinstance(value, WorkerLost) else value
+            )
+            step(f"checked {len(done):,} of {len(sources):,}")
+        results = (done[index] for index in range(len(sources)))
+        return [next(results) if isinstance(entry, Source) else entry for entry in self._entries]
+
+    def _sources(self) -> list[Source]:
+        return [entry for entry in self._entries if isinstance(entry, Source)]
+
+
+def _check(
+    settings: Settings, max_bytes: int, options: dict[str, Any], folder: Path, source: Source
+) -> Result:
+    name = str(source.path)
+    if Path.cwd() != folder:  # a worker of a cluster
+        source = replace(
+            source, path=folder / name, against=source.against and folder / source.against
+        )
+    try:
+        return replace(verify_source(source, settings, max_bytes, options), source=name)
+    except InputError as error:
+        return Failure(name, str(error))
+    except SchedproofError as error:
+        return Failure(name, f"{name}: {error}")
+    except MemoryError:
+        return Failure(name, f"{name}: there is not enough memory to check it")

@@ -1,0 +1,27 @@
+"""GitHub Actions' workflow commands, which it shows on the lines of a pull request."""
+
+from collections.abc import Sequence
+
+from schedproof.specs.prose import printable
+from schedproof.writers.annotations import annotations
+from schedproof.writers.results import Result, tally
+
+
+def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+    """Users' text appears only inside a command, escaped, so that it cannot be one."""
+    lines = []
+    for annotation in (each for result in results for each in annotations(result)):
+        file, line = annotation.locations[0]
+        title = _property(f"schedproof: {annotation.code}")
+        place = f"file={_property(printable(file))},line={line},title={title}"
+        lines.append(f"::error {place}::{_data(annotation.text)}")
+    lines += [f"::notice title=schedproof::{_data(printable(note))}" for note in notes]
+    return "\n".join([*lines, f"schedproof: {tally(results)}"]) + "\n"
+
+
+def _data(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

@@ -1,0 +1,35 @@
+"""JUnit XML: a test case for each schedule. An unknown one fails, since a skip would look green."""
+
+from collections.abc import Sequence
+from xml.etree import ElementTree
+
+from schedproof.specs.prose import printable
+from schedproof.specs.report import Report
+from schedproof.writers.annotations import annotations
+from schedproof.writers.results import Result
+
+
+def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+    errors = sum(not isinstance(result, Report) for result in results)
+    failures = sum(isinstance(result, Report) and not result for result in results)
+    totals = {"tests": str(len(results)), "failures": str(failures), "errors": str(errors)}
+    root = ElementTree.Element("testsuites", totals, name="schedproof")
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="schedproof")
+    for result in results:
+        name = printable(result.source)
+        case = ElementTree.SubElement(suite, "testcase", classname="schedproof", name=name)
+        first = next(annotations(result), None)
+        if isinstance(result, Report) and result:
+            ElementTree.SubElement(case, "system-out").text = str(result)
+            continue
+        code, message = str(result.verdict), str(result.verdict)
+        if first is not None:
+            file, line = first.locations[0]
+            code, message = first.code, f"{printable(file)}:{line}: {first.text.splitlines()[0]}"
+        tag, text = ("failure", str(result)) if isinstance(result, Report) else ("error", message)
+        ElementTree.SubElement(case, tag, type=code, message=message).text = text
+    if notes:
+        ElementTree.SubElement(suite, "system-out").text = "\n".join(map(printable, notes))
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, "us-ascii", xml_declaration=True)
+    return document.decode() + "\n"

@@ -1,0 +1,65 @@
+"""SARIF 2.1.0, for code scanning."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from schedproof import __version__
+from schedproof.codes import CODES
+from schedproof.writers.annotations import Annotation, Location, annotations
+from schedproof.writers.results import Result, exit_status
+
+
+def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+    found = [annotation for result in results for annotation in annotations(result)]
+    rules = [
+        {
+            "id": name,
+            "shortDescription": {"text": code.summary},
+            "fullDescription": {"text": code.meaning},
+            "help": {"text": code.remedy},
+        }
+        for name, code in CODES.items()
+    ]
+    status = exit_status(results)
+    invocation = {
+        "executionSuccessful": status != 2,
+        "exitCode": status,
+        "toolExecutionNotifications": [{"level": "note", "message": _message(n)} for n in notes],
+    }
+    run = {
+        "tool": {"driver": {"name": "schedproof", "version": __version__, "rules": rules}},
+        "invocations": [invocation],
+        "results": list(map(_result, found)),
+    }
+    schema = "https://json.schemastore.org/sarif-2.1.0.json"
+    return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+
+
+def _result(annotation: Annotation) -> dict[str, Any]:
+    first, *others = annotation.locations
+    identity = ascii((first.file, annotation.code, annotation.subject))
+    return {
+        "ruleId": annotation.code,
+        "level": "warning" if annotation.code == "unknown" else "error",
+        "message": _message(annotation.text),
+        "locations": [_place(first)],
+        "relatedLocations": [{"id": id, **_place(place)} for id, place in enumerate(others)],
+        "partialFingerprints": {"schedproof/v1": hashlib.sha256(identity.encode()).hexdigest()},
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """SARIF reads `[text](target)` as a link, so a name must not be able to make one."""
+    return {"text": text.replace("](", "\\](")}
+
+
+def _place(location: Location) -> dict[str, Any]:
+    path = Path(location.file)
+    uri = path.as_uri() if path.is_absolute() else quote(os.fsencode(location.file))
+    region = {"startLine": location.line}
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

@@ -1,0 +1,21 @@
+import re
+
+from schedproof.codes import CODES
+from tests.support.cli import run
+from tests.support.shared import ROOT
+
+
+def test_every_code_that_a_proof_can_give_is_explained():
+    source = "".join(path.read_text() for path in (ROOT / "proofs").rglob("*.py"))
+    codes = set(re.findall(r'(?:\bcode(?:, \w+)? ?= ?|Misfit\.\w+: \()"([a-z-]+)"', source))
+    assert {"race", "lost-task", "division-by-zero"} <= codes <= CODES.keys()
+
+
+def test_a_code_is_explained_however_it_is_cased():
+    assert run("explain", "Lost_Task").stdout.startswith("lost-task: A task never runs.")
+
+
+def test_no_code_lists_them_and_an_unknown_one_is_an_error():
+    assert len(run("explain").stdout.splitlines()) == len(CODES)
+    done = run("explain", "hang")
+    assert (done.returncode, "the codes are lost-task" in done.stderr) == (2, True)

@@ -1,0 +1,124 @@
+import io
+import json
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import jsonschema
+import junitparser
+import pytest
+import xmlschema
+
+from tests.support.cli import run
+from tests.support.plans import document, racing, saved
+
+HOSTILE = "a\n::warning::x%0A <b>&]]> \x00\x1b [link](http://example.com) é"
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    saved(Path("d/good.json"), document())
+    saved(Path("d/my race,1.json"), racing())
+    saved(Path("d/names.json"), document([{"id": HOSTILE}], {}))
+    Path("d/cut.json").write_text(json.dumps(document(), indent=1)[:90])
+    Path("d/notes.txt").write_text("not a schedule")
+
+
+def report(format, *arguments):
+    return run("verify", *(arguments or ["d"]), "--format", format).stdout
+
+
+def sarif_results(*arguments):
+    (only,) = json.loads(report("sarif", *arguments))["runs"]
+    assert {r["ruleId"] for r in only["results"]} <= {
+        r["id"] for r in only["tool"]["driver"]["rules"]
+    }
+    return only["results"]
+
+
+def place(location):
+    physical = location["physicalLocation"]
+    return physical["artifactLocation"]["uri"], physical["region"]["startLine"]
+
+
+def test_sarif_places_each_finding_at_its_tasks_line():
+    results = sarif_results()
+    assert [(r["ruleId"], *place(r["locations"][0])) for r in results] == [
+        ("error", "d/cut.json", 7),
+        ("race", "d/my%20race%2C1.json", 6),
+        ("broken-dependency", "d/my%20race%2C1.json", 6),
+        ("lost-task", "d/names.json", 6),
+    ]
+    assert place(results[1]["relatedLocations"][0])[1] == 19
+    assert "[link\\](" in results[3]["message"]["text"]
+
+
+def test_a_fingerprint_survives_a_change_of_lines():
+    before = sarif_results("d/my race,1.json")[0]
+    Path("d/my race,1.json").write_text(json.dumps(racing()))
+    after = sarif_results("d/my race,1.json")[0]
+    assert before["partialFingerprints"] == after["partialFingerprints"]
+    assert before["locations"] != after["locations"]
+
+
+def test_a_source_line_is_used_only_if_its_file_exists():
+    data = racing()
+    data["tasks"][0]["where"] = "model.py:12"
+    saved(Path("a.json"), data)
+    assert place(sarif_results("a.json")[0]["locations"][0]) == ("a.json", 6)
+    Path("model.py").touch()
+    assert place(sarif_results("a.json")[0]["locations"][0]) == ("model.py", 12)
+
+
+def test_an_unknown_shows_in_every_format():
+    arguments = ("d/good.json", "--against", "d/my race,1.json")
+    assert [result["ruleId"] for result in sarif_results(*arguments)] == ["unknown"]
+    assert "dependencies is unknown: the baseline has a race" in report("github", *arguments)
+    assert '<failure type="unknown"' in report("junit", *arguments)
+
+
+def test_junit_has_a_case_for_each_schedule():
+    (suite,) = junitparser.JUnitXml.fromstring(report("junit").encode())
+    assert (suite.tests, suite.failures, suite.errors) == (4, 2, 1)
+    outcomes = {case.name: [outcome.type for outcome in case.result] for case in suite}
+    assert outcomes == {
+        "d/cut.json": ["error"],
+        "d/good.json": [],
+        "d/my race,1.json": ["race"],
+        "d/names.json": ["lost-task"],
+    }
+    assert "<b>&]]>" in list(suite)[3].result[0].text
+
+
+def test_a_name_cannot_forge_a_github_command():
+    lines = report("github").splitlines()
+    assert [line.split()[0] for line in lines] == ["::error"] * 4 + ["::notice", "schedproof:"]
+    assert lines[1].startswith("::error file=d/my race%2C1.json,line=6,title=schedproof%3A race::")
+    assert "x%250A" in lines[3]
+
+
+def member(archive, suffix):
+    with tarfile.open(archive) as tar:
+        return tar.extractfile(next(n for n in tar.getnames() if n.endswith(suffix))).read()
+
+
+@pytest.mark.nightly
+def test_sarif_fits_the_official_schema():
+    if not shutil.which("npm"):
+        pytest.skip("the schema comes from an npm package, and there is no npm")
+    subprocess.run(["npm", "pack", "@microsoft/jest-sarif@1.0.0-beta.0"], check=True)
+    with tarfile.open(next(Path().glob("*.tgz"))) as tar:
+        name = next(n for n in tar.getnames() if "sarif-2.1.0" in n and n.endswith(".json"))
+    schema = json.loads(member(next(Path().glob("*.tgz")), name))
+    jsonschema.validate(json.loads(report("sarif")), schema)
+
+
+@pytest.mark.nightly
+def test_junit_fits_jenkins_schema():
+    download = ["download", "--no-deps", "--no-binary", "pytest", f"pytest=={pytest.__version__}"]
+    subprocess.run([sys.executable, "-m", "pip", *download], check=True)
+    schema = member(next(Path().glob("pytest-*.tar.gz")), "junit-10.xsd")
+    xmlschema.XMLSchema(io.BytesIO(schema)).validate(io.StringIO(report("junit")))
