@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from schedproof import __version__
-from schedproof.cli import plan
+from schedproof.cli import plan, sweep
 from schedproof.cli.explain import explain
 from schedproof.cli.output import complain
 from schedproof.cli.prove import prove
@@ -19,6 +19,7 @@ app.command()(verify)
 app.command()(prove)
 app.command()(explain)
 app.add_typer(plan.app, name="plan", help="Plan a megakernel for every rank, and prove it.")
+app.add_typer(sweep.app, name="sweep", help="Plan and prove a grid of layers.")
 
 
 def _print_version(wanted: bool) -> None:
