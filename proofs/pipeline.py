@@ -1,0 +1,125 @@
+"""Checks a schedule of `torch.distributed.pipelining`.
+
+The claim: every stage computes every microbatch once, after its inputs; no rank waits for ever;
+and each receive gets the message that it is meant for. Tensor shapes, memory and the collectives
+inside a stage are left out.
+"""
+
+from dataclasses import replace
+
+from schedproof.proofs.check import check_plan
+from schedproof.proofs.pipeline_findings import compared, reworded
+from schedproof.proofs.settings import Settings
+from schedproof.specs.files import naming
+from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
+from schedproof.specs.pipeline.layout import Layout
+from schedproof.specs.pipeline.live import from_live
+from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
+from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.plan import Plan
+from schedproof.specs.prose import counted, listed
+from schedproof.specs.report import Report, Verdict
+from schedproof.specs.task import Task
+
+_RUNTIME = (
+    "each rank runs its row in order and skips idle cells, as torch's _PipelineScheduleRuntime "
+    "does, and collectives inside a stage never block a transfer"
+)
+
+
+def pipeline_plan(schedule: object, *, p2p: str = "rank") -> Plan:
+    """The plan of a `PipelineSchedule` or a live schedule. A forward costs 1."""
+    return Lowering(Layout(_table(schedule)), p2p).plan
+
+
+def check_pipeline(
+    schedule: object, against: object | None, settings: Settings, *, p2p: str = "rank"
+) -> Report:
+    table = _table(schedule)
+    layout = Layout(table)
+    with naming("the baseline"):
+        baseline = None if against is None else Layout(_table(against))
+    lowering = Lowering(layout, p2p)
+    report = check_plan(lowering.plan, settings=settings)
+    report = replace(report, findings=[reworded(each, lowering) for each in report.findings])
+    if baseline and report.claim("permutation").verdict is Verdict.PROVED:
+        report = _with_baseline(report, layout, baseline, settings)
+    notes = [_shape(layout), *table.origin.notes, *_cautions(layout), *report.notes]
+    if layout.communicates and report.claim("deadlock-free").verdict is Verdict.REFUTED:
+        notes += _other_transports(lowering, settings)
+    transport = f"the transport is p2p={p2p}: {TRANSPORTS[p2p]}"
+    if not layout.communicates:
+        transport = (
+            f"torch adds the sends and receives in one order for all ranks, without defer_pp_recv, "
+            f"so that the transport (p2p={p2p}) makes no difference"
+        )
+    return replace(report, notes=notes, assumptions=[transport, _RUNTIME])
+
+
+def _table(schedule: object) -> PipelineSchedule:
+    return schedule if isinstance(schedule, PipelineSchedule) else from_live(schedule)
+
+
+def _with_baseline(report: Report, layout: Layout, baseline: Layout, settings: Settings) -> Report:
+    """The work must be the baseline's. Its order adds nothing: the work gives every dependency.
+
+    A pass is free to move stages, and to add communication, sharding and reductions.
+    """
+    wide = sorted(action for action in baseline.present if action.kind in STAGE_WIDE)
+    ours = [*layout.computation(), *(action for action in wide if action in layout.present)]
+    theirs = [*baseline.computation(), *wide]
+    work = check_plan(_outline(ours), against=_outline(theirs), settings=settings)
+    if work.claim("permutation").verdict is not Verdict.PROVED:
+        return replace(work, findings=[compared(finding) for finding in work.findings])
+    same = f", with the baseline's {counted(len(theirs), 'action')}"
+    claims = [
+        replace(claim, covered=claim.covered + same) if claim.claim == "permutation" else claim
+        for claim in report.claims
+    ]
+    return replace(report, claims=claims)
+
+
+def _outline(actions: list[Action]) -> Plan:
+    names = list(map(str, actions))
+    return Plan.from_tasks([Task(id=name) for name in names], {"actions": names})
+
+
+def _shape(layout: Layout) -> str:
+    """Only its reader can tell that a schedule lacks its whole last rank or microbatch."""
+    return (
+        f"read as {'compute_comms' if layout.communicates else 'compute_only'}, with "
+        f"{counted(len(layout.rows), 'rank')}, {counted(layout.stages, 'stage')} and "
+        f"{counted(layout.microbatches, 'microbatch', 'microbatches')}"
+    )
+
+
+def _cautions(layout: Layout) -> list[str]:
+    """What no claim covers, but torch would stumble over."""
+    notes = []
+    bare = [s for s in range(layout.stages) if Action(s, "REDUCE_GRAD") not in layout.present]
+    if 0 < len(bare) < layout.stages:
+        notes.append(
+            f"some stages have a REDUCE_GRAD, but not stage {listed(list(map(str, bare)))}, "
+            "where torch would neither reduce nor scale the gradients"
+        )
+    last = layout.stages - 1
+    row = layout.rows[layout.rank_of[last]]
+    order = [a.microbatch or 0 for cell in row for a in cell if (a.stage, a.kind) == (last, "F")]
+    if order != sorted(order):
+        notes.append(
+            "the last stage runs its forwards out of microbatch order; torch 2.13 stores losses "
+            "in the order of the forwards and looks them up by microbatch, so it would mix them up"
+        )
+    return notes
+
+
+def _other_transports(lowering: Lowering, settings: Settings) -> list[str]:
+    names = list(TRANSPORTS)
+    for p2p in names[names.index(lowering.p2p) + 1 :]:
+        plan = Lowering(lowering.layout, p2p).plan
+        verdict = check_plan(plan, settings=settings).claim("deadlock-free").verdict
+        if verdict is Verdict.PROVED:
+            return [f"the deadlock goes away under --p2p {p2p}, where {TRANSPORTS[p2p]}"]
+        if verdict is Verdict.UNKNOWN:
+            return [f"whether the deadlock goes away under --p2p {p2p} is unknown"]
+    return ["the deadlock stays under every transport"]

@@ -1,0 +1,1 @@
+"""Schedules of `torch.distributed.pipelining`: their files, and their lowering to a plan."""

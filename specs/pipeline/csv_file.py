@@ -1,0 +1,187 @@
+"""Reads torch's pipeline CSVs, also after a spreadsheet has saved them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import as_utf8, read_bytes
+from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, cell_text, parse_cell
+from schedproof.specs.pipeline.layout import MOST_CELLS, Layout
+from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
+from schedproof.specs.prose import counted
+
+#: A million cells fit in this several times over.
+_MOST_BYTES = 2**26
+_SEPARATORS = ",;\t|"
+_TABLE_SUFFIXES = (".csv", ".tsv")
+_FLAGS = re.ASCII | re.IGNORECASE
+_WORD = re.compile(r"[^\s,;|\"()\ufeff]+")
+_ACTION = re.compile(
+    r"\d+(?:(?:[FBIW]|BW|(?:SEND|RECV)_[FB])\d+|UNSHARD|RESHARD|REDUCE_GRAD)|OVERLAP_F_B", _FLAGS
+)
+#: A cell that was meant as an action, and so belongs to no title.
+_ATTEMPT = re.compile(r"\d+[A-Z_]+\d+", _FLAGS)
+_BRACKETS = re.compile(r"\([^()]*\)")
+_FIRST_FORWARD = re.compile(r"0+F0+", _FLAGS)
+
+_Line = tuple[int, list[Cell]]
+
+
+def looks_like_pipeline(path: Path, head: bytes) -> bool:
+    """Whether the cells are mostly actions, not counting a title above them."""
+    lines = [_WORD.findall(line) for line in head.decode(errors="replace").splitlines()]
+    # Short hashes such as 3f2 or 9b1 are actions by accident, and fill a column, not a row.
+    start = next((at for at, words in enumerate(lines) if _is_row(words)), len(lines))
+    if not path.name.lower().removesuffix(".gz").endswith(_TABLE_SUFFIXES):
+        # Prose may quote a schedule, so under another name the whole text has to be one.
+        words = [word for line in lines for word in line]
+        return start < len(lines) and 4 * _actions_in(words) >= 3 * len(words)
+    words = [word for line in lines[start:] for word in line]
+    if words and 2 * _actions_in(words) >= len(words):
+        return True
+    # A file that is cut within its first cells, or has a column for each rank.
+    first = next((line[0] for line in lines if line), "")
+    return bool(_FIRST_FORWARD.fullmatch(first))
+
+
+def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
+    content = read_bytes(path, max_bytes=max_bytes)
+    if len(content) > _MOST_BYTES:
+        raise InputError(f"a pipeline schedule may have at most {_MOST_BYTES >> 20} MiB")
+    # A title may be in any code page. In a cell, a replaced byte is an error like any other.
+    text = as_utf8(content, errors="replace").decode().replace("\ufeff", "")
+    lines, notes = _rank_lines(text), []
+    if skipped := (lines[-1][0] - len(lines) if lines else 0):
+        notes.append(
+            f"passed over {counted(skipped, 'title or empty line')}; "
+            "torch's own loader takes every line for a rank"
+        )
+    kinds = {action.kind for _, row in lines for cell in row for action in cell}
+    if kinds & {"W", OLD_FULL} and "I" not in kinds:
+        lines = [(line, [_modernised(cell) for cell in row]) for line, row in lines]
+        notes.append(
+            "the file has W or BW but no I, so it is in the older dialect, which torch 2.13 "
+            "rejects: B is read as I, and BW as B"
+        )
+    elif OLD_FULL in kinds:
+        raise _mixed_dialects(lines)
+    read = [(line, tuple(map(cell_text, row))) for line, row in lines]
+    schedule = PipelineSchedule(row for _, row in read)
+    schedule.origin = Origin(path=str(path), lines=read, notes=notes)
+    layout = Layout(schedule)
+    if not text.endswith(("\n", "\r")):
+        _check_last_row(layout)
+    return schedule
+
+
+def _actions_in(words: list[str]) -> int:
+    return sum(bool(_ACTION.fullmatch(word)) for word in words)
+
+
+def _is_row(words: list[str]) -> bool:
+    actions = _actions_in(words)
+    return actions >= 2 and 2 * actions >= len(words)
+
+
+def _rank_lines(text: str) -> list[_Line]:
+    lines: list[_Line] = []
+    for line, cells in _records(text):
+        if not cells or (not lines and _is_title(cells)):
+            continue
+        row = []
+        for column, cell in enumerate(cells, 1):
+            try:
+                row.append(parse_cell(cell, old=True))
+            except InputError as error:
+                advice = "; save the file as UTF-8" if "\ufffd" in cell else ""
+                raise InputError(f"line {line}, column {column}: {error}{advice}") from None
+        lines.append((line, row))
+    return lines
+
+
+def _is_title(cells: list[str]) -> bool:
+    """A row of actions that is taken for a title leaves a gap in the stages, which is refused."""
+    return not any(
+        _ATTEMPT.fullmatch(cell) or _ACTION.fullmatch(cell) or _is_row(_WORD.findall(cell))
+        for cell in (cell.replace(" ", "") for cell in cells)
+    )
+
+
+def _records(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line, and its cells without the empty ones at the end."""
+    separator = _separator(text)
+    if text.count(separator) + max(text.count("\n"), text.count("\r")) > MOST_CELLS:
+        raise InputError(f"a pipeline schedule may have at most {MOST_CELLS:,} cells")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    line = 1
+    try:
+        for pieces in reader:
+            cells = [cell.strip() for cell in _rejoined(pieces, separator)]
+            while cells and not cells[-1]:
+                cells.pop()
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line}: this is no CSV ({error})") from None
+
+
+def _separator(text: str) -> str:
+    """The most frequent one in the rows of actions. Compounds hold semicolons of their own."""
+    sample = text[: 2**16].splitlines()
+    rows = "".join(line for line in sample if _is_row(_WORD.findall(line))) or "".join(sample)
+    rows = _BRACKETS.sub("", rows)
+    best = max(_SEPARATORS, key=rows.count)
+    return " " if best not in rows and " " in rows else best
+
+
+def _rejoined(pieces: list[str], separator: str) -> Iterator[str]:
+    """Mends a compound that was split at its own semicolon, for want of quotes."""
+    parts: list[str] = []
+    for piece in pieces:
+        parts.append(piece)
+        if separator not in "; " or not parts[0].startswith("(") or ")" in piece:
+            yield separator.join(parts)
+            parts = []
+    if parts:
+        yield separator.join(parts)
+
+
+def _modernised(cell: Cell) -> Cell:
+    kinds = {"B": "I", OLD_FULL: "B"}
+    return tuple(action._replace(kind=kinds.get(action.kind, action.kind)) for action in cell)
+
+
+def _mixed_dialects(lines: list[_Line]) -> InputError:
+    line, column = next(
+        (line, column)
+        for line, row in lines
+        for column, cell in enumerate(row, 1)
+        if any(action.kind == OLD_FULL for action in cell)
+    )
+    return InputError(
+        f"line {line}, column {column}: BW belongs to the older dialect, but the file also has "
+        "I actions; write B for a full backward"
+    )
+
+
+def _check_last_row(layout: Layout) -> None:
+    """Rows close with optional actions, so a cut among those would lose no task."""
+    *others, last = ([action for cell in row for action in cell] for row in layout.rows)
+    if not others or any(row[-1].kind not in ("REDUCE_GRAD", "RESHARD") for row in others):
+        return
+    for kind in ("REDUCE_GRAD", "RESHARD"):
+        closed = [_closes_every_stage(row, kind) for row in (*others, last)]
+        if all(closed[:-1]) and not closed[-1]:
+            raise InputError(
+                f"{layout.place(len(others), len(layout.rows[-1]) - 1)}: the file looks cut, "
+                f"since it stops in mid-line without the {kind} that closes every other rank's "
+                "stages; if it is whole, end it with a line break"
+            )
+
+
+def _closes_every_stage(row: list[Action], kind: str) -> bool:
+    closed = {a.stage: a.kind == kind for a in row if a.kind == kind or a.kind in COMPUTE}
+    return all(closed.values())

@@ -1,0 +1,97 @@
+"""Where a schedule's stages lie, and which actions it therefore ought to have."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.pipeline.actions import RECEIVES, SENDS, Action, cell_text
+from schedproof.specs.pipeline.schedule import PipelineSchedule
+
+#: The most cells in a file, and the most pairs of a stage and a microbatch.
+MOST_CELLS = 1_000_000
+MOST_PAIRS = 200_000
+
+
+class Layout:
+    def __init__(self, schedule: PipelineSchedule) -> None:
+        self.rows = schedule.actions()
+        self._origin = schedule.origin
+        # Once a pass has edited a row, the file no longer says where its cells are.
+        self._lines = {
+            rank: line
+            for rank, (line, read) in enumerate(self._origin.lines[: len(self.rows)])
+            if read == tuple(map(cell_text, self.rows[rank]))
+        }
+        self.present = {action for row in self.rows for cell in row for action in cell}
+        self.rank_of = self._placement()
+        self.stages = len(self.rank_of)
+        self.microbatches = schedule.microbatches or self._usual_forwards()
+        #: Whether the rows spell out their sends and receives: torch's `compute_comms`.
+        self.communicates = any(action.kind in SENDS + RECEIVES for action in self.present)
+        if self.stages * self.microbatches > MOST_PAIRS:
+            raise InputError(
+                f"{self.stages:,} stages with {self.microbatches:,} microbatches each are past "
+                f"the limit of {MOST_PAIRS:,} forwards"
+            )
+
+    def where(self, rank: int, index: int) -> str | None:
+        line = self._lines.get(rank)
+        return f"{self._origin.path}:{line}:{index + 1}" if line else None
+
+    def place(self, rank: int, index: int) -> str:
+        line = self._lines.get(rank)
+        return f"{f'line {line}' if line else f'rank {rank}'}, column {index + 1}"
+
+    def backward(self, stage: int, microbatch: int) -> Action:
+        """The action that gives the stage's input gradient: `I` where it is split, else `B`."""
+        full, inputs, weights = (Action(stage, kind, microbatch) for kind in "BIW")
+        split = full not in self.present and (inputs in self.present or weights in self.present)
+        return inputs if split else full
+
+    def computation(self) -> dict[Action, list[Action]]:
+        """Each compute action that ought to exist, with those of its own stage that it needs."""
+        needs: dict[Action, list[Action]] = {}
+        for stage in range(self.stages):
+            for microbatch in range(self.microbatches):
+                forward, backward = Action(stage, "F", microbatch), self.backward(stage, microbatch)
+                needs |= {forward: [], backward: [forward]}
+                if backward.kind == "I":
+                    needs[Action(stage, "W", microbatch)] = [backward]
+        return needs
+
+    def hops(self) -> Iterator[tuple[Action, Action]]:
+        """Each producer of an activation or a gradient, with its consumer in the next stage."""
+        for stage in range(self.stages - 1):
+            for microbatch in range(self.microbatches):
+                yield Action(stage, "F", microbatch), Action(stage + 1, "F", microbatch)
+                yield self.backward(stage + 1, microbatch), self.backward(stage, microbatch)
+
+    def _placement(self) -> dict[int, int]:
+        first: dict[int, tuple[int, int]] = {}
+        for rank, row in enumerate(self.rows):
+            if self.present and not any(row):
+                raise InputError(f"rank {rank} has no action")
+            for index, cell in enumerate(row):
+                for action in cell:
+                    owner = first.setdefault(action.stage, (rank, index))
+                    if owner[0] != rank:
+                        raise InputError(
+                            f"{self.place(rank, index)}: {action} puts stage {action.stage} on "
+                            f"rank {rank}, but {self.place(*owner)} puts it on rank {owner[0]}; "
+                            "each row is one rank, and a stage has one rank"
+                        )
+        if not first:
+            raise InputError("the schedule has no action")
+        for expected, stage in enumerate(sorted(first)):
+            if stage != expected:
+                raise InputError(
+                    f"{self.place(*first[stage])}: there is a stage {stage} but no stage "
+                    f"{expected}; stages count from 0, so a row is missing or a number is wrong"
+                )
+        return {stage: rank for stage, (rank, _) in first.items()}
+
+    def _usual_forwards(self) -> int:
+        """The most common number of forwards, so that one wrong stage is the one that is blamed."""
+        forwards = Counter(action.stage for action in self.present if action.kind == "F")
+        stages = Counter(forwards.values())
+        return max(stages, key=lambda count: (stages[count], count), default=1)

@@ -1,0 +1,84 @@
+"""A pipeline schedule as a table: one row for each rank, and one action in each cell."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import naming, replacing
+from schedproof.specs.pipeline.actions import Cell, cell_text, parse_cell
+
+Rows = Iterable[Iterable[object]] | Mapping[int, Iterable[object]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a reader knows beyond the cells."""
+
+    path: str = ""
+    #: Each rank's line in the file, and its cells as they were read.
+    lines: list[tuple[int, tuple[str, ...]]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class PipelineSchedule:
+    """`rows[rank]` lists that rank's cells as strings, such as "2F0". An idle cell is "".
+
+    The rows may be edited in place. The constructor also takes torch's own actions, None for an
+    idle cell, and a dict from rank to row. Without `microbatches`, the rows tell how many there are.
+    """
+
+    def __init__(self, rows: Rows, *, microbatches: int | None = None) -> None:
+        if microbatches is not None and (type(microbatches) is not int or microbatches < 1):
+            raise InputError(f"microbatches must be a positive integer, not {microbatches!r}")
+        self.rows = [[cell_text(cell) for cell in row] for row in _parsed(rows)]
+        self.microbatches = microbatches
+        self.origin = Origin()
+
+    def actions(self) -> list[list[Cell]]:
+        """`rows`, with each cell as a tuple of (stage, kind, microbatch) named tuples."""
+        return _parsed(self.rows)
+
+    def copy(self) -> "PipelineSchedule":
+        twin = PipelineSchedule(self.rows, microbatches=self.microbatches)
+        twin.origin = self.origin
+        return twin
+
+    def to_csv(self) -> str:
+        return "".join(",".join(map(cell_text, row)) + "\n" for row in self.actions())
+
+    def write_csv(self, path: str | os.PathLike[str]) -> None:
+        text = self.to_csv()
+        with replacing(Path(path)) as stream:
+            stream.write(text.encode())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PipelineSchedule):
+            return NotImplemented
+        return (self.rows, self.microbatches) == (other.rows, other.microbatches)
+
+    def __repr__(self) -> str:
+        rows = "".join(f"    {row!r},\n" for row in self.rows)
+        count = f", microbatches={self.microbatches}" if self.microbatches else ""
+        return f"PipelineSchedule([\n{rows}]{count})"
+
+
+def _parsed(rows: Rows) -> list[list[Cell]]:
+    if isinstance(rows, Mapping):
+        if set(rows) != set(range(len(rows))):
+            raise InputError(f"the ranks must count from 0, and are {list(rows)}")
+        rows = [rows[rank] for rank in range(len(rows))]
+    table: list[list[Cell]] = []
+    for rank, row in enumerate(_listed(rows, "rows must be a list with one row for each rank")):
+        table.append([])
+        for index, cell in enumerate(_listed(row, f"rank {rank} must be a list of cells")):
+            with naming(f"rank {rank}, column {index + 1}"):
+                table[rank].append(() if cell is None else parse_cell(str(cell)))
+    return table
+
+
+def _listed(value: object, demand: str) -> Iterable[object]:
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise InputError(f"{demand}; got {type(value).__name__}")
+    return value
