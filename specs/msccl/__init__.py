@@ -1,0 +1,1 @@
+"""MSCCL and RCCL algorithms: their XML files, and what their steps mean."""

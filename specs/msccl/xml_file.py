@@ -1,0 +1,138 @@
+"""Reads the XML files of MSCCL and RCCL. The caller names the file in errors."""
+
+import re
+from pathlib import Path
+
+from schedproof.specs.files import as_utf8, read_bytes
+from schedproof.specs.msccl.algorithm import (
+    ACTIONS,
+    SLOT_BYTES,
+    Algorithm,
+    Block,
+    Connection,
+    Place,
+    Step,
+)
+from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
+from schedproof.specs.prose import counted
+
+_BUFFERS = ("i", "o", "s")
+
+
+def looks_like_algorithm(path: Path, head: bytes, max_bytes: int) -> bool:
+    """Whether the root is `algo`. Raises for a file named .xml that is too broken to tell."""
+    named = path.name.lower().removesuffix(".gz").endswith(".xml")
+    if not named and not head.lstrip().startswith(b"<"):
+        return False
+    root = root_name(head)
+    if root == "algo" or (root and not named):
+        return root == "algo"
+    text = _text(path, max_bytes)
+    # A file that breaks off inside its first tag has no root yet.
+    if root_name(text) == "algo" or re.match(rb"\s*<algo\s", head, re.IGNORECASE):
+        return True
+    if named:
+        check_well_formed(text)
+    return False
+
+
+def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
+    root = parse(_text(path, max_bytes), ("algo", "gpu", "tb", "step"))
+    gpus = root.integer("ngpus", least=1)
+    in_place = root.integer("inplace") > 0
+    out_of_place = root.integer("outofplace", default=int(not in_place)) > 0
+    if not in_place and not out_of_place:
+        root.fail("inplace and outofplace are both 0, so no call would use this algorithm")
+    algorithm = Algorithm(
+        path=str(path),
+        collective=re.sub(r"[\s_-]", "", root.attributes.get("coll", "")).lower(),
+        protocol=root.choice("proto", SLOT_BYTES),
+        gpus=gpus,
+        chunks=root.integer("nchunksperloop", least=1),
+        placements=(True,) * in_place + (False,) * out_of_place,
+        min_bytes=root.integer("minBytes", default=0),
+        max_bytes=root.integer("maxBytes", default=0),
+        blocks=[block for id, gpu in _by_id(root).items() for block in _blocks(gpu, id, gpus)],
+    )
+    if len(root.children) != gpus:
+        root.fail(f"ngpus is {gpus}, but the file has {counted(len(root.children), '<gpu>')}")
+    if not any(algorithm.steps()):
+        root.fail("the algorithm has no <step>")
+    return algorithm
+
+
+def _text(path: Path, max_bytes: int) -> bytes:
+    # All that matters is ASCII, so a comment in a legacy encoding does no harm.
+    return as_utf8(read_bytes(path, max_bytes=max_bytes), errors="replace")
+
+
+def _by_id(parent: Element) -> dict[int, Element]:
+    children: dict[int, Element] = {}
+    for child in parent.children:
+        id = child.integer("id")
+        if (first := children.setdefault(id, child)) is not child:
+            child.fail(f"{child.name} {id} is already defined at line {first.line}")
+    return dict(sorted(children.items()))
+
+
+def _blocks(element: Element, gpu: int, gpus: int) -> list[Block]:
+    if gpu >= gpus:
+        element.fail(f"there is no gpu {gpu}, since ngpus is {gpus}")
+    sizes = {buffer: element.integer(f"{buffer}_chunks") for buffer in _BUFFERS}
+    blocks = []
+    ends: dict[Connection, int] = {}
+    for id, tb in _by_id(element).items():
+        channel = tb.integer("chan")
+        connections: dict[str, Connection] = {}
+        for end in ("send", "recv"):
+            peer = tb.integer(end, least=-1)
+            if peer == gpu or peer >= gpus:
+                tb.fail(f"{end} is {peer}, and must be -1 or another gpu below ngpus ({gpus})")
+            if peer >= 0:
+                sender, receiver = (gpu, peer) if end == "send" else (peer, gpu)
+                connections[end] = Connection(sender, receiver, channel)
+                if (other := ends.setdefault(connections[end], id)) != id:
+                    tb.fail(
+                        f"tb {other} and tb {id} of gpu {gpu} both have {end}={peer} on chan "
+                        f"{channel}; a connection has one tb at each end"
+                    )
+        outgoing, incoming = connections.get("send"), connections.get("recv")
+        block = Block(gpu=gpu, id=id, outgoing=outgoing, incoming=incoming, steps=[])
+        number = 0
+        for child in tb.children:
+            block.steps.append(step := _step(child, block, number, sizes))
+            number += step.type != "nop" or step.dependency is not None
+        blocks.append(block)
+    return blocks
+
+
+def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) -> Step:
+    type = element.choice("type", ACTIONS)
+    action = ACTIONS[type]
+    if action.sends and not block.outgoing:
+        element.fail(f"a step of type {type} sends, but its tb has send=-1")
+    if action.receives and not block.incoming:
+        element.fail(f"a step of type {type} receives, but its tb has recv=-1")
+    count = 0 if type == "nop" else element.integer("cnt")
+
+    def place(side: str) -> Place:
+        buffer, offset = element.choice(f"{side}buf", _BUFFERS), element.integer(f"{side}off")
+        if offset + count > sizes[buffer]:
+            element.fail(
+                f"{side}off and cnt give the chunks {buffer}[{offset}:{offset + count}], "
+                f"but gpu {block.gpu} has {buffer}_chunks={sizes[buffer]}"
+            )
+        return Place(buffer, offset)
+
+    other = element.integer("depid", least=-1)
+    return Step(
+        type=type,
+        source=place("src") if action.reads else None,
+        destination=place("dst") if action.writes else None,
+        count=count,
+        dependency=(other, element.integer("deps", least=-1)) if other >= 0 else None,
+        publishes=element.integer("hasdep") > 0 and type != "nop",
+        number=number,
+        label=element.integer("s", default=number),
+        line=element.line,
+    )
