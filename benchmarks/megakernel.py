@@ -19,7 +19,7 @@ def run():
     rows = []
     for direction, extra in (("forward", []), ("backward", ["--backward"])):
         layer = MoeLayer(**SIZES, backward=bool(extra))
-        rows.append(image_row(direction, layer))
+        rows += image_rows(direction, layer)
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in SIZES.items()]
         seconds, megabytes = schedproof_cost("plan", "moe", *flags, *extra, repeats=1)
         tasks = layer.ep * build_moe_graph(layer).layout.task_count
@@ -34,21 +34,25 @@ def run():
     return rows
 
 
-def image_row(direction, layer):
+def image_rows(direction, layer):
     def ours():
         config = build_runtime_config(build_moe_graph(layer), layer.split_value())
-        return encode_image(reordered([config], layer)[0])
+        return reordered([config], layer)[0]
 
     # The loop is spared the wiring, the reorders and the rest of the image.
     graph = build_moe_graph(layer)
     config = build_runtime_config(graph, layer.split_value())
     events = config.tasks[["dependent_event", "trigger_event"]].tolist()
     table = np.frombuffer(ctypes_table(graph.layout, events), TASK)
-    assert encode_image(reordered([replace(config, tasks=table)], layer)[0]) == ours()
-    quick = best_seconds(ours, repeats=15)
+    theirs = reordered([replace(config, tasks=table)], layer)[0]
+    assert encode_image(theirs) == encode_image(ours())
     slow = best_seconds(lambda: ctypes_table(graph.layout, events))
-    measured = f"{1000 * quick:.1f} ms, {slow / quick:.0f}x a ctypes loop's {1000 * slow:.0f} ms"
-    return Row(f"one rank's image, MoE {direction}", measured, "20x", slow / quick >= 20)
+    for what, build in (("filled", ours), ("also copied to bytes", lambda: encode_image(ours()))):
+        quick = best_seconds(build, repeats=15)
+        measured = (
+            f"{1000 * quick:.1f} ms, {slow / quick:.0f}x a ctypes loop's {1000 * slow:.0f} ms"
+        )
+        yield Row(f"one rank's image, MoE {direction}: {what}", measured, "20x", slow >= 20 * quick)
 
 
 def c_type(dtype):

@@ -99,7 +99,7 @@ def _verify_objects(
     baseline: Any = None
     if against is not None:
         other, baseline = kind_of(against, "the baseline")
-        if other is not kind:
+        if other.name != kind.name:
             raise InputError(f"a {kind.name} cannot be checked against a {other.name}")
         held = isinstance(parts, list) and isinstance(baseline, list)
         if held and list(map(id, parts)) == list(map(id, baseline)):

@@ -5,7 +5,7 @@ A new kind is one row here. Rows import their modules on use, so that no kind pa
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -100,6 +100,20 @@ _CONFIGS = Kind(
     options=("reuse_buffers",),
     copy=lambda config: config.copy(),
 )
+_PIPELINE = Kind(
+    name="pipeline schedule",
+    type=("schedproof.specs.pipeline.schedule", "PipelineSchedule"),
+    ranked=False,
+    check=_on_use("schedproof.proofs.pipeline", "check_pipeline"),
+    lower=_on_use("schedproof.proofs.pipeline", "pipeline_plan"),
+    options=("p2p",),
+    copy=lambda schedule: schedule.copy(),
+)
+_LIVE_PIPELINE = replace(
+    _PIPELINE,
+    type=("torch.distributed.pipelining.schedules", "_PipelineSchedule"),
+    copy=_on_use("schedproof.specs.pipeline.live", "from_live"),
+)
 KINDS = (
     Kind(
         name="plan",
@@ -127,6 +141,15 @@ KINDS = (
         options=("groups",),
     ),
     _CONFIGS,
+    _PIPELINE,
+    _LIVE_PIPELINE,
+    Kind(
+        name="collective algorithm",
+        type=("schedproof.specs.msccl.algorithm", "Algorithm"),
+        ranked=False,
+        check=_on_use("schedproof.proofs.msccl", "check_algorithm"),
+        lower=_on_use("schedproof.proofs.msccl", "algorithm_plan"),
+    ),
 )
 
 
@@ -141,7 +164,9 @@ def kind_of(value: object, role: str) -> tuple[Kind, Any]:
             return kind, parts
     types = " and ".join(dict.fromkeys(type(part).__name__ for part in parts)) or "nothing"
     ranked = " or ".join(kind.type[1] for kind in KINDS if kind.ranked and kind.copy)
-    single = ", ".join(f"a {kind.type[1]}" for kind in KINDS if kind.copy)
+    single = ", ".join(
+        f"a {kind.type[1]}" for kind in KINDS if kind.copy and kind is not _LIVE_PIPELINE
+    )
     raise InputError(
         f"{role} must be a path, {single}, or a list of {ranked} with one for each rank; "
         f"got {'a list of ' * many}{types}"

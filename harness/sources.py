@@ -14,6 +14,8 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
 from schedproof.specs.megakernel.image import decode_image
 from schedproof.specs.megakernel.image_folder import ImageFolder, image_name, images_in, is_image
+from schedproof.specs.msccl.xml_file import looks_like_algorithm, read_algorithm
+from schedproof.specs.pipeline.csv_file import looks_like_pipeline, read_pipeline
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +63,19 @@ def _read_program(path: Path, max_bytes: int) -> object:
     return exported_graph(archive)
 
 
+def _claims_pipeline(path: Path, head: bytes, max_bytes: int) -> bool:
+    if _has_suffix(path, ".csv") and not head.strip(b" \t\r\n,;"):
+        raise InputError("the file is empty")
+    return looks_like_pipeline(path, head)
+
+
 _PLAN = Format(claims=_claims_plan, read=_read_plan)
-FORMATS = (Format(claims=_claims_program, read=_read_program), _PLAN)
+FORMATS = (
+    Format(claims=_claims_program, read=_read_program),
+    _PLAN,
+    Format(claims=looks_like_algorithm, read=read_algorithm),
+    Format(claims=_claims_pipeline, read=read_pipeline),
+)
 
 
 @dataclass(frozen=True)
@@ -88,10 +101,13 @@ def load(path: Path, *, max_bytes: int) -> object:
             return ImageFolder.at(folder, max_bytes=max_bytes)
         if path.is_dir():
             raise InputError("this folder holds no rank images, and they or a file are needed here")
-        # A pipe can be read only once. The plan reader also explains a file that is no schedule.
+        # A pipe can be read only once. A file that is no schedule goes to a reader that says why.
         known = _format_of(path, max_bytes) if path.is_file() else None
         if not known and path.is_file() and _has_suffix(path, ".bin"):
             raise InputError(f"an image is known by its name, which must be {image_name('<r>')}")
+        for suffix, read in ((".csv", read_pipeline), (".xml", read_algorithm)):
+            if not known and _has_suffix(path, suffix):
+                return read(path, max_bytes)
         return (known or _PLAN).read(path, max_bytes)
 
 
@@ -181,7 +197,7 @@ def _files(folder: Path) -> Iterator[Path]:
 def is_schedule(file: Path, max_bytes: int) -> bool:
     """True also for a broken one, so that loading it fails the gate."""
     if not file.is_file():
-        return _has_suffix(file, ".json", ".xml", ".pt2")
+        return _has_suffix(file, ".json", ".xml", ".csv", ".pt2")
     try:
         return _format_of(file, max_bytes) is not None
     except InputError:

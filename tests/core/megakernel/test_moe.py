@@ -16,27 +16,13 @@ from schedproof.core.megakernel import (
 )
 from schedproof.core.megakernel.graph import SplitSpec
 from schedproof.specs.megakernel.config import NONE
+from schedproof.specs.megakernel.image import encode_image
 from tests.support.megakernel import TINY, reference_layer, tiny, unordered
 from tests.support.shared import shared
 
 
 def thresholds(config):
     return {str(e): int(config.thresholds[e]) for e in np.flatnonzero(config.thresholds)}
-
-
-def image(config):
-    """The device's image, so that its hash vouches for every word of every descriptor."""
-    tasks, events = config.task_capacity, config.event_capacity
-    header = [config.task_num, config.num_workers, tasks, events, config.ready_event, 0, 0, 0]
-    header += [config.completion_event, config.protocol_version, *[0] * 6]
-    queues = [config.cube_task_indices, config.vector_task_indices, config.mix_task_indices]
-    groups = -(-config.dynamic_data.group_size // 16) * 16
-    scratch = max(512, max(24, config.num_cube_cores) * groups + 16)
-    tail = [[0] * 4 * events, [*map(len, queues), 0]]
-    tail += [np.pad(queue, (0, tasks - len(queue))) for queue in queues]
-    tail += [config.dynamic_data, [0] * 2 * scratch, config.atomic_add_values]
-    head, tail = (np.concatenate(p).astype("<i4") for p in ([header, config.thresholds], tail))
-    return head.tobytes() + config.tasks.tobytes() + tail.tobytes()
 
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd"])
@@ -57,12 +43,12 @@ def test_plans_equal_the_reference(direction, name):
             assert config.tasks[field][: len(column)].tolist() == column, field
         for field, value in expected["header"].items():
             assert getattr(config, field, 0) == value, field
-        assert hashlib.sha256(image(config)).hexdigest() == expected["image_sha256"]
+        assert hashlib.sha256(encode_image(config)).hexdigest() == expected["image_sha256"]
 
 
 def test_the_image_of_a_config_is_the_reference_image():
     expected = gzip.decompress(shared("data/megakernel/moe_fwd_tiny_rank1.bin.gz").read_bytes())
-    assert image(plan_moe(TINY)[1]) == expected
+    assert encode_image(plan_moe(TINY)[1]) == expected
 
 
 def test_a_tiny_forward_layer():
@@ -80,7 +66,7 @@ def test_a_tiny_backward_layer():
     expected = {str(event): 2 for event in range(1, 11)} | {"11": 12, "12": 1, "14": 1, "22": 4}
     assert thresholds(config) == expected
     digest = "1684e0574abe4954f9f73d9243d8d8c305b4a755dc60712b479ef6718b8e07eb"
-    assert hashlib.sha256(image(config)).hexdigest() == digest
+    assert hashlib.sha256(encode_image(config)).hexdigest() == digest
 
 
 def test_pull_counts_arrivals_only_for_the_ranks_own_experts():
@@ -144,7 +130,7 @@ def test_a_cycle_is_refused():
 def test_one_rank_can_be_built_alone():
     graph, tsv = build_moe_graph(TINY), TINY.split_value()
     config = build_runtime_config(graph, tsv, rank_id=1, num_cube_cores=2)
-    assert image(config) == image(unordered()[1])
+    assert encode_image(config) == encode_image(unordered()[1])
     assert tsv.rank_id == 1
     with pytest.raises(InputError, match="rank_id is 2"):
         build_runtime_config(graph, tsv, rank_id=2)

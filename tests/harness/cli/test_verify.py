@@ -99,11 +99,13 @@ def test_a_folder_passes_over_what_is_no_schedule():
     saved(Path("d/.git/a.json"), racing())
     Path("d/notes.txt").write_text("{ not json")
     Path("d/weights.bin").write_bytes(bytes(range(256)))
+    Path("d/losses.csv").write_text("step,loss\n1,2.5\n")
+    Path("d/pom.xml").write_text("<project/>")
     Path("d/loop").symlink_to(".")
     done = run("verify", "d")
     assert done.returncode == 0
     assert "d/sub/plan.data: proved" in done.stdout
-    assert "passed over 3 files" in done.stdout
+    assert "passed over 5 files" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,10 @@ def test_a_folder_passes_over_what_is_no_schedule():
     [
         ("cut.json", b'{"form'),
         ("EMPTY.JSON", b""),
+        ("emptied.csv", b",,\r\n"),
+        ("one bad cell.csv", b"0F0,0F1,0B0,oops\n1F0,1B0,1F1,1B1"),
+        ("emptied.xml", b""),
+        ("cut.xml", b'<algo name="ring"><gpu id="0">'),
         ("empty.json.gz", gzip.compress(b"")),
         ("cut.json.gz", gzip.compress(json.dumps(document()).encode())[:30]),
         ("cut.plan", json.dumps(document()).encode()[:60]),
