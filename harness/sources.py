@@ -206,7 +206,16 @@ def is_schedule(file: Path, max_bytes: int) -> bool:
 
 def _format_of(path: Path, max_bytes: int) -> Format | None:
     head = as_utf8(read_head(path), errors="replace")
-    return next((each for each in FORMATS if each.claims(path, head, max_bytes)), None)
+    faults = []
+    for each in FORMATS:
+        try:
+            if each.claims(path, head, max_bytes):
+                return each
+        except InputError as fault:  # it may be another format's file under a misleading name
+            faults.append(fault)
+    if faults:
+        raise faults[0]
+    return None
 
 
 def _has_suffix(path: Path, *suffixes: str) -> bool:

@@ -131,6 +131,12 @@ def test_a_broken_schedule_in_a_folder_fails_the_gate(name, content):
     assert found == {"d/good.json": "proved", f"d/{name}": "error"}
 
 
+def test_content_decides_the_format_whatever_the_name():
+    Path("pipeline.json").write_text("0F0,0B0\n1F0,1B0\n")
+    saved(Path("plan.xml"), document())
+    assert run("verify", "pipeline.json", "plan.xml").returncode == 0
+
+
 def test_a_folder_with_nothing_to_check_is_an_error():
     saved(Path("d/package.json"), {"name": "x"})
     done = run("verify", "d")
