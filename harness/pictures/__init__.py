@@ -1,0 +1,1 @@
+"""Pictures of a schedule and its findings: an HTML page, or a Chrome trace."""
