@@ -13,16 +13,17 @@ _NOT_A_KIND = re.compile(r"[(\[].*|[\d_.:\s]*\d[\d_.:\s]*", re.S)
 def details(plan: Plan) -> Iterator[dict[str, str]]:
     """The fields that each task states, as text."""
     for task in plan.tasks():
+        waits, posts = task.waits or {}, task.posts or {}
         fields = {
             "stage": task.stage,
             "op": task.op,
-            "waits": _some([f"{event} ≥ {count}" for event, count in task.waits.items()]),
+            "waits": _some([f"{event} ≥ {count}" for event, count in waits.items()]),
             "signals": _some(task.signals),
             "reads": _some(task.reads),
             "writes": _some(task.writes),
             "accumulates": _some(task.accumulates),
             "needs": _some(task.needs),
-            "posts": _some([f"{tag} on {channel}" for channel, tag in task.posts.items()]),
+            "posts": _some([f"{tag} on {channel}" for channel, tag in posts.items()]),
             "where": task.where,
         }
         yield {field: clipped(text, 400) for field, text in fields.items() if text}

@@ -16,6 +16,11 @@ from schedproof.specs.report import Finding
 #: A finding on an FX graph names a collective's launch also where it means the transfer.
 TRANSFER = "'s transfer"
 _MOST_BARS = 200
+_VERBS = {
+    "race": "races with",
+    "broken-dependency": "must precede",
+    "mismatched-message": "does not match",
+}
 
 
 class Link(NamedTuple):
@@ -39,15 +44,12 @@ def marks_of(finding: Finding, layout: Layout) -> Marks:
         stopped = [bar for each in either for bar in each if layout.state[bar] == State.STOPPED]
         links = list(_cycle(layout, list(dict.fromkeys(stopped))))
         bars += stopped
-    elif len(named) == 2 and all(named):
-        conflicts = (pair for pair in product(*either) if _conflict(layout, *pair))
+    elif finding.code in _VERBS and len(named) == 2 and all(named):
+        conflicts = ((a, b) for a, b in product(*either) if _conflict(layout, a, b))
         first, second = named[0][0], named[1][0]
-        if finding.code == "race":
-            links = [Link(*next(conflicts, (first, second)), "races with")]
-        elif finding.code == "broken-dependency":
-            links = [Link(*next(conflicts, (first, second)), "must precede")]
-        elif finding.code == "mismatched-message":
-            links = [Link(first, second, "does not match")]
+        if finding.code != "mismatched-message":  # it is the launch that posts
+            first, second = next(conflicts, (first, second))
+        links = [Link(first, second, _VERBS[finding.code])]
     ends = [bar for link in links for bar in link[:2]]
     return Marks(list(dict.fromkeys(bars[:_MOST_BARS] + ends)), links)
 
