@@ -94,7 +94,8 @@ class Journal:
     def _take(self, entry: dict[str, Any]) -> None:
         if (entry["schedproof"], entry["kernel"]) != (__version__, _KERNEL):
             return
-        result: Result = msgspec.convert(entry, Failure if "error" in entry else Report)
+        failed = "error" in entry
+        result = msgspec.convert(entry, Failure) if failed else msgspec.convert(entry, Report)
         if result.verdict != entry["verdict"]:
             raise ValueError("the verdict is not that of the claims")
         self._results[_key(entry["point"])] = replace(result, source="")

@@ -1,13 +1,12 @@
 """A sweep's text report: a row for each point, and in full only what is not proved."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 from schedproof.specs.prose import clipped, printable
 from schedproof.specs.report import Report, Verdict
 from schedproof.sweep.grid import Grid, flag
-from schedproof.writers.results import Failure, Result
+from schedproof.writers.results import Failure, Result, tally
 
 
 def write_table(grid: Grid, results: Sequence[Result], notes: Sequence[str]) -> str:
@@ -21,9 +20,7 @@ def write_table(grid: Grid, results: Sequence[Result], notes: Sequence[str]) -> 
     in_full = [str(replace(report, assumptions=[])) for report in reports if not report]
     remarks = [f"note: {note}" for report in reports if report for note in report.notes]
     remarks += [f"assumes: {line}" for report in reports for line in report.assumptions]
-    tally = Counter(str(result.verdict) for result in results)
-    summary = ", ".join(f"{count:,} {verdict}" for verdict, count in tally.items())
-    closing = map(printable, [*dict.fromkeys(remarks), *notes, summary])
+    closing = map(printable, [*dict.fromkeys(remarks), *notes, tally(results)])
     return "\n\n".join(["\n".join(table), *in_full, "\n".join(closing)]) + "\n"
 
 
