@@ -1,0 +1,1 @@
+"""Writes the small program that reproduces a failure of a pass."""
