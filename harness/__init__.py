@@ -12,9 +12,11 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
     from schedproof.checked_pass import checked
+    from schedproof.pass_testing import check_pass
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
+    from schedproof.specs.pipeline.schedule import PipelineSchedule
     from schedproof.specs.plan import Plan
     from schedproof.specs.plan_file import read_plan, write_plan
     from schedproof.specs.report import NotProvedError, Report, Verdict
@@ -27,12 +29,14 @@ else:
         CheckerError="specs.errors",
         InputError="specs.errors",
         NotProvedError="specs.report",
+        PipelineSchedule="specs.pipeline.schedule",
         Plan="specs.plan",
         Report="specs.report",
         Task="specs.task",
         Timeline="specs.timing",
         Verdict="specs.report",
         assert_verified="api",
+        check_pass="pass_testing",
         checked="checked_pass",
         declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
@@ -48,12 +52,14 @@ __all__ = [
     "CheckerError",
     "InputError",
     "NotProvedError",
+    "PipelineSchedule",
     "Plan",
     "Report",
     "Task",
     "Timeline",
     "Verdict",
     "assert_verified",
+    "check_pass",
     "checked",
     "declare_effects",
     "prove_permutation",

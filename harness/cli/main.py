@@ -11,12 +11,14 @@ from schedproof.cli import plan, sweep
 from schedproof.cli.explain import explain
 from schedproof.cli.output import complain
 from schedproof.cli.prove import prove
+from schedproof.cli.show import show
 from schedproof.cli.verify import verify
 from schedproof.specs.errors import SchedproofError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(verify)
 app.command()(prove)
+app.command()(show)
 app.command()(explain)
 app.add_typer(plan.app, name="plan", help="Plan a megakernel for every rank, and prove it.")
 app.add_typer(sweep.app, name="sweep", help="Plan and prove a grid of layers.")

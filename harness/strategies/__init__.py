@@ -10,6 +10,7 @@ from schedproof.lazy import exports
 if TYPE_CHECKING:
     from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
     from schedproof.strategies.mutation import mutations
+    from schedproof.strategies.pipelines import pipeline_schedules
     from schedproof.strategies.plan import plans
     from schedproof.strategies.topologies import moe_topologies
 else:
@@ -20,7 +21,16 @@ else:
         fx_mutations="strategies.graphs",
         moe_topologies="strategies.topologies",
         mutations="strategies.mutation",
+        pipeline_schedules="strategies.pipelines",
         plans="strategies.plan",
     )
 
-__all__ = ["fx_graphs", "fx_inputs", "fx_mutations", "moe_topologies", "mutations", "plans"]
+__all__ = [
+    "fx_graphs",
+    "fx_inputs",
+    "fx_mutations",
+    "moe_topologies",
+    "mutations",
+    "pipeline_schedules",
+    "plans",
+]
