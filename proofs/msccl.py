@@ -8,7 +8,7 @@ The runtime's limits on the numbers of blocks, steps and channels are left out.
 from dataclasses import replace
 
 from schedproof.proofs.check import check_plan
-from schedproof.proofs.msccl_collective import check_collective
+from schedproof.proofs.msccl_collective import CLAIM, check_collective
 from schedproof.proofs.msccl_findings import reworded, slots_note
 from schedproof.proofs.settings import Settings
 from schedproof.specs.msccl.algorithm import SLOT_BYTES, Algorithm
@@ -56,13 +56,19 @@ def _checked(
     """The report on one form, without the kinds of fault that an earlier form has shown."""
     report = check_plan(lowering.plan, against=baseline, settings=settings)
     settings.progress("replay: collective")
-    result = check_collective(lowering, report)
+    # A cut cannot save a result that is not proved of whole steps.
+    lost = lowering.cut and any(
+        claim.claim == CLAIM and claim.verdict is not Verdict.PROVED
+        for each in earlier
+        for claim in each.claims
+    )
+    result = Report(claims=[]) if lost else check_collective(lowering, report)
     shown = {finding.code for each in earlier for finding in each.findings}
     findings = [f for f in report.findings + result.findings if f.code not in shown]
     notes = report.notes + result.notes
     if any(finding.code == "deadlock" for finding in findings):
         notes += filter(None, [slots_note(lowering)])
-    form = "the in-place call" if lowering.in_place else "the out-of-place call"
+    form = f"the {lowering.call}"
     if lowering.cut:
         form += f" with messages cut to {counted(lowering.cut, 'chunk')}"
     return Report(

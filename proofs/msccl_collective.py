@@ -8,6 +8,7 @@ every reduction that is associative and commutative. It leaves out rounding.
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple
 
 from schedproof.proofs.msccl_chunks import UNWRITTEN, Budget, Buffer, Run, Sum, added
@@ -50,6 +51,7 @@ def _decided(lowering: Lowering) -> Report:
         raise Undecided(f"{given}, and a result is defined only for {known}")
     if name in collectives.SHARED_OUT and chunks % gpus:
         raise Undecided(f"{name} is not defined: ngpus={gpus} does not divide {chunks} chunks")
+    _check_chains(lowering)
     covered = f"{name} of {counted(chunks, 'chunk')} on {counted(gpus, 'gpu')}"
     assumptions, notes = [], []
     if not (finding := _overrun(lowering)):
@@ -59,7 +61,7 @@ def _decided(lowering: Lowering) -> Report:
             finding = _wrong_result(lowering, wrong)
         if name in collectives.ROOTED:
             covered += f", with root {root}"
-            assumptions.append(f"every call has root {root}; the file does not name its root")
+            assumptions.append(f"the {lowering.call} has root {root}, which the file does not say")
     writers = (p for p in lowering.pieces if p.destination and p.destination.buffer == "i")
     if not lowering.in_place and (writer := next(writers, None)):
         notes.append(f"{writer.name} writes to the input, which a caller may expect to keep")
@@ -70,6 +72,22 @@ def _decided(lowering: Lowering) -> Report:
         assumptions=assumptions,
         notes=notes,
     )
+
+
+def _check_chains(lowering: Lowering) -> None:
+    """The runtime merges a chain of `re` into one sum, with one count and the old operands."""
+    for a, b in pairwise(lowering.pieces):
+        chained = (
+            a.block is b.block
+            and a.step.type == b.step.type == "re"
+            and a.step.destination == b.step.destination
+            and not (a.step.publishes or b.step.dependency)
+        )
+        if chained and (a.count != b.count or b.source == b.destination):
+            raise Undecided(
+                f"the runtime may merge {a.name} and {b.name} (line {b.step.line}) into one "
+                "reduction, which would compute something else than the two in turn"
+            )
 
 
 def _overrun(lowering: Lowering) -> Finding | None:
@@ -110,12 +128,16 @@ class _Replay:
 
     def _run(self, piece: Piece) -> None:
         gpu, source, destination = piece.block.gpu, piece.source, piece.destination
-        if source and destination and source.buffer == destination.buffer:
-            if 0 < abs(source.offset - destination.offset) < piece.count:
-                raise Undecided(
-                    f"the source and destination of {piece.name} (line {piece.step.line}) "
-                    "overlap in part, so its result depends on the order of its threads"
-                )
+        if (
+            source
+            and destination
+            and source.buffer == destination.buffer
+            and 0 < abs(source.offset - destination.offset) < piece.count
+        ):
+            raise Undecided(
+                f"the source and destination of {piece.name} (line {piece.step.line}) "
+                "overlap in part, so its result depends on the order of its threads"
+            )
         places = filter(None, (source, destination if piece.step.type == "re" else None))
         operands = [self._buffers[gpu, name].read(at, piece.count) for name, at in places]
         if piece.step.receives:

@@ -56,7 +56,9 @@ def _deadlock(finding: Finding, lowering: Lowering, heads: list[Piece]) -> Findi
     for head in heads:
         unmet = [(need, other) for need, other in head.waits.items() if other not in done]
         # Of several unmet waits, show one that nothing meets, or else one that stays in the cycle.
-        need, other = min(unmet, key=lambda w: 1 + (stops[w[1].block.name] not in heads) if w[1] else 0)
+        need, other = min(
+            unmet, key=lambda w: 1 + (stops[w[1].block.name] not in heads) if w[1] else 0
+        )
         needs.add(need)
         starved |= other is None
         if other is None:

@@ -42,10 +42,10 @@ class Element:
 
     def choice(self, name: str, choices: Collection[str]) -> str:
         text = self.text(name)
-        for choice in choices:
-            if choice.lower() == text.lower():
-                return choice
-        self.fail(f"{name} is {clipped(text, 40)!r}, and must be one of {', '.join(choices)}")
+        chosen = next((choice for choice in choices if choice.lower() == text.lower()), None)
+        if chosen is None:
+            self.fail(f"{name} is {clipped(text, 40)!r}, and must be one of {', '.join(choices)}")
+        return chosen
 
     def integer(self, name: str, *, least: int = 0, default: int | None = None) -> int:
         if default is not None and not self.has(name):

@@ -50,6 +50,10 @@ class Lowering:
     #: The most chunks in a message. None leaves every step whole.
     cut: int | None = None
 
+    @property
+    def call(self) -> str:
+        return "in-place call" if self.in_place else "out-of-place call"
+
     @cached_property
     def pieces(self) -> list[Piece]:
         """In the order of the plan's tasks."""
