@@ -11,7 +11,7 @@ from schedproof.specs.report import Finding
 
 _EXPLAINED = 3
 #: Every event of a pipeline is signalled once, so its count says nothing.
-_COUNTER = re.compile(r": \S+ is at 0 of 1; (\S+) would signal it, but ")
+_COUNTER = re.compile(r": (\S+) is at 0 of 1; (\S+) would signal it, but ")
 _MEANINGS = {
     "F": "forward",
     "B": "backward",
@@ -95,8 +95,14 @@ def _deadlock(finding: Finding, lowering: Lowering) -> Finding:
     hint = "move an action that is waited for ahead of the action that it stands behind"
     if all(name.endswith(TRANSFER) for name in finding.tasks):
         hint = "launch these sends and receives in the same order on the ranks that share them"
-    witness = [_COUNTER.sub(r": it waits for \1, which ", line) for line in finding.witness]
+    witness = [_COUNTER.sub(_awaited, line) for line in finding.witness]
     return replace(finding, witness=witness, hint=hint)
+
+
+def _awaited(match: re.Match[str]) -> str:
+    event, signaller = match.groups()
+    overlap = "" if event == signaller else f" to finish its overlap with {signaller}"
+    return f": it waits for {event}{overlap}, which "
 
 
 def _too_early(finding: Finding, lowering: Lowering) -> Finding:

@@ -25,7 +25,7 @@ _ACTION = re.compile(
 #: A cell that was meant as an action, and so belongs to no title.
 _ATTEMPT = re.compile(r"\d+[A-Z_]+\d+", _FLAGS)
 _BRACKETS = re.compile(r"\([^()]*\)")
-_FIRST_FORWARD = re.compile(r"0+F0+", _FLAGS)
+_OPENING = re.compile(r"0(?:F0|UNSHARD)", _FLAGS)
 
 _Line = tuple[int, list[Cell]]
 
@@ -41,10 +41,11 @@ def looks_like_pipeline(path: Path, head: bytes) -> bool:
         return start < len(lines) and 4 * _actions_in(words) >= 3 * len(words)
     words = [word for line in lines[start:] for word in line]
     if words and 2 * _actions_in(words) >= len(words):
-        return True
+        # What stands above is a title, unless it is a long table whose last row misleads.
+        return start <= len(words) or any(map(_OPENING.fullmatch, words))
     # A file that is cut within its first cells, or has a column for each rank.
     first = next((line[0] for line in lines if line), "")
-    return bool(_FIRST_FORWARD.fullmatch(first))
+    return bool(_OPENING.fullmatch(first))
 
 
 def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:

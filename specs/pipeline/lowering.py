@@ -113,8 +113,8 @@ class Lowering:
             parts = [name for name in names if name in self._drafts]
             if len(parts) > 1 and not self.layout.communicates:
                 # torch puts a compound's receives before all of it, and its sends after all of it.
-                waits = [event for name in parts for event in self._drafts[name].waits]
-                self._drafts[parts[0]].waits = waits
+                waits = (event for name in parts for event in self._drafts[name].waits)
+                self._drafts[parts[0]].waits = list(dict.fromkeys(waits))
                 self._signaller |= dict.fromkeys(parts, parts[-1])
 
     def _name(self, action: Action, seen: Counter[Action]) -> str:

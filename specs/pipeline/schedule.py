@@ -26,7 +26,7 @@ class PipelineSchedule:
     """`rows[rank]` lists that rank's cells as strings, such as "2F0". An idle cell is "".
 
     The rows may be edited in place. The constructor also takes torch's own actions, None for an
-    idle cell, and a dict from rank to row. Without `microbatches`, the rows tell how many there are.
+    idle cell, and a dict from rank to row. Without `microbatches`, the rows give their number.
     """
 
     def __init__(self, rows: Rows, *, microbatches: int | None = None) -> None:

@@ -1,0 +1,176 @@
+import random
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from torch.distributed.pipelining import schedules
+from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
+
+from examples import deferred_receives
+from schedproof import InputError, simulate
+from schedproof.proofs.pipeline import check_pipeline, pipeline_plan
+from schedproof.proofs.settings import Settings
+from schedproof.specs.pipeline.csv_file import read_pipeline
+from schedproof.specs.pipeline.schedule import PipelineSchedule
+from tests.support.shared import ROOT, shared
+
+TRANSPORTS = ("rank", "pair", "buffered")
+GOOD = "0F0,0SEND_F0,0RECV_B0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0"
+SENDER = "0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0RECV_B1,0B1"
+CROSSED = SENDER + " / 1RECV_F1,1RECV_F0,1F0,1F1,1B0,1SEND_B0,1B1,1SEND_B1"
+BOTH_SEND = SENDER + " / 1RECV_F0,1F0,1B0,1SEND_B0,1RECV_F1,1F1,1B1,1SEND_B1"
+BOTH_RECEIVE = "0RECV_B0,0F0,0SEND_F0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0"
+
+
+def table(text):
+    return PipelineSchedule(row.split(",") for row in text.split(" / "))
+
+
+def check(schedule, against=None, engine="graph", **options):
+    schedule, against = (table(s) if isinstance(s, str) else s for s in (schedule, against))
+    return check_pipeline(schedule, against, Settings(engine=engine), **options)
+
+
+def codes(*args, **options):
+    report = check(*args, **options)
+    assert report.verdict == ("refuted" if report.findings else "proved")
+    return " ".join(sorted({finding.code for finding in report.findings}))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (GOOD, ""),
+        (CROSSED, "mismatched-message"),
+        (BOTH_SEND, "deadlock"),
+        (BOTH_RECEIVE, "deadlock"),
+        (GOOD.replace("0SEND_F0", "0SEND_F0,0SEND_F1"), "extra-task"),
+        (GOOD.replace("1RECV_F0,", ""), "lost-task"),
+        (GOOD.replace("1RECV_F0,", "1RECV_F0," * 2), "repeated-task"),
+        (GOOD.replace("0F0,0SEND_F0", "0SEND_F0,0F0"), "broken-dependency"),
+        (GOOD.replace("1RECV_F0,1F0", "1F0,1RECV_F0"), "deadlock"),
+        ("0F0,0F0,0B0 / 1F0,1B0", "repeated-task"),
+        ("0F0,0F1,0B0 / 1F0,1B0,1F1,1B1", "lost-task"),
+        ("0F0,0B0 / 1B0,1F0", "broken-dependency"),
+        ("0F0,0B0,0F1,0B1 / 1F0,1F1,1B0,1B1", "deadlock"),
+        ("0F0,(0F1;0B0)OVERLAP_F_B,0B1 / 1F0,1F1,1B0,1B1", "deadlock"),
+        ("0F0,0F1,0B0,0I0,0W0", "extra-task lost-task"),
+        ("0F0,0W0,0I0", "broken-dependency"),
+        ("1F0,0F0,1B0,0B0", "broken-dependency"),
+        ("0F0,0I0,0REDUCE_GRAD,0W0", "broken-dependency"),
+        ("0F0,0B0,0REDUCE_GRAD,0REDUCE_GRAD", "repeated-task"),
+        ("0UNSHARD,0F0,0RESHARD,0UNSHARD,0B0,0RESHARD", ""),
+        ("0UNSHARD,0F0,0RESHARD,0B0", "lost-task"),
+        ("0UNSHARD,0UNSHARD,0F0,0RESHARD,0B0", "broken-dependency"),
+        ("0F0,0UNSHARD,0B0", "broken-dependency"),
+    ],
+)
+def test_both_engines_find_each_small_fault(text, expected):
+    assert codes(text, engine="auto") == expected
+
+
+@pytest.mark.parametrize("text", [BOTH_SEND, BOTH_RECEIVE])
+def test_the_report_names_a_transport_without_the_deadlock(text):
+    assert [codes(text, p2p=p2p) for p2p in TRANSPORTS] == ["deadlock", "deadlock", ""]
+    assert "goes away under --p2p buffered" in str(check(text))
+    assert "p2p=pair" in check(text, p2p="pair").assumptions[0]
+
+
+def test_findings_speak_of_the_pipeline():
+    (crossed,) = check(CROSSED).findings
+    assert "1RECV_F1 gets the message of 0SEND_F0" in crossed.message
+    assert crossed.hint.endswith("move 1RECV_F0 ahead of 1RECV_F1")
+    cycle = str(check("0F0,(0F1;0B0)OVERLAP_F_B,0B1 / 1F0,1F1,1B0,1B1"))
+    assert "stops at 0F1: it waits for 1B0, which stands behind 1F1" in cycle
+    assert "waits for 0F1 to finish its overlap with 0B0" in cycle
+    assert "no stage after stage 1" in str(check(GOOD + ",1SEND_F0"))
+    assert "but not stage 0" in str(check(GOOD + ",1REDUCE_GRAD"))
+    assert "out of microbatch order" in str(check("0F1,0F0,0B0,0B1"))
+
+
+def test_a_baseline_fixes_the_work_and_not_its_form():
+    assert codes(GOOD, "0F0,1F0,1B0,0B0") == ""
+    assert codes(GOOD, BOTH_SEND) == "lost-task"
+    assert codes("0F0,0B0 / 1F0,1B0", "0F0,0B0") == "extra-task"
+    assert codes("0F0,0B0", "0F0,0B0,0REDUCE_GRAD") == "lost-task"
+
+
+def test_the_example_file_is_proved_and_has_the_makespan_of_1f1b():
+    schedule = read_pipeline(ROOT / "examples/schedules/one_forward_one_backward.csv", 2**20)
+    assert codes(schedule) == ""
+    assert simulate(pipeline_plan(schedule)).makespan == (4 + 3 - 1) * (1 + 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "size"), [("4-rank", 144), ("8-rank", 240), ("custom_schedule", 96)]
+)
+def test_public_files_are_proved(name, size):
+    schedule = read_pipeline(shared(f"data/public/pipeline/{name}.csv"), 2**20)
+    assert (codes(schedule), len(pipeline_plan(schedule))) == ("", size)
+
+
+@pytest.mark.parametrize("name", deferred_receives.NAMES)
+def test_built_in_schedules_are_proved_unless_receives_are_deferred(name):
+    def verdicts(**options):
+        schedule = PipelineSchedule(get_schedule_ops(name, 4, 8, **options))
+        return [codes(schedule, p2p=p2p) for p2p in TRANSPORTS]
+
+    assert verdicts() == verdicts(with_comms=True) == ["", "", ""]
+    crossed = "mismatched-message" * (name in ("ZBVZeroBubble", "DualPipeV"))
+    hung = f"deadlock {crossed}".strip()
+    expected = [hung, "" if name == "LoopedBFS" else hung, crossed]
+    assert verdicts(with_comms=True, defer_pp_recv=True) == expected
+
+
+def test_live_schedules_with_one_stage_for_each_rank():
+    stage = SimpleNamespace(num_stages=4, group_size=4, group_rank=0, stage_index=0, submod=None)
+    gpipe = schedules.ScheduleGPipe(stage, 8)
+    assert (codes(gpipe), len(pipeline_plan(gpipe))) == ("", 68)
+    report = check(schedules.Schedule1F1B(stage, 8))
+    found = {finding.code: finding.tasks for finding in report.findings}
+    assert found == {"lost-task": ["3F0"], "extra-task": ["3F8"]}
+    assert "only describes" in str(report)
+    with pytest.raises(InputError, match="lock step"):
+        check(schedules.PipelineScheduleMulti([stage], 8))
+    with pytest.raises(InputError, match="no pipeline_order_with_comms"):
+        check(schedules._PipelineScheduleRuntime([stage], 8))
+
+
+def test_a_live_schedule_knows_how_many_microbatches_it_needs():
+    live = deferred_receives.on_paper("LoopedBFS", False)
+    for row in live.pipeline_order_with_comms.values():
+        row[:] = [action for action in row if action.microbatch_index != 3]
+    assert codes(live) == "lost-task"
+
+
+def test_shuffled_schedules_get_the_verdict_of_torchs_own_lowering():
+    rng, seen = random.Random(0), set()
+    for _ in range(150):
+        name = rng.choice(deferred_receives.NAMES)
+        order = deferred_receives.on_paper(name, False).pipeline_order
+        rows = {rank: list(filter(None, row)) for rank, row in order.items()}
+        row = rows[rng.randrange(2)]
+        row.insert(rng.randrange(len(row)), row.pop(rng.randrange(len(row))))
+        proved, accepted = bool(check(PipelineSchedule(rows))), False
+        with suppress(AssertionError):
+            ranks = schedules._validate_schedule(rows, 2, 4, 4)
+            accepted = bool(schedules._add_send_recv(rows, ranks.get, 4))
+        assert proved == accepted
+        seen.add(proved)
+    assert seen == {True, False}
+
+
+def test_bad_options_and_sizes_are_refused():
+    with pytest.raises(InputError, match="p2p must be"):
+        check(GOOD, p2p="nccl")
+    with pytest.raises(InputError, match="past the limit"):
+        check(PipelineSchedule([["0F0"]], microbatches=10**9))
+
+
+def test_exactly_the_refuted_schedules_compute_wrong_gradients_on_gloo():
+    rows = deferred_receives.main()
+    wrong = {(name, defer) for name, defer, _, error in rows if error > 1e-2}
+    assert wrong == {("InterleavedZeroBubble", True), ("ZBVZeroBubble", True)}
+    for name, defer, verdict, error in rows:
+        assert verdict == ("refuted" if (name, defer) in wrong else "proved")
+        assert (name, defer) in wrong or error < 1e-5
