@@ -52,13 +52,18 @@ def finish(
     else:
         if format is Format.TEXT and _wants_colour():
             text = _VERDICT.sub(lambda found: typer.style(found[0], _COLOURS[found[0]]), text)
-        try:
-            sys.stdout.write(text)
-            sys.stdout.flush()
-        except OSError as error:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it exits
-            raise InputError(f"cannot write the report: {error.strerror}") from None
+        write_out(text)
     raise SystemExit(exit_status(results))
+
+
+def write_out(text: str) -> None:
+    """Typer would answer a closed pipe with status 1, which means refuted."""
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it exits
+        raise InputError(f"cannot write the report: {error.strerror}") from None
 
 
 def complain(message: object) -> None:

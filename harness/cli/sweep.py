@@ -1,15 +1,13 @@
 """`schedproof sweep`: plans and proves every point of a grid."""
 
-import os
 import re
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from schedproof.cli.output import Format, FormatOption, complain, finish, progress
+from schedproof.cli.output import Format, FormatOption, complain, finish, progress, write_out
 from schedproof.cli.plan import Backward, Mode, NoReorder, Order
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
@@ -113,11 +111,7 @@ def moe(
             complain(f"{result.source}: {result.error}")
     if format is not Format.TEXT:
         finish(results, format, notes=notes)
-    try:
-        print(write_table(grid, results, notes), end="", flush=True)
-    except OSError as error:  # Click would answer a closed pipe with 1, which means refuted
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise InputError(f"cannot write the report: {error.strerror}") from None
+    write_out(write_table(grid, results, notes))
     raise SystemExit(exit_status(results))
 
 
