@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
-SOURCES := $(sort $(shell find specs core proofs harness -name '*.py'))
+SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
 .PHONY: demo test lint gate bench nightly install clean
 
@@ -25,7 +25,7 @@ bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
 
 nightly: install
-	HYPOTHESIS_PROFILE=long $(BIN)/pytest -n 2 --dist loadfile -m 'nightly or not nightly'
+	HYPOTHESIS_PROFILE=schedproof-nightly $(BIN)/pytest -n 2 --dist loadfile -m 'nightly or not nightly'
 
 # A strict editable install links each file, so it is repeated whenever the list of files changes.
 install: $(VENV)/dependencies
@@ -38,7 +38,7 @@ $(VENV)/dependencies: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install -c constraints.txt torch==2.13.0
 	$(PIP) install -c constraints.txt -e '.[torch,cluster,dev]' --config-settings editable_mode=strict
-	echo $(SOURCES) > $(VENV)/sources
+	@echo $(SOURCES) > $(VENV)/sources
 	touch $@
 
 clean:

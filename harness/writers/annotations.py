@@ -53,7 +53,7 @@ def annotations(result: Result) -> Iterator[Annotation]:
 
 def _places(source: str, finding: Finding, lines: dict[str, int]) -> Iterator[Location]:
     """A task's own `where` counts only if that file is there to be shown."""
-    for task in finding.tasks:
+    for task in dict.fromkeys([*finding.tasks, *finding.where]):
         where = _WHERE.fullmatch(finding.where.get(task, ""))
         if where and _is_file(where[1]):
             yield _location(where[1], int(where[2]))
