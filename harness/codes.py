@@ -56,6 +56,12 @@ CODES = {
         "ones in the same order. That hangs, or silently pairs the wrong tensors.",
         "Give every member the same order of collectives, and each receive its send's position.",
     ),
+    "mixed-losses": Code(
+        "A pipeline's backward gets another microbatch's loss",
+        "torch stores losses in the order of the last stage's forwards, and reads them by "
+        "microbatch.",
+        "Run the last stage's forwards in microbatch order.",
+    ),
     "wrong-result": Code(
         "The algorithm does not compute its collective",
         "It runs safely, but some output chunk does not hold what the collective defines.",

@@ -6,6 +6,7 @@ inside a stage are left out.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 from schedproof.proofs.check import check_plan
 from schedproof.proofs.pipeline_findings import compared, reworded
@@ -18,7 +19,7 @@ from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.plan import Plan
 from schedproof.specs.prose import counted, listed
-from schedproof.specs.report import Report, Verdict
+from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.task import Task
 
 _RUNTIME = (
@@ -44,6 +45,8 @@ def check_pipeline(
     report = replace(report, findings=[reworded(each, lowering) for each in report.findings])
     if baseline and report.claim("permutation").verdict is Verdict.PROVED:
         report = _with_baseline(report, layout, baseline, settings)
+    if report:
+        report = _with_losses(report, lowering)
     notes = [_shape(layout), *table.origin.notes, *_cautions(layout), *report.notes]
     if layout.communicates and report.claim("deadlock-free").verdict is Verdict.REFUTED:
         notes += _other_transports(lowering, settings)
@@ -79,6 +82,34 @@ def _with_baseline(report: Report, layout: Layout, baseline: Layout, settings: S
     return replace(report, claims=claims)
 
 
+def _with_losses(report: Report, lowering: Lowering) -> Report:
+    """torch stores losses in the order of the last stage's forwards, and reads them by microbatch.
+
+    Every claim of the model can hold while that fails, so it then adds a refuted one.
+    """
+    layout, last = lowering.layout, lowering.layout.stages - 1
+    row = layout.rows[layout.rank_of[last]]
+    forwards = [a for cell in row for a in cell if (a.stage, a.kind) == (last, "F")]
+    for early, late in pairwise(forwards):
+        if (early.microbatch or 0) > (late.microbatch or 0):
+            tasks = [str(early), str(late)]
+            finding = Finding(
+                code="mixed-losses",
+                claim="losses",
+                tasks=tasks,
+                message=f"the last stage runs {early} before {late}, so torch would give a "
+                "backward the loss of another microbatch",
+                where={task: place for task in tasks if (place := lowering.plan.task(task).where)},
+                hint=f"run the forwards of stage {last} in microbatch order",
+            )
+            covered = f"{counted(len(forwards), 'forward')} of the last stage"
+            claim = Claim(
+                claim="losses", verdict=Verdict.REFUTED, engines=["graph"], covered=covered
+            )
+            return replace(report, claims=[*report.claims, claim], findings=[finding])
+    return report
+
+
 def _outline(actions: list[Action]) -> Plan:
     names = list(map(str, actions))
     return Plan.from_tasks([Task(id=name) for name in names], {"actions": names})
@@ -101,14 +132,6 @@ def _cautions(layout: Layout) -> list[str]:
         notes.append(
             f"some stages have a REDUCE_GRAD, but not stage {listed(list(map(str, bare)))}, "
             "where torch would neither reduce nor scale the gradients"
-        )
-    last = layout.stages - 1
-    row = layout.rows[layout.rank_of[last]]
-    order = [a.microbatch or 0 for cell in row for a in cell if (a.stage, a.kind) == (last, "F")]
-    if order != sorted(order):
-        notes.append(
-            "the last stage runs its forwards out of microbatch order; torch 2.13 stores losses "
-            "in the order of the forwards and looks them up by microbatch, so it would mix them up"
         )
     return notes
 

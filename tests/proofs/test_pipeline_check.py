@@ -85,7 +85,11 @@ def test_findings_speak_of_the_pipeline():
     assert "waits for 0F1 to finish its overlap with 0B0" in cycle
     assert "no stage after stage 1" in str(check(GOOD + ",1SEND_F0"))
     assert "but not stage 0" in str(check(GOOD + ",1REDUCE_GRAD"))
-    assert "out of microbatch order" in str(check("0F1,0F0,0B0,0B1"))
+
+
+def test_the_last_stage_must_run_its_forwards_in_order():
+    assert codes("0F0,0F1,0B0,0B1 / 1F1,1F0,1B0,1B1") == "mixed-losses"
+    assert codes("0F1,0F0,0B0,0B1 / 1F0,1F1,1B1,1B0") == ""
 
 
 def test_a_baseline_fixes_the_work_and_not_its_form():
