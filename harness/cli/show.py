@@ -65,8 +65,9 @@ def show(
         step(f"checking {path}")
         report = verify(path, against, **options)
         step(f"writing {output}")
-        with replacing(output) as stream:
-            stream.write(draw(report, layouts))
+        picture = draw(report, layouts)
+    with replacing(output) as stream:
+        stream.write(picture)
     found = f", with {counted(len(report.findings), 'finding')}" if report.findings else ""
     print(printable(f"{path}: {report.verdict}{found}; wrote {output}"))
 

@@ -44,7 +44,8 @@ function goTo(barsOf) {
   const from = Math.min(...ends.flat()), to = Math.max(...ends.flat());
   const longest = Math.max(...ends.map(([left, right]) => right - left));
   const length = Math.max((to - from) * 1.5, longest * 12) || span() / 50;
-  setWindow((from + to - length) / 2, length);
+  if (length > span() * 0.6) setWindow(0, span());
+  else setWindow((from + to - length) / 2, length);
 }
 
 const marked = (pane) => pane.marks[view.finding]?.bars ?? [];
@@ -200,7 +201,7 @@ async function start() {
   writeLegend(data.legend);
   listenToControls();
   fitGutters();
-  new ResizeObserver(fitGutters).observe(subject().canvas);
+  new ResizeObserver(fitGutters).observe(subject().canvas.parentElement);
   reset();
   if (data.report.findings.length) choose(0);
   requestAnimationFrame(() => { document.body.dataset.ready = performance.now(); });

@@ -1,10 +1,11 @@
 // Red is kept for findings. The last colour is for all the rarer kinds of task.
-const PALETTE = ["#8ab6f0", "#7fd1b2", "#f3c56f", "#bda6ee", "#7fd0e3", "#b9d77c", "#f0ad80",
-  "#e5a8d6", "#9ba8e0", "#cdbb9a", "#b8c0cc"];
+const PALETTE = ["#8ab6f0", "#7fd1b2", "#f3c56f", "#bda6ee", "#f0ad80", "#b9d77c", "#e5a8d6",
+  "#7fd0e3", "#9ba8e0", "#cdbb9a", "#b8c0cc"];
 const ON_BAR = "#16202e", STOPPED = 1;
 
 function paint(pane) {
-  const { canvas, width } = pane, height = canvas.clientHeight, ratio = devicePixelRatio;
+  const { canvas, width, height } = pane, ratio = devicePixelRatio;
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   canvas.width = width * ratio;
   canvas.height = height * ratio;
   const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
@@ -90,7 +91,7 @@ function paintNames({ pane, pen, theme, first, last }) {
   const every = Math.ceil(13 / pane.rowHeight);
   for (let line = first + (every >> 1); line < last; line += every) {
     const row = pane.shown[line];
-    pen.fillStyle = marked.has(row) ? theme.refuted : theme.ink;
+    pen.fillStyle = pane.isSubject && marked.has(row) ? theme.refuted : theme.ink;
     pen.fillText(shortened(pen, pane.rows[row], pane.gutter - 16), 10, pane.y(line + 0.5));
   }
 }
@@ -99,7 +100,7 @@ function paintNames({ pane, pen, theme, first, last }) {
 function paintBars({ pane, pen, theme, width, first, last }) {
   const picked = (bar) => (!pane.found || pane.found.has(bar))
     && (!view.critical || pane.onPath.has(bar));
-  const h = pane.rowHeight > 4 ? pane.rowHeight * 0.74 : Math.max(1, pane.rowHeight);
+  const h = Math.max(1, pane.barHeight);
   const every = Math.max(1, Math.floor(1 / pane.rowHeight));
   let colour;
   const paintBar = (bar, y, alpha) => {
@@ -108,23 +109,26 @@ function paintBars({ pane, pen, theme, width, first, last }) {
     const wanted = PALETTE[pane.colour[pane.task[bar]] ?? PALETTE.length - 1];
     if (wanted !== colour) pen.fillStyle = colour = wanted;
     pen.globalAlpha = pane.state[bar] > STOPPED ? alpha * 0.45 : alpha;
-    pen.fillRect(left, y, w > 4 ? w - 1 : Math.max(1, w), h);
+    if (pane.isInstant(bar) && h > 8) pen.fillRect(left - 1.5, y - h / 6, 3, h * 4 / 3);
+    else pen.fillRect(left, y, w > 4 ? w - 1 : Math.max(1, w), h);
     if (w > 18 && h > 11) {
       pen.globalAlpha = Math.max(alpha, 0.4);
       pen.fillStyle = colour = alpha < 1 || pane.state[bar] > STOPPED ? theme.ink : ON_BAR;
-      pen.fillText(shortened(pen, pane.name(bar), w - 7), left + 4, y + h / 2 + 0.5);
+      const inset = w > 34 ? 4 : 2;
+      pen.fillText(shortened(pen, pane.name(bar), w - inset - 2), left + inset, y + h / 2 + 0.5);
     }
     return left + w;
   };
   for (let line = first; line < last; line++) {
     const row = pane.shown[line], y = pane.y(line + 0.5) - h / 2, stop = pane.firstBar[row + 1];
-    // Tasks that are picked out have their own count of pixels, so that no other hides them.
-    const reached = [-Infinity, -Infinity];
+    // Tasks that are picked out or take no time count pixels apart, so that no other hides them.
+    const reached = Array(4).fill(-Infinity);
     for (let bar = pane.barFrom(row, pane.time(pane.gutter)); bar < stop; bar++) {
       if (pane.x(pane.left[bar]) > width) break;
       const bright = Number(picked(bar)), sought = bright && (pane.found || view.critical);
-      if ((line % every && !sought) || pane.x(pane.right[bar]) < reached[bright] + 1) continue;
-      reached[bright] = paintBar(bar, y, bright ? 1 : 0.16);
+      const layer = bright + 2 * pane.isInstant(bar);
+      if ((line % every && !sought) || pane.x(pane.right[bar]) < reached[layer] + 1) continue;
+      reached[layer] = paintBar(bar, y, bright ? 1 : 0.16);
     }
   }
   pen.globalAlpha = 1;
@@ -144,44 +148,61 @@ function paintMarks(frame) {
     if (!chosen && !pane.isSubject) return;
     pen.globalAlpha = chosen || view.finding < 0 ? 1 : 0.4;
     for (const bar of bars) outline(bar, colour, chosen ? 2 : 1.25);
-    if (pane.isSubject) for (const link of links) paintLink(frame, link, chosen);
+    if (!pane.isSubject) return;
+    const centre = bars.reduce((sum, bar) => sum + pane.row[bar], 0) / bars.length;
+    const labels = links.flatMap((link) => paintLink(frame, link, centre));
+    if (chosen) paintLabels(frame, labels);
   });
   pen.globalAlpha = 1;
   const hovered = pane.barOf.get(view.hovered);
   if (hovered !== undefined) outline(hovered, theme.ink, 1.5);
 }
 
-function paintLink({ pane, pen, theme }, { source, target, verb }, chosen) {
+/** Draws an arrow, and returns its label. Within a row it arches away from the row `centre`. */
+function paintLink({ pane, pen, theme }, { source, target, verb }, centre) {
   const a = pane.box(source, 5), b = pane.box(target, 5);
-  if (!a || !b) return;
-  const level = a.y === b.y, down = level ? a.y < AXIS + 20 || a.x > b.x : b.y > a.y;
-  const way = down ? 1 : -1, edge = (box, lower) => box.y + (lower ? box.h : 0);
-  const from = { x: a.x + a.w * 0.62, y: edge(a, down) };
-  const to = { x: b.x + b.w * 0.38, y: edge(b, level === down) };
-  if (source === target) [from.x, to.x] = [a.x + a.w / 2 + 14, a.x + a.w / 2 - 14];
-  const bend = level ? 20 : clamp(Math.abs(to.y - from.y) / 2, 14, 60), arrive = level ? way : -way;
-  const middle = {
-    x: (from.x + to.x) / 2, y: (from.y + to.y) / 2 + (way + arrive) * bend * 3 / 8 };
-  const behind = verb === "stands behind";
+  if (!a || !b) return [];
+  const level = a.y === b.y, behind = verb === "stands behind";
+  let down = b.y > a.y;
+  if (level) down = pane.row[source] === centre ? !behind : pane.row[source] > centre;
+  const from = { x: a.x + a.w / 2, y: a.y + (down ? a.h : 0) };
+  const to = { x: b.x + b.w / 2, y: b.y + (level === down ? b.h : 0) };
+  if (source === target) [from.x, to.x] = [from.x + 14, to.x - 14];
+  const pull = { x: (from.x + to.x) / 2, y: (from.y + to.y) / 2 + (level ? down ? 34 : -34 : 0) };
   Object.assign(pen, { strokeStyle: theme.refuted, fillStyle: theme.refuted, lineWidth: 1.6 });
   pen.setLineDash(behind ? [4, 3] : []);
   pen.beginPath();
   pen.moveTo(from.x, from.y);
-  pen.bezierCurveTo(from.x, from.y + way * bend, to.x, to.y + arrive * bend, to.x, to.y);
+  pen.quadraticCurveTo(pull.x, pull.y, to.x, to.y);
   pen.stroke();
   pen.setLineDash([]);
+  const back = Math.atan2(pull.y - to.y, pull.x - to.x);
   pen.beginPath();
   pen.moveTo(to.x, to.y);
-  pen.lineTo(to.x - 4.5, to.y + arrive * 8);
-  pen.lineTo(to.x + 4.5, to.y + arrive * 8);
+  for (const side of [back - 0.42, back + 0.42]) {
+    pen.lineTo(to.x + 11 * Math.cos(side), to.y + 11 * Math.sin(side));
+  }
   pen.fill();
   const w = pen.measureText(verb).width + 12;
-  const cramped = Math.abs(to.x - from.x) < w + 24 && Math.abs(to.y - from.y) < 40;
-  if (!chosen || (cramped && behind)) return;
-  if (cramped) middle.x = Math.max(from.x, to.x) + w / 2 + 8;
-  pen.beginPath();
-  pen.roundRect(middle.x - w / 2, middle.y - 8, w, 16, 8);
-  pen.fill();
-  pen.fillStyle = theme.paper;
-  pen.fillText(verb, middle.x - w / 2 + 6, middle.y + 0.5);
+  const label = { verb, w, x: pull.x, y: level ? (pull.y + to.y) / 2 : pull.y };
+  // On a short arrow the label would hide the arrow itself, so it stands beside it.
+  if (Math.abs(to.x - from.x) < w * 2.5 && Math.abs(to.y - from.y) < 70) {
+    label.x = Math.max(from.x, to.x) + w / 2 + (level ? 2 : 8);
+  }
+  return [label];
+}
+
+/** A label that would cover an earlier one is left out. */
+function paintLabels({ pen, theme }, labels) {
+  const painted = [];
+  for (const { verb, x, y, w } of labels) {
+    if (painted.some((o) => Math.abs(o.x - x) < (o.w + w) / 2 && Math.abs(o.y - y) < 17)) continue;
+    painted.push({ x, y, w });
+    pen.fillStyle = theme.refuted;
+    pen.beginPath();
+    pen.roundRect(x - w / 2, y - 8, w, 16, 8);
+    pen.fill();
+    pen.fillStyle = theme.paper;
+    pen.fillText(verb, x - w / 2 + 6, y + 0.5);
+  }
 }

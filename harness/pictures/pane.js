@@ -1,6 +1,6 @@
 "use strict";
 
-const AXIS = 24, MARGIN = 14, USUAL_ROW = 18, TALLEST_ROW = 44;
+const AXIS = 24, MARGIN = 14, USUAL_ROW = 18, TALLEST_ROW = 84, TALLEST_BAR = 30;
 const FONT = "11px system-ui, sans-serif";
 
 /** What all panes share: the window of time, and what is picked out. */
@@ -22,6 +22,8 @@ class Pane {
 
   name(bar) { return this.names[this.task[bar]]; }
 
+  isInstant(bar) { return this.left[bar] === this.right[bar]; }
+
   /** Shows only the rows of these bars, or all rows for null. */
   showRows(bars) {
     this.shown = bars?.length
@@ -30,13 +32,15 @@ class Pane {
     this.lineOf = new Map(this.shown.map((row, line) => [row, line]));
   }
 
-  get width() { return this.canvas.clientWidth; }
-  get room() { return Math.max(1, this.canvas.clientHeight - AXIS); }
+  get width() { return this.canvas.parentElement.clientWidth; }
+  get height() { return this.canvas.parentElement.clientHeight; }
+  get room() { return Math.max(1, this.height - AXIS); }
 
   /** Reads the sizes once, since a frame uses them for every bar. */
   measure() {
     const lines = this.shown.length;
     this.rowHeight = clamp(this.room / lines, view.squeeze ? 0 : USUAL_ROW, TALLEST_ROW);
+    this.barHeight = Math.min(TALLEST_BAR, this.rowHeight * (this.rowHeight > 4 ? 0.74 : 1));
     this.scroll = clamp(this.scroll, 0, lines * this.rowHeight - this.room);
     this.scale = Math.max(1, this.width - this.gutter - 2 * MARGIN) / (view.to - view.from);
   }
@@ -51,7 +55,7 @@ class Pane {
     if (line === undefined) return null;
     const [left, right] = [this.left[bar], this.right[bar]].map(
       (time) => clamp(this.x(time), -1e4, 1e5));
-    const h = Math.max(least, this.rowHeight * 0.74);
+    const h = Math.max(least, this.barHeight);
     return { x: left, y: this.y(line + 0.5) - h / 2, w: Math.max(least, right - left), h };
   }
 
@@ -69,15 +73,15 @@ class Pane {
     return y < AXIS ? undefined : this.shown[Math.floor((y - AXIS + this.scroll) / this.rowHeight)];
   }
 
-  /** The bar under a point, or within 3 pixels, so that a task of no length can be hit. */
+  /** The bar under a point, or within 3 pixels. A task that takes no time comes first. */
   barAt(x, y) {
     const row = this.rowAt(y);
     if (row === undefined || x < this.gutter) return -1;
-    for (const slack of [0, 3]) {
-      const bar = this.barFrom(row, this.time(x - slack));
-      if (bar < this.firstBar[row + 1] && this.left[bar] <= this.time(x + slack)) return bar;
-    }
-    return -1;
+    const near = [], until = this.time(x + 3), time = this.time(x);
+    let bar = this.barFrom(row, this.time(x - 3));
+    while (bar < this.firstBar[row + 1] && this.left[bar] <= until) near.push(bar++);
+    return near.find(this.isInstant, this)
+      ?? near.find((each) => this.right[each] >= time) ?? near.at(-1) ?? -1;
   }
 
   /** Scrolls to these bars. Returns whether they all fit. */

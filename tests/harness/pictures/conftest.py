@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.plans import plan
+
+
+@pytest.fixture
+def cycle():
+    """After `load`, each queue stops at a receive whose send stands behind the other's."""
+    tasks = [
+        {"id": "load", "cost": 6},
+        {"id": "recv a", "waits": {"a": 1}},
+        {"id": "send b", "signals": ["b"]},
+        {"id": "recv b", "waits": {"b": 1}},
+        {"id": "send a", "signals": ["a"]},
+    ]
+    return plan(tasks, {"left": ["load", "recv a", "send b"], "right": ["recv b", "send a"]})
