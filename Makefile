@@ -37,7 +37,7 @@ install: $(VENV)/dependencies
 $(VENV)/dependencies: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) install -c constraints.txt torch==2.13.0
-	$(PIP) install -c constraints.txt -e '.[torch,cluster,dev]' --config-settings editable_mode=strict
+	$(PIP) install -c constraints.txt -e '.[torch,inline,cluster,dev]' --config-settings editable_mode=strict
 	@echo $(SOURCES) > $(VENV)/sources
 	touch $@
 
