@@ -1,0 +1,229 @@
+"""The steps that a parallel method's body is generated from, and their index arithmetic.
+
+A `Region` is a piece of a model that runs on the `degree` ranks of one group. Its fields are facts
+about the stock model; its `steps` are what we do about them, one statement of the body each, in
+order. Backward runs them in reverse. Any list of a region's own kinds of step can be rendered and
+run, right or wrong: judging it is the proof's job. These are the lists that the pass makes:
+
+    TensorRegion   SumInputGradient, [SumGradients], Compute, SumOutput, [AddBias]
+    ExpertRegion   SortByExpert, ExchangeCounts, Dispatch, PadRow, Compute, Combine, WeightedSum
+    ContextRegion  Gather("key"), Gather("value"), CausalMask(shifted=True), Compute
+    ModelRegion    [Positions(offset=True), under CP], SumGradients, Compute
+
+Under TP every rank has the same input and the same loss. Under EP each rank has its own batch, and
+under CP its own equal slice of the sequence; the loss is then the sum of the ranks' losses.
+
+The functions at the end keep to `specs.integers`. Their source is copied into the generated module,
+so a proof that runs them on symbolic integers speaks of the code that runs.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from schedproof.specs.integers import Ints
+
+
+class _Data(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class _Tagged(_Data, frozen=True, tag=True):
+    pass
+
+
+class Compute(_Tagged, frozen=True):
+    """Run the stock code on this rank's shards. No communication, forward or backward.
+
+    In a `TensorRegion` the row-parallel bias is left out, so the result is a partial sum. In an
+    `ExpertRegion` each row goes to its `local_expert` with weight 1. In a `ContextRegion` it is the
+    attention kernel.
+    """
+
+
+class SumInputGradient(_Tagged, frozen=True):
+    """Forward: the input as it is. Backward: all-reduce its gradient."""
+
+
+class SumGradients(_Tagged, frozen=True):
+    """Forward: nothing. Backward: all-reduce the gradient of each `replicated` parameter."""
+
+
+class SumOutput(_Tagged, frozen=True):
+    """Forward: all-reduce the output. Backward: the gradient as it is."""
+
+
+class AddBias(_Tagged, frozen=True):
+    """Forward: each rank adds the whole row-parallel bias to its output. No communication."""
+
+
+class SortByExpert(_Tagged, frozen=True):
+    """Make a row of each (token, expert) pair, in a stable order by expert, and so by rank."""
+
+
+class ExchangeCounts(_Tagged, frozen=True):
+    """Count the rows for each `expert_rank`, and all-to-all the counts. No gradient."""
+
+
+class Dispatch(_Tagged, frozen=True):
+    """Forward: all-to-all the rows, then their `local_expert` ids. Backward: rows go back."""
+
+
+class PadRow(_Tagged, frozen=True):
+    """Add a row of zeros for local expert 0, whose result is dropped after `Compute`.
+
+    Without it a rank that receives nothing leaves the autograd graph, and skips the backward
+    all-to-alls that its peers wait in.
+    """
+
+
+class Combine(_Tagged, frozen=True):
+    """Forward: all-to-all the results to the ranks that sent the rows. Backward: the reverse."""
+
+
+class WeightedSum(_Tagged, frozen=True):
+    """Undo the sort, scale each row by its router weight, and sum the rows of each token."""
+
+
+class Gather(_Tagged, frozen=True):
+    """Forward: all-gather along the sequence, in rank order. Backward: reduce-scatter."""
+
+    tensor: Literal["key", "value"]
+
+
+class CausalMask(_Tagged, frozen=True):
+    """Replace the mask: local query `i` sees key `j` where `visible(query, j)`.
+
+    `query` is `global_position(i, rank, length)` if `shifted`, else `i`.
+    """
+
+    shifted: bool = True
+
+
+class Positions(_Tagged, frozen=True):
+    """Give local token `i` the id `global_position(i, rank, length)` if `offset`, else `i`.
+
+    Also all-gathers the slices' lengths, and fails on every rank unless they are equal.
+    """
+
+    offset: bool = True
+
+
+TensorStep = SumInputGradient | SumGradients | Compute | SumOutput | AddBias
+ExpertStep = SortByExpert | ExchangeCounts | Dispatch | PadRow | Compute | Combine | WeightedSum
+ContextStep = Gather | CausalMask | Compute
+ModelStep = Positions | SumGradients | Compute
+Step = TensorStep | ExpertStep | ContextStep | ModelStep
+
+
+class Linear(_Data, frozen=True):
+    """A linear layer with its whole sizes. Its weight is [out_features, in_features]."""
+
+    name: str
+    in_features: int
+    out_features: int
+    bias: bool
+
+
+class Heads(_Data, frozen=True):
+    """The whole model's numbers of query and KV heads, and the width of one head."""
+
+    query: int
+    kv: int
+    width: int
+
+
+class _Region(_Tagged, frozen=True):
+    class_name: str
+    modules: tuple[str, ...]  # Paths of the instances that are bound to a group.
+    degree: int
+
+
+class TensorRegion(_Region, frozen=True):
+    """An attention or an MLP under tensor parallelism.
+
+    A rank keeps `shard_start` to `shard_stop` of each column's out_features (weight and bias) and
+    of the row's in_features (weight only). `replicated` parameters act between the two.
+    """
+
+    columns: tuple[Linear, ...]
+    row: Linear
+    replicated: tuple[str, ...]
+    heads: Heads | None
+    steps: tuple[TensorStep, ...]
+
+
+class ExpertRegion(_Region, frozen=True):
+    """The call of `attribute` in an MoE block, under expert parallelism.
+
+    A rank keeps `shard_start` to `shard_stop` of dimension 0 of that child's `parameters`.
+    """
+
+    attribute: str
+    experts: int
+    parameters: tuple[str, ...]
+    steps: tuple[ExpertStep, ...]
+
+
+class ContextRegion(_Region, frozen=True):
+    """The kernel call in an attention, under context parallelism."""
+
+    steps: tuple[ContextStep, ...]
+
+
+class ModelRegion(_Region, frozen=True):
+    """The whole model, where ranks have different tokens.
+
+    `replicated` lists every parameter that is the same on all ranks of the `axis` group.
+    """
+
+    axis: Literal["ep", "cp"]
+    replicated: tuple[str, ...]
+    steps: tuple[ModelStep, ...]
+
+
+Region = TensorRegion | ExpertRegion | ContextRegion | ModelRegion
+
+
+class Steps(_Data, frozen=True):
+    """All that is done to one model. With both, rank = cp rank * tp + tp rank."""
+
+    tp: int
+    ep: int
+    cp: int
+    regions: tuple[Region, ...]
+
+
+def shard_start(size: Ints, rank: Ints, degree: Ints) -> Ints:
+    """The first index of a dimension that `rank` keeps."""
+    return rank * (size // degree)  # type: ignore[no-any-return]
+
+
+def shard_stop(size: Ints, rank: Ints, degree: Ints) -> Ints:
+    """One past the last index that `rank` keeps."""
+    return (rank + 1) * (size // degree)  # type: ignore[no-any-return]
+
+
+def kv_head(head: Ints, query_heads: Ints, kv_heads: Ints) -> Ints:
+    """The KV head that a query head reads. The stock kernels do this, on local or whole counts."""
+    return head // (query_heads // kv_heads)  # type: ignore[no-any-return]
+
+
+def expert_rank(expert: Ints, experts: Ints, degree: Ints) -> Ints:
+    """The rank that holds an expert."""
+    return expert // (experts // degree)  # type: ignore[no-any-return]
+
+
+def local_expert(expert: Ints, experts: Ints, degree: Ints) -> Ints:
+    """An expert's index on the rank that holds it."""
+    return expert % (experts // degree)  # type: ignore[no-any-return]
+
+
+def global_position(index: Ints, rank: Ints, length: Ints) -> Ints:
+    """Where token `index` of a rank's slice of `length` tokens lies in the whole sequence."""
+    return rank * length + index  # type: ignore[no-any-return]
+
+
+def visible(query: Ints, key: Ints) -> Ints:
+    """Whether the token at position `query` attends to the one at `key`."""
+    return key <= query  # type: ignore[no-any-return]
