@@ -1,0 +1,59 @@
+"""Writes parallel strategies into a copy of a model's source.
+
+Names are imported on first use, so that the passes need neither torch nor libcst.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from schedproof.core.inline.instances import bind_instances
+from schedproof.core.inline.ir import (
+    ClassMarkerPatch,
+    ClassRemovalPatch,
+    ConstructorReplacePatch,
+    ForwardBodyPatch,
+    ForwardExtractPatch,
+    ImportPatch,
+    InlinePatchSet,
+    InlineRule,
+    ModuleSnippetPatch,
+)
+from schedproof.core.inline.replacement_pass import build_replacement_patches
+from schedproof.core.inline.specs import ReplacementSpec, StrategySpec, register_spec, strategy_spec
+from schedproof.core.inline.strategy_pass import build_strategy_patches
+from schedproof.specs.inline.extra import needing_extra
+
+if TYPE_CHECKING:
+    from schedproof.core.inline.applier import apply_patches
+    from schedproof.core.inline.bundle import generate, load
+else:
+
+    def __getattr__(name: str) -> object:
+        home = {"apply_patches": "applier", "generate": "bundle", "load": "bundle"}.get(name)
+        if home is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        with needing_extra():
+            return getattr(import_module(f"{__name__}.{home}"), name)
+
+
+__all__ = [
+    "ClassMarkerPatch",
+    "ClassRemovalPatch",
+    "ConstructorReplacePatch",
+    "ForwardBodyPatch",
+    "ForwardExtractPatch",
+    "ImportPatch",
+    "InlinePatchSet",
+    "InlineRule",
+    "ModuleSnippetPatch",
+    "ReplacementSpec",
+    "StrategySpec",
+    "apply_patches",
+    "bind_instances",
+    "build_replacement_patches",
+    "build_strategy_patches",
+    "generate",
+    "load",
+    "register_spec",
+    "strategy_spec",
+]
