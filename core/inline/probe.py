@@ -1,0 +1,232 @@
+"""Check that the stock code is what the steps take it for, by running it on the meta device.
+
+Steps assume that code treats the split axis (heads, hidden features, tokens) one index at a time.
+So we run the model at two sizes of that axis and compare the operators. One that works along a
+dimension whose size changed, such as a norm over all heads or a convolution over tokens, would see
+only a part of its data on a rank, and is refused. This is a test of one path, and no proof.
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from schedproof.core.inline.regions import plan_entry
+from schedproof.specs.errors import InputError
+from schedproof.specs.inline import steps as s
+
+_LENGTHS = (5, 7)
+_KERNEL = "schedproof_probe"
+_VIEWS = {"view", "_unsafe_view"}
+_MOVES = {"transpose", "permute", "unsqueeze", "squeeze", "stack"}
+_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # Where the left factor is.
+_SHAPED = {"convolution", "constant_pad_nd", "native_group_norm", "tril", "triu"}
+
+
+@dataclass(frozen=True)
+class _Call:
+    module: str
+    operator: str
+    reach: Any  # The sizes that the operator works along, and its real constants.
+    shapes: Any  # A view's, before and after.
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+        self.stack = [""]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = func.overloadpacket.__name__.removesuffix("_")
+        if name == "_local_scalar_dense":  # There are no values to branch on.
+            return torch.zeros((), dtype=args[0].dtype, device="cpu").item()
+        output = func(*args, **(kwargs or {}))
+        names = [argument.name for argument in func._schema.arguments]
+        given = dict(zip(names, args, strict=False)) | (kwargs or {})
+        reach = _reach(func, name, args, given, output), [a for a in args if isinstance(a, float)]
+        shapes = (args[0].shape, output.shape) if name in _VIEWS else None
+        if name not in ("clone", "detach", "alias", "expand"):  # These vary with strides.
+            self.calls.append(_Call(self.stack[-1], name, reach, shapes))
+        return output
+
+
+def _reach(func: Any, name: str, args: Any, given: dict[str, Any], output: Any) -> Any:
+    first = next((leaf for leaf in tree_leaves(args) if torch.is_tensor(leaf)), None)
+    if name == "arange":
+        return output.shape
+    if first is None or first.dim() == 0 or name in _MOVES:
+        return None
+    if name == "slice" and output.shape == first.shape:
+        return None
+    if name in _PRODUCTS:
+        return args[_PRODUCTS[name]].shape[-1]
+    if name in _SHAPED:
+        return first.shape
+    if name == "index":
+        return [first.shape[dim] for dim, index in enumerate(args[1]) if index is not None]
+    if "normalized_shape" in given:
+        return given["normalized_shape"]
+    for argument in func._schema.arguments:
+        if argument.name in ("dim", "dims"):
+            dims = given.get(argument.name, argument.default_value)
+            dims = [dims] if isinstance(dims, int) else dims
+            return [first.shape[dim] for dim in dims] if dims else first.shape
+    return first.shape if torch.Tag.reduction in func.tags else None
+
+
+def check_regions(model: Any, steps: s.Steps) -> None:
+    """Raise InputError, naming the module, where the stock code does not suit its region."""
+    tensor = [region for region in steps.regions if isinstance(region, s.TensorRegion)]
+    if tensor:
+        _check_tensor(model, tensor)
+    if steps.ep > 1:
+        _check_experts(model, steps)
+    if steps.cp > 1:
+        _check_context(model, steps)
+
+
+def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
+    whole, part = _copy(model, "eager"), _copy(model, "eager")
+    rows = set()
+    for region in regions:
+        entry = plan_entry(model, region)
+        for path in region.modules:
+            rows.add(f"{path}.{region.row.name}")
+            _watch_ends(whole.get_submodule(path), path, region)
+            module = part.get_submodule(path)
+            for name, dim in entry["split"].items():
+                parameter = module.get_parameter(name)
+                parameter.data = parameter.data.chunk(region.degree, dim)[0].contiguous()
+            for name in entry["divide"]:
+                setattr(module, name, getattr(module, name) // region.degree)
+    runs = [_run(version, _LENGTHS[0], "tp") for version in (whole, part)]
+    first, second = ([call for call in run if call.module not in rows] for run in runs)
+    _compare(first, second, "the features that tp splits")
+
+
+def _watch_ends(module: Any, path: str, region: s.TensorRegion) -> None:
+    """Gradients must enter by the first argument alone, and the row's result must leave as it is."""
+    results: list[Any] = []
+
+    def check(_: Any, args: Any, kwargs: Any, output: Any) -> None:
+        first = args[0] if args else kwargs.get("hidden_states")
+        others = [leaf for leaf in tree_leaves((args, kwargs)) if leaf is not first]
+        if any(torch.is_tensor(leaf) and leaf.requires_grad for leaf in others):
+            raise InputError(f"{path} has a second input with a gradient, which tp would not sum")
+        if isinstance(output, tuple) != (region.heads is not None):
+            raise InputError(f"{path} returns neither an attention's tuple nor an MLP's tensor")
+        value = output[0] if region.heads else output
+        if len(results) != 1 or results[0][0] is not value or results[0][1] != value._version:
+            raise InputError(
+                f"{path} does more work (such as dropout or scaling) after its rowwise "
+                f"{region.row.name}, where a rank has only a partial sum"
+            )
+        results.clear()
+
+    row = module.get_submodule(region.row.name)
+    row.register_forward_hook(lambda _, args, output: results.append((output, output._version)))
+    module.register_forward_hook(check, with_kwargs=True)
+
+
+def _check_experts(model: Any, steps: s.Steps) -> None:
+    model = _copy(model, "eager")
+    for region in steps.regions:
+        if isinstance(region, s.ExpertRegion):
+            for path in plan_entry(model, region)["modules"]:
+
+                def check(_: Any, args: Any, kwargs: Any, path: str = path) -> None:
+                    if kwargs or [getattr(a, "ndim", 0) for a in args] != [2, 2, 2]:
+                        raise InputError(f"{path} is not called with (tokens, indices, weights)")
+
+                model.get_submodule(path).register_forward_pre_hook(check, with_kwargs=True)
+    _run(model, _LENGTHS[0], "ep")
+
+
+def _check_context(model: Any, steps: s.Steps) -> None:
+    def kernel(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
+        name = type(module).__name__
+        if mask is not None or not options.get("is_causal", getattr(module, "is_causal", False)):
+            raise InputError(f"cp does not support {name}, whose mask is not the plain causal one")
+        for option, given in options.items():
+            extra = torch.is_tensor(given) and option not in ("position_ids", "s_aux")
+            if extra or (option == "sliding_window" and given):
+                raise InputError(f"cp does not support {name}, whose kernel takes {option}")
+        return query.new_empty(1, query.shape[2], query.shape[1], value.shape[3]), None
+
+    ALL_ATTENTION_FUNCTIONS[_KERNEL] = kernel
+    try:
+        first, second = (_run(_copy(model, _KERNEL), length, "cp") for length in _LENGTHS)
+    finally:
+        del ALL_ATTENTION_FUNCTIONS[_KERNEL]
+    _compare(first, second, "the sequence that cp splits")
+
+
+def _copy(model: Any, kernel: str) -> Any:
+    model = copy.deepcopy(model).train()
+    for module in model.modules():
+        if hasattr(getattr(module, "config", None), "_attn_implementation_internal"):
+            module.config._attn_implementation_internal = kernel
+        if hasattr(module, "is_transposed"):  # Standard experts: token by token, but by value.
+            module.forward = lambda tokens, *args, **kwargs: tokens.clone()
+    return model
+
+
+def _run(model: Any, length: int, axis: str) -> list[_Call]:
+    ids = torch.zeros(1, length, dtype=torch.long, device="meta")
+    # Without a mask, transformers looks into the positions for packed sequences.
+    inputs = {"position_ids": ids} if axis == "cp" else {"attention_mask": ids}
+    with _recording(model) as recorder:
+        try:
+            model(input_ids=ids, use_cache=False, **inputs)
+        except InputError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            place = recorder.stack[-1] or type(model).__name__
+            raise InputError(f"{place} fails a dry run for {axis} ({cause})") from error
+    return recorder.calls
+
+
+@contextmanager
+def _recording(model: Any) -> Iterator[_Recorder]:
+    recorder = _Recorder()
+
+    def leave(*_: Any) -> None:
+        recorder.stack.pop()
+
+    for path, module in model.named_modules():
+        module.register_forward_pre_hook(lambda *_, path=path: recorder.stack.append(path))
+        module.register_forward_hook(leave)
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        recorder,
+    ):
+        yield recorder
+
+
+def _compare(first: list[_Call], second: list[_Call], what: str) -> None:
+    for a, b in zip_longest(first, second):
+        same = a and b and (a.module, a.operator, a.reach) == (b.module, b.operator, b.reach)
+        if not same or (a.shapes and not _keeps_blocks(a.shapes, b.shapes)):
+            call = a or b
+            raise InputError(f"{call.module or 'the model'}: {call.operator} works across {what}")
+
+
+def _keeps_blocks(first: Any, second: Any) -> bool:
+    """Whether the split axis stays outermost in a view, as in (-1, width) but not (3, -1)."""
+    before = []
+    for a, b in zip(first, second, strict=True):
+        changed = next((i for i, (x, y) in enumerate(zip(a, b, strict=True)) if x != y), 0)
+        before.append(math.prod(a[:changed]))
+    return before[0] == before[1]

@@ -1,0 +1,120 @@
+"""This rank's shard of a model, from an imported generated module."""
+
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+from transformers import AutoModelForCausalLM
+from transformers.initialization import no_init_weights
+
+from schedproof.core.inline.stock import cause, meta_model, read_config
+from schedproof.specs.errors import InputError
+from schedproof.specs.inline.steps import Steps
+
+
+def shard(
+    module: ModuleType,
+    config: Mapping[str, Any],
+    steps: Steps,
+    *,
+    state_dict: Mapping[str, torch.Tensor] | None = None,
+    pretrained: str | os.PathLike[str] | None = None,
+    mesh: DeviceMesh | None = None,
+    trust_remote_code: bool = False,
+) -> Any:
+    """An ordinary model, in eval mode on the CPU, that holds copies of this rank's weights.
+
+    `config` and `steps` are those of `Rendered`. The weights are those of the whole `state_dict`,
+    or else of the `pretrained` hub name or folder.
+    """
+    groups = process_groups(steps, mesh)
+    settings = read_config(config, trust_remote_code=trust_remote_code)
+    stock = meta_model(settings, trust_remote_code=trust_remote_code)
+    generation = None
+    if state_dict is None:
+        whole = _pretrained(pretrained, settings, trust_remote_code)
+        state_dict, generation = whole.state_dict(), whole.generation_config
+    state = _complete(state_dict, stock)
+    dtype = next(state[name].dtype for name, _ in stock.named_parameters())
+    with no_init_weights():  # Memory that is never written to costs nothing.
+        model = getattr(module, type(stock).__name__)._from_config(settings, dtype=dtype)
+    model.tie_weights()
+    module.parallelize(model, **groups)
+    own = model.state_dict(keep_vars=True)
+    shards = module.shard_state_dict(state, **groups)
+    for name, tensor in own.items():
+        if tensor.dtype != shards[name].dtype:  # Some families keep a few tensors in fp32.
+            tensor.data = tensor.data.to(shards[name].dtype)
+    model.load_state_dict(shards)
+    if generation is not None:
+        model.generation_config = generation
+    return model.eval()
+
+
+def process_groups(steps: Steps, mesh: DeviceMesh | None = None) -> dict[str, Any]:
+    """This rank's group for each axis in use, as the generated `parallelize` takes them."""
+    degrees = {axis: n for axis in ("ep", "cp", "tp") if (n := getattr(steps, axis)) > 1}
+    wanted = ", ".join(f"{axis}={degree}" for axis, degree in degrees.items())
+    if not dist.is_initialized():
+        raise InputError(f"{wanted} needs a process group: call init_process_group first")
+    if mesh is None:
+        ranks = steps.tp * steps.ep * steps.cp
+        if dist.get_world_size() != ranks:
+            raise InputError(
+                f"{wanted} needs {ranks} ranks, but there are {dist.get_world_size()}; "
+                "pass a mesh to use some of them"
+            )
+        if len(degrees) == 1:
+            return dict.fromkeys(degrees, dist.group.WORLD)
+        rows = [list(range(start, start + steps.tp)) for start in range(0, ranks, steps.tp)]
+        layout = {"tp": rows, "cp": [list(column) for column in zip(*rows, strict=True)]}
+        return {axis: dist.new_subgroups_by_enumeration(layout[axis])[0] for axis in layout}
+    groups = {}
+    for axis, degree in degrees.items():
+        if axis in (mesh.mesh_dim_names or ()):
+            groups[axis] = mesh.get_group(axis)
+        elif mesh.ndim == len(degrees) == 1:
+            groups[axis] = mesh.get_group()
+        else:
+            raise InputError(f"{wanted} needs a mesh with a dimension named {axis!r}")
+        if groups[axis].size() != degree:
+            raise InputError(
+                f"{axis}={degree}, but the mesh has {groups[axis].size()} ranks for it"
+            )
+    return groups
+
+
+def _pretrained(name: str | os.PathLike[str] | None, config: Any, trust_remote_code: bool) -> Any:
+    if name is None:
+        raise InputError("the model has no pretrained weights on record: pass a state_dict")
+    try:
+        # The stock class, because transformers converts old checkpoints only for its own classes.
+        model, report = AutoModelForCausalLM.from_pretrained(
+            name, config=config, trust_remote_code=trust_remote_code, output_loading_info=True
+        )
+    except Exception as error:
+        raise InputError(f"{name}: no weights could be read: {cause(error)}") from error
+    if report["missing_keys"]:
+        raise InputError(f"{name}: the weights lack {min(report['missing_keys'])}")
+    return model
+
+
+def _complete(state_dict: Mapping[str, torch.Tensor], stock: Any) -> dict[str, torch.Tensor]:
+    """The whole state, with tied weights filled in. One that does not fit is refused."""
+    expected = stock.state_dict(keep_vars=True)
+    if extra := sorted(state_dict.keys() - expected.keys()):
+        raise InputError(f"the state dict has {extra[0]}, which the model lacks")
+    given = {id(expected[name]): tensor for name, tensor in state_dict.items()}
+    for name, tensor in expected.items():
+        if id(tensor) not in given:
+            raise InputError(f"the state dict lacks {name}")
+        if given[id(tensor)].shape != tensor.shape:
+            raise InputError(
+                f"the state dict's {name} has the shape {list(given[id(tensor)].shape)}, "
+                f"but the whole model's is {list(tensor.shape)}"
+            )
+    return {name: given[id(tensor)].detach() for name, tensor in expected.items()}

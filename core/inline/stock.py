@@ -1,0 +1,70 @@
+"""The stock model: its config, and a copy of it without weights."""
+
+import copy
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import CONFIG_MAPPING, AutoConfig, AutoModelForCausalLM, PreTrainedConfig
+
+from schedproof.specs.errors import InputError
+
+#: A hub name, a folder with a config.json, a config, or a config's JSON data.
+Model = str | os.PathLike[str] | PreTrainedConfig | Mapping[str, Any]
+
+
+def read_config(model: Model, *, trust_remote_code: bool = False) -> Any:
+    """A config of our own. Only a hub name, or a model with its own code, may use the network."""
+    try:
+        if isinstance(model, PreTrainedConfig):
+            return copy.deepcopy(model)
+        if isinstance(model, Mapping):
+            return _from_data(dict(copy.deepcopy(model)), trust_remote_code)
+        if Path(model).exists() and not (Path(model) / "config.json").is_file():
+            raise InputError(f"{model}: expected a folder with a config.json")
+        return AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code)
+    except InputError:
+        raise
+    except Exception as error:  # Configs validate themselves, with errors of many kinds.
+        name = "the config" if isinstance(model, Mapping) else model
+        raise InputError(f"{name}: {cause(error)}") from error
+
+
+def config_data(config: Any) -> dict[str, Any]:
+    """JSON data from which `read_config` makes the config again."""
+    data: dict[str, Any] = json.loads(config.to_json_string(use_diff=False))
+    if "auto_map" not in data:  # Else it says where the model's code is.
+        data.pop("_name_or_path", None)
+    return data
+
+
+def meta_model(config: Any, *, trust_remote_code: bool = False) -> Any:
+    if getattr(config, "quantization_config", None):
+        raise InputError(f"{config.model_type}: quantized weights cannot be split")
+    try:
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+                copy.deepcopy(config), trust_remote_code=trust_remote_code, dtype=torch.float32
+            )
+    except Exception as error:
+        raise InputError(f"{config.model_type}: no causal LM to build: {cause(error)}") from error
+
+
+def cause(error: Exception) -> str:
+    if "trust_remote_code" in str(error):
+        return "the model has code of its own, which runs only with --trust-remote-code"
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300]
+
+
+def _from_data(data: dict[str, Any], trust_remote_code: bool) -> Any:
+    if "AutoConfig" in data.get("auto_map", ()) and trust_remote_code:
+        kind = type(AutoConfig.from_pretrained(data["_name_or_path"], trust_remote_code=True))
+    elif data.get("model_type") in CONFIG_MAPPING:
+        kind = CONFIG_MAPPING[data["model_type"]]
+    else:
+        hint = "; its own code runs only with --trust-remote-code" * ("auto_map" in data)
+        raise InputError(f"transformers has no model type {data.get('model_type')!r}{hint}")
+    return kind.from_dict(kind._decode_special_floats(data))

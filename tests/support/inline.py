@@ -1,0 +1,131 @@
+"""Tiny models, and a comparison of their generated shards with the stock model on gloo ranks."""
+
+import dataclasses
+import importlib.util
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from transformers import CONFIG_MAPPING, AutoModelForCausalLM
+
+from schedproof.core.inline.rendering import render
+from schedproof.core.inline.sharding import process_groups, shard
+from schedproof.core.inline.stock import read_config
+
+#: Errors are relative to the largest stock value of each tensor.
+ROUNDING = 2e-4
+BATCH, LENGTH = 2, 8
+_TINY = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 64,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "num_experts_per_tok": 2,
+    "moe_k": 2,
+    "moe_topk": 2,
+    "n_group": 1,
+    "topk_group": 1,
+    "first_k_dense_replace": 1,
+    **dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"], 4),
+    **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 16),
+    **dict.fromkeys(["attention_bias", "mlp_bias", "use_bias", "qkv_bias"], True),
+}
+_LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8}
+_LATENT |= {"v_head_dim": 8, "num_key_value_heads": 4}
+
+
+def tiny(model_type, **changes):
+    """A small config of a family, with biases where it has them and without dropout."""
+    kind = CONFIG_MAPPING[model_type]
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    sizes = _TINY | (_LATENT if "kv_lora_rank" in defaults else {})
+    sizes = {kind.attribute_map.get(name, name): size for name, size in sizes.items()}
+    sizes = {name: size for name, size in sizes.items() if name in defaults}
+    sizes |= {name: 0.0 for name in defaults if "dropout" in name or name.endswith("pdrop")}
+    return kind(**sizes | changes)
+
+
+def stock_model(config):
+    """The same on every rank, with large weights and non-zero biases, so that faults show."""
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    for name, parameter in model.named_parameters():
+        parameter.data.normal_(1.0 if "norm" in name else 0.0, 0.2)
+    return model.eval()
+
+
+def imported(rendered, folder):
+    path = Path(folder) / rendered.file_name
+    path.write_text(rendered.text)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def compare(rendered, *, prepare=None, mesh=None):
+    """On a gloo rank: the errors of this rank's logits and gradients, against the stock model's.
+
+    `rendered` is from `render`, with any steps. `prepare(model)` may change the stock model first.
+    Returns {"logits": error, "gradients": largest error, "worst": that parameter's name}.
+    """
+    stock = stock_model(read_config(rendered.config))
+    if prepare:
+        prepare(stock)
+    groups = process_groups(rendered.steps, mesh)
+    with tempfile.TemporaryDirectory() as folder:
+        module = imported(rendered, folder)
+        state = stock.state_dict()
+        model = shard(module, rendered.config, rendered.steps, state_dict=state, mesh=mesh)
+
+    def mine(tensor):
+        for axis, dim in (("ep", 0), ("cp", 1)):
+            if axis in groups:
+                tensor = tensor.chunk(groups[axis].size(), dim)[groups[axis].rank()]
+        return tensor
+
+    torch.manual_seed(1)
+    ids = torch.randint(3, 64, (BATCH * rendered.steps.ep, LENGTH))
+    expected = stock(ids, use_cache=False).logits
+    weights = torch.randn_like(expected)
+    (expected * weights).sum().backward()
+    logits = model(mine(ids), use_cache=False).logits
+    (logits * mine(weights)).sum().backward()
+
+    wanted = module.shard_state_dict(_gradients(stock), **groups)
+    # Some gradients are zero but for rounding, such as that of a key's bias without rope.
+    floor = 1e-2 * torch.stack([g.abs().max() for g in wanted.values()]).median().item()
+    errors = {name: _error(got, wanted[name], floor) for name, got in _gradients(model).items()}
+    worst = max(errors, key=errors.get)
+    return {"logits": _error(logits, mine(expected), 0), "gradients": errors[worst], "worst": worst}
+
+
+def compare_all(rank, renderings):
+    """For `on_gloo(compare_all, ranks, {name: rendered})`."""
+    return {name: compare(rendered) for name, rendered in renderings.items()}
+
+
+def matches(errors):
+    return errors["logits"] < ROUNDING and errors["gradients"] < ROUNDING
+
+
+def render_tiny(model_type, *, config=None, **options):
+    return render(tiny(model_type, **config or {}), **options)
+
+
+def _gradients(model):
+    named = model.named_parameters()
+    return {name: torch.zeros_like(p) if p.grad is None else p.grad for name, p in named}
+
+
+def _error(got, wanted, floor):
+    error = (got - wanted).abs().max() / max(wanted.abs().max().item(), floor, 1e-12)
+    return error.nan_to_num(float("inf")).item()
