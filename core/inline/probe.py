@@ -25,7 +25,6 @@ from schedproof.specs.inline import steps as s
 
 _LENGTHS = (5, 7)
 _KERNEL = "schedproof_probe"
-_VIEWS = {"view", "_unsafe_view"}
 _MOVES = {"transpose", "permute", "unsqueeze", "squeeze", "stack"}
 _PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # Where the left factor is.
 _SHAPED = {"convolution", "constant_pad_nd", "native_group_norm", "tril", "triu"}
@@ -46,14 +45,14 @@ class _Recorder(TorchDispatchMode):
         self.stack = [""]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__.removesuffix("_")
+        name = func.overloadpacket.__name__.removesuffix("_").removeprefix("_unsafe_")
         if name == "_local_scalar_dense":  # There are no values to branch on.
             return torch.zeros((), dtype=args[0].dtype, device="cpu").item()
         output = func(*args, **(kwargs or {}))
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | (kwargs or {})
         reach = _reach(func, name, args, given, output), [a for a in args if isinstance(a, float)]
-        shapes = (args[0].shape, output.shape) if name in _VIEWS else None
+        shapes = (args[0].shape, output.shape) if name == "view" else None
         if name not in ("clone", "detach", "alias", "expand"):  # These vary with strides.
             self.calls.append(_Call(self.stack[-1], name, reach, shapes))
         return output
