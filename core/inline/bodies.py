@@ -1,6 +1,7 @@
 """Python text from steps: each step gives a few statements, in the order of the list."""
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any, assert_never
@@ -24,7 +25,8 @@ def tensor_body(region: s.TensorRegion, forward: Callable[..., Any]) -> str:
                 lines.append(f"{hidden} = SumBackward.apply({hidden}, group)")
             case s.SumGradients():
                 for name in region.replicated:
-                    stand_ins[name] = f'SumBackward.apply(self.get_parameter("{name}"), group)'
+                    attribute = re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f"self.{name}")
+                    stand_ins[name] = f"SumBackward.apply({attribute}, group)"
             case s.Compute():
                 lines += _computed("output, *rest" if paired else "output", call, stand_ins)
             case s.SumOutput():
@@ -141,8 +143,8 @@ def kernel_function(region: s.ContextRegion) -> str:
                     "index = torch.arange(length, device=query.device)[:, None]",
                     "keys = torch.arange(key.shape[2], device=query.device)",
                     f"seen = visible({rows}, keys)",
-                    "attention_mask = query.new_zeros(1, 1, *seen.shape)",
-                    "attention_mask = attention_mask.masked_fill(~seen, torch.finfo(query.dtype).min)",
+                    "lowest = torch.finfo(query.dtype).min",
+                    "attention_mask = query.new_zeros(1, 1, *seen.shape).masked_fill(~seen, lowest)",
                 ]
             case s.Compute():
                 lines.append(f"output = {call}")

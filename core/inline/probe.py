@@ -40,7 +40,7 @@ class _Call:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.calls: list[_Call] = []
         self.stack = [""]
 
@@ -113,7 +113,7 @@ def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
 
 
 def _watch_ends(module: Any, path: str, region: s.TensorRegion) -> None:
-    """Gradients must enter by the first argument alone, and the row's result must leave as it is."""
+    """Only the first argument may carry a gradient, and the row's result must leave as it is."""
     results: list[Any] = []
 
     def check(_: Any, args: Any, kwargs: Any, output: Any) -> None:
@@ -165,7 +165,7 @@ def _check_context(model: Any, steps: s.Steps) -> None:
     try:
         first, second = (_run(_copy(model, _KERNEL), length, "cp") for length in _LENGTHS)
     finally:
-        del ALL_ATTENTION_FUNCTIONS[_KERNEL]
+        ALL_ATTENTION_FUNCTIONS.pop(_KERNEL)
     _compare(first, second, "the sequence that cp splits")
 
 

@@ -6,6 +6,7 @@ import sys
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import libcst as cst
@@ -123,7 +124,11 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
 def _forward(stock: Any, region: s.Region) -> Any:
     """The one `forward` that all of a region's modules run, which must be in the model's file."""
     try:
-        kinds = {type(stock.get_submodule(path)) for path in region.modules}
+        modules = [stock.get_submodule(path) for path in region.modules]
+        kinds = set(map(type, modules))
+        if isinstance(region, s.TensorRegion):  # These names become code, so they must be real.
+            for module, name in product(modules, (f"{region.row.name}.weight", *region.replicated)):
+                module.get_parameter(name)
     except AttributeError as error:
         raise InputError(f"the steps do not fit the model: {error}") from None
     if [kind.__name__ for kind in kinds] != [region.class_name]:
@@ -143,7 +148,7 @@ def _redirect(class_name: str, forward: Any, callee: str, function: str) -> Forw
     """The same body, with each `callee(...)` as `function(callee, ...)`."""
     module = cst.parse_module(textwrap.dedent(inspect.getsource(forward)))
     wanted = cst.parse_expression(callee)
-    mention = m.MatchIfTrue(wanted.deep_equals)
+    mention: Any = m.MatchIfTrue(wanted.deep_equals)
     calls = m.findall(module, m.Call(func=mention))
     if not calls:
         raise InputError(f"{class_name}.forward does not call {callee}")

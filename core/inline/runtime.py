@@ -119,7 +119,7 @@ def with_summed_gradients(model: torch.nn.Module, group: Any) -> dict[str, Any]:
             continue
         for name, parameter in module.named_parameters(path, recurse=False):
             if id(parameter) not in summed:  # Tied parameters are summed once.
-                summed[id(parameter)] = SumBackward.apply(parameter, group)
+                summed[id(parameter)] = SumBackward.apply(parameter, group)  # type: ignore[no-untyped-call]
             stand_ins[name] = summed[id(parameter)]
     return stand_ins
 

@@ -93,11 +93,12 @@ def _pretrained(name: str | os.PathLike[str] | None, config: Any, trust_remote_c
         raise InputError("the model has no pretrained weights on record: pass a state_dict")
     try:
         # The stock class, because transformers converts old checkpoints only for its own classes.
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, config=config, trust_remote_code=trust_remote_code, output_loading_info=True
         )
     except Exception as error:
         raise InputError(f"{name}: no weights could be read: {cause(error)}") from error
+    model, report = loaded
     if report["missing_keys"]:
         raise InputError(f"{name}: the weights lack {min(report['missing_keys'])}")
     return model

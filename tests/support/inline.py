@@ -29,6 +29,12 @@ _TINY = {
     "bos_token_id": 1,
     "eos_token_id": 2,
     "num_experts_per_tok": 2,
+    "rotary_dim": 4,
+    "mamba_n_heads": 4,
+    "mamba_d_state": 8,
+    "mamba_chunk_size": 8,
+    "n_shared_experts": 1,
+    "num_kv_shared_layers": 0,
     "moe_k": 2,
     "moe_topk": 2,
     "n_group": 1,
@@ -36,10 +42,18 @@ _TINY = {
     "first_k_dense_replace": 1,
     **dict.fromkeys(["num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts"], 4),
     **dict.fromkeys(["moe_intermediate_size", "shared_expert_intermediate_size"], 16),
+    "vocab_size_per_layer_input": 64,
     **dict.fromkeys(["attention_bias", "mlp_bias", "use_bias", "qkv_bias"], True),
 }
 _LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8}
 _LATENT |= {"v_head_dim": 8, "num_key_value_heads": 4}
+# What the sizes above leave invalid.
+_FAMILIES = {
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "kolibri1_1": {"head_dim": 16},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
+    "gemma3n_text": {"layer_types": ["sliding_attention", "full_attention"]},
+}
 
 
 def tiny(model_type, **changes):
@@ -47,10 +61,10 @@ def tiny(model_type, **changes):
     kind = CONFIG_MAPPING[model_type]
     defaults = {field.name: field.default for field in dataclasses.fields(kind)}
     sizes = _TINY | (_LATENT if "kv_lora_rank" in defaults else {})
-    sizes = {kind.attribute_map.get(name, name): size for name, size in sizes.items()}
+    sizes |= {kind.attribute_map.get(name, name): size for name, size in sizes.items()}
     sizes = {name: size for name, size in sizes.items() if name in defaults}
     sizes |= {name: 0.0 for name in defaults if "dropout" in name or name.endswith("pdrop")}
-    return kind(**sizes | changes)
+    return kind(**sizes | _FAMILIES.get(model_type, {}) | changes)
 
 
 def stock_model(config):
