@@ -143,8 +143,8 @@ def kernel_function(region: s.ContextRegion) -> str:
                     "index = torch.arange(length, device=query.device)[:, None]",
                     "keys = torch.arange(key.shape[2], device=query.device)",
                     f"seen = visible({rows}, keys)",
-                    "lowest = torch.finfo(query.dtype).min",
-                    "attention_mask = query.new_zeros(1, 1, *seen.shape).masked_fill(~seen, lowest)",
+                    "least = torch.finfo(query.dtype).min",
+                    "attention_mask = query.new_zeros(1, 1, *seen.shape).masked_fill(~seen, least)",
                 ]
             case s.Compute():
                 lines.append(f"output = {call}")

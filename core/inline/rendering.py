@@ -125,7 +125,7 @@ def _forward(stock: Any, region: s.Region) -> Any:
     """The one `forward` that all of a region's modules run, which must be in the model's file."""
     try:
         modules = [stock.get_submodule(path) for path in region.modules]
-        kinds = set(map(type, modules))
+        kinds: set[Any] = set(map(type, modules))
         if isinstance(region, s.TensorRegion):  # These names become code, so they must be real.
             for module, name in product(modules, (f"{region.row.name}.weight", *region.replicated)):
                 module.get_parameter(name)

@@ -50,7 +50,7 @@ _LATENT |= {"v_head_dim": 8, "num_key_value_heads": 4}
 # What the sizes above leave invalid.
 _FAMILIES = {
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "kolibri1_1": {"head_dim": 16},
+    "kolibri1_1": {"head_dim": 16, "index_num_heads": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "gemma3n_text": {"layer_types": ["sliding_attention", "full_attention"]},
 }

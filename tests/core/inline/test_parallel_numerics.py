@@ -37,9 +37,6 @@ def pair(rendered, **options):
     stock = stock_model(read_config(rendered.config))
     with tempfile.TemporaryDirectory() as folder:
         options = options or {"state_dict": stock.state_dict()}
-        if "pretrained" in options:
-            stock.save_pretrained(folder)
-            options = {"pretrained": folder}
         return stock, shard(imported(rendered, folder), rendered.config, rendered.steps, **options)
 
 
@@ -51,7 +48,7 @@ def refusal(function, *args, **kwargs):
     return "accepted"
 
 
-def two_ranks(rank, renderings):
+def two_ranks(rank, renderings, saved):
     found = {name: compare(rendered) for name, rendered in renderings.items()}
     found["starved"] = compare(renderings["ep"], prepare=starve_rank_1)
     found["mesh"] = compare(renderings["tp"], mesh=init_device_mesh("cpu", (2,)))
@@ -62,7 +59,7 @@ def two_ranks(rank, renderings):
     routed = stock(ids, output_router_logits=True).router_logits
     found["experts in use"] = torch.cat(routed).topk(2).indices.unique().tolist()
 
-    both = pair(renderings["tp with q and k norms"], pretrained=True)
+    both = pair(renderings["tp with q and k norms"], pretrained=saved)
     options = {"max_new_tokens": 8, "min_new_tokens": 8, "do_sample": False, "use_cache": True}
     found["tokens"] = [model.generate(ids, **options).tolist() for model in both]
     found["shape"] = both[1].model.layers[0].self_attn.k_proj.weight.shape
@@ -96,9 +93,11 @@ def four_ranks(rank, rendered):
 
 
 @pytest.fixture(scope="module")
-def ranks():
+def ranks(tmp_path_factory):
     renderings = {name: render_tiny(family, **given) for name, (family, given) in CASES.items()}
-    return on_gloo(two_ranks, 2, renderings)
+    saved = tmp_path_factory.mktemp("weights")
+    stock_model(read_config(renderings["tp with q and k norms"].config)).save_pretrained(saved)
+    return on_gloo(two_ranks, 2, renderings, saved)
 
 
 @pytest.mark.parametrize("case", [*CASES, "starved", "mesh"])
