@@ -76,6 +76,8 @@ def lowered(
 
     def plan(value: object, role: str) -> Plan:
         kind, parts = kind_of(_loaded(value, max_bytes), role)
+        if kind.lower is None:
+            raise InputError(f"a {kind.name} has no timeline to draw")
         given = {name: value for name, value in options.items() if name in kind.options}
         return kind.lower(parts if kind.ranked else parts[0], **given)
 

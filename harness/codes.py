@@ -63,9 +63,20 @@ CODES = {
         "Run the last stage's forwards in microbatch order.",
     ),
     "wrong-result": Code(
-        "The algorithm does not compute its collective",
-        "It runs safely, but some output chunk does not hold what the collective defines.",
-        "Check the type and the offsets of the steps that last wrote that chunk.",
+        "The steps compute something else",
+        "An algorithm's output chunk does not hold what its collective defines, or a parallel "
+        "strategy's output or gradient is not the stock model's.",
+        "Check the step that the finding names.",
+    ),
+    "uneven-shard": Code(
+        "A bundle's sizes do not fit its degrees",
+        "The proof holds for sizes that the degree divides, and for regions that agree with it.",
+        "Generate the bundle again, with a degree that divides the size named.",
+    ),
+    "edited-bundle": Code(
+        "A bundle is not what its metadata generates",
+        "A file was changed, removed or added, so the proof does not speak of it.",
+        "Generate the bundle again, and put changes in an overrides file.",
     ),
     "memory-growth": Code(
         "Peak memory is past its budget",

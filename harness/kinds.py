@@ -12,6 +12,7 @@ from typing import Any
 from schedproof.proofs.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.inline.extra import needing_extra
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report
@@ -27,7 +28,7 @@ class Kind:
     #: Takes the subject, the baseline or None, the settings, and `options` as keywords.
     check: Callable[..., Report]
     #: Takes a schedule and `options`, and gives the plan that a picture shows.
-    lower: Callable[..., Plan]
+    lower: Callable[..., Plan] | None = None
     options: tuple[str, ...] = ()
     #: None for a kind that exists only as files.
     copy: Callable[[Any], Any] | None = None
@@ -68,6 +69,12 @@ def _check_exported(graphs: Any, against: Any, settings: Settings, *, groups: An
 
     old = against and [graph.records for graph in against]
     return check_records([graph.records for graph in graphs], old, settings, groups=groups)
+
+
+def _check_bundle(*arguments: Any, **options: Any) -> Report:
+    with needing_extra():
+        from schedproof.bundles import check_bundle
+    return check_bundle(*arguments, **options)
 
 
 def _lower_graphs(graphs: Any, *, groups: Any = None, **_: Any) -> Plan:
@@ -149,6 +156,13 @@ KINDS = (
         ranked=False,
         check=_on_use("schedproof.proofs.msccl", "check_algorithm"),
         lower=_on_use("schedproof.proofs.msccl", "algorithm_plan"),
+    ),
+    Kind(
+        name="bundle",
+        type=("schedproof.specs.inline.bundle", "Bundle"),
+        ranked=False,
+        check=_check_bundle,
+        options=("trust_remote_code",),
     ),
 )
 

@@ -1,7 +1,7 @@
 """Finds the schedules that paths stand for, and loads them.
 
 Formats are known by their content. Images are known by their name, and those of a folder are one
-schedule, for which the folder or any one of them stands.
+schedule, for which the folder or any one of them stands. So is a generated bundle.
 """
 
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 from schedproof.specs import plan_file, pt2
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
+from schedproof.specs.inline.bundle import METADATA, is_bundle, read_bundle
 from schedproof.specs.megakernel.image import decode_image
 from schedproof.specs.megakernel.image_folder import ImageFolder, image_name, images_in, is_image
 from schedproof.specs.msccl.xml_file import looks_like_algorithm, read_algorithm
@@ -95,6 +96,9 @@ class Found:
 
 
 def load(path: Path, *, max_bytes: int) -> object:
+    if is_bundle(path):
+        with naming(path):
+            return read_bundle(path, max_bytes=max_bytes)
     folder = _image_folder(path)
     with naming(folder or path):
         if folder:
@@ -123,6 +127,8 @@ def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
     """A file is one source. A folder gives its schedules, each with its namesake in `against`."""
     if against is not None and not against.exists():
         raise InputError(f"{against}: the baseline does not exist")
+    if path.name == METADATA and path.is_file():
+        return Found([Source(path.parent)])
     if not path.is_dir() and (folder := _image_folder(path)):
         note = "an image is checked together with the others in its folder"
         return Found([Source(folder, against and (_image_folder(against) or against), note)])
@@ -139,6 +145,10 @@ def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
             if file.parent not in folders:
                 folders.add(file.parent)
                 found.sources.append(_paired_images(file.parent, partner and partner.parent))
+        elif file.name == METADATA:
+            found.sources.append(Source(file.parent))
+        elif file.suffix in (".py", ".diff") and is_bundle(file.parent):
+            continue
         elif is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
             found.sources.append(_paired(file, partner))
         else:
@@ -196,6 +206,8 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def is_schedule(file: Path, max_bytes: int) -> bool:
     """True also for a broken one, so that loading it fails the gate."""
+    if file.name == METADATA:
+        return True
     if not file.is_file():
         return _has_suffix(file, ".json", ".xml", ".csv", ".pt2")
     try:

@@ -9,6 +9,7 @@ import typer
 from schedproof import __version__
 from schedproof.cli import plan, sweep
 from schedproof.cli.explain import explain
+from schedproof.cli.inline import inline
 from schedproof.cli.output import complain
 from schedproof.cli.prove import prove
 from schedproof.cli.show import show
@@ -18,6 +19,7 @@ from schedproof.specs.errors import SchedproofError
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(verify)
 app.command()(prove)
+app.command()(inline)
 app.command()(show)
 app.command()(explain)
 app.add_typer(plan.app, name="plan", help="Plan a megakernel for every rank, and prove it.")

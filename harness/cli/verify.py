@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from schedproof.cli.inline import TrustRemoteCode
 from schedproof.cli.output import Format, complain, finish, progress
 from schedproof.project import project_defaults
 from schedproof.proofs.smt.solver import warm_up
@@ -53,6 +54,7 @@ def verify(
     only_schedules: Annotated[
         bool, typer.Option("--only-schedules", help="Pass over named files that are no schedule.")
     ] = False,
+    trust_remote_code: TrustRemoteCode = False,
     jobs: Annotated[int | None, typer.Option(min=1, help="Schedules to check at once.")] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
@@ -84,7 +86,7 @@ def verify(
         warm_up()
     from schedproof.gate import Gate
 
-    gate = Gate(**options)
+    gate = Gate(**options, trust_remote_code=trust_remote_code)
     for path in paths:
         gate.add(Path(path), Path(against) if against else None, only_schedules=only_schedules)
     if output is not None and gate.reads(output):

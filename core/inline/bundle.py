@@ -1,0 +1,152 @@
+"""Writes a bundle, and loads this rank's shard from one."""
+
+import difflib
+import importlib.util
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from schedproof.core.inline.rendering import Rendered, render
+from schedproof.core.inline.sharding import shard
+from schedproof.core.inline.stock import Model
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import naming
+from schedproof.specs.inline.bundle import METADATA, Metadata, digest, is_bundle, read_bundle
+from schedproof.specs.inline.overrides import read_overrides
+
+Overrides = str | os.PathLike[str] | Mapping[str, Any] | None
+
+
+def generate(
+    model: Model,
+    out_dir: str | os.PathLike[str],
+    *,
+    tp: int = 1,
+    ep: int = 1,
+    cp: int = 1,
+    overrides: Overrides = None,
+    trust_remote_code: bool = False,
+) -> Path:
+    """Writes the parallel copy of a model's source to a new folder, or over an earlier bundle.
+
+    `overrides` is a YAML file or its content as a dict. Nothing here is proved: `verify` the folder.
+    """
+    write_bundle(Path(out_dir), *prepared(model, tp, ep, cp, overrides, trust_remote_code))
+    return Path(out_dir)
+
+
+def prepared(
+    model: Model, tp: int, ep: int, cp: int, overrides: Overrides, trust_remote_code: bool
+) -> tuple[Metadata, dict[str, bytes]]:
+    """A bundle's metadata and its other files, not yet written."""
+    if isinstance(overrides, str | os.PathLike):
+        overrides = read_overrides(Path(overrides))
+    rendered = render(
+        model, tp=tp, ep=ep, cp=cp, overrides=overrides, trust_remote_code=trust_remote_code
+    )
+    files = files_of(rendered)
+    origin = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    metadata = Metadata(
+        version=1,
+        schedproof=version("schedproof"),
+        transformers=version("transformers"),
+        model=str(Path(origin).resolve()) if origin and Path(origin).is_dir() else origin,
+        overrides={axis: dict(rules) for axis, rules in (overrides or {}).items()},
+        source_module=rendered.source_module,
+        source_hash=rendered.source_hash,
+        module=rendered.file_name,
+        hashes={name: digest(content) for name, content in files.items()},
+        steps=rendered.steps,
+        config=rendered.config,
+    )
+    return metadata, files
+
+
+def load(
+    out_dir: str | os.PathLike[str],
+    *,
+    state_dict: Mapping[str, Any] | None = None,
+    mesh: Any = None,
+    trust_remote_code: bool = False,
+) -> Any:
+    """This rank's shard, as an ordinary transformers model. This runs the bundle's module."""
+    with naming(out_dir):
+        bundle = read_bundle(Path(out_dir))
+        metadata = bundle.metadata
+        if digest(bundle.file(metadata.module) or b"") != metadata.hashes.get(metadata.module):
+            raise InputError(f"{metadata.module} is missing or edited; generate the bundle again")
+        return shard(
+            imported(bundle.folder / metadata.module),
+            metadata.config,
+            metadata.steps,
+            state_dict=state_dict,
+            pretrained=metadata.model,
+            mesh=mesh,
+            trust_remote_code=trust_remote_code,
+        )
+
+
+def files_of(rendered: Rendered) -> dict[str, bytes]:
+    before, after = (text.splitlines(keepends=True) for text in (rendered.original, rendered.text))
+    stock = f"{rendered.source_module.replace('.', '/')}.py"
+    diff = "".join(difflib.unified_diff(before, after, stock, rendered.file_name))
+    diff_name = f"{rendered.file_name.removesuffix('.py')}.diff"
+    return {rendered.file_name: rendered.text.encode(), diff_name: diff.encode()}
+
+
+def imported(path: Path) -> ModuleType:
+    """Runs the text itself, never cached bytecode. transformers needs it in `sys.modules`."""
+    text = path.read_bytes()
+    name = f"{path.stem}_{digest(text)[:12]}"
+    spec = importlib.util.spec_from_file_location(name, path.resolve())
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    exec(compile(text, str(path.resolve()), "exec"), vars(module))
+    return module
+
+
+def _check_replaceable(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder}: this is a file, and a bundle is a folder")
+    ours = {"__pycache__"}
+    if is_bundle(folder):
+        with naming(folder):
+            ours |= {METADATA, *read_bundle(folder).metadata.hashes}
+    if others := sorted({path.name for path in folder.iterdir()} - ours):
+        raise InputError(f"{folder}: it holds {others[0]}, which is no part of a bundle")
+    if folder.samefile(Path.cwd()):
+        raise InputError(f"{folder}: a bundle replaces its folder, so it cannot be the current one")
+
+
+def write_bundle(folder: Path, metadata: Metadata, files: dict[str, bytes]) -> None:
+    """Staged beside the folder and renamed into place, so that no half of a bundle is ever seen."""
+    _check_replaceable(folder)
+    files = files | {METADATA: msgspec.json.format(msgspec.json.encode(metadata)) + b"\n"}
+    target = folder.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=".schedproof-", dir=target.parent))
+        new, old = stage / "new", stage / "old"
+        try:
+            new.mkdir()
+            for name, content in files.items():
+                (new / name).write_bytes(content)
+            if target.exists():
+                target.rename(old)
+            new.rename(target)
+        finally:
+            if old.exists() and not target.exists():
+                old.rename(target)
+            shutil.rmtree(stage)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot write it: {error.strerror or error}") from None

@@ -1,0 +1,189 @@
+"""What a list of steps computes, on an arbitrary rank of a group of any size.
+
+Each function runs one region's steps on symbolic integers, and says what must then hold. It does
+not compare them with an expected list, so any list that computes the right thing passes.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from schedproof.proofs.smt.symbolic import Bool, Int, as_int, below, implies, variables
+from schedproof.proofs.smt.tracing import trace
+from schedproof.specs.inline import steps as s
+
+degree, rank, length, index, key = variables("degree rank length index key")
+expert, held = variables("expert experts_per_rank")
+GROUP = [degree >= 2, below(rank, degree)]
+_TOKEN = [*GROUP, below(index, length)]
+_GLOBAL = rank * length + index
+
+
+class Demand(NamedTuple):
+    claim: str
+    sentence: str
+    #: The step to look at if it fails.
+    step: str
+    goal: Bool
+    given: list[Bool] = GROUP
+
+
+class Misstep(Exception):
+    """The steps cannot run at all, or hang."""
+
+    def __init__(self, step: str, why: str, *, code: str = "wrong-result") -> None:
+        super().__init__(f"{step} {why}")
+        self.code = code
+
+
+class _Sum(NamedTuple):
+    """A rank's value: its own partial term so many times, and each other rank's so many."""
+
+    own: Int = as_int(1)
+    others: Int = as_int(0)
+
+    def all_reduced(self) -> "_Sum":
+        total = self.own + (degree - 1) * self.others
+        return _Sum(total, total)
+
+    def whole(self) -> Bool:
+        return (self.own == 1) & (self.others == 1)
+
+
+def demands(region: s.Region) -> list[Demand]:
+    if s.Compute() not in region.steps:
+        raise Misstep("Compute", "is missing")
+    match region:
+        case s.TensorRegion():
+            return list(_tensor(region))
+        case s.ExpertRegion():
+            return list(_experts(region))
+        case s.ContextRegion():
+            return list(_context(region))
+        case s.ModelRegion():
+            return list(_model(region))
+
+
+def _before_compute(region: s.Region) -> tuple[s.Step, ...]:
+    """Only these can affect the last `Compute`, whose result is the one that counts."""
+    return region.steps[: -1 - region.steps[::-1].index(s.Compute())]
+
+
+def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Demand]:
+    # A second SumGradients replaces the stand-ins of the first, and does not wrap them.
+    gradient = _Sum().all_reduced() if s.SumGradients() in _before_compute(region) else _Sum()
+    if region.replicated:
+        sentence = f"the gradient of {region.replicated[0]} has each rank's part once"
+        yield Demand("backward", sentence, "SumGradients", gradient.whole())
+
+
+def _tensor(region: s.TensorRegion) -> Iterator[Demand]:
+    output: _Sum | None = None
+    bias, gradient = as_int(0), _Sum()
+    for step in region.steps:
+        if isinstance(step, s.Compute):
+            output, bias = _Sum(), as_int(0)
+        elif isinstance(step, s.SumOutput) or (isinstance(step, s.AddBias) and region.row.bias):
+            if output is None:
+                raise Misstep(type(step).__name__, "stands before Compute, and so has no output")
+            if isinstance(step, s.AddBias):
+                bias += 1
+            else:
+                output, bias = output.all_reduced(), bias * degree
+    for _ in range(_before_compute(region).count(s.SumInputGradient())):
+        gradient = gradient.all_reduced()
+    assert output is not None
+    yield Demand("forward", "the output has each rank's part once", "SumOutput", output.whole())
+    if region.row.bias:
+        yield Demand(
+            "forward", f"the output has {region.row.name}'s bias once", "AddBias", bias == 1
+        )
+    sentence = "the input's gradient has each rank's part once"
+    yield Demand("backward", sentence, "SumInputGradient", gradient.whole())
+    yield from _summed_gradients(region)
+
+
+def _experts(region: s.ExpertRegion) -> Iterator[Demand]:
+    """Follows the row of one token, on `rank`, that the router sends to `expert`."""
+    total = degree * held
+    owner, local = (trace(f, expert, total, degree) for f in (s.expert_rank, s.local_expert))
+    rows = ids = "missing"  # where they are: "home", "away", or for rows "summed"
+    counted, spare_rows, spare_ids, padded = False, 0, 0, False
+    applied: list[Int] = []
+    for step in region.steps:
+        name = type(step).__name__
+        fits = {
+            s.SortByExpert: True,
+            s.ExchangeCounts: ids != "missing",
+            s.Dispatch: counted and (rows, ids, spare_rows, spare_ids) == ("home", "home", 0, 0),
+            s.PadRow: rows in ("home", "away"),
+            s.Compute: rows == ids != "missing" and spare_rows == spare_ids,
+            s.Combine: counted and (rows, spare_rows) == ("away", 0),
+            s.WeightedSum: (rows, spare_rows) == ("home", 0),
+        }
+        if not fits[type(step)]:
+            raise Misstep(name, "does not find the rows, ids or counts that it needs")
+        match step:
+            case s.SortByExpert():
+                rows, ids, spare_rows, spare_ids, applied = "home", "home", 0, 0, []
+            case s.ExchangeCounts():
+                counted = True
+            case s.Dispatch():
+                rows = ids = "away"
+            case s.PadRow():
+                spare_rows, spare_ids, padded = spare_rows + 1, spare_ids + 1, True
+            case s.Compute():
+                if rows == "away" and not spare_rows:
+                    why = (
+                        "has no PadRow before it: a rank that gets no rows skips the backward pass"
+                    )
+                    raise Misstep(name, why, code="deadlock")
+                first = trace(s.shard_start, total, owner.value if rows == "away" else rank, degree)
+                applied.append(as_int(first.value) + local.value)
+                spare_rows -= padded
+            case s.Combine():
+                rows = "home"
+            case s.WeightedSum():
+                rows = "summed"
+    if rows != "summed":
+        raise Misstep("WeightedSum", "does not end the steps")
+    if len(applied) != 1:
+        raise Misstep("Compute", f"is applied to a row {len(applied)} times")
+    goal = owner.defined & local.defined & (applied[0] == expert)
+    given = [*GROUP, held >= 1, below(expert, total)]
+    yield Demand(
+        "forward", "a token meets the expert that it is routed to", "Dispatch", goal, given
+    )
+
+
+def _context(region: s.ContextRegion) -> Iterator[Demand]:
+    lengths = {"key": length, "value": length}
+    mask: tuple[s.CausalMask, Int] | None = None
+    for step in _before_compute(region):
+        if isinstance(step, s.Gather):
+            lengths[step.tensor] *= degree
+        elif isinstance(step, s.CausalMask):
+            mask = step, lengths["key"]
+    for tensor, found in lengths.items():
+        sentence = f"attention sees each {tensor} of the sequence once"
+        yield Demand("forward", sentence, "Gather", found == degree * length, _TOKEN)
+    if mask is None:
+        raise Misstep("CausalMask", "does not stand before Compute, so the mask is one slice's")
+    query = trace(s.global_position, index, rank, length).value if mask[0].shifted else index
+    seen = trace(s.visible, query, key).value
+    goal = (
+        (mask[1] == degree * length) & implies(seen, key <= _GLOBAL) & implies(key <= _GLOBAL, seen)
+    )
+    given = [*_TOKEN, below(key, degree * length)]
+    yield Demand("forward", "the mask is the global causal mask", "CausalMask", goal, given)
+
+
+def _model(region: s.ModelRegion) -> Iterator[Demand]:
+    position = index
+    for step in _before_compute(region):
+        if isinstance(step, s.Positions):
+            position = trace(s.global_position, index, rank, length).value if step.offset else index
+    goal = position == (_GLOBAL if region.axis == "cp" else index)
+    yield Demand(
+        "forward", "a token has its place in the whole sequence", "Positions", goal, _TOKEN
+    )
+    yield from _summed_gradients(region)

@@ -1,0 +1,77 @@
+"""A generated bundle on disk: a module, its diff, and metadata. Reading one runs nothing."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from schedproof.specs import json_text
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import MAX_BYTES, as_utf8, naming, read_bytes
+from schedproof.specs.inline.steps import Steps
+
+METADATA = "schedproof_bundle.json"
+VERSION = 1
+
+
+class Metadata(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    format: Literal["schedproof-inline"] = "schedproof-inline"
+    version: Literal[1]
+    #: The versions that generated it.
+    schedproof: str
+    transformers: str
+    #: Where the pretrained weights are, if anywhere: a hub name or an absolute path.
+    model: str | None
+    overrides: dict[str, dict[str, str]]
+    source_module: str
+    source_hash: str
+    module: Annotated[str, msgspec.Meta(pattern=r"^\w+\.py\Z")]
+    #: The SHA-256 of the module and the diff.
+    hashes: dict[str, str]
+    steps: Steps
+    config: dict[str, Any]
+
+
+class _Heading(msgspec.Struct):
+    version: Any = None
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    metadata: Metadata
+
+    def file(self, name: str) -> bytes | None:
+        """With Unix line ends, since git may have changed them and Python does not mind."""
+        if not (self.folder / name).is_file():
+            return None
+        with naming(self.folder / name):
+            return read_bytes(self.folder / name).replace(b"\r\n", b"\n")
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def is_bundle(folder: Path) -> bool:
+    return (folder / METADATA).is_file()
+
+
+def read_bundle(folder: Path, *, max_bytes: int = MAX_BYTES) -> Bundle:
+    """The caller names the folder in errors."""
+    with naming(METADATA):
+        text = as_utf8(read_bytes(folder / METADATA, max_bytes=max_bytes))
+        json_text.count_keys(text)
+        try:
+            version = msgspec.json.decode(text, type=_Heading).version
+            if type(version) is int and version > VERSION:
+                raise InputError(f"it is of version {version}; this schedproof reads {VERSION}")
+            metadata = msgspec.json.decode(text, type=Metadata)
+        except msgspec.ValidationError as error:
+            raise InputError(str(error)) from None
+        except msgspec.DecodeError as error:
+            json_text.refuse_malformed(text, error)
+        json_text.refuse_repeated_keys(text)
+        return Bundle(folder, metadata)

@@ -1,0 +1,48 @@
+"""The overrides file: for each axis, module patterns and their styles. YAML tags build nothing."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.files import as_utf8, naming, read_bytes
+
+_MAX_BYTES = 2**20
+
+
+def read_overrides(path: Path) -> dict[str, dict[str, str]]:
+    with naming(path):
+        text = as_utf8(read_bytes(path, max_bytes=_MAX_BYTES)).decode()
+        try:
+            root = yaml.compose(text, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise InputError(f"line {line}: this is not valid YAML ({error.problem})") from None
+        except (yaml.YAMLError, RecursionError):
+            raise InputError("this is not valid YAML, or is nested too deeply") from None
+        if root is None:
+            raise InputError("the file is empty")
+        return {
+            axis: {
+                key: _text(style, "a style") for key, style in _entries(rules, "pattern").items()
+            }
+            for axis, rules in _entries(root, "axis").items()
+        }
+
+
+def _entries(node: Any, key_is: str) -> dict[str, Any]:
+    if not isinstance(node, yaml.MappingNode):
+        raise InputError(f"line {node.start_mark.line + 1}: expected lines of `{key_is}: ...`")
+    entries = {}
+    for key, value in node.value:
+        if (name := _text(key, "a name")) in entries:
+            raise InputError(f"line {key.start_mark.line + 1}: the key {name!r} is repeated")
+        entries[name] = value
+    return entries
+
+
+def _text(node: Any, what: str) -> str:
+    if not isinstance(node, yaml.ScalarNode) or not node.value:
+        raise InputError(f"line {node.start_mark.line + 1}: expected {what}")
+    return str(node.value).strip()
