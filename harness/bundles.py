@@ -12,7 +12,6 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -34,6 +33,17 @@ from schedproof.tracing import trace_ranks
 
 _BATCH, _LENGTH = 2, 8
 _MOST_RANKS = 512
+#: What one rank can send another: each token, to at most 64 experts.
+_MOST_ROWS = _BATCH * _LENGTH * 64
+
+
+class _RowCounts(ShapeEnv):
+    """Bounds the counts that routing decides, so that kernels can choose a path by size."""
+
+    def create_unbacked_symint(self, *args: Any, **kwargs: Any) -> torch.SymInt:
+        count = super().create_unbacked_symint(*args, **kwargs)
+        self._constrain_range_for_size(count.node.expr, 0, _MOST_ROWS)
+        return count
 
 
 def check_bundle(
@@ -110,7 +120,7 @@ def _collectives(rendered: Rendered, settings: Settings, trust_remote_code: bool
         Path(folder, rendered.file_name).write_bytes(rendered.text.encode())
         module = imported(Path(folder, rendered.file_name))
 
-        def build(rank: int) -> fx.GraphModule:
+        def build(rank: int) -> Any:
             settings.progress(f"tracing rank {rank + 1} of {ranks}")
             return _training_step(module, rendered, trust_remote_code)
 
@@ -135,7 +145,7 @@ def _training_step(module: ModuleType, rendered: Rendered, trust_remote_code: bo
     module.parallelize(model.eval(), **process_groups(rendered.steps))
     _drop_repeated_layers(model, config.get_text_config().num_hidden_layers)
     named = dict(model.named_parameters()) | dict(model.named_buffers())
-    with FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True):
+    with FakeTensorMode(shape_env=_RowCounts(), allow_non_fake_inputs=True):
         tokens = torch.zeros(_BATCH, _LENGTH, dtype=torch.long)
         state = [
             torch.empty(t.shape, dtype=t.dtype, requires_grad=t.requires_grad)

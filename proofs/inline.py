@@ -99,11 +99,12 @@ def _size_faults(steps: s.Steps) -> Iterator[str]:
             continue
         for what, size in sizes.items():
             if size % region.degree:
-                yield f"{axis}={region.degree} does not divide the {size} {what} of {region.class_name}"
+                name = region.class_name
+                yield f"{axis}={region.degree} does not divide the {size} {what} of {name}"
     for axis in ("tp", "ep", "cp"):
         for whole_model in (False, True)[: 1 + (axis != "tp")]:
             if getattr(steps, axis) > 1 and (axis, whole_model) not in present:
-                yield f"{axis} has no region for {'the whole model' if whole_model else 'any layer'}"
+                yield f"{axis} has no region for {'the model' if whole_model else 'any layer'}"
 
 
 def _index_demands(steps: s.Steps) -> Iterator[Demand]:

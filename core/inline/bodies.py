@@ -104,8 +104,8 @@ def experts_function(region: s.ExpertRegion) -> str:
                 padded = True
                 lines += [
                     "# A spare row keeps a rank that receives nothing in the backward pass.",
-                    "rows = torch.nn.functional.pad(rows, (0, 0, 0, 1))",
-                    "ids = torch.nn.functional.pad(ids, (0, 1))",
+                    "rows = torch.cat([rows, rows.new_zeros(1, rows.shape[1])])",
+                    "ids = torch.cat([ids, ids.new_zeros(1)])",
                 ]
             case s.Compute():
                 call = "experts(rows, ids[:, None], top_k_weights.new_ones(ids.shape[0], 1))"

@@ -37,7 +37,7 @@ def generate(
 ) -> Path:
     """Writes the parallel copy of a model's source to a new folder, or over an earlier bundle.
 
-    `overrides` is a YAML file or its content as a dict. Nothing here is proved: `verify` the folder.
+    `overrides` is a YAML file or a dict. Nothing here is proved: `verify` the folder.
     """
     write_bundle(Path(out_dir), *prepared(model, tp, ep, cp, overrides, trust_remote_code))
     return Path(out_dir)

@@ -27,7 +27,10 @@ def statements(code: str, what: str) -> list[Any]:
     module = parse(code, what)
     if not module.body:
         raise InputError(f"{what} holds no statement")
-    first, *rest = module.body
+    # A blank line would otherwise take the indentation of the block that it lands in.
+    first, *rest = cst.ensure_type(
+        m.replace(module, m.EmptyLine(comment=None), BLANK), cst.Module
+    ).body
     return [first.with_changes(leading_lines=[*module.header, *first.leading_lines]), *rest]
 
 

@@ -1,0 +1,165 @@
+import hashlib
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from schedproof import InputError, bundles, verify
+from schedproof.core.inline import generate, load
+from schedproof.specs.inline.bundle import METADATA
+from tests.support.cli import run
+from tests.support.inline import stock_model, tiny
+from tests.support.plans import codes
+
+MODULE = "modeling_llama_parallel.py"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("inline")
+    stock_model(tiny("llama")).save_pretrained(folder / "model")
+    done = run("inline", folder / "model", "--tp", 2, "-o", folder / "bundle")
+    assert done.returncode == 0, done.stderr
+    return folder
+
+
+@pytest.fixture
+def bundle(home, tmp_path):
+    return shutil.copytree(home / "bundle", tmp_path / "bundle")
+
+
+def edit_metadata(bundle, edit):
+    metadata = json.loads((bundle / METADATA).read_text())
+    edit(metadata)
+    (bundle / METADATA).write_text(json.dumps(metadata))
+
+
+def test_a_bundle_is_found_in_a_folder_and_proved_with_its_collectives(bundle):
+    (bundle / MODULE).write_bytes((bundle / MODULE).read_bytes().replace(b"\n", b"\r\n"))
+    (result,) = json.loads(run("verify", bundle.parent, "--format", "json").stdout)["results"]
+    assert (result["source"], result["verdict"]) == (str(bundle), "proved")
+    assert result["claims"][-1]["covered"] == "8 posts on 1 channel"
+
+
+@pytest.mark.parametrize(
+    ("family", "degrees"), [("qwen3_moe", {"ep": 2}), ("qwen3", {"tp": 2, "cp": 2})]
+)
+def test_other_strategies_are_proved(tmp_path, family, degrees):
+    report = verify(generate(tiny(family), tmp_path / "b", **degrees), engine="graph")
+    assert report.verdict == "proved", str(report)
+
+
+def test_an_edited_module_is_refuted_and_never_run_even_with_updated_hashes(bundle, tmp_path):
+    text = (bundle / MODULE).read_bytes() + f"open({str(tmp_path / 'ran')!r}, 'w')\n".encode()
+    (bundle / MODULE).write_bytes(text)
+    with pytest.raises(InputError, match="missing or edited"):
+        load(bundle)
+    edit_metadata(bundle, lambda m: m["hashes"].update({MODULE: hashlib.sha256(text).hexdigest()}))
+    assert codes(verify(bundle)) == ["edited-bundle"]
+    assert not (tmp_path / "ran").exists()
+
+
+def test_edited_steps_and_stray_code_are_refuted(bundle):
+    (bundle / "__init__.py").touch()
+    edit_metadata(bundle, lambda m: m["steps"]["regions"][0]["steps"].pop(0))
+    report = verify(bundle)
+    assert codes(report) == ["edited-bundle", "wrong-result"]
+    assert "steps differs; __init__.py is no part" in report.findings[-1].message
+
+
+def test_what_another_transformers_generated_is_unknown(bundle):
+    edit_metadata(bundle, lambda m: m.update(transformers="4.0", source_hash="0"))
+    report = verify(bundle)
+    assert report.verdict == "unknown"
+    assert "generated with transformers 4.0" in report.claim("files").reason
+
+
+def test_text_whose_ranks_disagree_is_refuted(bundle, monkeypatch):
+    def imported(path, real=bundles.imported):
+        module = real(path)
+        summed = module.all_reduce
+        module.all_reduce = lambda x, group: summed(x.double() if group.rank() else x, group).to(x)
+        return module
+
+    monkeypatch.setattr(bundles, "imported", imported)
+    assert codes(verify(bundle)) == ["mismatched-message"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda m: m.update(version=2), "version 2"),
+        (lambda m: m.update(module="../x.py"), "module"),
+        (lambda m: m["config"].update(model_type="mine", auto_map={}), "--trust-remote-code"),
+    ],
+)
+def test_faulty_metadata_is_refused(bundle, edit, message):
+    edit_metadata(bundle, edit)
+    with pytest.raises(InputError, match=message):
+        verify(bundle)
+
+
+def test_a_bundle_replaces_only_a_bundle_and_a_refusal_writes_nothing(home, bundle):
+    generate(home / "model", bundle, cp=2)
+    (bundle / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match=r"holds notes\.txt"):
+        generate(home / "model", bundle, tp=2)
+    done = run("inline", home / "model", "--tp", 4, "-o", bundle.parent / "other")
+    assert (done.returncode, "KV heads" in done.stderr) == (2, True)
+    assert [path.name for path in bundle.parent.iterdir()] == ["bundle"]
+    assert json.loads((bundle / METADATA).read_text())["steps"]["cp"] == 2
+
+
+def test_an_overrides_file_is_honoured_and_recorded(home, tmp_path):
+    (tmp_path / "o.yaml").write_text("tp:\r\n  model.layers.0: replicated\r\n", "utf-16")
+    folder = generate(home / "model", tmp_path / "b", tp=2, overrides=tmp_path / "o.yaml")
+    assert '"model.layers.0.mlp"' not in (folder / MODULE).read_text()
+    assert verify(folder, engine="graph").verdict == "proved"
+
+
+PROGRAM = """
+import sys, torch, torch.distributed as dist
+from transformers import AutoModelForCausalLM
+from schedproof.core.inline import load
+dist.init_process_group("gloo")
+models = load(sys.argv[1]), AutoModelForCausalLM.from_pretrained(sys.argv[2])
+prompt = torch.tensor([[1, 40, 31, 22, 13, 54]])
+options = dict(max_new_tokens=16, min_new_tokens=16, do_sample=False)
+ours, stock = (model.float().generate(prompt, **options) for model in models)
+assert torch.equal(ours, stock), (ours, stock)
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+def generates_alike(bundle, model, ranks):
+    script = Path(bundle).with_name("run.py")
+    script.write_text(PROGRAM)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={ranks}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, script, bundle, model]
+    return subprocess.call(command, timeout=600) == 0
+
+
+def test_a_bundle_loads_its_pretrained_weights_under_torchrun(home, bundle):
+    assert generates_alike(bundle, home / "model", 2)
+
+
+@pytest.mark.nightly
+def test_real_weights_generate_the_stock_tokens(tmp_path):
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = ["*config.json", "model.safetensors"]
+        model = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=patterns)
+    except Exception as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+    assert "3 KV heads" in run("inline", model, "--tp", 2, "-o", tmp_path / "b").stderr
+    assert run("inline", model, "--tp", 3, "-o", tmp_path / "b").returncode == 0
+    assert verify(tmp_path / "b").verdict == "proved"
+    assert generates_alike(tmp_path / "b", model, 3)
