@@ -1,0 +1,1 @@
+"""Fused kernels: tensors and their axes, and the loop IR that a schedule lowers to."""

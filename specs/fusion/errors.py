@@ -1,0 +1,7 @@
+"""How the fusion API says no."""
+
+from schedproof.specs.errors import InputError
+
+
+class FusionError(InputError, RuntimeError):
+    """A call, a lowering or a launch is refused, and nothing has changed."""
