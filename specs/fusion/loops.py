@@ -99,7 +99,7 @@ class For:
 
 @dataclass(frozen=True)
 class If:
-    """`hoisted` marks an unswitch: `then` is `otherwise` with guards that `condition` implies gone."""
+    """`hoisted` marks an unswitch: `then` is `otherwise` less the guards that it implies."""
 
     condition: Expr
     then: tuple[Statement, ...]

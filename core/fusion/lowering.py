@@ -1,0 +1,239 @@
+"""Lowers a scheduled fusion to the loop IR: one guarded store for each tensor, and barriers."""
+
+import math
+from dataclasses import replace
+
+from schedproof.core.fusion.nests import Loop, Nest, Placed, arranged, nests_of
+from schedproof.core.fusion.spans import Span, Spans, backward, bases, forward
+from schedproof.core.fusion.storage import (
+    Storage,
+    global_storage,
+    merged_axes,
+    shrunk_storage,
+    vector_checks,
+)
+from schedproof.core.fusion.unswitch import unswitched
+from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.expr import TRUE, ZERO, Expr, all_of, const, product, var
+from schedproof.specs.fusion.loops import (
+    Access,
+    Alloc,
+    AllReduce,
+    Barrier,
+    Domain,
+    For,
+    Kernel,
+    LaunchCheck,
+    Statement,
+    Store,
+)
+from schedproof.specs.fusion.operators import ITEMSIZE
+from schedproof.specs.fusion.tensors import BLOCK, GRID, Fusion, MemoryType, ParallelType, Tensor
+
+MAX_THREADS = 1024
+_LOCAL, _SHARED, _GLOBAL = MemoryType.local, MemoryType.shared, MemoryType.global_
+
+
+def lower(fusion: Fusion) -> Kernel:
+    """Rings are only recorded: `with_rings` makes them."""
+    if not fusion.outputs:
+        raise FusionError("the fusion has no output")
+    return _Lowering(fusion).kernel()
+
+
+class _Lowering:
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion, self.spans = fusion, Spans(fusion)
+        self.nests = nests_of(fusion, self.spans)
+        self.checks = list(self.spans.checks)
+        self.dimensions = self._dimensions()
+        self.storage = {tensor: self._storage(tensor) for tensor in fusion.tensors()}
+        self.placed: list[Placed] = []
+        #: For each tensor, the statement after which its values are there.
+        self.done: dict[Tensor, Placed] = {}
+        self.foreign_readers: dict[Tensor, list[Placed]] = {}
+
+    def kernel(self) -> Kernel:
+        fusion, computed = self.fusion, list(reversed(self.nests))
+        for tensor in computed:
+            self._compute(tensor)
+        for tensor, readers in self.foreign_readers.items():
+            outside = self.nests[tensor].loops[: self.nests[tensor].shared]
+            if self.storage[tensor].buffer.memory is _SHARED and not all(x.bound for x in outside):
+                self._place(tensor, [Barrier()], outside, readers)  # the next iteration reuses it
+        rings = {t.name: (t.ring, self._ring_loop(t)) for t in computed if t.ring}
+        for tensor in fusion.inputs:
+            for step in self.storage[tensor].layout.values():
+                if step.op == "var" and "_stride" in step.args[0]:
+                    self.checks.append(LaunchCheck(const(-1) < step, f"{step} is not negative"))
+        checks = {check.condition: check for check in self.checks}
+        inner = (self.storage[tensor].buffer for tensor in computed if tensor not in fusion.outputs)
+        return Kernel(
+            inputs=tuple(
+                self.storage[t].argument([a.extent for a in t.elements]) for t in fusion.inputs
+            ),
+            outputs=tuple(self.storage[tensor].argument() for tensor in fusion.outputs),
+            workspaces=tuple(buffer for buffer in inner if buffer.memory is _GLOBAL),
+            dimensions=self.dimensions,
+            checks=tuple(check for check in checks.values() if check.condition is not TRUE),
+            body=unswitched(arranged(self.placed), rings),
+            rings=rings,
+        )
+
+    def _dimensions(self) -> dict[ParallelType, Expr]:
+        loops = [loop for nest in self.nests.values() for loop in nest.loops]
+        dimensions = {}
+        for type in BLOCK + GRID:
+            if extents := list(dict.fromkeys(x.span.extent for x in loops if x.type is type)):
+                size = dimensions[type] = max(extents, key=lambda extent: extent.value or 0)
+                self.checks += [
+                    LaunchCheck(extent < size + 1, f"{extent} fits {type.name}, which is {size}")
+                    for extent in extents
+                    if extent is not size
+                ]
+        threads = product(size for type, size in dimensions.items() if type in BLOCK)
+        sentence = f"a block has at most {MAX_THREADS} threads, and here {threads}"
+        self.checks.append(LaunchCheck(threads < MAX_THREADS + 1, sentence))
+        return dimensions
+
+    def _storage(self, tensor: Tensor) -> Storage:
+        if tensor.memory_type is _GLOBAL or tensor in self.fusion.inputs + self.fusion.outputs:
+            return global_storage(tensor, self.spans)
+        if tensor.memory_type not in (_LOCAL, _SHARED):
+            raise FusionError(f"{tensor.name}: {tensor.memory_type.name} memory is not supported")
+        return shrunk_storage(
+            tensor, self.nests[tensor], self.spans, tensor.memory_type, tensor.name
+        )
+
+    def _place(
+        self, tensor: Tensor, statements: list[Statement], loops: list[Loop], after: list[Placed]
+    ) -> Placed:
+        self.placed.append(Placed(tensor.name, statements, loops, after))
+        return self.placed[-1]
+
+    def _compute(self, tensor: Tensor) -> None:
+        operation, nest, storage = tensor.definition, self.nests[tensor], self.storage[tensor]
+        assert operation is not None
+        outside, reduces = nest.loops[: nest.shared], operation.name in ("sum", "max")
+        target = storage
+        if reduces and storage.buffer.memory is not _LOCAL:
+            target = shrunk_storage(tensor, nest, self.spans, _LOCAL, f"{tensor.name}_partial")
+        buffers = dict.fromkeys(each.buffer for each in (storage, target))
+        prologue: list[Statement] = [Alloc(each) for each in buffers if each.memory is not _GLOBAL]
+        everywhere = Access(target.buffer, var("lane"), ())
+        if reduces:
+            identity = 0.0 if operation.name == "sum" else _least(tensor.dtype)
+            fill = Store(everywhere, "set", (identity,))
+            prologue.append(For("lane", target.buffer.size, (fill,)))
+
+        self._check_vector(tensor, nest)
+        sources = [self.storage[x] if isinstance(x, Tensor) else x for x in operation.operands]
+        roots = self.spans.of_all(tensor.root)
+        store, known = self._store(target, operation.name, sources, nest.loops, roots)
+        needs = [
+            self._ready(each, nest.loops, known) for each in tensor.producers if each in self.done
+        ]
+        needs.append(self._place(tensor, prologue, outside, []))
+        last = self._place(tensor, [replace(store, accumulate=reduces)], nest.loops, needs)
+        for producer in tensor.producers:
+            if producer in self.foreign_readers:
+                self.foreign_readers[producer].append(last)
+
+        if reduces:
+            over = tuple(nest.loops[k].type for k in sorted(nest.reduced) if nest.loops[k].bound)
+            combine = For(
+                "lane", target.buffer.size, (AllReduce(everywhere, operation.name, over),)
+            )
+            last = self._place(tensor, [combine] if over else [], outside, [last])
+        if target is not storage:
+            inside = enumerate(nest.loops[nest.shared :], nest.shared)
+            kept = [replace(loop) for position, loop in inside if position not in nest.reduced]
+            roots = self.spans.of_all(tensor.elements)
+            copy, _ = self._store(storage, "set", [target], outside + kept, roots)
+            last = self._place(tensor, [copy], outside + kept, [last])
+        self.done[tensor] = last
+
+    def _store(
+        self,
+        target: Storage,
+        op: str,
+        sources: list[Storage | float],
+        loops: list[Loop],
+        roots: list[Span],
+    ) -> tuple[Store, dict[Span, Expr]]:
+        loose = [x.span for x in loops if x.bound and x.span.extent is not self.dimensions[x.type]]
+        indexing = backward({loop.span: loop.index for loop in loops}, loose, roots)
+        known, idle = indexing.known, self._idle(target, loops)
+        point = {span: var(f"p{k}") for k, span in enumerate(indexing.point)}
+        witness = {loop.index.args[0]: forward(loop.span, point) for loop in loops}
+        domain = Domain(
+            extents=tuple(span.extent for span in point),
+            point=tuple(known[span] for span in point),
+            witness=witness | dict.fromkeys((type.name for type in idle), ZERO),
+            elements=tuple(
+                each.element(point) if isinstance(each, Storage) else ()
+                for each in (target, *sources)
+            ),
+        )
+        guard = all_of([*indexing.guards, *(var(type.name).equals(0) for type in idle)])
+        reads = tuple(each.access(known) if isinstance(each, Storage) else each for each in sources)
+        return Store(target.access(known), op, reads, guard, domain=domain), known
+
+    def _idle(self, target: Storage, loops: list[Loop]) -> list[ParallelType]:
+        """The dimensions along which threads would repeat each other's writes."""
+        seen_by = {_LOCAL: (), _SHARED: BLOCK, _GLOBAL: BLOCK + GRID}[target.buffer.memory]
+        used = {loop.type for loop in loops}
+        return [type for type in self.dimensions if type in seen_by and type not in used]
+
+    def _ready(self, producer: Tensor, loops: list[Loop], known: dict[Span, Expr]) -> Placed:
+        """What a reader in `loops` has to follow: the producer, or a barrier after it."""
+        done, nest, storage = self.done[producer], self.nests[producer], self.storage[producer]
+        theirs = [loop for position, loop in enumerate(nest.loops) if position not in nest.reduced]
+        across = [x.type for x in theirs if x.bound and forward(x.span, known) is not x.index]
+        across += self._idle(storage, theirs)
+        if not across:
+            return done
+        grid, memory = any(type in GRID for type in across), storage.buffer.memory
+        if memory is _LOCAL or (grid and memory is _SHARED):
+            place = "global" if grid else "shared or global"
+            who = (
+                "thread-local but another thread"
+                if memory is _LOCAL
+                else "shared but another block"
+            )
+            raise FusionError(f"{producer.name} is {who} reads it; put it in {place} memory")
+        self.foreign_readers.setdefault(producer, [])
+        common = [a for a, b in zip(done.loops, loops, strict=False) if a is b]
+        return self._place(producer, [Barrier(grid)], common, [done])
+
+    def _check_vector(self, tensor: Tensor, nest: Nest) -> None:
+        for loop in nest.loops:
+            if loop.type is not ParallelType.vectorize:
+                continue
+            if tensor.definition is None or tensor.definition.name not in ("set", "where"):
+                raise FusionError(f"{tensor.name} is vectorized, but is no copy")
+            if any(not each.bound for each in nest.loops[nest.loops.index(loop) + 1 :]):
+                raise FusionError(f"the vectorized loop of {tensor.name} is not its innermost")
+            own = {base for span in self.spans.of_all(tensor.root) for base in bases(span)}
+            if not bases(merged_axes(loop.span)[1][-1]) & own:
+                loop.type = ParallelType.unroll  # it is a broadcast along the vector
+                continue
+            for each in (tensor, *tensor.producers):
+                is_input = each in self.fusion.inputs
+                self.checks += vector_checks(loop.span, self.storage[each], is_input=is_input)
+
+    def _ring_loop(self, tensor: Tensor) -> str:
+        nest, names = self.nests[tensor], []
+        for loop in nest.loops[: nest.shared]:
+            if loop.type is ParallelType.unroll:
+                break
+            names += [loop.name] * (loop.type is ParallelType.serial)
+        if not names or tensor.ring is None:
+            raise FusionError(f"{tensor.name} has no serial loop left of its compute-at position")
+        return names[-1 if tensor.ring.specialized_on is None else 0]
+
+
+def _least(dtype: str) -> float:
+    if "float" in dtype:
+        return -math.inf
+    return 0 if dtype == "bool" else -(2 ** (8 * ITEMSIZE[dtype] - 1))

@@ -1,0 +1,195 @@
+"""Axes up to equality across tensors, and the index arithmetic between them.
+
+A span is an axis as a value: two axes that are cut the same way from the same axes are one span. A
+broadcast axis has none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
+from schedproof.specs.fusion.loops import LaunchCheck
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split, Tensor
+
+
+@dataclass(frozen=True)
+class Base:
+    number: int
+    extent: Expr
+
+
+@dataclass(frozen=True)
+class Part:
+    """One output of a split."""
+
+    whole: Span
+    factor: int
+    inner_split: bool
+    is_inner: bool
+
+    def side(self, *, inner: bool) -> Part:
+        return Part(self.whole, self.factor, self.inner_split, inner)
+
+    @property
+    def extent(self) -> Expr:
+        factor = const(self.factor)
+        return factor if self.is_inner == self.inner_split else ceil_div(self.whole.extent, factor)
+
+
+@dataclass(frozen=True)
+class Joined:
+    outer: Span
+    inner: Span
+
+    @property
+    def extent(self) -> Expr:
+        return self.outer.extent * self.inner.extent
+
+
+Span = Base | Part | Joined
+
+
+def ancestry(span: Span) -> Iterator[Span]:
+    yield span
+    if isinstance(span, Part):
+        yield from ancestry(span.whole)
+    elif isinstance(span, Joined):
+        yield from ancestry(span.outer)
+        yield from ancestry(span.inner)
+
+
+def bases(span: Span) -> set[Span]:
+    return {each for each in ancestry(span) if isinstance(each, Base)}
+
+
+class Spans:
+    """Each axis's span. `checks` equates the sizes of axes that an operation pairs."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        tensors = fusion.tensors()
+        self._group: dict[Axis, list[Axis]] = {}
+        for tensor in tensors:
+            for theirs, ours in _paired(tensor):
+                merged = [*self._members(theirs), *self._members(ours)]
+                self._group |= dict.fromkeys(merged, list(dict.fromkeys(merged)))
+        self._bases: dict[Axis, Base] = {}
+        self.checks: list[LaunchCheck] = []
+        for tensor in tensors:
+            spans = self.of_all(tensor.root)
+            if len(set(spans)) < len(spans):
+                raise FusionError(f"two axes of {tensor.name} map to the same axis (self_mapping)")
+            for axis in tensor.root:
+                span = self.of(axis)
+                if (
+                    isinstance(span, Base)
+                    and axis.extent is not span.extent
+                    and tensor in fusion.inputs
+                ):
+                    sentence = f"the sizes {axis.extent} and {span.extent} are equal"
+                    self.checks.append(LaunchCheck(axis.extent.equals(span.extent), sentence))
+
+    def of(self, axis: Axis, widened: Mapping[Span, Span] | None = None) -> Span | None:
+        """`widened` replaces a span by its merge with axes that the tensor lacks."""
+        span: Span | None
+        made = axis.definition
+        if isinstance(made, Split):
+            whole = self.of(made.input, widened)
+            span = whole and Part(whole, made.factor, made.inner_split, axis is made.inner)
+        elif isinstance(made, Merge):
+            outer, inner = self.of(made.outer, widened), self.of(made.inner, widened)
+            span = Joined(outer, inner) if outer and inner else outer or inner
+        else:
+            span = None if axis.kind is AxisKind.BROADCAST else self._of_root(axis)
+        while span and widened and span in widened:
+            span = widened[span]
+        return span
+
+    def of_all(self, axes: list[Axis]) -> list[Span]:
+        return [span for span in map(self.of, axes) if span]
+
+    def _members(self, axis: Axis) -> list[Axis]:
+        return self._group.get(axis, [axis])
+
+    def _of_root(self, axis: Axis) -> Span | None:
+        members = self._members(axis)
+        for member in members:
+            if member.definition is not None:  # the axis of an rfactor producer
+                return self.of(member)
+        if members[0] not in self._bases:
+            extent = min((each.extent for each in members), key=lambda e: (e.value is None, str(e)))
+            self._bases[members[0]] = Base(len(self._bases), extent)
+        return self._bases[members[0]]
+
+
+def _paired(tensor: Tensor) -> Iterator[tuple[Axis, Axis]]:
+    if (operation := tensor.definition) is None:
+        return
+    for operand, places in zip(operation.operands, operation.pairs, strict=True):
+        axes = operand.elements if isinstance(operand, Tensor) else []
+        for axis, place in zip(axes, places, strict=True):
+            if place is not None and axis.kind is not AxisKind.BROADCAST:
+                yield axis, tensor.root[place]
+
+
+def forward(span: Span | None, known: Mapping[Span, Expr]) -> Expr:
+    """A span's index, from those of its ancestors. One that is squeezed away is at 0."""
+    if span in known and span is not None:
+        return known[span]
+    if isinstance(span, Part):
+        whole, width = forward(span.whole, known), span.side(inner=True).extent
+        return whole % width if span.is_inner else whole // width
+    if isinstance(span, Joined):
+        return forward(span.outer, known) * span.inner.extent + forward(span.inner, known)
+    return ZERO
+
+
+@dataclass(frozen=True)
+class Indexing:
+    known: dict[Span, Expr]
+    #: The spans that the loops cover, each point once if the guards hold.
+    point: list[Span]
+    guards: list[Expr]
+
+
+def backward(loops: Mapping[Span, Expr], loose: Collection[Span], roots: list[Span]) -> Indexing:
+    """Indices from the loops back to `roots`, with only the guards that are needed.
+
+    `loose` loops may run past their extent. Such an overflow carries on to a root and is caught
+    there, except in the inner part of a split, where it would pass for another point.
+    """
+    known, front = dict(loops), {span: span in loose for span in loops}
+    guards = []
+    while span := next((s for s in front if s not in roots and _undoable(s, front, roots)), None):
+        if isinstance(span, Joined):
+            known[span.outer], known[span.inner] = (
+                known[span] // span.inner.extent,
+                known[span] % span.inner.extent,
+            )
+            front[span.outer], front[span.inner] = front.pop(span), False
+        elif isinstance(span, Part):
+            outer, inner = span.side(inner=False), span.side(inner=True)
+            if front.pop(inner):
+                guards.append(known[inner] < inner.extent)
+            known[span.whole] = known[outer] * inner.extent + known[inner]
+            even = span.whole.extent % span.factor is ZERO
+            front[span.whole] = front.pop(outer) or not even
+    guards += [known[span] < span.extent for span, over in front.items() if over]
+    return Indexing(known, [*roots, *(span for span in front if span not in roots)], guards)
+
+
+def _undoable(span: Span, front: Collection[Span], roots: list[Span]) -> bool:
+    if isinstance(span, Part):
+        other = span.side(inner=not span.is_inner)
+        return other in front and other not in roots
+    return isinstance(span, Joined)
+
+
+def strides(extents: list[Expr]) -> list[Expr]:
+    """Row-major."""
+    found = [ONE]
+    for extent in extents[:0:-1]:
+        found.append(found[-1] * extent)
+    return found[: len(extents)][::-1]
