@@ -70,11 +70,11 @@ class Spans:
 
     def __init__(self, fusion: Fusion) -> None:
         tensors = fusion.tensors()
-        self._group: dict[Axis, list[Axis]] = {}
+        self._group: dict[Axis, tuple[Axis, ...]] = {}
         for tensor in tensors:
             for theirs, ours in _paired(tensor):
-                merged = [*self._members(theirs), *self._members(ours)]
-                self._group |= dict.fromkeys(merged, list(dict.fromkeys(merged)))
+                merged = tuple(dict.fromkeys([*self._members(theirs), *self._members(ours)]))
+                self._group |= dict.fromkeys(merged, merged)
         self._bases: dict[Axis, Base] = {}
         self.checks: list[LaunchCheck] = []
         for tensor in tensors:
@@ -110,8 +110,8 @@ class Spans:
     def of_all(self, axes: list[Axis]) -> list[Span]:
         return [span for span in map(self.of, axes) if span]
 
-    def _members(self, axis: Axis) -> list[Axis]:
-        return self._group.get(axis, [axis])
+    def _members(self, axis: Axis) -> tuple[Axis, ...]:
+        return self._group.get(axis, (axis,))
 
     def _of_root(self, axis: Axis) -> Span | None:
         members = self._members(axis)
