@@ -1,0 +1,236 @@
+"""A tensor of a fusion, with the transforms that schedule it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from schedproof.core.fusion import domains
+from schedproof.core.fusion.correspondence import produce_position
+from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
+from schedproof.core.fusion.ring_options import request_ring
+from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.tensors import (
+    Axis,
+    AxisKind,
+    Fusion,
+    MemoryType,
+    Operation,
+    ParallelType,
+    Tensor,
+)
+
+
+class LoadStoreOpType(Enum):
+    set = auto()
+    tma = auto()
+    tma_1d = auto()
+
+
+@dataclass(eq=False)
+class Graph(Fusion):
+    """A fusion that names its tensors."""
+
+    #: Every tensor made, whether or not an output needs it.
+    made: list[TensorView] = field(default_factory=list, repr=False)
+
+    def new(self, dtype: str, root: list[Axis], definition: Operation | None) -> TensorView:
+        tensor = TensorView(f"T{len(self.made)}", dtype, root, [*root], [*root], definition)
+        tensor.fusion = self
+        self.made.append(tensor)
+        return tensor
+
+
+def copy_of(source: Tensor, name: str = "set", *, bulk: bool = False) -> Operation:
+    return Operation(name, [source], [tuple(range(len(source.elements)))], name, bulk)
+
+
+def _is_bulk(op_type: LoadStoreOpType) -> bool:
+    if not isinstance(op_type, LoadStoreOpType):
+        raise FusionError(f"op_type: {op_type!r} is not a LoadStoreOpType")
+    return op_type is not LoadStoreOpType.set
+
+
+class TensorView(Tensor):
+    fusion: Graph
+
+    def __repr__(self) -> str:
+        inlined = f" compute_at={self.compute_at}" if self.compute_at else ""
+        return f"{self.name}{self.loop} {self.dtype} {self.memory_type.name.rstrip('_')}{inlined}"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("swizzle", "set_allocation_domain", "set_loop_domain", "set_device_mesh"):
+            raise FusionError(f"TensorView.{name} is not supported")
+        raise AttributeError(f"TensorView has no attribute {name!r}")
+
+    @property
+    def ndim(self) -> int:
+        return len(self.elements)
+
+    def get_loop_domain(self) -> list[Axis]:
+        return list(self.loop)
+
+    def get_logical_domain(self) -> list[Axis]:
+        return list(self.logical)
+
+    def get_root_domain(self) -> list[Axis]:
+        return list(self.root)
+
+    def axis(self, index: int) -> IterDomain:
+        axis = self.loop[self._place(index)]
+        assert isinstance(axis, IterDomain)
+        return axis
+
+    def _place(self, index: int) -> int:
+        return wrap(index, len(self.loop), f"{self.name}: axis")
+
+    def set_loops(self, loops: list[Axis], call: str) -> TensorView:
+        fixed = max(self.compute_at, produce_position(self))
+        if loops[:fixed] != self.loop[:fixed]:
+            raise FusionError(f"{call}: inlining has fixed the first {fixed} loops of {self.name}")
+        self.loop = loops
+        return self
+
+    def split(self, axis: int, factor: int, inner_split: bool = True) -> TensorView:
+        place = self._place(axis)
+        if not 0 < integer(factor, f"{self.name}.split: the factor") < 2**31:
+            raise FusionError(f"{self.name}.split: the factor {factor} is not in 1..2**31-1")
+        if self.loop[place].parallel_type is not ParallelType.serial:
+            raise FusionError(f"{self.name}.split: {self.loop[place]} is not serial")
+        split = domains.split_axis(self.loop[place], factor, bool(inner_split))
+        loops = [*self.loop[:place], split.outer, split.inner, *self.loop[place + 1 :]]
+        return self.set_loops(loops, "split")
+
+    def inner_split(self, axis: int, factor: int) -> TensorView:
+        return self.split(axis, factor)
+
+    def outer_split(self, axis: int, factor: int) -> TensorView:
+        return self.split(axis, factor, inner_split=False)
+
+    def merge(self, axis_o: int, axis_i: int | None = None) -> TensorView:
+        """`axis_o` is the slow one. `axis_i` is by default the one after it."""
+        first = self._place(axis_o)
+        second = self._place(first + 1 if axis_i is None else axis_i)
+        outer, inner = self.loop[first], self.loop[second]
+        if outer is inner:
+            raise FusionError(f"{self.name}.merge: cannot merge axis {first} with itself")
+        if ParallelType.serial not in (outer.parallel_type, inner.parallel_type):
+            raise FusionError(f"{self.name}.merge: neither {outer} nor {inner} is serial")
+        merged = domains.merge_axes(outer, inner, self.name).output
+        domains.check_parallel_type(merged, outer.parallel_type)
+        merged.parallel_type = outer.parallel_type
+        loops = [axis for axis in self.loop if axis not in (outer, inner)]
+        loops.insert(min(first, second), merged)
+        return self.set_loops(loops, "merge")
+
+    def reorder(self, old2new: Mapping[int, int] | Sequence[int]) -> TensorView:
+        """The named axes move, and the rest fill the gaps in their old order."""
+        if not isinstance(old2new, Mapping | list | tuple):
+            raise FusionError(f"{self.name}.reorder: expected {{old: new}}, not {old2new!r}")
+        moves = old2new.items() if isinstance(old2new, Mapping) else enumerate(old2new)
+        moved = {self._place(new): self.loop[self._place(old)] for old, new in moves}
+        if len(set(moved.values())) < len(old2new):
+            raise FusionError(f"{self.name}.reorder: {old2new} names a position twice")
+        rest = (axis for axis in self.loop if axis not in moved.values())
+        return self.set_loops(
+            [moved.get(n) or next(rest) for n in range(len(self.loop))], "reorder"
+        )
+
+    def set_memory_type(self, memory_type: MemoryType) -> None:
+        if memory_type not in (MemoryType.local, MemoryType.shared, MemoryType.global_):
+            raise FusionError(f"{self.name}: the memory type {memory_type} is not supported")
+        if (
+            memory_type is not MemoryType.global_
+            and self in self.fusion.inputs + self.fusion.outputs
+        ):
+            raise FusionError(f"{self.name} is an input or an output, so it stays in global memory")
+        self.memory_type = memory_type
+
+    def set_op_type(self, op_type: LoadStoreOpType) -> None:
+        bulk = _is_bulk(op_type)
+        if not self.definition or self.definition.call != "set":
+            raise FusionError(f"{self.name}.set_op_type: it is not a plain copy")
+        self.definition.bulk = bulk
+
+    def circular_buffer(self, stages: int, prefetch: int = -1) -> None:
+        """Pipelines this copy through `stages` slots, `prefetch` iterations ahead of its use."""
+        request_ring(self, stages, prefetch)
+
+    def _refuse_inlined(self, call: str, tensors: Sequence[Tensor]) -> None:
+        for tensor in tensors:
+            if tensor.compute_at:
+                raise FusionError(f"{self.name}.{call}: {tensor.name} is already inlined")
+
+    def _element_domains(self, *, parallel: bool) -> tuple[list[Axis], list[Axis]]:
+        """The root and the loops of a copy of this tensor."""
+        loops = [axis for axis in self.loop if axis.kind is not AxisKind.REDUCTION]
+        copies = clone(loops, self.elements, parallel=parallel)
+        return [copies[axis] for axis in self.elements], [copies[axis] for axis in loops]
+
+    def cache_after(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> TensorView:
+        """Returns a new copy, which takes over every use."""
+        bulk = _is_bulk(op_type)
+        uses = [each for each in self.fusion.made if self in each.producers]
+        if not uses:
+            raise FusionError(f"{self.name}.cache_after: nothing uses it")
+        self._refuse_inlined("cache_after", [self] if self.definition else uses)
+        root, loops = self._element_domains(parallel=False)
+        cache = self.fusion.new(self.dtype, root, copy_of(self, bulk=bulk))
+        cache.loop = loops
+        for use in uses:
+            assert use.definition
+            use.definition.operands = [cache if x is self else x for x in use.definition.operands]
+        return cache
+
+    def cache_before(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> TensorView:
+        """Returns a new tensor, which takes over the definition. This one becomes its copy."""
+        bulk = _is_bulk(op_type)
+        if not self.definition:
+            raise FusionError(f"{self.name}.cache_before: it is an input")
+        self._refuse_inlined("cache_before", [self, *self.producers])
+        root, loops = self._element_domains(parallel=True)
+        cache = self.fusion.new(self.dtype, self.root, self.definition)
+        cache.logical, cache.loop = self.logical, self.loop
+        self.root, self.logical, self.loop = root, [*root], loops
+        self.definition = copy_of(cache, bulk=bulk)
+        return cache
+
+    def rfactor(self, axes: Sequence[int]) -> TensorView:
+        """Returns a new producer that reduces the loops `axes`. This tensor reduces the rest."""
+        reduced = [axis for axis in self.loop if axis.kind is AxisKind.REDUCTION]
+        if not reduced or not self.definition:
+            raise FusionError(f"{self.name}.rfactor: it is not a reduction")
+        if not isinstance(axes, list | tuple | range) or not axes:
+            raise FusionError(f"{self.name}.rfactor: expected a list of axes, not {axes!r}")
+        listed = [self.loop[self._place(axis)] for axis in axes]
+        if stray := [axis for axis in listed if axis not in reduced]:
+            raise FusionError(f"{self.name}.rfactor: {stray[0]} is not a reduction axis")
+        if set(listed) == set(reduced):
+            raise FusionError(f"{self.name}.rfactor: no reduction axis would remain")
+        if set(self.logical) != set(self.root):
+            raise FusionError(f"{self.name}.rfactor: it is itself the result of an rfactor")
+        self._refuse_inlined("rfactor", [self])
+        factored = domains.ancestors(listed)
+        logical = list(self.root)
+        for step in domains.history(listed):
+            place = min(logical.index(axis) for axis in domains.inputs_of(step))
+            logical = [axis for axis in logical if axis not in domains.inputs_of(step)]
+            logical[place:place] = domains.outputs_of(step)
+
+        def kind(axis: Axis) -> AxisKind:
+            kept = axis in factored or axis.kind is not AxisKind.REDUCTION
+            return axis.kind if kept else AxisKind.ITERATION
+
+        first = clone(self.loop, self.root, kind=kind)
+        producer = self.fusion.new(self.dtype, [first[a] for a in self.root], self.definition)
+        producer.logical = [first[axis] for axis in logical]
+        producer.loop = [first[axis] for axis in self.loop]
+        root = [axis for axis in logical if axis not in factored]
+        loops = [axis for axis in self.loop if axis not in factored]
+        second = clone(loops, root)
+        self.root, self.loop = [second[axis] for axis in root], [second[axis] for axis in loops]
+        self.logical = [*self.root]
+        self.definition = copy_of(producer, self.definition.name)
+        return producer
