@@ -94,7 +94,8 @@ def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
     )
     body = edited(kernel.body, lambda s: before + loop if s is outer else None)
     sentence = f"the ring loop of {name} has at least as many iterations as its {stages} stages"
-    check = LaunchCheck(const(stages - 1) < outer.extent, sentence)
+    inner = [const(0) < each.extent for each in site.loops[1:]]
+    check = LaunchCheck(all_of([const(stages - 1) < outer.extent, *inner]), sentence)
     return replace(kernel, body=body, checks=(*kernel.checks, check))
 
 
