@@ -1,0 +1,1 @@
+"""Proves a lowered kernel for every size that passes its launch checks."""
