@@ -16,14 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.fault import KernelFault
+from schedproof.specs.fusion.fault import KernelFault as KernelFault  # noqa: PLC0414
 from schedproof.specs.fusion.loops import AllReduce, Argument, Barrier, Kernel, walk
 from schedproof.specs.fusion.operators import CONVERT, FLOATING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, ParallelType
 from schedproof.specs.fusion.thread_program import compile_thread, value_of
 from schedproof.specs.fusion.threads import Machine, Thread
 
-__all__ = ["KernelFault", "dimensions_of", "run", "seeded_inputs", "spans_grid"]
 
 MAX_THREADS = 1 << 20
 MAX_ELEMENTS = 1 << 26
@@ -45,7 +44,7 @@ def spans_grid(kernel: Kernel) -> bool:
     )
 
 
-def _addresses(argument: Argument, parameters: Mapping[str, int]) -> NDArray[np.int64]:
+def addresses_of(argument: Argument, parameters: Mapping[str, int]) -> NDArray[np.int64]:
     addresses = np.zeros((), np.int64)
     for extent, stride in zip(argument.shape, argument.strides, strict=True):
         steps = np.arange(value_of(extent, parameters)) * value_of(stride, parameters)
@@ -53,7 +52,7 @@ def _addresses(argument: Argument, parameters: Mapping[str, int]) -> NDArray[np.
     return addresses
 
 
-def _array(values: list[Any], dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
+def as_array(values: Any, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
     return np.array(values, "float32" if dtype == "bfloat16" else dtype).reshape(shape)
 
 
@@ -61,21 +60,21 @@ def seeded_inputs(kernel: Kernel, parameters: Mapping[str, int]) -> list[NDArray
     """Positive data, the same on every call. Elements that share an address agree."""
     generator, arrays = np.random.default_rng(0), []
     for argument in kernel.inputs:
-        addresses, dtype = _addresses(argument, parameters), argument.buffer.dtype
+        addresses, dtype = addresses_of(argument, parameters), argument.buffer.dtype
         low, high = (0.5, 2) if dtype in FLOATING else (0, 2) if dtype == "bool" else (1, 100)
         data = generator.uniform(low, high, addresses.max(initial=0) + 1)[addresses.ravel()]
         values = (data if dtype in FLOATING else data.astype(int)).tolist()
-        arrays.append(_array(list(map(CONVERT[dtype], values)), dtype, addresses.shape))
+        arrays.append(as_array(list(map(CONVERT[dtype], values)), dtype, addresses.shape))
     return arrays
 
 
 def _output(argument: Argument, parameters: Mapping[str, int], cells: list[Any]) -> NDArray[Any]:
-    addresses, name = _addresses(argument, parameters), argument.buffer.name
+    addresses, name = addresses_of(argument, parameters), argument.buffer.name
     values = [cells[address] for address in addresses.ravel().tolist()]
     if None in values:
         index = [int(at) for at in np.unravel_index(values.index(None), addresses.shape)]
         raise KernelFault("unwritten", f"no thread writes {name}{index}", buffer=name)
-    return _array(values, argument.buffer.dtype, addresses.shape)
+    return as_array(values, argument.buffer.dtype, addresses.shape)
 
 
 def run(
@@ -102,7 +101,7 @@ def run(
     memory: dict[str, list[Any]] = {name: [None] * size for name, size in sizes.items()}
     arrays = seeded_inputs(kernel, parameters) if inputs is None else inputs
     for argument, array in zip(kernel.inputs, arrays, strict=True):
-        addresses, name = _addresses(argument, parameters), argument.buffer.name
+        addresses, name = addresses_of(argument, parameters), argument.buffer.name
         if array.shape != addresses.shape:
             raise FusionError(f"{name} has shape {array.shape}, not {addresses.shape}")
         for address, value in zip(addresses.ravel().tolist(), array.ravel().tolist(), strict=True):

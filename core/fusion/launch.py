@@ -1,0 +1,106 @@
+"""Runs a fusion on torch tensors: binds the launch parameters, checks them, and picks an executor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import Any
+
+import torch
+
+from schedproof.core.fusion import c_backend
+from schedproof.core.fusion.reference import as_tensors
+from schedproof.core.fusion.reference import reference as reference  # noqa: PLC0414
+from schedproof.specs.fusion import interpreter
+from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.loops import Argument, For, Kernel, Store, walk
+from schedproof.specs.fusion.tensors import Fusion
+from schedproof.specs.fusion.thread_program import value_of
+
+BACKENDS = ("auto", "interpreter", "c")
+#: "auto" compiles a launch of more stores than this, which is about a second of interpreting.
+_LARGE = 500_000
+
+
+def _bind(argument: Argument, tensor: torch.Tensor) -> dict[str, int]:
+    name = argument.buffer.name
+    parameters = {f"{name}_offset": tensor.data_ptr() % 16 // tensor.element_size()}
+    stride = 0
+    for axis, size in enumerate(tensor.shape):
+        variable = f"{name}_stride{axis}"
+        # torch gives an axis of size 1 any stride, so take the one that the axis before it needs.
+        if not (size == 1 and axis and variable in argument.strides[axis - 1].variables):
+            stride = tensor.stride(axis)
+        parameters |= {f"{name}_size{axis}": size, variable: stride}
+    return parameters
+
+
+def _check_layout(argument: Argument, tensor: torch.Tensor, parameters: Mapping[str, int]) -> None:
+    name = argument.buffer.name
+    for axis, (size, extent) in enumerate(zip(tensor.shape, argument.shape, strict=True)):
+        if size != (wanted := value_of(extent, parameters)):
+            raise FusionError(f"axis {axis} of input {name} has size {size}, and must be {wanted}")
+    for axis, (found, stride) in enumerate(zip(tensor.stride(), argument.strides, strict=True)):
+        wanted = value_of(stride, parameters)
+        if tensor.numel() and tensor.shape[axis] > 1 and found != wanted:
+            raise FusionError(
+                f"axis {axis} of input {name} is declared contiguous, so its stride must be"
+                f" {wanted}, not {found}"
+            )
+
+
+def parameters_of(kernel: Kernel, inputs: Sequence[Any]) -> dict[str, int]:
+    """The sizes, strides and offsets of inputs that pass every launch check."""
+    declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
+    pairs = list(zip(kernel.inputs, as_tensors(declared, inputs), strict=True))
+    parameters = {name: value for pair in pairs for name, value in _bind(*pair).items()}
+    for argument, tensor in pairs:
+        _check_layout(argument, tensor, parameters)
+    for check in kernel.checks:
+        if not value_of(check.condition, parameters):
+            found = ", ".join(f"{x} = {parameters[x]}" for x in sorted(check.condition.variables))
+            raise FusionError(f"the launch requires that {check.sentence}; here {found or 'not'}")
+    return parameters
+
+
+def _stores(kernel: Kernel, parameters: Mapping[str, int]) -> int:
+    """Roughly how many stores a launch makes. Starting a thread costs about ten."""
+    each_thread = 10
+    for statement, around in walk(kernel.body):
+        if isinstance(statement, Store):
+            extents = (x.extent for x in around if isinstance(x, For))
+            fixed = (x for x in extents if x.variables <= parameters.keys())
+            each_thread += prod(value_of(extent, parameters) for extent in fixed)
+    return each_thread * prod(interpreter.dimensions_of(kernel, parameters).values())
+
+
+def run_kernel(
+    kernel: Kernel, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
+) -> list[torch.Tensor]:
+    """`inputs` are CPU tensors, or Python numbers for those of rank 0. They are never changed."""
+    if backend not in BACKENDS:
+        raise FusionError(f"backend is one of {', '.join(BACKENDS)}, not {backend!r}")
+    if not isinstance(seed, int):
+        raise FusionError(f"seed is an integer, not {seed!r}")
+    parameters = parameters_of(kernel, inputs)
+    declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
+    arrays = [
+        (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
+        for tensor in as_tensors(declared, inputs)
+    ]
+    compiled = backend == "c" or (backend == "auto" and _stores(kernel, parameters) > _LARGE)
+    results = (c_backend if compiled else interpreter).run(kernel, parameters, arrays, seed=seed)
+    return [
+        torch.from_numpy(result).to(getattr(torch, output.buffer.dtype))
+        for result, output in zip(results, kernel.outputs, strict=True)
+    ]
+
+
+def execute(
+    fusion: Fusion, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
+) -> list[torch.Tensor]:
+    """Lowers the fusion as it is scheduled now, and runs it."""
+    from schedproof.core.fusion.lowering import lower
+    from schedproof.core.fusion.ring import with_rings
+
+    return run_kernel(with_rings(lower(fusion)), inputs, backend=backend, seed=seed)
