@@ -71,6 +71,11 @@ def produce_position(tensor: Tensor) -> int:
     return max((match(each, tensor, each.compute_at) or 0 for each in inlined), default=0)
 
 
+def fixed_loops(tensor: Tensor) -> int:
+    """How many of its outer loops it shares with a neighbour, and so must keep."""
+    return max(tensor.compute_at, produce_position(tensor))
+
+
 def axis_groups(fusion: Fusion) -> dict[Axis, Axis]:
     """Maps each axis, from roots to loops, to one that stands for all that correspond to it.
 

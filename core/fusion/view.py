@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Any
 
 from schedproof.core.fusion import domains
-from schedproof.core.fusion.correspondence import produce_position
+from schedproof.core.fusion.correspondence import fixed_loops
 from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
 from schedproof.core.fusion.ring_options import request_ring
 from schedproof.specs.fusion.errors import FusionError
@@ -86,8 +86,8 @@ class TensorView(Tensor):
     def _place(self, index: int) -> int:
         return wrap(index, len(self.loop), f"{self.name}: axis")
 
-    def set_loops(self, loops: list[Axis], call: str) -> TensorView:
-        fixed = max(self.compute_at, produce_position(self))
+    def _set_loops(self, loops: list[Axis], call: str) -> TensorView:
+        fixed = fixed_loops(self)
         if loops[:fixed] != self.loop[:fixed]:
             raise FusionError(f"{call}: inlining has fixed the first {fixed} loops of {self.name}")
         self.loop = loops
@@ -101,7 +101,7 @@ class TensorView(Tensor):
             raise FusionError(f"{self.name}.split: {self.loop[place]} is not serial")
         split = domains.split_axis(self.loop[place], factor, bool(inner_split))
         loops = [*self.loop[:place], split.outer, split.inner, *self.loop[place + 1 :]]
-        return self.set_loops(loops, "split")
+        return self._set_loops(loops, "split")
 
     def inner_split(self, axis: int, factor: int) -> TensorView:
         return self.split(axis, factor)
@@ -123,7 +123,7 @@ class TensorView(Tensor):
         merged.parallel_type = outer.parallel_type
         loops = [axis for axis in self.loop if axis not in (outer, inner)]
         loops.insert(min(first, second), merged)
-        return self.set_loops(loops, "merge")
+        return self._set_loops(loops, "merge")
 
     def reorder(self, old2new: Mapping[int, int] | Sequence[int]) -> TensorView:
         """The named axes move, and the rest fill the gaps in their old order."""
@@ -134,7 +134,7 @@ class TensorView(Tensor):
         if len(set(moved.values())) < len(old2new):
             raise FusionError(f"{self.name}.reorder: {old2new} names a position twice")
         rest = (axis for axis in self.loop if axis not in moved.values())
-        return self.set_loops(
+        return self._set_loops(
             [moved.get(n) or next(rest) for n in range(len(self.loop))], "reorder"
         )
 
