@@ -95,7 +95,9 @@ def _files(bundle: Bundle, rendered: Rendered) -> tuple[Claim, list[Finding]]:
                 "something else: install that version, or generate it again"
             )
             return Claim(claim="files", verdict=Verdict.UNKNOWN, reason=reason), []
-    strays = sorted(path.name for path in bundle.folder.glob("*.py") if path.name not in expected)
+    code = (path for path in bundle.folder.rglob("*") if path.suffix in (".py", ".pyc", ".so"))
+    names = (str(p.relative_to(bundle.folder)) for p in code if p.parent.name != "__pycache__")
+    strays = sorted(name for name in names if name not in expected)
     faults += [f"{name} is no part of the bundle" for name in strays]
     claim = Claim(
         claim="files",

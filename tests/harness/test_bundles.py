@@ -64,11 +64,12 @@ def test_an_edited_module_is_refuted_and_never_run_even_with_updated_hashes(bund
 
 
 def test_edited_steps_and_stray_code_are_refuted(bundle):
-    (bundle / "__init__.py").touch()
+    (bundle / "torch").mkdir()
+    (bundle / "torch/__init__.py").touch()
     edit_metadata(bundle, lambda m: m["steps"]["regions"][0]["steps"].pop(0))
     report = verify(bundle)
     assert codes(report) == ["edited-bundle", "wrong-result"]
-    assert "steps differs; __init__.py is no part" in report.findings[-1].message
+    assert "steps differs; torch/__init__.py is no part" in report.findings[-1].message
 
 
 def test_what_another_transformers_generated_is_unknown(bundle):

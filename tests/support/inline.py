@@ -50,6 +50,11 @@ _LATENT |= {"v_head_dim": 8, "num_key_value_heads": 4}
 # What the sizes above leave invalid.
 _FAMILIES = {
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
+    "zaya": {"num_experts_per_tok": 1},
+    "phi4_multimodal": {
+        "vision_config": {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 2},
+        "audio_config": {"hidden_size": 32, "intermediate_size": 32, "num_blocks": 1},
+    },
     "kolibri1_1": {"head_dim": 16, "index_num_heads": 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"], "num_dense_layers": 1},
     "gemma3n_text": {"layer_types": ["sliding_attention", "full_attention"]},
@@ -64,6 +69,8 @@ def tiny(model_type, **changes):
     sizes |= {kind.attribute_map.get(name, name): size for name, size in sizes.items()}
     sizes = {name: size for name, size in sizes.items() if name in defaults}
     sizes |= {name: 0.0 for name in defaults if "dropout" in name or name.endswith("pdrop")}
+    if model_type == "llama4":  # a wrapper, whose sizes are in its text config
+        sizes = {"text_config": tiny("llama4_text").to_dict()}
     return kind(**sizes | _FAMILIES.get(model_type, {}) | changes)
 
 
