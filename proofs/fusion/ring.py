@@ -1,8 +1,8 @@
 """Proves that a kernel with rings computes what its plain kernel does, for all sizes.
 
 `ring`: it is the plain kernel with the loads moved (`ring_patterns`), and its own slots, parities
-and guards keep the protocol (`ring_protocol`). Any other kernel is run in the interpreter beside the
-plain one: it is refuted if it goes wrong there, and otherwise unknown.
+and guards keep the protocol (`ring_protocol`). Any other kernel is run in the interpreter beside
+the plain one: it is refuted if it goes wrong there, and otherwise unknown.
 `registers`: the register counts fit the block. That is necessary, and not known to be sufficient.
 
 Left out: that the plain kernel is right, which is proved on its own.

@@ -1,10 +1,11 @@
 """The obligations of a ring, on any slot and parity functions, for any trip count.
 
 Warp-specialised. The loader has started `loads` copies. A compute thread has arrived `arrivals`
-times on the empty barriers, so its next item is arrivals - prefetch - 1, and the slowest has arrived
-`permits` times. The invariant is loads <= permits <= arrivals <= loads + prefetch + 1, and that a
-copy in flight is of an item that no thread has read. A barrier's phase is `_turns` of the arrivals
-that are complete, so copies may land in any order. It holds at the start, when no barrier has moved.
+times on the empty barriers, so its next item is arrivals - prefetch - 1, and the slowest has
+arrived `permits` times. The invariant is loads <= permits <= arrivals <= loads + prefetch + 1, and
+that a copy in flight is of an item that no thread has read. A barrier's phase is `_turns` of the
+arrivals that are complete, so copies may land in any order. It holds at the start, when no barrier
+has moved.
 
 Left out: memory models weaker than sequential consistency.
 """
@@ -71,8 +72,9 @@ def handshake_obligations(
     empty, full = ring.empty_slot(loads), ring.full_slot(current)
     landed = _turns(loads, full, stages) - flying
     in_flight = (other >= current) & (other < loads) & (ring.landing_slot(other) == full)
-    unreleased = [other >= 0, other >= slowest, other < loads]
-    write = ring.write_slot(loads)
+    unreleased = below(other, loads) & (other >= slowest)
+    apart = ring.write_slot(loads) != ring.write_slot(other)
+    apart &= ring.landing_slot(loads) != ring.landing_slot(other)
     return [
         Obligation(
             "first-arrivals",
@@ -122,9 +124,8 @@ def handshake_obligations(
         Obligation(
             "no-overwrite",
             "a copy never shares a slot with an item that is in flight or still to be read",
-            [*state, loads < permits, *unreleased],
-            (write != ring.write_slot(other))
-            & (ring.landing_slot(loads) != ring.landing_slot(other)),
+            [*state, loads < permits],
+            implies(unreleased, apart),
         ),
         Obligation(
             "progress",
@@ -152,7 +153,7 @@ def pipeline_obligations(
         ),
         Obligation(
             "prefetch",
-            "each step loads the item prefetch later, if there is one, into the slot it is read from",
+            "each step loads the item prefetch later, if any, into the slot it is read from",
             step,
             _same(ring.loads_at(item), later < items)
             & (ring.loaded(item) == later)

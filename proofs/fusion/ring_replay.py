@@ -19,7 +19,7 @@ _SEEDS = 8
 _ELEMENTS = (1 << 6, 1 << 9, 1 << 11, 1 << 13, 1 << 15, 1 << 18)
 _HINTS = {
     "ring-deadlock": "compare the first arrivals, the released slot and each role's barriers",
-    "ring-out-of-range": "a load that runs ahead needs its own guard, and a loop that is long enough",
+    "ring-out-of-range": "a load that runs ahead needs its own guard, and a long enough loop",
     "ring-wrong-data": "look at the slots, the parities, and when a slot is released",
 }
 
