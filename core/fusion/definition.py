@@ -108,7 +108,7 @@ class FusionDefinition:
         self.fusion.outputs.append(tv)
 
     def manual_execute(self, inputs: Sequence[Any], params: object = None) -> list[Any]:
-        """Runs the fusion as scheduled. The schedule fixes the launch, so `params` has no effect."""
+        """Runs the fusion. Its schedule fixes the launch, so `params` has no effect."""
         return list(import_module("schedproof.core.fusion.launch").execute(self.fusion, inputs))
 
     def manual_validate(self, inputs: Sequence[Any], refs: Sequence[Any] | None = None) -> None:

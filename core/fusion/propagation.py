@@ -42,7 +42,8 @@ def spanning_tree(
             consumers[producer].append(tensor)
     queue: dict[Tensor, tuple[tuple[int, int], Tensor, _Carried]] = {}
     carried: _Carried = [({axis}, True) for axis in (reference.root if axes is None else axes)]
-    tensor, visited, hops = reference, {reference}, []
+    tensor, visited = reference, {reference}
+    hops: list[tuple[Tensor, Tensor]] = []
     while True:
         expands = carried or tensor is reference
         for target in consumers[tensor] + tensor.producers if expands else ():

@@ -23,7 +23,7 @@ _ROUTES = (
 
 
 def ring_axis(tensor: Tensor, ring: Ring) -> int | None:
-    """The loop that steps through the slots: the outermost that can if specialised, else the innermost."""
+    """Of the loops that can step through slots: the first if specialised, else the last."""
     places = []
     for place, axis in enumerate(tensor.loop[: tensor.compute_at]):
         if axis.parallel_type is ParallelType.unroll:
