@@ -121,7 +121,8 @@ int launch(const I *parameter, const I *e, const I *size, Cell **global, I *repo
   Thread *threads = calloc(l.live, sizeof(Thread));
   Cell *cells = calloc(l.live * used[1] + l.live / block * used[2] + 1, sizeof(Cell));
   int status = NO_MEMORY;
-  if (l.meetings && threads && cells) status = waves(&l, threads, cells, used[1], used[2], backwards);
+  if (l.meetings && threads && cells)
+    status = waves(&l, threads, cells, used[1], used[2], backwards);
   free(l.meetings); free(threads); free(cells);
   return status;
 }

@@ -70,7 +70,7 @@ def _assign(target: str, dtype: str, op: str, operands: list[tuple[str, bool]]) 
 
 
 class Source:
-    """`text` takes `parameters` and the `sizes` of `names` in order. The first `globals` are global."""
+    """`text` takes `parameters`, and the `sizes` of `names`, whose first are the `globals`."""
 
     def __init__(self, kernel: loops.Kernel) -> None:
         statements = [statement for statement, _ in loops.walk(kernel.body)]

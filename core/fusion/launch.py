@@ -1,4 +1,4 @@
-"""Runs a fusion on torch tensors: binds the launch parameters, checks them, and picks an executor."""
+"""Runs a fusion on torch tensors: binds and checks the launch, and picks an executor."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import torch
 
 from schedproof.core.fusion import c_backend
 from schedproof.core.fusion.reference import as_tensors
-from schedproof.core.fusion.reference import reference as reference  # noqa: PLC0414
+from schedproof.core.fusion.reference import reference as reference
 from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.loops import Argument, For, Kernel, Store, walk

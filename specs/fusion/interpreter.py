@@ -16,13 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.fault import KernelFault as KernelFault  # noqa: PLC0414
+from schedproof.specs.fusion.fault import KernelFault as KernelFault
 from schedproof.specs.fusion.loops import AllReduce, Argument, Barrier, Kernel, walk
 from schedproof.specs.fusion.operators import CONVERT, FLOATING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, ParallelType
 from schedproof.specs.fusion.thread_program import compile_thread, value_of
 from schedproof.specs.fusion.threads import Machine, Thread
-
 
 MAX_THREADS = 1 << 20
 MAX_ELEMENTS = 1 << 26
