@@ -68,6 +68,8 @@ def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
     buffer, outer, stages, name = site.buffer, site.loops[0], ring.stages, site.buffer.name
     if inside := site.sources & written(outer.body):
         raise FusionError(f"{min(inside)}, the source of {name}, is inlined into its ring loop")
+    if (trips := outer.extent.value) is not None and trips < stages:
+        raise FusionError(f"the ring loop of {name} is {trips} long, less than its {stages} stages")
     produced = site.sources & written(kernel.body)
     if produced and any(each == Barrier(grid=True) for each, _ in walk(outer.body)):
         raise FusionError(f"{name} cannot be loaded ahead of the grid barrier in its ring loop")

@@ -48,6 +48,8 @@ def test_a_pipelined_loop_must_be_as_long_as_its_stages():
     failed = [c.sentence for c in kernel.checks if not evaluate(c.condition, sizes(kernel, 32))]
     assert failed == ["the ring loop of T3 has at least as many iterations as its 9 stages"]
     assert_multiplies(kernel, 33)
+    with pytest.raises(FusionError, match="is 8 long, less than its 9 stages"):
+        with_rings(pipelined(9, 8, shape=(32,)))
 
 
 @pytest.mark.parametrize(("stages", "prefetch"), [(2, 0), (2, 1), (4, 1), (4, 3)])

@@ -12,7 +12,16 @@ from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import ring as theorems
 from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, const, var
 from schedproof.specs.fusion.interpreter import KernelFault, run
-from schedproof.specs.fusion.loops import Arrive, AsyncCopy, Barrier, For, If, Store, Wait
+from schedproof.specs.fusion.loops import (
+    Arrive,
+    AsyncCopy,
+    Barrier,
+    For,
+    If,
+    LaunchCheck,
+    Store,
+    Wait,
+)
 from schedproof.specs.fusion.ring_sites import edited, substituted
 from schedproof.specs.report import Verdict
 from tests.support.ring_kernels import pipelined, sizes, specialized, two_levels
@@ -165,7 +174,10 @@ def test_a_prefetch_without_its_guard_is_refuted():
 
 
 def test_a_loop_shorter_than_the_prologue_is_refuted_without_the_launch_check():
-    plain = pipelined(5, 4, shape=(8,))
+    whole = LaunchCheck((var("T0_size0") % 4).equals(0), "the tiles are whole")
+    plain = mutated(pipelined(5, 4), Store, lambda store: (replace(store, guard=TRUE),))
+    plain = replace(plain, checks=(*plain.checks, whole))
+    assert check_rings(plain, with_rings(plain), Settings())
     assert_refuted(plain, replace(with_rings(plain), checks=plain.checks), "ring-out-of-range")
 
 
