@@ -30,7 +30,7 @@ class Kind:
     #: Takes a schedule and `options`, and gives the plan that a picture shows.
     lower: Callable[..., Plan] | None = None
     options: tuple[str, ...] = ()
-    #: None for a kind that exists only as files.
+    #: None for a kind that takes no baseline from `snapshot`.
     copy: Callable[[Any], Any] | None = None
 
     def holds(self, value: object) -> bool:
@@ -121,6 +121,12 @@ _LIVE_PIPELINE = replace(
     type=("torch.distributed.pipelining.schedules", "_PipelineSchedule"),
     copy=_on_use("schedproof.specs.pipeline.live", "from_live"),
 )
+_FUSION = Kind(
+    name="scheduled fusion",
+    type=("schedproof.core.fusion.definition", "FusionDefinition"),
+    ranked=False,
+    check=_on_use("schedproof.fusions", "check_fusion"),
+)
 KINDS = (
     Kind(
         name="plan",
@@ -164,6 +170,8 @@ KINDS = (
         check=_check_bundle,
         options=("trust_remote_code",),
     ),
+    _FUSION,
+    replace(_FUSION, type=("schedproof.specs.fusion.tensors", "Fusion")),
 )
 
 
@@ -182,6 +190,6 @@ def kind_of(value: object, role: str) -> tuple[Kind, Any]:
         f"a {kind.type[1]}" for kind in KINDS if kind.copy and kind is not _LIVE_PIPELINE
     )
     raise InputError(
-        f"{role} must be a path, {single}, or a list of {ranked} with one for each rank; "
-        f"got {'a list of ' * many}{types}"
+        f"{role} must be a path, a FusionDefinition, {single}, or a list of {ranked} "
+        f"with one for each rank; got {'a list of ' * many}{types}"
     )
