@@ -104,6 +104,26 @@ CODES = {
         "Their signals will miss each other's thresholds.",
         "Plan all ranks again with one set of sizes.",
     ),
+    "ring-deadlock": Code(
+        "A ring's threads wait for ever",
+        "A run stops with threads asleep on a full, an empty or a block barrier.",
+        "Compare the first arrivals with the released slot, and keep block barriers out of a role.",
+    ),
+    "ring-wrong-data": Code(
+        "A ring gives stale or overwritten data",
+        "A run reads an unwritten slot, or differs from the kernel without rings.",
+        "Check the slots, the parities, and when a slot is released.",
+    ),
+    "ring-out-of-range": Code(
+        "A ring reaches outside a buffer",
+        "A prefetch, a prologue or a barrier's index goes past the end.",
+        "Guard the prefetch, and keep the check on the loop's length.",
+    ),
+    "register-budget": Code(
+        "The register hand-over cannot be satisfied",
+        "The counts do not bracket the starting count, or pass the block's total.",
+        "Keep loader <= start <= compute, and the total within the budget.",
+    ),
     "division-by-zero": Code(
         "An index function divides by zero",
         "It does so for parameters that `given` allows.",
