@@ -214,3 +214,14 @@ def test_after_propagation_every_edge_matches_whatever_was_there(steps):
     assert loops(x) == loops(out)
     assert match(x, out, len(x.loop)) == match(row, out, len(row.loop)) == len(out.loop)
     assert match(row, bias, len(row.loop)) == len(bias.loop)
+
+
+def test_a_loop_is_shared_with_its_merge_with_a_new_broadcast():
+    fd = FusionDefinition()
+    a = fd.ops.sin(fd.define_tensor([2, 3, 4]))
+    b = fd.ops.broadcast(a, [False, True] * 3)
+    fd.add_output(c := fd.ops.cos(b))
+    for tensor in (b, c):
+        tensor.merge(0).merge(1).merge(2)
+    fd.sched.inline_most()
+    assert [t.compute_at for t in (a, b, c)] == [3, 3, 3]
