@@ -88,7 +88,7 @@ def well_formed(program: Program) -> Iterator[Demand]:
         if not all(map(PARAMETER.fullmatch, expr.variables)):
             raise Unmodelled(f"{expr} is not fixed at launch")
     for expr in dict.fromkeys(positive):
-        yield Demand("empty-extent", f"the extent or divisor {expr} is positive", (), ZERO < expr)
+        yield Demand("empty-extent", f"the extent or divisor {expr} is positive", (), expr > ZERO)
 
 
 def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
@@ -142,8 +142,8 @@ def once(program: Program) -> Iterator[Demand]:
         summed = [loop.statement.var for loop in site.loops] if store.accumulate else []
         if store.accumulate:
             summed = summed[min(map(len, _scopes(program, site))) :]
-            for other in program.writers(store.target.buffer):
-                summed += [each.name for each in getattr(other.statement, "over", ())]
+            for writer in program.writers(store.target.buffer):
+                summed += [each.name for each in getattr(writer.statement, "over", ())]
         names = [name for name in site.extents if name in domain.witness or name in summed]
         ours, other = [var(name) for name in names], site.another()
         back = witness_at(site, domain.point)
@@ -182,7 +182,9 @@ def reached(program: Program) -> Iterator[Demand]:
         named = dict(zip(domain.elements[0], element, strict=True))
         guess = coordinates([named.get(p, ZERO) for p in box(domain)])
         goal = all_of([within(box(domain), domain.extents), equal(domain.elements[0], element)])
-        yield Demand("missed-point", f"each element of {name} is written", (inside,), goal, (guess,))
+        yield Demand(
+            "missed-point", f"each element of {name} is written", (inside,), goal, (guess,)
+        )
         collide = address_of(output, element).equals(address_of(output, second))
         given = (inside, within(second, output.shape), collide)
         sentence = f"no two elements of {name} share an address"
@@ -212,7 +214,9 @@ def vectors(program: Program) -> Iterator[Demand]:
                     continue  # one scalar for all lanes
                 given = (*site.ranges, first)
                 goal = equal(rest, (start + lane for lane in range(1, width)))
-                yield Demand("broken-vector", f"a vector of {buffer.name} is contiguous", given, goal)
+                yield Demand(
+                    "broken-vector", f"a vector of {buffer.name} is contiguous", given, goal
+                )
                 base = var(f"{buffer.name}_offset") if buffer in inputs else ZERO
                 goal = ((base + start) % width).equals(0)
                 yield Demand("broken-vector", f"a vector of {buffer.name} is aligned", given, goal)

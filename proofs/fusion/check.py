@@ -45,7 +45,7 @@ def check_kernel(kernel: Kernel, settings: Settings) -> Report:
         program = Program(kernel)
     except Unmodelled as error:
         return _nothing_proved(f"not modelled: {error}", assumptions)
-    sizes = [ZERO < var(name) for name in parameters_of(program) if "_size" in name]
+    sizes = [var(name) > ZERO for name in parameters_of(program) if "_size" in name]
     launch = [*sizes, *(check.condition for check in kernel.checks)]
     decider = Decider(launch, settings.timeout or _SECONDS)
     example = decider.example()

@@ -69,7 +69,9 @@ def _found(writer: Site, reader: Site, access: Access, same: list[str]) -> Deman
     named = dict(zip(domain.elements[0], access.element, strict=False))
     # A coordinate along which the writer is only recomputed follows from the variables in common.
     rest = at(domain.point, dict.fromkeys(other, ZERO))
-    by_element = witness_at(writer, [named.get(p, x) for p, x in zip(box(domain), rest, strict=True)])
+    by_element = witness_at(
+        writer, [named.get(p, x) for p, x in zip(box(domain), rest, strict=True)]
+    )
     guesses = [_matched(writer, reader, access.address), by_element, digits(writer, access.address)]
     if access.buffer.memory is MemoryType.global_:
         guesses = [by_element]
@@ -87,7 +89,9 @@ def _kept(writer: Site, same: list[str], what: Sequence[Expr]) -> Demand:
         f"nothing in {writer.name} is overwritten before it is read",
         (*writer.runs, *at(writer.runs, other), unchanged([address], other)),
         unchanged(what, other),
-        shortcut=Demand("", "", writer.runs, unchanged(what, {n: back.get(n, ZERO) for n in other})),
+        shortcut=Demand(
+            "", "", writer.runs, unchanged(what, {n: back.get(n, ZERO) for n in other})
+        ),
     )
 
 

@@ -1,16 +1,19 @@
 """Turns a counterexample into a finding, and runs the kernel at its shape."""
 
-from math import prod
+import numpy as np
 
+from schedproof.proofs.fusion.accesses import address_of
 from schedproof.proofs.fusion.decide import Demand
-from schedproof.proofs.fusion.sites import PARAMETER, Program
-from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.expr import evaluate
+from schedproof.proofs.fusion.meaning import intended
+from schedproof.proofs.fusion.sites import PARAMETER, Program, Unmodelled
+from schedproof.specs.fusion.expr import evaluate, product
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
+from schedproof.specs.fusion.operators import FLOATING, ITEMSIZE
 from schedproof.specs.report import Finding
 
 _SEEDS = 4
+_GROWTH = (1, 8)
 _MOST_STEPS = 300_000
 _HINTS = {
     "empty-extent": "add a launch check that keeps it positive",
@@ -64,20 +67,47 @@ def _listed(values: dict[str, int]) -> str:
 
 
 def _replayed(program: Program, launch: dict[str, int]) -> str:
+    """The smallest shape can hide a fault, as when the term that a sum loses is only padding."""
+    if not _runnable(program, launch):
+        return "not replayed: the interpreter cannot hold this launch"
+    if fault := misbehaviour(program, launch):
+        return f"replayed: {fault}"
+    for extra in _GROWTH:
+        larger = {name: value + extra * ("_size" in name) for name, value in launch.items()}
+        if _runnable(program, larger) and (fault := misbehaviour(program, larger)):
+            return f"replayed with {_listed(larger)}: {fault}"
+    return f"replayed: it did no harm that showed in {_SEEDS} interleavings"
+
+
+def _runnable(program: Program, launch: dict[str, int]) -> bool:
     kernel = program.kernel
-    steps = sum(prod(evaluate(x, launch) for x in site.extents.values()) for site in program.sites)
-    steps += sum(evaluate(each.buffer.size, launch) for each in kernel.inputs + kernel.outputs)
-    if steps > _MOST_STEPS:
-        return "not replayed: this launch is too large for the interpreter"
-    offsets = {f"{each.buffer.name}_offset": 0 for each in kernel.inputs}
-    results = set()
+    arguments = kernel.inputs + kernel.outputs
+    conditions = [check.condition for check in kernel.checks]
+    conditions += [address_of(x, [n - 1 for n in x.shape]) < x.buffer.size for x in arguments]
+    steps = [product(site.extents.values()) for site in program.sites]
+    steps += [buffer.size for site in program.sites for buffer in site.live]
+    small = sum(evaluate(each, launch) for each in steps) <= _MOST_STEPS
+    return small and all(evaluate(each, launch) for each in conditions)
+
+
+def misbehaviour(program: Program, launch: dict[str, int]) -> str:
+    """What the interpreter shows to be wrong at this launch, if anything."""
+    kernel = program.kernel
+    launch = {f"{each.buffer.name}_offset": 0 for each in kernel.inputs} | launch
     try:
-        for seed in range(_SEEDS):
-            results.add(tuple(x.tobytes() for x in run(kernel, offsets | launch, seed=seed)))
+        runs = [run(kernel, launch, seed=seed) for seed in range(_SEEDS)]
     except KernelFault as fault:
-        return f"replayed: the interpreter stops, as {fault}"
-    except FusionError as error:
-        return f"not replayed: {error}"
-    if len(results) > 1:
-        return "replayed: the outputs differ from one interleaving to another"
-    return f"replayed: {_SEEDS} interleavings run to the end and agree; their values were not checked"
+        return f"the interpreter stops, as {fault}"
+    try:
+        wanted = intended(program, launch)
+    except (KeyError, Unmodelled):  # the domains do not say, so another interleaving has to
+        wanted = [dict(np.ndenumerate(array)) for array in runs[0]]
+    for arrays in runs:
+        for output, array, values in zip(kernel.outputs, arrays, wanted, strict=True):
+            dtype = output.buffer.dtype
+            # A sum is rounded in another order.
+            slack = (0.05 if ITEMSIZE[dtype] == 2 else 1e-4) if dtype in FLOATING else 0
+            for index, got in np.ndenumerate(array):
+                if not np.isclose(got, values.get(index, got), slack, slack, equal_nan=True):
+                    return f"{output.buffer.name}{list(index)} is {got:g}, not {values[index]:g}"
+    return ""

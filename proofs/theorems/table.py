@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from schedproof.proofs.smt.obligations import Obligation, discharge
-from schedproof.proofs.theorems import interleave, mhc, pipeline, ratr, routing, sink
+from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, routing, sink
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -65,6 +65,34 @@ THEOREMS = {
     "sink-keeps-edges": Theorem(
         "sinking a node reverses no edge exactly when it stops short of its first dependent",
         sink.keeps_edges,
+    ),
+    "split-in-range": Theorem(
+        "if a split's input and inner index are in range, so is its outer index",
+        loops.split_in_range,
+    ),
+    "split-needs-guard": Theorem(
+        "a split's loops stay within its input exactly when the factor divides the extent",
+        loops.split_needs_guard,
+    ),
+    "merge-in-range": Theorem(
+        "a merge's outer input is in range exactly when its output is",
+        loops.merge_in_range,
+    ),
+    "padding-in-range": Theorem(
+        "an index in range stays in range when its axis is padded",
+        loops.padding_in_range,
+    ),
+    "split-commutes-with-merge": Theorem(
+        "splitting an inner axis commutes with a merge exactly when the factor divides its extent",
+        loops.split_commutes_with_merge,
+    ),
+    "splits-compose": Theorem(
+        "a split by n, then of the outer part by m, is a split by m * n, then of the inner by n",
+        loops.splits_compose,
+    ),
+    "index-rules": Theorem(
+        "the rules by which a kernel's indices are simplified hold for all positive divisors",
+        loops.index_rules,
     ),
 }
 
