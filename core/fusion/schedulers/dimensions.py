@@ -96,6 +96,15 @@ class Dimensions:
                     f"ambiguous_broadcast: an axis of {tensor.name} is expanded to two dimensions"
                 )
 
+    def check_outputs(self, *shapes: list[Axis]) -> None:
+        """Each output must have one of these sets of dimensions, to share its producers' loops."""
+        allowed = [set(self.of(shape)) for shape in shapes]
+        for output in self.fusion.outputs:
+            if set(self.of(output.elements)) not in allowed:
+                raise Unsuited(
+                    f"smaller_output: {output.name} lacks an axis that the others loop on"
+                )
+
     def check_no_reduction(self) -> None:
         if self.reductions:
             raise Unsuited(f"has_reduction: {self.reductions[0].name} is a reduction")

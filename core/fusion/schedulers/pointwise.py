@@ -32,14 +32,26 @@ def heuristics(dimensions: Dimensions, sizes: Sizes, device: DeviceProfile) -> P
         params.vectorization_factor = sizes.vector_width(vectors)
     wave = device.multiprocessors * device.threads_per_multiprocessor * params.vectorization_factor
     params.unroll_factor_inner = 2 if count >= 2 * _WAVES * wave else 1
-    if count > device.multiprocessors * threads // 2:
+    params.break_point = _forced_break_point(dimensions, reference)
+    if not params.break_point and count > device.multiprocessors * threads // 2:
         params.break_point = _break_point(dimensions, sizes, reference, params.vectorization_factor)
     if params.break_point:
         rows = sizes.count(reference.logical[: params.break_point])
-        blocks = -(-count // (rows * threads * params.vectorization_factor))
+        columns = sizes.count(reference.logical[params.break_point :])
+        blocks = -(-columns // (threads * params.vectorization_factor))
         params.flip_grid_binding = rows > blocks
         params.split_grid_y_dim = min(rows, blocks) > MAX_GRID_Y
     return params
+
+
+def _forced_break_point(dimensions: Dimensions, reference: Tensor) -> int:
+    """An output that has only the leading axes makes those the rows. Otherwise 0."""
+    least = min(len(dimensions.of(each.logical)) for each in dimensions.fusion.outputs)
+    axes = reference.logical
+    points = (at for at in range(len(axes)) if len(dimensions.of(axes[:at])) == least)
+    point = next(points, 0) if least < len(dimensions.of(axes)) else 0
+    dimensions.check_outputs(axes, axes[:point])
+    return point
 
 
 def _break_point(dimensions: Dimensions, sizes: Sizes, reference: Tensor, width: int) -> int:
@@ -69,6 +81,8 @@ def apply(dimensions: Dimensions, params: PointwiseParams) -> None:
         raise FusionError(f"break_point {point} leaves no axis of {reference.name} on its right")
     if not point and (params.split_block or params.unroll_factor_outer > 1):
         raise FusionError("split_block and unroll_factor_outer need a break_point above 0")
+    if (forced := _forced_break_point(dimensions, reference)) not in (0, point):
+        raise FusionError(f"break_point must be {forced}, since an output has only those axes")
     if not dimensions.of(reference.logical):
         return
     vectors = steps.vectorizable(dimensions, dimensions.innermost(reference))

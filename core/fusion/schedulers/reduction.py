@@ -60,23 +60,13 @@ def find_reference(dimensions: Dimensions, *, persistent: bool) -> Tensor:
         same_axes = dimensions.of(each.logical) == dimensions.of(first.logical)
         if not same_axes or dimensions.reduced(each) != reduced:
             raise Unsuited(f"different_patterns: {first.name} and {each.name} differ in their axes")
+    dimensions.check_outputs(first.logical, first.elements)
     buffers = persistent_buffers(dimensions)
     if persistent and not buffers:
         raise Unsuited("no_persistent_buffer: no tensor is needed again after a reduction")
-    if not persistent:
-        if buffers:
-            raise Unsuited(f"needs_persistence: {next(iter(buffers)).name} is needed again")
-        _check_not_expanded(dimensions, reduced)
+    if buffers and not persistent:
+        raise Unsuited(f"needs_persistence: {next(iter(buffers)).name} is needed again")
     return first
-
-
-def _check_not_expanded(dimensions: Dimensions, reduced: list[Axis]) -> None:
-    later: set[Tensor] = set()
-    for tensor in dimensions.tensors:
-        if any(each in later or each in dimensions.reductions for each in tensor.producers):
-            later.add(tensor)
-            if set(reduced).intersection(dimensions.of(tensor.logical)):
-                raise Unsuited(f"expanded_result: {tensor.name} expands a reduced axis again")
 
 
 def heuristics(

@@ -30,6 +30,7 @@ def find_references(dimensions: Dimensions) -> list[Tensor]:
         raise Unsuited(
             "no_two_groups: no two arguments have all dimensions and differ in their innermost"
         )
+    dimensions.check_outputs(valid[0][0].logical)
     return [group[0] for group in valid]
 
 

@@ -51,6 +51,11 @@ def two_sums(axes):
     return lambda o, x: [o.sum(x, axes), o.neg(o.max(x, axes))]
 
 
+def with_its_scale(o, scale, x):
+    scale = o.exp(scale)
+    return [scale, o.mul(o.broadcast(scale, [False, True]), x)]
+
+
 def turned(o, x, y):
     return o.add(o.permute(o.sin(x), [0, 2, 1]), y)
 
@@ -98,6 +103,7 @@ def test_edited_parameters_equal_torch(body, shapes, params):
         ("reduction", lambda o, x, b: o.add(o.sum(x, [1]), b), [(5, 67), (5,)]),
         ("pointwise", lambda o, x, y: o.mul(x, y), [(5, 1, 3), (1, 4, 3)]),
         ("pointwise", lambda o, x: o.exp(x), [()]),
+        ("pointwise", with_its_scale, [(5,), (5, 7)]),
         ("no_op", lambda o, x, y: o.add(x, y), [(), ()]),
         ("expr_eval", lambda o, x: o.permute(x, [1, 0]), [(2, 3)]),
     ],
@@ -122,6 +128,13 @@ def test_a_bias_breaks_the_axes_into_rows_and_columns():
     inputs = example.inputs(10**5, 1000, "meta")
     params = compute_heuristics(example.define().fusion, SchedulerType.pointwise, inputs)
     assert (params.break_point, params.flip_grid_binding) == (1, True)
+
+
+def test_a_split_grid_y_stays_within_its_limit():
+    fd = build(lambda o, x: o.exp(x), [(2, 2)])
+    params = PointwiseParams(break_point=1, split_grid_y_dim=True)
+    schedule(fd.fusion, SchedulerType.pointwise, params)
+    assert lower(fd.fusion).dimensions[ParallelType.grid_y].value == 65535
 
 
 def test_a_transpose_turns_one_tile_in_shared_memory():

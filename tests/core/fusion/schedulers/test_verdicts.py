@@ -26,6 +26,10 @@ def outer_sum(o, x, y):
     return o.add(o.broadcast(x, COLUMN), o.broadcast(y, ROW))
 
 
+def expanded(o, x, y, z):
+    return [o.add(o.broadcast(o.sum(x, [1]), COLUMN), y), o.add(x, z), o.add(z, y)]
+
+
 def two_widths(o, x, y, z):
     column = o.broadcast(x, COLUMN)
     return [o.add(column, y), o.add(column, z)]
@@ -55,11 +59,13 @@ def test_the_compatible_schedulers_come_by_priority(body, shapes, names):
         ("pointwise", "has_reduction", centred, [(4, 4)]),
         ("pointwise", "disconnected", lambda o, x, y: [o.exp(x), o.exp(y)], [(4,), (4,)]),
         ("pointwise", "self_mapping", lambda o, x: outer_sum(o, x, x), [(4,)]),
+        ("pointwise", "smaller_output", lambda o, x, y: [y, outer_sum(o, x, y)], [(4,), (5,)]),
         ("transpose", "ambiguous_broadcast", two_widths, [(4,), (4, 5), (4, 6)]),
         ("transpose", "no_two_groups", outer_sum, [(1024,), (1024,)]),
         ("transpose", "too_small", lambda o, x: o.permute(x, [1, 0]), [(127, 127)]),
         ("transpose", "too_small", lambda o, x: o.permute(x, [0, 2, 1]), [(10**6, 2, 2)]),
         ("reduction", "no_reduction", lambda o, x: o.exp(x), [(4,)]),
+        ("reduction", "needs_persistence", expanded, [(4, 4)] * 3),
         ("reduction", "needs_persistence", centred, [(4, 4)]),
         (
             "reduction",
