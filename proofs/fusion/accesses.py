@@ -108,7 +108,12 @@ def in_range(program: Program) -> Iterator[Demand]:
         element = _any_element(each)
         inside = within([address_of(each, element)], [buffer.size])
         sentence = f"each element of {buffer.name} lies in its buffer"
-        yield Demand("out-of-range", sentence, (within(element, each.shape),), inside)
+        given = (within(element, each.shape),)
+        last = address_of(each, [extent - 1 for extent in each.shape])
+        rising = all_of([*(const(-1) < step for step in each.strides), last < buffer.size])
+        yield Demand(
+            "out-of-range", sentence, given, inside, shortcut=Demand("", "", given, rising)
+        )
     for site in program.accesses:
         for access in (site.target, *site.sources):
             buffer = access.buffer

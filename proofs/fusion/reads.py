@@ -23,7 +23,8 @@ from schedproof.proofs.fusion.sites import (
     unchanged,
     within,
 )
-from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, substitute, var
+from schedproof.proofs.smt.symbolic import as_int, variables
+from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, evaluate, substitute, var
 from schedproof.specs.fusion.loops import Access, AllReduce, Store
 from schedproof.specs.fusion.operators import ITEMSIZE
 from schedproof.specs.fusion.tensors import MemoryType
@@ -97,12 +98,30 @@ def _kept(writer: Site, same: list[str], what: Sequence[Expr]) -> Demand:
 
 def digits(writer: Site, address: Expr) -> dict[str, Expr]:
     """A guess at the writer's variables from `address` alone, if its own is a sum of strides."""
+    if address is writer.target.address and _row_major(writer):
+        return {name: var(name) for name in _in_order(writer, address)}
     found, zeros = {}, dict.fromkeys(writer.extents, ZERO)
     for name in writer.target.address.variables & writer.extents.keys():
         stride = substitute(writer.target.address, {**zeros, name: ONE})
         if _is_product_of(stride, set(writer.extents.values())):
             found[name] = address // stride % writer.extents[name]
     return found
+
+
+def _in_order(site: Site, expr: Expr) -> list[str]:
+    if expr.op in ("var", "const"):
+        return [name for name in expr.variables if name in site.extents]
+    return list(dict.fromkeys(name for arg in expr.args for name in _in_order(site, arg)))
+
+
+def _row_major(site: Site) -> bool:
+    """Whether its address has its variables as digits, and so settles each of them."""
+    joined = ZERO
+    for name in _in_order(site, site.target.address):
+        joined = joined * site.extents[name] + var(name)
+    gap = joined - site.target.address
+    symbols = {name: variables(name)[0] for name in gap.variables}
+    return not as_int(evaluate(gap, symbols)).terms
 
 
 def _is_product_of(expr: Expr, extents: set[Expr]) -> bool:
@@ -166,7 +185,12 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     same_cell = substitute(target.address, other).equals(access.address)
     sentence = f"the part of {name} that {reader.name} reads holds no other element"
     given = (*reader.runs, *at(adder.runs, other), same_cell)
-    yield Demand("wrong-element", sentence, given, equal(theirs, access.element))
+    shortcut = None
+    if _row_major(adder):  # then only the cell's own digits give its address
+        own = {n: cell[n] if n in target.address.variables else other[n] for n in other}
+        ours = equal(at((target.address, *target.element), own), (access.address, *access.element))
+        shortcut = Demand("", "", reader.runs, all_of([adder.runs_at(cell, guarded=False), ours]))
+    yield Demand("wrong-element", sentence, given, equal(theirs, access.element), shortcut=shortcut)
 
     # Every point of that element goes into it.
     named = dict(zip(domain.elements[0], access.element, strict=False))

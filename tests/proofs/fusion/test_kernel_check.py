@@ -225,3 +225,12 @@ def test_launch_checks_are_listed_and_must_be_satisfiable():
     report = check(replace(kernel, checks=(*kernel.checks, odd)))
     assert {claim.verdict for claim in report.claims} == {"unknown"}
     assert "no launch passes" in report.claim("in-range").reason
+
+
+def test_an_output_must_fit_its_buffer():
+    kernel = kernels.vector_copy()
+    (output,) = kernel.outputs
+    finding = refutation(
+        replace(kernel, outputs=(replace(output, strides=(ONE + 1,)),)), "out-of-range"
+    )
+    assert finding.witness[-1].startswith("not replayed")
