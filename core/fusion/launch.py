@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 from schedproof.core.fusion import c_backend
+from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.reference import as_tensors
 from schedproof.core.fusion.reference import reference as reference
+from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.loops import Argument, For, Kernel, Store, walk
@@ -60,6 +62,13 @@ def parameters_of(kernel: Kernel, inputs: Sequence[Any]) -> dict[str, int]:
         if not value_of(check.condition, parameters):
             found = ", ".join(f"{x} = {parameters[x]}" for x in sorted(check.condition.variables))
             raise FusionError(f"the launch requires that {check.sentence}; here {found or 'not'}")
+    if any(value_of(output.buffer.size, parameters) for output in kernel.outputs):
+        for each, extent in kernel.dimensions.items():
+            if not value_of(extent, parameters):
+                raise FusionError(
+                    f"{each.name} is {extent}, which is 0 here, so no thread would write the"
+                    " outputs: split that axis, and bind the part of constant extent"
+                )
     return parameters
 
 
@@ -100,7 +109,4 @@ def execute(
     fusion: Fusion, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
 ) -> list[torch.Tensor]:
     """Lowers the fusion as it is scheduled now, and runs it."""
-    from schedproof.core.fusion.lowering import lower
-    from schedproof.core.fusion.ring import with_rings
-
     return run_kernel(with_rings(lower(fusion)), inputs, backend=backend, seed=seed)

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from schedproof.core.fusion import (
     FusionDefinition,
     FusionError,
+    LoadStoreOpType,
     MemoryType,
     ParallelType,
     TensorView,
@@ -22,7 +23,7 @@ from schedproof.specs.fusion.tensors import AxisKind
 
 _SIZES = (3, 2, 5, 1, 4, 7, 8, 13)
 _FACTORS = (2, 3, 4, 1, 5, 8)
-_TYPES = ("block_x", "grid_x", "block_y", "grid_y", "unroll", "unswitch", "vectorize")
+_TYPES = ("block_x", "grid_x", "block_y", "grid_y", "unroll", "unswitch")
 #: All are continuous and grow slowly, so that two orders of summation stay close.
 _UNARY = ("neg", "set", "abs", "relu", "tanh", "sigmoid")
 _BINARY = ("add", "sub", "mul", "maximum")
@@ -59,6 +60,8 @@ class ScheduledFusion:
 def _shown(value: object) -> str:
     if isinstance(value, TensorView):
         return value.name
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
     if isinstance(value, FusionDefinition):
         return "fd"
     return str(value) if isinstance(value, Enum) else repr(value)
@@ -134,26 +137,58 @@ class _Builder:
 
     def parallelize(self, tensor: TensorView) -> None:
         free = list(_TYPES)
-        for at, axis in enumerate(tensor.loop):
+        for at in range(len(tensor.loop)):
             if self.chance(50) and free:
                 kind = ParallelType[free.pop(self.pick(range(len(free))))]
-                if kind is ParallelType.vectorize and axis is not tensor.loop[-1]:
-                    continue
-                with suppress(FusionError):
-                    tensor.axis(at).parallelize(kind)
-                    self.case.script.append(f"{tensor.name}.axis({at}).parallelize({kind})")
+                self.bind(tensor, at, kind)
+
+    def bind(self, tensor: TensorView, at: int, kind: ParallelType) -> None:
+        with suppress(FusionError):
+            tensor.axis(at).parallelize(kind)
+            self.case.script.append(f"{tensor.name}.axis({at}).parallelize({kind})")
 
     def computed(self) -> list[Any]:
         return [each for each in self.fd.fusion.tensors() if each.definition]
 
+    def leader(self) -> Any:
+        rank = max(len(each.loop) for each in self.computed())
+        return self.pick(each for each in reversed(self.computed()) if len(each.loop) == rank)
+
     def schedule(self) -> None:
+        (self.tiled if self.chance(35) else self.free)()
+
+    def tiled(self) -> None:
+        """Vectors and rings ask for more than free transforms meet by chance."""
+        attempt, fd, leader = self.case.attempt, self.fd, self.leader()
+        loads = list(filter(None, (attempt(each, "cache_after") for each in fd.fusion.inputs)))
+        load, use = self.pick(loads), self.pick(("vector", "pipelined", "specialized"))
+        if self.chance(30):
+            attempt(leader, "merge", -2, -1)
+        attempt(leader, "split", -1, self.pick((2, 4, 1)))
+        attempt(leader, "split", -2, 128 if use == "specialized" else self.pick((2, 4, 1)))
+        attempt(fd, "sched.transform_like", leader)
+        self.bind(leader, -2, ParallelType.block_x)
+        if len(leader.loop) > 3 and self.chance(30):
+            self.bind(leader, 0, self.pick((ParallelType.grid_x, ParallelType.unswitch)))
+        # A load that is left out is made by one thread, and read by all.
+        alone = use == "specialized" or self.chance(40)
+        others = [each for each in self.computed() if each is not load or not alone]
+        attempt(fd, "sched.parallelize_like", leader, -1, others)
+        if alone:
+            attempt(load, "set_memory_type", MemoryType.shared)
+        if use == "vector":
+            self.bind(load, -1, ParallelType.vectorize)
+        attempt(fd, "sched.inline_at", leader, len(leader.loop) - self.pick((2, 2, 3)), True)
+        if use != "vector" or self.chance(20):
+            self.ring(load, specialized=use == "specialized")
+
+    def free(self) -> None:
         attempt, fd, fusion = self.case.attempt, self.fd, self.fd.fusion
         loads = [attempt(each, "cache_after") for each in fusion.inputs if self.chance(50)]
         for output in fusion.outputs:
             if self.chance(30):
                 attempt(output, "cache_before")
-        rank = max(len(each.loop) for each in self.computed())
-        leader = self.pick(each for each in reversed(self.computed()) if len(each.loop) == rank)
+        leader = self.leader()
         for _ in range(self.pick(range(5))):
             self.transform(leader)
         attempt(fd, "sched.transform_like", leader)
@@ -175,9 +210,18 @@ class _Builder:
             attempt(fd, "sched.inline_most")
         elif self.chance(70):
             attempt(fd, "sched.inline_at", leader, self.pick(range(len(leader.loop) + 1)))
-        if (rings := list(filter(None, loads))) and self.chance(30):
-            stages = self.pick((2, 3))
-            attempt(self.pick(rings), "circular_buffer", stages, self.pick(range(stages)))
+        if (copies := list(filter(None, loads))) and self.chance(20):
+            self.ring(self.pick(copies))
+
+    def ring(self, load: TensorView, *, specialized: bool = False) -> None:
+        attempt, stages = self.case.attempt, self.pick((2, 3))
+        prefetch = self.pick(range(stages))
+        if specialized:
+            attempt(load, "set_op_type", LoadStoreOpType.tma)
+            self.bind(load, -1, ParallelType.tma)
+            attempt(self.fd, "sched.warp_specialize", load, stages, prefetch, ParallelType.block_y)
+        else:
+            attempt(load, "circular_buffer", stages, prefetch)
 
 
 @st.composite

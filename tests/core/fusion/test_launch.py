@@ -8,7 +8,9 @@ from hypothesis import assume, given, settings
 
 from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.c_source import Source
-from schedproof.core.fusion.launch import execute, reference, run_kernel
+from schedproof.core.fusion.launch import execute, parameters_of, reference, run_kernel
+from schedproof.core.fusion.lowering import lower
+from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.loops import Alloc, LaunchCheck
 from schedproof.specs.fusion.operators import ARITY, ITEMSIZE
@@ -145,6 +147,14 @@ def test_a_launch_is_refused_with_its_checks_sentence():
         listed(kernel, 4, backend="cuda")
 
 
+def test_a_launch_with_outputs_needs_a_thread():
+    fusion = fusion_of(lambda ops, tv: [ops.sum(tv, [1])], torch.ones(2, 3))
+    fusion.outputs[0].axis(1).parallelize(ParallelType.block_x)
+    assert execute(fusion, [torch.ones(0, 0)])[0].shape == (0,)
+    with pytest.raises(FusionError, match="block_x"):
+        execute(fusion, [torch.ones(2, 0)])
+
+
 def test_only_a_large_launch_needs_a_compiler(monkeypatch):
     x = torch.randn(4097, 127, generator=torch.Generator().manual_seed(0))
     fusion = fusion_of(lambda ops, tv: [ops.softmax(tv, 1)], x)
@@ -182,15 +192,16 @@ def test_names_stay_out_of_generated_source(backend):
     assert 'odd"' not in Source(kernel).text
 
 
-@pytest.mark.parametrize(("backend", "examples"), [("interpreter", 100), ("c", 15)])
+@pytest.mark.parametrize(("backend", "examples"), [("interpreter", 150), ("c", 10)])
 def test_whatever_is_accepted_equals_torch(backend, examples):
     @settings(max_examples=examples)
     @given(scheduled_fusions())
     def check(case):
         try:
-            results = execute(case.fd.fusion, case.inputs, backend=backend)
+            parameters_of(with_rings(lower(case.fd.fusion)), case.inputs)
         except FusionError:
             assume(False)
+        results = execute(case.fd.fusion, case.inputs, backend=backend)
         wanted = reference(case.fd.fusion, case.inputs)
         torch.testing.assert_close(results, wanted, rtol=1e-3, atol=1e-3)
 
