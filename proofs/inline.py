@@ -10,7 +10,15 @@ heads apart, and rounding. Tests on real ranks cover those.
 
 from collections.abc import Iterator
 
-from schedproof.proofs.inline_meaning import GROUP, Demand, Misstep, degree, demands, rank
+from schedproof.proofs.inline_meaning import (
+    GROUP,
+    Demand,
+    Misstep,
+    degree,
+    demands,
+    foreign_steps,
+    rank,
+)
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.smt.symbolic import Int, as_int, below, implies, variables
@@ -29,6 +37,10 @@ def check_steps(steps: s.Steps, settings: Settings) -> Report:
     todo = [("the index functions", demand) for demand in _index_demands(steps)]
     reasons: dict[str, str] = {}
     for region in steps.regions:
+        if foreign := foreign_steps(region):
+            reason = f"in {region.class_name}, the step {foreign[0]} has no meaning"
+            reasons |= {"forward": reason, "backward": reason}
+            continue
         try:
             todo += [(region.class_name, demand) for demand in demands(region)]
         except Misstep as misstep:

@@ -5,7 +5,7 @@ not compare them with an expected list, so any list that computes the right thin
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from schedproof.proofs.smt.symbolic import Bool, Int, as_int, below, implies, variables
 from schedproof.proofs.smt.tracing import trace
@@ -16,6 +16,12 @@ expert, held = variables("expert experts_per_rank")
 GROUP = [degree >= 2, below(rank, degree)]
 _TOKEN = [*GROUP, below(index, length)]
 _GLOBAL = rank * length + index
+_KINDS_OF_STEP: dict[type, object] = {
+    s.TensorRegion: s.TensorStep,
+    s.ExpertRegion: s.ExpertStep,
+    s.ContextRegion: s.ContextStep,
+    s.ModelRegion: s.ModelStep,
+}
 
 
 class Demand(NamedTuple):
@@ -49,6 +55,12 @@ class _Sum(NamedTuple):
         return (self.own == 1) & (self.others == 1)
 
 
+def foreign_steps(region: s.Region) -> list[str]:
+    """The steps that have no meaning in this kind of region. `demands` takes none of them."""
+    known = get_args(_KINDS_OF_STEP[type(region)])
+    return [type(step).__name__ for step in region.steps if type(step) not in known]
+
+
 def demands(region: s.Region) -> list[Demand]:
     if s.Compute() not in region.steps:
         raise Misstep("Compute", "is missing")
@@ -66,6 +78,12 @@ def demands(region: s.Region) -> list[Demand]:
 def _before_compute(region: s.Region) -> tuple[s.Step, ...]:
     """Only these can affect the last `Compute`, whose result is the one that counts."""
     return region.steps[: -1 - region.steps[::-1].index(s.Compute())]
+
+
+def _cached_once(region: s.Region) -> Demand:
+    """Each `Compute` appends to the caller's cache, also one whose result is dropped."""
+    cached = length * region.steps.count(s.Compute())
+    return Demand("forward", "the cache gets each key once", "Compute", cached == length, _TOKEN)
 
 
 def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Demand]:
@@ -93,6 +111,8 @@ def _tensor(region: s.TensorRegion) -> Iterator[Demand]:
         gradient = gradient.all_reduced()
     assert output is not None
     yield Demand("forward", "the output has each rank's part once", "SumOutput", output.whole())
+    if region.heads:
+        yield _cached_once(region)
     if region.row.bias:
         yield Demand(
             "forward", f"the output has {region.row.name}'s bias once", "AddBias", bias == 1
@@ -178,6 +198,13 @@ def _context(region: s.ContextRegion) -> Iterator[Demand]:
 
 
 def _model(region: s.ModelRegion) -> Iterator[Demand]:
+    placed = sum(isinstance(step, s.Positions) for step in region.steps)
+    if region.axis == "ep":
+        if placed:
+            raise Misstep("Positions", "refuses the caches, padding and uneven batches of EP")
+        yield _cached_once(region)
+    elif placed > 1:
+        raise Misstep("Positions", "is repeated, and the second refuses the first one's ids")
     position = index
     for step in _before_compute(region):
         if isinstance(step, s.Positions):

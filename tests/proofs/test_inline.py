@@ -73,18 +73,84 @@ def test_the_wrong_variants_give_wrong_numbers_and_a_harmless_edit_does_not(rend
     assert [name for name in edits if all(matches(found[name]) for found in ranks)] == ["fine"]
 
 
-@pytest.mark.parametrize("axis", ["tp", "ep", "cp"])
-def test_no_step_can_be_left_out_and_no_sum_made_twice(rendered, axis):
-    steps = rendered[axis].steps
-    once = (s.SumInputGradient, s.SumOutput, s.AddBias, s.Gather, s.Dispatch, s.Combine, s.PadRow)
+def single_edits(steps):
+    """Each deletion, repetition and swap of neighbours, by name."""
     for at, region in enumerate(steps.regions):
-        for k, step in enumerate(region.steps):
-            for times in (0, 2) if isinstance(step, once) else (0,):
-                changed = (*region.steps[:k], *[step] * times, *region.steps[k + 1 :])
-                regions = list(steps.regions)
-                regions[at] = replace(region, steps=changed)
-                report = check(replace(steps, regions=tuple(regions)))
-                assert report.verdict == "refuted", (region.class_name, changed)
+        old, kind = region.steps, type(region).__name__.removesuffix("Region")
+        kind = "Attention" if getattr(region, "heads", None) else kind
+        names = [getattr(step, "tensor", type(step).__name__) for step in old]
+        for k, name in enumerate(names):
+            edits = {f"no {name}": old[:k] + old[k + 1 :], f"{name} twice": old[: k + 1] + old[k:]}
+            if k:
+                edits[f"{name} early"] = (*old[: k - 1], old[k], old[k - 1], *old[k + 1 :])
+            for edit, new in edits.items():
+                regions = (
+                    *steps.regions[:at],
+                    replace(region, steps=new),
+                    *steps.regions[at + 1 :],
+                )
+                yield f"{kind}: {edit}", replace(steps, regions=regions)
+
+
+HARMLESS = {
+    "tp": {
+        "Attention: SumGradients early",
+        "Attention: SumGradients twice",
+        "Tensor: Compute twice",
+    },
+    "ep": {
+        "Expert: SortByExpert twice",
+        "Expert: ExchangeCounts twice",
+        "Model: SumGradients twice",
+    },
+    "cp": {
+        "Context: value early",
+        "Context: CausalMask early",
+        "Context: CausalMask twice",
+        "Context: Compute twice",
+        "Model: SumGradients early",
+        "Model: SumGradients twice",
+        "Model: Compute twice",
+    },
+}
+
+
+@pytest.mark.parametrize("axis", HARMLESS)
+def test_a_single_edit_is_refuted_unless_it_is_harmless(rendered, axis):
+    edits = single_edits(rendered[axis].steps)
+    # No edit touches the index functions, whose obligations take most of the time.
+    with mock.patch("schedproof.proofs.inline._index_demands", return_value=[]):
+        verdicts = {name: check(steps).verdict for name, steps in edits}
+    standing = {name: verdict for name, verdict in verdicts.items() if verdict != "refuted"}
+    assert standing == dict.fromkeys(HARMLESS[axis], "proved")
+
+
+@pytest.mark.nightly
+def test_the_harmless_edits_give_the_stock_numbers(rendered):
+    renderings = {
+        (axis, name): render(rendered[axis].config, steps=steps)
+        for axis, names in HARMLESS.items()
+        for name, steps in single_edits(rendered[axis].steps)
+        if name in names
+    }
+    for found in on_gloo(compare_all, 2, renderings):
+        assert [name for name in renderings if not matches(found[name])] == []
+
+
+@pytest.mark.parametrize("axis", HARMLESS)
+def test_a_step_without_a_meaning_is_unknown(rendered, axis):
+    stranger = s.SumOutput() if axis == "cp" else s.Gather("key")
+    report = check(edited(rendered[axis].steps, lambda steps: [stranger, *steps]))
+    assert report.verdict == "unknown"
+    assert f"{type(stranger).__name__} has no meaning" in report.claim("backward").reason
+
+
+def test_positions_have_no_place_under_expert_parallelism(rendered):
+    def placed(steps):
+        return [s.Positions(False), *steps] if s.SumGradients() in steps else steps
+
+    (finding,) = check(edited(rendered["ep"].steps, placed)).findings
+    assert "Positions refuses" in finding.message
 
 
 def test_without_the_spare_row_a_starved_rank_hangs(rendered):
