@@ -104,6 +104,51 @@ CODES = {
         "Their signals will miss each other's thresholds.",
         "Plan all ranks again with one set of sizes.",
     ),
+    "empty-extent": Code(
+        "An extent or a divisor can be 0",
+        "A loop may be empty, or an index may divide by zero.",
+        "Add a launch check.",
+    ),
+    "out-of-range": Code(
+        "An access leaves its buffer",
+        "Its address or element is out of bounds at some size.",
+        "Guard the split that does not divide.",
+    ),
+    "wrong-address": Code(
+        "An address is not its element's",
+        "It disagrees with the strides, or two output elements share it.",
+        "Compare the address with the strides.",
+    ),
+    "stray-point": Code(
+        "A store runs outside its domain",
+        "It computes padding, or uses another point's element.",
+        "Restore the guard.",
+    ),
+    "repeated-point": Code(
+        "A point is computed twice",
+        "A sum counts a term twice, or threads repeat a write.",
+        "Guard the inner part of the split.",
+    ),
+    "missed-point": Code(
+        "A point is never computed",
+        "An element, or a term of a sum, is missing.",
+        "Weaken the guard, or lengthen the loop.",
+    ),
+    "wrong-element": Code(
+        "A read finds something else",
+        "The value is unwritten, overwritten, in another thread, or a partial reduction.",
+        "Inline less, or use memory that the reader sees.",
+    ),
+    "broken-vector": Code(
+        "A vector is not whole",
+        "It is not contiguous, not aligned, or only partly guarded.",
+        "Check divisibility and alignment at launch.",
+    ),
+    "weak-hoist": Code(
+        "An unswitched test is too weak",
+        "The fast branch runs where a guard that it dropped is false.",
+        "Test each index's largest value.",
+    ),
     "ring-deadlock": Code(
         "A ring's threads wait for ever",
         "A run stops with threads asleep on a full, an empty or a block barrier.",

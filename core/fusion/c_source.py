@@ -19,7 +19,7 @@ _INDEX = {"//": "quot({}, {})", "%": "rest({}, {})"} | {
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "ne": "!="} | {
     "lt": "<", "le": "<=", "gt": ">", "ge": ">="
 }  # fmt: skip
-_IN_LIBM = ("exp", "log", "sqrt", "sin", "cos", "tanh", "erf", "floor", "ceil")
+_IN_LIBM = ("exp", "log", "sqrt", "sin", "cos", "tan", "tanh", "erf", "floor", "ceil")
 #: In terms of the operands x0, x1 and x2.
 _REAL = {
     **{name: f"x0 {sign} x1" for name, sign in _INFIX.items()},

@@ -164,6 +164,11 @@ class _Lowering:
         loose = [x.span for x in loops if x.bound and x.span.extent is not self.dimensions[x.type]]
         indexing = backward({loop.span: loop.index for loop in loops}, loose, roots)
         known, idle = indexing.known, self._idle(target, loops)
+        if len(indexing.point) > len(roots) and target.buffer.memory is _GLOBAL and self.dimensions:
+            raise FusionError(
+                f"{target.buffer.name} is in global memory and inlined across a broadcast, so "
+                "several threads could write one element; inline it less"
+            )
         point = {span: var(f"p{k}") for k, span in enumerate(indexing.point)}
         witness = {loop.index.args[0]: forward(loop.span, point) for loop in loops}
         domain = Domain(
@@ -236,4 +241,4 @@ class _Lowering:
 def _least(dtype: str) -> float:
     if "float" in dtype:
         return -math.inf
-    return 0 if dtype == "bool" else -(2 ** (8 * ITEMSIZE[dtype] - 1))
+    return 0 if dtype in ("bool", "uint8") else -(2 ** (8 * ITEMSIZE[dtype] - 1))

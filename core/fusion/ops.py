@@ -183,6 +183,3 @@ class Operators:
         wrap(dim, self._own("softmax", tv).ndim, "softmax: dimension")
         powers = self.exp(self.sub(tv, self.max(tv, dim, keepdim=True)))
         return self.mul(powers, self.reciprocal(self.sum(powers, dim, keepdim=True)))
-
-    def tan(self, tv: TensorView) -> TensorView:
-        return self.div(self.sin(tv), self.cos(tv))

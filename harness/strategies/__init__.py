@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from schedproof.lazy import exports
 
 if TYPE_CHECKING:
+    from schedproof.strategies.fusions import scheduled_fusions
     from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
     from schedproof.strategies.mutation import mutations
     from schedproof.strategies.pipelines import pipeline_schedules
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 else:
     __getattr__ = exports(
         __name__,
+        scheduled_fusions="strategies.fusions",
         fx_graphs="strategies.graphs",
         fx_inputs="strategies.graphs",
         fx_mutations="strategies.graphs",
@@ -33,4 +35,5 @@ __all__ = [
     "mutations",
     "pipeline_schedules",
     "plans",
+    "scheduled_fusions",
 ]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from schedproof.proofs.smt.obligations import Obligation, discharge
-from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, routing, sink
+from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, ring, routing, sink
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -60,6 +60,14 @@ THEOREMS = {
     ),
     "mhc-ring-is-safe": Theorem(
         "the mHC forward ring never reuses a slot that is still to be read", mhc.ring_is_safe
+    ),
+    "ring-specialized": Theorem(
+        "a warp-specialised ring reads each item once landed, overwrites none in use, and ends",
+        ring.specialized,
+    ),
+    "ring-pipelined": Theorem(
+        "a pipelined ring loads each item where it is read, and overwrites none in use",
+        ring.pipelined,
     ),
     "sink-permutation": Theorem("sinking a node permutes the graph's nodes", sink.permutation),
     "sink-keeps-edges": Theorem(

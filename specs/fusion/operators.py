@@ -83,6 +83,7 @@ _UNARY: dict[str, Callable[..., float]] = {
     "reciprocal": lambda x: _div(1.0, x),
     "sin": _ieee(math.sin, np.sin),
     "cos": _ieee(math.cos, np.cos),
+    "tan": _ieee(math.tan, np.tan),
     "tanh": math.tanh,
     "erf": math.erf,
     "sigmoid": lambda x: 1.0 / (1.0 + _exp(-x)),

@@ -128,3 +128,24 @@ def test_two_loops_of_one_thread_type_are_refused():
 def test_a_fusion_takes_no_baseline():
     with pytest.raises(InputError, match="takes no baseline"):
         verify(chain()[0], against=chain()[0].fusion)
+
+
+def test_threads_may_not_recompute_a_global_tensor():
+    fd = FusionDefinition()
+    x, bias = fd.define_tensor([-1, -1]), fd.ops.neg(fd.define_tensor([-1]))
+    y = fd.ops.add(x, fd.ops.broadcast(bias, [True, False]))
+    fd.add_output(y)
+    bias.set_memory_type(MemoryType.global_)
+    y.merge(0, 1)
+    fd.sched.transform_like(y)
+    fd.sched.inline_most()
+    y.axis(0).parallelize(ParallelType.block_x)
+    with pytest.raises(FusionError, match="several threads could write one element"):
+        lower(fd.fusion)
+
+
+@pytest.mark.parametrize(("dtype", "values"), [(torch.uint8, [1, 2]), (torch.int32, [-7, -5])])
+def test_a_maximum_starts_from_its_types_least_value(dtype, values):
+    fd, data = FusionDefinition(), torch.tensor(values, dtype=dtype)
+    fd.add_output(fd.ops.max(fd.from_pytorch(data), [0]))
+    assert fd.manual_execute([data])[0] == max(values)

@@ -13,7 +13,7 @@ from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import ring_axis
 from schedproof.specs.fusion.expr import conjuncts, evaluate, product
 from schedproof.specs.fusion.loops import Alloc, AsyncCopy, Barrier, For, If, Store, walk
-from schedproof.specs.fusion.operators import ARITY, ITEMSIZE
+from schedproof.specs.fusion.operators import ITEMSIZE
 from schedproof.specs.fusion.tensors import BLOCK
 from tests.support.fusion_cases import build, cases
 
@@ -206,8 +206,6 @@ def check_naive_guard(built, point):
     ],
 )
 def test_the_expectation_holds(name, key, expected):
-    if (name, key) == ("inline_broadcast", "compute_at") and "tan" not in ARITY:
-        pytest.xfail("ops.tan is sin over cos, so T3 has two consumers that the case leaves alone")
     built = build(CASES[name])
     if key == "error":
         check_refusal(built, expected["when"])
