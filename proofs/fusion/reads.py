@@ -196,7 +196,9 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     named = dict(zip(domain.elements[0], access.element, strict=False))
     fixed = {p: substitute(x, cell) for p, x in spare.items()} | named
     point = [fixed.get(p, p) for p in box(domain)]
-    free = [(p, n) for p, n in zip(box(domain), domain.extents, strict=True) if p not in fixed]
+    # An rfactor's padding lane is an element that no point has, and it rightly holds the identity.
+    sides = zip(box(domain), domain.extents, strict=True)
+    free = [(named.get(p, p), n) for p, n in sides if p in named or p not in fixed]
     belongs = equal(access.element, at(domain.elements[0], coordinates(point)))
     given = (*reader.runs, *(within([p], [n]) for p, n in free), belongs)
     goal = all_of([adder.runs_at(other), same_cell, equal(at(domain.point, other), point)])
@@ -233,4 +235,4 @@ def _identity(op: str, dtype: str) -> float | None:
         return 0 if op == "sum" else None
     if "float" in dtype:
         return -math.inf
-    return 0 if dtype == "bool" else -(1 << (8 * ITEMSIZE[dtype] - 1))
+    return 0 if dtype in ("bool", "uint8") else -(1 << (8 * ITEMSIZE[dtype] - 1))

@@ -149,3 +149,13 @@ def test_a_maximum_starts_from_its_types_least_value(dtype, values):
     fd, data = FusionDefinition(), torch.tensor(values, dtype=dtype)
     fd.add_output(fd.ops.max(fd.from_pytorch(data), [0]))
     assert fd.manual_execute([data])[0] == max(values)
+    assert verify(fd).verdict == "proved"
+
+
+def test_an_rfactor_lane_with_no_term_holds_the_identity():
+    fd = FusionDefinition()
+    total = fd.ops.sum(fd.define_tensor([3]), [0])
+    fd.add_output(total)
+    total.split(0, 4, inner_split=False)
+    total.rfactor([1])
+    assert_right(fd, [torch.ones(3)], torch.tensor(3.0))
