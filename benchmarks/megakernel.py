@@ -27,8 +27,8 @@ def run():
             Row(
                 f"plan and prove MoE {direction}, {tasks:,} tasks",
                 f"{seconds:.1f} s, {megabytes:,.0f} MB",
-                "60 s and 4 GB",
-                seconds < 60 and megabytes < 4000,
+                "15 s and 2 GB",
+                seconds < 15 and megabytes < 2000,
             )
         )
     return rows

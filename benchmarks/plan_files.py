@@ -40,4 +40,5 @@ def small(saved):
     seconds, _ = schedproof_cost("verify", saved(20, ranks=2, lanes=2, tiles=2), repeats=7)
     peer, _ = process_cost(sys.executable, "-c", "import numpy, z3", repeats=7)
     yield Row("20 tasks, both engines", f"{seconds:.2f} s", "1 s", seconds < 1)
-    yield Row("the same, beside `import numpy, z3`", f"{seconds / peer:.1f}x ({peer:.2f} s)")
+    measured = f"{seconds / peer:.1f}x ({peer:.2f} s)"
+    yield Row("the same, beside `import numpy, z3`", measured, "2.5x", seconds <= 2.5 * peer)
