@@ -30,3 +30,23 @@ def test_an_unknown_name_lists_the_theorems():
     assert (done.returncode, done.stdout) == (2, "")
     assert all(name in done.stderr for name in ["nonsense", *THEOREMS])
     assert "Traceback" not in done.stderr
+
+
+def test_smtlib_writes_each_obligation_in_each_encoding(tmp_path):
+    folder = tmp_path / "new" / "queries"
+    assert prove("ratr-permutation", "--smtlib", folder).returncode == 0
+    assert {path.name for path in folder.iterdir()} == {
+        f"ratr-permutation.{obligation}.{encoding}.smt2"
+        for obligation in ("01-defined", "02-in-range", "03-injective")
+        for encoding in ("native", "linear", "wide")
+    }
+    text = (folder / "ratr-permutation.03-injective.native.smt2").read_text()
+    assert "no two positions map to the same one\n; unsat means: the obligation holds" in text
+
+
+def test_smtlib_refuses_a_file_for_its_folder(tmp_path):
+    taken = tmp_path / "taken"
+    taken.write_text("mine")
+    done = prove("sink-permutation", "--smtlib", taken)
+    assert (done.returncode, done.stdout, taken.read_text()) == (2, "", "mine")
+    assert "cannot make the folder" in done.stderr
