@@ -40,9 +40,12 @@ def _table(file: Path) -> Any:
         return {}
     try:
         tools = tomllib.loads(content.decode()).get("tool", {})
+        table = tools.get("schedproof", {}) if isinstance(tools, dict) else {}
+        repr(table)  # a hexadecimal number meets the limit on digits only when it is shown
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"this is not valid TOML ({error})") from None
-    table = tools.get("schedproof", {}) if isinstance(tools, dict) else {}
+    except ValueError:  # Python's limit on digits
+        raise InputError("a number in it is too long") from None
     if not isinstance(table, dict):
         raise InputError("tool.schedproof must be a table")
     return table
@@ -70,8 +73,12 @@ def _fits(value: object, allowed: tuple[Any, ...]) -> bool:
     if type(value) not in allowed:
         return isinstance(value, str) and value in allowed
     if isinstance(value, list):
-        return all(isinstance(item, str) and item for item in value)
-    return isinstance(value, bool) or (value > 0 if isinstance(value, int | float) else bool(value))
+        return all(_fits(item, (str,)) for item in value)
+    if isinstance(value, str):
+        return bool(value) and "\0" not in value
+    if type(value) is int:
+        return 0 < value < 2**63  # TOML's range
+    return value > 0 if isinstance(value, float) else True
 
 
 def _wanted(key: str) -> str:

@@ -21,6 +21,8 @@ def read_overrides(path: Path) -> dict[str, dict[str, str]]:
             raise InputError(f"line {line}: this is not valid YAML ({error.problem})") from None
         except (yaml.YAMLError, RecursionError):
             raise InputError("this is not valid YAML, or is nested too deeply") from None
+        except (ValueError, OverflowError):  # PyYAML leaves these to `chr` and `int`
+            raise InputError("an escape or a version number in it is out of range") from None
         if root is None:
             raise InputError("the file is empty")
         return {

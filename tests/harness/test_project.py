@@ -47,6 +47,10 @@ def test_the_search_stops_at_a_repositorys_root():
         ("timeout = -1", "timeout must be a positive number"),
         ("jobs = true", "jobs must be a positive whole number"),
         ("paths = [", "not valid TOML"),
+        pytest.param("jobs = " + "9" * 5000, "a number in it is too long", id="digits"),
+        pytest.param("engine = 0x" + "f" * 5000, "a number in it is too long", id="hexadecimal"),
+        pytest.param("timeout = " + "9" * 400, "timeout must be a positive number", id="no float"),
+        (r'paths = ["a\u0000"]', "paths must be a list of paths"),
     ],
 )
 def test_a_faulty_setting_is_refused(line, message):

@@ -14,8 +14,11 @@ from schedproof.specs.inline.overrides import read_overrides
         ("tp:\n\ta: b", "line 2: this is not valid YAML"),
         ("tp:\n  a: !!python/object/apply:os.getpid []", "line 2: expected a style"),
         ("[" * 5000, "not valid YAML"),
+        (r'tp: "\UFFFFFFFF"', "out of range"),
+        (r'tp: "\U00110000"', "out of range"),
+        ("%YAML 1." + "9" * 5000, "out of range"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_faulty_file_is_refused_with_its_line(tmp_path, text, message):
     (tmp_path / "o.yaml").write_text(text)
