@@ -1,0 +1,227 @@
+"""Fuzzes our file readers. A damaged file must give a report or an `InputError`, and nothing else.
+
+    python -m tests.support.fuzz TARGET FOLDER -max_total_time=60
+
+This needs atheris, and further arguments go to libFuzzer. The run goes on past a crash, keeps an
+input for each kind in FOLDER/faults, and starts from the corpus of an earlier run in FOLDER.
+"""
+
+import contextlib
+import json
+import random
+import re
+import sys
+import traceback
+import zipfile
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "schedules"
+NUMBERS = [-1, 0, 1, 2, 3, 7, 64, 2**31 - 1, -(2**31), 2**32, 2**63 - 1, 2**63, 10**30]
+VALUES = [*NUMBERS, None, True, 0.5, "", "x", "\0", "\ud800", [], {}, [[]], [None], {"x": 1}]
+TOKENS = [str(number).encode() for number in NUMBERS] + [b"", b"9" * 5000, b"[" * 40, b"\xff"]
+TOKENS += rb"\u0000 \ud800 \UFFFFFFFF nan inf 1e999 &#0; &a *a".split()
+TOKENS += [text.encode() for text in '\0\r\n",\N{SUPERSCRIPT TWO}\N{ARABIC-INDIC DIGIT THREE}']
+OVERRIDES = b'tp:\n  model.layers.0: replicated\n  "model.layers.*.mlp": "colwise"\nep: {a: b}\n'
+PROJECT = b"""[tool.schedproof]
+paths = ["schedules", "a.json"]
+against = "old"
+engine = "graph"
+timeout = 2.5
+max-bytes = 1000
+reuse-buffers = true
+"""
+
+
+def damage_text(data, rng):
+    tokens = re.findall(rb"\d+|[A-Za-z_]+|.", data, re.DOTALL) or [b""]
+    words = [i for i, token in enumerate(tokens) if token.isalnum()] or [0]
+    at = rng.choice(words) if rng.random() < 0.8 else rng.randrange(len(tokens))
+    if rng.random() < 0.05:
+        return b"".join(tokens[:at])
+    tokens[at] = rng.choice([rng.choice(TOKENS), tokens[rng.choice(words)], tokens[at] * 2])
+    return b"".join(tokens)
+
+
+def damage_json(data, rng):
+    """Mostly keeps the syntax whole, so that the damage gets past the decoder."""
+    try:
+        root = [json.loads(data)]
+        places = list(_places(root))
+    except (ValueError, RecursionError):
+        return damage_text(data, rng)
+    if rng.random() < 0.2 or len(places) == 1:
+        return damage_text(data, rng)
+    parent, key = rng.choice(places[1:])
+    if rng.random() < 0.15:
+        del parent[key]
+    else:
+        alike = [p[k] for p, k in places if type(p[k]) is type(parent[key])]
+        parent[key] = json.loads(json.dumps(rng.choice(rng.choice([VALUES, alike]))))
+    return json.dumps(root[0]).encode()
+
+
+def _places(value):
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield value, key
+            yield from _places(value[key])
+
+
+def damage_words(data, rng):
+    """An image is mostly padding, so this aims at the header and near words that are in use."""
+    words = np.frombuffer(data, "<u4", len(data) // 4).copy()
+    used = np.flatnonzero(words)
+    if not len(used) or rng.random() < 0.05:
+        return data[: rng.randrange(len(data) + 1)]
+    at = rng.randrange(16) if rng.random() < 0.15 else rng.choice(used) + rng.randint(-1, 1)
+    words[at % len(words)] = rng.choice([*NUMBERS, int(rng.choice(used))]) % 2**32
+    return words.tobytes()
+
+
+# A target fills a folder. It gives its seeds, its damage, and a function that reads one input.
+# Our modules are imported late, so that atheris can instrument them.
+
+
+def _verify(path):
+    from schedproof import verify
+
+    report = verify(path, engine="graph")
+    assert report.verdict in str(report).lower()
+
+
+def _reading(path, read=_verify):
+    def run(data):
+        path.write_bytes(data)
+        read(path)
+
+    return run
+
+
+def _plan_layer(*options):
+    from tests.support.cli import run
+
+    layer = ["--tp", 1, "--ep", 2, "--seq-size", 128, "--experts", 4, "--top-k", 2]
+    done = run("plan", "moe", *layer, *options)
+    assert done.returncode == 0, done.stderr
+
+
+def _example(name, damage, folder):
+    return [(EXAMPLES / name).read_bytes()], damage, _reading(folder / name)
+
+
+def plan(folder):
+    seeds, damage, read = _example("double_buffer.json", damage_json, folder)
+    _plan_layer("-o", folder / "moe.json")
+    return [*seeds, (folder / "moe.json").read_bytes()], damage, read
+
+
+def images(folder):
+    _plan_layer("--backward", "--images", folder / "images")
+    first = min((folder / "images").iterdir())
+    return [first.read_bytes()], damage_words, _reading(first)
+
+
+def pt2(folder):
+    import torch
+
+    from tests.support.fx import c10d
+
+    class Model(torch.nn.Linear):
+        def forward(self, x):
+            total = c10d.wait_tensor(c10d.all_reduce(x * self.bias, "sum", "0"))
+            left, right = total.split(2, 1)
+            copy = x.clone()
+            copy[0].add_(1.5)
+            return torch.cat([left, right]), copy.view(12).to(torch.float16)
+
+    torch.export.save(torch.export.export(Model(4, 4), (torch.ones(3, 4),)), folder / "m.pt2")
+    with zipfile.ZipFile(folder / "m.pt2") as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    (model,) = (name for name in entries if name.endswith("models/model.json"))
+
+    def read(data):
+        with zipfile.ZipFile(folder / "m.pt2", "w") as archive:
+            for name, content in (entries | {model: data}).items():
+                archive.writestr(name, content)
+        _verify(folder / "m.pt2")
+
+    return [entries[model]], damage_json, read
+
+
+def overrides(folder):
+    from schedproof.specs.inline.overrides import read_overrides
+
+    return [OVERRIDES], damage_text, _reading(folder / "o.yaml", read_overrides)
+
+
+def bundle(folder):
+    from schedproof.core.inline import generate
+    from schedproof.specs.inline.bundle import METADATA, read_bundle
+    from tests.support.inline import tiny
+
+    path = folder / "bundle" / METADATA
+    if not path.exists():
+        generate(tiny("llama"), path.parent, tp=2)
+    seed = folder / "metadata"
+    if not seed.exists():
+        seed.write_bytes(path.read_bytes())
+    return [seed.read_bytes()], damage_json, _reading(path, lambda _: read_bundle(path.parent))
+
+
+def project(folder):
+    from schedproof.project import project_defaults
+
+    read = _reading(folder / "pyproject.toml", lambda _: project_defaults(folder))
+    return [PROJECT], damage_text, read
+
+
+TARGETS = {each.__name__: each for each in (plan, images, pt2, overrides, bundle, project)}
+TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
+TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
+
+
+def main(name, folder, *flags):
+    import atheris
+
+    corpus, faults = Path(folder, "corpus"), Path(folder, "faults")
+    for each in (corpus, faults):
+        each.mkdir(parents=True, exist_ok=True)
+    with atheris.instrument_imports(include=["schedproof", "yaml", "tomllib"]):
+        from schedproof import InputError, project, sources  # noqa: F401
+        from schedproof.specs.inline import overrides  # noqa: F401
+
+        if name == "pt2":
+            from schedproof.specs.fx import exported  # noqa: F401
+
+    seeds, damage, read = TARGETS[name](Path(folder))
+    for index, seed in enumerate(seeds):
+        read(seed)
+        (corpus / f"seed{index}").write_bytes(seed)
+
+    def mutate(data, max_size, seed):
+        rng = random.Random(seed)
+        data = rng.choice(seeds) if rng.random() < 0.3 else data
+        return (damage(data, rng) if seed % 4 else atheris.Mutate(data, max_size))[:max_size]
+
+    def test_one(data):
+        try:
+            with contextlib.suppress(InputError):
+                read(data)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            kept = faults / f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
+            if not kept.exists():
+                kept.write_bytes(data)
+                kept.with_suffix(".txt").write_text(traceback.format_exc(), errors="replace")
+
+    limits = [f"-max_len={max(map(len, seeds)) + 8192}", "-timeout=20", "-print_final_stats=1"]
+    arguments = [name, str(corpus), f"-artifact_prefix={faults}/", *limits, *flags]
+    atheris.Setup(arguments, test_one, custom_mutator=mutate)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
