@@ -25,7 +25,8 @@ bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
 
 nightly: install
-	HYPOTHESIS_PROFILE=schedproof-nightly $(BIN)/pytest -n 2 --dist loadfile -m 'nightly or not nightly'
+	@command -v spin >/dev/null || echo 'The SPIN tests will skip. To run them: apt-get install spin gcc'
+	HYPOTHESIS_PROFILE=schedproof-nightly $(BIN)/pytest -n 2 --dist loadfile -rs -m 'nightly or not nightly'
 
 # A strict editable install links each file, so it is repeated whenever the list of files changes.
 install: $(VENV)/dependencies
