@@ -91,6 +91,8 @@ def split_commutes_with_merge() -> list[Obligation]:
 def splits_compose() -> list[Obligation]:
     given, both = [*_POSITIVE, second >= 1], second * factor
     twice = (index // factor // second, index // factor % second, index % factor)
+    once = (index // both, index % both // factor, index % both % factor)
+    same = [ours == theirs for ours, theirs in zip(twice, once, strict=True)]
     return [
         Obligation(
             "extents",
@@ -99,13 +101,15 @@ def splits_compose() -> list[Obligation]:
             (_ceil_div(_ceil_div(size, factor), second) == _ceil_div(size, both))
             & (_ceil_div(both, factor) == second),
         ),
-        Obligation(
-            "indices",
-            "and each element is at the same iteration",
-            [*given, index >= 0],
-            (twice[0] == index // both)
-            & (twice[1] == index % both // factor)
-            & (twice[2] == index % both % factor),
+        # Each leans on those before it: Z3 can take ten times as long over their conjunction.
+        *(
+            Obligation(
+                loop,
+                f"and each element is at the same iteration of the {loop} loop",
+                [*given, index >= 0, *same[:depth]],
+                same[depth],
+            )
+            for depth, loop in enumerate(("outer", "middle", "inner"))
         ),
     ]
 
