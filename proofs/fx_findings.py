@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from schedproof.specs.fx.footprints import GENERATOR
-from schedproof.specs.fx.lowering import TRANSFER, Lowered
+from schedproof.specs.fx.lowering import Lowered
+from schedproof.specs.fx.records import TRANSFER
 from schedproof.specs.report import Finding
 
 ALL_RANKS = "verify([rank0, rank1, ...], against=[...])"

@@ -18,8 +18,8 @@ from schedproof.proofs.fx import check_records
 from schedproof.proofs.settings import Settings
 from schedproof.specs.columns import Accesses, Ints, Needs
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.fx.lowering import TRANSFER, Lowered, lower
-from schedproof.specs.fx.records import NodeRecord, Ref
+from schedproof.specs.fx.lowering import Lowered, lower
+from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref
 from schedproof.specs.prose import clipped, counted, listed
 from schedproof.specs.report import Claim, Finding, Report, Verdict, worst
 

@@ -5,9 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from schedproof.core.megakernel.graph import Graph
-from schedproof.core.megakernel.topology import round_up
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import ADD_WORDS, NONE, TASK, Core, RuntimeConfigC
+from schedproof.specs.megakernel.config import ADD_WORDS, NONE, TASK, Core, RuntimeConfigC, round_up
 
 
 class Topology(Protocol):

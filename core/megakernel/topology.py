@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Literal
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.config import round_up
 
 DispatchMode = Literal["push", "pull"]
 
@@ -20,10 +21,6 @@ def check_sizes(**sizes: object) -> None:
             or not 0 < int(size) <= MAX_SIZE
         ):
             raise InputError(f"{name} must be an integer from 1 to {MAX_SIZE:,}, not {size!r}")
-
-
-def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
 
 
 @dataclass

@@ -11,10 +11,9 @@ import numpy as np
 
 from schedproof.pictures.layout import Layout, State
 from schedproof.specs.columns import Mode
+from schedproof.specs.fx.records import TRANSFER
 from schedproof.specs.report import Finding
 
-#: A finding on an FX graph names a collective's launch also where it means the transfer.
-TRANSFER = "'s transfer"
 _MOST_BARS = 200
 _VERBS = {
     "race": "races with",

@@ -19,12 +19,10 @@ from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.footprints import Access, Footprint, footprints
 from schedproof.specs.fx.groups import Groups
 from schedproof.specs.fx.meetings import Meetings, meetings, numbered
-from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.records import TRANSFER, NodeRecord
 from schedproof.specs.plan import Plan
 
 Ranks = Sequence[Sequence[NodeRecord]]
-
-TRANSFER = "'s transfer"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+#: What follows a launch's name in the id of its transfer.
+TRANSFER = "'s transfer"
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FILE = re.compile(r"(site|dist)-packages[/\\]torch[/\\]")
 

@@ -40,6 +40,10 @@ class TaskType(IntEnum):
     GET = 141
 
 
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
 def _words(names: str) -> list[tuple[str, str]]:
     return [(name, "<u4") for name in names.split()]
 

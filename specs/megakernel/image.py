@@ -7,7 +7,13 @@ header words that it knows, and only a file of exactly the length that the heade
 import numpy as np
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import ADD_WORDS, TASK, DynamicData, RuntimeConfigC
+from schedproof.specs.megakernel.config import (
+    ADD_WORDS,
+    TASK,
+    DynamicData,
+    RuntimeConfigC,
+    round_up,
+)
 
 _HEADER_WORDS = (
     "task_num num_workers task_capacity event_capacity ready_event diagnostic_mode "
@@ -28,7 +34,7 @@ _EVENT_RECORD_BYTES = 16
 def encode_image(config: RuntimeConfigC) -> bytes:
     """The image of one rank's config."""
     queues = [np.asarray(getattr(config, f"{name}_task_indices")) for name in _QUEUES]
-    capacity = _round_up(max(config.task_capacity, *map(len, queues)))
+    capacity = round_up(max(config.task_capacity, *map(len, queues)), 16)
     header = np.zeros((), HEADER)
     for name in (*_KEPT, "event_capacity", "queue_layout"):
         header[name] = getattr(config, name)
@@ -97,11 +103,7 @@ def _schedule(capacity: int) -> np.dtype[np.void]:
 
 def _scratch_bytes(cube_cores: int, group_size: int) -> int:
     """Each cube core keeps a list of its own, with a row count for each local expert."""
-    return 8 * max(512, max(24, cube_cores) * _round_up(max(1, group_size)) + 16)
-
-
-def _round_up(count: int) -> int:
-    return -(-count // 16) * 16
+    return 8 * max(512, max(24, cube_cores) * round_up(max(1, group_size), 16) + 16)
 
 
 def _need(image: bytes | bytearray, size: int, what: str) -> None:
