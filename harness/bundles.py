@@ -21,8 +21,8 @@ from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import process_groups
 from schedproof.core.inline.stock import cause, read_config
 from schedproof.proofs.check import CLAIMS
-from schedproof.proofs.fx import check_graphs
-from schedproof.proofs.inline import check_steps
+from schedproof.proofs.fx.check import check_graphs
+from schedproof.proofs.inline.check import check_steps
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import naming

@@ -8,8 +8,8 @@ from torch import fx
 from schedproof.api import verify
 from schedproof.checkpoint import Checkpoint
 from schedproof.core.overlap import PassConfig
-from schedproof.proofs.fx_memory import with_memory_claim
-from schedproof.proofs.fx_shared import check_shared_nodes
+from schedproof.proofs.fx.memory import with_memory_claim
+from schedproof.proofs.fx.shared import check_shared_nodes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph

@@ -54,18 +54,18 @@ def _check_graphs(
     groups: Any = None,
     max_memory_growth: Any = None,
 ) -> Report:
-    from schedproof.proofs.fx import check_graphs
+    from schedproof.proofs.fx.check import check_graphs
 
     report = check_graphs(graphs, against, settings, groups=groups)
     if max_memory_growth is None:
         return report
-    from schedproof.proofs.fx_memory import with_memory_claim
+    from schedproof.proofs.fx.memory import with_memory_claim
 
     return with_memory_claim(report, graphs, against, max_memory_growth)
 
 
 def _check_exported(graphs: Any, against: Any, settings: Settings, *, groups: Any = None) -> Report:
-    from schedproof.proofs.fx import check_records
+    from schedproof.proofs.fx.check import check_records
 
     old = against and [graph.records for graph in against]
     return check_records([graph.records for graph in graphs], old, settings, groups=groups)
@@ -111,8 +111,8 @@ _PIPELINE = Kind(
     name="pipeline schedule",
     type=("schedproof.specs.pipeline.schedule", "PipelineSchedule"),
     ranked=False,
-    check=_on_use("schedproof.proofs.pipeline", "check_pipeline"),
-    lower=_on_use("schedproof.proofs.pipeline", "pipeline_plan"),
+    check=_on_use("schedproof.proofs.pipeline.check", "check_pipeline"),
+    lower=_on_use("schedproof.proofs.pipeline.check", "pipeline_plan"),
     options=("p2p",),
     copy=lambda schedule: schedule.copy(),
 )
@@ -160,8 +160,8 @@ KINDS = (
         name="collective algorithm",
         type=("schedproof.specs.msccl.algorithm", "Algorithm"),
         ranked=False,
-        check=_on_use("schedproof.proofs.msccl", "check_algorithm"),
-        lower=_on_use("schedproof.proofs.msccl", "algorithm_plan"),
+        check=_on_use("schedproof.proofs.msccl.check", "check_algorithm"),
+        lower=_on_use("schedproof.proofs.msccl.check", "algorithm_plan"),
     ),
     Kind(
         name="bundle",

@@ -30,7 +30,7 @@ def inline(
         step("loading transformers")
         with needing_extra():
             from schedproof.core.inline.bundle import prepared, write_bundle
-            from schedproof.proofs.inline import check_steps
+            from schedproof.proofs.inline.check import check_steps
         step("generating the module")
         metadata, files = prepared(model, tp, ep, cp, overrides, trust_remote_code)
         report = check_steps(metadata.steps, Settings(progress=step))

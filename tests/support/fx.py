@@ -6,7 +6,7 @@ import torch
 import torch.distributed._functional_collectives
 from torch import fx
 
-from schedproof.proofs.fx import check_graphs
+from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fx.snapshot import snapshot_graph
 

@@ -7,7 +7,7 @@ races with vector clocks.
 import random
 from collections import defaultdict
 
-from schedproof.proofs.msccl import check_algorithm
+from schedproof.proofs.msccl.check import check_algorithm
 from schedproof.proofs.settings import Settings
 from schedproof.specs.files import MAX_BYTES
 from schedproof.specs.msccl.xml_file import read_algorithm

@@ -1,7 +1,7 @@
 from hypothesis import find, given, settings
 from torch.distributed.pipelining.schedules import _Action, _add_send_recv
 
-from schedproof.proofs.pipeline import check_pipeline
+from schedproof.proofs.pipeline.check import check_pipeline
 from schedproof.proofs.settings import Settings
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.strategies.pipelines import pipeline_schedules

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from schedproof import InputError
-from schedproof.proofs.pipeline import check_pipeline, pipeline_plan
+from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.pipeline.csv_file import looks_like_pipeline, read_pipeline
 

@@ -10,7 +10,7 @@ heads apart, and rounding. Tests on real ranks cover those.
 
 from collections.abc import Iterator
 
-from schedproof.proofs.inline_meaning import (
+from schedproof.proofs.inline.meaning import (
     GROUP,
     Demand,
     Misstep,

@@ -11,7 +11,7 @@ from dataclasses import replace
 from torch.fx import GraphModule
 
 from schedproof.proofs.check import check_plan
-from schedproof.proofs.fx_findings import ALL_RANKS, reworded
+from schedproof.proofs.fx.findings import ALL_RANKS, reworded
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.effects import Effects

@@ -14,7 +14,7 @@ import numpy as np
 from torch.fx import GraphModule
 
 from schedproof.proofs.check import check_plan
-from schedproof.proofs.fx import check_records
+from schedproof.proofs.fx.check import check_records
 from schedproof.proofs.settings import Settings
 from schedproof.specs.columns import Accesses, Ints, Needs
 from schedproof.specs.fx.live import read_graph

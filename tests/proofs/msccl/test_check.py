@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from schedproof.proofs.msccl import algorithm_plan
+from schedproof.proofs.msccl.check import algorithm_plan
 from tests.support import msccl
 from tests.support.msccl import algo, all_pairs, check, read, ring, simulate, step, tb
 from tests.support.shared import ROOT, shared

@@ -8,8 +8,8 @@ The runtime's limits on the numbers of blocks, steps and channels are left out.
 from dataclasses import replace
 
 from schedproof.proofs.check import check_plan
-from schedproof.proofs.msccl_collective import CLAIM, check_collective
-from schedproof.proofs.msccl_findings import reworded, slots_note
+from schedproof.proofs.msccl.collective import CLAIM, check_collective
+from schedproof.proofs.msccl.findings import reworded, slots_note
 from schedproof.proofs.settings import Settings
 from schedproof.specs.msccl.algorithm import SLOT_BYTES, Algorithm
 from schedproof.specs.msccl.collectives import DEFINED

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from schedproof.proofs.check import check_plan
-from schedproof.proofs.pipeline_findings import compared, reworded
+from schedproof.proofs.pipeline.findings import compared, reworded
 from schedproof.proofs.settings import Settings
 from schedproof.specs.files import naming
 from schedproof.specs.pipeline.actions import STAGE_WIDE, Action

@@ -8,7 +8,7 @@ from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
 
 from examples import deferred_receives
 from schedproof import InputError, simulate
-from schedproof.proofs.pipeline import check_pipeline, pipeline_plan
+from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.pipeline.csv_file import read_pipeline
 from schedproof.specs.pipeline.schedule import PipelineSchedule

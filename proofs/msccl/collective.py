@@ -11,7 +11,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from schedproof.proofs.msccl_chunks import UNWRITTEN, Budget, Buffer, Run, Sum, added
+from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, Run, Sum, added
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.specs.msccl import collectives

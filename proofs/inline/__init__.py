@@ -1,0 +1,1 @@
+"""The claims about an inline parallel strategy."""
