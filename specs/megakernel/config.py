@@ -137,7 +137,7 @@ class RuntimeConfigC:
 
     @property
     def num_cube_cores(self) -> int:
-        return self.num_workers // 2
+        return int(self.num_workers) // 2
 
     def queue(self, core: Core) -> NDArray[np.int32]:
         return np.asarray(self.cube_task_indices if core is Core.CUBE else self.vector_task_indices)

@@ -148,10 +148,21 @@ class Layout:
             first += stage.count
         return spans
 
+    def locate(self, task: int) -> tuple[Stage, int]:
+        """The stage that holds a row of the task table, and the task's index in it."""
+        for stage in self.stages:
+            if task < stage.count:
+                return stage, task
+            task -= stage.count
+        raise IndexError(task)
+
+    def task_name(self, rank: int, task: int) -> str:
+        stage, index = self.locate(task)
+        return f"rank{rank}/{stage.label(rank, index)}"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Kernel:
-    name: str
     task_types: frozenset[TaskType]
     #: Reads the sizes out of one rank's config. Raises `InputError` if it cannot.
     layout_of: Callable[[RuntimeConfigC], Layout]

@@ -18,7 +18,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import WORDS, RuntimeConfigC
 from schedproof.specs.megakernel.kernel import Layout
 from schedproof.specs.megakernel.moe import with_reused_buffers
-from schedproof.specs.megakernel.reading import Reading, Wiring, locate, read, task_name
+from schedproof.specs.megakernel.reading import Reading, Wiring, read
 from schedproof.specs.plan import Plan
 
 
@@ -79,8 +79,8 @@ def _tasks(layout: Layout, ranks: int) -> dict[str, Any]:
                     column[first + k : last : len(touches)] = value
             first = last
     return {
-        "ids": Names(ranks * size, lambda task: task_name(layout, *divmod(task, size))),
-        "stages": Names(ranks * size, lambda t: layout.stages[locate(layout, t % size)[0]].name),
+        "ids": Names(ranks * size, lambda task: layout.task_name(*divmod(task, size))),
+        "stages": Names(ranks * size, lambda task: layout.locate(task % size)[0].name),
         "buffers": [f"rank{rank}/{name}" for rank in range(layout.ranks) for name in names],
         "accesses": Accesses(*table),
     }

@@ -77,7 +77,11 @@ class MhcSizes:
             cube_cores=self.cube_cores,
             vector_lanes=self.vector_lanes,
             task_num=sum(stage.count for stage in stages),
-            assumptions=(_LANES, _WORKSPACES if self.backward else _RING_SIZE),
+            assumptions=(
+                f"a launch has at most {self.tiles * self.tile:,} tokens",
+                _LANES,
+                _WORKSPACES if self.backward else _RING_SIZE,
+            ),
             doubt=doubt if self.tile % TILE_STEP else "",
             ring=not self.backward,
         )
@@ -230,11 +234,7 @@ def _kernel(*, backward: bool) -> Kernel:
     layout = MhcSizes(backward=backward, tiles=1, tile=TILE_STEP, cube_cores=1).layout()
     # The unused rows of a task table are zero, which is the type of a terminate.
     types = {TaskType.TERMINATE, *(stage.task_type for stage in layout.stages)}
-    return Kernel(
-        name=layout.name,
-        task_types=frozenset(types),
-        layout_of=partial(_layout_of, backward=backward),
-    )
+    return Kernel(task_types=frozenset(types), layout_of=partial(_layout_of, backward=backward))
 
 
 MHC_FORWARD, MHC_BACKWARD = _kernel(backward=False), _kernel(backward=True)

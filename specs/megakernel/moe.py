@@ -61,8 +61,6 @@ class MoeSizes:
             result=next(s for s in stages if s.name == "combine").outputs[0].name,
             rows=self.ranks * self.local_experts * self.dispatch.rows,
         )
-        covered = (self.dispatch.rows, self.combine.rows, self.swiglu.rows / self.ranks)
-        doubt = "dispatch, combine and SwiGLU tiles cover {}, {} and {:g} rows a source and expert"
         return Layout(
             name=f"MoE {'backward' if self.backward else 'forward'}",
             ranks=self.ranks,
@@ -75,12 +73,28 @@ class MoeSizes:
             ),
             protocol_version=int(self.pull),
             assumptions=(
+                f"a rank has at most {self.dispatch.rows:,} tokens",
                 _ROUTING,
                 "the kernel is the BF16 one, with a vector lane per cube core",
                 _OWN_MEMORY,
             ),
-            doubt=doubt.format(*covered) if len(set(covered)) > 1 else "",
+            doubt=self._doubt(),
         )
+
+    def _doubt(self) -> str:
+        """Tiles that stop short of a rank's tokens leave rows out, and nothing hangs."""
+        tokens, swiglu = self.dispatch.rows, self.swiglu.rows
+        if self.combine.rows != tokens or swiglu != self.ranks * tokens:
+            return (
+                f"dispatch, combine and SwiGLU tiles cover {tokens}, {self.combine.rows} and "
+                f"{swiglu / self.ranks:g} rows a source and expert"
+            )
+        if self.rows % tokens:
+            return (
+                f"the tiles cover {tokens} tokens a rank, which times no top-k gives the "
+                f"{self.rows} rows of the tensors: does each tile height divide the tokens?"
+            )
+        return ""
 
     def _forward(self) -> list[Stage]:
         h, i = self.hidden, self.intermediate
@@ -245,7 +259,7 @@ def _layout_of(config: RuntimeConfigC) -> Layout:
         stages.append(config.tasks[first : first + count])
         first += count
     dispatch, matmul, swiglu, combine = (stages[k] for k in (0, 1, 2 + backward, 4 + backward))
-    local = config.dynamic_data.group_size
+    local = int(config.dynamic_data.group_size)
     # A transfer's last task has the last entry in each of its three routing tables.
     entries = [tasks["inputs"]["offset"][-1, [0, 2, 3]] for tasks in (dispatch, combine)]
     experts = usual(np.concatenate(entries)) + 1
@@ -289,7 +303,6 @@ def _layout_of(config: RuntimeConfigC) -> Layout:
 
 
 MOE = Kernel(
-    name="MoE",
     task_types=frozenset(
         {TaskType.TERMINATE, TaskType.PUT, TaskType.GET, TaskType.GROUPED_MATMUL}
         | {TaskType.SWIGLU, TaskType.SWIGLU_GRAD}

@@ -6,6 +6,7 @@ declaration, is a `Doubt`, and the claims that rest on it stay unknown.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from schedproof.specs.megakernel.config import (
     TASK,
     WORDS,
     Core,
+    DynamicData,
     RuntimeConfigC,
     words,
 )
@@ -32,6 +34,9 @@ _SYNCHRONISATION = ("trigger_event", "dependent_event", "dependency_poll_interva
 _COMPUTES = np.array([w not in _SYNCHRONISATION and not w.startswith("profile") for w in WORDS])
 #: These also decide whether a task signals, and on which rank.
 _SIGNALS = np.isin(WORDS, ("task_type", "task_index", "task_split_num", "extra_1"))
+_BARRIERS = ("ready_event", "completion_event")
+_HEADER = ("task_num", "num_workers", "protocol_version", "queue_layout", *_BARRIERS)
+_COLUMNS = ("cube_task_indices", "vector_task_indices", "mix_task_indices", "thresholds")
 
 Words = NDArray[np.uint32]
 
@@ -64,6 +69,8 @@ class Wiring:
     waits: Ints
     triggers: Ints
     thresholds: Ints
+    #: The event of each barrier, by its name in the header.
+    barriers: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +148,7 @@ def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Lay
         return
     for task, word in np.argwhere(declared != reading.declared)[:1].tolist():
         raise Disagreement(
-            f"{task_name(own, rank, task)} has {WORDS[word]} = {declared[task, word]}, "
+            f"{own.task_name(rank, task)} has {WORDS[word]} = {declared[task, word]}, "
             f"but that task of rank 0 has {reading.declared[task, word]}"
         )
 
@@ -154,12 +161,14 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
         waits=tasks["dependent_event"].astype(np.int64),
         triggers=tasks["trigger_event"].astype(np.int64),
         thresholds=np.array(config.thresholds, np.int64),
+        barriers={name: int(getattr(config, name)) for name in _BARRIERS},
     )
     reading.wirings.append(wiring)
-    for overflow in _overflows(config, wiring, rank, layout):
+    for overflow in _overflows(wiring, rank, layout):
         reading.overflows.append(overflow)
         reading.doubts.append(Doubt(overflow.what, signals=True))
-    reading.doubts.extend(Doubt(f"rank {rank}: {f}", True) for f in _header_faults(config, layout))
+    faults = *_header_faults(config, layout), *_barrier_faults(wiring, reading.wirings[0], layout)
+    reading.doubts.extend(Doubt(f"rank {rank}: {fault}", signals=True) for fault in faults)
     if (planned := planned_rank(config, layout)) not in (None, rank):
         reading.rank_doubts.append(
             f"rank {rank} waits for the experts of rank {planned}: are the ranks swapped or copied?"
@@ -171,24 +180,10 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
         first = np.argmax(differs & _SIGNALS if signals else differs)
         task, word = divmod(int(first), len(WORDS))
         reason = (
-            f"{task_name(layout, rank, task)} has {WORDS[word]} = {found[task, word]}, "
+            f"{layout.task_name(rank, task)} has {WORDS[word]} = {found[task, word]}, "
             f"not {declared[task, word]}, so what it does is not known"
         )
         reading.doubts.append(Doubt(reason, signals))
-
-
-def locate(layout: Layout, task: int) -> tuple[int, int]:
-    """The number of the stage that holds a row of the task table, and the task's index in it."""
-    for number, stage in enumerate(layout.stages):
-        if task < stage.count:
-            return number, task
-        task -= stage.count
-    raise IndexError(task)
-
-
-def task_name(layout: Layout, rank: int, task: int) -> str:
-    number, index = locate(layout, task)
-    return f"rank{rank}/{layout.stages[number].label(rank, index)}"
 
 
 def _shape(layout: Layout) -> str:
@@ -218,11 +213,15 @@ def _check_form(config: RuntimeConfigC) -> None:
     tasks = config.tasks
     if not isinstance(tasks, np.ndarray) or tasks.dtype != TASK or tasks.ndim != 1:
         raise InputError("tasks must be a flat array of task descriptors")
-    columns = {f"{core.name.lower()}_task_indices": config.queue(core) for core in Core}
-    for name, column in (columns | {"thresholds": np.asarray(config.thresholds)}).items():
-        whole = column.dtype.kind in "iu" and (column.astype(np.int32) == column).all()
-        if column.ndim != 1 or (column.size and not whole):
+    for name in (*_COLUMNS, "atomic_add_values"):
+        if not _is_column(getattr(config, name)):
             raise InputError(f"{name} must be a flat array of 32-bit integers")
+    if not isinstance(config.dynamic_data, DynamicData):
+        raise InputError("dynamic_data must be a DynamicData")
+    header = {name: getattr(config, name) for name in _HEADER} | config.dynamic_data._asdict()
+    for name, value in header.items():
+        if not isinstance(value, Integral):
+            raise InputError(f"{name} must be an integer, not {type(value).__name__}")
     if config.num_workers < 2 or config.num_workers % 2:
         raise InputError(f"num_workers is {config.num_workers}, not twice a number of cube cores")
     if config.queue_layout:
@@ -231,11 +230,18 @@ def _check_form(config: RuntimeConfigC) -> None:
         raise InputError("the mix queue is not empty, and no known kernel runs it")
 
 
-def _overflows(
-    config: RuntimeConfigC, wiring: Wiring, rank: int, layout: Layout
-) -> Iterator[Overflow]:
+def _is_column(values: object) -> bool:
+    try:
+        column = np.asarray(values)
+    except ValueError:  # nested lists of unequal lengths
+        return False
+    whole = column.dtype.kind in "iu" and bool((column.astype(np.int32) == column).all())
+    return column.ndim == 1 and (whole or not column.size)
+
+
+def _overflows(wiring: Wiring, rank: int, layout: Layout) -> Iterator[Overflow]:
     """A PUT triggers on its peer, but all ranks have tables of one size."""
-    capacity, waits, triggers = config.event_capacity, wiring.waits, wiring.triggers
+    capacity, waits, triggers = len(wiring.thresholds), wiring.waits, wiring.triggers
     table = f"a table of {capacity} events has no room"
     add = f"and {table} for the {ADD_WORDS}-word add: the device would trap"
     for verb, events, past, cause in (
@@ -243,10 +249,10 @@ def _overflows(
         ("triggers", triggers, triggers + ADD_WORDS > capacity, add),
     ):
         for task in np.flatnonzero(past)[:1].tolist():
-            name = task_name(layout, rank, task)
+            name = layout.task_name(rank, task)
             yield Overflow(name, f"{name} {verb} event {events[task]}, {cause}", int(past.sum()))
-    for name in ("ready_event", "completion_event"):
-        if (event := getattr(config, name)) and not 0 < event <= capacity - ADD_WORDS:
+    for name, event in wiring.barriers.items():
+        if event and not 0 < event <= capacity - ADD_WORDS:
             yield Overflow(None, f"rank {rank}: {name} is {event}, {add}", 1)
 
 
@@ -259,19 +265,25 @@ def _header_faults(config: RuntimeConfigC, layout: Layout) -> Iterator[str]:
     ):
         if found != declared:
             yield f"{name} is {found}, not {declared}"
-    # The barriers are left out of the plan. That is right only if they are on where the kernel
-    # needs them, can be passed, and share no counter with a task or with each other.
-    tasks = config.tasks[: layout.task_count]
+
+
+def _barrier_faults(wiring: Wiring, first: Wiring, layout: Layout) -> Iterator[str]:
+    """The barriers are left out of the plan. That is right only if they are on where the kernel
+    needs them, can be passed, and share no counter with a task or with each other. A PUT triggers
+    on its peer, so a rank's own tasks show that only if all ranks use the events of the `first`."""
     workers = layout.cube_cores + layout.vector_lanes
-    for name, event, needed, threshold in (
-        ("ready_event", config.ready_event, layout.ranks > 1, 1),
-        ("completion_event", config.completion_event, layout.protocol_version == 1, workers),
+    for name, needed, threshold in (
+        ("ready_event", layout.ranks > 1, 1),
+        ("completion_event", layout.protocol_version == 1, workers),
     ):
+        event = wiring.barriers[name]
         if bool(event) != needed:
             yield f"{name} is {event}, but that barrier must be {'on' if needed else 'off'}"
-        elif not 0 < event <= config.event_capacity - ADD_WORDS:
+        elif not 0 < event <= len(wiring.thresholds) - ADD_WORDS:
             continue  # off, or an overflow
-        elif config.thresholds[event] != threshold:
-            yield f"{name} has the threshold {config.thresholds[event]}, not {threshold}"
-        elif event in tasks["trigger_event"] or event in tasks["dependent_event"]:
+        elif wiring.thresholds[event] != threshold:
+            yield f"{name} has the threshold {wiring.thresholds[event]}, not {threshold}"
+        elif event in wiring.triggers or event in wiring.waits:
             yield f"a task uses event {event}, which is the {name}"
+        elif event != first.barriers[name]:
+            yield f"{name} is {event}, but that of rank 0 is {first.barriers[name]}"

@@ -231,6 +231,28 @@ def test_tiles_that_leave_rows_out_are_not_proved():
     assert "cover 128, 64 and 128 rows" in verify(configs).claim("race-free").reason
 
 
+def test_tiles_that_all_stop_short_of_the_tokens_are_not_proved():
+    [config] = unordered(ep=1, top_k=1)
+    assert "a rank has at most 128 tokens" in verify(config).assumptions
+    for side in ("inputs", "outputs"):
+        rows = config.tasks[side]["dim"][..., 0]
+        rows[rows == 128] = 192
+    report = verify(config)
+    assert claims(report, "unknown") == {"race-free", "dependencies"}
+    assert "no top-k gives the 192 rows" in report.claim("race-free").reason
+
+
+def test_a_put_that_adds_to_its_peers_barrier_is_not_proved():
+    first, second = unordered(mode="pull", cube_cores=1)
+    second.completion_event, second.thresholds[40] = 40, 2
+    # The next task of its lane signals rank 0's final join, so no task misses this signal.
+    second.tasks["trigger_event"][12] = first.completion_event
+    first.thresholds[11] -= 1
+    report = verify([first, second])
+    assert report.verdict == "unknown"
+    assert "completion_event is 40, but that of rank 0 is 22" in report.claim("race-free").reason
+
+
 def test_polling_and_profiling_change_nothing():
     configs = plan_moe(TINY)
     configs[0].tasks["dependency_poll_interval_us"] = 5

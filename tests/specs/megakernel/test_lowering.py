@@ -6,7 +6,7 @@ import pytest
 from schedproof import InputError
 from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel import reading
-from schedproof.specs.megakernel.config import TASK, WORDS
+from schedproof.specs.megakernel.config import TASK, WORDS, DynamicData
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.megakernel.moe import MOE
 from tests.support.megakernel import TINY, unordered
@@ -107,6 +107,14 @@ def test_two_groups_may_not_fill_one_range(monkeypatch):
         ("mix_task_indices", [1], "mix queue"),
         ("cube_task_indices", [0.5], "cube_task_indices must be"),
         ("thresholds", np.full(1024, 2**31), "thresholds must be"),
+        ("thresholds", [[1], [1, 2]], "thresholds must be"),
+        ("vector_task_indices", [[1]], "vector_task_indices must be"),
+        ("mix_task_indices", None, "mix_task_indices must be"),
+        ("atomic_add_values", None, "atomic_add_values must be"),
+        ("dynamic_data", (101, 6, 2, -1), "must be a DynamicData"),
+        ("dynamic_data", DynamicData(101, 6, 2.0, -1), "group_size must be an integer, not float"),
+        ("num_workers", "4", "num_workers must be an integer, not str"),
+        ("ready_event", 14.0, "ready_event must be an integer"),
         ("tasks", np.zeros(3), "tasks must be"),
         ("tasks", np.zeros(0, TASK), "task 0 does not open a stage"),
     ],
