@@ -1,4 +1,4 @@
-"""Plans the task queues of an MoE megakernel, and reorders them."""
+"""Plans the task queues of the MoE and mHC megakernels, and reorders them."""
 
 from schedproof.core.megakernel.builder import build_runtime_config, validate_runtime_config
 from schedproof.core.megakernel.mhc import (

@@ -1,8 +1,10 @@
 """Fills one rank's runtime config from a graph, and checks its bounds."""
 
+from numbers import Integral
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from schedproof.core.megakernel.graph import Graph
 from schedproof.specs.errors import InputError
@@ -21,8 +23,8 @@ def build_runtime_config(
 ) -> RuntimeConfigC:
     """One rank's tasks, queued in id order. `tsv.rank_id` is set for the reorders that follow."""
     layout = graph.layout
-    if not 0 <= rank_id < layout.ranks:
-        raise InputError(f"rank_id is {rank_id}, which is not from 0 to {layout.ranks - 1}")
+    if not isinstance(rank_id, Integral) or not 0 <= rank_id < layout.ranks:
+        raise InputError(f"rank_id is {rank_id!r}, which is not from 0 to {layout.ranks - 1}")
     if num_cube_cores not in (None, layout.cube_cores):
         raise InputError(
             f"num_cube_cores is {num_cube_cores}, but the graph is for {layout.cube_cores}"
@@ -38,7 +40,7 @@ def build_runtime_config(
         rows, wiring = tasks[first : first + len(index)], operator.filler(index, rank_id)
         operator.stage.describe(rows)
         rows["dependent_event"], rows["trigger_event"] = wiring.waits, wiring.triggers
-        thresholds[wiring.triggers] = wiring.threshold
+        _set_thresholds(thresholds, wiring.triggers, wiring.threshold)
         queues[operator.stage.queue].append((first + index).astype(np.int32))
         first += len(index)
     config = RuntimeConfigC(
@@ -53,11 +55,21 @@ def build_runtime_config(
     )
     if graph.barriers:
         # The image holds both thresholds even where its header turns a barrier off.
-        thresholds[list(graph.barriers)] = 1, layout.cube_cores + layout.vector_lanes
+        _set_thresholds(thresholds, graph.barriers, (1, layout.cube_cores + layout.vector_lanes))
         config.ready_event = graph.barriers.ready if layout.ranks > 1 else 0
         config.completion_event = graph.barriers.completion if layout.protocol_version else 0
     validate_runtime_config(config)
     return config
+
+
+def _set_thresholds(thresholds: NDArray[np.int32], events: ArrayLike, counts: ArrayLike) -> None:
+    events = np.asarray(events)
+    if events.max() >= len(thresholds):
+        raise InputError(
+            f"the graph uses event {events.max()}, past the table of {len(thresholds)}: "
+            "is the topology that of another layer?"
+        )
+    thresholds[events] = counts
 
 
 def validate_runtime_config(cfg: RuntimeConfigC) -> None:

@@ -15,7 +15,7 @@ from schedproof.core.megakernel.mhc_events import (
     tile_count,
 )
 from schedproof.core.megakernel.reorder import DEFAULT_CUBE_CORES
-from schedproof.core.megakernel.topology import SingleRank, check_sizes
+from schedproof.core.megakernel.topology import SingleRank, check_direction, settle_sizes
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.mhc import TILE_STEP, MhcSizes
@@ -58,19 +58,19 @@ class MhcLayer:
     cube_cores: int = DEFAULT_CUBE_CORES
 
     def __post_init__(self) -> None:
-        check_sizes(tokens=self.tokens, tile=self.tile, hidden=self.hidden)
-        check_sizes(cube_cores=self.cube_cores)
+        check_direction(self.backward)
+        settle_sizes(self, "tokens", "tile", "hidden", "cube_cores")
         self.sizes().layout()  # refuses too many cores, and a tile that the ring cannot hold
 
     @property
     def token_tile(self) -> int:
         resolve = backward_tile if self.backward else forward_tile
-        return int(resolve(int(self.tokens), int(self.tile)))
+        return int(resolve(self.tokens, self.tile))
 
     def sizes(self) -> MhcSizes:
-        tile, cores = self.token_tile, int(self.cube_cores)
-        tiles = int(tile_count(int(self.tokens), tile))
-        return MhcSizes(backward=self.backward, tiles=tiles, tile=tile, cube_cores=cores)
+        tile = self.token_tile
+        tiles = tile_count(self.tokens, tile)
+        return MhcSizes(backward=self.backward, tiles=tiles, tile=tile, cube_cores=self.cube_cores)
 
 
 def build_mhc_graph(layer: MhcLayer) -> tuple[Graph, SingleRank]:

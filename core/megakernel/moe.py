@@ -13,7 +13,13 @@ from schedproof.core.megakernel.reorder import (
     revise_gmm_task_queue_bwd,
     revise_task_queue,
 )
-from schedproof.core.megakernel.topology import DispatchMode, TaskSplitValue, check_sizes
+from schedproof.core.megakernel.topology import (
+    DispatchMode,
+    TaskSplitValue,
+    check_direction,
+    check_sizes,
+    settle_sizes,
+)
 from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
@@ -51,16 +57,17 @@ class MoeLayer:
     order: Order = "stage"
 
     def __post_init__(self) -> None:
+        check_direction(self.backward)
+        settle_sizes(self, "tp", "ep", "seq_size", "experts", "top_k")
         tsv = self.split_value()
-        check_sizes(hidden=self.hidden, intermediate=self.intermediate, cube_cores=self.cube_cores)
+        settle_sizes(self, "hidden", "intermediate", "cube_cores")
         for name, rows, formula in (
             ("dispatch_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
             ("combine_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
             ("swiglu_tile", tsv.per_expert_seq, "ep * seq_size / tp"),
         ):
-            tile = getattr(self, name)
-            check_sizes(**{name: tile})
-            if rows % tile:
+            settle_sizes(self, name)
+            if rows % (tile := getattr(self, name)):
                 raise InputError(f"{name} ({tile}) does not divide {formula} ({rows} rows)")
         check_sizes(**{"top_k * seq_size / tp": tsv.per_rank_seq})
         tasks = self.ep * _sizes(self).layout().task_count
@@ -88,7 +95,7 @@ class MoeLayer:
 def _sizes(layer: MoeLayer) -> MoeSizes:
     tsv = layer.split_value()
     return MoeSizes(
-        backward=layer.backward,
+        backward=bool(layer.backward),
         pull=layer.mode == "pull",
         ranks=layer.ep,
         local_experts=tsv.single_rank_expert_num,

@@ -23,6 +23,19 @@ def check_sizes(**sizes: object) -> None:
             raise InputError(f"{name} must be an integer from 1 to {MAX_SIZE:,}, not {size!r}")
 
 
+def settle_sizes(record: object, *names: str) -> None:
+    """Checks some fields of a dataclass, and makes them Python ints: numpy's would overflow."""
+    for name in names:
+        size = getattr(record, name)
+        check_sizes(**{name: size})
+        object.__setattr__(record, name, int(size))
+
+
+def check_direction(backward: object) -> None:
+    if backward not in (False, True):
+        raise InputError(f"backward must be True or False, not {backward!r}")
+
+
 @dataclass
 class SingleRank:
     """The topology of a kernel that stays on one device."""
@@ -44,9 +57,8 @@ class TaskSplitValue:
     rank_id: int = 0
 
     def __post_init__(self) -> None:
+        settle_sizes(self, "tp", "ep", "seq_size", "all_expert_num", "top_k")
         experts = self.all_expert_num
-        check_sizes(tp=self.tp, ep=self.ep, seq_size=self.seq_size)
-        check_sizes(experts=experts, top_k=self.top_k)
         if self.top_k > experts:
             raise InputError(f"top_k ({self.top_k}) exceeds the number of experts ({experts})")
         if experts % self.ep:

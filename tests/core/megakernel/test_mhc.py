@@ -142,6 +142,7 @@ def test_the_builder_refuses_the_tile_that_a_reserve_of_one_slot_gave(monkeypatc
     [
         ({"tokens": 0}, "tokens must be an integer"),
         ({"tokens": 64, "tile": 1.5}, "tile must be an integer"),
+        ({"tokens": 64, "backward": "no"}, "backward must be True or False"),
         ({"tokens": 64, "hidden": -1}, "hidden must be an integer"),
         ({"tokens": 64, "cube_cores": 10**9}, "the limit is 1,024"),
         ({"tokens": 64, "tile": 129, "cube_cores": 1}, "160 tokens does not fit the forward ring"),

@@ -101,6 +101,7 @@ def test_derived_sizes():
         ({"swiglu_tile": 0}, "swiglu_tile must be an integer"),
         ({"hidden": 2**40}, "hidden must be an integer"),
         ({"cube_cores": 2.0}, "cube_cores must be an integer"),
+        ({"backward": "no"}, "backward must be True or False"),
         ({"mode": "shove"}, "'push' or 'pull'"),
         ({"experts": 2**30}, "the limit is 4,000,000"),
     ],
@@ -108,6 +109,11 @@ def test_derived_sizes():
 def test_bad_sizes_are_refused_by_name(changes, cause):
     with pytest.raises(InputError, match=cause):
         tiny(**changes)
+
+
+def test_numpy_sizes_plan_as_python_ints_do():
+    sizes = {name: np.uint8(size) for name, size in vars(TINY).items() if type(size) is int}
+    assert encode_image(plan_moe(tiny(**sizes))[1]) == encode_image(plan_moe(TINY)[1])
 
 
 def test_splits_propagate_from_dispatch():
@@ -136,6 +142,10 @@ def test_one_rank_can_be_built_alone():
         build_runtime_config(graph, tsv, rank_id=2)
     with pytest.raises(InputError, match="num_cube_cores is 24"):
         build_runtime_config(graph, tsv, num_cube_cores=24)
+    with pytest.raises(InputError, match=r"rank_id is 0\.5"):
+        build_runtime_config(graph, tsv, rank_id=0.5)
+    with pytest.raises(InputError, match="event 1024, past the table of 1024"):
+        build_runtime_config(build_moe_graph(tiny(experts=1024)), tsv)
 
 
 @pytest.mark.parametrize(
