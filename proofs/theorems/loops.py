@@ -81,9 +81,13 @@ def split_commutes_with_merge() -> list[Obligation]:
         ),
         Obligation(
             "only-then",
-            "otherwise an iteration is padding in one order, and starts row 1 in the other",
-            [*_POSITIVE, size % factor != 0, outer == size // factor, inner == size % factor],
-            (outer % _ceil_div(size, factor) * factor + inner >= size) & (merged // size == 1),
+            "otherwise, with two rows or more, both orders have an iteration that is padding in "
+            "one, and starts row 1 in the other",
+            [*_POSITIVE, rows >= 2, inner != 0, outer == size // factor, inner == size % factor],
+            below(outer, _ceil_div(size, factor))
+            & (merged >= size)
+            & (merged < rows * size)
+            & (merged // size == 1),
         ),
     ]
 

@@ -12,7 +12,7 @@ from schedproof.core.megakernel.mhc_events import (
     forward_wiring,
     tile_count,
 )
-from schedproof.proofs.smt.obligations import Obligation, satisfy
+from schedproof.proofs.smt.obligations import Obligation
 from schedproof.proofs.smt.symbolic import (
     Bool,
     Int,
@@ -23,7 +23,6 @@ from schedproof.proofs.smt.symbolic import (
     variables,
 )
 from schedproof.proofs.smt.tracing import trace
-from schedproof.specs.errors import CheckerError
 from schedproof.specs.megakernel.config import ADD_WORDS, NONE
 from schedproof.specs.megakernel.mhc import cube_tile_count
 from schedproof.specs.megakernel.mhc_stages import RING_TOKENS_PER_CORE, ring_slots, ring_start
@@ -31,7 +30,6 @@ from schedproof.specs.megakernel.mhc_stages import RING_TOKENS_PER_CORE, ring_sl
 tokens, requested, cores, i, j = variables("tokens requested cores i j")
 tiles, tile, slots = variables("tiles tile slots")
 _CAST, _PROJECTION = "mhc_norm_cast", "mhc_projection"
-_SECONDS = 60.0
 
 
 class _Calls:
@@ -88,27 +86,6 @@ def events_fit(reserve: int = ADD_WORDS) -> list[Obligation]:
         *_in_table(call(forward_wiring, i, tiles, slots), {}),
     )
     return [forward, _backward_events(reserve)]
-
-
-def least_overflow(reserve: int) -> int | None:
-    """The fewest tokens at which a backward planner that keeps `reserve` slots passes the table.
-    Z3 finds some count with no hint, and is then asked for ever smaller ones."""
-    failure = _backward_events(reserve).failure()
-    floor, least = 1, None
-    while least is None or floor < least:
-        bound = None if least is None else (floor + least - 1) // 2
-        answer = satisfy(
-            failure if bound is None else [*failure, tokens <= bound], seconds=_SECONDS
-        )
-        if answer.status == "unknown":
-            raise CheckerError(f"Z3 gave no answer ({answer.reason})")
-        if answer.status == "sat":
-            least = answer.values["tokens"]
-        elif bound is None:
-            return None
-        else:
-            floor = bound + 1
-    return least
 
 
 def ring_is_safe() -> list[Obligation]:

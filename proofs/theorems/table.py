@@ -52,7 +52,7 @@ THEOREMS = {
         "the cube pipeline keeps each task on its core", pipeline.cube_keeps_cores
     ),
     "routing-partition": Theorem(
-        "for any routing, the tiles of all sources and experts partition the receive buffer",
+        "if each range fits its tiles, those of all sources and experts partition the buffer",
         routing.partition,
     ),
     "mhc-events-fit": Theorem(
@@ -91,7 +91,8 @@ THEOREMS = {
         loops.padding_in_range,
     ),
     "split-commutes-with-merge": Theorem(
-        "splitting an inner axis commutes with a merge exactly when the factor divides its extent",
+        "splitting an inner axis commutes with a merge if the factor divides its extent, and with "
+        "two rows or more only then",
         loops.split_commutes_with_merge,
     ),
     "splits-compose": Theorem(

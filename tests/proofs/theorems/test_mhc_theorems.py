@@ -1,17 +1,15 @@
 import pytest
 
 from schedproof.core.megakernel.mhc_events import backward_tile, forward_wiring
-from schedproof.proofs.smt.obligations import discharge
+from schedproof.proofs.smt.obligations import discharge, satisfy
 from schedproof.proofs.theorems import mhc
 from schedproof.specs.integers import where
 
 
-def test_with_a_reserve_of_one_slot_z3_finds_the_first_token_count_that_overflows():
-    assert mhc.least_overflow(reserve=1) == 16_225
-
-
-def test_with_the_full_reserve_nothing_overflows():
-    assert mhc.least_overflow(reserve=8) is None
+@pytest.mark.parametrize(("most", "status"), [(16_224, "unsat"), (16_225, "sat")])
+def test_with_a_reserve_of_one_slot_the_backward_pass_first_overflows_at_16225_tokens(most, status):
+    _, backward = mhc.events_fit(reserve=1)
+    assert satisfy([*backward.failure(), mhc.tokens <= most], seconds=60).status == status
 
 
 def test_a_counterexample_overflows_on_plain_integers():
