@@ -60,10 +60,11 @@ def _lost(finding: Finding, lowering: Lowering) -> Finding:
 
 
 def _repeated(finding: Finding, lowering: Lowering) -> Finding:
-    witness = [
-        f"{name} stands at " + listed([lowering.layout.place(*at) for at in lowering.cells[name]])
-        for name in finding.tasks[:_EXPLAINED]
-    ]
+    witness = []
+    for name in finding.tasks[:_EXPLAINED]:
+        cells = lowering.cells[name]
+        places = [lowering.layout.place(*at) for at in cells[:4]]
+        witness.append(f"{name} stands at {listed(places, total=len(cells))}")
     message = f"{_subject(finding)} in the schedule more than once"
     return replace(finding, message=message, witness=witness, hint="keep one, or renumber the rest")
 

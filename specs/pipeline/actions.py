@@ -1,6 +1,7 @@
 """The actions that a cell can hold, spelt as torch spells them."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from schedproof.specs.errors import InputError
@@ -33,6 +34,7 @@ class Action(NamedTuple):
 Cell = tuple[Action, ...]
 
 
+@lru_cache(maxsize=2**12)
 def parse_cell(text: str, *, old: bool = False) -> Cell:
     """Unlike torch's parser, this matches the whole cell. `old` admits `BW`."""
     text = text.strip()

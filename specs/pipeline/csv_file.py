@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, read_bytes
+from schedproof.specs.files import as_utf8, read_bytes, read_head
 from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, cell_text, parse_cell
-from schedproof.specs.pipeline.layout import MOST_CELLS, Layout
+from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
 from schedproof.specs.prose import counted
 
+_MOST_CELLS = 1_000_000
 #: A million cells fit in this several times over.
 _MOST_BYTES = 2**26
 _SEPARATORS = ",;\t|"
@@ -49,7 +50,10 @@ def looks_like_pipeline(path: Path, head: bytes) -> bool:
 
 
 def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
-    content = read_bytes(path, max_bytes=max_bytes)
+    if max_bytes <= _MOST_BYTES:
+        content = read_bytes(path, max_bytes=max_bytes)
+    else:
+        content = read_head(path, _MOST_BYTES + 1)
     if len(content) > _MOST_BYTES:
         raise InputError(f"a pipeline schedule may have at most {_MOST_BYTES >> 20} MiB")
     # A title may be in any code page. In a cell, a replaced byte is an error like any other.
@@ -69,9 +73,8 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
         )
     elif OLD_FULL in kinds:
         raise _mixed_dialects(lines)
-    read = [(line, tuple(map(cell_text, row))) for line, row in lines]
-    schedule = PipelineSchedule(row for _, row in read)
-    schedule.origin = Origin(path=str(path), lines=read, notes=notes)
+    schedule = PipelineSchedule(map(cell_text, row) for _, row in lines)
+    schedule.origin = Origin(path=str(path), lines=lines, notes=notes)
     layout = Layout(schedule)
     if not text.endswith(("\n", "\r")):
         _check_last_row(layout)
@@ -114,8 +117,10 @@ def _is_title(cells: list[str]) -> bool:
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line, and its cells without the empty ones at the end."""
     separator = _separator(text)
-    if text.count(separator) + max(text.count("\n"), text.count("\r")) > MOST_CELLS:
-        raise InputError(f"a pipeline schedule may have at most {MOST_CELLS:,} cells")
+    # Each part of a compound costs as much as a cell.
+    parts = sum(map(text.count, {separator, ";"}))
+    if parts + max(text.count("\n"), text.count("\r")) > _MOST_CELLS:
+        raise InputError(f"a pipeline schedule may have at most {_MOST_CELLS:,} cells")
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     line = 1
     try:

@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.pipeline.actions import RECEIVES, SENDS, Action, cell_text
+from schedproof.specs.pipeline.actions import RECEIVES, SENDS, Action
 from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.prose import counted
 
-#: The most cells in a file, and the most pairs of a stage and a microbatch.
-MOST_CELLS = 1_000_000
-MOST_PAIRS = 200_000
+_MOST_FORWARDS = 200_000
 
 
 class Layout:
@@ -20,7 +19,7 @@ class Layout:
         self._lines = {
             rank: line
             for rank, (line, read) in enumerate(self._origin.lines[: len(self.rows)])
-            if read == tuple(map(cell_text, self.rows[rank]))
+            if read == self.rows[rank]
         }
         self.present = {action for row in self.rows for cell in row for action in cell}
         self.rank_of = self._placement()
@@ -28,11 +27,7 @@ class Layout:
         self.microbatches = schedule.microbatches or self._usual_forwards()
         #: Whether the rows spell out their sends and receives: torch's `compute_comms`.
         self.communicates = any(action.kind in SENDS + RECEIVES for action in self.present)
-        if self.stages * self.microbatches > MOST_PAIRS:
-            raise InputError(
-                f"{self.stages:,} stages with {self.microbatches:,} microbatches each are past "
-                f"the limit of {MOST_PAIRS:,} forwards"
-            )
+        self._check_size()
 
     def where(self, rank: int, index: int) -> str | None:
         line = self._lines.get(rank)
@@ -65,6 +60,18 @@ class Layout:
             for microbatch in range(self.microbatches):
                 yield Action(stage, "F", microbatch), Action(stage + 1, "F", microbatch)
                 yield self.backward(stage + 1, microbatch), self.backward(stage, microbatch)
+
+    def _check_size(self) -> None:
+        """Each action that ought to exist becomes a task, also one that the rows lack."""
+        forwards = self.stages * self.microbatches
+        shape = f"{counted(self.stages, 'stage')} with {self.microbatches:,} microbatches each"
+        if forwards > _MOST_FORWARDS:
+            raise InputError(f"{shape} are past the limit of {_MOST_FORWARDS:,} forwards")
+        if forwards > max(1_000, 10 * len(self.present)):
+            raise InputError(
+                f"{shape} need {forwards:,} forwards, but the schedule has only "
+                f"{counted(len(self.present), 'different action')}; most of it is missing"
+            )
 
     def _placement(self) -> dict[int, int]:
         first: dict[int, tuple[int, int]] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import naming, replacing
+from schedproof.specs.files import replacing
 from schedproof.specs.pipeline.actions import Cell, cell_text, parse_cell
 
 Rows = Iterable[Iterable[object]] | Mapping[int, Iterable[object]]
@@ -18,7 +18,7 @@ class Origin:
 
     path: str = ""
     #: Each rank's line in the file, and its cells as they were read.
-    lines: list[tuple[int, tuple[str, ...]]] = field(default_factory=list)
+    lines: list[tuple[int, list[Cell]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -73,8 +73,10 @@ def _parsed(rows: Rows) -> list[list[Cell]]:
     for rank, row in enumerate(_listed(rows, "rows must be a list with one row for each rank")):
         table.append([])
         for index, cell in enumerate(_listed(row, f"rank {rank} must be a list of cells")):
-            with naming(f"rank {rank}, column {index + 1}"):
+            try:
                 table[rank].append(() if cell is None else parse_cell(str(cell)))
+            except InputError as error:
+                raise InputError(f"rank {rank}, column {index + 1}: {error}") from None
     return table
 
 

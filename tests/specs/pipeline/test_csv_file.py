@@ -79,9 +79,10 @@ def test_the_older_dialect_is_translated_and_named(read):
         ("0F" + "9" * 5000, "is not an action"),
         ("0F0," + "x" * 200_000, "line 1: this is no CSV"),
         ("0F0" + "," * 1_000_001, "at most 1,000,000 cells"),
+        ("0F0,0B0," * 9000 + f"({'0F0;' * 99}0B0)OVERLAP_F_B," * 10_000, "at most 1,000,000"),
         (",,\n", "no action"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_bad_input_names_its_place_and_cause(read, text, message):
     with pytest.raises(InputError, match=message):
@@ -91,6 +92,21 @@ def test_bad_input_names_its_place_and_cause(read, text, message):
 def test_a_huge_microbatch_is_one_stray_action(read):
     report = check_pipeline(read("0F0,0B0,0B999999999\n"), None, Settings())
     assert [(f.code, f.tasks) for f in report.findings] == [("extra-task", ["0B999999999"])]
+
+
+def test_a_short_file_cannot_call_for_a_large_plan(read):
+    cells = [f"0F{n}" for n in range(400)] + [f"{n}B0" for n in range(1, 400)]
+    with pytest.raises(InputError, match=r"need 160,000 forwards, but .* only 799 different"):
+        read(",".join(cells))
+
+
+def test_inflating_stops_at_the_size_limit(read, tmp_path):
+    # The damage lies past the limit, so only a reader that went on would meet it.
+    with pytest.raises(InputError, match="at most 64 MiB"):
+        read(gzip.compress(b" " * 2**20) * 65 + b"damage")
+    read(CLEAN)
+    with pytest.raises(InputError, match="limit of 10 bytes"):
+        read_pipeline(tmp_path / "s.csv", 10)
 
 
 def test_no_cut_of_a_file_is_proved(read):
