@@ -5,6 +5,7 @@ into pieces that fit a slot. Each form is a plan, and a claim is proved only if 
 The runtime's limits on the numbers of blocks, steps and channels are left out.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from schedproof.proofs.check import check_plan
@@ -19,7 +20,9 @@ from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Report, Verdict, conjunction
 
 #: The largest `cnt` that is cut. Each piece size is a plan, so a huge one must not be.
-MOST_CUT = 128
+_MOST_CUT = 128
+#: The most tasks that cutting may add, over all piece sizes.
+_MOST_PIECES = 2_000_000
 
 
 def algorithm_plan(algorithm: Algorithm) -> Plan:
@@ -28,12 +31,11 @@ def algorithm_plan(algorithm: Algorithm) -> Plan:
 
 
 def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: Settings) -> Report:
-    cuts = algorithm.cuts()
-    too_long = bool(cuts) and algorithm.longest_message > MOST_CUT
+    uncut = _why_uncut(algorithm)
     reports: list[Report] = []
     for in_place in algorithm.placements:
         baseline = Lowering(against, in_place, against.slots).plan if against else None
-        for cut in (None, *(() if too_long else cuts)):
+        for cut in (None, *(() if uncut else algorithm.cuts())):
             lowering = Lowering(algorithm, in_place, algorithm.slots, cut)
             # One second opinion is enough: there can be dozens of cuts.
             alone = cut is not None and settings.engine == "auto"
@@ -42,9 +44,10 @@ def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: S
             if reports[-1].claim("deadlock-free").verdict is Verdict.REFUTED:
                 break
     report = conjunction(reports) if len(reports) > 1 else replace(reports[0], source="")
+    doubt = _why_unconnected(algorithm) or uncut
     return replace(
         report,
-        claims=[_uncut(claim, algorithm) if too_long else claim for claim in report.claims],
+        claims=[_doubted(claim, doubt) if doubt else claim for claim in report.claims],
         assumptions=[*_assumptions(algorithm), *report.assumptions],
         notes=[*report.notes, *_numbering_notes(algorithm)],
     )
@@ -80,14 +83,37 @@ def _checked(
     )
 
 
-def _uncut(claim: Claim, algorithm: Algorithm) -> Claim:
-    """What holds of whole steps is not proved of the pieces that were never checked."""
+def _why_uncut(algorithm: Algorithm) -> str | None:
+    """Why the cuts that the runtime may make are too many to check, if they are."""
+    cuts, longest = algorithm.cuts(), algorithm.longest_message
+    counts = Counter(step.count for step in algorithm.steps() if step.sends or step.receives)
+    if cuts and longest > _MOST_CUT:
+        limit = f"steps are cut only up to cnt={_MOST_CUT}"
+    elif sum((cnt - 1) // cut * n for cut in cuts for cnt, n in counts.items()) > _MOST_PIECES:
+        limit = f"cutting the steps would add more than {_MOST_PIECES:,} tasks"
+    else:
+        return None
+    return f"a step with cnt={longest} may not fit one slot, and {limit}; lower cnt or maxBytes"
+
+
+def _why_unconnected(algorithm: Algorithm) -> str | None:
+    if algorithm.channels is None:
+        return None
+    for block in algorithm.blocks:
+        link = block.outgoing or block.incoming
+        used = any(step.sends or step.receives for step in block.steps)
+        if link and used and link.channel >= algorithm.channels:
+            return (
+                f"{block.name} uses chan={link.channel}, but the runtime connects only the "
+                f"channels below nchannels={algorithm.channels}; raise nchannels"
+            )
+    return None
+
+
+def _doubted(claim: Claim, reason: str) -> Claim:
+    """The claims about runs are not proved if the runtime may run something else."""
     if claim.verdict is not Verdict.PROVED or claim.claim in ("permutation", "messages"):
         return claim
-    reason = (
-        f"a step with cnt={algorithm.longest_message} may not fit one slot, and steps are cut only "
-        f"up to cnt={MOST_CUT}; lower cnt or maxBytes"
-    )
     return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
 
 

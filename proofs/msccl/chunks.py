@@ -32,12 +32,13 @@ class Run(NamedTuple):
 class Budget:
     """Copies can double the number of runs at each step, so the work is capped."""
 
-    def __init__(self, terms: int) -> None:
-        self._left = terms
+    def __init__(self, *, runs: int, terms: int) -> None:
+        self._runs, self._terms = runs, terms
 
     def spend(self, run: Run) -> Run:
-        self._left -= len(run.terms)
-        if self._left < 0:
+        self._runs -= 1
+        self._terms -= len(run.terms)
+        if min(self._runs, self._terms) < 0:
             raise Undecided("the steps split the buffers into too many different parts to follow")
         return run
 

@@ -5,7 +5,7 @@ run is replayed, with each chunk held as a formal sum of input chunks. That cove
 every reduction that is associative and commutative. It leaves out rounding.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import reduce
 from itertools import pairwise
@@ -114,8 +114,8 @@ class _Replay:
     def __init__(self, lowering: Lowering) -> None:
         self._algorithm = algorithm = lowering.algorithm
         self._in_place = lowering.in_place
-        width = min(algorithm.longest_message, 128) + 8
-        self._budget = Budget(200_000 + 4 * width * len(lowering.pieces) * algorithm.gpus)
+        runs = 8 * sum(min(piece.count, 128) + 4 for piece in lowering.pieces)
+        self._budget = Budget(runs=200_000 + runs, terms=200_000 + runs * algorithm.gpus)
         self._buffers: dict[tuple[int, str], Buffer] = defaultdict(lambda: Buffer(self._budget))
         self._in_flight: dict[Piece | None, list[Run]] = {}
         size = collectives.buffer_sizes(algorithm.collective, algorithm.gpus, algorithm.chunks)["i"]
@@ -157,8 +157,8 @@ class _Replay:
         algorithm = self._algorithm
         gpus = range(algorithm.gpus)
         if algorithm.collective == "broadcast":
-            sources = [min(self._output(gpu, 0, 1)[0].terms)[0] for gpu in gpus]
-            return max(gpus, key=sources.count)
+            sources = Counter(min(self._output(gpu, 0, 1)[0].terms)[0] for gpu in gpus)
+            return max(gpus, key=lambda gpu: sources[gpu])
         if algorithm.collective == "reduce":
             right = (root for root in gpus if not any(self._wrong_on(root, root)))
             return next(right, max(gpus, key=lambda gpu: len(self._output(gpu, 0, 1)[0].terms)))

@@ -93,6 +93,8 @@ class Algorithm:
     gpus: int
     #: `nchunksperloop`: the chunks of the larger of a GPU's input and output.
     chunks: int
+    #: `nchannels`, if the file has it: the runtime connects only the channels below it.
+    channels: int | None
     #: True for in place and False for out of place: the calls that it serves.
     placements: tuple[bool, ...]
     #: The sizes of call that it serves. A `max_bytes` of 0 sets no limit.

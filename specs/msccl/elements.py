@@ -10,8 +10,12 @@ from xml.parsers import expat
 from schedproof.specs.errors import InputError
 from schedproof.specs.prose import clipped
 
+_MOST_ELEMENTS = 1_000_000
 _ASIDES = re.compile(
-    rb"<!\[CDATA\[.*?(?:\]\]>|\Z)|<!--.*?(?:(-->)|\Z)|<\?xml\s.*?(?:(\?>)|\Z)", re.DOTALL | re.I
+    # Inside CDATA or an attribute's value, `<!--` opens no comment.
+    rb"""<!\[CDATA\[.*?(?:\]\]>|\Z)|=\s*(?:"[^"<]*|'[^'<]*)<"""
+    rb"|<!--.*?(?:(-->)|\Z)|<\?xml\s.*?(?:(\?>)|\Z)",
+    re.DOTALL | re.IGNORECASE,
 )
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 _CUT_SHORT = {
@@ -92,6 +96,8 @@ def check_well_formed(text: bytes) -> None:
 
 def parse(text: bytes, nesting: tuple[str, ...]) -> Element:
     """The root of a document that has only the element `nesting[n]` at depth n, and no text."""
+    if text.count(b"<") - text.count(b"</") > _MOST_ELEMENTS:
+        raise InputError(f"the file may have at most {_MOST_ELEMENTS:,} elements and comments")
     parser = expat.ParserCreate("utf-8")
     document = Element("", {}, 1)
     path = [document]

@@ -49,6 +49,7 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
         protocol=root.choice("proto", SLOT_BYTES),
         gpus=gpus,
         chunks=root.integer("nchunksperloop", least=1),
+        channels=root.integer("nchannels") if root.has("nchannels") else None,
         placements=(True,) * in_place + (False,) * out_of_place,
         min_bytes=root.integer("minBytes", default=0),
         max_bytes=root.integer("maxBytes", default=0),

@@ -238,6 +238,23 @@ def test_huge_counts_cost_nothing(tmp_path):
     assert "may not fit one slot" in report.claim("collective").reason
 
 
+def test_cuts_that_would_add_millions_of_tasks_are_not_made(tmp_path):
+    gpus = [[tb(*[step("s", cnt=128)] * 2000, send=1)], [tb(*[step("r", cnt=128)] * 2000, recv=0)]]
+    report = check(tmp_path, algo("custom", 128, gpus, maxBytes=0))
+    assert "more than 2,000,000 tasks" in report.claim("deadlock-free").reason
+
+
+@pytest.mark.parametrize(("channels", "verdict"), [(1, "unknown"), (2, "proved"), (None, "proved")])
+def test_a_channel_that_the_runtime_never_connects_is_not_proved(tmp_path, channels, verdict):
+    algorithm = exchange(1, nchannels=channels)
+    for (block,) in algorithm["gpus"]:
+        block["chan"] = 1
+    algorithm["gpus"][0].append(tb(step("nop"), send=1, chan=5))
+    report = check(tmp_path, {key: value for key, value in algorithm.items() if value is not None})
+    assert report.verdict == verdict
+    assert ("gpu0.tb0 uses chan=1" in report.claim("deadlock-free").reason) == (channels == 1)
+
+
 def test_copies_that_double_the_parts_of_a_buffer_are_given_up(tmp_path):
     steps = [step("cpy", "i0", f"i{2**n}", cnt=2**n) for n in range(50)]
     report = check(tmp_path, algo("allreduce", 2**50, [[tb(*steps)]]))

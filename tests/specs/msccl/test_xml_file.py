@@ -109,6 +109,19 @@ def test_the_size_limit_holds(tmp_path):
         read_algorithm(path, 100)
 
 
+def test_too_many_elements_are_refused_before_any_is_built(tmp_path):
+    with pytest.raises(InputError, match="at most 1,000,000 elements"):
+        read(tmp_path, f"<algo><gpu><tb>{'<step/>' * 1_000_000}")
+
+
+@pytest.mark.parametrize("quote", "'\"")
+def test_comment_marks_inside_values_hide_no_step(tmp_path, quote):
+    head, first, second, rest = CLEAN.split("<step", 3)
+    opening, closing = (f"<step note={quote}{mark}{quote}" for mark in ("<!--", "-->"))
+    with pytest.raises(InputError, match="line 4: the XML does not parse"):
+        read(tmp_path, f"{head}{opening}{first}{closing}{second}<step{rest}")
+
+
 def test_no_cut_of_a_file_passes_for_an_algorithm_or_for_something_else(tmp_path):
     path = tmp_path / "a.xml"
     for size in [*range(12), *range(12, len(CLEAN) - 1, 37)]:
