@@ -6,14 +6,20 @@ from typing import Any
 import yaml
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, naming, read_bytes
+from schedproof.specs.files import as_utf8, naming, read_head
 
-_MAX_BYTES = 2**20
+_MOST_BYTES = 2**20
+#: An alias repeats a name or a whole mapping for free, so these two are bounded as well.
+_MOST_CHARACTERS = 1_000
+_AXES = ("tp", "ep")
 
 
 def read_overrides(path: Path) -> dict[str, dict[str, str]]:
     with naming(path):
-        text = as_utf8(read_bytes(path, max_bytes=_MAX_BYTES)).decode()
+        content = read_head(path, _MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise InputError(f"an overrides file may have at most {_MOST_BYTES >> 20} MiB")
+        text = as_utf8(content).decode()
         try:
             root = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -25,11 +31,16 @@ def read_overrides(path: Path) -> dict[str, dict[str, str]]:
             raise InputError("an escape or a version number in it is out of range") from None
         if root is None:
             raise InputError("the file is empty")
+        axes = _entries(root, "axis")
+        for key, _ in root.value:
+            if (axis := _text(key, "a name")) not in _AXES:
+                line = key.start_mark.line + 1
+                raise InputError(f"line {line}: unknown key {axis!r}; expected 'tp' or 'ep'")
         return {
             axis: {
                 key: _text(style, "a style") for key, style in _entries(rules, "pattern").items()
             }
-            for axis, rules in _entries(root, "axis").items()
+            for axis, rules in axes.items()
         }
 
 
@@ -47,4 +58,7 @@ def _entries(node: Any, key_is: str) -> dict[str, Any]:
 def _text(node: Any, what: str) -> str:
     if not isinstance(node, yaml.ScalarNode) or not node.value:
         raise InputError(f"line {node.start_mark.line + 1}: expected {what}")
+    if len(node.value) > _MOST_CHARACTERS:
+        line = node.start_mark.line + 1
+        raise InputError(f"line {line}: {what} may have at most {_MOST_CHARACTERS:,} characters")
     return str(node.value).strip()

@@ -17,8 +17,11 @@ from schedproof.specs.inline.overrides import read_overrides
         (r'tp: "\UFFFFFFFF"', "out of range"),
         (r'tp: "\U00110000"', "out of range"),
         ("%YAML 1." + "9" * 5000, "out of range"),
+        ("tp: &all {a: colwise}\nb: *all\nc: *all", "line 2: unknown key 'b'"),
+        (f"tp:\n  a: &long {'x' * 1001}\n  b: *long", "line 2: a style may have at most 1,000"),
+        ("#" * 2**20 + "\n", "at most 1 MiB$"),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_a_faulty_file_is_refused_with_its_line(tmp_path, text, message):
     (tmp_path / "o.yaml").write_text(text)
