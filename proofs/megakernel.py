@@ -18,7 +18,6 @@ import numpy as np
 
 from schedproof.proofs.check import CLAIMS, check_plan
 from schedproof.proofs.settings import Settings
-from schedproof.specs.errors import InputError
 from schedproof.specs.files import naming
 from schedproof.specs.megakernel.config import ADD_WORDS, Core, RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
@@ -44,9 +43,6 @@ def check_configs(
     *,
     reuse_buffers: bool = False,
 ) -> Report:
-    if not isinstance(reuse_buffers, bool):
-        raise InputError(f"reuse_buffers must be True or False, not {reuse_buffers!r}")
-
     def lowered(ranks: Iterable[RuntimeConfigC], like: Lowered | None) -> Lowered:
         settings.progress(f"lowering the {'baseline' if like else 'runtime configs'}")
         complete = isinstance(ranks, ImageFolder)

@@ -42,6 +42,8 @@ def lower(
 ) -> Lowered:
     """Columns that equal those of `like` are shared with it, which spares comparing them. The
     result keeps no config alive. With `complete`, one rank of several is an error."""
+    if not isinstance(reuse_buffers, bool):
+        raise InputError(f"reuse_buffers must be True or False, not {reuse_buffers!r}")
     reading = read(configs, complete=complete)
     if reuse_buffers:
         reading = replace(reading, layout=with_reused_buffers(reading.layout))

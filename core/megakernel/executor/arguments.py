@@ -18,8 +18,8 @@ class Arguments:
     def floats(self, name: str, *shape: int | str) -> Tensor:
         """A string in `shape` names a size that may be anything."""
         tensor = self._tensor(name, shape)
-        if not tensor.is_floating_point():
-            raise InputError(f"{name} must hold floats, not {tensor.dtype}")
+        if not tensor.is_floating_point() or tensor.element_size() < 2:
+            raise InputError(f"{name} must hold floats of 16 bits or more, not {tensor.dtype}")
         self._dtype = self._dtype or tensor.dtype
         if tensor.dtype != self._dtype:
             raise InputError(f"{name} is {tensor.dtype}, but other inputs are {self._dtype}")
@@ -35,6 +35,8 @@ class Arguments:
         tensor, wanted = self._tensors.get(name), f"[{', '.join(map(str, shape))}]"
         if not isinstance(tensor, Tensor):
             raise InputError(f"this kernel needs the input {name!r}, a tensor of shape {wanted}")
+        if tensor.is_meta or tensor.is_nested or tensor.layout is not torch.strided:
+            raise InputError(f"{name} must be a dense tensor that holds data")
         if tensor.ndim != len(shape) or any(
             isinstance(size, int) and size != found
             for size, found in zip(shape, tensor.shape, strict=True)

@@ -1,6 +1,7 @@
 """One launch of a megakernel on the CPU, in an order chosen by a seed or by a finding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 
 from torch import Tensor
 
@@ -29,7 +30,9 @@ def execute(
     Raises `HangError` if the queues cannot finish, and `AccessError` if a task touches rows that
     it does not declare.
     """
-    configs = [configs] if isinstance(configs, RuntimeConfigC) else list(configs)
+    if not isinstance(seed, Integral):
+        raise InputError(f"seed must be an integer, not {type(seed).__name__}")
+    configs = list(configs) if isinstance(configs, Iterable) else [configs]
     lowered = lower(configs, reuse_buffers=reuse_buffers)
     for doubt in lowered.reading.doubts:
         raise InputError(f"cannot run these configs: {doubt.reason}")
@@ -44,7 +47,7 @@ def execute(
             launch = MhcLaunch(configs, Arguments(inputs))
         case kernel:
             raise InputError(f"the executor has no task bodies for the {kernel} kernel")
-    Cores(configs, lowered, launch.run, hold).run(seed)
+    Cores(configs, lowered, launch.run, hold).run(int(seed))
     return launch.results()
 
 

@@ -111,6 +111,8 @@ def test_every_layer_is_proved(layer, reorder):
 
 
 @given(st.integers(1, 20_000) | st.integers(1, 300_000), st.integers(1, 300))
+@example(10_816, 32)
+@example(10_817, 32)
 @example(16_224, 32)
 @example(16_225, 32)
 @example(21_633, 1)

@@ -21,6 +21,9 @@ ROUTING = INPUTS["routing"]
         ({"w2": INPUTS["w2"][:3]}, r"w2 has the shape \[3, 4, 6\], not \[4, 4, 6\]"),
         ({"tokens": INPUTS["tokens"].float()}, "tokens is torch.float32, but other inputs are"),
         ({"w1": INPUTS["w1"].long()}, "w1 must hold floats"),
+        ({"w1": INPUTS["w1"].to(torch.float8_e4m3fn)}, "floats of 16 bits or more"),
+        ({"w1": INPUTS["w1"].to("meta")}, "w1 must be a dense tensor that holds data"),
+        ({"w1": INPUTS["w1"].to_sparse()}, "w1 must be a dense tensor"),
         ({"routing": ROUTING.float()}, "routing must hold integers"),
         ({"routing": ROUTING + 1}, "an expert that is not from 0 to 3"),
         ({"routing": ROUTING - 1}, "an expert that is not from 0 to 3"),
@@ -31,6 +34,19 @@ ROUTING = INPUTS["routing"]
 def test_bad_inputs_are_refused(changes, text):
     with pytest.raises(InputError, match=text):
         execute(plan_moe(SMALL_MOE), INPUTS | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "text"),
+    [
+        ({"configs": None}, "expected a RuntimeConfigC, not NoneType"),
+        ({"seed": 0.5}, "seed must be an integer"),
+        ({"reuse_buffers": "no"}, "reuse_buffers must be True or False"),
+    ],
+)
+def test_bad_options_are_refused(changes, text):
+    with pytest.raises(InputError, match=text):
+        execute(**{"configs": plan_moe(SMALL_MOE), "inputs": INPUTS} | changes)
 
 
 def test_configs_that_are_not_understood_are_refused():
