@@ -43,12 +43,11 @@ def verify(
         raise TypeError(f"verify() has no option {name!r}; those of a kind are {', '.join(known)}")
     path, baseline = _path(subject), _path(against)
     if path and (baseline or against is None):
-        found = sources.find(path, baseline, max_bytes=max_bytes).sources
-        if not found:
-            raise InputError(f"{path}: the folder holds no schedule")
-        reports = [verify_source(source, settings, max_bytes, options) for source in found]
-        several = path.is_dir() and [source.path for source in found] != [path]
-        return conjunction(reports, source=str(path)) if several else reports[0]
+        found = sources.find(path, baseline, max_bytes=max_bytes)
+        reports = [verify_source(each, settings, max_bytes, options) for each in found.sources]
+        several = path.is_dir() and [source.path for source in found.sources] != [path]
+        report = conjunction(reports, source=str(path)) if several else reports[0]
+        return replace(report, notes=[*report.notes, *found.notes])
     subject, against = _loaded(subject, max_bytes), _loaded(against, max_bytes)
     return _verify_objects(subject, against, settings, options, str(path or ""))
 
@@ -132,6 +131,10 @@ def _loaded(value: object, max_bytes: int) -> object:
 
 
 def _path(value: object) -> Path | None:
-    if isinstance(value, str) and not value:
+    if not isinstance(value, str | os.PathLike):
+        return None
+    if not value:
         raise InputError("the path is empty")
-    return Path(value) if isinstance(value, str | os.PathLike) else None
+    if "\0" in str(Path(value)):
+        raise InputError(f"{value!r} is no path: it has a NUL character")
+    return Path(value)

@@ -114,6 +114,11 @@ CODES = {
         "Its address or element is out of bounds at some size.",
         "Guard the split that does not divide.",
     ),
+    "not-the-fusion": Code(
+        "A kernel is not its fusion's",
+        "A store has another operator, operand, type or domain than its tensor's definition.",
+        "Report it as a bug of the lowering.",
+    ),
     "wrong-address": Code(
         "An address is not its element's",
         "It disagrees with the strides, or two output elements share it.",

@@ -1,5 +1,6 @@
 """Checks many schedules on disk. One bad file does not stop the others."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,11 +9,9 @@ from typing import Any
 
 from schedproof.api import verify_source
 from schedproof.proofs.settings import Engine, Settings
-from schedproof.sources import Source, find, is_schedule
-from schedproof.specs.errors import InputError, SchedproofError
+from schedproof.sources import Source, find, passed_over, refuse_overwriting
+from schedproof.specs.errors import DEBUG, InputError, explained
 from schedproof.specs.files import MAX_BYTES
-from schedproof.specs.megakernel.image_folder import images_in, is_image
-from schedproof.specs.prose import counted, listed
 from schedproof.workers import WorkerLost, run_all
 from schedproof.writers.results import Failure, Result
 
@@ -29,35 +28,27 @@ class Gate:
         self._settings, self._max_bytes = Settings(engine=engine, timeout=timeout), max_bytes
         self._options = {name: value for name, value in options.items() if value}
         self._entries: list[Source | Failure] = []
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+        self._others = 0
 
     def add(self, path: Path, against: Path | None, *, only_schedules: bool) -> None:
-        doubtful = only_schedules and path.is_file() and not is_image(path)
-        if doubtful and not is_schedule(path, self._max_bytes):
-            return
         try:
-            found = find(path, against, max_bytes=self._max_bytes)
+            found = find(path, against, max_bytes=self._max_bytes, only_schedules=only_schedules)
         except InputError as error:
             self._entries.append(Failure(str(path), str(error)))
             return
         # A shell pattern names every image of one schedule.
         self._entries += [s for s in found.sources if not s.path.is_dir() or s not in self._entries]
-        others = counted(found.passed_over, "file that is", "files that are") + " no schedule"
-        if not found.sources:
-            nothing = f"{path}: nothing to check: the folder holds {others}"
-            self._entries.append(Failure(str(path), nothing))
-        elif found.passed_over:
-            self.notes.append(f"{path}: passed over {others}")
-        if found.only_in_baseline:
-            self.notes.append(
-                f"only in the baseline: {listed([*map(str, found.only_in_baseline)])}"
-            )
+        self._notes += found.notes
+        self._others += not found.sources
 
-    def reads(self, file: Path) -> bool:
-        """Whether `file` is one of the schedules or baselines."""
-        paths = (p for source in self._sources() for p in (source.path, source.against) if p)
-        files = (each for path in paths for each in images_in(path) or [path] if each.exists())
-        return file.is_file() and any(map(file.samefile, files))
+    @property
+    def notes(self) -> list[str]:
+        return self._notes + [passed_over(self._others)] * bool(self._others)
+
+    def refuse_overwriting(self, output: Path) -> None:
+        paths = (path for source in self._sources() for path in (source.path, source.against))
+        refuse_overwriting(output, filter(None, paths))
 
     def run(self, step: Callable[[str], None], *, jobs: int, scheduler: str | None) -> list[Result]:
         """One result for each entry, in the order in which they were added."""
@@ -91,7 +82,7 @@ def _check(
         return replace(verify_source(source, settings, max_bytes, options), source=name)
     except InputError as error:
         return Failure(name, str(error))
-    except SchedproofError as error:
-        return Failure(name, f"{name}: {error}")
-    except MemoryError:
-        return Failure(name, f"{name}: there is not enough memory to check it")
+    except Exception as error:
+        if os.environ.get(DEBUG):
+            raise
+        return Failure(name, f"{name}: {explained(error)}")

@@ -6,9 +6,9 @@ A new kind is one row here. Rows import their modules on use, so that no kind pa
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
+from schedproof.lazy import on_use
 from schedproof.proofs.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
@@ -36,10 +36,6 @@ class Kind:
     def holds(self, value: object) -> bool:
         module, name = self.type
         return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
-
-
-def _on_use(module: str, name: str) -> Callable[..., Any]:
-    return lambda *args, **options: getattr(import_module(module), name)(*args, **options)
 
 
 def _check_plan(plan: Plan, against: Plan | None, settings: Settings) -> Report:
@@ -102,7 +98,7 @@ _CONFIGS = Kind(
     name="runtime config",
     type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
     ranked=True,
-    check=_on_use("schedproof.proofs.megakernel", "check_configs"),
+    check=on_use("proofs.megakernel", "check_configs"),
     lower=_lower_configs,
     options=("reuse_buffers",),
     copy=lambda config: config.copy(),
@@ -111,21 +107,21 @@ _PIPELINE = Kind(
     name="pipeline schedule",
     type=("schedproof.specs.pipeline.schedule", "PipelineSchedule"),
     ranked=False,
-    check=_on_use("schedproof.proofs.pipeline.check", "check_pipeline"),
-    lower=_on_use("schedproof.proofs.pipeline.check", "pipeline_plan"),
+    check=on_use("proofs.pipeline.check", "check_pipeline"),
+    lower=on_use("proofs.pipeline.check", "pipeline_plan"),
     options=("p2p",),
     copy=lambda schedule: schedule.copy(),
 )
 _LIVE_PIPELINE = replace(
     _PIPELINE,
     type=("torch.distributed.pipelining.schedules", "_PipelineSchedule"),
-    copy=_on_use("schedproof.specs.pipeline.live", "from_live"),
+    copy=on_use("specs.pipeline.live", "from_live"),
 )
 _FUSION = Kind(
     name="scheduled fusion",
     type=("schedproof.core.fusion.definition", "FusionDefinition"),
     ranked=False,
-    check=_on_use("schedproof.fusions", "check_fusion"),
+    check=on_use("fusions", "check_fusion"),
 )
 KINDS = (
     Kind(
@@ -143,7 +139,7 @@ KINDS = (
         check=_check_graphs,
         lower=_lower_graphs,
         options=("groups", "max_memory_growth"),
-        copy=_on_use("schedproof.specs.fx.snapshot", "snapshot_graph"),
+        copy=on_use("specs.fx.snapshot", "snapshot_graph"),
     ),
     Kind(
         name=".pt2 archive",
@@ -160,8 +156,8 @@ KINDS = (
         name="collective algorithm",
         type=("schedproof.specs.msccl.algorithm", "Algorithm"),
         ranked=False,
-        check=_on_use("schedproof.proofs.msccl.check", "check_algorithm"),
-        lower=_on_use("schedproof.proofs.msccl.check", "algorithm_plan"),
+        check=on_use("proofs.msccl.check", "check_algorithm"),
+        lower=on_use("proofs.msccl.check", "algorithm_plan"),
     ),
     Kind(
         name="bundle",

@@ -1,7 +1,8 @@
-"""Exports that are imported on first use."""
+"""Names that are imported on first use."""
 
 from collections.abc import Callable
 from importlib import import_module
+from typing import Any
 
 
 def exports(package: str, **homes: str) -> Callable[[str], object]:
@@ -13,3 +14,12 @@ def exports(package: str, **homes: str) -> Callable[[str], object]:
         return getattr(import_module(f"schedproof.{homes[name]}"), name)
 
     return attribute
+
+
+def on_use(module: str, name: str) -> Callable[..., Any]:
+    """Stands for a function of a module below `schedproof`."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        return getattr(import_module(f"schedproof.{module}"), name)(*arguments, **options)
+
+    return call

@@ -1,36 +1,39 @@
 """A project's defaults: the table `[tool.schedproof]` of the nearest `pyproject.toml`."""
 
-import difflib
 import os
-import tomllib
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
+from schedproof.proofs.settings import Engine
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, naming, read_bytes
+from schedproof.specs.files import as_utf8, examining, naming, read_bytes
 
+ENGINES: tuple[str, ...] = get_args(Engine)
+TRANSPORTS = ("rank", "pair", "buffered")
+FORMATS = ("text", "json", "sarif", "junit", "github")
 #: Each key's types, or its choices.
 _KEYS: dict[str, tuple[Any, ...]] = {
     "paths": (list,),
     "against": (str,),
-    "engine": ("auto", "graph", "z3"),
+    "engine": ENGINES,
     "timeout": (int, float),
     "max-bytes": (int,),
-    "p2p": ("rank", "pair", "buffered"),
+    "p2p": TRANSPORTS,
     "reuse-buffers": (bool,),
     "jobs": (int,),
-    "format": ("text", "json", "sarif", "junit", "github"),
+    "format": FORMATS,
 }
 
 
 def project_defaults(start: Path) -> dict[str, Any]:
     """The keys that are given, spelt as keywords. Paths in the file count from its folder."""
-    for folder in (start.resolve(), *start.resolve().parents):
-        if (file := folder / "pyproject.toml").is_file():
-            with naming(file):
-                return _defaults(_table(file), folder)
-        if (folder / ".git").exists():
-            break
+    with examining(start):
+        for folder in (start.resolve(), *start.resolve().parents):
+            if (file := folder / "pyproject.toml").is_file():
+                with naming(file):
+                    return _defaults(_table(file), folder)
+            if (folder / ".git").exists():
+                break
     return {}
 
 
@@ -38,6 +41,8 @@ def _table(file: Path) -> Any:
     content = as_utf8(read_bytes(file), errors="replace")
     if b"schedproof" not in content:  # a fault in another tool's settings is not ours to report
         return {}
+    import tomllib
+
     try:
         tools = tomllib.loads(content.decode()).get("tool", {})
         table = tools.get("schedproof", {}) if isinstance(tools, dict) else {}
@@ -56,6 +61,8 @@ def _defaults(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     for given, value in table.items():
         key = given.replace("_", "-")
         if key not in _KEYS:
+            import difflib
+
             close = difflib.get_close_matches(key, _KEYS, n=1)
             advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(_KEYS)}"
             raise InputError(f"[tool.schedproof] has no key `{given}`; {advice}")

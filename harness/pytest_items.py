@@ -14,7 +14,7 @@ from schedproof.project import project_defaults
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError, SchedproofError
 from schedproof.specs.files import MAX_BYTES
-from schedproof.specs.prose import counted, printable
+from schedproof.specs.prose import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +81,6 @@ def _sources(path: Path, gate: Gate) -> list[tuple[sources.Source, str]]:
         found = sources.find(path, gate.against, max_bytes=gate.max_bytes)
     except InputError as error:
         return [(sources.Source(path), str(error))]
-    if not found.sources:
-        held = counted(found.passed_over, "file")
-        return [(sources.Source(path), f"{path}: nothing to check: no schedule among its {held}")]
     return [(source, "") for source in found.sources]
 
 

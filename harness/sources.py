@@ -5,22 +5,28 @@ schedule, for which the folder or any one of them stands. So is a generated bund
 """
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from schedproof.specs import plan_file, pt2
+from schedproof.lazy import on_use
+from schedproof.specs import plan_file
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, naming, read_bytes, read_head
+from schedproof.specs.files import as_utf8, examining, naming, read_bytes, read_head
 from schedproof.specs.inline.bundle import METADATA, is_bundle, read_bundle
 from schedproof.specs.megakernel.image import decode_image
 from schedproof.specs.megakernel.image_folder import ImageFolder, image_name, images_in, is_image
-from schedproof.specs.msccl.xml_file import looks_like_algorithm, read_algorithm
-from schedproof.specs.pipeline.csv_file import looks_like_pipeline, read_pipeline
+from schedproof.specs.prose import counted, listed
+
+_PLAN_OPENING = re.compile(rb'\s*\{\s*"format"\s*:\s*"%b"' % plan_file.FORMAT.encode())
 
 
 @dataclass(frozen=True, kw_only=True)
 class Format:
+    #: A file of this name that no format claims goes to this reader, which says what is wrong.
+    suffix: str
     #: Whether a file is meant as such a schedule, from its path and the start of its text.
     #: It raises for a file that ought to be one and is too broken to tell.
     claims: Callable[[Path, bytes, int], bool]
@@ -32,7 +38,7 @@ def _claims_plan(path: Path, head: bytes, max_bytes: int) -> bool:
     named = _has_suffix(path, ".json")
     if not named and not head.lstrip().startswith(b"{"):
         return False
-    if b'"format": "schedproof-plan"' in head[:64]:
+    if _PLAN_OPENING.match(head):
         return True
     try:
         return plan_file.declares_plan(read_bytes(path, max_bytes=max_bytes))
@@ -49,14 +55,13 @@ def _read_plan(path: Path, max_bytes: int) -> object:
 def _claims_program(path: Path, head: bytes, max_bytes: int) -> bool:
     if _has_suffix(path, ".pt2"):
         return True
-    try:
-        return head.startswith(b"PK") and pt2.holds_program(path)
-    except InputError:
-        return False
+    return head.startswith(b"PK") and on_use("specs.pt2", "holds_program")(path)
 
 
 def _read_program(path: Path, max_bytes: int) -> object:
-    archive = pt2.read_archive(path, max_bytes=max_bytes)
+    from schedproof.specs.pt2 import read_archive
+
+    archive = read_archive(path, max_bytes=max_bytes)
     try:
         from schedproof.specs.fx.exported import exported_graph
     except ImportError as error:
@@ -65,17 +70,27 @@ def _read_program(path: Path, max_bytes: int) -> object:
 
 
 def _claims_pipeline(path: Path, head: bytes, max_bytes: int) -> bool:
+    from schedproof.specs.pipeline.csv_file import looks_like_pipeline
+
     if _has_suffix(path, ".csv") and not head.strip(b" \t\r\n,;"):
         raise InputError("the file is empty")
     return looks_like_pipeline(path, head)
 
 
-_PLAN = Format(claims=_claims_plan, read=_read_plan)
+_PLAN = Format(suffix=".json", claims=_claims_plan, read=_read_plan)
 FORMATS = (
-    Format(claims=_claims_program, read=_read_program),
+    Format(suffix=".pt2", claims=_claims_program, read=_read_program),
     _PLAN,
-    Format(claims=looks_like_algorithm, read=read_algorithm),
-    Format(claims=_claims_pipeline, read=read_pipeline),
+    Format(
+        suffix=".xml",
+        claims=on_use("specs.msccl.xml_file", "looks_like_algorithm"),
+        read=on_use("specs.msccl.xml_file", "read_algorithm"),
+    ),
+    Format(
+        suffix=".csv",
+        claims=_claims_pipeline,
+        read=on_use("specs.pipeline.csv_file", "read_pipeline"),
+    ),
 )
 
 
@@ -88,31 +103,27 @@ class Source:
 
 @dataclass
 class Found:
-    sources: list[Source] = field(default_factory=list)
-    #: Files in a folder that are no schedule.
-    passed_over: int = 0
-    #: Schedules in the baseline's folder that the subject's folder lacks.
-    only_in_baseline: list[Path] = field(default_factory=list)
+    sources: list[Source]
+    #: What was left out.
+    notes: list[str] = field(default_factory=list)
 
 
 def load(path: Path, *, max_bytes: int) -> object:
-    if is_bundle(path):
-        with naming(path):
-            return read_bundle(path, max_bytes=max_bytes)
-    folder = _image_folder(path)
+    with examining(path):
+        bundle, folder = is_bundle(path), _image_folder(path)
     with naming(folder or path):
+        if bundle and folder:
+            raise InputError("this folder holds both a bundle and rank images; give each its own")
+        if bundle:
+            return read_bundle(path, max_bytes=max_bytes)
         if folder:
             return ImageFolder.at(folder, max_bytes=max_bytes)
         if path.is_dir():
             raise InputError("this folder holds no rank images, and they or a file are needed here")
-        # A pipe can be read only once. A file that is no schedule goes to a reader that says why.
-        known = _format_of(path, max_bytes) if path.is_file() else None
+        known = _format_of(path, max_bytes) if path.is_file() else None  # a pipe is read only once
         if not known and path.is_file() and _has_suffix(path, ".bin"):
             raise InputError(f"an image is known by its name, which must be {image_name('<r>')}")
-        for suffix, read in ((".csv", read_pipeline), (".xml", read_algorithm)):
-            if not known and _has_suffix(path, suffix):
-                return read(path, max_bytes)
-        return (known or _PLAN).read(path, max_bytes)
+        return (known or _format_named(path) or _PLAN).read(path, max_bytes)
 
 
 def load_rank(path: Path, *, max_bytes: int) -> object:
@@ -123,44 +134,80 @@ def load_rank(path: Path, *, max_bytes: int) -> object:
         return decode_image(read_bytes(path, max_bytes=max_bytes))
 
 
-def find(path: Path, against: Path | None, *, max_bytes: int) -> Found:
-    """A file is one source. A folder gives its schedules, each with its namesake in `against`."""
-    if against is not None and not against.exists():
-        raise InputError(f"{against}: the baseline does not exist")
-    if path.name == METADATA and path.is_file():
-        return Found([Source(path.parent)])
-    if not path.is_dir() and (folder := _image_folder(path)):
-        note = "an image is checked together with the others in its folder"
-        return Found([Source(folder, against and (_image_folder(against) or against), note)])
-    if not path.is_dir():
-        if against is not None and against.is_dir():
-            return Found([_paired(path, against / path.name)])
-        return Found([Source(path, against)])
+def find(
+    path: Path, against: Path | None, *, max_bytes: int, only_schedules: bool = False
+) -> Found:
+    """A file is one source. A folder gives its schedules, each with its namesake in `against`.
+
+    There is at least one source, unless `only_schedules` lets a file that is none be passed over.
+    """
+    with examining(path):
+        if against is not None and not against.exists():
+            raise InputError(f"{against}: the baseline does not exist")
+        if path.is_dir():
+            return _in_folder(path, against, max_bytes)
+        if path.name == METADATA and path.is_file():
+            return Found([_bundle(path.parent, against)])
+        if folder := _image_folder(path):
+            note = "an image is checked together with the others in its folder"
+            return Found([Source(folder, against and (_image_folder(against) or against), note)])
+        by_name = against is not None and against.is_dir()
+        partner = against / path.name if against and by_name else against
+        if only_schedules and path.is_file() and not _is_due(path, partner, max_bytes):
+            return Found([])
+        return Found([_paired(path, partner) if by_name else Source(path, against)])
+
+
+def refuse_overwriting(output: Path, paths: Iterable[Path]) -> None:
+    """Raises if `output` is a file of one of these schedules."""
+    for path in paths:
+        with suppress(OSError):  # reading or writing will say why
+            for file in images_in(_image_folder(path) or path) or [path]:
+                if output.is_file() and output.samefile(file):
+                    raise InputError(f"{output}: this would overwrite a schedule that is read")
+
+
+def _in_folder(path: Path, against: Path | None, max_bytes: int) -> Found:
     if against is not None and not against.is_dir():
         raise InputError(f"{against}: the baseline of the folder {path} must be a folder too")
-    found, folders = Found(), set()
+    found, image_folders, others = Found([]), set(), 0
     for file in _files(path):
         partner = against / file.relative_to(path) if against else None
         if is_image(file):
-            if file.parent not in folders:
-                folders.add(file.parent)
+            if file.parent not in image_folders:
+                image_folders.add(file.parent)
                 found.sources.append(_paired_images(file.parent, partner and partner.parent))
         elif file.name == METADATA:
-            found.sources.append(Source(file.parent))
+            found.sources.append(_bundle(file.parent, against))
         elif file.suffix in (".py", ".diff") and is_bundle(file.parent):
             continue
-        elif is_schedule(file, max_bytes) or (partner and _is_former(partner, max_bytes)):
+        elif _is_due(file, partner, max_bytes):
             found.sources.append(_paired(file, partner))
         else:
-            found.passed_over += 1
-    for file in _files(against) if against else ():
-        if against and is_image(file):
-            if (folder := path / file.parent.relative_to(against)) not in folders:
-                folders.add(folder)
-                found.only_in_baseline.append(file.parent)
-        elif against and not (path / file.relative_to(against)).exists():
-            found.only_in_baseline += [file] * is_schedule(file, max_bytes)
+            others += 1
+    if not found.sources:
+        held = counted(others, "file")
+        raise InputError(f"{path}: nothing to check: the folder holds no schedule among its {held}")
+    if others:
+        found.notes.append(f"{path}: {passed_over(others)}")
+    if against and (gone := dict.fromkeys(_gone(path, against, image_folders, max_bytes))):
+        found.notes.append(f"only in the baseline: {listed([*map(str, gone)])}")
     return found
+
+
+def passed_over(files: int) -> str:
+    return f"passed over {counted(files, 'file that is', 'files that are')} no schedule"
+
+
+def _gone(path: Path, against: Path, image_folders: set[Path], max_bytes: int) -> Iterator[Path]:
+    """The baseline's schedules that the subject's folder lacks."""
+    for file in _files(against):
+        namesake = path / file.relative_to(against)
+        if is_image(file):
+            if namesake.parent not in image_folders:
+                yield file.parent
+        elif not namesake.exists() and _is_schedule(file, max_bytes):
+            yield file
 
 
 def _image_folder(path: Path) -> Path | None:
@@ -176,13 +223,19 @@ def _paired_images(folder: Path, partner: Path | None) -> Source:
     return Source(folder, note=f"checked alone, since there are no baseline images in {partner}")
 
 
-def _is_former(partner: Path, max_bytes: int) -> bool:
+def _bundle(folder: Path, against: Path | None) -> Source:
+    return Source(folder, note="checked alone, since a bundle takes no baseline" if against else "")
+
+
+def _is_due(file: Path, partner: Path | None, max_bytes: int) -> bool:
     """A file whose namesake in the baseline is a schedule has to be one too."""
-    return partner.is_file() and is_schedule(partner, max_bytes)
+    if _is_schedule(file, max_bytes):
+        return True
+    return partner is not None and partner.is_file() and _is_schedule(partner, max_bytes)
 
 
 def _paired(file: Path, partner: Path | None) -> Source:
-    if partner is None or partner.is_file():
+    if partner is None or partner.is_file() or partner.is_symlink():  # a dead link is an error
         return Source(file, partner)
     return Source(file, note=f"checked alone, since there is no baseline {partner}")
 
@@ -191,7 +244,7 @@ def _files(folder: Path) -> Iterator[Path]:
     """Follows links, once each. Hidden folders, such as .git and .venv, are left out."""
 
     def unreadable(error: OSError) -> None:
-        raise InputError(f"{error.filename}: cannot read it: {error.strerror}")
+        raise error
 
     seen = set()
     for root, folders, names in os.walk(folder, onerror=unreadable, followlinks=True):
@@ -204,12 +257,12 @@ def _files(folder: Path) -> Iterator[Path]:
         yield from (Path(root, name) for name in sorted(names) if not name.startswith("._"))
 
 
-def is_schedule(file: Path, max_bytes: int) -> bool:
+def _is_schedule(file: Path, max_bytes: int) -> bool:
     """True also for a broken one, so that loading it fails the gate."""
     if file.name == METADATA:
         return True
     if not file.is_file():
-        return _has_suffix(file, ".json", ".xml", ".csv", ".pt2")
+        return _format_named(file) is not None
     try:
         return _format_of(file, max_bytes) is not None
     except InputError:
@@ -230,5 +283,9 @@ def _format_of(path: Path, max_bytes: int) -> Format | None:
     return None
 
 
-def _has_suffix(path: Path, *suffixes: str) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(suffixes)
+def _format_named(path: Path) -> Format | None:
+    return next((each for each in FORMATS if _has_suffix(path, each.suffix)), None)
+
+
+def _has_suffix(path: Path, suffix: str) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(suffix)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.stopping import tidying, uninterrupted
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -90,16 +91,23 @@ def _on_processes(
     retries: deque[int] = deque()
     busy: dict[_Worker, int] = {}
     workers: list[_Worker] = []
-    with _ending(workers):
+
+    def kill_all() -> None:
+        while workers:
+            workers[-1].kill()
+            workers.pop()
+
+    with tidying(kill_all):
         while fresh or retries or busy:
             # Retries come last and run alone, since it may be the others that took the memory.
             retrying = not fresh and not busy
             waiting, most = (retries, 1) if retrying else (fresh, jobs)
-            while retrying and workers:
-                workers.pop().kill()
+            if retrying:
+                kill_all()
             while waiting and len(busy) < most:
                 if len(workers) == len(busy):
-                    workers.append(_Worker())
+                    with uninterrupted(), _unheard_by_children():
+                        workers.append(_Worker())
                 worker = next(each for each in workers if each not in busy)
                 busy[worker] = waiting.popleft()
                 with suppress(OSError):  # if it is dead, reading from it says so
@@ -154,32 +162,23 @@ def _kill_group(leader: int | None) -> None:
 
 
 @contextmanager
-def _ending(workers: list[_Worker]) -> Iterator[None]:
-    """Kills the workers when the block ends, and before a SIGTERM ends this process."""
+def _unheard_by_children() -> Iterator[None]:
+    """Ctrl-C is for the parent to act on, also while a worker is still starting."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    from multiprocessing import resource_tracker
 
-    def kill_all() -> None:
-        for worker in workers:
-            worker.kill()
-
-    def terminate(number: int, frame: object) -> None:
-        kill_all()
-        signal.signal(number, signal.SIG_DFL)
-        signal.raise_signal(number)
-
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    handling = on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
-    if handling:
-        signal.signal(signal.SIGTERM, terminate)
+    resource_tracker.ensure_running()  # its start would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
         yield
     finally:
-        kill_all()
-        if handling:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(pipe: "Connection") -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to act on
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(os, "setsid"):
         os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()

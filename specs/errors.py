@@ -1,4 +1,7 @@
-"""The errors that schedproof raises on purpose."""
+"""The errors that schedproof raises on purpose, and one line for any other."""
+
+#: The environment variable that asks the command for tracebacks.
+DEBUG = "SCHEDPROOF_DEBUG"
 
 
 class SchedproofError(Exception):
@@ -12,8 +15,15 @@ class InputError(SchedproofError, ValueError):
 class CheckerError(SchedproofError):
     """The engines disagree, or a witness does not replay. This is a bug in schedproof."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(what)
-
     def __str__(self) -> str:
         return f"{self.args[0]}. This is a bug in schedproof: please report it with the schedule"
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, SchedproofError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"a bug in schedproof: {error!r}; set {DEBUG}=1 for the traceback"

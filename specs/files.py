@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import os
-import secrets
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.stopping import tidying
 
 MAX_BYTES = 2**30
 _GZIP = b"\x1f\x8b"
@@ -71,6 +71,16 @@ def naming(source: object) -> Iterator[None]:
 
 
 @contextmanager
+def examining(path: Path) -> Iterator[None]:
+    """For a look at a path or below it, which fails if a name is too long or a folder is barred."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"{error.filename or path}: cannot read it: {cause}") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BufferedIOBase]:
     """A stream whose content becomes the file at `path` only if the block ends without error."""
     try:
@@ -78,9 +88,9 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
             with path.open("wb") as stream:
                 yield stream
             return
-        target = path.resolve()
-        partial = target.with_name(f".schedproof-{secrets.token_hex(6)}.partial")
-        try:
+        target = Path(os.path.realpath(path))
+        partial = target.with_name(f".schedproof-{os.urandom(6).hex()}.partial")
+        with tidying(lambda: partial.unlink(missing_ok=True)):
             with partial.open("xb") as stream:
                 yield stream
                 stream.flush()
@@ -88,8 +98,6 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror or error}") from None
 

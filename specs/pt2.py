@@ -47,8 +47,11 @@ class _Payloads(msgspec.Struct):
 
 def holds_program(path: Path) -> bool:
     """Whether a zip file is an exported program, and not some checkpoint or wheel."""
-    with _opened(path) as archive:
-        return bool(_models(archive))
+    try:
+        with _opened(path) as archive:
+            return bool(_models(archive))
+    except InputError:
+        return False
 
 
 def read_archive(path: Path, *, max_bytes: int) -> Archive:

@@ -1,25 +1,35 @@
 """`schedproof explain`."""
 
 import textwrap
-from typing import Annotated
 
-import typer
+import click
 
+from schedproof.cli.options import command
+from schedproof.cli.streams import write_out
 from schedproof.codes import CODES
 from schedproof.specs.errors import InputError
 
 
-def explain(
-    code: Annotated[str | None, typer.Argument(help="A finding's code; none lists them.")] = None,
-) -> None:
-    """Say what a finding's code means, and what usually mends it."""
-    if code is None:
-        width = max(map(len, CODES))
-        print("\n".join(f"{name:<{width}}  {entry.summary}" for name, entry in CODES.items()))
-        return
+@command
+@click.argument("code", required=False)
+def explain(code: str | None) -> int:
+    """Say what a finding's code means, and what usually mends it.
+
+    With no CODE, list them all.
+    """
+    write_out(f"{_listing() if code is None else _entry(code)}\n")
+    return 0
+
+
+def _listing() -> str:
+    width = max(map(len, CODES))
+    return "\n".join(f"{name:<{width}}  {entry.summary}" for name, entry in CODES.items())
+
+
+def _entry(code: str) -> str:
     name = code.lower().replace("_", "-").strip(":")
     if name not in CODES:
         raise InputError(f"there is no code {code!r}; the codes are {', '.join(CODES)}")
     summary, meaning, remedy = CODES[name]
     paragraphs = (f"{name}: {summary}.", meaning, f"What to try: {remedy}")
-    print("\n\n".join(textwrap.fill(paragraph, 88) for paragraph in paragraphs))
+    return "\n\n".join(textwrap.fill(paragraph, 88) for paragraph in paragraphs)

@@ -2,30 +2,41 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from schedproof.cli.output import Format, FormatOption, finish, progress
+from schedproof.cli import options
+from schedproof.cli.output import finish
+from schedproof.cli.progress import progress
 from schedproof.proofs.settings import Settings
 from schedproof.specs.inline.extra import needing_extra
-
-TrustRemoteCode = Annotated[
-    bool, typer.Option("--trust-remote-code", help="Run code from a model's own repository.")
-]
+from schedproof.specs.stopping import uninterrupted
 
 
+@options.command
+@click.argument("model", callback=options.not_empty)
+@options.path_option("-o", "--output", metavar="DIR", required=True, help="The bundle.")
+@click.option("--tp", type=options.POSITIVE, default=1, help="Tensor-parallel degree.")
+@click.option("--ep", type=options.POSITIVE, default=1, help="Expert-parallel degree.")
+@click.option("--cp", type=options.POSITIVE, default=1, help="Context-parallel degree.")
+@options.path_option("--overrides", metavar="FILE", help="Styles for modules, in YAML.")
+@options.trust_remote_code_option
+@options.format_option()
 def inline(
-    model: Annotated[str, typer.Argument(help="A hub name, or a folder with a config.json.")],
-    output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="The bundle.")],
-    tp: Annotated[int, typer.Option(min=1, help="Tensor-parallel degree.")] = 1,
-    ep: Annotated[int, typer.Option(min=1, help="Expert-parallel degree.")] = 1,
-    cp: Annotated[int, typer.Option(min=1, help="Context-parallel degree.")] = 1,
-    overrides: Annotated[Path | None, typer.Option(help="Styles for modules, in YAML.")] = None,
-    trust_remote_code: TrustRemoteCode = False,
-    format: FormatOption = Format.TEXT,
-) -> None:
-    """Write parallel strategies into a model's source, if their steps are proved."""
+    model: str,
+    output: str,
+    tp: int,
+    ep: int,
+    cp: int,
+    overrides: str | None,
+    trust_remote_code: bool,
+    format: str,
+) -> int:
+    """Write parallel strategies into a model's source, if their steps are proved.
+
+    MODEL is a hub name, or a folder with a config.json.
+    """
+    folder = Path(output)
     with progress() as step:
         step("loading transformers")
         with needing_extra():
@@ -35,6 +46,7 @@ def inline(
         metadata, files = prepared(model, tp, ep, cp, overrides, trust_remote_code)
         report = check_steps(metadata.steps, Settings(progress=step))
         if report:
-            write_bundle(output, metadata, files)
-    written = f"wrote {output / metadata.module}; `schedproof verify` also checks its collectives"
-    finish([replace(report, source=str(output))], format, notes=[written] if report else [])
+            with uninterrupted():
+                write_bundle(folder, metadata, files)
+    written = f"wrote {folder / metadata.module}; `schedproof verify` also checks its collectives"
+    return finish([replace(report, source=str(folder))], format, notes=[written] if report else [])

@@ -1,61 +1,62 @@
 """The entry point. Whatever goes wrong, it ends in one line and a status that is not 0."""
 
 import os
+import signal
 import sys
-from typing import Annotated
 
-import typer
-
-from schedproof import __version__
-from schedproof.cli import plan, sweep
-from schedproof.cli.explain import explain
-from schedproof.cli.inline import inline
-from schedproof.cli.output import complain
-from schedproof.cli.prove import prove
-from schedproof.cli.show import show
-from schedproof.cli.verify import verify
-from schedproof.specs.errors import SchedproofError
-
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(verify)
-app.command()(prove)
-app.command()(inline)
-app.command()(show)
-app.command()(explain)
-app.add_typer(plan.app, name="plan", help="Plan a megakernel for every rank, and prove it.")
-app.add_typer(sweep.app, name="sweep", help="Plan and prove a grid of layers.")
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"schedproof {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
-    """Plan, reorder and prove the schedules of ML systems."""
+_COMMANDS = ("verify", "prove", "inline", "show", "explain", "plan", "sweep")
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Ctrl-C ends the process as SIGTERM does: at once, even inside a compiled kernel, and with no
+    # exception that a library could swallow. What needs tidying asks for it in `specs.stopping`.
+    # A container's first process gets only the signals that it handles.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler and os.getpid() != 1:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        app(prog_name="schedproof")
-    except SchedproofError as error:
-        complain(error)
-    except MemoryError:
-        complain("there is not enough memory")
-    except OSError as error:
-        complain(error)
+        raise SystemExit(_status(sys.argv[1:]))
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
+
+
+def _status(arguments: list[str]) -> int:
+    from schedproof.cli.streams import complain, write_error
+    from schedproof.specs.errors import DEBUG, explained
+
+    try:
+        return _run(arguments)
     except Exception as error:  # Python's own status would be 1, which means refuted
-        if os.environ.get("SCHEDPROOF_DEBUG"):
-            raise
-        complain(f"a bug in schedproof: {error!r}; set SCHEDPROOF_DEBUG=1 for the traceback")
-    raise SystemExit(2)
+        if os.environ.get(DEBUG):
+            import traceback
+
+            write_error(traceback.format_exc())
+        complain(explained(error))
+        return 2
+
+
+def _run(arguments: list[str]) -> int:
+    """Each command is a function in the module of its name, and returns the exit status."""
+    from importlib import import_module
+    from io import StringIO
+
+    import click
+
+    from schedproof import __version__
+    from schedproof.cli.options import group, printing_flag
+    from schedproof.cli.streams import write_error
+
+    app = group("schedproof", "Plan, reorder and prove the schedules of ML systems.")
+    printing_flag("--version", "Print the version.", lambda _: f"schedproof {__version__}")(app)
+    # No command pays for another's imports.
+    for name in [name for name in _COMMANDS if name in arguments[:1]] or _COMMANDS:
+        app.add_command(getattr(import_module(f"schedproof.cli.{name}"), name))
+    try:
+        # Click's own `main` answers a closed pipe, or an end of input, with status 1.
+        with app.make_context("schedproof", arguments) as context:
+            return int(app.invoke(context))
+    except click.exceptions.Exit as end:
+        return end.exit_code
+    except click.UsageError as error:
+        error.show(text := StringIO())
+        write_error(text.getvalue())
+        return 2

@@ -1,34 +1,30 @@
 """`schedproof prove`."""
 
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
-from schedproof.cli.output import Format, FormatOption, finish, progress
+from schedproof.cli import options
+from schedproof.cli.output import finish
+from schedproof.cli.progress import progress
+from schedproof.proofs.theorems.export import write_smtlib
+from schedproof.proofs.theorems.table import prove_theorem, selected
 
 
-def prove(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="The theorems to prove. Default: all of them."),
-    ] = None,
-    format: FormatOption = Format.TEXT,
-    smtlib: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Also write each obligation there as SMT-LIB files."),
-    ] = None,
-) -> None:
-    """Prove, for all sizes, the theorems about the reorders that the passes run."""
-    from schedproof.proofs.theorems.export import write_smtlib
-    from schedproof.proofs.theorems.table import prove_theorem, selected
+@options.command
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@options.format_option()
+@options.path_option("--smtlib", metavar="DIR", help="Also write each obligation there as SMT-LIB.")
+def prove(names: tuple[str, ...], format: str, smtlib: str | None) -> int:
+    """Prove the theorems about the passes' reorders, for all sizes.
 
-    chosen = selected(names or [])
-    reports = []
-    with progress() as step:
+    With no NAME, prove them all.
+    """
+    chosen, reports = selected(list(names)), []
+    with progress(len(chosen)) as step:
         for name in chosen:
             step(f"proving {name}")
             if smtlib is not None:
-                write_smtlib(name, smtlib)
+                write_smtlib(name, Path(smtlib))
             reports.append(prove_theorem(name))
-    finish(reports, format)
+    return finish(reports, format)

@@ -1,58 +1,57 @@
 """`schedproof show`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from schedproof.cli.output import progress
-from schedproof.cli.verify import Transport
+from schedproof.api import lowered, verify
+from schedproof.cli import options
+from schedproof.cli.progress import progress
+from schedproof.cli.streams import write_out
+from schedproof.pictures.chrome_trace import chrome_trace
+from schedproof.pictures.layout import lay_out
+from schedproof.pictures.page import page
 from schedproof.project import project_defaults
+from schedproof.sources import refuse_overwriting
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import naming, replacing
+from schedproof.specs.files import examining, naming, replacing
 from schedproof.specs.prose import counted, printable
 
 MOST_TASKS = 500_000
 _SHARED_WITH_VERIFY = ("engine", "timeout", "max_bytes", "p2p", "reuse_buffers")
+_PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
 
 
-def show(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A file, or a folder of images.")],
-    output: Annotated[
-        Path,
-        typer.Option("--output", "-o", help="FILE.html for a page, FILE.json for a Chrome trace."),
-    ],
-    against: Annotated[
-        str | None, typer.Option(metavar="BASELINE", help="The schedule before the reorder.")
-    ] = None,
-    p2p: Annotated[Transport | None, typer.Option(help="How a pipeline's transfers queue.")] = None,
-    reuse_buffers: Annotated[
-        bool | None, typer.Option(help="In MoE backward images, dX is the receive buffer.")
-    ] = None,
-) -> None:
+@options.command
+@click.argument("path", callback=options.not_empty)
+@options.path_option(
+    "-o", "--output", metavar="FILE", required=True, help="A page (.html) or a trace (.json)."
+)
+@options.path_option("--against", metavar="BASELINE", help="The schedule before the reorder.")
+@options.p2p_option
+@options.reuse_buffers_option
+def show(path: str, output: str, against: str | None, **flags: Any) -> int:
     """Draw a schedule's simulated timeline, with the findings on it.
 
+    PATH is a file, or a folder of images.
     Exit status: 0 once the picture is written, whatever the verdict; 2 bad input.
     """
-    from schedproof.api import lowered, verify
-    from schedproof.pictures.chrome_trace import chrome_trace
-    from schedproof.pictures.layout import lay_out
-    from schedproof.pictures.page import page
-
-    draw = {".html": page, ".htm": page, ".json": chrome_trace}.get(output.suffix.lower())
+    draw = _PAINTERS.get(Path(output).suffix.lower())
     if draw is None:
         raise InputError(f"{output}: end the name in .html for a page, or in .json for a trace")
-    for source in (path, against):
-        if source is not None:
-            _check_source(source, output)
-    defaults = project_defaults(Path.cwd())
-    options: dict[str, Any] = {k: v for k, v in defaults.items() if k in _SHARED_WITH_VERIFY}
-    given = {"p2p": p2p and p2p.value, "reuse_buffers": reuse_buffers}
-    options |= {name: value for name, value in given.items() if value is not None}
+    inputs = [Path(source) for source in (path, against) if source]
+    for file in inputs:
+        with examining(file):
+            if file.is_fifo():
+                raise InputError(f"{file}: show reads its input twice, so it cannot read a pipe")
+    refuse_overwriting(Path(output), inputs)
+    settings = {k: v for k, v in project_defaults(Path()).items() if k in _SHARED_WITH_VERIFY}
+    settings |= {name: value for name, value in flags.items() if value is not None}
 
     with progress() as step:
         step(f"reading {path}")
-        after, before = lowered(path, against, **options)
+        after, before = lowered(path, against, **settings)
         plans = {"Timeline": (path, after)}
         if against and before:
             plans = {f"Before: {against}": (against, before), f"After: {path}": (path, after)}
@@ -63,20 +62,11 @@ def show(
                     raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
                 layouts[title] = lay_out(plan)
         step(f"checking {path}")
-        report = verify(path, against, **options)
+        report = verify(path, against, **settings)
         step(f"writing {output}")
         picture = draw(report, layouts)
-    with replacing(output) as stream:
+    with replacing(Path(output)) as stream:
         stream.write(picture)
     found = f", with {counted(len(report.findings), 'finding')}" if report.findings else ""
-    print(printable(f"{path}: {report.verdict}{found}; wrote {output}"))
-
-
-def _check_source(source: str, output: Path) -> None:
-    if not source:
-        raise InputError("a path is empty; is a shell variable unset?")
-    path = Path(source)
-    if path.is_fifo():
-        raise InputError(f"{path}: show reads its input twice, so it cannot read a pipe")
-    if output.exists() and path.exists() and output.samefile(path):
-        raise InputError(f"{output}: the picture would overwrite a schedule that it is about")
+    write_out(printable(f"{path}: {report.verdict}{found}; wrote {output}") + "\n")
+    return 0

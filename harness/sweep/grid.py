@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
-from schedproof.specs.errors import InputError, SchedproofError
+from schedproof.specs.errors import DEBUG, InputError, explained
 from schedproof.writers.results import Failure, Result
 
 MAX_POINTS = 10_000
@@ -67,7 +68,7 @@ def prove_point(point: Point) -> Result:
         images = map(encode_image, plan_moe(layer_at(point), reorder=not point["no_reorder"]))
         lowered = lower(map(decode_image, images), reuse_buffers=point["reuse_buffers"])
         return check_lowered(lowered, None, Settings())
-    except SchedproofError as error:
-        return Failure("", str(error))
-    except MemoryError:
-        return Failure("", "there is not enough memory to check it")
+    except Exception as error:
+        if os.environ.get(DEBUG):
+            raise
+        return Failure("", explained(error))

@@ -18,6 +18,7 @@ import msgspec
 from schedproof import __version__
 from schedproof.specs.errors import InputError
 from schedproof.specs.report import Report, Verdict
+from schedproof.specs.stopping import uninterrupted
 from schedproof.sweep.grid import Point
 from schedproof.writers.results import Failure, Result
 
@@ -52,10 +53,17 @@ class Journal:
             self._write(line.encode() + b"\n")
 
     def _write(self, data: bytes) -> None:
-        # Unbuffered, so that a full disk fails once, here, and not again on closing.
-        while data:
-            data = data[os.write(self._stream.fileno(), data) :]
-        os.fsync(self._stream.fileno())
+        """All of it or none. Unbuffered, so that a full disk fails here, and not on closing."""
+        file = self._stream.fileno()
+        size = os.fstat(file).st_size
+        with uninterrupted():
+            try:
+                while data:
+                    data = data[os.write(file, data) :]
+            except OSError:
+                os.ftruncate(file, size)
+                raise
+        os.fsync(file)
 
     def _read_header(self) -> None:
         line = self._stream.readline(1000)

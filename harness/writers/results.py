@@ -19,7 +19,9 @@ Result = Report | Failure
 
 def tally(results: Sequence[Result]) -> str:
     counts = Counter(str(result.verdict) for result in results)
-    return ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+    return (
+        ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()) or "nothing checked"
+    )
 
 
 def exit_status(results: Sequence[Result]) -> int:

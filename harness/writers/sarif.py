@@ -25,7 +25,7 @@ def write(results: Sequence[Result], notes: Sequence[str]) -> str:
         }
         for name, code in CODES.items()
     ]
-    status = exit_status(results)
+    status = exit_status(results) if results else 0  # only `--only-schedules` gives none
     invocation = {
         "executionSuccessful": status != 2,
         "exitCode": status,

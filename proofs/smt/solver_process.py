@@ -5,7 +5,10 @@ It runs as a script and imports nothing of ours, so that it starts quickly.
 
 import faulthandler
 import json
+import os
+import queue
 import sys
+import threading
 from typing import Any
 
 import z3
@@ -30,10 +33,19 @@ def _reply(script: str, values: list[str], seconds: float, seed: int) -> dict[st
     return {"status": status, "values": found}
 
 
-def _serve() -> None:
+def _listen(lines: queue.SimpleQueue[bytes]) -> None:
+    """The input ends when the parent does, however it dies, and then so must the work."""
     for line in sys.stdin.buffer:
-        question = json.loads(line)
-        # If the parent has been killed, nobody else will end an overrun.
+        lines.put(line)
+    os._exit(0)
+
+
+def _serve() -> None:
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines,), daemon=True).start()
+    while True:
+        question = json.loads(lines.get())
+        # A fork of the parent may hold the input open, and then nobody else ends an overrun.
         faulthandler.dump_traceback_later(question["seconds"] + 2, exit=True)
         try:
             reply = _reply(**question)

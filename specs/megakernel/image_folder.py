@@ -1,17 +1,18 @@
 """A folder of images, one for each rank. An image has no magic number, so its name must tell."""
 
+import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES, naming, read_bytes, replacing
+from schedproof.specs.files import MAX_BYTES, examining, naming, read_bytes
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image
+from schedproof.specs.stopping import tidying, uninterrupted
 
 _NAME = re.compile(r"runtime_config_input_rank_([0-9]+)\.bin(\.gz)?", re.IGNORECASE)
 
@@ -25,10 +26,8 @@ def is_image(path: Path) -> bool:
 
 
 def images_in(folder: Path) -> list[Path]:
-    try:
+    with examining(folder):
         return sorted(filter(is_image, folder.iterdir())) if folder.is_dir() else []
-    except OSError as error:
-        raise InputError(f"{folder}: cannot read it: {error.strerror}") from None
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class ImageFolder:
 
     def __iter__(self) -> Iterator[RuntimeConfigC]:
         for file in self.files:
-            with naming(file.name):
+            with examining(file), naming(file.name):
                 if file.exists() and not file.is_file():  # a pipe would block for ever
                     raise InputError("this is not a regular file")
                 config = decode_image(read_bytes(file, max_bytes=self.max_bytes))
@@ -66,34 +65,37 @@ class ImageFolder:
 def replacing_images(folder: Path, configs: Iterable[RuntimeConfigC]) -> Iterator[list[Path]]:
     """If the block ends without error, these become the folder's only images. Otherwise nothing
     changes. Gives the earlier images that go without a successor of the same name."""
+    # Hidden, so that `verify` never takes what a killed run leaves for a schedule.
+    work = folder / f".schedproof-{os.urandom(6).hex()}.partial"
     try:
-        with ExitStack() as undo:
-            for missing in [p for p in (folder, *folder.parents) if not p.exists()][::-1]:
-                missing.mkdir(exist_ok=True)
-                undo.callback(_remove_if_empty, missing)
+        missing = [path for path in (folder, *folder.parents) if not path.exists()]
+        with tidying(lambda: _remove(work, missing)):
+            work.mkdir(parents=True)
             old = images_in(folder)
             for path in filter(Path.is_dir, old):
                 raise InputError(f"{path}: a folder has the name of an image")
-            # Hidden, so that `verify` never takes what a killed run leaves for a schedule.
-            work = Path(tempfile.mkdtemp(".partial", ".schedproof-", folder))
-            undo.callback(shutil.rmtree, work, ignore_errors=True)
             names = []
             for rank, config in enumerate(configs):
                 names.append(image_name(rank))
-                with replacing(work / names[-1]) as stream:
+                with (work / names[-1]).open("wb") as stream:
                     stream.write(encode_image(config))
+                    stream.flush()
+                    os.fsync(stream.fileno())
             yield [path for path in old if path.name not in names]
             # Old images all leave first, so a kill in between leaves a missing rank, not a mix.
             moves = [(path, work / f"old-{path.name}") for path in old]
-            for source, target in moves + [(work / name, folder / name) for name in names]:
-                source.rename(target)
-                undo.callback(target.rename, source)
-            undo.pop_all()
-        shutil.rmtree(work, ignore_errors=True)
+            with uninterrupted(), ExitStack() as undo:
+                for source, target in moves + [(work / name, folder / name) for name in names]:
+                    source.rename(target)
+                    undo.callback(target.rename, source)
+                undo.pop_all()
     except OSError as error:
         raise InputError(f"{folder}: cannot write the images: {error.strerror or error}") from None
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+def _remove(work: Path, made: list[Path]) -> None:
+    """Of the folders that were made, only those that are still empty go."""
+    shutil.rmtree(work, ignore_errors=True)
+    for folder in made:
+        with suppress(OSError):
+            folder.rmdir()

@@ -2,12 +2,11 @@ import gzip
 import json
 
 import pytest
-from typer.testing import CliRunner
 
 from schedproof import InputError, verify
-from schedproof.cli.main import app
 from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel.image_folder import image_name, replacing_images
+from tests.support.cli import run
 from tests.support.megakernel import TINY, tiny, unordered
 from tests.support.shared import shared
 
@@ -18,9 +17,8 @@ def saved(folder, configs):
 
 
 def command(*arguments):
-    flags = ["verify", "--engine=graph", "--format=json"]
-    result = CliRunner().invoke(app, [*flags, *map(str, arguments)], catch_exceptions=False)
-    return result.exit_code, json.loads(result.stdout)
+    done = run("verify", "--engine=graph", "--format=json", *arguments)
+    return done.returncode, json.loads(done.stdout)
 
 
 def verdicts(report):
@@ -110,5 +108,5 @@ def test_a_kernel_of_unknown_lanes_is_an_error(tmp_path):
 
 
 def test_the_report_does_not_overwrite_an_image(tmp_path):
-    with pytest.raises(InputError, match="would overwrite"):
-        command(saved(tmp_path, unordered()), "-o", tmp_path / image_name(1))
+    done = run("verify", saved(tmp_path, unordered()), "-o", tmp_path / image_name(1))
+    assert (done.returncode, "would overwrite" in done.stderr) == (2, True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from schedproof.cli.main import main
 def run(*arguments):
     """In this process, which is quick."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
     with (
         mock.patch.object(sys, "argv", ["schedproof", *map(str, arguments)]),
         contextlib.redirect_stdout(out),
@@ -22,6 +24,8 @@ def run(*arguments):
             main()
         except SystemExit as end:
             status = end.code
+        finally:
+            signal.signal(signal.SIGINT, on_ctrl_c)
     stdout, stderr = (stream.buffer.getvalue().decode() for stream in (out, err))
     return SimpleNamespace(returncode=status, stdout=stdout, stderr=stderr)
 

@@ -1,4 +1,3 @@
-import inspect
 import json
 import subprocess
 import sys
@@ -21,10 +20,9 @@ def lines_of(path):
 
 
 def test_the_options_and_defaults_are_those_of_plan():
-    planned = {name: p.default for name, p in inspect.signature(plan.moe).parameters.items()}
-    assert planned.keys() - DEFAULTS.keys() == {"output", "images", "format"}
-    assert DEFAULTS.items() <= planned.items()
-    assert DEFAULTS.keys() <= inspect.signature(sweep.moe).parameters.keys()
+    planned = plan.moe.make_context("moe", []).params
+    assert planned == DEFAULTS | {"output": None, "images": None, "format": "text"}
+    assert DEFAULTS.keys() <= {option.name for option in sweep.moe.params}
 
 
 def test_each_point_gets_the_report_of_the_plan_command_that_names_it():

@@ -1,0 +1,70 @@
+"""The options that describe a layer, which `plan` and `sweep` share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import MISSING, fields
+from typing import Any, get_args
+
+import click
+
+from schedproof.cli.options import Function
+from schedproof.core.megakernel.moe import ORDERS
+from schedproof.core.megakernel.topology import DispatchMode
+from schedproof.sweep.grid import flag
+
+HELP = {
+    "backward": "Plan the backward pass.",
+    "tp": "Tensor-parallel size.",
+    "ep": "Expert-parallel size: the ranks to plan.",
+    "seq_size": "Tokens; a rank holds seq-size / tp.",
+    "experts": "Experts over all ranks.",
+    "top_k": "Experts a token.",
+    "mode": "Whether dispatch puts or gets rows.",
+    "dispatch_tile": "Rows a dispatch task.",
+    "swiglu_tile": "Rows a SwiGLU task.",
+    "combine_tile": "Rows a combine task.",
+    "tokens": "Tokens, after flattening.",
+    "tile": "Tokens a task; raised until the events fit.",
+    "hidden": "Hidden size.",
+    "intermediate": "An expert's intermediate size.",
+    "cube_cores": "Cube cores a device.",
+    "order": "Which queues go expert by expert.",
+    "reuse_buffers": "Backward, let dX be the receive buffer.",
+    "no_reorder": "Leave the queues in task order.",
+}
+CHOICES: dict[str, tuple[str, ...]] = {"mode": get_args(DispatchMode), "order": ORDERS}
+SWITCHES = ("backward", "reuse_buffers", "no_reorder")
+
+
+def single_values(layer: Any, *switches: str) -> Callable[[Function], Function]:
+    """An option for each field of a layer's class, with its default."""
+    defaults = {field.name: field.default for field in fields(layer)}
+
+    def details(name: str) -> dict[str, Any]:
+        if defaults[name] is MISSING:
+            return {"type": int, "required": True}
+        kind = click.Choice(CHOICES[name]) if name in CHOICES else int
+        return {"type": kind, "default": defaults[name]}
+
+    return _options([*defaults, *switches], details)
+
+
+def comma_lists(names: Iterable[str]) -> Callable[[Function], Function]:
+    """Giving one twice adds values, and does not drop the first ones."""
+
+    def details(name: str) -> dict[str, Any]:
+        value = f"[{'|'.join(CHOICES[name])}]" if name in CHOICES else "N"
+        return {"multiple": True, "metavar": f"{value},..."}
+
+    return _options(list(names), details)
+
+
+def _options(
+    names: list[str], details: Callable[[str], dict[str, Any]]
+) -> Callable[[Function], Function]:
+    def declare(function: Function) -> Function:
+        for name in reversed(names):
+            own = {"is_flag": True} if name in SWITCHES else details(name)
+            function = click.option(flag(name), help=HELP[name], **own)(function)
+        return function
+
+    return declare
