@@ -59,6 +59,8 @@ def _literal(number: float) -> tuple[str, bool]:
 def _assign(target: str, dtype: str, op: str, operands: list[tuple[str, bool]]) -> str:
     """Each operand is its C, and whether it is floating."""
     op = COMBINER.get(op, op)
+    if op == "where":  # a floating condition does not round the values
+        operands = [(f"({operands[0][0]} != 0)", False), *operands[1:]]
     real = op in REAL_VALUED or any(floating for _, floating in operands)
     names = ", ".join(f"x{number} = {text}" for number, (text, _) in enumerate(operands))
     value = (_REAL if real else _WHOLE)[op]

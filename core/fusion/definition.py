@@ -100,9 +100,7 @@ class FusionDefinition:
 
     def add_output(self, tv: TensorView) -> None:
         """An input, or a tensor that is an output already, is copied to the new output."""
-        if not isinstance(tv, TensorView) or tv.fusion is not self.fusion:
-            raise FusionError("add_output: expected a TensorView of this fusion")
-        if tv in self.fusion.inputs + self.fusion.outputs:
+        if self.fusion.own("add_output", tv) in self.fusion.inputs + self.fusion.outputs:
             tv = self.ops.set(tv)
         tv.memory_type = MemoryType.global_
         self.fusion.outputs.append(tv)
@@ -116,7 +114,7 @@ class FusionDefinition:
         torch = import_module("torch")
         results = self.manual_execute(inputs)
         if refs is None:
-            refs = import_module("schedproof.core.fusion.launch").reference(self.fusion, inputs)
+            refs = import_module("schedproof.core.fusion.reference").reference(self.fusion, inputs)
         if not isinstance(refs, list | tuple) or len(refs) != len(results):
             raise FusionError(f"manual_validate: refs must be a list of {len(results)} tensors")
         for output, result, expected in zip(self.fusion.outputs, results, refs, strict=True):

@@ -10,8 +10,7 @@ import torch
 
 from schedproof.core.fusion import c_backend
 from schedproof.core.fusion.lowering import lower
-from schedproof.core.fusion.reference import as_tensors
-from schedproof.core.fusion.reference import reference as reference
+from schedproof.core.fusion.reference import as_tensors, reference
 from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.errors import FusionError
@@ -24,15 +23,22 @@ BACKENDS = ("auto", "interpreter", "c")
 _LARGE = 500_000
 
 
+def _tensors(kernel: Kernel, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
+    return as_tensors(declared, inputs)
+
+
 def _bind(argument: Argument, tensor: torch.Tensor) -> dict[str, int]:
     name = argument.buffer.name
     parameters = {f"{name}_offset": tensor.data_ptr() % 16 // tensor.element_size()}
-    stride = 0
+    outer = None
     for axis, size in enumerate(tensor.shape):
-        variable = f"{name}_stride{axis}"
-        # torch gives an axis of size 1 any stride, so take the one that the axis before it needs.
-        if not (size == 1 and axis and variable in argument.strides[axis - 1].variables):
-            stride = tensor.stride(axis)
+        variable, stride = f"{name}_stride{axis}", tensor.stride(axis)
+        if size != 1:
+            outer = axis
+        elif outer is not None and variable in argument.strides[outer].variables:
+            # torch gives an axis of size 1 any stride, so take the one that the outer axis needs.
+            stride = tensor.stride(outer)
         parameters |= {f"{name}_size{axis}": size, variable: stride}
     return parameters
 
@@ -53,22 +59,15 @@ def _check_layout(argument: Argument, tensor: torch.Tensor, parameters: Mapping[
 
 def parameters_of(kernel: Kernel, inputs: Sequence[Any]) -> dict[str, int]:
     """The sizes, strides and offsets of inputs that pass every launch check."""
-    declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
-    pairs = list(zip(kernel.inputs, as_tensors(declared, inputs), strict=True))
+    pairs = list(zip(kernel.inputs, _tensors(kernel, inputs), strict=True))
     parameters = {name: value for pair in pairs for name, value in _bind(*pair).items()}
     for argument, tensor in pairs:
         _check_layout(argument, tensor, parameters)
     for check in kernel.checks:
         if not value_of(check.condition, parameters):
             found = ", ".join(f"{x} = {parameters[x]}" for x in sorted(check.condition.variables))
-            raise FusionError(f"the launch requires that {check.sentence}; here {found or 'not'}")
-    if any(value_of(output.buffer.size, parameters) for output in kernel.outputs):
-        for each, extent in kernel.dimensions.items():
-            if not value_of(extent, parameters):
-                raise FusionError(
-                    f"{each.name} is {extent}, which is 0 here, so no thread would write the"
-                    " outputs: split that axis, and bind the part of constant extent"
-                )
+            here = f"; here {found}" if found else ", which no input can meet"
+            raise FusionError(f"the launch requires that {check.sentence}{here}")
     return parameters
 
 
@@ -92,10 +91,9 @@ def run_kernel(
     if not isinstance(seed, int):
         raise FusionError(f"seed is an integer, not {seed!r}")
     parameters = parameters_of(kernel, inputs)
-    declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
     arrays = [
         (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
-        for tensor in as_tensors(declared, inputs)
+        for tensor in _tensors(kernel, inputs)
     ]
     compiled = backend == "c" or (backend == "auto" and _stores(kernel, parameters) > _LARGE)
     results = (c_backend if compiled else interpreter).run(kernel, parameters, arrays, seed=seed)
@@ -108,5 +106,13 @@ def run_kernel(
 def execute(
     fusion: Fusion, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
 ) -> list[torch.Tensor]:
-    """Lowers the fusion as it is scheduled now, and runs it."""
-    return run_kernel(with_rings(lower(fusion)), inputs, backend=backend, seed=seed)
+    """Lowers the fusion as it is scheduled now, and runs it.
+
+    An empty loop skips the barriers and the inlined tensors inside it, and nothing is proved of
+    such a launch. So with an empty input no kernel runs, and torch computes the outputs.
+    """
+    kernel = with_rings(lower(fusion))
+    if all(tensor.numel() for tensor in _tensors(kernel, inputs)):
+        return run_kernel(kernel, inputs, backend=backend, seed=seed)
+    parameters_of(kernel, inputs)
+    return reference(fusion, inputs)

@@ -1,6 +1,5 @@
 """Lowers a scheduled fusion to the loop IR: one guarded store for each tensor, and barriers."""
 
-import math
 from dataclasses import replace
 
 from schedproof.core.fusion.nests import Loop, Nest, Placed, arranged, nests_of
@@ -27,7 +26,7 @@ from schedproof.specs.fusion.loops import (
     Statement,
     Store,
 )
-from schedproof.specs.fusion.operators import ITEMSIZE
+from schedproof.specs.fusion.operators import COMBINER, identity
 from schedproof.specs.fusion.tensors import BLOCK, GRID, Fusion, MemoryType, ParallelType, Tensor
 
 MAX_THREADS = 1024
@@ -92,7 +91,7 @@ class _Lowering:
                     if extent is not size
                 ]
         threads = product(size for type, size in dimensions.items() if type in BLOCK)
-        sentence = f"a block has at most {MAX_THREADS} threads, and here {threads}"
+        sentence = f"a block has at most {MAX_THREADS} threads (it has {threads})"
         self.checks.append(LaunchCheck(threads < MAX_THREADS + 1, sentence))
         return dimensions
 
@@ -114,7 +113,7 @@ class _Lowering:
     def _compute(self, tensor: Tensor) -> None:
         operation, nest, storage = tensor.definition, self.nests[tensor], self.storage[tensor]
         assert operation is not None
-        outside, reduces = nest.loops[: nest.shared], operation.name in ("sum", "max")
+        outside, reduces = nest.loops[: nest.shared], operation.name in COMBINER
         target = storage
         if reduces and storage.buffer.memory is not _LOCAL:
             target = shrunk_storage(tensor, nest, self.spans, _LOCAL, f"{tensor.name}_partial")
@@ -122,8 +121,7 @@ class _Lowering:
         prologue: list[Statement] = [Alloc(each) for each in buffers if each.memory is not _GLOBAL]
         everywhere = Access(target.buffer, var("lane"), ())
         if reduces:
-            identity = 0.0 if operation.name == "sum" else _least(tensor.dtype)
-            fill = Store(everywhere, "set", (identity,))
+            fill = Store(everywhere, "set", (identity(operation.name, tensor.dtype),))
             prologue.append(For("lane", target.buffer.size, (fill,)))
 
         self._check_vector(tensor, nest)
@@ -236,9 +234,3 @@ class _Lowering:
         if not names or tensor.ring is None:
             raise FusionError(f"{tensor.name} has no serial loop left of its compute-at position")
         return names[-1 if tensor.ring.specialized_on is None else 0]
-
-
-def _least(dtype: str) -> float:
-    if "float" in dtype:
-        return -math.inf
-    return 0 if dtype in ("bool", "uint8") else -(2 ** (8 * ITEMSIZE[dtype] - 1))

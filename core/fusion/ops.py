@@ -70,20 +70,13 @@ class Operators:
             raise FusionError(f"ops.{name} is not supported")
         return partial(self._elementwise, name)
 
-    def _own(self, call: str, tensor: object) -> TensorView:
-        if not isinstance(tensor, TensorView):
-            raise FusionError(f"{call}: expected a TensorView, not {type(tensor).__name__}")
-        if tensor.fusion is not self._fusion:
-            raise FusionError(f"{call}: {tensor.name} belongs to another fusion")
-        return tensor
-
     def _elementwise(self, name: str, *operands: Tensor | float, **options: object) -> TensorView:
         """Operands of lower rank are aligned on the right, as in torch."""
         if options:
             raise FusionError(f"{name}: the argument {next(iter(options))} is not supported")
         if len(operands) != ARITY[name]:
             raise FusionError(f"{name} takes {ARITY[name]} operands, not {len(operands)}")
-        tensors = [self._own(name, x) for x in operands if not isinstance(x, int | float)]
+        tensors = [self._fusion.own(name, x) for x in operands if not isinstance(x, int | float)]
         if not tensors:
             raise FusionError(f"{name}: at least one operand must be a tensor")
         if any(isinstance(x, int) and not -(2**63) <= x < 2**63 for x in operands):
@@ -115,13 +108,13 @@ class Operators:
         return self._fusion.new(dtype, [fresh(axis) for axis in tv.elements], operation)
 
     def set(self, tv: TensorView) -> TensorView:
-        return self._copy("set", self._own("set", tv), tv.dtype)
+        return self._copy("set", self._fusion.own("set", tv), tv.dtype)
 
     def cast(self, tv: TensorView, dtype: object) -> TensorView:
-        return self._copy("cast", self._own("cast", tv), dtype_name(dtype))
+        return self._copy("cast", self._fusion.own("cast", tv), dtype_name(dtype))
 
     def permute(self, tv: TensorView, dims: Sequence[int]) -> TensorView:
-        places = _places("permute", dims, self._own("permute", tv).ndim)
+        places = _places("permute", dims, self._fusion.own("permute", tv).ndim)
         if len(places) != tv.ndim:
             raise FusionError(f"permute: {dims} must name all {tv.ndim} dimensions of {tv.name}")
         result = self._copy("permute", tv, tv.dtype)
@@ -131,7 +124,7 @@ class Operators:
 
     def broadcast(self, tv: TensorView, is_broadcast_dim: Sequence[bool]) -> TensorView:
         """Inserts an axis of extent 1 wherever `is_broadcast_dim` is true."""
-        old, flags = iter(self._own("broadcast", tv).elements), is_broadcast_dim
+        old, flags = iter(self._fusion.own("broadcast", tv).elements), is_broadcast_dim
         if not isinstance(flags, list | tuple) or sum(not new for new in flags) != tv.ndim:
             raise FusionError(f"broadcast: is_broadcast_dim must be a list with {tv.ndim} False")
         root = [IterDomain(ONE, AxisKind.BROADCAST) if new else fresh(next(old)) for new in flags]
@@ -139,7 +132,7 @@ class Operators:
         return self._fusion.new(tv.dtype, root, Operation("set", [tv], [pairs], "broadcast"))
 
     def squeeze(self, tv: TensorView, dims: Sequence[int]) -> TensorView:
-        places = _places("squeeze", dims, self._own("squeeze", tv).ndim)
+        places = _places("squeeze", dims, self._fusion.own("squeeze", tv).ndim)
         for place in places:
             if tv.elements[place].kind is not AxisKind.BROADCAST:
                 raise FusionError(f"squeeze: dimension {place} of {tv.name} is not a broadcast")
@@ -171,15 +164,15 @@ class Operators:
         self, tv: TensorView, dims: Dims = None, keepdim: bool = False, dtype: object = None
     ) -> TensorView:
         """No `dims` means all of them. Summing a broadcast axis squeezes it."""
-        wide = _promote([tv]) if self._own("sum", tv).dtype in FLOATING else "int64"
+        wide = _promote([tv]) if self._fusion.own("sum", tv).dtype in FLOATING else "int64"
         if dtype is not None and dtype_name(dtype) != wide:
             raise FusionError(f"sum: {tv.name} is summed in {wide}; cast it for another dtype")
         return self._reduce("sum", tv, dims, keepdim, wide)
 
     def max(self, tv: TensorView, dims: Dims = None, keepdim: bool = False) -> TensorView:
-        return self._reduce("max", self._own("max", tv), dims, keepdim, tv.dtype)
+        return self._reduce("max", self._fusion.own("max", tv), dims, keepdim, tv.dtype)
 
     def softmax(self, tv: TensorView, dim: int) -> TensorView:
-        wrap(dim, self._own("softmax", tv).ndim, "softmax: dimension")
+        wrap(dim, self._fusion.own("softmax", tv).ndim, "softmax: dimension")
         powers = self.exp(self.sub(tv, self.max(tv, dim, keepdim=True)))
         return self.mul(powers, self.reciprocal(self.sum(powers, dim, keepdim=True)))

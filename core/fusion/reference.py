@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.operators import COMBINER, CONVERT, FLOATING, REAL_VALUED
+from schedproof.specs.fusion.operators import COMBINER, CONVERT, FLOATING, REAL_VALUED, identity
 from schedproof.specs.fusion.tensors import Fusion, Operation, Tensor
 
 _NOT_IN_TORCH: dict[str, Callable[..., torch.Tensor]] = {
@@ -54,32 +53,30 @@ def _placed(value: torch.Tensor, positions: Sequence[int | None], rank: int) -> 
     return value.movedim(tuple(range(len(kept))), tuple(kept))
 
 
-def _reduced(name: str, value: torch.Tensor, axes: list[int]) -> torch.Tensor:
-    if not axes:
-        return value
+def _reduced(name: str, value: torch.Tensor, axes: list[int], dtype: str) -> torch.Tensor:
     total = value.sum(axes, keepdim=True)
     if name == "sum":
         return total
-    least = -math.inf if value.is_floating_point() else torch.iinfo(value.dtype).min
-    return value.amax(axes, keepdim=True) if value.numel() else total.fill_(least)
+    return value.amax(axes, keepdim=True) if value.numel() else total.fill_(identity(name, dtype))
 
 
 def _computed(tensor: Tensor, op: Operation, values: dict[Tensor, torch.Tensor]) -> torch.Tensor:
-    real = op.name in REAL_VALUED or any(
-        x.dtype in FLOATING if isinstance(x, Tensor) else isinstance(x, float) for x in op.operands
-    )
-    wide = torch.float64 if real else torch.int64
-    operands = [
-        _placed(values[x].to(wide), pairs, len(tensor.root))
+    given = [
+        _placed(values[x], pairs, len(tensor.root))
         if isinstance(x, Tensor)
-        else torch.tensor(x, dtype=wide)
+        else torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else torch.int64)
         for x, pairs in zip(op.operands, op.pairs, strict=True)
     ]
+    if op.name == "where":
+        given[0] = given[0] != 0
+    real = op.name in REAL_VALUED or any(each.is_floating_point() for each in given)
+    operands = [each.to(torch.float64 if real else torch.int64) for each in given]
     elements = tensor.elements
     positions = [elements.index(axis) if axis in elements else None for axis in tensor.root]
     if op.name in COMBINER:
         # An rfactor producer reduces its transformed axes whole. Its consumer finds each of size 1.
-        value = _reduced(op.name, operands[0], [i for i, at in enumerate(positions) if at is None])
+        axes = [i for i, at in enumerate(positions) if at is None]
+        value = _reduced(op.name, operands[0], axes, tensor.dtype) if axes else operands[0]
     else:
         value = (_NOT_IN_TORCH.get(op.name) or getattr(torch, op.name))(*operands)
     return _placed(value, positions, len(elements)).to(getattr(torch, tensor.dtype))

@@ -42,6 +42,19 @@ class Graph(Fusion):
         self.made.append(tensor)
         return tensor
 
+    def own(self, call: str, tensor: object) -> TensorView:
+        """`tensor`, if it may be an operand or an output."""
+        if not isinstance(tensor, TensorView):
+            raise FusionError(f"{call}: expected a TensorView, not {type(tensor).__name__}")
+        if tensor.fusion is not self:
+            raise FusionError(f"{call}: {tensor.name} belongs to another fusion")
+        if tensor.is_partial:
+            raise FusionError(
+                f"{call}: {tensor.name} is a partial result of an rfactor, and is only for the "
+                "reduction that finishes it"
+            )
+        return tensor
+
 
 def copy_of(source: Tensor, name: str = "set", *, bulk: bool = False) -> Operation:
     return Operation(name, [source], [tuple(range(len(source.elements)))], name, bulk)
@@ -55,6 +68,8 @@ def _is_bulk(op_type: LoadStoreOpType) -> bool:
 
 class TensorView(Tensor):
     fusion: Graph
+    #: Whether it lies between the two stages of an rfactor, so that its shape is the schedule's.
+    is_partial = False
 
     def __repr__(self) -> str:
         inlined = f" compute_at={self.compute_at}" if self.compute_at else ""
@@ -178,7 +193,7 @@ class TensorView(Tensor):
         self._refuse_inlined("cache_after", [self] if self.definition else uses)
         root, loops = self._element_domains(parallel=False)
         cache = self.fusion.new(self.dtype, root, copy_of(self, bulk=bulk))
-        cache.loop = loops
+        cache.loop, cache.is_partial = loops, self.is_partial
         for use in uses:
             assert use.definition
             use.definition.operands = [cache if x is self else x for x in use.definition.operands]
@@ -192,7 +207,7 @@ class TensorView(Tensor):
         self._refuse_inlined("cache_before", [self, *self.producers])
         root, loops = self._element_domains(parallel=True)
         cache = self.fusion.new(self.dtype, self.root, self.definition)
-        cache.logical, cache.loop = self.logical, self.loop
+        cache.logical, cache.loop, cache.is_partial = self.logical, self.loop, self.is_partial
         self.root, self.logical, self.loop = root, [*root], loops
         self.definition = copy_of(cache, bulk=bulk)
         return cache
@@ -226,7 +241,7 @@ class TensorView(Tensor):
         first = clone(self.loop, self.root, kind=kind)
         producer = self.fusion.new(self.dtype, [first[a] for a in self.root], self.definition)
         producer.logical = [first[axis] for axis in logical]
-        producer.loop = [first[axis] for axis in self.loop]
+        producer.loop, producer.is_partial = [first[axis] for axis in self.loop], True
         root = [axis for axis in logical if axis not in factored]
         loops = [axis for axis in self.loop if axis not in factored]
         second = clone(loops, root)

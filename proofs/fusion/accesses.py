@@ -42,6 +42,12 @@ def box(domain: Domain) -> list[Expr]:
     return [var(f"p{k}") for k in range(len(domain.extents))]
 
 
+def used_coordinates(domain: Domain) -> set[Expr]:
+    """Those that settle some element. Along the others, the store is only repeated."""
+    names = {name for element in domain.elements for index in element for name in index.variables}
+    return {p for p in box(domain) if p.args[0] in names}
+
+
 def witness_at(site: Site, point: Sequence[Expr]) -> dict[str, Expr]:
     witness, values = domain_of(site).witness, coordinates(point)
     return {name: substitute(witness.get(name, ZERO), values) for name in site.extents}

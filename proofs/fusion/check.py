@@ -1,15 +1,18 @@
 """Proves a lowered kernel for every launch that passes its checks.
 
 The proof reads the same address and guard expressions that the executors run. Each store's `Domain`
-says which points it is to compute and from which elements, and the claims hold it to that.
+says which points it is to compute and from which elements, and the claims hold it to that. The
+claim `definition` holds the domains to the fusion.
 
-Left out: that the domains and operators are the fusion's, rounding, and index overflow.
+Left out: empty inputs, for which no kernel is launched, rounding, and index overflow.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from schedproof.proofs.fusion import accesses
 from schedproof.proofs.fusion.decide import Decider, Demand
+from schedproof.proofs.fusion.definition import follows
 from schedproof.proofs.fusion.races import races
 from schedproof.proofs.fusion.reads import reads
 from schedproof.proofs.fusion.replay import finding, parameters_of
@@ -17,6 +20,7 @@ from schedproof.proofs.fusion.sites import Program, Unmodelled
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fusion.expr import ZERO, var
 from schedproof.specs.fusion.loops import Kernel
+from schedproof.specs.fusion.tensors import Fusion
 from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
@@ -34,32 +38,40 @@ _CLAIMS: dict[str, tuple[_Demands, tuple[str, ...]]] = {
     "vectors": (accesses.vectors, ()),
 }
 _ASSUMPTIONS = (
-    "every size is at least 1, and no stride is negative",
+    "no input is empty, and no stride is negative",
     "index arithmetic does not overflow, and rounding is outside the proof",
 )
 
 
-def check_kernel(kernel: Kernel, settings: Settings) -> Report:
+def check_kernel(kernel: Kernel, settings: Settings, fusion: Fusion | None = None) -> Report:
+    """Without the `fusion` that it was lowered from, the kernel is held only to its domains."""
+    wanted = _CLAIMS | ({"definition": (partial(follows, fusion=fusion), ())} if fusion else {})
     assumptions = [*_ASSUMPTIONS, *(f"at launch, {check.sentence}" for check in kernel.checks)]
+
+    def nothing_proved(reason: str) -> Report:
+        return Report(claims=[_unknown(name, reason) for name in wanted], assumptions=assumptions)
+
     try:
         program = Program(kernel)
     except Unmodelled as error:
-        return _nothing_proved(f"not modelled: {error}", assumptions)
+        return nothing_proved(f"not modelled: {error}")
+    if cause := _never_launched(kernel):
+        return nothing_proved(f"no launch passes the checks, so a proof would say nothing: {cause}")
     sizes = [var(name) > ZERO for name in parameters_of(program) if "_size" in name]
     launch = [*sizes, *(check.condition for check in kernel.checks)]
     decider = Decider(launch, settings.timeout or _SECONDS)
     example = decider.example()
     if example.status != "sat":
         what = "no launch passes" if example.status == "unsat" else "Z3 found no launch that passes"
-        return _nothing_proved(f"{what} the checks, so a proof would say nothing", assumptions)
+        return nothing_proved(f"{what} the checks, so a proof would say nothing")
     claims: dict[str, Claim] = {}
     findings: list[Finding] = []
-    for name, (_, leans_on) in _CLAIMS.items():
+    for name, (demands, leans_on) in wanted.items():
         if name != "defined" and claims["defined"].verdict is not Verdict.PROVED:
             claims[name] = _unknown(name, "not checked: it rests on defined, which is not proved")
             continue
         settings.progress(name)
-        claims[name] = _claim(name, program, decider, findings)
+        claims[name] = _claim(name, demands, program, decider, findings)
         for other in ("hoisted", *leans_on):
             doubtful = other in claims and claims[other].verdict is not Verdict.PROVED
             if doubtful and claims[name].verdict is Verdict.PROVED:
@@ -71,11 +83,20 @@ def check_kernel(kernel: Kernel, settings: Settings) -> Report:
     )
 
 
-def _claim(name: str, program: Program, decider: Decider, findings: list[Finding]) -> Claim:
+def _never_launched(kernel: Kernel) -> str | None:
+    """A cause that needs no solver."""
+    causes = [f"{each.buffer.name} is always empty" for each in kernel.inputs if ZERO in each.shape]
+    causes += [f"it is false that {x.sentence}" for x in kernel.checks if x.condition.value == 0]
+    return causes[0] if causes else None
+
+
+def _claim(
+    name: str, demands: _Demands, program: Program, decider: Decider, findings: list[Finding]
+) -> Claim:
     """Stops at the first counterexample, since one fault tends to fail many obligations."""
     count, reason = 0, ""
     try:
-        for demand in _CLAIMS[name][0](program):
+        for demand in demands(program):
             count += 1
             outcome = decider.decide(demand)
             if outcome.verdict is Verdict.REFUTED:
@@ -94,7 +115,3 @@ def _claim(name: str, program: Program, decider: Decider, findings: list[Finding
 
 def _unknown(name: str, reason: str) -> Claim:
     return Claim(claim=name, verdict=Verdict.UNKNOWN, reason=reason)
-
-
-def _nothing_proved(reason: str, assumptions: list[str]) -> Report:
-    return Report(claims=[_unknown(name, reason) for name in _CLAIMS], assumptions=assumptions)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from schedproof.proofs.fusion.accesses import domain_of, is_fill
+from schedproof.proofs.fusion.accesses import box, domain_of, is_fill, used_coordinates
 from schedproof.proofs.fusion.sites import Program
 from schedproof.specs.fusion.expr import evaluate
 from schedproof.specs.fusion.interpreter import seeded_inputs
@@ -26,10 +26,8 @@ def intended(program: Program, launch: Mapping[str, int]) -> list[Values]:
             identities[site.name] = store.sources[0]
             continue
         domain, convert = domain_of(site), CONVERT[store.target.buffer.dtype]
-        used = {n for element in domain.elements for index in element for n in index.variables}
-        extents = [
-            evaluate(x, launch) if f"p{k}" in used else 1 for k, x in enumerate(domain.extents)
-        ]
+        used, sides = used_coordinates(domain), zip(box(domain), domain.extents, strict=True)
+        extents = [evaluate(extent, launch) if p in used else 1 for p, extent in sides]
         values: dict[tuple[int, ...], Any] = {}
         for point in _points(extents):
             known = {**launch, **{f"p{k}": at for k, at in enumerate(point)}}

@@ -7,7 +7,7 @@ An output that is recomputed along an axis may be written by several threads, wi
 
 from collections.abc import Iterator
 
-from schedproof.proofs.fusion.accesses import box, domain_of, witness_at
+from schedproof.proofs.fusion.accesses import box, domain_of, used_coordinates, witness_at
 from schedproof.proofs.fusion.decide import Demand
 from schedproof.proofs.fusion.reads import digits
 from schedproof.proofs.fusion.sites import BLOCKS, THREADS, Program, Site, at, unchanged
@@ -46,10 +46,10 @@ def _conflicts(
     shortcut = None
     if itself and is_output:
         domain = domain_of(writer)
-        used = {n for element in domain.elements for index in element for n in index.variables}
+        used = used_coordinates(domain)
         coordinates = list(zip(box(domain), domain.point, strict=True))
-        given.append(unchanged([x for p, x in coordinates if p.args[0] not in used], other))
-        if all(p in domain.elements[0] or p.args[0] not in used for p, _ in coordinates):
+        given.append(unchanged([x for p, x in coordinates if p not in used], other))
+        if all(p in domain.elements[0] or p not in used for p, _ in coordinates):
             back = witness_at(writer, domain.point)
             shortcut = Demand("", "", writer.runs, unchanged(ours, back))
     elif itself:

@@ -8,10 +8,16 @@ A reduction's cell is filled with the identity, then gets every point of its ele
 then is combined across threads exactly once. That no point comes twice is the claim `once`.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 
-from schedproof.proofs.fusion.accesses import box, coordinates, domain_of, is_fill, witness_at
+from schedproof.proofs.fusion.accesses import (
+    box,
+    coordinates,
+    domain_of,
+    is_fill,
+    used_coordinates,
+    witness_at,
+)
 from schedproof.proofs.fusion.decide import Demand
 from schedproof.proofs.fusion.sites import (
     OWNERS,
@@ -26,7 +32,7 @@ from schedproof.proofs.fusion.sites import (
 from schedproof.proofs.smt.symbolic import as_int, variables
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, evaluate, substitute, var
 from schedproof.specs.fusion.loops import Access, AllReduce, Store
-from schedproof.specs.fusion.operators import ITEMSIZE
+from schedproof.specs.fusion.operators import COMBINER, identity
 from schedproof.specs.fusion.tensors import MemoryType
 
 
@@ -174,8 +180,8 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     same = [each for each in owners if each not in over]
     other = adder.another(same)
     # A cell is one address in one group of threads. These coordinates only repeat the reduction.
-    used = {n for element in domain.elements for index in element for n in index.variables}
-    spare = {p: x for p, x in zip(box(domain), domain.point, strict=True) if p.args[0] not in used}
+    used = used_coordinates(domain)
+    spare = {p: x for p, x in zip(box(domain), domain.point, strict=True) if p not in used}
     yield _kept(adder, same, [*target.element, *spare.values()])
 
     # The reader's cell is for its element, if anything at all goes into it.
@@ -216,7 +222,8 @@ def _stages(writers: list[Site], reader: Site) -> tuple[Site, Site, list[str]]:
     if not (is_fill(fill) and isinstance(adder.statement, Store) and adder.store.accumulate):
         raise Unmodelled(f"{name} has several stores, which are not a reduction")
     op = adder.store.op
-    if (fill.store.op, fill.store.sources) != ("set", (_identity(op, fill.target.buffer.dtype),)):
+    start = ("set", (identity(op, fill.target.buffer.dtype),))
+    if op not in COMBINER or (fill.store.op, fill.store.sources) != start:
         raise Unmodelled(f"{name} does not start from the identity of {op}")
     for site in rest:
         if len(rest) > 1 or not isinstance(site.statement, AllReduce) or site.statement.op != op:
@@ -228,11 +235,3 @@ def _stages(writers: list[Site], reader: Site) -> tuple[Site, Site, list[str]]:
     if any(expr.variables.intersection(over) for expr in uniform):
         raise Unmodelled(f"threads that combine {name} keep it at different addresses")
     return fill, adder, over
-
-
-def _identity(op: str, dtype: str) -> float | None:
-    if op != "max":
-        return 0 if op == "sum" else None
-    if "float" in dtype:
-        return -math.inf
-    return 0 if dtype in ("bool", "uint8") else -(1 << (8 * ITEMSIZE[dtype] - 1))

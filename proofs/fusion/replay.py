@@ -17,6 +17,7 @@ _GROWTH = (1, 8)
 _MOST_STEPS = 300_000
 _HINTS = {
     "empty-extent": "add a launch check that keeps it positive",
+    "not-the-fusion": "the schedule is not at fault: report this as a bug of the lowering",
     "out-of-range": "look for a missing guard on a split that does not divide",
     "wrong-address": "compare the address with the tensor's strides",
     "stray-point": "look for a missing guard on a split that does not divide",
@@ -50,7 +51,7 @@ def finding(program: Program, claim: str, demand: Demand, values: dict[str, int]
         part = {n.rstrip("'"): v for n, v in place.items() if n.endswith("'") == primed}
         shown = {n: v for n, v in part.items() if v or n[-2:] not in ("_y", "_z")}
         witness += [f"{opening} {_listed(shown)}"] if shown else []
-    if claim != "defined":
+    if claim not in ("defined", "definition"):  # a run is judged by the domains
         witness.append(_replayed(program, launch))
     return Finding(
         code=demand.code,

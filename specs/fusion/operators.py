@@ -69,6 +69,16 @@ def _minimum(a: float, b: float) -> float:
     return a if a < b or math.isnan(a) else b
 
 
+def _comparison(exact: Callable[[float, float], bool]) -> Callable[[float, float], bool]:
+    """Python compares an integer with a float exactly, where C and torch round it first."""
+
+    def apply(a: float, b: float) -> bool:
+        real = isinstance(a, float) or isinstance(b, float)
+        return exact(float(a), float(b)) if real else exact(a, b)
+
+    return apply
+
+
 _UNARY: dict[str, Callable[..., float]] = {
     "set": lambda x: x,
     "neg": operator.neg,
@@ -107,7 +117,7 @@ REAL_VALUED = frozenset(_UNARY) - {"set", "neg", "abs", "relu", "floor", "ceil"}
 MEANING: dict[str, Callable[..., float]] = {
     **_UNARY,
     **_BINARY,
-    **{name: getattr(operator, name) for name in sorted(COMPARISONS)},
+    **{name: _comparison(getattr(operator, name)) for name in sorted(COMPARISONS)},
     "where": lambda condition, a, b: a if condition else b,
 }
 ARITY: dict[str, int] = {
@@ -115,6 +125,15 @@ ARITY: dict[str, int] = {
 }
 #: The elementwise operator that each reduction repeats.
 COMBINER = {"sum": "add", "max": "maximum"}
+
+
+def identity(reduction: str, dtype: str) -> float:
+    """What a reduction of no terms gives."""
+    if reduction == "sum":
+        return 0.0
+    if dtype in FLOATING:
+        return -math.inf
+    return 0 if dtype in ("bool", "uint8") else -(1 << (8 * ITEMSIZE[dtype] - 1))
 
 
 def _rounded(code: str) -> Callable[[float], float]:

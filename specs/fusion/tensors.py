@@ -154,16 +154,12 @@ class Fusion:
 
     def tensors(self) -> list[Tensor]:
         """The inputs, then all that the outputs need, each after its producers."""
-        found = dict.fromkeys(self.inputs)
-
-        def visit(tensor: Tensor) -> None:
-            if tensor not in found:
-                for producer in tensor.producers:
-                    visit(producer)
-                found[tensor] = None
-
-        for output in self.outputs:
-            visit(output)
+        found, stack = dict.fromkeys(self.inputs), self.outputs[::-1]
+        while stack:
+            if missing := [each for each in stack[-1].producers if each not in found]:
+                stack.append(missing[0])
+            else:
+                found[stack.pop()] = None
         return list(found)
 
     def consumers(self, tensor: Tensor) -> list[Tensor]:

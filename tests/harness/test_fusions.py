@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, reject, settings
@@ -5,7 +7,7 @@ from hypothesis import strategies as st
 
 from examples.fusions import EXAMPLES
 from schedproof import verify
-from schedproof.core.fusion import FusionError
+from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.launch import parameters_of
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.ring import with_rings
@@ -15,12 +17,41 @@ from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
 from schedproof.strategies import scheduled_fusions
 from tests.support.kernels import mutants
+from tests.support.ring_kernels import scheduled
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_automatic_schedule_is_proved_for_all_sizes(name):
     report = verify(EXAMPLES[name].scheduled())
     assert report.verdict == "proved", str(report)
+
+
+def test_a_kernel_that_is_never_launched_is_neither_proved_nor_refuted():
+    empty, wide = FusionDefinition(), FusionDefinition()
+    empty.add_output(empty.ops.sum(empty.define_tensor([-1, 0]), [1]))
+    wide.add_output(y := wide.ops.neg(wide.define_tensor([2048])))
+    y.axis(0).parallelize(ParallelType.block_x)
+    for fd, cause in ((empty, "T0 is always empty"), (wide, "at most 1024 threads (it has 2048)")):
+        report = verify(fd)
+        assert report.verdict == "unknown"
+        assert cause in report.claim("reads").reason
+
+
+def test_some_launch_must_pass_the_checks_of_the_rings_too():
+    fd, (cache,), _ = scheduled()
+    cache.circular_buffer(9)
+    report = verify(fd)
+    assert report.verdict == "proved"
+    assert int(re.search(r"T0_size0 = (\d+)", report.notes[0])[1]) > 8 * 4
+
+    # One thread for each element of the input, so at most 512, and a ring that needs more.
+    fd, (cache,), _ = scheduled(tile=512)
+    cache.circular_buffer(3)
+    fd.add_output(copy := fd.ops.set(fd.fusion.inputs[1]))
+    copy.axis(0).parallelize(ParallelType.block_x)
+    report = verify(fd)
+    assert report.verdict == "unknown"
+    assert "no launch passes" in report.claim("reads").reason
 
 
 def accepted(case):
@@ -35,7 +66,6 @@ def accepted(case):
 @settings(max_examples=40)
 @given(scheduled_fusions())
 def test_whatever_is_accepted_is_proved(case):
-    assume(all(tensor.numel() for tensor in case.inputs))
     accepted(case)
     report = verify(case.fd)
     assert report.verdict == "proved", str(report)
@@ -44,7 +74,6 @@ def test_whatever_is_accepted_is_proved(case):
 @settings(max_examples=40)
 @given(scheduled_fusions(), st.data())
 def test_a_mutant_that_the_interpreter_can_break_is_refuted(case, data):
-    assume(all(tensor.numel() for tensor in case.inputs))
     kernel, parameters = accepted(case)
     options = list(mutants(kernel))
     assume(options)

@@ -65,6 +65,17 @@ def test_caches_take_over_uses_and_definitions():
     fd.manual_validate([x := torch.randn(6, 10, 3)], [-x.sum(1)])
 
 
+def test_a_partial_result_and_its_caches_are_only_for_their_reduction():
+    fd, _, _, total, _ = row_sums()
+    lanes = total.split(1, 4).rfactor([1])
+    for each in (lanes.cache_after(), lanes.cache_before(), lanes):
+        for use in (fd.add_output, fd.ops.neg):
+            with pytest.raises(FusionError, match=f"{each.name} is a partial result"):
+                use(each)
+    fd.add_output(total.cache_after())
+    fd.manual_validate([x := torch.randn(6, 10, 3)], [-x.sum(1), x.sum(1)])
+
+
 REFUSED = {
     "factor 0 is not in": lambda fd, x, copy, total, out: copy.split(1, 0),
     "must be an integer": lambda fd, x, copy, total, out: copy.split(1, 2.0),

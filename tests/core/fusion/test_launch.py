@@ -8,8 +8,9 @@ from hypothesis import assume, given, settings
 
 from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.c_source import Source
-from schedproof.core.fusion.launch import execute, parameters_of, reference, run_kernel
+from schedproof.core.fusion.launch import execute, parameters_of, run_kernel
 from schedproof.core.fusion.lowering import lower
+from schedproof.core.fusion.reference import reference
 from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.loops import Alloc, LaunchCheck
@@ -147,12 +148,49 @@ def test_a_launch_is_refused_with_its_checks_sentence():
         listed(kernel, 4, backend="cuda")
 
 
-def test_a_launch_with_outputs_needs_a_thread():
-    fusion = fusion_of(lambda ops, tv: [ops.sum(tv, [1])], torch.ones(2, 3))
+def test_an_empty_input_does_not_skip_what_its_loops_hold():
+    """The bias is an output, and is computed inside the loop over the rows."""
+    fd = FusionDefinition()
+    x, bias = fd.define_tensor([-1, -1]), fd.ops.neg(fd.define_tensor([-1]))
+    fd.add_output(y := fd.ops.add(x, bias))
+    fd.add_output(bias)
+    fd.sched.inline_most()
+    assert y.compute_at and bias.compute_at
+    rows, negated = fd.manual_execute([torch.ones(0, 3), torch.ones(3)])
+    assert (rows.shape, negated.tolist()) == ((0, 3), [-1, -1, -1])
+    with pytest.raises(FusionError, match="are equal"):
+        fd.manual_execute([torch.ones(0, 3), torch.ones(1)])
+
+
+def test_a_reduction_of_nothing_is_its_identity_though_no_thread_has_a_term():
+    empty = torch.ones(2, 0, dtype=torch.int32)
+    fusion = fusion_of(lambda ops, tv: [ops.sum(tv, [1]), ops.max(tv, [1])], empty)
     fusion.outputs[0].axis(1).parallelize(ParallelType.block_x)
-    assert execute(fusion, [torch.ones(0, 0)])[0].shape == (0,)
-    with pytest.raises(FusionError, match="block_x"):
-        execute(fusion, [torch.ones(2, 0)])
+    assert [each.tolist() for each in execute(fusion, [empty])] == [[0, 0], [-(2**31)] * 2]
+
+
+@both
+def test_an_integer_is_rounded_to_be_compared_with_a_float_and_not_to_be_chosen_by_one(backend):
+    inputs = [torch.full((2,), 2.0**53), torch.full((2,), 2**53 + 1)]
+    fusion = fusion_of(lambda ops, x, n: [ops.eq(x, n), ops.where(x, n, 0)], *inputs)
+    for results in (execute(fusion, inputs, backend=backend), reference(fusion, inputs)):
+        assert [each[0].item() for each in results] == [True, 2**53 + 1]
+
+
+def test_an_axis_of_size_1_takes_the_stride_that_the_outer_axes_need():
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.neg(fd.define_tensor([-1, 1, -1], [True, True, False])))
+    x = torch.arange(20.0).view(4, 1, 5)[:, :, :1]
+    assert execute(fd.fusion, [x])[0].flatten().tolist() == [0, -5, -10, -15]
+
+
+def test_a_chain_may_be_longer_than_pythons_stack():
+    fd = FusionDefinition()
+    tensor = fd.define_tensor([-1])
+    for _ in range(1100):
+        tensor = fd.ops.add(tensor, 1.0)
+    fd.add_output(tensor)
+    assert fd.manual_execute([torch.zeros(1)])[0].item() == 1100
 
 
 def test_only_a_large_launch_needs_a_compiler(monkeypatch):
