@@ -2,11 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from schedproof.core.fusion.domains import ancestors, history, inputs_of, outputs_of
 from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Split, Tensor
+
+
+class Partition:
+    """The classes that some pairs link. Indexing gives one member for all of a class."""
+
+    def __init__(self, pairs: Iterable[tuple[Hashable, Hashable]]) -> None:
+        self._parent: dict[Any, Any] = {}
+        for a, b in pairs:
+            if self[a] is not self[b]:
+                self._parent[self[b]] = self[a]
+
+    def __getitem__(self, member: Any) -> Any:
+        while member in self._parent:
+            member = self._parent[member]
+        return member
 
 
 def pairing(one: Tensor, other: Tensor) -> dict[Axis, Axis]:
@@ -17,6 +33,11 @@ def pairing(one: Tensor, other: Tensor) -> dict[Axis, Axis]:
     places = other.definition.pairs[other.definition.operands.index(one)]
     paired = zip(one.elements, places, strict=True)
     return {axis: other.root[place] for axis, place in paired if place is not None}
+
+
+def paired_axes(consumer: Tensor) -> list[tuple[Axis, Axis]]:
+    """Each producer's axes, with the consumer's that they pair with."""
+    return [pair for each in consumer.producers for pair in pairing(each, consumer).items()]
 
 
 def keys(tensor: Tensor, base: dict[Axis, Hashable]) -> dict[Axis, Hashable]:
@@ -76,27 +97,15 @@ def fixed_loops(tensor: Tensor) -> int:
     return max(tensor.compute_at, produce_position(tensor))
 
 
-def axis_groups(fusion: Fusion) -> dict[Axis, Axis]:
-    """Maps each axis, from roots to loops, to one that stands for all that correspond to it.
-
-    Broadcast and reduction axes are grouped with their counterparts.
-    """
-    tensors = fusion.tensors()
-    leader = {axis: axis for each in tensors for axis in each.root}
-    leader |= {a: a for each in tensors for step in history(each.loop) for a in outputs_of(step)}
-
-    def find(axis: Axis) -> Axis:
-        while leader[axis] is not axis:
-            leader[axis] = leader[leader[axis]]
-            axis = leader[axis]
-        return axis
-
-    for consumer in tensors:
+def axis_groups(fusion: Fusion) -> Partition:
+    """The axes, from roots to loops, that correspond. Broadcast and reduction axes do too."""
+    pairs = []
+    for consumer in fusion.tensors():
         for producer in consumer.producers:
             first: dict[Hashable, Axis] = {}
-            for axis, key in edge_keys(producer, consumer).items():
-                leader[find(axis)] = find(first.setdefault(key, axis))
-    return {axis: find(axis) for axis in list(leader)}
+            named = edge_keys(producer, consumer)
+            pairs += [(first.setdefault(key, axis), axis) for axis, key in named.items()]
+    return Partition(pairs)
 
 
 @dataclass(eq=False)
@@ -115,9 +124,8 @@ def unmappable(fusion: Fusion) -> set[Axis]:
     partners: dict[Axis, list[Axis]] = {}
     for tensor in tensors:
         upstream[tensor] = set(tensor.producers).union(*(upstream[p] for p in tensor.producers))
-        for producer in tensor.producers:
-            for axis, partner in pairing(producer, tensor).items():
-                partners.setdefault(axis, []).append(partner)
+        for axis, partner in paired_axes(tensor):
+            partners.setdefault(axis, []).append(partner)
     loops: dict[Axis, _Loop] = {}
     found = set()
     for tensor in reversed(tensors):
@@ -138,9 +146,3 @@ def unmappable(fusion: Fusion) -> set[Axis]:
                 parts = (loops[each].feeds for each in tensor.logical if axis in ancestors([each]))
                 loops[axis] = _Loop([axis], set().union(*parts), set(upstream[tensor]))
     return found
-
-
-def unmappable_axes(fusion: Fusion, tensor: Tensor) -> list[Axis]:
-    """Its logical axes that are reduced and then needed again. With any, it is persistent."""
-    found = unmappable(fusion)
-    return [a for a in tensor.logical if a in found and a.kind is not AxisKind.BROADCAST]

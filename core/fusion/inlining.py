@@ -33,11 +33,10 @@ def _obstacle(
 
 def inline(fusion: Fusion, positions: Mapping[Tensor, int], *, best_effort: bool) -> None:
     """Sets all of these compute-at positions, or none. A position never falls."""
-    held, tensors = unmappable(fusion), fusion.tensors()
+    held, uses = unmappable(fusion), fusion.consumers()
     settled = {}
     for tensor, wanted in positions.items():
-        consumers = [each for each in tensors if tensor in each.producers]
-        found = ((n, _obstacle(tensor, n, consumers, held, best_effort)) for n in range(wanted))
+        found = ((n, _obstacle(tensor, n, uses[tensor], held, best_effort)) for n in range(wanted))
         most, why = next((each for each in found if each[1]), (wanted, None))
         position = most if best_effort else wanted
         while position and tensor.loop[position - 1].kind is AxisKind.BROADCAST:

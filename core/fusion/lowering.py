@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from schedproof.core.fusion.nests import Loop, Nest, Placed, arranged, nests_of
+from schedproof.core.fusion.ring_options import ring_place
 from schedproof.core.fusion.spans import Span, Spans, backward, bases, forward
 from schedproof.core.fusion.storage import (
     Storage,
@@ -27,9 +28,17 @@ from schedproof.specs.fusion.loops import (
     Store,
 )
 from schedproof.specs.fusion.operators import COMBINER, identity
-from schedproof.specs.fusion.tensors import BLOCK, GRID, Fusion, MemoryType, ParallelType, Tensor
+from schedproof.specs.fusion.tensors import (
+    BLOCK,
+    GRID,
+    MAX_BLOCK_THREADS,
+    Fusion,
+    MemoryType,
+    ParallelType,
+    Ring,
+    Tensor,
+)
 
-MAX_THREADS = 1024
 _LOCAL, _SHARED, _GLOBAL = MemoryType.local, MemoryType.shared, MemoryType.global_
 
 
@@ -60,7 +69,7 @@ class _Lowering:
             outside = self.nests[tensor].loops[: self.nests[tensor].shared]
             if self.storage[tensor].buffer.memory is _SHARED and not all(x.bound for x in outside):
                 self._place(tensor, [Barrier()], outside, readers)  # the next iteration reuses it
-        rings = {t.name: (t.ring, self._ring_loop(t)) for t in computed if t.ring}
+        rings = {t.name: (t.ring, self._ring_loop(t, t.ring)) for t in computed if t.ring}
         for tensor in fusion.inputs:
             for step in self.storage[tensor].layout.values():
                 if step.op == "var" and "_stride" in step.args[0]:
@@ -91,8 +100,8 @@ class _Lowering:
                     if extent is not size
                 ]
         threads = product(size for type, size in dimensions.items() if type in BLOCK)
-        sentence = f"a block has at most {MAX_THREADS} threads (it has {threads})"
-        self.checks.append(LaunchCheck(threads < MAX_THREADS + 1, sentence))
+        sentence = f"a block has at most {MAX_BLOCK_THREADS} threads (it has {threads})"
+        self.checks.append(LaunchCheck(threads < MAX_BLOCK_THREADS + 1, sentence))
         return dimensions
 
     def _storage(self, tensor: Tensor) -> Storage:
@@ -225,12 +234,10 @@ class _Lowering:
                 is_input = each in self.fusion.inputs
                 self.checks += vector_checks(loop.span, self.storage[each], is_input=is_input)
 
-    def _ring_loop(self, tensor: Tensor) -> str:
-        nest, names = self.nests[tensor], []
-        for loop in nest.loops[: nest.shared]:
-            if loop.type is ParallelType.unroll:
-                break
-            names += [loop.name] * (loop.type is ParallelType.serial)
-        if not names or tensor.ring is None:
+    def _ring_loop(self, tensor: Tensor, ring: Ring) -> str:
+        """Inlining may have added loops since the ring was asked for, or changed their types."""
+        nest = self.nests[tensor]
+        place = ring_place(dict(enumerate(x.type for x in nest.loops[: nest.shared])), ring)
+        if place is None:
             raise FusionError(f"{tensor.name} has no serial loop left of its compute-at position")
-        return names[-1 if tensor.ring.specialized_on is None else 0]
+        return nest.loops[place].name

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
+from schedproof.core.fusion.domains import check_parallel_type
 from schedproof.core.fusion.spans import Joined, Span, Spans, ancestry, bases
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import Expr, var
@@ -13,8 +14,6 @@ from schedproof.specs.fusion.loops import Barrier, For, Statement
 from schedproof.specs.fusion.tensors import BLOCK, GRID, AxisKind, Fusion, ParallelType, Tensor
 
 _SERIAL = ParallelType.serial
-_LOOP_TYPES = (_SERIAL, ParallelType.unroll, ParallelType.unswitch)
-_LOOP_TYPES_INSIDE = (ParallelType.vectorize, ParallelType.tma)
 
 
 @dataclass(eq=False)
@@ -45,10 +44,9 @@ class Nest:
 def nests_of(fusion: Fusion, spans: Spans) -> dict[Tensor, Nest]:
     """Consumers come first, since an inlined producer takes its outer loops from them."""
     nests: dict[Tensor, Nest] = {}
-    for tensor in reversed(fusion.tensors()):
+    for tensor, consumers in reversed(fusion.consumers().items()):
         if tensor.definition is not None:
-            consumers = [nests[each] for each in fusion.consumers(tensor)]
-            nests[tensor] = _nest(tensor, consumers, spans, nests)
+            nests[tensor] = _nest(tensor, [nests[each] for each in consumers], spans, nests)
     for tensor, nest in nests.items():
         bound = [loop.type for loop in nest.loops if loop.bound]
         if len(set(bound)) < len(bound):
@@ -62,8 +60,7 @@ def nests_of(fusion: Fusion, spans: Spans) -> dict[Tensor, Nest]:
 
 def _nest(tensor: Tensor, consumers: list[Nest], spans: Spans, nests: dict[Tensor, Nest]) -> Nest:
     for axis in tensor.loop:
-        if axis.parallel_type not in BLOCK + GRID + _LOOP_TYPES + _LOOP_TYPES_INSIDE:
-            raise FusionError(f"{tensor.name}: {axis.parallel_type.name} loops are not supported")
+        check_parallel_type(axis, axis.parallel_type)
     inlined = tensor.compute_at if consumers else 0
     places = [_place(tensor, inlined, consumer.loops, spans) for consumer in consumers]
     outer, widened = places[0] if places else ([], {})

@@ -36,10 +36,7 @@ def spanning_tree(
 
     Of equal hops the latest wins, so producers come before consumers.
     """
-    consumers: dict[Tensor, list[Tensor]] = {each: [] for each in fusion.tensors()}
-    for tensor in consumers:
-        for producer in tensor.producers:
-            consumers[producer].append(tensor)
+    consumers = fusion.consumers()
     queue: dict[Tensor, tuple[tuple[int, int], Tensor, _Carried]] = {}
     carried: _Carried = [({axis}, True) for axis in (reference.root if axes is None else axes)]
     tensor, visited = reference, {reference}

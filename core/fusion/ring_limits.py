@@ -6,10 +6,9 @@ from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, Expr
 from schedproof.specs.fusion.loops import AllReduce, For, Kernel, LaunchCheck, walk
 from schedproof.specs.fusion.ring_sites import Site, accesses, needs_block_barriers, written
-from schedproof.specs.fusion.tensors import BLOCK, MemoryType, ParallelType, Ring
+from schedproof.specs.fusion.tensors import BLOCK, MAX_BLOCK_THREADS, MemoryType, ParallelType, Ring
 
 _LOADERS = 128
-_MOST_THREADS = 1024
 _DEEPEST_BLOCK = 64
 
 
@@ -36,7 +35,7 @@ def grown_block(
     threads = extent * across
     limits = {
         f"a multiple of {_LOADERS} threads": (threads % _LOADERS).equals(0),
-        f"at most {_MOST_THREADS} threads": threads < _MOST_THREADS + 1,
+        f"at most {MAX_BLOCK_THREADS} threads": threads < MAX_BLOCK_THREADS + 1,
     }
     if dimension is ParallelType.block_z:
         limits[f"at most {_DEEPEST_BLOCK} threads along block_z"] = extent < _DEEPEST_BLOCK + 1

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import takewhile
+
 from schedproof.core.fusion.correspondence import match
 from schedproof.core.fusion.domains import integer
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import (
-    BLOCK,
-    GRID,
     AxisKind,
     MemoryType,
     ParallelType,
@@ -22,14 +23,13 @@ _ROUTES = (
 )
 
 
-def ring_axis(tensor: Tensor, ring: Ring) -> int | None:
-    """Of the loops that can step through slots: the first if specialised, else the last."""
-    places = []
-    for place, axis in enumerate(tensor.loop[: tensor.compute_at]):
-        if axis.parallel_type is ParallelType.unroll:
-            break
-        if axis.parallel_type not in BLOCK + GRID and axis.kind is not AxisKind.BROADCAST:
-            places.append(place)
+def ring_place(shared: Mapping[int, ParallelType], ring: Ring) -> int | None:
+    """Which of a tensor's shared loops, given as types by place, steps through the slots.
+
+    Of the serial ones outside all that are unrolled, it is the first if specialised, else the last.
+    """
+    outside = takewhile(lambda place: shared[place] is not ParallelType.unroll, shared)
+    places = [place for place in outside if shared[place] is ParallelType.serial]
     return places[0 if ring.specialized_on else -1] if places else None
 
 
@@ -63,7 +63,9 @@ def request_ring(
     if not tensor.compute_at:
         raise FusionError(f"{refusal}: it is not inlined")
     ring = Ring(stages, prefetch % stages, specialized_on, registers)
-    if (place := ring_axis(tensor, ring)) is None:
+    axes = enumerate(tensor.loop[: tensor.compute_at])
+    shared = {at: axis.parallel_type for at, axis in axes if axis.kind is not AxisKind.BROADCAST}
+    if (place := ring_place(shared, ring)) is None:
         raise FusionError(f"{refusal}: it shares no serial loop that is outside all unrolled ones")
     if (match(source, tensor, source.compute_at) or 0) > place:
         raise FusionError(f"{refusal}: its producer {source.name} is inlined past the ring axis")

@@ -5,8 +5,7 @@ An empty selection stands for everything, and a position of -1 for all loops.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -67,17 +66,6 @@ def _position(call: str, tensor: Tensor, pos: int) -> int:
     return wrap(pos, len(tensor.loop) + 1, f"{call}: {tensor.name}'s position")
 
 
-@contextmanager
-def _undone_on_refusal(fusion: Graph) -> Iterator[None]:
-    before = {tensor: tensor.loop for tensor in fusion.tensors()}
-    try:
-        yield
-    except FusionError:
-        for tensor, loops in before.items():
-            tensor.loop = loops
-        raise
-
-
 def _propagate(
     call: str, fusion: Graph, reference: Tensor, position: int, within: Collection[Tensor] | None
 ) -> None:
@@ -93,7 +81,7 @@ def transform_like(reference_tv: Tensor, selected_tensors: Collection[Tensor] = 
     """Replays the reference's splits and merges. The walk does not cross unselected tensors."""
     call = "transform_like"
     fusion = _fusion_of(call, [reference_tv], selected_tensors)
-    with _undone_on_refusal(fusion):
+    with fusion.atomic():
         _propagate(call, fusion, reference_tv, len(reference_tv.loop), selected_tensors or None)
 
 
@@ -111,7 +99,7 @@ def bounded_transform_backward(
             between.add(tensor)
     if not between:
         raise FusionError(f"{call}: no tensor of `to` is an ancestor of {from_tv.name}")
-    with _undone_on_refusal(fusion):
+    with fusion.atomic():
         _propagate(call, fusion, from_tv, position, between)
         if propagate_parallel_type:
             types = set(ParallelType) - {ParallelType.vectorize, ParallelType.mma}

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
 from schedproof.specs.fusion.loops import LaunchCheck
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split, Tensor
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split
 
 
 @dataclass(frozen=True)
@@ -70,26 +71,26 @@ class Spans:
 
     def __init__(self, fusion: Fusion) -> None:
         tensors = fusion.tensors()
-        self._group: dict[Axis, tuple[Axis, ...]] = {}
-        for tensor in tensors:
-            for theirs, ours in _paired(tensor):
-                merged = tuple(dict.fromkeys([*self._members(theirs), *self._members(ours)]))
-                self._group |= dict.fromkeys(merged, merged)
-        self._bases: dict[Axis, Base] = {}
+        pairs = [pair for tensor in tensors for pair in paired_axes(tensor)]
+        classes = Partition(pair for pair in pairs if pair[0].kind is not AxisKind.BROADCAST)
+        members: dict[Axis, list[Axis]] = {}
+        for axis in dict.fromkeys(x for tensor in tensors for x in tensor.root + tensor.logical):
+            members.setdefault(classes[axis], []).append(axis)
+        #: For each axis of a root: a span, or the axis of an rfactor producer that it stands for.
+        self._origin: dict[Axis, Base | Axis] = {}
+        for number, axes in enumerate(members.values()):
+            extent = min((each.extent for each in axes), key=lambda e: (e.value is None, str(e)))
+            cut = next((each for each in axes if each.definition), None)
+            self._origin |= dict.fromkeys(axes, cut or Base(number, extent))
         self.checks: list[LaunchCheck] = []
         for tensor in tensors:
             spans = self.of_all(tensor.root)
             if len(set(spans)) < len(spans):
                 raise FusionError(f"two axes of {tensor.name} map to the same axis (self_mapping)")
-            for axis in tensor.root:
-                span = self.of(axis)
-                if (
-                    isinstance(span, Base)
-                    and axis.extent is not span.extent
-                    and tensor in fusion.inputs
-                ):
-                    sentence = f"the sizes {axis.extent} and {span.extent} are equal"
-                    self.checks.append(LaunchCheck(axis.extent.equals(span.extent), sentence))
+        for axis in (axis for tensor in fusion.inputs for axis in tensor.root):
+            if (span := self.of(axis)) and axis.extent is not span.extent:
+                sentence = f"the sizes {axis.extent} and {span.extent} are equal"
+                self.checks.append(LaunchCheck(axis.extent.equals(span.extent), sentence))
 
     def of(self, axis: Axis, widened: Mapping[Span, Span] | None = None) -> Span | None:
         """`widened` replaces a span by its merge with axes that the tensor lacks."""
@@ -110,28 +111,9 @@ class Spans:
     def of_all(self, axes: list[Axis]) -> list[Span]:
         return [span for span in map(self.of, axes) if span]
 
-    def _members(self, axis: Axis) -> tuple[Axis, ...]:
-        return self._group.get(axis, (axis,))
-
     def _of_root(self, axis: Axis) -> Span | None:
-        members = self._members(axis)
-        for member in members:
-            if member.definition is not None:  # the axis of an rfactor producer
-                return self.of(member)
-        if members[0] not in self._bases:
-            extent = min((each.extent for each in members), key=lambda e: (e.value is None, str(e)))
-            self._bases[members[0]] = Base(len(self._bases), extent)
-        return self._bases[members[0]]
-
-
-def _paired(tensor: Tensor) -> Iterator[tuple[Axis, Axis]]:
-    if (operation := tensor.definition) is None:
-        return
-    for operand, places in zip(operation.operands, operation.pairs, strict=True):
-        axes = operand.elements if isinstance(operand, Tensor) else []
-        for axis, place in zip(axes, places, strict=True):
-            if place is not None and axis.kind is not AxisKind.BROADCAST:
-                yield axis, tensor.root[place]
+        origin = self._origin[axis]
+        return origin if isinstance(origin, Base) else self.of(origin)
 
 
 def forward(span: Span | None, known: Mapping[Span, Expr]) -> Expr:

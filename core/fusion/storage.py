@@ -9,9 +9,7 @@ from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, product, var
 from schedproof.specs.fusion.loops import Access, Argument, Buffer, LaunchCheck
 from schedproof.specs.fusion.operators import ITEMSIZE
-from schedproof.specs.fusion.tensors import BLOCK, MemoryType, Tensor
-
-_VECTOR_BYTES = 16
+from schedproof.specs.fusion.tensors import BLOCK, VECTOR_BYTES, MemoryType, Tensor
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ def vector_checks(vector: Span, storage: Storage, *, is_input: bool) -> Iterator
     if (
         width is None
         or width & (width - 1)
-        or width * ITEMSIZE[storage.buffer.dtype] > _VECTOR_BYTES
+        or width * ITEMSIZE[storage.buffer.dtype] > VECTOR_BYTES
     ):
         raise FusionError(
             f"a vector of {name} must have a constant power of two of 16 bytes at most"

@@ -4,10 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from schedproof.specs.fusion.expr import TRUE, Expr, all_of, binary, conjuncts
-from schedproof.specs.fusion.loops import AllReduce, Barrier, For, If, Statement, Store, walk
+from schedproof.specs.fusion.loops import AllReduce, Barrier, Body, For, If, Statement, Store, walk
 from schedproof.specs.fusion.tensors import ParallelType
-
-Body = tuple[Statement, ...]
 
 
 def unswitched(body: Body, rings: Collection[str]) -> Body:

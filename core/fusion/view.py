@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -54,6 +56,22 @@ class Graph(Fusion):
                 "reduction that finishes it"
             )
         return tensor
+
+    @contextmanager
+    def atomic(self) -> Iterator[None]:
+        """An edit that fails halfway leaves the fusion as it was."""
+        parts: list[object] = [self, *self.made]
+        parts += [part for each in self.made for part in (each.definition, *each.loop) if part]
+        saved = [
+            (part, {name: copy(x) if isinstance(x, list) else x for name, x in vars(part).items()})
+            for part in parts
+        ]
+        try:
+            yield
+        except BaseException:
+            for part, state in saved:
+                vars(part).update(state)
+            raise
 
 
 def copy_of(source: Tensor, name: str = "set", *, bulk: bool = False) -> Operation:

@@ -17,6 +17,7 @@ from schedproof.specs.fusion.loops import (
     Arrive,
     AsyncCopy,
     Barrier,
+    Body,
     For,
     If,
     InitBarriers,
@@ -26,7 +27,6 @@ from schedproof.specs.fusion.loops import (
     walk,
 )
 from schedproof.specs.fusion.ring_sites import (
-    Body,
     Site,
     edited,
     in_slot,

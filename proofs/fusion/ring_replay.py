@@ -10,7 +10,8 @@ from schedproof.proofs.smt.obligations import satisfy
 from schedproof.proofs.smt.symbolic import Bool, Int, as_bool, as_int, variables
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import Expr, evaluate
-from schedproof.specs.fusion.interpreter import KernelFault, run
+from schedproof.specs.fusion.fault import KernelFault
+from schedproof.specs.fusion.interpreter import run
 from schedproof.specs.fusion.loops import Kernel
 from schedproof.specs.fusion.ring_sites import site_of
 from schedproof.specs.report import Finding

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.fault import KernelFault as KernelFault
+from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.loops import AllReduce, Argument, Barrier, Kernel, walk
 from schedproof.specs.fusion.operators import CONVERT, FLOATING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, ParallelType

@@ -149,6 +149,7 @@ class AsyncCopy:
 Statement = (
     Store | AllReduce | Alloc | For | If | Barrier | InitBarriers | Arrive | Wait | AsyncCopy
 )
+Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)

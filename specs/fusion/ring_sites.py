@@ -13,6 +13,7 @@ from schedproof.specs.fusion.loops import (
     Alloc,
     AllReduce,
     Barrier,
+    Body,
     Buffer,
     Domain,
     For,
@@ -23,8 +24,6 @@ from schedproof.specs.fusion.loops import (
     walk,
 )
 from schedproof.specs.fusion.tensors import BLOCK, MemoryType, ParallelType
-
-Body = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)

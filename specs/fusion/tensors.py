@@ -32,6 +32,8 @@ class ParallelType(Enum):
 
 BLOCK = (ParallelType.block_x, ParallelType.block_y, ParallelType.block_z)
 GRID = (ParallelType.grid_x, ParallelType.grid_y, ParallelType.grid_z)
+MAX_BLOCK_THREADS = 1024
+VECTOR_BYTES = 16
 
 
 class MemoryType(Enum):
@@ -162,5 +164,10 @@ class Fusion:
                 found[stack.pop()] = None
         return list(found)
 
-    def consumers(self, tensor: Tensor) -> list[Tensor]:
-        return [each for each in self.tensors() if tensor in each.producers]
+    def consumers(self) -> dict[Tensor, list[Tensor]]:
+        """For each of `tensors`, in that order."""
+        found: dict[Tensor, list[Tensor]] = {each: [] for each in self.tensors()}
+        for tensor in found:
+            for producer in tensor.producers:
+                found[producer].append(tensor)
+        return found

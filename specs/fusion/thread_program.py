@@ -14,7 +14,7 @@ from typing import Any
 from schedproof.specs.fusion import loops
 from schedproof.specs.fusion.expr import OPERATORS, TRUE, Expr
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, ITEMSIZE, MEANING
-from schedproof.specs.fusion.tensors import BLOCK, GRID, MemoryType, ParallelType
+from schedproof.specs.fusion.tensors import BLOCK, GRID, VECTOR_BYTES, MemoryType, ParallelType
 
 Program = Callable[..., Iterator[bool | None]]
 #: Python compiles at most 20 nested loops in one function.
@@ -141,7 +141,7 @@ class _Compiler:
         lines = [f"for {index} in range({extent}):", *_indented(inside)]
         for addresses, buffer in self.lanes or ():
             facts = (buffer.name, self.parameters.get(f"{buffer.name}_offset", 0))
-            known = self.constant((*facts, 16 // ITEMSIZE[buffer.dtype]))
+            known = self.constant((*facts, VECTOR_BYTES // ITEMSIZE[buffer.dtype]))
             check = f"me.check_vector({addresses}, {extent}, *{known}, {self.place()})"
             lines = [f"{addresses} = []", *lines, check]
         self.lanes = outer

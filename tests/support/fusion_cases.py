@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass
 
 from schedproof.core.fusion import FusionDefinition, LoadStoreOpType, MemoryType, ParallelType
+from schedproof.core.fusion.correspondence import unmappable
 from schedproof.specs.fusion.expr import evaluate
 from tests.support.shared import ROOT, shared
 
@@ -14,6 +15,12 @@ def cases():
     """All of them by id, for parametrising. Empty if the file is absent."""
     path = ROOT.parent / "shared" / _FILE
     return {c["id"]: c for c in json.loads(path.read_text())["cases"]} if path.exists() else {}
+
+
+def unmappable_axes(fusion, tensor):
+    """Its logical axes that are reduced and then needed again. With any, it is persistent."""
+    found = unmappable(fusion)
+    return [axis for axis in tensor.logical if axis in found and not axis.is_broadcast()]
 
 
 def load(name):

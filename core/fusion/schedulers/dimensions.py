@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable
 from math import gcd, prod
 from typing import Any
 
-from schedproof.core.fusion.schedulers.parameters import VECTOR_BYTES
+from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.operators import ITEMSIZE
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Tensor
+from schedproof.specs.fusion.tensors import VECTOR_BYTES, Axis, AxisKind, Fusion, Tensor
 
 
 class Unsuited(FusionError):
@@ -18,30 +18,6 @@ class Unsuited(FusionError):
 
 def item_size(tensor: Tensor) -> int:
     return ITEMSIZE[tensor.dtype]
-
-
-def paired_axes(consumer: Tensor) -> Iterator[tuple[Axis, Axis]]:
-    if operation := consumer.definition:
-        for operand, pairs in zip(operation.operands, operation.pairs, strict=True):
-            if isinstance(operand, Tensor):
-                for axis, at in zip(operand.elements, pairs, strict=True):
-                    if at is not None:
-                        yield axis, consumer.root[at]
-
-
-class Partition:
-    """Union-find."""
-
-    def __init__(self, pairs: Iterable[tuple[Hashable, Hashable]]) -> None:
-        self._parent: dict[Any, Any] = {}
-        for a, b in pairs:
-            if self[a] is not self[b]:
-                self._parent[self[b]] = self[a]
-
-    def __getitem__(self, member: Any) -> Any:
-        while member in self._parent:
-            member = self._parent[member]
-        return member
 
 
 class Dimensions:
@@ -56,6 +32,7 @@ class Dimensions:
         used = {producer for each in tensors for producer in each.producers}
         self.tensors = [each for each in tensors if each in used or each in fusion.outputs]
         self.inputs = [each for each in fusion.inputs if each in used]
+        self.outputs = fusion.outputs
         self.reductions = [each for each in tensors if len(each.elements) < len(each.logical)]
         self._pairs = [pair for each in tensors for pair in paired_axes(each)]
         self._classes = Partition(p for p in self._pairs if p[0].kind is not AxisKind.BROADCAST)
@@ -80,7 +57,7 @@ class Dimensions:
             if len(set(own := self.of(tensor.logical))) < len(own):
                 raise Unsuited(f"self_mapping: two axes of {tensor.name} are one dimension")
         parts = Partition((each, other) for each in self.tensors for other in each.producers)
-        first, *others = self.fusion.outputs
+        first, *others = self.outputs
         for other in others:
             if parts[other] is not parts[first]:
                 raise Unsuited(f"disconnected: {first.name} and {other.name} share no tensor")
@@ -99,7 +76,7 @@ class Dimensions:
     def check_outputs(self, *shapes: list[Axis]) -> None:
         """Each output must have one of these sets of dimensions, to share its producers' loops."""
         allowed = [set(self.of(shape)) for shape in shapes]
-        for output in self.fusion.outputs:
+        for output in self.outputs:
             if set(self.of(output.elements)) not in allowed:
                 raise Unsuited(
                     f"smaller_output: {output.name} lacks an axis that the others loop on"

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, fields
 from enum import Enum, auto
 
 from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.tensors import MAX_BLOCK_THREADS
 
-MAX_THREADS = 1024
 MAX_GRID_Y = 65535
-VECTOR_BYTES = 16
 
 
 class SchedulerType(Enum):
@@ -117,5 +116,7 @@ def check_fields(values: HeuristicParams | LaunchParams | DeviceProfile) -> None
 def check_parameters(params: HeuristicParams) -> None:
     check_fields(params)
     check_fields(params.lparams)
-    if (threads := params.lparams.bdimx * params.lparams.bdimy) > MAX_THREADS:
-        raise FusionError(f"lparams asks for {threads} threads, and a block has {MAX_THREADS}")
+    if (threads := params.lparams.bdimx * params.lparams.bdimy) > MAX_BLOCK_THREADS:
+        raise FusionError(
+            f"lparams asks for {threads} threads, and a block has {MAX_BLOCK_THREADS}"
+        )

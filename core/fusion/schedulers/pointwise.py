@@ -15,7 +15,7 @@ _WARP = 32
 
 
 def find_reference(dimensions: Dimensions) -> Tensor:
-    outputs = [each for each in steps.computed_outputs(dimensions) if dimensions.is_reference(each)]
+    outputs = [each for each in dimensions.outputs if dimensions.is_reference(each)]
     if not outputs:
         raise Unsuited("no_reference: no computed output has all of the fusion's dimensions")
     dimensions.check_no_reduction()
@@ -46,7 +46,7 @@ def heuristics(dimensions: Dimensions, sizes: Sizes, device: DeviceProfile) -> P
 
 def _forced_break_point(dimensions: Dimensions, reference: Tensor) -> int:
     """An output that has only the leading axes makes those the rows. Otherwise 0."""
-    least = min(len(dimensions.of(each.logical)) for each in dimensions.fusion.outputs)
+    least = min(len(dimensions.of(each.logical)) for each in dimensions.outputs)
     axes = reference.logical
     points = (at for at in range(len(axes)) if len(dimensions.of(axes[:at])) == least)
     point = next(points, 0) if least < len(dimensions.of(axes)) else 0
@@ -59,7 +59,7 @@ def _break_point(dimensions: Dimensions, sizes: Sizes, reference: Tensor, width:
 
     def traffic(sides: list[slice]) -> int:
         total = 0
-        for tensor in dimensions.inputs + steps.computed_outputs(dimensions):
+        for tensor in dimensions.inputs + dimensions.outputs:
             own, moved = set(dimensions.of(tensor.logical)), item_size(tensor)
             for side in sides:
                 if own.intersection(dimensions.of(reference.logical[side])):

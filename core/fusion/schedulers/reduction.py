@@ -11,14 +11,13 @@ from schedproof.core.fusion.schedule import inline_most, parallelize_like, trans
 from schedproof.core.fusion.schedulers import steps
 from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited, item_size
 from schedproof.core.fusion.schedulers.parameters import (
-    MAX_THREADS,
     DeviceProfile,
     LaunchParams,
     ReductionParams,
     SchedulerType,
 )
 from schedproof.core.fusion.schedulers.steps import Nest
-from schedproof.specs.fusion.tensors import Axis, AxisKind, ParallelType, Tensor
+from schedproof.specs.fusion.tensors import MAX_BLOCK_THREADS, Axis, AxisKind, ParallelType, Tensor
 
 _WARP = 32
 _THREADS = 128
@@ -36,9 +35,10 @@ def persistent_buffers(dimensions: Dimensions) -> dict[Tensor, list[Axis]]:
 def persistent_bytes(dimensions: Dimensions, sizes: Sizes) -> int:
     """The most that one row's buffers hold at a time."""
     step = {tensor: at for at, tensor in enumerate(dimensions.tensors)}
+    consumers = dimensions.fusion.consumers()
     lives = [
         (
-            range(step[tensor], max(step[each] for each in dimensions.fusion.consumers(tensor))),
+            range(step[tensor], max(step[each] for each in consumers[tensor])),
             sizes.count(axes) * item_size(tensor),
         )
         for tensor, axes in persistent_buffers(dimensions).items()
@@ -94,7 +94,8 @@ def heuristics(
         params.unroll_factor_inner_reduction = width
     threads = _WARP
     while (
-        threads < MAX_THREADS and threads * _SHARE * params.unroll_factor_inner_reduction < length
+        threads < MAX_BLOCK_THREADS
+        and threads * _SHARE * params.unroll_factor_inner_reduction < length
     ):
         threads *= 2
     params.multiple_reds_per_blk = threads < _THREADS and rows > device.multiprocessors * _WARP

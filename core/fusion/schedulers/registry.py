@@ -21,9 +21,9 @@ from schedproof.core.fusion.schedulers.parameters import (
     TransposeParams,
     check_parameters,
 )
-from schedproof.core.fusion.schedulers.steps import atomic
+from schedproof.core.fusion.view import Graph
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.tensors import Fusion, MemoryType, ParallelType
+from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 
 _H100 = DeviceProfile()
 _PARAMETERS: dict[SchedulerType, type[HeuristicParams]] = {
@@ -41,7 +41,7 @@ _MISSING = {
 
 
 def can_schedule(
-    fusion: Fusion,
+    fusion: Graph,
     scheduler_type: SchedulerType,
     inputs: Iterable[Any],
     *,
@@ -56,7 +56,7 @@ def can_schedule(
 
 
 def find_compatible_schedulers(
-    fusion: Fusion, inputs: Iterable[Any], *, device: DeviceProfile = _H100
+    fusion: Graph, inputs: Iterable[Any], *, device: DeviceProfile = _H100
 ) -> list[SchedulerType]:
     """Those that accept, by priority. The fusion is never cut into segments."""
     inputs = list(inputs) if isinstance(inputs, Iterator) else inputs
@@ -65,7 +65,7 @@ def find_compatible_schedulers(
 
 
 def compute_heuristics(
-    fusion: Fusion,
+    fusion: Graph,
     scheduler_type: SchedulerType,
     inputs: Iterable[Any],
     *,
@@ -89,20 +89,20 @@ def compute_heuristics(
 
 @overload
 def schedule(
-    fusion: Fusion,
+    fusion: Graph,
     scheduler_type: SchedulerType,
     inputs: Iterable[Any],
     *,
     device: DeviceProfile = ...,
 ) -> HeuristicParams: ...
 @overload
-def schedule(fusion: Fusion, scheduler_type: SchedulerType, inputs: HeuristicParams) -> None: ...
+def schedule(fusion: Graph, scheduler_type: SchedulerType, inputs: HeuristicParams) -> None: ...
 @overload
 def schedule(
-    fusion: Fusion, scheduler_type: SchedulerType, *, heuristic_params: HeuristicParams
+    fusion: Graph, scheduler_type: SchedulerType, *, heuristic_params: HeuristicParams
 ) -> None: ...
 def schedule(
-    fusion: Fusion,
+    fusion: Graph,
     scheduler_type: SchedulerType,
     inputs: Iterable[Any] | HeuristicParams | None = None,
     *,
@@ -120,8 +120,8 @@ def schedule(
     return params
 
 
-def _apply(fusion: Fusion, kind: SchedulerType, params: HeuristicParams | None) -> None:
-    with _asking(fusion, kind) as dimensions, atomic(fusion):
+def _apply(fusion: Graph, kind: SchedulerType, params: HeuristicParams | None) -> None:
+    with _asking(fusion, kind) as dimensions, fusion.atomic():
         wanted = _PARAMETERS.get(kind, HeuristicParams)
         if not isinstance(params, wanted) or params.scheduler_type is not kind:
             raise FusionError(f"these are not the {kind.name} scheduler's {wanted.__name__}")
@@ -136,9 +136,9 @@ def _apply(fusion: Fusion, kind: SchedulerType, params: HeuristicParams | None) 
 
 
 @contextmanager
-def _asking(fusion: Fusion, kind: SchedulerType) -> Iterator[Dimensions]:
+def _asking(fusion: Graph, kind: SchedulerType) -> Iterator[Dimensions]:
     """Makes the checks that come first, and puts the scheduler's name on any refusal."""
-    if not isinstance(fusion, Fusion):
+    if not isinstance(fusion, Graph):
         raise FusionError(f"a scheduler takes fd.fusion, not a {type(fusion).__name__}")
     if not isinstance(kind, SchedulerType) or kind is SchedulerType.none:
         raise FusionError(f"{kind!r} is not a scheduler")
@@ -160,7 +160,7 @@ def _asking(fusion: Fusion, kind: SchedulerType) -> Iterator[Dimensions]:
         raise Unsuited(f"the {kind.name} scheduler does not accept: {reason}") from None
 
 
-def _check_untouched(fusion: Fusion) -> None:
+def _check_untouched(fusion: Graph) -> None:
     for tensor in fusion.tensors():
         argument = tensor in fusion.inputs or tensor in fusion.outputs
         if (

@@ -21,7 +21,7 @@ def find_references(dimensions: Dimensions) -> list[Tensor]:
     dimensions.check_no_reduction()
     dimensions.check_broadcasts()
     groups: dict[Axis, list[Tensor]] = {}
-    for tensor in steps.computed_outputs(dimensions) + dimensions.inputs:
+    for tensor in dimensions.outputs + dimensions.inputs:
         if inner := dimensions.innermost(tensor):
             groups.setdefault(inner, []).append(tensor)
     largest = sorted(groups.values(), key=len, reverse=True)[:2]
@@ -56,7 +56,7 @@ def apply(dimensions: Dimensions, params: TransposeParams) -> None:
     )
     turned = [
         each
-        for each in dimensions.inputs + steps.computed_outputs(dimensions)
+        for each in dimensions.inputs + dimensions.outputs
         if dimensions.innermost(each) is inner2 and inner1 in dimensions.of(each.logical)
     ]
     copies = steps.cache_arguments(dimensions)
@@ -91,6 +91,6 @@ def apply(dimensions: Dimensions, params: TransposeParams) -> None:
 
 
 def _tile(tensor: Tensor, axis: Axis, size: int) -> list[Axis]:
-    at = steps.position(tensor, axis)
+    at = tensor.loop.index(axis)
     steps.view(tensor).split(at, size)
     return tensor.loop[at : at + 2]

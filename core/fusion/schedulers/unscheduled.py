@@ -17,8 +17,8 @@ def check_views(dimensions: Dimensions) -> None:
 
 
 def check_no_loops(dimensions: Dimensions) -> None:
-    outputs = dimensions.fusion.outputs
-    if not any(each.definition for each in outputs) or all(map(_is_empty, outputs)):
+    outputs = dimensions.outputs
+    if all(map(_is_empty, outputs)):
         return
     for tensor in dimensions.reductions:
         if not _is_empty(tensor):

@@ -5,17 +5,17 @@ from functools import partial
 import pytest
 
 from schedproof.core.fusion import FusionError, ParallelType
-from schedproof.core.fusion.correspondence import produce_position, unmappable_axes
+from schedproof.core.fusion.correspondence import produce_position
 from schedproof.core.fusion.launch import parameters_of
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.propagation import spanning_tree
 from schedproof.core.fusion.ring import with_rings
-from schedproof.core.fusion.ring_options import ring_axis
+from schedproof.core.fusion.ring_options import ring_place
 from schedproof.specs.fusion.expr import conjuncts, evaluate, product
 from schedproof.specs.fusion.loops import Alloc, AsyncCopy, Barrier, For, If, Store, walk
 from schedproof.specs.fusion.operators import ITEMSIZE
 from schedproof.specs.fusion.tensors import BLOCK
-from tests.support.fusion_cases import build, cases
+from tests.support.fusion_cases import build, cases, unmappable_axes
 
 CASES = cases()
 #: Our words for each refusal.
@@ -113,7 +113,12 @@ def only(values):
 
 def lowered_ring_axis(built):
     """The place in the tensor, once the kernel is seen to step through the same loop."""
-    place = only(ring_axis(tensor, tensor.ring) for tensor in rings(built))
+    place = only(
+        ring_place(
+            dict(enumerate(x.parallel_type for x in tensor.loop[: tensor.compute_at])), tensor.ring
+        )
+        for tensor in rings(built)
+    )
     kernel, (tensor, *_) = lower(built.fd.fusion), rings(built)
     _, name = kernel.rings[tensor.name]
     extents = {s.extent for s, _ in walk(kernel.body) if isinstance(s, For) and s.var == name}

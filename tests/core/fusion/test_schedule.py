@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedproof.core.fusion import FusionDefinition, FusionError, MemoryType, ParallelType, schedule
-from schedproof.core.fusion.correspondence import axis_groups, match, unmappable_axes
+from schedproof.core.fusion.correspondence import axis_groups, match
 from schedproof.specs.fusion.tensors import Ring
+from tests.support.fusion_cases import unmappable_axes
 
 
 def chain(*shape, length=3):

@@ -11,7 +11,8 @@ from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import ring as theorems
 from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, const, var
-from schedproof.specs.fusion.interpreter import KernelFault, run
+from schedproof.specs.fusion.fault import KernelFault
+from schedproof.specs.fusion.interpreter import run
 from schedproof.specs.fusion.loops import (
     Arrive,
     AsyncCopy,
