@@ -53,6 +53,7 @@ def check_bundle(
     report = check_steps(steps, settings)
     settings.progress("generating the module again")
     with naming(bundle.folder):
+        trust_remote_code = metadata.runs_own_code(trusted=trust_remote_code)
         rendered = render(
             metadata.config,
             tp=steps.tp,

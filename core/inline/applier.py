@@ -23,6 +23,7 @@ from schedproof.core.inline.ir import (
 )
 from schedproof.core.inline.methods import BLANK, identifier
 from schedproof.specs.errors import InputError
+from schedproof.specs.inline.bundle import OWN_CODE
 
 _MARKER = "# Inline patches have been applied to this file."
 _IMPORT = m.SimpleStatementLine([m.AtLeastN(m.Import() | m.ImportFrom(), n=1)])
@@ -69,14 +70,27 @@ def absolute_imports(source: str, package: str) -> str:
         def visit_SimpleStatementLine(self, node: cst.SimpleStatementLine) -> bool:
             return any(isinstance(each, cst.ImportFrom) for each in node.body)
 
-        def leave_ImportFrom(self, _: cst.ImportFrom, node: cst.ImportFrom) -> cst.ImportFrom:
+        def leave_ImportFrom(self, _: cst.ImportFrom, node: cst.ImportFrom) -> Any:
             if not node.relative:
                 return node
             tail = get_full_name_for_node(node.module) if node.module else ""
             name = resolve_name(f"{'.' * len(node.relative)}{tail}", package)
+            if name.startswith(OWN_CODE):
+                return _import_by_call(node, name)
             return node.with_changes(relative=(), module=cst.parse_expression(name))
 
     return _parse(source).visit(Absolute()).code
+
+
+def _import_by_call(node: cst.ImportFrom, module: str) -> Any:
+    """The package of a model's own code ends in a hash, which `from` may be unable to spell."""
+    if isinstance(node.names, cst.ImportStar):
+        raise InputError("`import *` from a model's own file is not supported; list the names")
+    names = [alias.evaluated_name for alias in node.names]
+    targets = ", ".join(alias.evaluated_alias or alias.evaluated_name for alias in node.names)
+    values = ", ".join(f'__import__("{module}", fromlist=["{name}"]).{name}' for name in names)
+    line = cst.ensure_type(cst.parse_statement(f"{targets} = {values}"), cst.SimpleStatementLine)
+    return line.body[0].with_changes(semicolon=node.semicolon)
 
 
 def _parse(source: str) -> cst.Module:

@@ -16,7 +16,7 @@ import msgspec
 
 from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import shard
-from schedproof.core.inline.stock import Model
+from schedproof.core.inline.stock import Model, meta_model, read_config, recorded_name
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import naming
 from schedproof.specs.inline.bundle import METADATA, Metadata, digest, is_bundle, read_bundle
@@ -53,12 +53,11 @@ def prepared(
         model, tp=tp, ep=ep, cp=cp, overrides=overrides, trust_remote_code=trust_remote_code
     )
     files = files_of(rendered)
-    origin = os.fspath(model) if isinstance(model, str | os.PathLike) else None
     metadata = Metadata(
         version=1,
         schedproof=version("schedproof"),
         transformers=version("transformers"),
-        model=str(Path(origin).resolve()) if origin and Path(origin).is_dir() else origin,
+        model=recorded_name(model) if isinstance(model, str | os.PathLike) else None,
         overrides={axis: dict(rules) for axis, rules in (overrides or {}).items()},
         source_module=rendered.source_module,
         source_hash=rendered.source_hash,
@@ -83,6 +82,9 @@ def load(
         metadata = bundle.metadata
         if digest(bundle.file(metadata.module) or b"") != metadata.hashes.get(metadata.module):
             raise InputError(f"{metadata.module} is missing or edited; generate the bundle again")
+        if trust_remote_code := metadata.runs_own_code(trusted=trust_remote_code):
+            # This makes the model's other files importable.
+            meta_model(read_config(metadata.config, trust_remote_code=True), trust_remote_code=True)
         return shard(
             imported(bundle.folder / metadata.module),
             metadata.config,

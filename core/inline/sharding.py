@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +14,7 @@ from transformers.initialization import no_init_weights
 
 from schedproof.core.inline.stock import cause, meta_model, read_config
 from schedproof.specs.errors import InputError
+from schedproof.specs.inline.bundle import METADATA
 from schedproof.specs.inline.steps import Steps
 
 
@@ -91,6 +93,11 @@ def process_groups(steps: Steps, mesh: DeviceMesh | None = None) -> dict[str, An
 def _pretrained(name: str | os.PathLike[str] | None, config: Any, trust_remote_code: bool) -> Any:
     if name is None:
         raise InputError("the model has no pretrained weights on record: pass a state_dict")
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise InputError(
+            f'the weights\' folder {name} is gone: pass a state_dict, or correct "model" in '
+            f"{METADATA}"
+        )
     try:
         # The stock class, because transformers converts old checkpoints only for its own classes.
         loaded: Any = AutoModelForCausalLM.from_pretrained(

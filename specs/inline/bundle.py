@@ -14,6 +14,9 @@ from schedproof.specs.inline.steps import Steps
 
 METADATA = "schedproof_bundle.json"
 VERSION = 1
+#: transformers imports the code from a model's own repository under this name.
+OWN_CODE = "transformers_modules."
+UNTRUSTED = "the model has code of its own, which runs only with --trust-remote-code"
 
 
 class Metadata(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -32,6 +35,13 @@ class Metadata(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     hashes: dict[str, str]
     steps: Steps
     config: dict[str, Any]
+
+    def runs_own_code(self, *, trusted: bool) -> bool:
+        """A model may have both its own code and a stock class. The bundle keeps to its source."""
+        own = self.source_module.startswith(OWN_CODE)
+        if own and not trusted:
+            raise InputError(UNTRUSTED)
+        return own
 
 
 class _Heading(msgspec.Struct):

@@ -7,12 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from transformers import dynamic_module_utils
 
 from schedproof import InputError, bundles, verify
 from schedproof.core.inline import generate, load
 from schedproof.specs.inline.bundle import METADATA
-from tests.support.cli import run
-from tests.support.inline import stock_model, tiny
+from schedproof.tracing import trace_ranks
+from tests.support.cli import run, spawn
+from tests.support.inline import save_with_own_code, stock_model, tiny
 from tests.support.plans import codes
 
 MODULE = "modeling_llama_parallel.py"
@@ -122,12 +124,57 @@ def test_an_overrides_file_is_honoured_and_recorded(home, tmp_path):
     assert verify(folder, engine="graph").verdict == "proved"
 
 
+def test_a_moved_bundle_is_proved_without_its_model_and_says_where_the_weights_were(home, tmp_path):
+    model = shutil.copytree(home / "model", tmp_path / "model")
+    moved = generate(model, tmp_path / "first", tp=2).rename(tmp_path / "second")
+    shutil.rmtree(model)
+    assert verify(moved, engine="graph").verdict == "proved"
+    with pytest.raises(InputError, match=f"folder {model} is gone: pass a state_dict"):
+        trace_ranks(lambda rank: load(moved), 2)
+
+
+@pytest.fixture
+def own_code(tmp_path, monkeypatch):
+    """Works in a folder with such a model, and keeps transformers' copies of its code there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(dynamic_module_utils, "HF_MODULES_CACHE", str(tmp_path / "modules"))
+    save_with_own_code(tmp_path / "model", "llama")
+    yield
+    for name in [name for name in sys.modules if name.startswith("transformers_modules")]:
+        del sys.modules[name]
+
+
+def test_a_models_own_code_runs_only_when_trusted_and_from_any_folder(own_code, monkeypatch):
+    assert run("inline", "model", "--tp", 2, "-o", "stock").returncode == 0
+    assert verify("stock", engine="graph", trust_remote_code=True).verdict == "proved"
+    assert not Path("modules").exists()
+    assert run("inline", "model", "--tp", 2, "-o", "own", "--trust-remote-code").returncode == 0
+    monkeypatch.chdir("own")
+    assert Path("own_parallel.py").is_file()
+    for use in (verify, load):
+        with pytest.raises(InputError, match="runs only with --trust-remote-code"):
+            use(".")
+    assert run("verify", ".", "--engine", "graph", "--trust-remote-code").returncode == 0
+
+
+@pytest.mark.nightly
+def test_a_bundle_of_a_models_own_code_loads_in_a_fresh_process(own_code, tmp_path):
+    save_with_own_code(tmp_path / "unknown to transformers")
+    command = ["unknown to transformers", "--tp", 2, "-o", "own", "--trust-remote-code"]
+    assert spawn("inline", *command).returncode == 0
+    shutil.rmtree("modules")
+    assert generates_alike(tmp_path / "own", tmp_path / "model", 2, "--trust-remote-code")
+
+
 PROGRAM = """
 import sys, torch, torch.distributed as dist
 from transformers import AutoModelForCausalLM
 from schedproof.core.inline import load
 dist.init_process_group("gloo")
-models = load(sys.argv[1]), AutoModelForCausalLM.from_pretrained(sys.argv[2])
+ours = load(sys.argv[1], trust_remote_code="--trust-remote-code" in sys.argv)
+models = ours, AutoModelForCausalLM.from_pretrained(sys.argv[2])
 prompt = torch.tensor([[1, 40, 31, 22, 13, 54]])
 options = dict(max_new_tokens=16, min_new_tokens=16, do_sample=False)
 ours, stock = (model.float().generate(prompt, **options) for model in models)
@@ -137,14 +184,14 @@ dist.destroy_process_group()
 """
 
 
-def generates_alike(bundle, model, ranks):
+def generates_alike(bundle, model, ranks, *flags):
     script = Path(bundle).with_name("run.py")
     script.write_text(PROGRAM)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     launch = ["--master-addr=127.0.0.1", f"--master-port={port}", f"--nproc-per-node={ranks}"]
     command = [sys.executable, "-m", "torch.distributed.run", *launch, script, bundle, model]
-    return subprocess.call(command, timeout=600) == 0
+    return subprocess.call([*command, *flags], timeout=600) == 0
 
 
 def test_a_bundle_loads_its_pretrained_weights_under_torchrun(home, bundle):

@@ -1,14 +1,16 @@
 """Tiny models, and a comparison of their generated shards with the stock model on gloo ranks."""
 
 import dataclasses
-import importlib.util
-import sys
+import inspect
+import json
 import tempfile
 from pathlib import Path
 
 import torch
 from transformers import CONFIG_MAPPING, AutoModelForCausalLM
+from transformers.models.llama import modeling_llama
 
+from schedproof.core.inline import bundle
 from schedproof.core.inline.rendering import render
 from schedproof.core.inline.sharding import process_groups, shard
 from schedproof.core.inline.stock import read_config
@@ -83,13 +85,27 @@ def stock_model(config):
     return model.eval()
 
 
+def save_with_own_code(folder, model_type="own"):
+    """A tiny Llama whose folder brings its config class and its modeling file."""
+    stock_model(tiny("llama")).save_pretrained(folder)
+    classes = {"AutoConfig": "settings.OwnConfig", "AutoModelForCausalLM": "own.LlamaForCausalLM"}
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": model_type, "auto_map": classes}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "settings.py").write_text(
+        "from transformers import LlamaConfig\n"
+        f"class OwnConfig(LlamaConfig):\n    model_type = {model_type!r}\n"
+    )
+    source = inspect.getsource(modeling_llama).replace("from ...", "from transformers.")
+    (folder / "own.py").write_text(
+        source.replace(".configuration_llama import", ".settings import OwnConfig as")
+    )
+
+
 def imported(rendered, folder):
     path = Path(folder) / rendered.file_name
     path.write_text(rendered.text)
-    spec = importlib.util.spec_from_file_location(path.stem, path)
-    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return bundle.imported(path)
 
 
 def compare(rendered, *, prepare=None, mesh=None):

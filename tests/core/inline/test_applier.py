@@ -1,4 +1,6 @@
 import difflib
+import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +15,7 @@ from schedproof.core.inline import (
     InlinePatchSet,
     apply_patches,
 )
+from schedproof.core.inline.applier import absolute_imports
 
 SOURCE = """\
 from math import log2   # odd   spacing stays
@@ -85,3 +88,12 @@ def test_an_edit_lands_rightly_on_a_line_that_is_not_ascii():
 def test_a_markers_text_stays_text():
     text = '"""\nraise SystemExit'
     assert instance(class_markers=[ClassMarkerPatch("Größe", "note", text)]).note == text
+
+
+def test_a_models_own_files_are_imported_from_a_package_that_is_no_python_name(monkeypatch):
+    package, names = "transformers_modules.own.7e", {}
+    monkeypatch.setitem(sys.modules, f"{package}.parts", SimpleNamespace(a=1, b=2))
+    exec(absolute_imports("from .parts import (\n    a,\n    b as c,\n); d = 3\n", package), names)
+    assert [names.get(name) for name in "abcd"] == [1, None, 2, 3]
+    with pytest.raises(InputError, match="list the names"):
+        absolute_imports("from .parts import *\n", package)

@@ -97,6 +97,15 @@ def test_work_across_the_split_axis_is_refused(monkeypatch, axis, work, operator
         render_tiny("llama", **{axis: 2})
 
 
+@pytest.mark.parametrize("key", ["num_hidden_layers", "num_labels", "num_local_experts"])
+def test_a_config_with_a_huge_count_is_refused_before_anything_is_built(tmp_path, key):
+    config = {"model_type": "llama", "text_config": {key: 10**12}}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    for model in (tmp_path, config):
+        with pytest.raises(InputError, match=f"{key} is 1,000,000,000,000, past the limit"):
+            render(model, tp=2)
+
+
 def test_a_models_own_code_does_not_run_untrusted(tmp_path):
     config = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
