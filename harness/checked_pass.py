@@ -12,6 +12,7 @@ from schedproof.proofs.fx.memory import with_memory_claim
 from schedproof.proofs.fx.shared import check_shared_nodes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.memory import check_growth
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.report import NotProvedError, Report
 
@@ -34,6 +35,8 @@ def checked(
     if not callable(getattr(some_pass, "run", some_pass)):
         raise InputError(f"checked needs a function or a GraphPass, not {some_pass!r}")
     settings = Settings(engine=engine, timeout=timeout)
+    if max_memory_growth is not None:
+        check_growth(max_memory_growth)
 
     def check(after: fx.GraphModule, before: fx.GraphModule) -> Report:
         if same_nodes:
@@ -57,11 +60,11 @@ class CheckedPass:
         self.name = self.__name__ = str(
             getattr(some_pass, "name", getattr(some_pass, "__name__", type(some_pass).__name__))
         )
-        #: The report on its latest output.
+        #: The report on its latest run, or None if that gave no output.
         self.report: Report | None = None
 
     def run(self, subject: fx.GraphModule | fx.Graph, /, *args: Any, **kwargs: Any) -> Any:
-        module = _module_of(subject)
+        module, self.report = _module_of(subject), None
         before, checkpoint = snapshot_graph(module), Checkpoint(module)
         try:
             result = self._apply(subject, module, args, kwargs)

@@ -64,6 +64,8 @@ class _Values:
 
     def __init__(self, program: Program, values: list[Any]) -> None:
         tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+        if any(t.layout is not torch.strided or t.is_nested for t in tensors):
+            raise Unwritable("the graph has sparse or nested tensors")
         self._program = program
         self._uses = Counter(tensor.untyped_storage() for tensor in tensors)
         #: The line that makes each storage which needs a name.

@@ -14,7 +14,7 @@ from schedproof.proofs.check import check_plan
 from schedproof.proofs.fx.findings import ALL_RANKS, reworded
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.behaviour import Effects
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.groups import Groups, check_groups, recorded_groups
 from schedproof.specs.fx.live import read_graph
@@ -165,8 +165,8 @@ def _unknown(claim: Claim, reason: str) -> Claim:
 
 def _assumptions(new: Lowered, groups: Groups | None) -> Iterator[str]:
     yield (
-        "inputs have their traced layouts, share memory only where meta['val'] shows it, "
-        "and are tensors where nothing says otherwise"
+        "values have their traced layouts and are tensors where nothing says otherwise, "
+        "and inputs share memory only where meta['val'] shows it"
     )
     if opaque := _operators(new, lambda effects: effects.opaque):
         yield (

@@ -15,8 +15,9 @@ from torch.fx import GraphModule
 
 from schedproof.proofs.check import check_plan
 from schedproof.proofs.fx.check import check_records
+from schedproof.proofs.fx.findings import reworded
 from schedproof.proofs.settings import Settings
-from schedproof.specs.columns import Accesses, Ints, Needs
+from schedproof.specs.columns import Accesses, Needs
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.lowering import Lowered, lower
 from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref
@@ -56,12 +57,7 @@ def check_shared_nodes(graph: GraphModule, against: GraphModule, settings: Setti
     covered = (
         f"{report.claim('dependencies').covered}, and the order of {len(shared):,} shared nodes"
     )
-    findings = [
-        replace(finding, message=finding.message.replace("the serial order", "the baseline"))
-        for finding in order.findings
-        if finding.claim == "dependencies"
-    ]
-    return _with(report, replace(claim, covered=covered), findings)
+    return _with(report, replace(claim, covered=covered), order.findings)
 
 
 def _alike(old: NodeRecord, new: NodeRecord, unshared: set[str]) -> bool:
@@ -85,7 +81,8 @@ def _order(
     new: list[NodeRecord], old: list[NodeRecord], settings: Settings, *, guesses: bool
 ) -> Report:
     """The new plan's queues and waits, held to what either plan says of the shared tasks."""
-    now, then = (lower([nodes], guesses=guesses)[0] for nodes in (new, old))
+    now, then = lower([new], [old], guesses=guesses)
+    assert then is not None
     plan, baseline = now.plan, then.plan
     index = {id: task for task, id in enumerate(plan.ids)}
     twin = np.array([index.get(id, -1) for id in baseline.ids])
@@ -98,7 +95,9 @@ def _order(
     task, buffer, *rest = plan.accesses
     ours = np.stack([task, buffer + len(baseline.buffers), *rest])
     accesses = np.concatenate([theirs, ours], axis=1)
-    needs = np.concatenate([twin[np.stack(baseline.needs)], _launch_order(then, index)], axis=1)
+    pairs = [*_launch_order(then, index), *_ended(now, then, index)]
+    added = np.array(pairs, np.int64).reshape(-1, 2).T
+    needs = np.concatenate([twin[np.stack(baseline.needs)], added], axis=1)
     demands = replace(
         plan,
         buffers=[*baseline.buffers, *plan.buffers],
@@ -106,10 +105,16 @@ def _order(
         needs=Needs(*needs[:, (needs >= 0).all(axis=0)]),
     )
     everything = np.concatenate([serial, np.setdiff1d(np.arange(len(plan)), serial)])
-    return check_plan(demands, serial=everything, settings=settings)
+    report = check_plan(demands, serial=everything, settings=settings)
+    findings = [
+        replace(finding, message=finding.message.replace("the serial order", "the baseline"))
+        for finding in report.findings
+        if finding.claim == "dependencies"
+    ]
+    return replace(report, findings=reworded(findings, now, then))
 
 
-def _launch_order(baseline: Lowered, index: dict[str, int]) -> Ints:
+def _launch_order(baseline: Lowered, index: dict[str, int]) -> list[tuple[int, int]]:
     """No shared launch or wait may pass above an earlier shared launch: the peers are unseen."""
     pairs: list[tuple[int, int]] = []
     last = None
@@ -117,7 +122,16 @@ def _launch_order(baseline: Lowered, index: dict[str, int]) -> Ints:
         if node.name in index and (effects.wait or effects.launch is not None):
             pairs += [] if last is None else [(index[node.name], last)]
             last = last if effects.wait else index[node.name]
-    return np.array(pairs, np.int64).reshape(-1, 2).T
+    return pairs
+
+
+def _ended(new: Lowered, baseline: Lowered, index: dict[str, int]) -> list[tuple[int, int]]:
+    """A caller that had no transfer to wait for is given none."""
+    if baseline.left_in_flight:
+        return []
+    outputs = [index[node.name] for node, *_ in new.ranks[0] if node.kind == "output"]
+    added = sorted(new.left_in_flight.difference(baseline.plan.ids))
+    return [(output, index[task]) for output in outputs for task in added]
 
 
 def _with_changed(report: Report, pairs: Sequence[tuple[NodeRecord, NodeRecord]]) -> Report:

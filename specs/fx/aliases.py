@@ -7,9 +7,8 @@ the same for every order of the nodes, even one that uses a result above its def
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from schedproof.specs.fx.behaviour import Effects, Result
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.task import LIMIT
 
@@ -47,6 +46,10 @@ def places_of(names: Iterable[str], values: Mapping[str, Value]) -> list[Place]:
     return [place for name in names for place in values[name].places]
 
 
+def whole(places: Iterable[Place]) -> list[Place]:
+    return [(storage, 0, LIMIT) for storage, _, _ in places]
+
+
 def _in_data_order(nodes: Sequence[NodeRecord]) -> Iterator[NodeRecord]:
     pending = {node.name: node for node in nodes}
     for node in nodes:
@@ -62,38 +65,41 @@ def _in_data_order(nodes: Sequence[NodeRecord]) -> Iterator[NodeRecord]:
 
 def _shared_inputs(nodes: Sequence[NodeRecord]) -> dict[str, Value]:
     """Inputs and attributes that were traced in one storage, or are one attribute."""
-    tensors: dict[Hashable, list[tuple[str, Meta]]] = defaultdict(list)
     sources = [node for node in nodes if node.kind in ("placeholder", "get_attr")]
     sources += {held.name: held for node in nodes for held in node.state}.values()
+    sharers: dict[Hashable, list[str]] = defaultdict(list)
 
-    def key(node: NodeRecord, meta: Meta) -> Hashable:
+    def key(node: NodeRecord, index: str, meta: Meta) -> Hashable:
         if isinstance(meta, TensorMeta) and meta.storage is not None:
             return meta.storage
-        return (node.kind, node.target)
+        return (node.kind, node.target, index)
 
-    def leaves(meta: Meta) -> list[Meta]:
-        return [m for item in meta for m in leaves(item)] if isinstance(meta, tuple) else [meta]
-
-    def value(node: NodeRecord, meta: Meta) -> Value:
+    def note(node: NodeRecord, index: str, meta: Meta) -> None:
         if isinstance(meta, tuple):
-            return _container(node.name, [value(node, item) for item in meta])
-        sharers = tensors[key(node, meta)]
-        storage = min(name for name, _ in sharers)
-        if len(sharers) == 1 or meta is SCALAR:
+            for i, item in enumerate(meta):
+                note(node, f"{index}[{i}]", item)
+        else:
+            sharers[key(node, index, meta)].append(node.name + index)
+
+    def value(node: NodeRecord, index: str, meta: Meta) -> Value:
+        if isinstance(meta, tuple):
+            items = [value(node, f"{index}[{i}]", item) for i, item in enumerate(meta)]
+            return _container(node.name + index, items)
+        names = sharers[key(node, index, meta)]
+        storage = min(names)
+        if len(names) == 1 or not isinstance(meta, TensorMeta):
             return _fresh(storage, meta)
-        if isinstance(meta, TensorMeta) and meta.storage is not None and (span := meta.span()):
-            return Value(storage, ((storage, *span),), meta)
-        return _fresh(storage, None)
+        span = meta.span()
+        return Value(storage, ((storage, *span),), meta) if span else _fresh(storage, None)
 
     for node in sources:
-        for meta in leaves(node.meta):
-            tensors[key(node, meta)].append((node.name, meta))
-    return {node.name: value(node, node.meta) for node in sources}
+        note(node, "", node.meta)
+    return {node.name: value(node, "", node.meta) for node in sources}
 
 
 def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> Value:
     if effects.launch is not None:
-        return _launched(node, effects, values)
+        return _launched(node, effects, (effects.aliases or effects.launch)[0], values)
     if effects.result is Result.FRESH:
         # Python's `+` and `*` join lists of tensors, too.
         if node.target in ("_operator.add", "_operator.mul") and (
@@ -111,10 +117,11 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
     if effects.result is Result.SAME:
         return _same(source, node.meta)
     if effects.result is Result.RESTRIDED:
-        whole = tuple((storage, 0, LIMIT) for storage, _, _ in source.places)
-        return Value(source.storage, whole, None, source.launched)
+        return Value(source.storage, tuple(whole(source.places)), None, source.launched)
     if effects.result is Result.VIEW:
-        return _view(source, node.meta, many=effects.many)
+        # Where a view lies may depend on another node's result, and the trace shows only one.
+        located = source if len(node.inputs) == 1 else replace(source, layout=None)
+        return _view(located, node.meta, many=effects.many)
     index = node.args[1]
     if type(index) is int and -len(source.items) <= index < len(source.items):
         return source.items[index]
@@ -151,9 +158,9 @@ def _either(
 
 def _same(source: Value, meta: Meta) -> Value:
     """A traced `wait_tensor` has a storage of its own, so its views are located from there."""
-    old = source.layout
-    alike = old and isinstance(meta, TensorMeta) and meta.strides == old.strides
-    return replace(source, layout=meta if alike and isinstance(meta, TensorMeta) else None)
+    if source.layout and isinstance(meta, TensorMeta) and meta.strides == source.layout.strides:
+        return replace(source, layout=meta)
+    return replace(source, layout=None)
 
 
 def _view(source: Value, meta: Meta, *, many: bool = False) -> Value:
@@ -169,9 +176,10 @@ def _view(source: Value, meta: Meta, *, many: bool = False) -> Value:
     return Value(source.storage, source.places, None, source.launched, many)
 
 
-def _launched(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> Value:
-    assert effects.launch is not None
-    argument: Any = (effects.aliases or effects.launch)[0].of(node)
+def _launched(
+    node: NodeRecord, effects: Effects, payload: Parameter, values: Mapping[str, Value]
+) -> Value:
+    argument = payload.of(node)
     names = list(refs(argument))
     if effects.aliases:
         sources = [values[name] for name in names] or [_fresh(node.name, None)]

@@ -81,6 +81,12 @@ def bound(name: str, argument: Any) -> Parameter:
     return Parameter(name, None, argument, keyword="no keyword")
 
 
+#: What PyTorch names the default group.
+WORLD = "0"
+#: The parameter of a send or a receive that holds the other end. Peers, like roots, count within
+#: the group: on the group [2, 3], peer 1 is rank 3.
+PEERS = {"isend": "dst", "irecv": "src"}
+
 FIRST = (Parameter("self", 0),)
 INERT = Effects(reads=False)
 OPAQUE = Effects(Result.EITHER, None, opaque=True, guessed=True)

@@ -19,7 +19,6 @@ from schedproof.specs.fx.schemas import FIXED, of_operator
 
 _BINDINGS = ("torch", *(f"torch._C._{name}" for name in ("nn", "linalg", "special", "fft")))
 _METHOD, _FUNCTIONAL = "torch.Tensor", "torch.nn.functional"
-_MAY_ALIAS = Effects(Result.EITHER, None)
 
 _TABLE = (
     (_METHOD, INERT, "size dim ndimension numel nelement stride element_size is_contiguous"),
@@ -32,7 +31,7 @@ _TABLE = (
     (_METHOD, OPAQUE, "requires_grad_ detach_"),
     ("torch.functional", FIXED[Rule.VIEW]._replace(many=True), "split"),
     ("torch.functional", FIXED[Rule.PURE], "norm cdist tensordot"),
-    ("torch.functional", _MAY_ALIAS._replace(guessed=True), "einsum"),
+    ("torch.functional", FIXED[Rule.WRAPS]._replace(guessed=True), "einsum"),
     (_FUNCTIONAL, FIXED[Rule.PURE], "softmax log_softmax softmin softsign sigmoid tanh glu"),
     (_FUNCTIONAL, FIXED[Rule.PURE], "layer_norm group_norm rms_norm normalize pad interpolate"),
     (_FUNCTIONAL, FIXED[Rule.PURE], "max_pool1d max_pool2d max_pool3d adaptive_avg_pool2d"),
@@ -60,6 +59,9 @@ def of_callee(node: NodeRecord) -> Effects:
     effects = _of_target(node.target, tuple(node.kwargs))
     if effects is OPAQUE and node.target.startswith(_FUNCTIONAL):
         return _of_functional(node.target.removeprefix(f"{_FUNCTIONAL}."), node)
+    # The tables know the first parameter only by its position.
+    if not node.args and "self" not in node.kwargs and FIRST in (effects.aliases, effects.writes):
+        return OPAQUE
     return effects
 
 
@@ -84,9 +86,7 @@ def _of_target(target: str, keywords: tuple[str, ...]) -> Effects:
     if target.startswith("torch.ops."):
         return of_operator(target, keywords)
     if target in _LISTED:
-        effects = _LISTED[target]
-        hidden = "out" in keywords or (effects.aliases == FIRST and "tensor" in keywords)
-        return OPAQUE if hidden else effects
+        return OPAQUE if "out" in keywords else _LISTED[target]
     home, _, name = target.rpartition(".")
     owner = torch.Tensor if home == _METHOD else sys.modules[home] if home in _BINDINGS else None
     rule = override(target)

@@ -8,17 +8,14 @@ from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result, bound
+from schedproof.specs.fx.behaviour import PEERS, WORLD, Effects, Parameter, Result, bound
 from schedproof.specs.fx.live import function_name
 
-#: By target. `effects_of` looks here before any cache, so a declaration holds at once.
-DECLARED: dict[str, Effects] = {}
-#: A closure is known by its address, which no other object may then take.
-_KEPT: list[object] = []
+#: By name: the callee, and its effects. A closure is known by its address, so it is kept alive.
+_DECLARED: dict[str, tuple[Any, Effects]] = {}
 
-#: For each kind of message: the functional operator that it meets as, and that one's peer.
-_MESSAGES = {"send": ("isend", "dst"), "receive": ("irecv", "src")}
-_DEFAULT_GROUP = "0"
+#: The functional operator that each kind of message meets as.
+_MESSAGES = {"send": "isend", "receive": "irecv"}
 
 
 def declare_effects(
@@ -69,13 +66,21 @@ def declare_effects(
         effects = signature.effects(writes, aliases, resizes)._replace(random=random)
         if communicates:
             effects = signature.launch(effects, communicates, group, peer)
-        found[signature.name] = effects._replace(blocking=bool(communicates) and blocking)
+        effects = effects._replace(blocking=bool(communicates) and blocking)
+        found[signature.name] = (callee, effects)
     # A call through a packet is known only if it can mean one overload.
     whole = callees[0].overloadpacket if isinstance(callees[0], OpOverload) else None
     if whole is not None and len(whole.overloads()) == 1:
-        found[function_name(whole)] = next(iter(found.values()))
-    DECLARED.update(found)
-    _KEPT.append(target)
+        found[function_name(whole)] = (whole, effects)
+    _DECLARED.update(found)
+
+
+def declared(target: str) -> Effects | None:
+    if target not in _DECLARED:
+        return None
+    callee, effects = _DECLARED[target]
+    # The name may have passed to another function since, as when a notebook's cell is run again.
+    return effects if function_name(callee) == target else None
 
 
 class _Signature:
@@ -134,14 +139,14 @@ class _Signature:
         payload = next(iter(self.parameters))
         launch = [role("input", "the payload", payload)]
         if group is None:
-            launch.append(bound("group_name", _DEFAULT_GROUP))
+            launch.append(bound("group_name", WORLD))
         else:
             launch.append(role("group_name", "group", group))
-        # Not by address, which differs between ranks.
-        collective = self.name.partition(" at 0x")[0].removeprefix("torch.ops.")
+        # Not by address, which differs between ranks, and never a functional collective's name.
+        collective = "declared " + self.name.partition(" at 0x")[0].removeprefix("torch.ops.")
         if kind in _MESSAGES:
-            collective, end = _MESSAGES[kind]
-            launch += [role(end, "peer", peer), bound("tag", 0)]
+            collective = _MESSAGES[kind]
+            launch += [role(PEERS[collective], "peer", peer), bound("tag", 0)]
         if len({p.name for p in effects.aliases or ()}) > 1:
             raise InputError("an operator that communicates can alias only one parameter")
         return effects._replace(

@@ -1,12 +1,10 @@
 """What a node does to its arguments: as declared, from its callee, or the conservative guess."""
 
-from schedproof.specs.fx.behaviour import INERT, OPAQUE, Effects, Parameter, Result
+from schedproof.specs.fx.behaviour import INERT, OPAQUE, Effects
 from schedproof.specs.fx.callees import of_callee, of_method, of_module
-from schedproof.specs.fx.declared import DECLARED
+from schedproof.specs.fx.declared import declared
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.subgraphs import HIGHER_ORDER, of_higher_order
-
-__all__ = ["Effects", "Parameter", "Result", "effects_of"]
 
 
 def effects_of(node: NodeRecord) -> Effects:
@@ -16,8 +14,8 @@ def effects_of(node: NodeRecord) -> Effects:
         return of_module(node)
     if node.kind != "call_function":
         return INERT
-    if node.target in DECLARED:
-        return DECLARED[node.target]
+    if effects := declared(node.target):
+        return effects
     if node.target.startswith(HIGHER_ORDER):
         return of_higher_order(node, effects_of)
     effects = of_callee(node)

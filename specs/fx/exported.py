@@ -1,6 +1,5 @@
 """Turns the graph of a `.pt2` archive into the records that a live graph gives."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +7,18 @@ from typing import Any
 from torch._export.serde import schema, serialize
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.effects import Result, effects_of
-from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.fx.behaviour import Result
+from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.records import (
+    SCALAR,
+    Constant,
+    Meta,
+    NodeRecord,
+    Ref,
+    TensorMeta,
+    digest,
+    refs,
+)
 from schedproof.specs.pt2 import Archive
 
 _PLAIN = {"int", "ints", "bool", "bools", "string", "strings", "int_lists"}
@@ -57,7 +66,9 @@ class _Reader:
         self.place = "the outputs"
         results = tuple(map(_argument, graph["outputs"]))
         name = "(output)" if "output" in self._records else "output"
-        self._add(NodeRecord(name, "output", "output", (results,)))
+        # The signature says which results are written back, and into what.
+        roles = json.dumps(self._archive.module["signature"]["output_specs"], sort_keys=True)
+        self._add(NodeRecord(name, "output", "output", (results,), detail=digest(roles.encode())))
         return list(self._records.values())
 
     def _add_input(self, position: int, given: Any, spec: dict[str, Any]) -> None:
@@ -160,7 +171,7 @@ def _argument(union: dict[str, Any]) -> Any:
         return {key: _argument(item) for key, item in value.items()}
     if kind == "graph":
         body = json.dumps(_without_metadata(value["graph"]), sort_keys=True)
-        return Constant(f"graph sha256 {hashlib.sha256(body.encode()).hexdigest()[:24]}")
+        return Constant(f"graph {digest(body.encode())}")
     if kind in ("scalar_type", "memory_format", "layout", "device", "operator", "complex"):
         return Constant(f"{kind} {json.dumps(value, sort_keys=True)}")
     # It could hide a tensor, and with it a dependency.

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from schedproof.specs.columns import Mode
-from schedproof.specs.fx.aliases import Place, Value, places_of, values_of
-from schedproof.specs.fx.effects import Effects, Parameter, Result, effects_of
-from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW
-from schedproof.specs.fx.records import NodeRecord, refs
+from schedproof.specs.fx.aliases import Place, Value, places_of, values_of, whole
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result
+from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
+from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref, refs
 from schedproof.specs.task import LIMIT
 
 #: A buffer, a range of it, and a `Mode`.
@@ -41,7 +42,7 @@ def footprints(
     """With `guesses`, all that a node may do. Without, only what it is known to do.
 
     With `split`, a wait follows each blocking launch. Without, there is one footprint for each
-    node, and a blocking launch is marked unmodelled, since nothing then shows that it blocks.
+    node, and a blocking launch itself touches what its transfer does.
     """
     effects = {node.name: effects_of(node) for node in nodes}
     if not guesses:
@@ -55,10 +56,9 @@ def footprints(
 
 
 def _blocking(launch: Footprint, *, split: bool) -> list[Footprint]:
-    node, effects = launch.node, launch.effects
+    node = launch.node
     if not split:
-        accesses = [*launch.accesses, *launch.transfer]
-        return [Footprint(node, effects._replace(unmodelled=True), accesses, (), launch.storages)]
+        return [launch._replace(accesses=[*launch.accesses, *launch.transfer], transfer=())]
     end = NodeRecord(
         f"{node.name}'s return",
         node.kind,
@@ -66,13 +66,15 @@ def _blocking(launch: Footprint, *, split: bool) -> list[Footprint]:
         inputs=(node.name,),
         stack_trace=node.stack_trace,
     )
+    # It waits for its own transfer, and for no other into the same storage.
+    own = [node.name + TRANSFER]
     waiting = Effects(reads=False, wait=True)
-    return [launch, *(Footprint(end, waiting, (), (), [s]) for s in launch.storages[:1])]
+    return [launch._replace(storages=own), Footprint(end, waiting, (), (), own)]
 
 
 def _surely(effects: Effects) -> Effects:
     if effects.opaque:
-        return Effects(reads=False)
+        return Effects(reads=False, operands=())
     return effects._replace(result=Result.FRESH, aliases=(), guessed=False)
 
 
@@ -99,67 +101,82 @@ class _Rank:
         if node.state:
             inputs += places_of([held.name for held in node.state], self.values)
         if node.name in self.past_view:
-            inputs = [(storage, 0, LIMIT) for storage, _, _ in inputs]
+            inputs = whole(inputs)
         active = effects.active(node)
-        written = self._places(node, effects.writes) if effects.writes and active else []
-        # `x[i]` on a tensor, unlike on a tuple, may gather.
-        reads = effects.reads or (
-            effects.result is Result.ITEM
-            and (
-                type(node.args[1]) not in (int, slice)
-                or any(not self.values[name].many for name in node.inputs)
-            )
-        )
+        written = self._places(node, effects.writes) if active else []
         storages: list[str] = []
         transfer: list[Access] = []
         result = self.values[node.name]
         if effects.launch is not None:
             storages = [item.storage for item in result.items or [result]]
             transfer = self._data(inputs, [*result.places, *written])
-            reads, written = False, []
+            accesses = []
         elif effects.wait:
             storages = [result.storage]
-            if not result.launched:
-                # The transfer may have begun before this graph did.
-                written = [(storage, 0, LIMIT) for storage, _, _ in inputs]
-        elif effects.opaque:
-            written = inputs
-        accesses = self._data(inputs if reads else (), written)
+            written = whole(inputs)
+            # Unless a launch returned its argument, the transfer may have begun before this graph.
+            accesses = [] if result.launched else self._data((), written)
+        else:
+            written = inputs if effects.opaque else written
+            read = inputs if effects.reads else self._read_as_numbers(node, effects)
+            accesses = self._data(read, written)
 
+        reshapes = self._reshapes(node, effects)
         if self.reshaped:
-            changed = {place[0] for place in self._reshapes(node, effects)}
-            for storage in sorted({place[0] for place in inputs} & self.reshaped):
-                mode = _WRITE if storage in changed else _READ
-                accesses.append((f"the shape of {storage}", 0, LIMIT, mode))
-            in_flight = sorted({access[0] for access in transfer} & self.reshaped)
-            transfer += [(f"the shape of {storage}", 0, LIMIT, _READ) for storage in in_flight]
+            accesses += self._shapes(inputs, reshapes)
+            transfer += self._shapes([access[:3] for access in transfer], ())
         if effects.random and active:
             accesses.append((GENERATOR, 0, LIMIT, _WRITE))
-        if self.has_opaque and (
-            effects.opaque
-            or storages
-            or any(mode == _WRITE for *_, mode in accesses)
-            or any(place[0] in self.reachable for place in inputs)
-        ):
-            shared = effects.opaque or any(place[0] in self.reachable for place in written)
-            accesses.append((UNSEEN, 0, LIMIT, _WRITE if shared else _READ))
+        if self.has_opaque:
+            if effects.opaque or self._is_reachable([*written, *reshapes]):
+                accesses.append((UNSEEN, 0, LIMIT, _WRITE))
+            elif storages or self._is_reachable(inputs) or any(a[3] == _WRITE for a in accesses):
+                accesses.append((UNSEEN, 0, LIMIT, _READ))
         if self.has_barrier and node.kind.startswith("call"):
             accesses.append((MODES, 0, LIMIT, _WRITE if effects.barrier else _READ))
+        if effects.writes and self._edits_a_list(node):
+            effects = effects._replace(unmodelled=True)
         return Footprint(node, effects, accesses, transfer, storages)
+
+    def _read_as_numbers(self, node: NodeRecord, effects: Effects) -> list[Place]:
+        """A node that takes a view or a size still reads a tensor that it is given as an index."""
+        if effects.result is Result.ITEM and not (
+            type(node.args[1]) in (int, slice) and self._takes_a_list(node)
+        ):
+            # `x[i]` on a tensor may gather.
+            return places_of(node.inputs, self.values)
+        if not effects.touched(node) or node.kind == "output" or calls(node, TAKES_SHAPES):
+            return []
+        named = [value for keyword, value in node.kwargs.items() if keyword != "self"]
+        return places_of(refs([node.args[1:], named]), self.values)
+
+    def _takes_a_list(self, node: NodeRecord) -> bool:
+        first = node.args[0]
+        return isinstance(first, Ref) and self.values[first.name].many
+
+    def _edits_a_list(self, node: NodeRecord) -> bool:
+        """What the list's elements alias would then depend on the order."""
+        return node.target.startswith("_operator.") and self._takes_a_list(node)
+
+    def _is_reachable(self, places: Iterable[Place]) -> bool:
+        return any(place[0] in self.reachable for place in places)
+
+    def _shapes(self, seen: Iterable[Place], changed: Iterable[Place]) -> list[Access]:
+        storages = {place[0] for place in changed}
+        return [
+            (f"the shape of {storage}", 0, LIMIT, _WRITE if storage in storages else _READ)
+            for storage in sorted({place[0] for place in seen} & self.reshaped)
+        ]
 
     def _reading_past_view(
         self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]
     ) -> set[str]:
-        def calling(operators: frozenset[str]) -> set[str]:
-            targets = {node.target for node in nodes}
-            found = {target for target in targets if operators.intersection(target.split("."))}
-            return {node.name for node in nodes if node.target in found and node.kind[:4] == "call"}
-
-        readers, copiers = calling(READS_PAST_VIEW), calling(COPIES_PAST_VIEW)
+        readers = {node.name for node in nodes if calls(node, READS_PAST_VIEW)}
+        copiers = {node.name for node in nodes if calls(node, COPIES_PAST_VIEW)}
         restrided = {
             place[0]
             for node in nodes
-            if copiers and (node.name in readers or effects[node.name].result is Result.RESTRIDED)
+            if node.name in readers or effects[node.name].result is Result.RESTRIDED
             for place in places_of(node.inputs, self.values)
         }
         return readers | copiers if copiers & (restrided | self.reshaped) else readers
@@ -177,7 +194,9 @@ class _Rank:
     def _reshapes(self, node: NodeRecord, effects: Effects) -> list[Place]:
         if effects.opaque:
             return places_of(node.inputs, self.values)
-        return self._places(node, effects.reshapes) if effects.reshapes else []
+        return self._places(node, effects.reshapes)
 
     def _places(self, node: NodeRecord, parameters: Sequence[Parameter]) -> list[Place]:
+        if not parameters:
+            return []
         return places_of(refs([parameter.of(node) for parameter in parameters]), self.values)

@@ -58,6 +58,8 @@ def _is_plain(module: nn.Module) -> bool:
         or hooks._global_forward_hooks
         or hooks._global_forward_pre_hooks
         or "forward" in vars(module)
+        # A weight that is neither a parameter nor a buffer is not among the module's state.
+        or any(isinstance(held, torch.Tensor) for held in vars(module).values())
         # Arithmetic on a subclass such as DTensor may communicate.
         or any(type(t) not in (torch.Tensor, nn.Parameter, FakeTensor) for t in tensors)
     )

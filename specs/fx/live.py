@@ -1,7 +1,6 @@
 """Reads a live `GraphModule` into records."""
 
 import enum
-import hashlib
 import sys
 from functools import lru_cache, reduce
 from typing import Any
@@ -16,7 +15,7 @@ from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wr
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.layers import layer_of
-from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta
+from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta, digest
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -135,15 +134,16 @@ def _meta(value: Any) -> Meta:
     if isinstance(value, torch.Tensor):
         if value.layout is not torch.strided or value.is_nested:
             return None
-        wrapper = is_traceable_wrapper_subclass(value)
-        offset = value.storage_offset()
+        # A wrapper such as DTensor lies somewhere in the storage of the tensor that it wraps.
+        plain = next((t for t in tensors_in(value) if t.layout is torch.strided), None)
+        offset = value.storage_offset() if plain is value else None
         return TensorMeta(
             str(value.dtype).removeprefix("torch."),
             value.dtype.itemsize,
             tuple([size if type(size) is int else None for size in value.shape]),
             tuple([stride if type(stride) is int else None for stride in value.stride()]),
             offset if type(offset) is int else None,
-            None if wrapper else value.untyped_storage()._cdata,
+            None if plain is None else plain.untyped_storage()._cdata,
         )
     if isinstance(value, tuple | list):
         return tuple([_meta(item) for item in value])
@@ -176,17 +176,17 @@ def _spelling(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         return _tensor_spelling(value)
     if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)} {_digest(value.tobytes())}"
+        return f"{value.dtype}{list(value.shape)} {digest(value.tobytes())}"
     if isinstance(value, tuple | list):
         return f"[{', '.join(map(_spelling, value))}]"
     if isinstance(value, dict):
         return _spelling(list(value.items()))
     if isinstance(value, fx.GraphModule):
         body = [(record.name, record.computation()) for record in read_graph(value)]
-        return f"graph {_digest(repr(body).encode())}"
+        return f"graph {digest(repr(body).encode())}"
     if isinstance(value, torch.nn.Module):
         state = {key: item for key, item in vars(value).items() if key not in _MODULE_PLUMBING}
-        return f"{function_name(type(value))} {_digest(_spelling(state).encode())}"
+        return f"{function_name(type(value))} {digest(_spelling(state).encode())}"
     return function_name(value)
 
 
@@ -204,8 +204,17 @@ def _tensor_spelling(tensor: torch.Tensor) -> str:
         flat = dense.resolve_conj().resolve_neg().contiguous()
         flat = flat.as_strided([flat.numel()], [1])
         strides = list(dense.stride())
-        return f"{layout}, strides {strides}, {_digest(flat.view(torch.uint8).numpy().data)}"
+        return f"{layout}, strides {strides}, {digest(flat.view(torch.uint8).numpy().data)}"
 
 
-def _digest(data: bytes | memoryview) -> str:
-    return f"sha256 {hashlib.sha256(data).hexdigest()[:24]}"
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The plain tensors that hold a value's data."""
+    if isinstance(value, torch.Tensor):
+        if not hasattr(value, "__tensor_flatten__") or not is_traceable_wrapper_subclass(value):
+            return [value]
+        value = [getattr(value, part) for part in value.__tensor_flatten__()[0]]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []

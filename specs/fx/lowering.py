@@ -32,6 +32,8 @@ class Lowered:
     meetings: Meetings
     #: The `needs` that only the rule for a lone rank adds, as (needed, task).
     launch_order: frozenset[tuple[str, str]]
+    #: The transfers that no wait ends, by task.
+    left_in_flight: frozenset[str]
 
 
 def lower(
@@ -50,11 +52,10 @@ def lower(
     if against is not None:
         old = [touches(nodes) for nodes in against]
         met = meetings(old, groups)
-        lone = len(old) == 1
-        baseline = _Builder(old, met if lone else numbered(met), keep_launch_order=lone).lowered()
+        baseline = _Builder(old, met if len(old) == 1 else numbered(met), baseline=True).lowered()
     new = [touches(nodes) for nodes in ranks]
     met = meetings(new, groups, baseline.meetings if baseline else None)
-    return _Builder(new, met, keep_launch_order=False).lowered(), baseline
+    return _Builder(new, met, baseline=False).lowered(), baseline
 
 
 class _Codes(dict[str, int]):
@@ -66,19 +67,22 @@ class _Codes(dict[str, int]):
 
 
 class _Builder:
+    """A baseline's `needs` bind the subject, so it also states what a reorder must keep."""
+
     def __init__(
-        self, ranks: Sequence[Sequence[Footprint]], met: Meetings, *, keep_launch_order: bool
+        self, ranks: Sequence[Sequence[Footprint]], met: Meetings, *, baseline: bool
     ) -> None:
-        self.ranks, self.met = ranks, met
+        self.ranks, self.met, self.baseline = ranks, met, baseline
         self.tasks, self.events, self.buffers, self.tags = _Codes(), _Codes(), _Codes(), _Codes()
         self.channels = {name: code for code, name in enumerate(met.channels)}
         self.nodes: dict[int, NodeRecord] = {}
         self.queues: dict[str, list[int]] = {f"rank {rank}": [] for rank in range(len(ranks))}
         self.rows: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         self.launch_order: set[tuple[str, str]] = set()
+        self.in_flight: set[str] = set()
         for rank, nodes in enumerate(ranks):
             self._add_rank(rank, nodes)
-        if keep_launch_order:
+        if baseline and len(ranks) == 1:
             self._keep_launch_order(ranks[0])
 
     def lowered(self) -> Lowered:
@@ -116,13 +120,16 @@ class _Builder:
             stages=Names(len(ids), stage),
             wheres=Names(len(ids), lambda t: nodes[t].source_line() if t in nodes else ""),
         )
-        return Lowered(plan, self.ranks, self.met, frozenset(self.launch_order))
+        return Lowered(
+            plan, self.ranks, self.met, frozenset(self.launch_order), frozenset(self.in_flight)
+        )
 
     def _add_rank(self, rank: int, nodes: Sequence[Footprint]) -> None:
         prefix = f"rank{rank}:" if len(self.ranks) > 1 else ""
         tasks, needs, queue = self.tasks, self.rows["needs"], self.queues[f"rank {rank}"]
-        #: For each storage, the events and counts that end the transfers into it so far.
-        in_flight: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        #: For each storage, the transfers into it so far, and the events and counts that end each.
+        filling: dict[str, dict[str, list[tuple[int, int]]]] = defaultdict(dict)
+        ended: dict[str, None] = {}
         returned = False
         for footprint in nodes:
             node = footprint.node
@@ -138,14 +145,21 @@ class _Builder:
             if footprint.effects.launch is not None:
                 ends = self._add_transfer(rank, prefix, footprint)
                 for storage in footprint.storages:
-                    in_flight[storage] += ends
+                    filling[storage][prefix + node.name + TRANSFER] = ends
             elif footprint.effects.wait:
-                self.rows["waits"] += [(task, *end) for end in in_flight[footprint.storages[0]]]
+                for transfer, ends in filling[footprint.storages[0]].items():
+                    self.rows["waits"] += [(task, *end) for end in ends]
+                    self.in_flight.discard(transfer)
+                    ended[transfer] = None
+            elif node.kind == "output" and self.baseline:
+                # The caller does not wait for what the graph used to wait for.
+                needs += [(task, tasks[transfer]) for transfer in ended]
 
     def _add_transfer(self, rank: int, prefix: str, launch: Footprint) -> list[tuple[int, int]]:
         name = prefix + launch.node.name
         task, transfer = self.tasks[name], self.tasks[name + TRANSFER]
         self.nodes[transfer] = launch.node
+        self.in_flight.add(name + TRANSFER)
         self.queues[f"{name}'s stream"] = [transfer]
         self._add_accesses(transfer, prefix, launch.transfer)
         channel, turn, tag, _ = self.met.seats[rank, launch.node.name]

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from schedproof.specs.fx.behaviour import PEERS, WORLD
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.groups import Groups, members_of
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
@@ -13,12 +14,8 @@ from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, r
 #: A rank, and the name of one of its nodes.
 Key = tuple[int, str]
 
-#: Peers, like roots, count within the group: on the group [2, 3], peer 1 is rank 3.
-_PEERS = {"isend": "dst", "irecv": "src"}
 #: The arguments of a collective that must be equal on all members.
 _AGREED = ("reduce_op", "src", "group_size", "gather_dim", "shard_dim")
-#: What PyTorch names the default group.
-_WORLD = "0"
 
 
 class Launch(NamedTuple):
@@ -85,7 +82,7 @@ def meetings(
 ) -> Meetings:
     """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
     launches = [launch for rank, nodes in enumerate(ranks) for launch in _launches(rank, nodes)]
-    found = Meetings(point_to_point=any(launch.operator in _PEERS for launch in launches))
+    found = Meetings(point_to_point=any(launch.operator in PEERS for launch in launches))
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
     turns: dict[tuple[str, int], int] = defaultdict(int)
     parties: dict[tuple[str, int], list[Launch]] = defaultdict(list)
@@ -156,7 +153,7 @@ def _inferred_groups(
     for launch in launches:
         if not isinstance(launch.arguments["group_name"], str):
             continue
-        (paired if launch.operator in _PEERS else joint).add(launch.group)
+        (paired if launch.operator in PEERS else joint).add(launch.group)
         namers[launch.group].add(launch.rank)
         if type(size := launch.arguments.get("group_size")) is int:
             sizes[launch.group].add(size)
@@ -165,7 +162,7 @@ def _inferred_groups(
             sizes[launch.group].add(len(splits))
     groups: dict[str, Sequence[int]] = {}
     for name, ranks in namers.items():
-        whole = sizes[name] == {world} or (name == _WORLD and name not in joint)
+        whole = sizes[name] == {world} or (name == WORLD and name not in joint)
         groups[name] = range(world) if whole else sorted(ranks)
         if world == 1 or whole or sizes[name] == {len(ranks)}:
             continue
@@ -173,7 +170,7 @@ def _inferred_groups(
             catch = f"its size is given as {sorted(sizes[name])}"
         elif len(ranks) == 1:
             catch = "no other does"
-        elif len(ranks) < world and name == _WORLD:
+        elif len(ranks) < world and name == WORLD:
             catch = "that is the name of the default group, which holds every rank"
         elif len(ranks) < world and name in paired:
             catch = "a silent member would change whom its sends and receives address"
@@ -208,9 +205,9 @@ def _channel(
     root = launch.arguments.get("src") if launch.operator == "broadcast" else None
     if type(root) is int and not 0 <= root < len(group):
         found.doubts.append(f"the root of {launch.name}, {root}, is no place in {name}")
-    if launch.operator not in _PEERS:
+    if launch.operator not in PEERS:
         return name, list(group)
-    peer = launch.arguments[_PEERS[launch.operator]]
+    peer = launch.arguments[PEERS[launch.operator]]
     if type(peer) is not int or not 0 <= peer < len(group) or group[peer] == launch.rank:
         found.doubts.append(
             f"the peer of {launch.name}, {peer!r}, is not the place of another member of {name}: "
@@ -230,7 +227,7 @@ def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> l
     clash = _splits_clash(party, members, found)
     tags = []
     for launch, facts in zip(party, contents, strict=True):
-        p2p = launch.operator in _PEERS
+        p2p = launch.operator in PEERS
         fields = ("tag",) if p2p else _AGREED
         values = {name: launch.arguments[name] for name in fields if name in launch.arguments}
         for name, value in values.items():

@@ -21,8 +21,9 @@ from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.fx.live import tensors_in
 from schedproof.specs.fx.records import refs
-from schedproof.specs.fx.sizes import UNKNOWN, Sizes, tensors_in
+from schedproof.specs.fx.sizes import UNKNOWN, Sizes
 
 _ALIASES = (Result.SAME, Result.VIEW, Result.RESTRIDED)
 

@@ -1,6 +1,9 @@
 """The one table of callees whose schema misleads, or that have none."""
 
 from enum import Enum, auto
+from functools import lru_cache
+
+from schedproof.specs.fx.records import NodeRecord
 
 
 class Rule(Enum):
@@ -15,6 +18,8 @@ class Rule(Enum):
     #: Reads its arguments, and does nothing else.
     PURE = auto()
     SHAPE_ONLY = auto()
+    #: Its result may be made of its arguments' memory.
+    WRAPS = auto()
     #: These seven concern the first argument.
     VIEW = auto()
     RESTRIDED = auto()
@@ -61,6 +66,9 @@ _TABLE = (
     (_ATEN, Rule.RUNNING_STATISTICS, "cudnn_batch_norm miopen_batch_norm instance_norm"),
     (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm_update_stats batch_norm_gather_stats"),
     (_ATEN, Rule.RUNNING_STATISTICS, "batch_norm_gather_stats_with_counts"),
+    (_ATEN, Rule.COPY_OR_SAME, "dequantize.self _nested_get_offsets _nested_get_lengths"),
+    (_ATEN, Rule.WRAPS, "_sparse_coo_tensor_with_dims_and_tensors sparse_compressed_tensor"),
+    (_ATEN, Rule.OPAQUE, "_copy_from _copy_from_and_resize"),
     # These point a tensor at another storage, so what aliases what would depend on the order.
     (_ATEN, Rule.UNMODELLED, "set_ set_data"),
     ("torch.ops.prims", Rule.RESTRIDED, "as_strided"),
@@ -105,6 +113,8 @@ READS_PAST_VIEW = frozenset(
 )
 #: These copy that whole storage, which shows only if their result is restrided.
 COPIES_PAST_VIEW = frozenset({"slice_scatter", "select_scatter", "diagonal_scatter"})
+#: These look only at the shape of their second tensor.
+TAKES_SHAPES = frozenset({"view_as", "expand_as"})
 
 #: For what the table does not list, by namespace.
 _DEFAULTS = {
@@ -126,3 +136,13 @@ def override(target: str) -> Rule:
         return Rule.UNMODELLED if target.startswith("torch.distributed.") else Rule.OPAQUE
     parts = target.split(".")
     return _RULES.get(".".join(parts[:4])) or _DEFAULTS.get(parts[2], Rule.OPAQUE)
+
+
+def calls(node: NodeRecord, operators: frozenset[str]) -> bool:
+    """It calls one of these, as an operator, a function or a method."""
+    return node.kind in ("call_function", "call_method") and _spells(node.target, operators)
+
+
+@lru_cache(maxsize=4096)
+def _spells(target: str, operators: frozenset[str]) -> bool:
+    return not operators.isdisjoint(target.split("."))

@@ -1,5 +1,6 @@
 """A graph as plain data. Everything downstream reads these, and never a live graph."""
 
+import hashlib
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
@@ -131,3 +132,9 @@ def refs(argument: Any) -> Iterator[str]:
             yield from refs(item)
     elif isinstance(argument, dict):
         yield from refs(list(argument.values()))
+    elif isinstance(argument, slice):
+        yield from refs((argument.start, argument.stop, argument.step))
+
+
+def digest(data: bytes | memoryview) -> str:
+    return f"sha256 {hashlib.sha256(data).hexdigest()[:24]}"

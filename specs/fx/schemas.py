@@ -20,6 +20,7 @@ _LEGACY_NAMES = {"reduceOp": "reduce_op", "ranks": "group_name"}
 FIXED = {
     Rule.PURE: Effects(),
     Rule.SHAPE_ONLY: INERT,
+    Rule.WRAPS: Effects(Result.EITHER, None),
     Rule.VIEW: Effects(Result.VIEW, FIRST, reads=False),
     Rule.RESTRIDED: Effects(Result.RESTRIDED, FIRST, reads=False),
     Rule.SAME: Effects(Result.SAME, FIRST, reads=False),

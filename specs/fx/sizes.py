@@ -10,7 +10,7 @@ import torch
 from torch import fx
 from torch._ops import OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes
 
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.live import attribute
@@ -136,16 +136,3 @@ def _returns_nothing(target: Any) -> bool:
     if isinstance(target, OpOverloadPacket):
         return all(_returns_nothing(getattr(target, name)) for name in target.overloads())
     return isinstance(target, OpOverload) and not target._schema.returns
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """The plain tensors that hold a value's data."""
-    if isinstance(value, torch.Tensor):
-        if not hasattr(value, "__tensor_flatten__") or not is_traceable_wrapper_subclass(value):
-            return [value]
-        value = [getattr(value, part) for part in value.__tensor_flatten__()[0]]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return []

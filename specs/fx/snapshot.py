@@ -4,6 +4,7 @@ import copy
 from collections import OrderedDict
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import is_fake
@@ -49,6 +50,8 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
         return type(value)((key, _copied(item, memo)) for key, item in value.items())
     if type(value) in (list, tuple):
         return type(value)(_copied(item, memo) for item in value)
+    if isinstance(value, np.ndarray):
+        return copy.deepcopy(value, memo)
     if not isinstance(value, torch.Tensor) or is_fake(value):
         return value
     with _disable_current_modes():

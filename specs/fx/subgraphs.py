@@ -5,6 +5,7 @@ from typing import Any
 
 from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.behaviour import OPAQUE, Effects, Parameter, Result, bound
+from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, refs
 
 HIGHER_ORDER = "torch.ops.higher_order."
@@ -97,6 +98,7 @@ def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Ef
             or not all(map(_is_local, effects.values()))
             # These can reach memory outside the operands.
             or any(e.result is Result.RESTRIDED for e in effects.values())
+            or any(calls(node, READS_PAST_VIEW) for node in body)
             or any(node.state or (node.kind == "get_attr" and node.meta) for node in body)
         ):
             return _unknown(list(effects.values()))

@@ -109,9 +109,19 @@ def test_an_unknown_output_is_raised_too():
     assert (caught.value.report.verdict, order(module)) == ("unknown", "t m")
 
 
+def test_a_pass_that_raises_keeps_no_earlier_report():
+    wrapped = checked(lambda gm, divisor: 1 / divisor)
+    wrapped(writing(), 1)
+    with pytest.raises(ZeroDivisionError):
+        wrapped(writing(), 0)
+    assert wrapped.report is None
+
+
 def test_what_is_no_pass_or_no_graph_is_refused():
     with pytest.raises(InputError, match="needs a function"):
         checked("overlap")
+    with pytest.raises(InputError, match="max_memory_growth must be"):
+        checked(print, max_memory_growth=-1)
     with pytest.raises(InputError, match="not Linear"):
         checked(print)(torch.nn.Linear(1, 1))
 
@@ -160,13 +170,31 @@ def test_shared_nodes_are_still_compared(edit, code):
     assert (outcome(caught.value.report), order(module)) == (code, "y bump m dead")
 
 
-def test_a_removed_wait_is_a_race_in_the_new_graph():
-    def drop_wait(module):
-        node(module, "w").replace_all_uses_with(node(module, "a"))
-        module.graph.erase_node(node(module, "w"))
+def drop_wait(module):
+    node(module, "w").replace_all_uses_with(node(module, "a"))
+    module.graph.erase_node(node(module, "w"))
 
+
+def test_a_removed_wait_is_a_race_in_the_new_graph():
     with pytest.raises(NotProvedError, match="race"):
         checked(drop_wait, same_nodes=False)(overlappable())
+
+
+@pytest.mark.parametrize("launch", ["a", "bucket"])
+def test_a_result_that_was_waited_for_may_not_be_returned_in_flight(launch):
+    def edit(module):
+        drop_wait(module)
+        node(module, "a").name = launch
+
+    module = graph(n=(aten.neg.default, "%x"), a=reduce("%n"), w=wait("%a"), returns="w")
+    with pytest.raises(NotProvedError, match=f"keep output below the wait for {launch}"):
+        checked(edit, same_nodes=False)(module)
+
+
+def test_a_result_that_was_returned_in_flight_still_may_be():
+    lenient = checked(lambda gm: setattr(node(gm, "a"), "name", "bucket"), same_nodes=False)
+    lenient(graph(n=(aten.neg.default, "%x"), a=reduce("%n"), returns="a"))
+    assert lenient.report.verdict == "proved"
 
 
 def test_shared_launches_keep_their_order_across_a_removed_one():

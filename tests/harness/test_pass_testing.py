@@ -215,6 +215,13 @@ def test_a_graph_with_attributes_and_odd_names_is_reproduced():
     assert torch.equal(again(torch.ones(2)), graph(torch.ones(2)))
 
 
+def test_a_graph_that_cannot_be_written_leaves_a_marked_gap():
+    graph = fx.symbolic_trace(lambda x: x)
+    next(iter(graph.graph.nodes)).meta["val"] = torch.eye(2).to_sparse()
+    program = failure(operator.neg, st.just(graph)).program
+    assert "# Build the input here: the graph has sparse" in program
+
+
 def test_unsafe_inputs_are_not_blamed_on_the_pass():
     racy = SERIAL.with_queues({"0": ["a"], "1": ["b"]})
     summary = check(lambda plan: plan, st.sampled_from([SERIAL, racy]))

@@ -9,7 +9,8 @@ from torch.utils._pytree import tree_leaves
 
 from schedproof.specs.columns import Mode
 from schedproof.specs.fx.aliases import values_of
-from schedproof.specs.fx.effects import Result, effects_of
+from schedproof.specs.fx.behaviour import Result
+from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.footprints import GENERATOR, footprints
 from schedproof.specs.fx.live import read_graph
 

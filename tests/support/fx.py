@@ -45,6 +45,10 @@ def reduce(source, group="0", op="sum"):
     return (c10d.all_reduce.default, source, op, group)
 
 
+def reduce_in_place(target):
+    return (c10d.all_reduce_.default, target, "sum", "0")
+
+
 def wait(source):
     return (c10d.wait_tensor.default, source)
 

@@ -23,6 +23,9 @@ class Model(nn.Module):
         self.idle, self.hooked, self.tied = nn.Dropout().eval(), nn.ReLU(), nn.Linear(4, 4)
         self.hooked.register_forward_hook(lambda *_: None)
         self.tied.weight = self.linear.weight
+        self.flat = nn.Linear(4, 4)
+        del self.flat.weight
+        self.flat.weight = self.linear.weight.detach()
 
     def forward(self, x, z):
         return self.step(self, x, z)
@@ -61,6 +64,10 @@ SWAPS = {
     "a linear layer, twice": ("proved", lambda m, x, z: (m.linear(x), m.linear(z))),
     "a module in place": (BROKEN, lambda m, x, z: (m.relu(x), m.linear(x))),
     "a tied weight": (BROKEN, lambda m, x, z: (m.linear.weight.zero_(), m.tied(x))),
+    "a weight that is no parameter": (
+        "unknown",
+        lambda m, x, z: (m.linear.weight.zero_(), m.flat(x)),
+    ),
     "running statistics": (BROKEN, lambda m, x, z: (m.norm(x), m.norm(z))),
     "frozen statistics": ("proved", lambda m, x, z: (m.frozen(x), m.frozen(z))),
     "a hook": ("unknown", lambda m, x, z: (m.hooked(x), x.exp())),

@@ -3,7 +3,7 @@ import torch
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.declared import declare_effects
-from tests.support.fx import aten, check, graph, outcome, reordered, wait
+from tests.support.fx import aten, check, graph, outcome, reduce_in_place, reordered, wait
 
 BROKEN = "broken-dependency"
 READ = (aten.neg.default, "%x")
@@ -45,6 +45,16 @@ def test_a_later_declaration_replaces_an_earlier_one():
         assert swapped(v=(mine, "%x"), a=(aten.neg_.default, "%v"), b=READ) == expected
 
 
+def test_a_declaration_does_not_pass_to_a_new_function_of_the_same_name(monkeypatch):
+    old, new = function(), function()
+    old.__name__ = new.__name__ = "kernel"
+    monkeypatch.setitem(globals(), "kernel", old)
+    declare_effects(old)
+    assert swapped(a=(old, "%x"), b=READ) == "proved"
+    monkeypatch.setitem(globals(), "kernel", new)
+    assert swapped(a=(new, "%x"), b=READ) == "unknown"
+
+
 def test_what_a_schema_marks_as_written_counts_too():
     @torch.library.custom_op("declared_test::bump", mutates_args=["x"])
     def bump(x: torch.Tensor) -> None:
@@ -74,6 +84,27 @@ def test_a_launch_that_does_not_block_needs_a_wait():
     declare_effects(launch, communicates="collective", group="other", blocking=False)
     module = graph(y=(launch, "%x", "dp"), w=wait("%y"), a=(aten.neg_.default, "%x"))
     assert [outcome(check(m)) for m in (module, reordered(module, "y a w"))] == ["proved", "race"]
+
+
+def test_a_blocking_call_ends_no_other_transfer_into_its_storage():
+    receive = function()
+    declare_effects(receive, communicates="receive", peer="peer", aliases=["tensor"])
+    module = graph(
+        u=(aten.select.int, "%x", 0, 0),
+        v=(aten.select.int, "%x", 0, 1),
+        y=reduce_in_place("%u"),
+        r=(receive, "%v"),
+        a=(aten.neg.default, "%u"),
+    )
+    assert outcome(check(module)) == "race"
+
+
+def test_a_declared_collective_may_have_the_name_of_a_functional_one():
+    def all_to_all_single(tensor):
+        return tensor
+
+    declare_effects(all_to_all_single, communicates="collective")
+    assert outcome(check([graph(a=(all_to_all_single, "%x"))] * 2)) == "proved"
 
 
 @pytest.mark.parametrize(

@@ -148,3 +148,12 @@ def test_a_folder_finds_archives_by_content_and_fails_on_a_cut_one(before, tmp_p
     (tmp_path / "cut.pt2").write_bytes(before.read_bytes()[:900])
     done = run("verify", tmp_path)
     assert (done.returncode, "cut.pt2: the archive is cut short" in done.stderr) == (2, True)
+
+
+def test_a_result_that_is_now_written_back_into_a_buffer_is_a_change(before, tmp_path):
+    def write_back(program, nodes):
+        specs = program["graph_module"]["signature"]["output_specs"]
+        result = specs[-1]["user_output"]["arg"]["as_tensor"]
+        specs[-1] = {"buffer_mutation": {"arg": result, "buffer_name": "count"}}
+
+    assert outcome(verify(edited(before, tmp_path / "a.pt2", write_back), before)) == "changed-task"

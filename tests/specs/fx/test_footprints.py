@@ -4,8 +4,19 @@ import operator
 
 import pytest
 import torch
+from torch.testing._internal.two_tensor import TwoTensor
 
-from tests.support.fx import aten, c10d, check, graph, outcome, reduce, reordered, wait
+from tests.support.fx import (
+    aten,
+    c10d,
+    check,
+    graph,
+    outcome,
+    reduce,
+    reduce_in_place,
+    reordered,
+    wait,
+)
 
 BROKEN = "broken-dependency"
 #: A pair that the baseline ordered breaks that order when it races.
@@ -40,6 +51,10 @@ def swap_last_two(**nodes):
 
 DRAW = (aten.rand.default, [4])
 BASE = torch.ones(8, 4)
+INDEXED = {"x": torch.ones(4, 4), "i": torch.tensor(0)}
+KEPT = {"p": (mystery, "%x"), "q": (mystery, "%z")}
+P_AND_Q = {"a": write("%p"), "b": read("%q")}
+SPARSE = aten._sparse_coo_tensor_with_dims_and_tensors.default
 HEADS = (aten.view.default, "%x", [1, 1, 4, 4])
 STATISTICS = {"x": torch.ones(4, 4), "m": torch.ones(4), "v": torch.ones(4)}
 
@@ -127,6 +142,73 @@ SWAPS = {
         BROKEN,
         {"attributes": {"p": BASE[:5], "q": BASE[4:]}, "a": write("%p"), "b": read("%q")},
     ),
+    "a tensor as an index": (
+        BROKEN,
+        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, "%i"), "b": write("%i")},
+    ),
+    "a tensor as a keyword index": (
+        BROKEN,
+        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, {"index": "%i"}), "b": write("%i")},
+    ),
+    "a tensor as the bound of a slice of a list": (
+        BROKEN,
+        {
+            "inputs": INDEXED,
+            "s": (aten.split.Tensor, "%x", 2),
+            "a": (operator.getitem, "%s", slice("%i")),
+            "b": write("%i"),
+        },
+    ),
+    "a view of a keyword": ("proved", {"a": write("%x"), "b": (aten.t.default, {"self": "%x"})}),
+    "a tensor that only lends its shape": (
+        "proved",
+        {"a": (aten.view_as.default, "%x", "%z"), "b": write("%z")},
+    ),
+    "a row that an input chooses": (
+        BROKEN,
+        {
+            "inputs": INDEXED | {"i": 0},
+            "u": (aten.select.int, "%x", 0, "%i"),
+            "v": rows("%x", 2, 4),
+            "a": write("%u"),
+            "b": read("%v"),
+        },
+    ),
+    "an alias of a keyword": (
+        "unknown",
+        {
+            "v": (c10d._wrap_tensor_autograd.default, {"input": "%x"}),
+            "a": write("%v"),
+            "b": read("%x"),
+        },
+    ),
+    "a dequantized float": (
+        BROKEN,
+        {"v": (aten.dequantize.self, "%x"), "a": write("%v"), "b": read("%x")},
+    ),
+    "the values of a sparse tensor": (
+        BROKEN,
+        {
+            "inputs": {"i": torch.zeros(1, 1).long(), "x": torch.ones(1)},
+            "s": (SPARSE, 1, 0, [4], "%i", "%x", {"layout": torch.sparse_coo}),
+            "a": write("%x"),
+            "b": read("%s"),
+        },
+    ),
+    "a list that grows in place": (
+        "unknown",
+        {
+            "s": (aten.split.Tensor, "%z", 2),
+            "j": (operator.iadd, "%s", ["%x"]),
+            "g": (operator.getitem, "%j", 2),
+            "a": write("%g"),
+            "b": read("%x"),
+        },
+    ),
+    "two wrappers of one tensor": (
+        BROKEN,
+        {"attributes": {name: TwoTensor(BASE, BASE) for name in "pq"}, **P_AND_Q},
+    ),
     "two draws": (BROKEN, {"a": DRAW, "b": DRAW}),
     "attention without dropout": ("proved", {"q": HEADS, "a": DRAW, "b": attention(0.0)}),
     "running statistics": (BROKEN, {"inputs": STATISTICS, "a": batch_norm(True), "b": read("%m")}),
@@ -187,6 +269,14 @@ SWAPS = {
         "unknown",
         {"attributes": {"p": torch.ones(2)}, "a": (mystery, "%x"), "b": read("%p")},
     ),
+    "a transfer into what two unknown functions may both return": (
+        "unknown",
+        {**KEPT, "y": reduce_in_place("%p"), "a": wait("%y"), "b": read("%q")},
+    ),
+    "a change of shape of what two unknown functions may both return": (
+        "unknown",
+        {**KEPT, "a": (aten.t_.default, "%p"), "b": read("%q")},
+    ),
     "the grad mode": ("unknown", {"a": (torch._C._set_grad_enabled, False), "b": read("%x")}),
     "a tensor pointed at another storage": (
         "unknown",
@@ -225,8 +315,35 @@ def test_a_wait_on_one_result_of_a_node_does_not_cover_another():
         s=(aten.var_mean.correction, "%x", [0]),
         g=(operator.getitem, "%s", 0),
         h=(operator.getitem, "%s", 1),
-        y=(c10d.all_reduce_.default, "%g", "sum", "0"),
+        y=reduce_in_place("%g"),
         w=wait("%h"),
         a=read("%y"),
     )
     assert ["a", "y"] in [sorted(finding.tasks) for finding in check(module).findings]
+
+
+@pytest.mark.parametrize("meta", [torch.ones, lambda _: object()])
+def test_a_wait_on_one_tensor_of_a_list_input_does_not_cover_another(meta):
+    module = graph(
+        inputs={"t": [meta(2), meta(2)]},
+        g=(operator.getitem, "%t", 0),
+        h=(operator.getitem, "%t", 1),
+        y=reduce_in_place("%g"),
+        w=wait("%h"),
+        a=read("%y"),
+    )
+    assert outcome(check(module)) == "race"
+
+
+def test_a_transfer_that_the_baseline_ended_may_not_be_left_in_flight():
+    before = graph(y=reduce_in_place("%x"), w=wait("%y"), u=reduce_in_place("%w"), v=wait("%y"))
+    [finding] = check([reordered(before, "y w v u")] * 2, [before] * 2).findings
+    assert (finding.code, finding.tasks) == (BROKEN, ["rank0:u", "rank0:output"])
+
+
+def test_a_pass_cannot_hide_a_conflict_by_dropping_the_layouts():
+    before = graph(inputs={"x": BASE[:5], "z": BASE[4:]}, a=write("%x"), b=read("%z"))
+    after = reordered(before, "b a")
+    for each in after.graph.nodes:
+        each.meta.clear()
+    assert outcome(check(after, before)) == "changed-task"

@@ -1,3 +1,4 @@
+import numpy as np
 import torch
 from torch import nn
 
@@ -33,4 +34,12 @@ def test_branches_are_copied_and_compared_by_value():
     before = snapshot_graph(module)
     assert outcome(check(module, before)) == "proved"
     node(module.true_graph_0, "mul").update_arg(1, 5)
+    assert outcome(check(module, before)) == "changed-task"
+
+
+def test_an_array_that_is_edited_in_place_differs_from_its_snapshot():
+    module = graph(attributes={"table": np.ones(3)})
+    before = snapshot_graph(module)
+    assert outcome(check(module, before)) == "proved"
+    module.table[0] = 2
     assert outcome(check(module, before)) == "changed-task"

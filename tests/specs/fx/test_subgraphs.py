@@ -34,6 +34,7 @@ def swapped(bodies, **nodes):
         ({"v": (aten.t.default, "%x"), "n": (aten.neg_.default, "%v")}, READ, BROKEN),
         ({"v": READ, "n": (aten.neg_.default, "%v")}, READ, "proved"),
         ({"n": DRAW}, DRAW, BROKEN),
+        ({"n": (aten.as_strided_copy.default, "%x", [16], [1], 0)}, READ, "unknown"),
         ({"n": (print, "%x")}, READ, "unknown"),
         ({"y": reduce("%x"), "n": (aten.t.default, "%y")}, DRAW, "unknown"),
     ],
