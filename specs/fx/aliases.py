@@ -179,15 +179,15 @@ def _view(source: Value, meta: Meta, *, many: bool = False) -> Value:
 def _launched(
     node: NodeRecord, effects: Effects, payload: Parameter, values: Mapping[str, Value]
 ) -> Value:
-    argument = payload.of(node)
-    names = list(refs(argument))
+    names = list(refs(payload.of(node)))
     if effects.aliases:
         sources = [values[name] for name in names] or [_fresh(node.name, None)]
         items = [item for source in sources for item in source.items or [source]]
-    elif effects.many and isinstance(argument, tuple | list):
-        items = [_fresh(f"{node.name}[{index}]", None) for index in range(len(names))]
+    elif effects.many:
+        count = len(node.meta) if isinstance(node.meta, tuple) else len(names)
+        items = [_fresh(f"{node.name}[{index}]", None) for index in range(count)]
     else:
-        items = [_fresh(node.name, None if effects.many else node.meta)]
+        items = [_fresh(node.name, node.meta)]
     items = [replace(item, launched=True) for item in items]
     if effects.many:
         return _container(node.name, items)
