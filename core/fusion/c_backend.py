@@ -100,7 +100,7 @@ def _error(status: int, report: list[int], source: Source, indices: list[str]) -
     name = source.names[number]
     if status == UNDECLARED:
         what = f"{name}[{address}] is used before it is initialised"
-        return KernelFault("undefined", what, thread, buffer=name)
+        return KernelFault("uninitialised", what, thread, buffer=name)
     what = f"{name}[{address}] is outside its {size} elements"
     return KernelFault("out_of_range", what, thread, buffer=name)
 

@@ -200,8 +200,8 @@ class Source:
                 return self._meet("barrier", BLOCK + GRID if grid else BLOCK)[0]
             case loops.InitBarriers(name, slots):
                 cells = f"(t->shared + l->start[{self.names.index(name)}])"
-                fresh = f"if ({cells}[s].i == POISON) {cells}[s].i = 0;"
-                return f"for (I s = 0; s < {slots:d}; s++) {fresh}"
+                fresh = f"for (I s = 0; s < {slots:d}; s++) {cells}[s].i = 0;"
+                return f"if (!(t->at[0] | t->at[1] | t->at[2])) {fresh}"
             case loops.Arrive(name, slot):
                 number = self.names.index(name)
                 return self._closed(f"++*counter(l, t, {number}, {self._expr(slot)});")

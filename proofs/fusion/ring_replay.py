@@ -18,7 +18,9 @@ from schedproof.specs.report import Finding
 
 _SEEDS = 8
 _ELEMENTS = (1 << 6, 1 << 9, 1 << 11, 1 << 13, 1 << 15, 1 << 18)
+_CODES = {"deadlock": "ring-deadlock", "out_of_range": "ring-out-of-range", "uninitialised": "race"}
 _HINTS = {
+    "race": "put a block barrier between setting up the ring's barriers and their first use",
     "ring-deadlock": "compare the first arrivals, the released slot and each role's barriers",
     "ring-out-of-range": "a load that runs ahead needs its own guard, and a long enough loop",
     "ring-wrong-data": "look at the slots, the parities, and when a slot is released",
@@ -61,8 +63,7 @@ def _fault(
     try:
         results = run(ringed, sizes, seed=seed)
     except KernelFault as fault:
-        codes = {"deadlock": "ring-deadlock", "out_of_range": "ring-out-of-range"}
-        return codes.get(fault.kind, "ring-wrong-data"), str(fault)
+        return _CODES.get(fault.kind, "ring-wrong-data"), str(fault)
     except FusionError:
         return None
     for output, got, wanted in zip(ringed.outputs, results, expected, strict=True):

@@ -6,7 +6,7 @@ from schedproof.specs.errors import SchedproofError
 
 
 class KernelFault(SchedproofError):
-    """`kind` is out_of_range, undefined, unwritten, vector or deadlock.
+    """`kind` is out_of_range, undefined, uninitialised, unwritten, vector or deadlock.
 
     `thread` has the six thread and block indices, and `variables` those of the enclosing loops.
     Both are empty where no one thread is to blame, or the executor does not keep them.

@@ -116,7 +116,10 @@ class Barrier:
 
 @dataclass(frozen=True)
 class InitBarriers:
-    """Declares `slots` phase barriers of a block, each moving on after `arrivals` arrivals."""
+    """A block's first thread sets up `slots` phase barriers, and the others pass by.
+
+    Each moves on to its next phase after `arrivals` arrivals.
+    """
 
     name: str
     slots: int

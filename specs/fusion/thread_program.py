@@ -172,7 +172,8 @@ class _Compiler:
                 meet = f"yield me.all_reduce({self.constant(statement)}, {cell}, {self.place()})"
                 return [*lines, meet, f"{cell} = me.received"]
             case loops.InitBarriers(name, slots, arrivals):
-                return [f"me.declare({self.constant(name)}, {slots:d}, {self.expr(arrivals)})"]
+                declare = f"me.declare({self.constant(name)}, {slots:d}, {self.expr(arrivals)})"
+                return ["yield", f"if block_x == block_y == block_z == 0: {declare}"]
             case loops.Arrive(name, slot):
                 arrive = f"me.arrive({self.constant(name)}, {self.expr(slot)}, {self.place()})"
                 return ["yield", arrive]

@@ -141,13 +141,12 @@ class Thread:
         return True
 
     def declare(self, name: str, slots: int, arrivals: int) -> None:
-        if ("barriers", name) not in self.block:
-            self.block["barriers", name] = [PhaseBarrier(arrivals) for _ in range(slots)]
+        self.block["barriers", name] = [PhaseBarrier(arrivals) for _ in range(slots)]
 
     def _phase_barrier(self, name: str, slot: int, place: Place) -> PhaseBarrier:
         barriers: list[PhaseBarrier] | None = self.block.get(("barriers", name))
         if barriers is None:
-            _fail("undefined", f"{name}[{slot}] is used before it is initialised", place, name)
+            _fail("uninitialised", f"{name}[{slot}] is used before it is initialised", place, name)
         if not 0 <= slot < len(barriers):
             self.out_of_range(name, slot, len(barriers), place)
         return barriers[slot]

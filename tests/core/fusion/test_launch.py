@@ -13,7 +13,7 @@ from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.reference import reference
 from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion.fault import KernelFault
-from schedproof.specs.fusion.loops import Alloc, LaunchCheck
+from schedproof.specs.fusion.loops import Alloc, Barrier, LaunchCheck
 from schedproof.specs.fusion.operators import ARITY, ITEMSIZE
 from schedproof.strategies.fusions import scheduled_fusions
 from tests.support import loop_kernels as k
@@ -57,13 +57,21 @@ def test_barriers_reductions_and_rings_are_honoured(backend, seed):
         (k.guarded_copy(k.N + 1), "out_of_range"),
         (k.guarded_copy(k.N - 1), "unwritten"),
         (k.ring(released=0), "deadlock"),
-        (k.kernel(*k.ring().body[3:], *k.ring().body[:3], threads=1), "undefined"),
+        (k.kernel(*k.ring().body[3:], *k.ring().body[:3], threads=1), "uninitialised"),
     ],
 )
 def test_a_broken_kernel_faults(backend, kernel, kind):
     with pytest.raises(KernelFault) as caught:
         listed(replace(kernel, body=(Alloc(k.TILE), *kernel.body)), 7, backend=backend)
     assert caught.value.kind == kind
+
+
+@both
+def test_only_the_first_thread_sets_up_a_rings_barriers(backend):
+    ring = k.ring()
+    hasty = replace(ring, body=tuple(each for each in ring.body if each != Barrier()))
+    with pytest.raises(KernelFault, match="used before it is initialised"):
+        [listed(hasty, 7, backend=backend, seed=seed) for seed in range(8)]
 
 
 @both

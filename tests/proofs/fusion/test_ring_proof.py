@@ -144,11 +144,9 @@ def test_the_usual_ring_is_proved_though_it_is_not_what_is_emitted():
     assert check_rings(plain, usual, Settings())
 
 
-def test_barriers_that_are_used_without_a_meeting_first_are_not_proved():
-    """Every thread of the interpreter initialises them, so no run of it can show this fault."""
+def test_barriers_that_are_used_without_a_meeting_first_are_refuted():
     plain = specialized()
-    broken = mutated(with_rings(plain), Barrier, lambda _: ())
-    assert check_rings(plain, broken, Settings()).claim("ring").verdict is Verdict.UNKNOWN
+    assert_refuted(plain, mutated(with_rings(plain), Barrier, lambda _: ()), "race")
 
 
 def test_a_parity_that_never_flips_passes_a_short_run():
