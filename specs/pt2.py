@@ -13,9 +13,11 @@ import msgspec
 from schedproof.specs import json_text
 from schedproof.specs.errors import InputError
 from schedproof.specs.files import as_utf8, naming
-from schedproof.specs.prose import listed
+from schedproof.specs.prose import clipped, listed
 
 SCHEMA_MAJOR = 8
+#: How far into its storage a tensor may reach, in elements. Places in bytes must fit in 63 bits.
+_MOST_ELEMENTS = 2**48
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,21 @@ class _Version(msgspec.Struct):
 class _Program(msgspec.Struct):
     schema_version: _Version
     graph_module: dict[str, Any]
+
+
+class _Size(msgspec.Struct):
+    #: A symbolic size has another field.
+    as_int: int = 0
+
+
+class _Tensor(msgspec.Struct):
+    sizes: list[_Size]
+    strides: list[_Size]
+    storage_offset: _Size
+
+
+class _Graph(msgspec.Struct):
+    tensor_values: dict[str, _Tensor]
 
 
 class _Payload(msgspec.Struct):
@@ -66,6 +83,8 @@ def read_archive(path: Path, *, max_bytes: int) -> Archive:
                 f"the export schema is version {program.schema_version.major}, "
                 f"and this schedproof reads version {SCHEMA_MAJOR}"
             )
+        with naming(models[0]):
+            _check_tensors(program.graph_module.get("graph"))
         root, _, model = models[0].removesuffix(".json").rpartition("models/")
         digests = {i.filename: f"{i.file_size} bytes, CRC {i.CRC:08x}" for i in archive.infolist()}
         entries: dict[str, str] = {}
@@ -76,6 +95,18 @@ def read_archive(path: Path, *, max_bytes: int) -> Archive:
         return Archive(program.graph_module, entries, digests)
 
 
+def _check_tensors(graph: object) -> None:
+    try:
+        tensors = msgspec.convert(graph, _Graph).tensor_values
+    except msgspec.ValidationError as error:
+        raise InputError(f"the graph does not fit the export schema ({error})") from None
+    for name, tensor in tensors.items():
+        axes = zip(tensor.sizes, tensor.strides, strict=False)
+        reach = sum(max(size.as_int - 1, 0) * stride.as_int for size, stride in axes)
+        if tensor.storage_offset.as_int + reach >= _MOST_ELEMENTS:
+            raise InputError(f"the tensor {clipped(name, 80)} spans more than 2^48 elements")
+
+
 def _models(archive: zipfile.ZipFile) -> list[str]:
     names = (name for name in archive.namelist() if name.endswith(".json"))
     return [name for name in names if name.split("/")[-2:-1] == ["models"] and name.count("/") < 3]
@@ -83,12 +114,16 @@ def _models(archive: zipfile.ZipFile) -> list[str]:
 
 def _decoded(archive: zipfile.ZipFile, name: str, type: type[Any], max_bytes: int) -> Any:
     with naming(name):
-        # `zipfile` never reads past the size that the directory states.
-        if archive.getinfo(name).file_size > max_bytes:
+        entry = archive.getinfo(name)
+        if entry.file_size > max_bytes:
             raise InputError(
                 f"it inflates to more than {max_bytes:,} bytes; --max-bytes raises this"
             )
-        text = as_utf8(archive.read(name))
+        # The stated size may be a lie, and `zipfile` can stop only deflate at a given size.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise InputError("it is neither stored nor deflated, so torch cannot load it either")
+        with archive.open(entry) as stream:
+            text = as_utf8(stream.read(entry.file_size + 1))
         json_text.count_keys(text)
         try:
             return msgspec.json.decode(text, type=type)
@@ -105,5 +140,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except InputError:
         raise
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"cannot read it: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise InputError(f"the archive is cut short or damaged ({error})") from None

@@ -1,5 +1,6 @@
 """The entry point. Whatever goes wrong, it ends in one line and a status that is not 0."""
 
+import gc
 import os
 import signal
 import sys
@@ -13,13 +14,18 @@ def main() -> None:
     # A container's first process gets only the signals that it handles.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler and os.getpid() != 1:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Scanning what the imports made, as they run and again at exit, is a sixth of a small check.
+    gc.set_threshold(100_000)
     try:
-        raise SystemExit(_status(sys.argv[1:]))
+        raise SystemExit(status_of(sys.argv[1:]))
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
+    finally:
+        gc.freeze()
 
 
-def _status(arguments: list[str]) -> int:
+def status_of(arguments: list[str]) -> int:
+    """Runs a command line. Imports wait until here, so that Ctrl-C shows no traceback of them."""
     from schedproof.cli.streams import complain, write_error
     from schedproof.specs.errors import DEBUG, explained
 

@@ -2,30 +2,18 @@
 
 import contextlib
 import io
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
-from unittest import mock
 
-from schedproof.cli.main import main
+from schedproof.cli.main import status_of
 
 
 def run(*arguments):
     """In this process, which is quick."""
     out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
-    on_ctrl_c = signal.getsignal(signal.SIGINT)
-    with (
-        mock.patch.object(sys, "argv", ["schedproof", *map(str, arguments)]),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-    ):
-        try:
-            main()
-        except SystemExit as end:
-            status = end.code
-        finally:
-            signal.signal(signal.SIGINT, on_ctrl_c)
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        status = status_of([*map(str, arguments)])
     stdout, stderr = (stream.buffer.getvalue().decode() for stream in (out, err))
     return SimpleNamespace(returncode=status, stdout=stdout, stderr=stderr)
 

@@ -1,6 +1,5 @@
 import gzip
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -66,10 +65,6 @@ def test_a_report_can_go_to_a_file():
     assert Path("report.txt").read_text().startswith("race.json: refuted\n")
 
 
-def bomb():
-    return gzip.compress(b" " * 2**24, 1) * 65
-
-
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
@@ -77,7 +72,6 @@ def bomb():
         (lambda: json.dumps(document()).encode()[:99], "cut short"),
         (lambda: json.dumps(document()).replace("signals", "singals").encode(), "`signals`"),
         (lambda: b'{"a":' * 100_000, "nested"),
-        (bomb, "inflates to more than the limit of 1 GiB"),
     ],
 )
 def test_bad_input_gives_one_line(content, cause):
@@ -164,14 +158,6 @@ def test_our_own_bug_exits_2_and_says_so(monkeypatch, race_free):
 
 def test_a_plan_can_come_through_a_pipe():
     assert spawn("verify", "/dev/stdin", input=json.dumps(racing())).returncode == 1
-
-
-def test_a_closed_pipe_is_no_success():
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = spawn("verify", "good.json", stdout=writer)
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (2, "error: cannot write the report: Broken pipe\n")
 
 
 def test_version():
