@@ -6,6 +6,9 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
+from schedproof.specs.columns import Mode
+from schedproof.specs.fx.footprints import footprints
+from schedproof.specs.fx.live import read_graph
 from tests.support.fx import (
     aten,
     c10d,
@@ -55,6 +58,9 @@ INDEXED = {"x": torch.ones(4, 4), "i": torch.tensor(0)}
 KEPT = {"p": (mystery, "%x"), "q": (mystery, "%z")}
 P_AND_Q = {"a": write("%p"), "b": read("%q")}
 SPARSE = aten._sparse_coo_tensor_with_dims_and_tensors.default
+HALVES = {"u": rows("%x", 0, 2), "v": rows("%x", 2, 4)}
+PAST = (aten.as_strided_copy.default, "%u", [16], [1], 0)
+SCATTER = (aten.slice_scatter.default, "%u", "%u")
 HEADS = (aten.view.default, "%x", [1, 1, 4, 4])
 STATISTICS = {"x": torch.ones(4, 4), "m": torch.ones(4), "v": torch.ones(4)}
 
@@ -209,6 +215,61 @@ SWAPS = {
         BROKEN,
         {"attributes": {name: TwoTensor(BASE, BASE) for name in "pq"}, **P_AND_Q},
     ),
+    "a copy that reads past its view": (BROKEN, {**HALVES, "a": write("%v"), "b": PAST}),
+    "a scatter, which copies past its view": (
+        "proved",
+        {**HALVES, "a": write("%v"), "b": SCATTER},
+    ),
+    "a gather by a tensor": (
+        BROKEN,
+        {"inputs": INDEXED, "a": write("%x"), "b": (operator.getitem, "%x", "%i")},
+    ),
+    "an item of a list": (
+        "proved",
+        {"s": (aten.split.Tensor, "%x", 2), "a": write("%x"), "b": (operator.getitem, "%s", 0)},
+    ),
+    "a slice of a list": (
+        "proved",
+        {
+            "s": (aten.split.Tensor, "%x", 2),
+            "a": write("%x"),
+            "b": (operator.getitem, "%s", slice(1)),
+        },
+    ),
+    "a gather from what may be a list": (
+        BROKEN,
+        {
+            "meta": False,
+            "s": (torch.max, "%x", "%z"),
+            "a": write("%s"),
+            "b": (operator.getitem, "%s", [0]),
+        },
+    ),
+    "an operator in place": ("proved", {"a": (operator.iadd, "%x", 1), "b": read("%z")}),
+    "a write to a computed list": (
+        "proved",
+        {
+            "s": (aten.split.Tensor, "%x", 2),
+            "a": (aten._foreach_neg_.default, "%s"),
+            "b": read("%z"),
+        },
+    ),
+    "rows of a tensor whose strides change": (
+        BROKEN,
+        {"t": (aten.t_.default, "%x"), **HALVES, "a": write("%u"), "b": read("%v")},
+    ),
+    "two views of a tensor whose shape changes": (
+        "proved",
+        {"t": (aten.t_.default, "%x"), "a": (aten.t.default, "%x"), "b": (aten.t.default, "%x")},
+    ),
+    "a change of the shape of an input in flight": (
+        RACE,
+        {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t_.default, "%x")},
+    ),
+    "a change of another shape": (
+        "proved",
+        {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t_.default, "%z")},
+    ),
     "two draws": (BROKEN, {"a": DRAW, "b": DRAW}),
     "attention without dropout": ("proved", {"q": HEADS, "a": DRAW, "b": attention(0.0)}),
     "running statistics": (BROKEN, {"inputs": STATISTICS, "a": batch_norm(True), "b": read("%m")}),
@@ -276,6 +337,36 @@ SWAPS = {
     "a change of shape of what two unknown functions may both return": (
         "unknown",
         {**KEPT, "a": (aten.t_.default, "%p"), "b": read("%q")},
+    ),
+    "an unknown function and a view of its argument": (
+        "unknown",
+        {"a": (mystery, "%x"), "b": (aten.t.default, "%x")},
+    ),
+    "an unknown function's later argument": (
+        "unknown",
+        {"a": (mystery, "%z", "%x"), "b": write("%x")},
+    ),
+    "an unknown function and a write": ("unknown", {"a": (mystery, "%x"), "b": write("%z")}),
+    "an unknown function and a wait": (
+        "unknown",
+        {"y": reduce("%z"), "a": (mystery, "%x"), "b": wait("%y")},
+    ),
+    "a write and a draw, beside an unknown function": (
+        "proved",
+        {"m": (mystery, "%x"), "a": write("%z"), "b": DRAW},
+    ),
+    "two reads of what unknown functions return": (
+        "proved",
+        {**KEPT, "a": read("%p"), "b": read("%q")},
+    ),
+    "a write to what two unknown functions may both return": ("unknown", {**KEPT, **P_AND_Q}),
+    "two unknown functions of numbers": (
+        "unknown",
+        {"inputs": {"x": 1}, "a": (mystery, "%x"), "b": (mystery, "%x")},
+    ),
+    "two reads under one grad mode": (
+        "proved",
+        {"g": (torch._C._set_grad_enabled, False), "a": read("%x"), "b": read("%x")},
     ),
     "the grad mode": ("unknown", {"a": (torch._C._set_grad_enabled, False), "b": read("%x")}),
     "a tensor pointed at another storage": (
@@ -347,3 +438,22 @@ def test_a_pass_cannot_hide_a_conflict_by_dropping_the_layouts():
     for each in after.graph.nodes:
         each.meta.clear()
     assert outcome(check(after, before)) == "changed-task"
+
+
+@pytest.mark.parametrize(
+    "restride", [aten.as_strided.default, aten.as_strided_copy.default, aten.as_strided_.default]
+)
+def test_a_scatter_reads_past_its_view_if_its_result_is_restrided(restride):
+    before = graph(**HALVES, a=write("%v"), b=SCATTER, c=(restride, "%b", [2], [1]))
+    assert outcome(check(reordered(before, "u v b a c"), before)) == BROKEN
+
+
+def test_a_wait_for_the_callers_transfer_covers_its_whole_storage():
+    assert outcome(swap_last_two(**HALVES, a=wait("%u"), b=read("%v"))) == BROKEN
+
+
+def test_a_blocking_launch_is_one_footprint_that_touches_its_payload():
+    module = graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0"))
+    _, _, launch, _ = footprints(read_graph(module))
+    modes = {buffer: mode for buffer, _, _, mode in launch.accesses}
+    assert (modes, launch.transfer) == ({"x": Mode.READ, "a": Mode.WRITE}, ())

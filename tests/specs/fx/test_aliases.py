@@ -1,0 +1,191 @@
+"""The storage and the bytes that each result is given."""
+
+import operator
+
+import pytest
+import torch
+
+from schedproof.specs.fx.aliases import values_of
+from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.task import LIMIT
+from tests.support.fx import aten, c10d, graph, node, reduce, reduce_in_place, reordered, wait
+
+#: A row is 16 bytes.
+BASE = torch.ones(8, 4)
+
+
+def values(module):
+    nodes = read_graph(module, values=False)
+    return values_of(nodes, {each.name: effects_of(each) for each in nodes})
+
+
+def places(module, name="r"):
+    return list(values(module)[name].places)
+
+
+def whole(*storages):
+    return [(storage, 0, LIMIT) for storage in storages]
+
+
+def rows(source, start, stop):
+    return (aten.slice.Tensor, source, 0, start, stop)
+
+
+def item(source, index):
+    return (operator.getitem, source, index)
+
+
+SPLIT = (aten.split.Tensor, "%x", 1)
+PAIR = (aten.var_mean.correction, "%x", [0])
+PLACES = {
+    "a new tensor": (whole("r"), {"r": (aten.neg.default, "%x")}),
+    "a number": ([], {"r": (aten.sym_size.int, "%x", 0)}),
+    "a number that is an input": ([], {"inputs": {"r": 3}}),
+    "rows": ([("x", 16, 48)], {"r": rows("%x", 1, 3)}),
+    "rows of rows": ([("x", 32, 48)], {"v": rows("%x", 1, 4), "r": rows("%v", 1, 2)}),
+    "rows of an input that starts inside its storage": (
+        [("x", 0, 32)],
+        {"inputs": {"x": BASE[2:]}, "r": rows("%x", 0, 2)},
+    ),
+    "an input that shares a storage": ([("a", 32, 64)], {"inputs": {"r": BASE[2:4], "a": BASE}}),
+    "rows of such an input": (
+        [("a", 48, 64)],
+        {"inputs": {"x": BASE[2:4], "a": BASE}, "r": rows("%x", 1, 2)},
+    ),
+    "a list of inputs": (whole("r[0]", "r[1]"), {"inputs": {"r": [torch.ones(1), torch.ones(1)]}}),
+    "a nested list that shares a storage": (
+        [("r[0][0]", 0, 16), ("r[0][0]", 16, 32)],
+        {"inputs": {"r": [[BASE[0]], BASE[1]]}},
+    ),
+    "rows of a result in place": (
+        [("x", 32, 48)],
+        {"v": rows("%x", 1, 4), "w": (aten.neg_.default, "%v"), "r": rows("%w", 1, 2)},
+    ),
+    "a restrided view": (
+        whole("x"),
+        {"v": rows("%x", 1, 2), "r": (aten.as_strided.default, "%v", [2], [1])},
+    ),
+    "rows of what may be a copy": (
+        [("x", 16, 48)],
+        {"v": rows("%x", 1, 3), "c": (aten.contiguous.default, "%v"), "r": rows("%c", 0, 1)},
+    ),
+    "what may be any argument": (whole("x", "z"), {"r": (aten.type_as.default, "%x", "%z")}),
+    "what may be an argument, of which there is none": (whole("r"), {"r": (print,)}),
+    "the first piece": ([("x", 0, 16)], {"s": SPLIT, "r": item("%s", 0)}),
+    "the first piece, from the end": ([("x", 0, 16)], {"s": SPLIT, "r": item("%s", -4)}),
+    "the last piece": ([("x", 48, 64)], {"s": SPLIT, "r": item("%s", 3)}),
+    "a piece with no meta": (whole("x"), {"meta": False, "s": SPLIT, "r": item("%s", 1)}),
+    "one of two results": (whole("s[1]"), {"s": PAIR, "r": item("%s", 1)}),
+    "a result past the end": (whole("s[0]", "s[1]"), {"s": PAIR, "r": item("%s", 2)}),
+    "a result before the start": (whole("s[0]", "s[1]"), {"s": PAIR, "r": item("%s", -3)}),
+    "a slice of the results": (whole("s[0]", "s[1]"), {"s": PAIR, "r": item("%s", slice(1))}),
+    "an item of a written list": (whole("x", "z"), {"r": item(["%x", "%z"], 0)}),
+    "a sum of tensors": (whole("r"), {"r": (operator.add, "%x", "%z")}),
+    "a sum of written lists": (whole("x", "z"), {"r": (operator.add, ["%x"], ["%z"])}),
+    "a repeated list": (whole("s[0]", "s[1]"), {"s": PAIR, "r": (operator.mul, "%s", 2)}),
+    "a repeated list with no meta": (
+        whole("s"),
+        {"meta": False, "s": PAIR, "r": (operator.mul, "%s", 2)},
+    ),
+    "a repeated list of views with no meta": (
+        whole("x"),
+        {"meta": False, "s": SPLIT, "r": (operator.mul, "%s", 2)},
+    ),
+    "a repeated list of what may be views": (
+        whole("x"),
+        {"meta": False, "s": (aten.hsplit.int, "%x", 2), "r": (operator.mul, "%s", 2)},
+    ),
+    "a repeated list of what may be any argument": (
+        whole("x"),
+        {"meta": False, "s": (aten.atleast_2d.Sequence, ["%x"]), "r": (operator.mul, "%s", 2)},
+    ),
+    "a repeated list with meta of what may be views": (
+        whole("x"),
+        {"s": (aten.hsplit.int, "%x", 2), "r": (operator.mul, "%s", 2)},
+    ),
+    "a repeated slice of a list": (
+        whole("s[0]", "s[1]"),
+        {"s": PAIR, "t": item("%s", slice(1)), "r": (operator.mul, "%t", 2)},
+    ),
+    "a list that is repeated twice": (
+        whole("x"),
+        {"s": (operator.mul, ["%x"], 2), "r": (operator.mul, "%s", 2)},
+    ),
+    "a product of a piece": (
+        whole("r"),
+        {"meta": False, "s": SPLIT, "t": item("%s", 0), "r": (operator.mul, "%t", 2)},
+    ),
+    "a product of a slice of a tensor": (
+        whole("r"),
+        {"t": item("%x", slice(1)), "r": (operator.mul, "%t", 2)},
+    ),
+    "a transfer's result": (whole("r"), {"r": reduce("%x")}),
+    "a transfer in place": ([("x", 16, 32)], {"v": rows("%x", 1, 2), "r": reduce_in_place("%v")}),
+    "a transfer into out": (
+        whole("z"),
+        {"r": (c10d.all_gather_into_tensor_out.default, "%x", 1, "0", {"out": "%z"})},
+    ),
+    "coalesced transfers": (
+        whole("r[0]", "r[1]"),
+        {"r": (c10d.all_reduce_coalesced.default, ["%x", "%z"], "sum", "0")},
+    ),
+    "coalesced transfers of a computed list, in place": (
+        whole("s[1]"),
+        {"s": PAIR, "y": (c10d.all_reduce_coalesced_.default, "%s", "sum", "0")}
+        | {"r": item("%y", 1)},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", PLACES)
+def test_where_a_result_lies(case):
+    expected, nodes = PLACES[case]
+    assert places(graph(**nodes)) == expected
+
+
+def test_a_use_above_its_definition_changes_no_place():
+    module = graph(u=rows("%x", 1, 4), v=rows("%u", 1, 3), r=rows("%v", 1, 2))
+    assert places(reordered(module, "r v u")) == places(module) == [("x", 48, 64)]
+
+
+def test_one_attribute_that_is_fetched_twice_is_one_storage():
+    module = graph(attributes={"p": torch.eye(2).to_sparse(), "r": torch.eye(2).to_sparse()})
+    assert places(module) == whole("r")
+    node(module, "r").target = "p"
+    assert places(module) == whole("p")
+
+
+@pytest.mark.parametrize(
+    ("traced", "expected"),
+    [(torch.ones(4, 4), ("x", 48, 64)), (torch.ones(4, 4).t(), ("x", 32, 96))],
+)
+def test_views_of_a_wait_are_located_only_if_it_kept_its_strides(traced, expected):
+    module = graph(inputs={"x": BASE}, v=rows("%x", 2, 6), w=wait("%v"), r=rows("%w", 1, 2))
+    node(module, "w").meta["val"], node(module, "r").meta["val"] = traced, traced[1:2]
+    assert places(module) == [expected]
+
+
+@pytest.mark.parametrize("traced", [torch.ones(8, 4)[3:4], BASE[1:2]])
+def test_a_view_that_was_not_traced_inside_its_source_may_be_all_of_it(traced):
+    module = graph(inputs={"x": BASE[2:]}, r=rows("%x", 1, 2))
+    node(module, "r").meta["val"] = traced
+    assert places(module) == whole("x")
+
+
+@pytest.mark.parametrize("meta", [True, False])
+@pytest.mark.parametrize(
+    "view", [rows("%y", 0, 1), (aten.as_strided.default, "%y", [2], [1]), item("%s", 0)]
+)
+def test_a_view_of_a_transfers_result_is_in_its_storage(view, meta):
+    module = graph(meta=meta, y=reduce("%x"), s=(aten.split.Tensor, "%y", 2), r=view)
+    if meta:
+        node(module, "y").meta["val"], node(module, "r").meta["val"] = BASE, BASE[:1]
+    found = values(module)
+    assert (found["r"].storage, found["r"].launched, found["x"].launched) == ("y", True, False)
+
+
+def test_the_results_of_a_transfer_of_a_computed_list_are_counted_from_its_meta():
+    module = graph(s=PAIR, y=(c10d.all_reduce_coalesced.default, "%s", "sum", "0"), r=item("%y", 1))
+    node(module, "y").meta["val"] = [torch.ones(4), torch.ones(4)]
+    assert (places(module), values(module)["r"].launched) == (whole("y[1]"), True)
