@@ -95,7 +95,8 @@ def run_kernel(
         (tensor.float() if tensor.dtype is torch.bfloat16 else tensor).numpy(force=True)
         for tensor in _tensors(kernel, inputs)
     ]
-    compiled = backend == "c" or (backend == "auto" and _stores(kernel, parameters) > _LARGE)
+    small = _stores(kernel, parameters) <= _LARGE and interpreter.holds(kernel, parameters)
+    compiled = backend == "c" or (backend == "auto" and not small)
     results = (c_backend if compiled else interpreter).run(kernel, parameters, arrays, seed=seed)
     return [
         torch.from_numpy(result).to(getattr(torch, output.buffer.dtype))

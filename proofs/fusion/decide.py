@@ -1,6 +1,7 @@
 """Decides one demand on a kernel, for all launches."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import lcm
@@ -13,6 +14,7 @@ from schedproof.specs.errors import CheckerError
 from schedproof.specs.fusion.expr import (
     OPERATORS,
     TRUE,
+    ZERO,
     Expr,
     all_of,
     conjuncts,
@@ -50,16 +52,15 @@ class Decider:
         self._terms: dict[Expr, sym.Int] = {}
         #: A parameter that must be a multiple of k is written k * n, so that vectors divide out.
         self._units: dict[str, int] = {}
-        for fact in self._launch:
-            left = fact.args[0]
-            if fact.op == "==" and fact.args[1].value == 0 and left.op == "%":
-                name, unit = left.args[0].args[0], left.args[1].value
-                if left.args[0].op == "var" and unit and unit > 0:
-                    self._units[name] = lcm(self._units.get(name, 1), unit)
+        multiples = [found for fact in self._launch if (found := _multiple(fact))]
+        for whole, unit in multiples:
+            if whole.op == "var":
+                self._units[whole.args[0]] = lcm(self._units.get(whole.args[0], 1), unit)
+        self._multiples = [(self._term(whole), unit) for whole, unit in multiples]
 
     def example(self) -> Answer:
         """A launch that passes the checks."""
-        return self._small([], TRUE, time.monotonic() + self._seconds, negate=False)
+        return self._small([], [], time.monotonic() + self._seconds)
 
     def decide(self, demand: Demand) -> Outcome:
         key = (demand.given, demand.goal, *(tuple(w.items()) for w in demand.witnesses))
@@ -92,6 +93,8 @@ class Decider:
         for part in conjuncts(facts.simplified(goal)):
             if part.op == "==" and not (self._term(part.args[0] - part.args[1])).terms:
                 continue
+            if (claimed := _multiple(part)) and self._divides_each_term(*claimed):
+                continue
             known = _relevant(facts.known, part)
             key = (frozenset(known), part)
             if key not in self._proved:
@@ -102,15 +105,23 @@ class Decider:
                 return False
         return True
 
-    def _small(
-        self, given: Sequence[Expr], goals: Sequence[Expr] | Expr, until: float, negate: bool = True
-    ) -> Answer:
+    def _divides_each_term(self, whole: Expr, unit: int) -> bool:
+        """Z3 does not see that a multiple of a product that `unit` divides is one too."""
+        known: list[tuple[tuple[sym.Atom, ...], int]] = [((), unit)]
+        for term, divisor in self._multiples:
+            if len(term.terms) == 1 and divisor % unit == 0:
+                known += term.terms.items()
+        return all(
+            any(factor % k == 0 and Counter(part) <= Counter(monomial) for part, k in known)
+            for monomial, factor in self._term(whole).terms.items()
+        )
+
+    def _small(self, given: Sequence[Expr], goals: Sequence[Expr], until: float) -> Answer:
         """Values at which `given` holds and each goal fails, with sizes small enough to run."""
-        goals = [goals] if isinstance(goals, Expr) else goals
         facts = [*self._launch, *given]
         names = sorted({name for each in (*facts, *goals) for name in each.variables})
         formulas = self._formulas(facts, goals)
-        formulas += [sym.negation(self._formula(goal)) for goal in goals if negate]
+        formulas += [sym.negation(self._formula(goal)) for goal in goals]
         for limit in _SMALL_SIZES:
             small = [self._term(var(name)) <= limit for name in names if "_size" in name]
             seconds = min(_QUICK_SECONDS, until - time.monotonic())
@@ -122,9 +133,7 @@ class Decider:
         if answer.status != "sat":
             return answer
         values = {name: answer.values[name] * self._units.get(name, 1) for name in names}
-        if not evaluate(all_of(facts), values) or (
-            negate and any(evaluate(goal, values) for goal in goals)
-        ):
+        if not evaluate(all_of(facts), values) or any(evaluate(goal, values) for goal in goals):
             raise CheckerError(f"the values {values} are not the example that Z3 was asked for")
         return Answer("sat", values)
 
@@ -162,6 +171,14 @@ class Decider:
                     term = OPERATORS[expr.op](a, b)
             self._terms[expr] = term
         return self._terms[expr]
+
+
+def _multiple(fact: Expr) -> tuple[Expr, int] | None:
+    """(x, k), if it says x % k == 0 for a positive constant k."""
+    if fact.op == "==" and fact.args[1] is ZERO and fact.args[0].op == "%":
+        whole, unit = fact.args[0].args
+        return (whole, unit.value) if (unit.value or 0) > 0 else None
+    return None
 
 
 def _quotient(a: sym.Int, b: sym.Int) -> sym.Int:

@@ -110,7 +110,7 @@ class Program:
     def __post_init__(self) -> None:
         kernel = self.kernel
         extents = {each.name: kernel.dimensions.get(each, ONE) for each in (*GRID, *BLOCK)}
-        buffers = [*(each.buffer for each in kernel.inputs + kernel.outputs), *kernel.workspaces]
+        buffers = kernel.global_buffers
         if len({each.name for each in buffers}) < len(buffers):
             raise Unmodelled("two global buffers have one name")
         top = Site(ir.Barrier(), (), extents, TRUE, dict.fromkeys(buffers))

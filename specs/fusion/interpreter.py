@@ -34,6 +34,13 @@ def dimensions_of(kernel: Kernel, parameters: Mapping[str, int]) -> dict[Paralle
     return {each: used.get(each, 1) for each in BLOCK + GRID}
 
 
+def holds(kernel: Kernel, parameters: Mapping[str, int]) -> bool:
+    """Whether the launch is within the interpreter's limits."""
+    threads = prod(dimensions_of(kernel, parameters).values())
+    elements = sum(value_of(each.size, parameters) for each in kernel.global_buffers)
+    return threads <= MAX_THREADS and elements <= MAX_ELEMENTS
+
+
 def spans_grid(kernel: Kernel) -> bool:
     """Whether blocks wait for one another, and so must all be live at once."""
     return any(
@@ -90,14 +97,14 @@ def run(
     bfloat16, so float32 stands in for it.
     """
     dimensions = dimensions_of(kernel, parameters)
-    buffers = [*(each.buffer for each in kernel.inputs + kernel.outputs), *kernel.workspaces]
-    sizes = {buffer.name: value_of(buffer.size, parameters) for buffer in buffers}
-    if prod(dimensions.values()) > MAX_THREADS or sum(sizes.values()) > MAX_ELEMENTS:
+    if not holds(kernel, parameters):
         raise FusionError(
             f"the interpreter takes at most {MAX_THREADS:,} threads and {MAX_ELEMENTS:,} elements:"
             ' use backend="c"'
         )
-    memory: dict[str, list[Any]] = {name: [None] * size for name, size in sizes.items()}
+    memory: dict[str, list[Any]] = {
+        each.name: [None] * value_of(each.size, parameters) for each in kernel.global_buffers
+    }
     arrays = seeded_inputs(kernel, parameters) if inputs is None else inputs
     for argument, array in zip(kernel.inputs, arrays, strict=True):
         addresses, name = addresses_of(argument, parameters), argument.buffer.name

@@ -184,6 +184,10 @@ class Kernel:
     #: The buffers that are to be rings, each with the variable of its ring loop.
     rings: Mapping[str, tuple[Ring, str]] = field(default_factory=dict)
 
+    @property
+    def global_buffers(self) -> list[Buffer]:
+        return [*(each.buffer for each in self.inputs + self.outputs), *self.workspaces]
+
 
 def walk(
     body: tuple[Statement, ...], around: tuple[Statement, ...] = ()

@@ -2,6 +2,7 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.launch import parameters_of
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.ring import with_rings
+from schedproof.core.fusion.schedulers import SchedulerType, compute_heuristics, schedule
 from schedproof.proofs.fusion.check import check_kernel
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fusion.fault import KernelFault
@@ -24,6 +26,16 @@ from tests.support.ring_kernels import scheduled
 def test_an_automatic_schedule_is_proved_for_all_sizes(name):
     report = verify(EXAMPLES[name].scheduled())
     assert report.verdict == "proved", str(report)
+
+
+def test_vectors_that_are_cut_from_two_merged_axes_are_proved_aligned():
+    fd, inputs = FusionDefinition(), [torch.empty(64, 128, 256), torch.empty(128)]
+    x, bias = map(fd.from_pytorch, inputs)
+    fd.add_output(fd.ops.add(x, fd.ops.broadcast(bias, [True, False, True])))
+    params = compute_heuristics(fd.fusion, SchedulerType.pointwise, inputs)
+    params.break_point, params.vectorization_factor = 1, 2
+    schedule(fd.fusion, SchedulerType.pointwise, params)
+    assert verify(fd).claim("vectors").verdict == "proved"
 
 
 def test_a_kernel_that_is_never_launched_is_neither_proved_nor_refuted():

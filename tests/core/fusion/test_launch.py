@@ -12,6 +12,7 @@ from schedproof.core.fusion.launch import execute, parameters_of, run_kernel
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.reference import reference
 from schedproof.core.fusion.ring import with_rings
+from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.loops import Alloc, Barrier, LaunchCheck
 from schedproof.specs.fusion.operators import ARITY, ITEMSIZE
@@ -209,6 +210,13 @@ def test_only_a_large_launch_needs_a_compiler(monkeypatch):
     torch.testing.assert_close(execute(fusion, [x[:3]]), [x[:3].softmax(1)])
     with pytest.raises(FusionError, match="no C compiler was found"):
         execute(fusion, [x])
+
+
+def test_a_few_elements_that_lie_too_far_apart_for_the_interpreter_are_compiled(monkeypatch):
+    monkeypatch.setattr(interpreter, "MAX_ELEMENTS", 50)
+    column = torch.arange(300.0).view(3, 100)[:, 1]
+    fusion = fusion_of(lambda ops, tv: [ops.neg(tv)], column)
+    assert execute(fusion, [column])[0].tolist() == [-1, -101, -201]
 
 
 def test_the_cache_is_used_only_when_private_and_intact(monkeypatch, tmp_path):
