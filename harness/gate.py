@@ -1,6 +1,5 @@
 """Checks many schedules on disk. One bad file does not stop the others."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,6 @@ from typing import Any
 from schedproof.api import verify_source
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.sources import Source, find, passed_over, refuse_overwriting
-from schedproof.specs.errors import DEBUG, InputError, explained
 from schedproof.specs.files import MAX_BYTES
 from schedproof.workers import WorkerLost, run_all
 from schedproof.writers.results import Failure, Result
@@ -34,8 +32,8 @@ class Gate:
     def add(self, path: Path, against: Path | None, *, only_schedules: bool) -> None:
         try:
             found = find(path, against, max_bytes=self._max_bytes, only_schedules=only_schedules)
-        except InputError as error:
-            self._entries.append(Failure(str(path), str(error)))
+        except Exception as error:
+            self._entries.append(Failure.of(str(path), error))
             return
         # A shell pattern names every image of one schedule.
         self._entries += [s for s in found.sources if not s.path.is_dir() or s not in self._entries]
@@ -80,9 +78,5 @@ def _check(
         )
     try:
         return replace(verify_source(source, settings, max_bytes, options), source=name)
-    except InputError as error:
-        return Failure(name, str(error))
     except Exception as error:
-        if os.environ.get(DEBUG):
-            raise
-        return Failure(name, f"{name}: {explained(error)}")
+        return Failure.of(name, error)

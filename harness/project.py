@@ -1,5 +1,6 @@
 """A project's defaults: the table `[tool.schedproof]` of the nearest `pyproject.toml`."""
 
+import difflib
 import os
 from pathlib import Path
 from typing import Any, get_args
@@ -61,8 +62,6 @@ def _defaults(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     for given, value in table.items():
         key = given.replace("_", "-")
         if key not in _KEYS:
-            import difflib
-
             close = difflib.get_close_matches(key, _KEYS, n=1)
             advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(_KEYS)}"
             raise InputError(f"[tool.schedproof] has no key `{given}`; {advice}")

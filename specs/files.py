@@ -81,9 +81,17 @@ def examining(path: Path) -> Iterator[None]:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: cannot write it: {error.strerror or error}") from None
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[BufferedIOBase]:
     """A stream whose content becomes the file at `path` only if the block ends without error."""
-    try:
+    with writing(path):
         if path.exists() and not path.is_file():  # a pipe or a device cannot be renamed over
             with path.open("wb") as stream:
                 yield stream
@@ -98,8 +106,6 @@ def replacing(path: Path) -> Iterator[BufferedIOBase]:
             if target.exists():
                 partial.chmod(target.stat().st_mode)
             partial.replace(target)
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror or error}") from None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The plan file, version 1."""
 
+import difflib
 import gc
 import gzip
 import os
@@ -148,8 +149,6 @@ def _keys_kept(file: PlanFile) -> int:
 
 def _invalid(text: bytes, message: str) -> str:
     """Rewords msgspec's message. A wrong format or version explains any other fault."""
-    import difflib
-
     try:
         heading = msgspec.json.decode(text, type=_Heading)
     except msgspec.ValidationError:

@@ -9,6 +9,7 @@ from schedproof.cli import options
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.proofs.settings import Settings
+from schedproof.specs.files import examining
 from schedproof.specs.inline.extra import needing_extra
 from schedproof.specs.stopping import uninterrupted
 
@@ -37,6 +38,9 @@ def inline(
     MODEL is a hub name, or a folder with a config.json.
     """
     folder = Path(output)
+    for path in (Path(model), folder):
+        with examining(path):
+            path.exists()  # refuses an impossible name before the slow imports
     with progress() as step:
         step("loading transformers")
         with needing_extra():

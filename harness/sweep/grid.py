@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
-from schedproof.specs.errors import DEBUG, InputError, explained
+from schedproof.specs.errors import InputError
 from schedproof.writers.results import Failure, Result
 
 MAX_POINTS = 10_000
@@ -69,6 +68,4 @@ def prove_point(point: Point) -> Result:
         lowered = lower(map(decode_image, images), reuse_buffers=point["reuse_buffers"])
         return check_lowered(lowered, None, Settings())
     except Exception as error:
-        if os.environ.get(DEBUG):
-            raise
-        return Failure("", explained(error))
+        return Failure.of("", error)

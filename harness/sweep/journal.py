@@ -17,6 +17,7 @@ import msgspec
 
 from schedproof import __version__
 from schedproof.specs.errors import InputError
+from schedproof.specs.files import writing
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.stopping import uninterrupted
 from schedproof.sweep.grid import Point
@@ -49,7 +50,7 @@ class Journal:
             return  # a refused point is refused again by each run
         about = {"schedproof": __version__, "kernel": _KERNEL, "point": point}
         line = json.dumps({**about, "verdict": result.verdict, **asdict(result)})
-        with _naming(self._path):
+        with writing(self._path):
             self._write(line.encode() + b"\n")
 
     def _write(self, data: bytes) -> None:
@@ -112,12 +113,12 @@ class Journal:
 @contextmanager
 def open_journal(path: Path) -> Iterator[Journal]:
     """Creates the file if need be, and holds it against other sweeps until the block ends."""
-    with _naming(path):
+    with writing(path):
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: results need a regular file, which a later run can read")
         stream = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666), "rb")
     with stream:
-        with _naming(path):
+        with writing(path):
             try:
                 fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -128,11 +129,3 @@ def open_journal(path: Path) -> Iterator[Journal]:
 
 def _key(point: Point) -> str:
     return json.dumps(point, sort_keys=True)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror or error}") from None

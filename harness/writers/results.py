@@ -1,9 +1,11 @@
 """What a command found for each source: a report, or the error that stopped it."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from schedproof.specs.errors import DEBUG, InputError, explained
 from schedproof.specs.report import Report
 
 
@@ -12,6 +14,15 @@ class Failure:
     source: str
     error: str
     verdict: str = "error"
+
+    @classmethod
+    def of(cls, source: str, error: Exception) -> "Failure":
+        """Whatever goes wrong with one source must not stop the others."""
+        if isinstance(error, InputError):  # which names its file
+            return cls(source, str(error))
+        if os.environ.get(DEBUG):
+            raise error
+        return cls(source, f"{source}: {explained(error)}" if source else explained(error))
 
 
 Result = Report | Failure

@@ -46,6 +46,17 @@ def test_a_folder_is_proved_only_if_each_schedule_is(tmp_path):
     assert verify(tmp_path).findings[0].message.startswith(f"{tmp_path / 'b.json'}: fetch")
 
 
+def test_a_folders_report_says_what_was_left_out(tmp_path):
+    new, old = tmp_path / "new", tmp_path / "old"
+    for path in (new / "a.json", old / "a.json", old / "gone.json"):
+        saved(path, document())
+    (new / "notes.txt").touch()
+    assert verify(new, old).notes == [
+        f"{new}: passed over 1 file that is no schedule",
+        f"only in the baseline: {old / 'gone.json'}",
+    ]
+
+
 @pytest.mark.parametrize(
     ("subject", "options", "message"),
     [
@@ -53,6 +64,9 @@ def test_a_folder_is_proved_only_if_each_schedule_is(tmp_path):
         ([], {}, "a list of nothing"),
         ([plan()], {}, "a list of Plan"),
         ("", {}, "empty"),
+        ("a\0.json", {}, "NUL"),
+        ("x" * 300, {}, "File name too long"),
+        (["x" * 300], {}, "File name too long"),
         (plan(), {"engine": "fast"}, "engine must be"),
         (plan(), {"timeout": 0}, "timeout must be"),
         (plan(), {"timeout": float("nan")}, "timeout must be"),
@@ -71,7 +85,7 @@ def test_a_misspelt_option_is_not_ignored():
 
 def test_checking_a_small_plan_file_imports_nothing_heavy(tmp_path):
     program = (
-        "import sys, schedproof.cli.main; assert schedproof.verify(sys.argv[1]);"
+        "import sys, schedproof; assert schedproof.verify(sys.argv[1]);"
         "print([m for m in ('torch', 'hypothesis', 'numba') if m in sys.modules])"
     )
     command = [sys.executable, "-c", program, saved(tmp_path / "a.json", document())]

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "schedules"
-NUMBERS = [-1, 0, 1, 2, 3, 7, 64, 2**31 - 1, -(2**31), 2**32, 2**63 - 1, 2**63, 10**30]
+NUMBERS = [-1, 0, 1, 2, 3, 7, 64, 2**31 - 1, -(2**31), 2**32, 2**61, 2**63 - 1, 2**63, 10**30]
 VALUES = [*NUMBERS, None, True, 0.5, "", "x", "\0", "\ud800", [], {}, [[]], [None], {"x": 1}]
 TOKENS = [str(number).encode() for number in NUMBERS] + [b"", b"9" * 5000, b"[" * 40, b"\xff"]
 TOKENS += rb"\u0000 \ud800 \UFFFFFFFF nan inf 1e999 &#0; &a *a".split()
@@ -191,7 +191,10 @@ def main(name, folder, *flags):
         each.mkdir(parents=True, exist_ok=True)
     with atheris.instrument_imports(include=["schedproof", "yaml", "tomllib"]):
         from schedproof import InputError, project, sources  # noqa: F401
+        from schedproof.specs import pt2  # noqa: F401
         from schedproof.specs.inline import overrides  # noqa: F401
+        from schedproof.specs.msccl import xml_file  # noqa: F401
+        from schedproof.specs.pipeline import csv_file  # noqa: F401
 
         if name == "pt2":
             from schedproof.specs.fx import exported  # noqa: F401

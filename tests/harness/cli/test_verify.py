@@ -1,10 +1,13 @@
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from schedproof.proofs.checker.engine import GraphEngine
+from schedproof.specs import plan_file
 from tests.support.cli import run, spawn
 from tests.support.plans import document, racing, saved
 
@@ -38,6 +41,9 @@ def results(*arguments):
         ("good.json -o good.json", 2),
         ("good.json -o no/folder", 2),
         ("", 2),
+        ("good.json --engine graph race.json", 1),
+        ("--no-reuse-buffers -- good.json", 0),
+        ("good.json --jobs 0", 2),
     ],
 )
 def test_the_exit_status_is_that_of_the_worst_result(arguments, status):
@@ -154,6 +160,117 @@ def test_our_own_bug_exits_2_and_says_so(monkeypatch, race_free):
     monkeypatch.setattr(GraphEngine, "race_free", race_free)
     done = run("verify", "race.json")
     assert (done.returncode, "bug in schedproof" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("debug", ["", "1"])
+def test_an_unexpected_error_is_never_taken_for_a_refutation(monkeypatch, debug):
+    def ends(self):
+        raise EOFError
+
+    monkeypatch.setenv("SCHEDPROOF_DEBUG", debug)
+    monkeypatch.setattr(GraphEngine, "race_free", ends)
+    done = run("verify", "good.json", "race.json")
+    assert (done.returncode, "Traceback" in done.stderr) == (2, bool(debug))
+    assert ("race.json: a bug in schedproof" in done.stderr) == (not debug)
+
+
+LONG = "x" * 300
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        f"verify {LONG}",
+        f"verify {LONG} --only-schedules",
+        f"verify good.json --against {LONG}",
+        f"verify good.json -o {LONG}",
+        f"show {LONG} -o a.html",
+        f"show good.json --against {LONG} -o a.html",
+        f"show good.json -o {LONG}.html",
+        f"plan mhc --tokens 64 --cube-cores 2 --images {LONG}",
+        f"prove sink-permutation --smtlib {LONG}",
+        f"sweep moe -o {LONG}",
+        f"inline {LONG} -o bundle",
+        f"inline model -o {LONG}",
+    ],
+    ids=lambda arguments: arguments.replace(LONG, "LONG"),
+)
+def test_a_name_that_is_too_long_is_named(arguments):
+    done = run(*arguments.split())
+    [line] = done.stderr.splitlines()
+    assert done.returncode == 2
+    assert line.startswith(f"error: {LONG}") and line.endswith(": File name too long")
+
+
+def test_a_failure_while_a_folder_is_searched_stops_no_other_path(monkeypatch):
+    def exhausted(content):
+        raise MemoryError
+
+    saved(Path("d/other.json"), {})
+    monkeypatch.setattr(plan_file, "declares_plan", exhausted)
+    found = results("d", "good.json")
+    assert found["d"]["error"] == "d: there is not enough memory"
+    assert found["good.json"]["verdict"] == "proved"
+
+
+def test_a_name_that_is_too_long_stops_no_other_file():
+    assert [each["verdict"] for each in results(LONG, "good.json").values()] == ["error", "proved"]
+
+
+def test_only_schedules_counts_what_it_passes_over():
+    saved(Path("package.json"), {"name": "x"})
+    done = run("verify", "--only-schedules", "package.json", "good.json")
+    assert (done.returncode, "passed over 1 file" in done.stdout) == (0, True)
+
+
+def test_with_no_schedule_at_all_the_report_is_still_written():
+    saved(Path("package.json"), {"name": "x"})
+    done = run("verify", "--only-schedules", "package.json", "--format", "json", "-o", "report")
+    report = json.loads(Path("report").read_text())
+    assert (done.returncode, report["results"]) == (0, [])
+    assert report["notes"] == ["none of the files is a schedule"]
+
+
+@pytest.mark.parametrize("arguments", ["new", "new/a.json --only-schedules"])
+def test_a_file_that_was_a_schedule_in_the_baseline_has_to_be_one(arguments):
+    saved(Path("old/a.json"), document())
+    saved(Path("new/a.json"), {})
+    done = run("verify", *arguments.split(), "--against", "old")
+    assert (done.returncode, "not a plan file" in done.stderr) == (2, True)
+
+
+def test_a_baseline_that_is_a_dead_link_is_an_error():
+    saved(Path("new/a.json"), document())
+    Path("old").mkdir()
+    Path("old/a.json").symlink_to("gone.json")
+    done = run("verify", "new", "--against", "old")
+    assert (done.returncode, "old/a.json: cannot read it" in done.stderr) == (2, True)
+
+
+def test_images_cannot_hide_in_a_bundle():
+    saved(Path("d/schedproof_bundle.json"), {})
+    Path("d/runtime_config_input_rank_0.bin").touch()
+    assert "both a bundle and rank images" in run("verify", "d").stderr
+
+
+def test_a_small_plan_file_pays_for_no_other_command_or_kind():
+    code = (
+        "import sys; from schedproof.cli.main import status_of;"
+        "assert status_of(['verify', 'good.json', '-o', 'report']) == 0; print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    ours = "core cli.plan cli.show codes pictures sweep proofs.theorems specs.fx specs.msccl"
+    ours += " specs.pipeline specs.pt2"
+    others = "distributed hypothesis multiprocessing numba pydantic rich torch z3"
+    assert "schedproof.proofs.smt.engine" in loaded
+    assert not loaded & {*others.split(), *(f"schedproof.{name}" for name in ours.split())}
+
+
+def test_help_lists_every_command():
+    listed = run("--help").stdout.partition("Commands:\n")[2].splitlines()
+    commands = ["explain", "inline", "plan", "prove", "show", "sweep", "verify"]
+    assert [line.split()[0] for line in listed] == commands
+    assert [run(*arguments).returncode for arguments in ([], ["plan"], ["verfy"])] == [2, 2, 2]
 
 
 def test_a_plan_can_come_through_a_pipe():
