@@ -1,0 +1,84 @@
+"""`python -m tests.mutation GROUP`: mutates a part of our code, and counts what the tests miss.
+
+`GROUP.toml` names the functions and the tests, and gives the reason for each surviving mutant. One
+with no reason fails the run: it needs a test, unless it is equivalent or harmless. Harmless means
+that it cannot turn a wrong schedule into a proved one.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, settings
+
+from schedproof.proofs import check
+from schedproof.pytest_plugin import register_profiles
+from tests.mutation.mutants import mutants
+from tests.mutation.trial import Trial
+
+FOLDER = Path(__file__).parent
+_REVIEWS = ("equivalent", "harmless")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("group", choices=sorted(path.stem for path in FOLDER.glob("*.toml")))
+    parser.add_argument("--only", default="", help="mutants whose file or key contains this")
+    parser.add_argument("--again", action="store_true", help="skip the killed and the reviewed")
+    options = parser.parse_args()
+    group = tomllib.loads((FOLDER / f"{options.group}.toml").read_text())
+    reviews = {
+        key: kind for kind in _REVIEWS for entry in group.get(kind, ()) for key in entry["mutants"]
+    }
+    memory = Path(".pytest_cache", f"mutation-{options.group}.json")
+    killers = json.loads(memory.read_text()) if memory.exists() else {}
+    every = [m for path, names in group["targets"].items() for m in mutants(Path(path), names)]
+    chosen = [
+        mutant
+        for mutant in every
+        if options.only in (name := f"{mutant.path} {mutant.key}")
+        and not (options.again and (killers.get(name) or mutant.key in reviews))
+    ]
+    memory.parent.mkdir(exist_ok=True)
+
+    def survived(mutant):
+        memory.write_text(json.dumps(killers))
+        if mutant.key not in reviews:
+            key = json.dumps(mutant.key, ensure_ascii=False)
+            print(f"survived: {mutant.path}:{mutant.lines[0]}  {key}", flush=True)
+
+    survivors = _survivors(chosen, group["tests"], killers, survived) if chosen else []
+    memory.write_text(json.dumps(killers))
+    if len(chosen) == len(every):
+        for key in sorted(set(reviews) - {mutant.key for mutant in survivors}):
+            print(f"needs no review any more: {key}")
+    counts = Counter(reviews.get(mutant.key, "unreviewed") for mutant in survivors)
+    kinds = ", ".join(f"{counts[kind]} {kind}" for kind in (*_REVIEWS, "unreviewed"))
+    print(f"{options.group}: {len(chosen)} mutants, {len(chosen) - len(survivors)} killed, {kinds}")
+    return int(counts["unreviewed"] > 0)
+
+
+def _survivors(chosen, tests, killers, survived):
+    os.environ["HYPOTHESIS_PROFILE"] = "mutation"
+    if any(mutant.path.is_relative_to("proofs/checker") for mutant in chosen):
+        os.environ["NUMBA_DISABLE_JIT"] = "1"  # or it runs the code in its cache, not the mutant
+    # Large plans get no second opinion from Z3, so it must not be what catches a mutant.
+    check.AUTO_Z3_SIZE = -1
+    register_profiles()
+    phases = [Phase.explicit, Phase.generate]
+    settings.register_profile("mutation", settings.get_profile("schedproof-ci"), phases=phases)
+    trial = Trial(chosen, killers, survived)
+    quiet = ["-qq", "--tb=no", "-p", "no:hypothesispytest", "-p", "no:cacheprovider"]
+    pytest.main([*quiet, "-W", "ignore::pytest.PytestAssertRewriteWarning", *tests], [trial])
+    if trial.survivors is None:
+        sys.exit(2)
+    return trial.survivors
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,140 @@
+"""A pytest plugin that runs its tests once as they are, and then against each mutant in a fork."""
+
+import functools
+import gc
+import os
+import resource
+import signal
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from types import CodeType, FunctionType
+
+import coverage
+import psutil
+import pytest
+from _pytest.runner import runtestprotocol
+
+_SPARE_BYTES = 2**31
+_WALL_SECONDS = 600
+
+
+class Trial:
+    def __init__(self, mutants, killers, survived):
+        self._mutants, self._survived = mutants, survived
+        #: The test that killed each mutant, or None. Earlier results say what to try first.
+        self.killers = killers
+        self.survivors = None
+
+    def pytest_runtestloop(self, session):
+        if session.testsfailed:
+            pytest.exit("the tests cannot be collected", 2)
+        tests = session.items
+        self._seconds, reached = self._baseline(tests)
+        objects = gc.get_objects()
+        self._functions = [item for item in objects if type(item) is FunctionType]
+        self._caches = [item for item in objects if _is_our_cache(item)]
+        gc.freeze()
+        # Or a test that cannot run twice, or in a fork, would seem to kill every mutant.
+        first = self._mutants[0]
+        if test := self._killer(replace(first, source=first.path.read_text()), tests):
+            pytest.exit(f"{test.nodeid} fails in a fork with no mutant", 2)
+        survivors, recent = [], Counter()
+        for mutant in self._mutants:
+            lines = reached[mutant.path]
+            ids = {id for line in mutant.lines for id in lines.get(line, ())}
+            known = self.killers.get(f"{mutant.path} {mutant.key}")
+            order = sorted(
+                (test for test in tests if test.nodeid in ids),
+                key=lambda test: (
+                    test.nodeid != known,
+                    self._seconds[test] / (1 + 20 * recent[mutant.function, test]),
+                ),
+            )
+            killer = self._killer(mutant, order) if order else None
+            self.killers[f"{mutant.path} {mutant.key}"] = killer and killer.nodeid
+            recent[mutant.function, killer] += 1
+            if not killer:
+                survivors.append(mutant)
+                self._survived(mutant)
+        self.survivors = survivors
+        return True
+
+    def _baseline(self, tests):
+        """Each test's CPU time, and the tests that reach each line."""
+        paths = {mutant.path for mutant in self._mutants}
+        tracer = coverage.Coverage(data_file=None, include=[str(path.resolve()) for path in paths])
+        tracer.start()
+        seconds = {}
+        for test, following in zip(tests, [*tests[1:], None], strict=True):
+            tracer.switch_context(test.nodeid)
+            start = time.process_time()
+            if not _passes(test, following):
+                pytest.exit(f"{test.nodeid} fails with no mutant", 2)
+            seconds[test] = time.process_time() - start + 0.002
+        tracer.stop()
+        data = tracer.get_data()
+        return seconds, {path: data.contexts_by_lineno(str(path.resolve())) for path in paths}
+
+    def _killer(self, mutant, tests):
+        """The first test that fails, crashes or runs away."""
+        reader, writer = os.pipe()
+        if not (child := os.fork()):
+            try:
+                self._run(mutant, tests, writer)
+            finally:
+                os._exit(0)
+        os.close(writer)
+        os.waitpid(child, 0)
+        with os.fdopen(reader, "rb") as pipe:
+            marks = pipe.read()
+        assert marks, f"{mutant.key} could not be put in place"
+        return tests[len(marks) - 1] if len(marks) <= len(tests) else None
+
+    def _run(self, mutant, tests, marks):
+        """Writes one mark once the mutant is in place, and one for each test that passes."""
+        _install(mutant, self._functions)
+        for cache in self._caches:
+            cache.cache_clear()
+        limit = psutil.Process().memory_info().vms + _SPARE_BYTES
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        signal.alarm(_WALL_SECONDS)
+        os.write(marks, b".")
+        for test, following in zip(tests, [*tests[1:], None], strict=True):
+            # The slowest test's time allows for a fixture that another test had paid for.
+            spare = 2 * max(self._seconds.values()) + 1
+            signal.setitimer(signal.ITIMER_PROF, 3 * self._seconds[test] + spare)
+            if not _passes(test, following):
+                return
+            os.write(marks, b".")
+
+
+def _passes(test, following):
+    return not any(report.failed for report in runtestprotocol(test, False, following))
+
+
+def _is_our_cache(item):
+    ours = ("schedproof", "tests", "examples")
+    return type(item) is type(functools.cache(id)) and item.__module__.startswith(ours)
+
+
+def _install(mutant, functions):
+    """Swaps the function's code, so that every reference to it sees the mutant."""
+    live = [
+        function
+        for function in functions
+        if function.__code__.co_qualname == mutant.function
+        and Path(function.__code__.co_filename).resolve() == mutant.path.resolve()
+    ]
+    module = compile(mutant.source, live[0].__code__.co_filename, "exec", dont_inherit=True)
+    *_, code = (code for code in _codes(module) if code.co_qualname == mutant.function)
+    for function in live:
+        function.__code__ = code
+
+
+def _codes(code):
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
