@@ -55,6 +55,7 @@ def vector_pipeline_source(
     activated: Ints = (local_experts - 1) * dispatch + (step - 1) * activation + offset
     returned: Ints = (local_experts - 1) * (dispatch + activation) + (step - 2) * combine + offset
     source = where(offset < dispatch + activation, activated, returned)
+    # One expert's slots would stay without their own case, but Z3 can take far longer to see it.
     stays = (local_experts == 1) | (slot < head) | (slot >= tail)
     return where(stays, slot, where(offset < dispatch, sent, source))
 

@@ -2,7 +2,12 @@ from itertools import product
 
 import numpy as np
 
-from schedproof.core.megakernel.index_maps import interleave_source, ratr_source
+from schedproof.core.megakernel.index_maps import (
+    cube_pipeline_source,
+    interleave_source,
+    ratr_source,
+    vector_pipeline_source,
+)
 
 
 def ratr_by_loops(count, ep, local_experts, rank):
@@ -38,3 +43,22 @@ def test_interleave_puts_each_experts_weight_gradient_first():
             for j in range(cores)
         ]
         assert interleave_source(np.arange(2 * local * cores), count, cores).tolist() == expected
+
+
+def by_step(old):
+    """The offsets of (step, place in the step) pairs, in the order of a pipeline."""
+    return sorted(range(len(old)), key=old.__getitem__)
+
+
+def test_the_vector_pipeline_lags_each_stage_by_one_more_expert():
+    for local, *sizes in product(range(1, 6), range(1, 4), range(1, 4), range(1, 4)):
+        old = [(e + lag, lag) for lag in range(3) for e in range(local) for _ in range(sizes[lag])]
+        assert vector_pipeline_source(np.arange(len(old)), local, *sizes).tolist() == by_step(old)
+
+
+def test_the_cube_pipeline_lags_the_back_matmuls_by_one_expert():
+    for local, stages, cores in product(range(1, 6), (1, 2), range(1, 4)):
+        old = [(e, 0) for e in range(local) for _ in range(stages * cores)]
+        old += [(e + 1, 1) for _ in range(stages) for e in range(local) for _ in range(cores)]
+        source = cube_pipeline_source(np.arange(len(old)), local, stages, cores)
+        assert source.tolist() == by_step(old)
