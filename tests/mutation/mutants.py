@@ -6,7 +6,6 @@ mutmut's own runner cannot follow our folders to their package names, and skips 
 import ast
 import re
 from dataclasses import dataclass
-from os.path import commonprefix
 from pathlib import Path
 
 import libcst as cst
@@ -14,9 +13,16 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 from mutmut.mutation.mutators import mutation_operators
 
 # The others change text, or put None where it can only crash.
-_USED = (
-    "number name assignment.augmented operator.unary keyword operator match if_expression"
-).split()
+_USED = [
+    "number",
+    "name",
+    "assignment.augmented",
+    "operator.unary",
+    "keyword",
+    "operator",
+    "match",
+    "if_expression",
+]
 _OPPOSITES = [("min", "max"), ("minimum", "maximum"), ("any", "all")]
 _OPPOSITE = dict(_OPPOSITES) | {b: a for a, b in _OPPOSITES}
 _UNMUTATED = cst.Annotation | cst.Raise | cst.Assert | cst.FormattedString
@@ -122,9 +128,15 @@ def _parses(source):
 
 def _edit(source, changed):
     old, new = (re.findall(r"\w+|[<>=!/*+-]+|\s+|.", text) for text in (source, changed))
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared(old, new)
+    tail = _shared(old[head:][::-1], new[head:][::-1])
     before = "".join(old[:head]).rpartition("\n")[2][-_CONTEXT:]
     after = "".join(old[len(old) - tail :]).partition("\n")[0][:_CONTEXT]
     was, now = ("".join(text[head : len(text) - tail]) for text in (old, new))
     return " ".join(f"{before}«{was} → {now}»{after}".split())
+
+
+def _shared(a, b):
+    """The length of the common prefix."""
+    pairs = enumerate(zip(a, b, strict=False))
+    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
