@@ -90,7 +90,6 @@ class Lowering:
             receive = consumer._replace(kind=f"RECV_{way}")
             self._declare(send).needs.append(str(producer))
             self._declare(receive)
-            user.needs.append(str(receive))
             user.waits.append(f"{receive}{TRANSFER}")
             tag = f"stage {producer.stage}'s {load} of microbatch {producer.microbatch}"
             self.messages[str(send)] = self.messages[str(receive)] = Message(sender, receiver, tag)
