@@ -100,9 +100,9 @@ class GraphEngine:
         return faults + self._conflict_faults(Demand.BASELINE_ORDER, pairs)
 
     def _need_faults(self, demand: Demand, needs: Needs) -> list[Fault]:
-        rows = unordered(self._run, needs.needed, needs.task, self._deadline)
-        rows = np.union1d(rows, np.flatnonzero(needs.needed == needs.task))
-        first, then, plan = needs.needed[rows], needs.task[rows], self._plan
+        unmet = needs.needed == needs.task
+        unmet[unordered(self._run, needs.needed, needs.task, self._deadline)] = True
+        first, then, plan = needs.needed[unmet], needs.task[unmet], self._plan
 
         def kind(task: int) -> str:
             return (plan.stages[task] if plan.stages else None) or family(plan.ids[task])

@@ -9,11 +9,14 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
+from schedproof.proofs.checker.chains import chained
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.problem import Undecided
 from schedproof.specs.columns import Ints, Mask, Ragged
 
+#: Queues above which a search for short chains first is quicker than the sweeps that it saves.
+CHAINS_ABOVE = 2048
 #: Queues per sweep, unless the clocks would then have more than `_CLOCK_CELLS` cells.
 CLOCK_WIDTH = 256
 _CLOCK_CELLS = 2**26
@@ -28,6 +31,8 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
     same_queue = run.queue[first] == run.queue[then]
     refuted = run.time[first] > run.time[then]
     rows = np.flatnonzero(~same_queue & ~refuted)
+    if len(run.plan.queue_names) > CHAINS_ABOVE:
+        rows = rows[~chained(run, first[rows], then[rows])]
     rows = rows[~_clocks_order(run, first[rows], then[rows], deadline)]
     if not run.has_partial_waits:
         refuted[rows] = True

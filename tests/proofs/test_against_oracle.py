@@ -35,7 +35,9 @@ PATHS = {
     "small": [],
     "thinned": [(orderings, "THIN_ABOVE", 0)],
     "one-column": [(precedence, "CLOCK_WIDTH", 1)],
+    "chains": [(precedence, "CHAINS_ABOVE", 0)],
     "compiled": [
+        (precedence, "CHAINS_ABOVE", 2),
         (jit, "COMPILE_ABOVE", -1),
         (orderings, "THIN_ABOVE", 0),
         (precedence, "CLOCK_WIDTH", 2),
