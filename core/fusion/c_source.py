@@ -76,7 +76,7 @@ class Source:
 
     def __init__(self, kernel: loops.Kernel) -> None:
         statements = [statement for statement, _ in loops.walk(kernel.body)]
-        buffers = kernel.global_buffers
+        buffers = [each.buffer for each in kernel.arguments]
         self.globals = len({buffer.name for buffer in buffers})
         buffers += [each.buffer for each in statements if isinstance(each, loops.Alloc)]
         rings = [each for each in statements if isinstance(each, loops.InitBarriers)]

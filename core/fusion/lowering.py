@@ -75,13 +75,13 @@ class _Lowering:
                 if step.op == "var" and "_stride" in step.args[0]:
                     self.checks.append(LaunchCheck(const(-1) < step, f"{step} is not negative"))
         checks = {check.condition: check for check in self.checks}
-        inner = (self.storage[tensor].buffer for tensor in computed if tensor not in fusion.outputs)
+        inner = (self.storage[tensor] for tensor in computed if tensor not in fusion.outputs)
         return Kernel(
             inputs=tuple(
                 self.storage[t].argument([a.extent for a in t.elements]) for t in fusion.inputs
             ),
             outputs=tuple(self.storage[tensor].argument() for tensor in fusion.outputs),
-            workspaces=tuple(buffer for buffer in inner if buffer.memory is _GLOBAL),
+            workspaces=tuple(each.argument() for each in inner if each.buffer.memory is _GLOBAL),
             dimensions=self.dimensions,
             checks=tuple(check for check in checks.values() if check.condition is not TRUE),
             body=unswitched(arranged(self.placed), rings),

@@ -20,8 +20,10 @@ class Storage:
     elements: list[Span | None]
 
     def access(self, known: Mapping[Span, Expr]) -> Access:
-        terms = (forward(span, known) * stride for span, stride in self.layout.items())
-        return Access(self.buffer, sum(terms, ZERO), self.element(known))
+        indices = {span: forward(span, known) for span in self.layout}
+        address = sum((indices[span] * stride for span, stride in self.layout.items()), ZERO)
+        digits = tuple((index, span.extent) for span, index in indices.items())
+        return Access(self.buffer, address, self.element(known), digits)
 
     def element(self, known: Mapping[Span, Expr]) -> tuple[Expr, ...]:
         return tuple(forward(span, known) for span in self.elements)

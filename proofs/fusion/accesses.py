@@ -11,10 +11,11 @@ from schedproof.proofs.fusion.sites import (
     Unmodelled,
     at,
     equal,
+    row_major,
     unchanged,
     within,
 )
-from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const, substitute, var
+from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const, product, substitute, var
 from schedproof.specs.fusion.loops import Access, Argument, Domain, Store
 from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 
@@ -67,7 +68,7 @@ def well_formed(program: Program) -> Iterator[Demand]:
     """What all other proofs lean on: no loop is empty, and divisors are positive."""
     kernel = program.kernel
     fixed = [check.condition for check in kernel.checks]
-    fixed += [x for each in kernel.inputs + kernel.outputs for x in (*each.shape, *each.strides)]
+    fixed += [x for each in kernel.arguments for x in (*each.shape, *each.strides)]
     positive, every = list(kernel.dimensions.values()), []
     for condition, fast, _ in program.hoists:
         every += [condition, *_bound(fast, [fast.guard])]
@@ -77,6 +78,7 @@ def well_formed(program: Program) -> Iterator[Demand]:
         accesses = [site.target, *site.sources]
         fixed += [access.buffer.size for access in accesses]
         every += _bound(site, [site.guard, *(x for a in accesses for x in (a.address, *a.element))])
+        every += _bound(site, [x for a in accesses for digit in a.digits for x in digit])
         if isinstance(site.statement, Store) and not is_fill(site):
             domain = domain_of(site)
             positive += domain.extents
@@ -109,7 +111,7 @@ def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
 def in_range(program: Program) -> Iterator[Demand]:
     """An argument's address is its element's, and the rest is a question about its layout."""
     kernel = program.kernel
-    arguments = {each.buffer: each for each in kernel.inputs + kernel.outputs}
+    arguments = {each.buffer: each for each in kernel.arguments}
     for buffer, each in arguments.items():
         element = _any_element(each)
         inside = within([address_of(each, element)], [buffer.size])
@@ -126,13 +128,20 @@ def in_range(program: Program) -> Iterator[Demand]:
             if buffer not in site.live:
                 raise Unmodelled(f"{buffer.name} is used where it is not allocated")
             verb = "write to" if access is site.target else f"read, for {site.name}, of"
-            goal = within([access.address], [buffer.size])
+            goal, shortcut = within([access.address], [buffer.size]), None
             if argument := arguments.get(buffer):
                 laid_out = access.address.equals(address_of(argument, access.element))
                 sentence = f"the {verb} {buffer.name} is at its element's address"
                 yield Demand("wrong-address", sentence, site.runs, laid_out)
                 goal = within(access.element, argument.shape)
-            yield Demand("out-of-range", f"the {verb} {buffer.name} is in range", site.runs, goal)
+            elif access.digits:  # by the rule `joined-range`
+                indices, extents = zip(*access.digits, strict=True)
+                joined = equal(
+                    [access.address, buffer.size], [row_major(indices, extents), product(extents)]
+                )
+                shortcut = Demand("", "", site.runs, all_of([joined, within(indices, extents)]))
+            sentence = f"the {verb} {buffer.name} is in range"
+            yield Demand("out-of-range", sentence, site.runs, goal, shortcut=shortcut)
 
 
 def once(program: Program) -> Iterator[Demand]:
@@ -181,7 +190,7 @@ def reached(program: Program) -> Iterator[Demand]:
             sentence = f"every point of {site.name} is computed"
             yield Demand("missed-point", sentence, (within(point, domain.extents),), goal, (guess,))
     for output in program.kernel.outputs:
-        name, element, second = output.buffer.name, _any_element(output), _any_element(output, "'")
+        name, element = output.buffer.name, _any_element(output)
         inside = within(element, output.shape)
         writers = program.writers(output.buffer)
         if not writers:
@@ -196,10 +205,23 @@ def reached(program: Program) -> Iterator[Demand]:
         yield Demand(
             "missed-point", f"each element of {name} is written", (inside,), goal, (guess,)
         )
-        collide = address_of(output, element).equals(address_of(output, second))
-        given = (inside, within(second, output.shape), collide)
-        sentence = f"no two elements of {name} share an address"
-        yield Demand("wrong-address", sentence, given, equal(element, second))
+    for each in program.kernel.outputs + program.kernel.workspaces:
+        element, second = _any_element(each), _any_element(each, "'")
+        collide = address_of(each, element).equals(address_of(each, second))
+        given = (within(element, each.shape), within(second, each.shape), collide)
+        sentence = f"no two elements of {each.buffer.name} share an address"
+        shortcut = Demand("", "", given[:1], _decodable(each, element))
+        yield Demand("wrong-address", sentence, given, equal(element, second), shortcut=shortcut)
+
+
+def _decodable(argument: Argument, element: list[Expr]) -> Expr:
+    """The address is row-major, and dividing it by each size in turn gives the element back."""
+    joined = row_major(element, argument.shape)
+    parts = [address_of(argument, element).equals(joined)]
+    for index, size in zip(element[::-1], argument.shape[::-1], strict=True):
+        parts.append((joined % size).equals(index))
+        joined //= size
+    return all_of(parts)
 
 
 def vectors(program: Program) -> Iterator[Demand]:

@@ -2,7 +2,7 @@
 
 Every thread runs every barrier and no loop is empty, so whether a barrier stands between two runs
 depends only on where the statements are, and on the outermost loop in which the runs differ.
-An output that is recomputed along an axis may be written by several threads, with one value.
+A global tensor that is recomputed along an axis may be written by several threads, with one value.
 """
 
 from collections.abc import Iterator
@@ -35,16 +35,16 @@ def _conflicts(
     names, same = (BLOCKS, ()) if grid else (THREADS, BLOCKS)
     ours, who = [var(name) for name in names], "blocks" if grid else "threads"
     itself = site is writer and access is site.target
-    is_output = any(each.buffer == access.buffer for each in program.kernel.outputs)
+    is_global = access.buffer.memory is MemoryType.global_
     other = site.another(same)
     given = [*writer.runs, *at(site.runs, other)]
-    if is_output:  # each element has an address of its own, and each access is at it
+    if is_global:  # each element has an address of its own, and each access is at it
         pairs = zip(writer.target.element, at(access.element, other), strict=False)
         given += [a.equals(b) for a, b in pairs]
     else:
         given.append(writer.target.address.equals(substitute(access.address, other)))
     shortcut = None
-    if itself and is_output:
+    if itself and is_global:
         domain = domain_of(writer)
         used = used_coordinates(domain)
         coordinates = list(zip(box(domain), domain.point, strict=True))

@@ -26,6 +26,7 @@ from schedproof.proofs.fusion.sites import (
     Unmodelled,
     at,
     equal,
+    row_major,
     unchanged,
     within,
 )
@@ -38,7 +39,7 @@ from schedproof.specs.fusion.tensors import MemoryType
 
 def reads(program: Program) -> Iterator[Demand]:
     kernel, position = program.kernel, program.sites.index
-    inputs, outputs = ({x.buffer for x in each} for each in (kernel.inputs, kernel.outputs))
+    inputs = {each.buffer for each in kernel.inputs}
     for buffer in dict.fromkeys(site.target.buffer for site in program.accesses):
         writers = program.writers(buffer)
         plain = len(writers) == 1 and isinstance(writers[0].statement, Store)
@@ -63,7 +64,7 @@ def reads(program: Program) -> Iterator[Demand]:
                 (writer,) = writers
                 same = [*OWNERS[buffer.memory], *writer.shared_loops(reader)]
                 yield _found(writer, reader, access, same)
-                if buffer not in outputs:  # whose layout has a demand of its own
+                if buffer.memory is not MemoryType.global_:  # whose layout has a demand of its own
                     yield _kept(writer, same, writer.target.element)
 
 
@@ -104,7 +105,7 @@ def _kept(writer: Site, same: list[str], what: Sequence[Expr]) -> Demand:
 
 def digits(writer: Site, address: Expr) -> dict[str, Expr]:
     """A guess at the writer's variables from `address` alone, if its own is a sum of strides."""
-    if address is writer.target.address and _row_major(writer):
+    if address is writer.target.address and _is_row_major(writer):
         return {name: var(name) for name in _in_order(writer, address)}
     found, zeros = {}, dict.fromkeys(writer.extents, ZERO)
     for name in writer.target.address.variables & writer.extents.keys():
@@ -120,12 +121,10 @@ def _in_order(site: Site, expr: Expr) -> list[str]:
     return list(dict.fromkeys(name for arg in expr.args for name in _in_order(site, arg)))
 
 
-def _row_major(site: Site) -> bool:
+def _is_row_major(site: Site) -> bool:
     """Whether its address has its variables as digits, and so settles each of them."""
-    joined = ZERO
-    for name in _in_order(site, site.target.address):
-        joined = joined * site.extents[name] + var(name)
-    gap = joined - site.target.address
+    names = _in_order(site, site.target.address)
+    gap = row_major(map(var, names), [site.extents[name] for name in names]) - site.target.address
     symbols = {name: variables(name)[0] for name in gap.variables}
     return not as_int(evaluate(gap, symbols)).terms
 
@@ -192,7 +191,7 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     sentence = f"the part of {name} that {reader.name} reads holds no other element"
     given = (*reader.runs, *at(adder.runs, other), same_cell)
     shortcut = None
-    if _row_major(adder):  # then only the cell's own digits give its address
+    if _is_row_major(adder):  # then only the cell's own digits give its address
         own = {n: cell[n] if n in target.address.variables else other[n] for n in other}
         ours = equal(at((target.address, *target.element), own), (access.address, *access.element))
         shortcut = Demand("", "", reader.runs, all_of([adder.runs_at(cell, guarded=False), ours]))

@@ -33,7 +33,7 @@ _HINTS = {
 def parameters_of(program: Program) -> list[str]:
     kernel = program.kernel
     exprs = [check.condition for check in kernel.checks] + list(kernel.dimensions.values())
-    exprs += [x for each in kernel.inputs + kernel.outputs for x in (*each.shape, *each.strides)]
+    exprs += [x for each in kernel.arguments for x in (*each.shape, *each.strides)]
     for site in program.accesses:
         exprs += site.runs
         exprs += [x for a in (site.target, *site.sources) for x in (a.address, a.buffer.size)]
@@ -82,7 +82,7 @@ def _replayed(program: Program, launch: dict[str, int]) -> str:
 
 def _runnable(program: Program, launch: dict[str, int]) -> bool:
     kernel = program.kernel
-    arguments = kernel.inputs + kernel.outputs
+    arguments = kernel.arguments
     conditions = [check.condition for check in kernel.checks]
     conditions += [address_of(x, [n - 1 for n in x.shape]) < x.buffer.size for x in arguments]
     steps = [product(site.extents.values()) for site in program.sites]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
 from schedproof.specs.fusion import loops as ir
-from schedproof.specs.fusion.expr import ONE, TRUE, Expr, all_of, const, substitute, var
+from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, Expr, all_of, const, substitute, var
 from schedproof.specs.fusion.tensors import BLOCK, GRID, MemoryType
 
 THREADS = tuple(each.name for each in BLOCK)
@@ -86,6 +86,13 @@ def within(indices: Iterable[Expr], extents: Iterable[Expr]) -> Expr:
     return all_of(part for index, extent in pairs for part in (const(-1) < index, index < extent))
 
 
+def row_major(indices: Iterable[Expr], extents: Iterable[Expr]) -> Expr:
+    joined = ZERO
+    for index, extent in zip(indices, extents, strict=True):
+        joined = joined * extent + index
+    return joined
+
+
 def equal(left: Iterable[Expr], right: Iterable[Expr]) -> Expr:
     return all_of(a.equals(b) for a, b in zip(left, right, strict=True))
 
@@ -110,7 +117,7 @@ class Program:
     def __post_init__(self) -> None:
         kernel = self.kernel
         extents = {each.name: kernel.dimensions.get(each, ONE) for each in (*GRID, *BLOCK)}
-        buffers = kernel.global_buffers
+        buffers = [each.buffer for each in kernel.arguments]
         if len({each.name for each in buffers}) < len(buffers):
             raise Unmodelled("two global buffers have one name")
         top = Site(ir.Barrier(), (), extents, TRUE, dict.fromkeys(buffers))

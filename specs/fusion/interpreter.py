@@ -37,7 +37,7 @@ def dimensions_of(kernel: Kernel, parameters: Mapping[str, int]) -> dict[Paralle
 def holds(kernel: Kernel, parameters: Mapping[str, int]) -> bool:
     """Whether the launch is within the interpreter's limits."""
     threads = prod(dimensions_of(kernel, parameters).values())
-    elements = sum(value_of(each.size, parameters) for each in kernel.global_buffers)
+    elements = sum(value_of(each.buffer.size, parameters) for each in kernel.arguments)
     return threads <= MAX_THREADS and elements <= MAX_ELEMENTS
 
 
@@ -103,7 +103,7 @@ def run(
             ' use backend="c"'
         )
     memory: dict[str, list[Any]] = {
-        each.name: [None] * value_of(each.size, parameters) for each in kernel.global_buffers
+        x.buffer.name: [None] * value_of(x.buffer.size, parameters) for x in kernel.arguments
     }
     arrays = seeded_inputs(kernel, parameters) if inputs is None else inputs
     for argument, array in zip(kernel.inputs, arrays, strict=True):

@@ -31,6 +31,8 @@ class Access:
     address: Expr
     #: The element of the buffer's tensor that is meant to be there. Executors ignore it.
     element: tuple[Expr, ...]
+    #: A hint for the prover: the address as row-major indices, each with its extent.
+    digits: tuple[tuple[Expr, Expr], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ Body = tuple[Statement, ...]
 
 @dataclass(frozen=True)
 class Argument:
-    """An input or an output. Its buffer starts at its first element."""
+    """An input, an output or a workspace. Its buffer starts at its first element."""
 
     buffer: Buffer
     shape: tuple[Expr, ...]
@@ -175,8 +177,8 @@ class LaunchCheck:
 class Kernel:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
-    #: Global buffers that are neither.
-    workspaces: tuple[Buffer, ...]
+    #: Tensors in global memory that are neither.
+    workspaces: tuple[Argument, ...]
     #: The extent of each of the six parallel types in use. The others are 1.
     dimensions: Mapping[ParallelType, Expr]
     checks: tuple[LaunchCheck, ...]
@@ -185,8 +187,9 @@ class Kernel:
     rings: Mapping[str, tuple[Ring, str]] = field(default_factory=dict)
 
     @property
-    def global_buffers(self) -> list[Buffer]:
-        return [*(each.buffer for each in self.inputs + self.outputs), *self.workspaces]
+    def arguments(self) -> tuple[Argument, ...]:
+        """All that is in global memory."""
+        return self.inputs + self.outputs + self.workspaces
 
 
 def walk(

@@ -84,6 +84,6 @@ def code(kernel: loops.Kernel) -> str:
     launch = _listed(f"{each.name} < {kernel.dimensions[each]}" for each in used)
     lines.append(f"# launch: {launch or 'one thread'}")
     lines += [f"# requires: {check.sentence}" for check in kernel.checks]
-    lines += map(_declaration, kernel.workspaces)
+    lines += [_declaration(each.buffer) for each in kernel.workspaces]
     names = dict.fromkeys(each.buffer.name for each in kernel.inputs + kernel.outputs)
     return "\n".join([*lines, *_block(f"def kernel({_listed(names)}):", kernel.body)]) + "\n"

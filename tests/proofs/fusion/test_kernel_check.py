@@ -3,6 +3,8 @@ from itertools import product
 
 import pytest
 
+from schedproof.core.fusion import FusionDefinition, MemoryType
+from schedproof.core.fusion.lowering import lower
 from schedproof.proofs.fusion.check import check_kernel
 from schedproof.proofs.fusion.replay import misbehaviour, parameters_of
 from schedproof.proofs.fusion.sites import Program
@@ -17,7 +19,16 @@ from schedproof.specs.fusion.expr import (
     substitute,
     var,
 )
-from schedproof.specs.fusion.loops import AllReduce, Arrive, Barrier, For, If, LaunchCheck, Store
+from schedproof.specs.fusion.loops import (
+    Alloc,
+    AllReduce,
+    Arrive,
+    Barrier,
+    For,
+    If,
+    LaunchCheck,
+    Store,
+)
 from tests.support import kernels
 from tests.support.kernels import KERNELS, edited, mutants, statements
 
@@ -187,6 +198,52 @@ def test_a_loop_that_may_be_empty_is_refuted():
     barrier = statements(kernel, Barrier)[0]
     loop = For("again", var("T0_size0") - 1, (barrier,))
     assert refutation(edited(kernel, barrier, loop), "empty-extent").counterexample["T0_size0"] == 1
+
+
+@pytest.mark.parametrize("memory", [MemoryType.local, MemoryType.global_])
+def test_buffers_of_six_axes_are_proved(memory):
+    fd = FusionDefinition()
+    middle = fd.ops.neg(fd.define_tensor([-1] * 6))
+    middle.set_memory_type(memory)
+    fd.add_output(fd.ops.permute(middle, [5, 4, 3, 2, 1, 0]))
+    assert check(lower(fd.fusion)).verdict == "proved"
+
+
+def test_the_digits_of_an_address_are_only_a_hint():
+    kernel = kernels.batched_sum()
+    store = statements(kernel, Store)[0]
+    target, (alloc, *_) = store.target, statements(kernel, Alloc)
+    ((index, extent),) = target.digits
+    small = replace(target.buffer, size=extent - 1)
+    for changes, allocs in (
+        ({"address": index + 1}, [alloc]),
+        ({"address": index + 1, "digits": ((index + 1, extent),)}, [alloc]),
+        ({"buffer": small}, [Alloc(small)]),
+    ):
+        broken = edited(kernel, store, replace(store, target=replace(target, **changes)))
+        assert check(edited(broken, alloc, *allocs)).claim("in-range").verdict == "refuted"
+
+
+@pytest.mark.parametrize("strides", [(ONE, ONE), (var("T0_size0"), ONE)])
+def test_elements_of_an_output_may_not_share_an_address(strides):
+    kernel = kernels.broadcast_add()
+    report = check(replace(kernel, outputs=(replace(kernel.outputs[0], strides=strides),)))
+    assert any("share an address" in each.message for each in report.findings)
+
+
+def test_elements_of_a_workspace_may_not_share_an_address():
+    kernel = kernels.across_blocks()
+    writer, reader = statements(kernel, Store)
+    for old, new in (
+        (writer, replace(writer, target=replace(writer.target, address=ZERO))),
+        (reader, replace(reader, sources=(replace(reader.sources[0], address=ZERO),))),
+    ):
+        kernel = edited(kernel, old, new)
+    assert "its element's address" in refutation(kernel, "wrong-address").message
+    flat = replace(kernel, workspaces=(replace(kernel.workspaces[0], strides=(ZERO,)),))
+    finding = refutation(flat, "wrong-address")
+    assert "share an address" in finding.message
+    assert harms(finding)
 
 
 def test_a_wrong_witness_refutes_nothing():
