@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
-.PHONY: demo test lint gate bench nightly install clean
+.PHONY: demo test lint gate bench nightly mutation install clean
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -27,6 +27,10 @@ bench: install
 nightly: install
 	@command -v spin >/dev/null || echo 'The SPIN tests will skip. To run them: apt-get install spin gcc'
 	HYPOTHESIS_PROFILE=schedproof-nightly $(BIN)/pytest -n 2 --dist loadfile -rs -m 'nightly or not nightly'
+	$(MAKE) mutation
+
+mutation: install
+	echo $(or $(ONLY),$(basename $(notdir $(wildcard tests/mutation/*.toml)))) | xargs -n 1 -P 2 $(BIN)/python -m tests.mutation
 
 # A strict editable install links each file, so it is repeated whenever the list of files changes.
 install: $(VENV)/dependencies

@@ -27,15 +27,16 @@ _REVIEWS = ("equivalent", "harmless")
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("group", choices=sorted(path.stem for path in FOLDER.glob("*.toml")))
+    parser.add_argument("group", help="a TOML file of this folder, without its suffix")
     parser.add_argument("--only", default="", help="mutants whose file or key contains this")
     parser.add_argument("--again", action="store_true", help="skip the killed and the reviewed")
     options = parser.parse_args()
-    group = tomllib.loads((FOLDER / f"{options.group}.toml").read_text())
+    file = FOLDER / f"{options.group}.toml"
+    group = tomllib.loads(file.read_text())
     reviews = {
         key: kind for kind in _REVIEWS for entry in group.get(kind, ()) for key in entry["mutants"]
     }
-    memory = Path(".pytest_cache", f"mutation-{options.group}.json")
+    memory = Path(".pytest_cache", f"mutation-{file.stem}.json")
     killers = json.loads(memory.read_text()) if memory.exists() else {}
     every = [m for path, names in group["targets"].items() for m in mutants(Path(path), names)]
     chosen = [
@@ -59,7 +60,7 @@ def main():
             print(f"needs no review any more: {key}")
     counts = Counter(reviews.get(mutant.key, "unreviewed") for mutant in survivors)
     kinds = ", ".join(f"{counts[kind]} {kind}" for kind in (*_REVIEWS, "unreviewed"))
-    print(f"{options.group}: {len(chosen)} mutants, {len(chosen) - len(survivors)} killed, {kinds}")
+    print(f"{file.stem}: {len(chosen)} mutants, {len(chosen) - len(survivors)} killed, {kinds}")
     return int(counts["unreviewed"] > 0)
 
 

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+GROUP = """
+tests = ["{tests}"]
+targets = {{"specs/columns.py" = ["offsets"]}}
+equivalent = [{{why = "an example", mutants = {reviewed}}}]
+"""
+LAX = """
+from schedproof.specs.columns import offsets
+def test_length():
+    assert len(offsets([2, 3])) == 3
+"""
+DROPPED = "offsets: «np.cumsum(sizes, out=starts[1:]) → pass»"
+
+
+def run(folder, tests, reviewed=()):
+    (folder / "test_it.py").write_text(tests)
+    group = GROUP.format(tests=folder / "test_it.py", reviewed=list(reviewed))
+    (folder / "sample.toml").write_text(group)
+    command = [sys.executable, "-m", "tests.mutation", folder / "sample"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    return done.returncode, done.stdout
+
+
+def test_a_survivor_with_no_reason_fails_the_run(tmp_path):
+    status, output = run(tmp_path, LAX, [DROPPED])
+    assert status == 1
+    assert "«out=starts[1:] → »" in output
+    assert output.endswith("5 mutants, 3 killed, 1 equivalent, 0 harmless, 1 unreviewed\n")
+
+
+@pytest.mark.nightly
+def test_a_test_of_the_values_kills_every_mutant(tmp_path):
+    status, output = run(tmp_path, LAX + "    assert list(offsets([2, 3])) == [0, 2, 5]\n")
+    assert status == 0
+    assert "5 mutants, 5 killed" in output
+
+
+@pytest.mark.nightly
+def test_a_test_that_fails_only_in_a_fork_kills_nothing(tmp_path):
+    fickle = f"import os\nPID = os.getpid()\n{LAX}    assert os.getpid() == PID\n"
+    assert run(tmp_path, fickle)[0] == 2
