@@ -2,31 +2,33 @@
 
 from dataclasses import replace
 
-from benchmarks.table import Row, best_seconds
+from benchmarks.table import Grid, Row, best_seconds
 from schedproof import verify
 from schedproof.core.megakernel.moe import MAX_VECTOR_PIPELINE_EXPERTS, ORDERS, MoeLayer
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
 from schedproof.specs.timing import simulate
 
 CASES = {
-    "default layer": (MoeLayer(), MoeCosts()),
-    "default layer, links of 1 GB/s a lane": (MoeLayer(), MoeCosts(link_gb_per_s=1)),
-    "default layer, links of 16 GB/s a lane": (MoeLayer(), MoeCosts(link_gb_per_s=16)),
+    "default": (MoeLayer(), MoeCosts()),
+    "links of 1 GB/s a lane": (MoeLayer(), MoeCosts(link_gb_per_s=1)),
+    "links of 16 GB/s a lane": (MoeLayer(), MoeCosts(link_gb_per_s=16)),
     "tiles of 64 rows": (MoeLayer(dispatch_tile=64, swiglu_tile=64, combine_tile=64), MoeCosts()),
     "ep 8, 3 experts a rank": (MoeLayer(ep=8, experts=24), MoeCosts()),
 }
 
 
 def comparison(layer, costs):
-    makespans, parts = {}, []
+    def makespan(order):
+        return simulate(costed_plan(replace(layer, order=order), costs=costs)).makespan
+
+    crowded, stage = layer.experts > layer.ep * MAX_VECTOR_PIPELINE_EXPERTS, makespan("stage")
     for order in ORDERS:
-        if order == "vector-pipeline" and layer.experts > layer.ep * MAX_VECTOR_PIPELINE_EXPERTS:
-            parts.append(f"{order} refused")
-            continue
-        makespans[order] = simulate(costed_plan(replace(layer, order=order), costs=costs)).makespan
-        change = f" ({makespans[order] / makespans['stage'] - 1:+.1%})" if parts else ""
-        parts.append(f"{order} {makespans[order] / 1000:.2f} ms{change}")
-    return ", ".join(parts)
+        if order == "stage":
+            yield f"{stage / 1000:.2f} ms"
+        elif order == "vector-pipeline" and crowded:
+            yield "refused"
+        else:
+            yield f"{makespan(order) / stage - 1:+.1%}"
 
 
 def speed(ep):
@@ -37,13 +39,10 @@ def speed(ep):
     return Row(f"`simulate`, {len(plan):,} tasks", measured)
 
 
-def run() -> list[Row]:
+def run():
     rows = [
-        Row(
-            f"simulated makespan, {name}, {'backward' if backward else 'forward'}",
-            comparison(replace(layer, backward=backward), costs),
-        )
+        [f"{name}, {way}", *comparison(replace(layer, backward=way == "backward"), costs)]
         for name, (layer, costs) in CASES.items()
-        for backward in (False, True)
+        for way in ("forward", "backward")
     ]
-    return [*rows, speed(16), speed(52)]
+    return [Grid(["layer", *(f"`{order}`" for order in ORDERS)], rows), speed(16), speed(52)]

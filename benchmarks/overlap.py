@@ -15,7 +15,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from benchmarks.table import Row
+from benchmarks.table import Grid, Row
 from examples.models import RECIPES, fsdp_graph, inductor_overlap, inductor_reorder, toy_cost
 from schedproof import snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
@@ -30,23 +30,28 @@ _ROUNDING = 1 + 1e-9
 _LATENCY_MS, _TRIALS = 5, 15
 
 
-def run() -> list[Row]:
-    rows = [
-        row for name, sizes in _LAYERS.items() for layers in sizes for row in compare(name, layers)
+def run():
+    results = [compare(name, layers) for name, sizes in _LAYERS.items() for layers in sizes]
+    rows, quicker, proved, shorter = zip(*results, strict=True)
+    header = ["graph", "nodes", "quicker", "with proof", *(f"communication {m}x" for m in _MIXES)]
+    return [
+        Grid(header, rows),
+        Row("the pass, at worst", f"{min(quicker):.1f}x quicker", "5x", min(quicker) >= 5),
+        Row("with its proof, at worst", f"{min(proved):.1f}x quicker", "2x", min(proved) >= 2),
+        Row("steps no longer than PyTorch's", f"on {sum(shorter)} graphs", "all", all(shorter)),
+        real_step(),
     ]
-    return [*rows, real_step()]
 
 
 def compare(name, layers):
     given = RECIPES[name](layers=layers).gm
     default = Step(given)
     position = {node.name: index for index, node in enumerate(default.nodes)}
-    what = f"{name}, {len(position):,} nodes"
 
     def order(module):
         return [position[node.name] for node in module.graph.nodes]
 
-    rows, seconds = [], []
+    steps, seconds = [], []
     for mix in _MIXES:
         cost = _scaled(default, mix)
         theirs, ours = snapshot(given), snapshot(given)
@@ -56,36 +61,19 @@ def compare(name, layers):
         assert report, report
         seconds.append((peer, own, own + proof))
         step = Step(given, cost)
-        rows.append(
-            _simulated(f"{what}, communication {mix}x compute", step, *map(order, (theirs, ours)))
-        )
+        steps.append(_simulated(step, order(theirs), order(ours)))
     peer, own, proved = map(min, zip(*seconds, strict=True))
-    speed = Row(
-        f"{what}: the pass, and with its proof",
-        f"{peer / own:.1f}x and {peer / proved:.1f}x quicker "
-        f"({own:.2f} s and {proved:.2f} s against {peer:.2f} s)",
-        "5x and 2x",
-        peer >= 5 * own and peer >= 2 * proved,
-    )
-    return [speed, *rows]
+    shown, shorter = zip(*steps, strict=True)
+    row = [name, f"{len(position):,}", f"{peer / own:.1f}x", f"{peer / proved:.1f}x", *shown]
+    return row, peer / own, peer / proved, all(shorter)
 
 
-def _simulated(what, step, theirs, ours):
-    given = range(len(ours))
-    peak, bound = step.peak(given), step.bound()
-    equal = best_order(step, max(0, step.peak(theirs) / peak - 1))
-
-    def shown(order):
-        return f"{step.time(order) / bound:.3f} ({step.peak(order) / peak - 1:+.1%})"
-
-    return Row(
-        f"{what}: step / bound (peak bytes)",
-        f"input {step.time(given) / bound:.3f}; PyTorch {shown(theirs)}; ours {shown(ours)}; "
-        f"within PyTorch's peak {shown(equal)}",
-        "no longer than PyTorch's",
-        max(step.time(ours), step.time(equal)) <= step.time(theirs) * _ROUNDING
-        and step.peak(equal) <= step.peak(theirs),
-    )
+def _simulated(step, theirs, ours):
+    """The three steps, and whether neither of ours is longer than PyTorch's."""
+    equal = best_order(step, max(0, step.peak(theirs) / step.peak(range(len(ours))) - 1))
+    times = [step.time(order) / step.bound() for order in (theirs, ours, equal)]
+    met = max(times) <= times[0] * _ROUNDING and step.peak(equal) <= step.peak(theirs)
+    return " / ".join(f"{time:.3f}" for time in times), met
 
 
 def _scaled(step, mix):

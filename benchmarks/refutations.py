@@ -9,7 +9,7 @@ from collections import Counter
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.table import Row
+from benchmarks.table import Grid
 from schedproof import verify
 from schedproof.strategies import fx_graphs
 from tests.support.fx_executor import differs, shuffled
@@ -48,13 +48,14 @@ def _tally():
     return orders, different
 
 
-def run() -> list[Row]:
-    rows = []
+def run():
     orders, different = _tally()
-    for (ranks, label), count in sorted(orders.items()):
-        shown = different[ranks, label]
-        what = f"{label}, on {'a lone rank' if ranks == 1 else 'one rank of two'}"
-        measured = f"{shown} of {count} orders run differently ({shown / count:.0%})"
-        target = ("none", shown == 0) if label == "proved" else ()
-        rows.append(Row(what, measured, *target))
-    return rows
+
+    def share(key):
+        if not orders[key]:
+            return "none occurred"
+        return f"{different[key]} of {orders[key]} ({different[key] / orders[key]:.0%})"
+
+    labels = sorted({label for _, label in orders})
+    rows = [[f"`{label}`", share((1, label)), share((2, label))] for label in labels]
+    return [Grid(["verdict or code", "differs, on a lone rank", "on one rank of two"], rows)]

@@ -14,6 +14,12 @@ class Row:
     met: bool | None = None
 
 
+@dataclass(frozen=True)
+class Grid:
+    header: list[str]
+    rows: list[list[str]]
+
+
 def best_seconds(action, *, repeats=3):
     """The quickest of a few runs, which is the one least disturbed by other work."""
     times = []
@@ -24,12 +30,23 @@ def best_seconds(action, *, repeats=3):
     return min(times)
 
 
-def markdown(rows):
-    lines = ["| what | measured | target |", "|---|---|---|"]
-    for row in rows:
-        outcome = {True: ": met", False: ": **missed**", None: ""}[row.met]
-        lines.append(f"| {row.what} | {row.measured} | {row.target}{outcome} |")
-    return "\n".join(lines)
+def markdown(results):
+    """Each `Grid` as a table, and then all `Row`s as one."""
+    grids = [result for result in results if isinstance(result, Grid)]
+    rows = [[r.what, r.measured, r.target + _outcome(r.met)] for r in results if isinstance(r, Row)]
+    grids += [Grid(["what", "measured", "target"], rows)] if rows else []
+    return "\n\n".join(
+        "\n".join([_line(grid.header), "|---" * len(grid.header) + "|", *map(_line, grid.rows)])
+        for grid in grids
+    )
+
+
+def _outcome(met):
+    return {True: ": met", False: ": **missed**", None: ""}[met]
+
+
+def _line(cells):
+    return f"| {' | '.join(cells)} |"
 
 
 def process_cost(*command, status=0, repeats=3):
