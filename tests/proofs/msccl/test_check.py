@@ -168,6 +168,13 @@ def test_a_step_may_not_leave_the_callers_buffer(tmp_path):
     )
 
 
+def test_a_reducescatter_may_not_write_past_its_share(tmp_path):
+    algorithm = ring("reducescatter", 2, inplace=0)
+    algorithm["gpus"][0][0]["steps"].append(step("cpy", "i0", "o1"))
+    (finding,) = check(tmp_path, algorithm).findings
+    assert finding.message.endswith("the caller's o has only 1 chunk")
+
+
 def test_following_a_races_hint_removes_it(tmp_path):
     blocks = [tb(step("cpy", "i0", "s0")), tb(step("cpy", "s0", "o0"))]
     (finding,) = check(tmp_path, algo("allreduce", 1, [blocks])).findings
@@ -199,8 +206,8 @@ def test_a_send_needs_a_block_at_the_other_end(tmp_path):
     ("coll", "sent", "received"), [("broadcast", "i0", "r"), ("reduce", "i0", "rrc")]
 )
 def test_a_rooted_collective_is_proved_for_the_root_that_it_serves(tmp_path, coll, sent, received):
-    gpus = [[tb(step(received), recv=1)], [tb(step("s", sent), send=0)]]
-    algorithm = algo(coll, 1, gpus, inplace=1, outofplace=0)
+    gpus = [[tb(step(received, cnt=2), recv=1)], [tb(step("s", sent, cnt=2), send=0)]]
+    algorithm = algo(coll, 2, gpus, inplace=1, outofplace=0)
     report = check(tmp_path, algorithm)
     assert report.verdict == "proved"
     assert f"has root {int(coll == 'broadcast')}" in report.assumptions[-1]
