@@ -3,11 +3,13 @@
 import re
 import shlex
 import sys
+import textwrap
 import types
 from pathlib import Path
 
 import pytest
 
+from schedproof import verify
 from tests.support.cli import run
 from tests.support.shared import ROOT
 
@@ -50,3 +52,11 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_readmes_finding_is_the_one_that_torchs_schedule_gets():
+    from examples.deferred_receives import on_paper
+
+    (shown,) = [body for kind, _, body in BLOCK.findall(PAGES[0].read_text()) if kind == "text"]
+    report = verify(on_paper("ZBVZeroBubble", True), p2p="buffered")
+    assert textwrap.indent(shown, "  ") in str(report)
