@@ -7,7 +7,11 @@ import pytest
 from examples import old_ratr
 from schedproof import InputError, verify
 from schedproof.core.megakernel import plan_moe, validate_runtime_config
+from schedproof.proofs.megakernel import check_configs
+from schedproof.proofs.settings import Settings
 from schedproof.specs.megakernel.config import NONE, WORDS, words
+from schedproof.specs.megakernel.image import encode_image
+from schedproof.specs.megakernel.image_folder import image_name
 from schedproof.specs.megakernel.lowering import lower
 from tests.support.megakernel import (
     TINY,
@@ -43,7 +47,29 @@ def test_a_layer_is_proved_before_and_after_the_reorders(mode, backward):
     assert claims(verify(before), "proved") == CLAIMS
     report = verify(plan_moe(layer), against=before)
     assert claims(report, "proved") == CLAIMS
-    assert any("routing" in line for line in report.assumptions)
+
+
+def test_a_report_says_what_it_covered_and_what_it_assumes():
+    configs, steps = unordered(backward=True), []
+    configs[1].tasks["trigger_event"][28] = 30
+    report = check_configs(configs, None, Settings(progress=steps.append))
+    assert (report.source, steps[0]) == ("MoE backward, 2 ranks", "lowering the runtime configs")
+    assert [(claim.engines, claim.covered) for claim in report.claims[5:]] == [
+        (["graph"], "16 matmul groups on 2 cube cores"),
+        (["graph"], "8-word adds up to event 30, in a table of 1024"),
+        (["graph"], "MoE backward, 2 ranks"),
+    ]
+    reused = verify(configs, reuse_buffers=True, engine="graph")
+    for assumed, memory in ((report, "no two buffers share"), (reused, "is the buffer named")):
+        words = ("keeps running", "128 tokens", "routing", "BF16", memory, "zeroed its counters")
+        assert all(word in line for word, line in zip(words, assumed.assumptions, strict=True))
+
+
+def test_the_notes_on_the_plan_are_kept():
+    configs = unordered(backward=True)
+    for config in configs:
+        config.thresholds[1:12] = 0
+    assert any("not shown" in note for note in verify(configs, engine="graph").notes)
 
 
 def test_a_layer_with_one_dispatch_task_is_planned_in_full():
@@ -67,7 +93,7 @@ def test_ratr_on_a_segment_that_the_experts_do_not_divide_loses_a_task():
     report, ids = verify(after, against=before), lower(before).plan.ids
     assert [f.tasks for f in found(report, "lost-task")] == [[ids[2]]]
     assert [f.tasks for f in found(report, "repeated-task")] == [[ids[4]]]
-    assert "core-placement" in claims(report, "unknown")
+    assert "rests on permutation" in report.claim("core-placement").reason
 
 
 @pytest.mark.parametrize(("experts", "distinct", "length"), [(4, 152, 160), (8, 304, 320)])
@@ -164,6 +190,14 @@ def test_two_tasks_of_one_group_on_one_core_are_refuted():
     [finding] = found(report, "shared-core")
     assert finding.tasks == ["rank1/up_proj/expert2/part0", "rank1/up_proj/expert2/part1"]
     assert (finding.count, "rank1/cube0" in finding.message) == (2, True)
+    assert "differ modulo 2" in finding.hint
+
+
+def test_a_shared_core_is_found_wherever_its_tasks_lie_in_the_group():
+    configs = unordered(cube_cores=4)
+    configs[0].cube_task_indices[[2, 4]] = configs[0].cube_task_indices[[4, 2]]
+    [finding] = verify(configs, engine="graph").findings
+    assert finding.tasks == ["rank0/up_proj/expert0/part0", "rank0/up_proj/expert0/part2"]
 
 
 def test_a_group_may_take_the_cores_in_any_order():
@@ -174,10 +208,11 @@ def test_a_group_may_take_the_cores_in_any_order():
 
 def test_a_task_on_the_wrong_kind_of_core_is_refuted():
     config, other = unordered()
-    config.cube_task_indices = np.append(config.cube_task_indices, 19)
-    config.vector_task_indices = config.vector_task_indices[config.vector_task_indices != 19]
+    config.cube_task_indices = np.append(config.cube_task_indices, [18, 19])
+    config.vector_task_indices = np.setdiff1d(config.vector_task_indices, [18, 19])
     [finding] = verify([config, other]).findings
-    assert (finding.code, finding.tasks) == ("misplaced-task", ["rank0/combine/expert1/to1/tile0"])
+    assert (finding.code, finding.tasks) == ("misplaced-task", ["rank0/combine/expert0/to1/tile0"])
+    assert (finding.count, finding.hint) == (2, "keep the combine tasks in the vector queue")
 
 
 @pytest.mark.parametrize("stray", [-1, 21, 1000])
@@ -216,12 +251,10 @@ def test_an_unknown_descriptor_leaves_its_claims_unknown():
 def test_an_unknown_peer_leaves_deadlock_unknown():
     configs = unordered()
     configs[1].tasks["task_index"][1] = 3
-    assert claims(verify(configs), "proved") == {
-        "permutation",
-        "messages",
-        "event-table",
-        "rank-sizes",
-    }
+    configs[1].tasks["tiling_offset"][0] = 1
+    report = verify(configs)
+    assert claims(report, "proved") == {"permutation", "messages", "event-table", "rank-sizes"}
+    assert "has task_index = 3, not 1" in report.claim("deadlock-free").reason
 
 
 def test_tiles_that_leave_rows_out_are_not_proved():
@@ -266,6 +299,8 @@ def test_polling_and_profiling_change_nothing():
         ("ready_event", 0, "ready_event is 0"),
         ("ready_event", 13, "ready_event has the threshold 0, not 1"),
         ("ready_event", 12, "a task uses event 12"),
+        ("ready_event", 1, "ready_event has the threshold 0, not 1"),
+        ("ready_event", 1016, "ready_event has the threshold 0, not 1"),
         ("completion_event", 0, "completion_event is 0"),
         ("protocol_version", 0, "protocol_version is 0, not 1"),
         ("task_num", 3, "task_num is 3, not 20"),
@@ -282,11 +317,24 @@ def test_an_unknown_header_leaves_deadlock_unknown(field, value, cause):
     assert claims(report, "unknown") == {"dependencies"}
 
 
+def test_the_completion_barrier_is_checked_where_the_ready_barrier_is_off():
+    [config] = unordered(mode="pull", ep=1)
+    config.thresholds[config.completion_event] += 1
+    assert "threshold 5, not 4" in verify(config, engine="graph").claim("deadlock-free").reason
+
+
+def test_a_folder_needs_all_its_ranks(tmp_path):
+    (tmp_path / image_name(0)).write_bytes(encode_image(unordered()[0]))
+    with pytest.raises(InputError, match="rank 1 is missing"):
+        verify(tmp_path)
+
+
 def test_one_rank_of_several_is_checked_only_as_a_permutation():
     before, after = unordered()[1], plan_moe(TINY)[1]
+    after.task_num += 1
     report = verify(after, against=before)
     assert claims(report, "proved") == {"permutation", "messages", "event-table"}
-    assert "one rank of 2" in report.claim("deadlock-free").reason
+    assert all("one rank of 2" in c.reason for c in report.claims if c.verdict == "unknown")
     assert not report.findings
     after.vector_task_indices[0] = 1
     assert verify(after, against=before).verdict == "refuted"
@@ -364,11 +412,20 @@ def test_an_event_past_the_table_is_refuted(field, event, fits):
         assert "deadlock-free" in claims(report, "unknown")
 
 
-def test_a_barrier_past_the_table_is_refuted():
+def test_the_tasks_of_a_rank_that_overflow_are_one_finding():
     configs = unordered()
-    configs[1].ready_event = 1017
+    configs[1].tasks["trigger_event"][:3] = 1017
+    [finding] = verify(configs, engine="graph").findings
+    assert (finding.count, "fewer events" in finding.hint) == (3, True)
+
+
+@pytest.mark.parametrize("event", [-1, 1017, 1024])
+def test_a_barrier_past_the_table_is_refuted(event):
+    configs = unordered()
+    configs[1].ready_event = event
     [finding] = verify(configs).findings
-    assert (finding.code, "ready_event is 1017" in finding.message) == ("event-overflow", True)
+    assert (finding.code, finding.tasks, finding.count) == ("event-overflow", [], 1)
+    assert f"ready_event is {event}" in finding.message
 
 
 @pytest.mark.parametrize(
@@ -410,8 +467,18 @@ def test_a_changed_slot_offset_split_value_or_flag_is_unknown_in_any_task(rank):
             reading = lower(configs).reading
             assert [name in doubt.reason for doubt in reading.doubts] == [True]
             words(configs[rank].tasks)[task, WORDS.index(name)] -= 1
-    configs[rank].tasks["task_split_value"][:4] = 64
-    report = verify(configs)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+@pytest.mark.parametrize("doubt", ["an odd descriptor", "tiles that leave rows out"])
+def test_sizes_that_differ_are_not_refuted_where_a_rank_is_in_doubt(rank, doubt):
+    if doubt == "an odd descriptor":
+        configs = [unordered()[0], unordered(hidden=256)[1]]
+        configs[rank].tasks["extra_0"][9] = 1
+    else:
+        configs = unordered()
+        configs[rank].tasks["task_split_value"][:4] = 64
+    report = verify(configs, engine="graph")
     assert claims(report, "unknown") == {"race-free", "dependencies", "rank-sizes"}
     assert report.verdict == "unknown"
 

@@ -147,7 +147,8 @@ def test_backward_mhc_tasks_touch_their_tokens_and_add_to_every_shard(tokens, ti
             ["d_alpha", "d_bias"],
         ),
         "mhc_grad_prev_x_and_post": (
-            f"d_new_residual d_cast d_mixed d_inv_rms new_residual inv_rms previous_pre_mix {PREVIOUS}",
+            "d_new_residual d_cast d_mixed d_inv_rms "
+            f"new_residual inv_rms previous_pre_mix {PREVIOUS}",
             gradients(PREVIOUS),
         ),
     }

@@ -6,7 +6,7 @@ import pytest
 from schedproof import InputError
 from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel import reading
-from schedproof.specs.megakernel.config import TASK, WORDS, DynamicData
+from schedproof.specs.megakernel.config import NONE, TASK, WORDS, DynamicData
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.megakernel.moe import MOE
 from tests.support.megakernel import TINY, unordered
@@ -51,6 +51,29 @@ def test_a_put_writes_and_signals_on_its_peer():
     task = plan.task("rank0/combine/expert1/to1/tile0")
     assert (task.reads, task.writes) == ([("rank0/down", 384, 512)], [("rank1/output", 128, 256)])
     assert (task.waits, task.signals) == ({"rank0/event10": 2}, ["rank1/event11"])
+    assert task.stage == "combine"
+
+
+def test_an_entry_that_is_no_task_of_its_rank_is_never_taken_for_anothers():
+    configs = unordered()
+    configs[0].cube_task_indices[:3] = 22, 21, -1
+    configs[1].cube_task_indices[:2] = 30, -1
+    plan = lower(configs).plan
+    assert plan.strays == [f"rank{r}/task{t}" for r in (0, 1) for t in [(-1, 21, 22), (-1, 30)][r]]
+    firsts = [plan.queues[f"rank{rank}/cube{core}"][0] for rank in (0, 1) for core in (0, 1)]
+    assert firsts == ["rank0/task22", "rank0/task21", "rank1/task30", "rank1/task-1"]
+    assert plan.slots.values[0] >= len(plan)
+    assert plan.slots.row(1)[0] >= len(plan)
+
+
+def test_the_last_event_of_the_table_is_apart_from_those_past_it():
+    configs = unordered()
+    tasks = configs[1].tasks
+    tasks["dependent_event"][:2], tasks["trigger_event"][20] = (1023, NONE), 2000
+    configs[1].thresholds[1022:] = 2, 3
+    plan = lower(configs).plan
+    assert [plan.task_at(21 + task).waits for task in (0, 1)] == [{"rank1/event1023": 3}, None]
+    assert plan.task("rank1/terminate").signals == ["rank1/event1024"]
 
 
 def test_a_get_reads_its_peer_and_signals_at_home():
@@ -155,8 +178,10 @@ def test_ranks_with_equal_counts_for_different_layers_are_refused():
 def test_the_ranks_must_be_those_of_one_layer():
     with pytest.raises(InputError, match="at least one rank"):
         lower([])
-    with pytest.raises(InputError, match="got 3 runtime configs, but rank 0's is for ep = 4"):
+    with pytest.raises(InputError, match=r"rank 3 is missing: got 3 runtime configs, .* ep = 4"):
         lower(unordered(ep=4)[:3])
+    with pytest.raises(InputError, match="rank 2 is one too many"):
+        lower(unordered() * 2)
     with pytest.raises(InputError, match=r"rank 1 has 8 dispatch.* rank 0 has 4 dispatch"):
         lower([unordered()[0], unordered(seq_size=256)[1]])
 

@@ -70,6 +70,13 @@ def test_both_engines_prove_a_small_layer(backward):
     assert [verify([config], engine=e).verdict for e in ("graph", "z3")] == ["proved"] * 2
 
 
+@pytest.mark.parametrize(("backward", "memory"), [(False, "ring holds"), (True, "atomic")])
+def test_the_report_assumes_what_a_config_does_not_hold(backward, memory):
+    assumed = verify([planned(backward=backward)], engine="graph").assumptions[1:-1]
+    words = ("at most 224 tokens", "two per cube core", memory)
+    assert all(word in line for word, line in zip(words, assumed, strict=True))
+
+
 def test_the_serial_order_goes_round_the_ring_tile_by_tile():
     assert lower([planned(tokens=64)]).serial().tolist() == [*range(0, 12, 2), *range(1, 12, 2)]
 
@@ -141,7 +148,7 @@ def test_a_table_that_is_not_the_kernels_is_refused(field, tasks, value, message
 
 
 def test_a_header_with_a_billion_cores_is_refused():
-    config = planned()
+    config = planned(cube_cores=1024)
     config.num_workers = 2 * 10**9
     with pytest.raises(InputError, match="the limit is 1,024"):
         verify([config])
