@@ -22,6 +22,8 @@ _NOT_IN_TORCH: dict[str, Callable[..., torch.Tensor]] = {
 def _as_tensor(name: str, dtype: str, rank: int, given: object) -> torch.Tensor:
     wanted = getattr(torch, dtype)
     if rank == 0 and isinstance(given, int | float):
+        if isinstance(given, int) and not -(2**63) <= given < 2**63:
+            raise FusionError(f"input {name} is an integer that does not fit in 64 bits")
         if dtype not in FLOATING and CONVERT[dtype](given) != given:
             raise FusionError(f"input {name} is {dtype}, which cannot hold {given!r}")
         return torch.tensor(CONVERT[dtype](given), dtype=wanted)

@@ -19,6 +19,7 @@ from schedproof.core.fusion import (
     ParallelType,
     TensorView,
 )
+from schedproof.core.fusion.reference import reference
 from schedproof.specs.fusion.tensors import AxisKind
 
 _SIZES = (3, 2, 5, 1, 4, 7, 8, 13)
@@ -35,6 +36,8 @@ class ScheduledFusion:
 
     fd: FusionDefinition = field(default_factory=FusionDefinition)
     inputs: list[torch.Tensor] = field(default_factory=list)
+    #: What torch made of the inputs, before the fusion was scheduled.
+    expected: list[torch.Tensor] = field(default_factory=list)
     script: list[str] = field(default_factory=list)
 
     def __repr__(self) -> str:
@@ -226,12 +229,13 @@ class _Builder:
 
 @st.composite
 def scheduled_fusions(draw: st.DrawFn, *, max_operations: int = 4) -> ScheduledFusion:
-    """A definition `fd`, and `inputs` for it.
+    """A definition `fd`, `inputs` for it, and the `expected` outputs.
 
     The API accepted every step of the schedule. Lowering or the launch may still refuse the whole.
     """
     builder = _Builder(draw)
     with builder.fd:
         builder.define(max_operations)
+        builder.case.expected = reference(builder.fd.fusion, builder.case.inputs)
         builder.schedule()
     return builder.case

@@ -69,7 +69,7 @@ def _minimum(a: float, b: float) -> float:
     return a if a < b or math.isnan(a) else b
 
 
-def _comparison(exact: Callable[[float, float], bool]) -> Callable[[float, float], bool]:
+def _comparison(exact: Callable[[float, float], bool]) -> Callable[..., bool]:
     """Python compares an integer with a float exactly, where C and torch round it first."""
 
     def apply(a: float, b: float) -> bool:

@@ -127,6 +127,8 @@ def test_a_scalar_is_a_python_number(backend):
     assert execute(fd.fusion, [0.1, 3], backend=backend)[0].item() == 0.1 * 3
     with pytest.raises(FusionError, match="int8, which cannot hold 300"):
         execute(fd.fusion, [0.1, 300], backend=backend)
+    with pytest.raises(FusionError, match="T0 is an integer that does not fit"):
+        execute(fd.fusion, [10**400, 3], backend=backend)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_whatever_is_accepted_equals_torch(backend, examples):
         except FusionError:
             assume(False)
         results = execute(case.fd.fusion, case.inputs, backend=backend)
-        wanted = reference(case.fd.fusion, case.inputs)
-        torch.testing.assert_close(results, wanted, rtol=1e-3, atol=1e-3)
+        for found in (results, reference(case.fd.fusion, case.inputs)):
+            torch.testing.assert_close(found, case.expected, rtol=1e-3, atol=1e-3)
 
     check()
