@@ -72,11 +72,13 @@ THREE_FORWARDS_FIRST = (
 
 
 @pytest.mark.parametrize("p2p", TRANSPORTS)
-def test_a_send_waits_until_its_receive_is_next_unless_it_is_buffered(p2p):
+@pytest.mark.parametrize("n", [1, 2])
+def test_a_send_waits_until_its_receive_is_next_unless_it_is_buffered(p2p, n):
+    send, receive = f"0SEND_F{n}", f"1RECV_F{n}"
     plan = lowered(THREE_FORWARDS_FIRST, p2p)
-    peer = set() if p2p == "buffered" else {"1RECV_F2", "1RECV_F1.transfer"}
-    assert set(plan.task("0SEND_F2.transfer").waits) == {"0SEND_F2", *peer}
-    assert set(plan.task("1RECV_F2.transfer").waits) == {"1RECV_F2", "0SEND_F2.transfer"}
+    peer = set() if p2p == "buffered" else {receive, f"1RECV_F{n - 1}.transfer"}
+    assert set(plan.task(f"{send}.transfer").waits) == {send, *peer}
+    assert set(plan.task(f"{receive}.transfer").waits) == {receive, f"{send}.transfer"}
 
 
 def test_a_timeline_charges_computation_and_transfers_but_no_launch():
