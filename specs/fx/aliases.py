@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from schedproof.specs.fx.behaviour import Effects, Parameter, Result
-from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, Scalar, TensorMeta, refs
 from schedproof.specs.task import LIMIT
 
 #: A storage, and a range of its bytes.
@@ -133,12 +133,11 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
 
 
 def _fresh(storage: str, meta: Meta, *, many: bool = False) -> Value:
-    if meta is SCALAR:
+    if isinstance(meta, Scalar):
         return _NO_MEMORY
     if isinstance(meta, tuple):
         return _container(storage, [_fresh(f"{storage}[{i}]", m) for i, m in enumerate(meta)])
-    layout = meta if isinstance(meta, TensorMeta) else None
-    return Value(storage, ((storage, 0, LIMIT),), layout, many=many)
+    return Value(storage, ((storage, 0, LIMIT),), meta, many=many)
 
 
 def _container(storage: str, items: Sequence[Value]) -> Value:
@@ -160,7 +159,7 @@ def _same(source: Value, meta: Meta) -> Value:
     """A traced `wait_tensor` has a storage of its own, so its views are located from there."""
     if source.layout and isinstance(meta, TensorMeta) and meta.strides == source.layout.strides:
         return replace(source, layout=meta)
-    return replace(source, layout=None)
+    return source
 
 
 def _view(source: Value, meta: Meta, *, many: bool = False) -> Value:

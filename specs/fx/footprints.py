@@ -68,14 +68,17 @@ def _blocking(launch: Footprint, *, split: bool) -> list[Footprint]:
     )
     # It waits for its own transfer, and for no other into the same storage.
     own = [node.name + TRANSFER]
-    waiting = Effects(reads=False, wait=True)
-    return [launch._replace(storages=own), Footprint(end, waiting, (), (), own)]
+    return [launch._replace(storages=own), Footprint(end, Effects(wait=True), (), (), own)]
 
 
 def _surely(effects: Effects) -> Effects:
     if effects.opaque:
         return Effects(reads=False, operands=())
-    return effects._replace(result=Result.FRESH, aliases=(), guessed=False)
+    return effects._replace(result=Result.FRESH)
+
+
+def _all_of(buffer: str, mode: int) -> Access:
+    return buffer, 0, LIMIT, mode
 
 
 class _Rank:
@@ -124,16 +127,16 @@ class _Rank:
         reshapes = self._reshapes(node, effects)
         if self.reshaped:
             accesses += self._shapes(inputs, reshapes)
-            transfer += self._shapes([access[:3] for access in transfer], ())
+            transfer += self._shapes(transfer, ())
         if effects.random and active:
-            accesses.append((GENERATOR, 0, LIMIT, _WRITE))
+            accesses.append(_all_of(GENERATOR, _WRITE))
         if self.has_opaque:
             if effects.opaque or self._is_reachable([*written, *reshapes]):
-                accesses.append((UNSEEN, 0, LIMIT, _WRITE))
+                accesses.append(_all_of(UNSEEN, _WRITE))
             elif storages or self._is_reachable(inputs) or any(a[3] == _WRITE for a in accesses):
-                accesses.append((UNSEEN, 0, LIMIT, _READ))
+                accesses.append(_all_of(UNSEEN, _READ))
         if self.has_barrier and node.kind.startswith("call"):
-            accesses.append((MODES, 0, LIMIT, _WRITE if effects.barrier else _READ))
+            accesses.append(_all_of(MODES, _WRITE if effects.barrier else _READ))
         if effects.writes and self._edits_a_list(node):
             effects = effects._replace(unmodelled=True)
         return Footprint(node, effects, accesses, transfer, storages)
@@ -161,10 +164,10 @@ class _Rank:
     def _is_reachable(self, places: Iterable[Place]) -> bool:
         return any(place[0] in self.reachable for place in places)
 
-    def _shapes(self, seen: Iterable[Place], changed: Iterable[Place]) -> list[Access]:
+    def _shapes(self, seen: Iterable[Place | Access], changed: Iterable[Place]) -> list[Access]:
         storages = {place[0] for place in changed}
         return [
-            (f"the shape of {storage}", 0, LIMIT, _WRITE if storage in storages else _READ)
+            _all_of(f"the shape of {storage}", _WRITE if storage in storages else _READ)
             for storage in sorted({place[0] for place in seen} & self.reshaped)
         ]
 
@@ -187,7 +190,7 @@ class _Rank:
             modes[place] = _WRITE
         # Where strides can change, the traced ranges may be stale.
         return [
-            (storage, 0, LIMIT, mode) if storage in self.reshaped else (storage, start, stop, mode)
+            _all_of(storage, mode) if storage in self.reshaped else (storage, start, stop, mode)
             for (storage, start, stop), mode in modes.items()
         ]
 

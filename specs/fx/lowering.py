@@ -51,8 +51,7 @@ def lower(
     baseline = None
     if against is not None:
         old = [touches(nodes) for nodes in against]
-        met = meetings(old, groups)
-        baseline = _Builder(old, met if len(old) == 1 else numbered(met), baseline=True).lowered()
+        baseline = _Builder(old, numbered(meetings(old, groups)), baseline=True).lowered()
     new = [touches(nodes) for nodes in ranks]
     met = meetings(new, groups, baseline.meetings if baseline else None)
     return _Builder(new, met, baseline=False).lowered(), baseline

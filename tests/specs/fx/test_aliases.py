@@ -104,6 +104,14 @@ PLACES = {
         whole("x"),
         {"s": (aten.hsplit.int, "%x", 2), "r": (operator.mul, "%s", 2)},
     ),
+    "a list that is repeated a computed number of times": (
+        whole("s[0]", "s[1]"),
+        {"s": PAIR, "n": (aten.sym_size.int, "%x", 0), "r": (operator.mul, "%s", "%n")},
+    ),
+    "a repeated slice of a list with no meta": (
+        whole("x"),
+        {"meta": False, "s": SPLIT, "t": item("%s", slice(1)), "r": (operator.mul, "%t", 2)},
+    ),
     "a repeated slice of a list": (
         whole("s[0]", "s[1]"),
         {"s": PAIR, "t": item("%s", slice(1)), "r": (operator.mul, "%t", 2)},
@@ -122,6 +130,7 @@ PLACES = {
     ),
     "a transfer's result": (whole("r"), {"r": reduce("%x")}),
     "a transfer in place": ([("x", 16, 32)], {"v": rows("%x", 1, 2), "r": reduce_in_place("%v")}),
+    "a transfer in place of no node": (whole("r"), {"r": reduce_in_place(None)}),
     "a transfer into out": (
         whole("z"),
         {"r": (c10d.all_gather_into_tensor_out.default, "%x", 1, "0", {"out": "%z"})},
@@ -142,6 +151,16 @@ PLACES = {
 def test_where_a_result_lies(case):
     expected, nodes = PLACES[case]
     assert places(graph(**nodes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("traced", "result", "doubled"),
+    [(3, [], whole("r")), (BASE, whole("x"), whole("r")), ([BASE], whole("x"), whole("x"))],
+)
+def test_the_meta_says_what_an_unknown_function_returns(traced, result, doubled):
+    module = graph(u=(print, "%x"), r=(operator.mul, "%u", 2))
+    node(module, "u").meta["val"] = traced
+    assert (places(module, "u"), places(module)) == (result, doubled)
 
 
 def test_a_use_above_its_definition_changes_no_place():

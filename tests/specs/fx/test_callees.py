@@ -68,6 +68,10 @@ SWAPS = {
         "unknown",
         lambda m, x, z: (m.linear.weight.zero_(), m.flat(x)),
     ),
+    "a bias that an unknown module may not read": (
+        "unknown",
+        lambda m, x, z: (m.flat.bias.zero_(), m.flat(x)),
+    ),
     "running statistics": (BROKEN, lambda m, x, z: (m.norm(x), m.norm(z))),
     "frozen statistics": ("proved", lambda m, x, z: (m.frozen(x), m.frozen(z))),
     "a hook": ("unknown", lambda m, x, z: (m.hooked(x), x.exp())),

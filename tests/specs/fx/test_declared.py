@@ -38,6 +38,20 @@ def test_a_declaration_settles_what_was_unknown(options, other, expected):
     assert swapped(a=(mine, "%x", {"other": "%z"}), b=other) == expected
 
 
+def test_a_view_that_is_resized_may_reach_the_rest_of_its_storage():
+    grow = function()
+    declare_effects(grow, resizes=["tensor"])
+    rows = {"u": (aten.select.int, "%x", 0, 0), "v": (aten.select.int, "%x", 0, 1)}
+    pair = {"a": (aten.neg_.default, "%u"), "b": (aten.neg.default, "%v")}
+    assert [swapped(**rows, **pair), swapped(**rows, g=(grow, "%u"), **pair)] == ["proved", BROKEN]
+
+
+def test_a_transfer_fills_what_it_is_declared_to_write_until_its_wait():
+    receive = function()
+    declare_effects(receive, communicates="receive", peer="peer", writes=["tensor"], blocking=False)
+    assert swapped(y=(receive, "%x"), a=wait("%y"), b=READ) == f"{BROKEN} race"
+
+
 def test_a_later_declaration_replaces_an_earlier_one():
     mine = function()
     for aliases, expected in (((), "proved"), (["tensor"], BROKEN)):

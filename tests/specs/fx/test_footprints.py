@@ -7,7 +7,7 @@ import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof.specs.columns import Mode
-from schedproof.specs.fx.footprints import footprints
+from schedproof.specs.fx.footprints import UNSEEN, footprints
 from schedproof.specs.fx.live import read_graph
 from tests.support.fx import (
     aten,
@@ -55,6 +55,7 @@ def swap_last_two(**nodes):
 DRAW = (aten.rand.default, [4])
 BASE = torch.ones(8, 4)
 INDEXED = {"x": torch.ones(4, 4), "i": torch.tensor(0)}
+RESET = (aten.zero_.default, "%i")
 KEPT = {"p": (mystery, "%x"), "q": (mystery, "%z")}
 P_AND_Q = {"a": write("%p"), "b": read("%q")}
 SPARSE = aten._sparse_coo_tensor_with_dims_and_tensors.default
@@ -150,11 +151,11 @@ SWAPS = {
     ),
     "a tensor as an index": (
         BROKEN,
-        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, "%i"), "b": write("%i")},
+        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, "%i"), "b": RESET},
     ),
     "a tensor as a keyword index": (
         BROKEN,
-        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, {"index": "%i"}), "b": write("%i")},
+        {"inputs": INDEXED, "a": (aten.select.int, "%x", 0, {"index": "%i"}), "b": RESET},
     ),
     "a tensor as the bound of a slice of a list": (
         BROKEN,
@@ -162,7 +163,7 @@ SWAPS = {
             "inputs": INDEXED,
             "s": (aten.split.Tensor, "%x", 2),
             "a": (operator.getitem, "%s", slice("%i")),
-            "b": write("%i"),
+            "b": RESET,
         },
     ),
     "a view of a keyword": ("proved", {"a": write("%x"), "b": (aten.t.default, {"self": "%x"})}),
@@ -254,10 +255,6 @@ SWAPS = {
             "b": read("%z"),
         },
     ),
-    "rows of a tensor whose strides change": (
-        BROKEN,
-        {"t": (aten.t_.default, "%x"), **HALVES, "a": write("%u"), "b": read("%v")},
-    ),
     "two views of a tensor whose shape changes": (
         "proved",
         {"t": (aten.t_.default, "%x"), "a": (aten.t.default, "%x"), "b": (aten.t.default, "%x")},
@@ -347,6 +344,14 @@ SWAPS = {
         {"a": (mystery, "%z", "%x"), "b": write("%x")},
     ),
     "an unknown function and a write": ("unknown", {"a": (mystery, "%x"), "b": write("%z")}),
+    "an unknown function and a copy in place": (
+        "unknown",
+        {"n": read("%z"), "a": (mystery, "%x"), "b": (aten.copy_.default, "%n", "%z")},
+    ),
+    "a read above its wait, where a shape changes": (
+        RACE,
+        {"t": (aten.t_.default, "%z"), "y": reduce("%x"), "a": wait("%y"), "b": read("%y")},
+    ),
     "an unknown function and a wait": (
         "unknown",
         {"y": reduce("%z"), "a": (mystery, "%x"), "b": wait("%y")},
@@ -448,12 +453,30 @@ def test_a_scatter_reads_past_its_view_if_its_result_is_restrided(restride):
     assert outcome(check(reordered(before, "u v b a c"), before)) == BROKEN
 
 
+@pytest.mark.parametrize(
+    ("made", "used"),
+    [(read("%u"), (aten.as_strided.default, "%b", [2], [1])), (SCATTER, read("%b"))],
+)
+def test_no_other_node_reads_past_its_view(made, used):
+    before = graph(**HALVES, a=write("%v"), b=made, c=used)
+    assert outcome(check(reordered(before, "u v b a c"), before)) == "proved"
+
+
 def test_a_wait_for_the_callers_transfer_covers_its_whole_storage():
     assert outcome(swap_last_two(**HALVES, a=wait("%u"), b=read("%v"))) == BROKEN
 
 
+def modes(footprint):
+    return {buffer: mode for buffer, _, _, mode in footprint.accesses}
+
+
 def test_a_blocking_launch_is_one_footprint_that_touches_its_payload():
-    module = graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0"))
-    _, _, launch, _ = footprints(read_graph(module))
-    modes = {buffer: mode for buffer, _, _, mode in launch.accesses}
-    assert (modes, launch.transfer) == ({"x": Mode.READ, "a": Mode.WRITE}, ())
+    reshard = (torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0")
+    *_, launch, _ = footprints(read_graph(graph(m=(mystery, "%z"), a=reshard)))
+    assert modes(launch) == {"x": Mode.READ, "a": Mode.WRITE, UNSEEN: Mode.READ}
+    assert launch.transfer == ()
+
+
+def test_an_unknown_function_may_write_and_reshape_its_argument():
+    *_, call, _ = footprints(read_graph(graph(a=(mystery, "%x"))))
+    assert modes(call) == dict.fromkeys(["x", "the shape of x", UNSEEN], Mode.WRITE)

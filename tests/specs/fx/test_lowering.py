@@ -59,6 +59,19 @@ def test_a_transfer_is_described_by_its_launch_but_computes_nothing():
     assert launch.where == transfer.where == "model.py:7"
 
 
+def test_a_blocking_launch_is_followed_by_its_own_wait():
+    module = graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0"))
+    node(module, "a").meta["stack_trace"] = 'File "model.py", line 7, in forward'
+    end = lowered(module)[0].plan.task("a's return")
+    assert (end.waits, list(end.needs), end.where) == ({"a done": 1}, ["a"], "model.py:7")
+
+
+def test_nodes_below_the_output_are_in_no_queue():
+    module = graph(a=(aten.neg_.default, "%x"), b=(aten.neg_.default, "%x"))
+    node(module, "a").prepend(node(module, "output"))
+    assert list(lowered(module)[0].plan.queues["rank 0"]) == ["x", "z", "output"]
+
+
 def test_an_input_from_another_graph_is_a_task_in_no_queue():
     module = graph(a=(aten.neg.default, "%x"))
     node(module, "a").update_arg(0, node(graph(), "x"))
@@ -117,17 +130,41 @@ def test_who_is_taken_to_be_in_a_group(case):
 
 
 def test_a_lone_ranks_groups_and_peers_raise_no_doubt():
-    module = graph(a=gather(8), b=send("%x", 5), c=broadcast("%z"), d=reduce("%x", "%z"))
+    module = graph(
+        a=gather(8), b=send("%x", 5), c=broadcast("%z"), d=reduce("%x", "%z"), meta=False
+    )
     found = met(module)
+    assert found.point_to_point
     assert (found.doubts, found.incomplete, found.unsized) == ([], False, [])
     assert list(found.channels) == ["group g", "group 0", "group %z"]
 
 
 def test_a_computed_group_meets_nobody_and_hides_no_later_group():
     module = graph(a=reduce("%x", "%z"), b=reduce("%x", "g"))
-    found = met(module, module)
-    assert list(found.channels.values()) == [[0], [0, 1], [1]]
-    assert ["constant name" in doubt for doubt in found.doubts] == [True] * 2
+    found = met(module, graph(b=reduce("%x", "g")))
+    assert list(found.channels.values()) == [[0], [0, 1]]
+    assert found.doubts == ["the group of a is not given by a constant name"]
+
+
+def test_a_group_that_is_known_hides_no_doubt_about_a_later_one():
+    both = {"a": gather(2), "b": reduce("%x")}
+    [doubt] = met(graph(**both, c=reduce("%x", "h")), graph(**both)).doubts
+    assert "name group 'h', but no other does" in doubt
+
+
+def test_launches_meet_by_their_turn():
+    module = graph(a=reduce("%x"), b=reduce("%x"), c=reduce("%x"))
+    assert [seat.turn for seat in met(module, module).seats.values()] == [0, 0, 1, 1, 2, 2]
+
+
+def test_a_send_to_no_peer_is_alone_on_its_channel():
+    assert list(met(graph(a=send("%x", 5)), graph()).channels.values()) == [[0]]
+
+
+def test_a_payload_that_is_a_computed_list_has_no_known_size():
+    launch = (c10d.all_reduce_coalesced.default, "%s", "sum", "0")
+    module = graph(s=(aten.split.Tensor, "%x", 2), a=launch)
+    assert met(module, module).unsized == ["a"]
 
 
 @pytest.mark.parametrize(
@@ -208,7 +245,7 @@ ALL_TO_ALL = {
     "too few input splits": (([4, 2], [4], [4]), ([2, 2], [2, 2], [4]), False, True),
     "even input splits": (([2, 3], [], [4]), ([2, 3], [], [6]), True, True),
     "even input splits that differ": (([2, 2], [], [4]), ([2, 2], [], [6]), False, True),
-    "rows that cannot be split evenly": (([2, 2], [], [5]), ([2, 2], [], [4]), False, True),
+    "rows that cannot be split evenly": (([], [], [5]), ([], [], [4]), False, True),
     "no output splits": (([], [1, 3], [4]), ([], [2, 2], [4]), True, False),
     "a computed list": (([1, 2], "%n", [4]), ([3, 2], [2, 2], [4]), True, False),
     "a computed split": (([1, 2], [1, "%n"], [4]), ([3, 2], [2, 2], [4]), True, False),
@@ -269,9 +306,11 @@ def test_a_launch_keeps_its_number_from_the_baseline_while_its_payload_suits(was
     assert ["(number 1 in the baseline)" in tag for tag in tags(*new, against=old)] == kept
 
 
-def test_a_launch_of_more_tensors_is_a_new_launch():
+@pytest.mark.parametrize("tensors", [["%x", "%z", "%z"], ["%x", "%y"]])
+def test_a_launch_of_other_tensors_is_a_new_launch(tensors):
+    inputs = {"x": torch.ones(1), "y": torch.ones(2), "z": torch.ones(3)}
     old, new = (
-        graph(a=(c10d.all_reduce_coalesced.default, tensors, "sum", "0"))
-        for tensors in (["%x"], ["%x", "%z"])
+        graph(inputs=inputs, a=(c10d.all_reduce_coalesced.default, payload, "sum", "0"))
+        for payload in (["%x", "%z"], tensors)
     )
     assert "baseline" not in tags(new, new, against=[old, old])[0]
