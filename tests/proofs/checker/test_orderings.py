@@ -8,6 +8,7 @@ from schedproof.proofs.checker import orderings
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.orderings import Orderings, broken
 from schedproof.specs.columns import Ragged
+from tests.support.plans import plan
 from tests.support.precedences import CASES
 
 
@@ -37,9 +38,9 @@ def test_one_broken_ordering_among_those_that_hold_is_found(monkeypatch, limits)
     for name, value in limits.items():
         monkeypatch.setattr(orderings, name, value)
     rng = random.Random(0)
-    for (plan, precedes), (sets, kept, wrong) in list(zip(CASES, DEMANDS, strict=True))[:60]:
-        run = Execution(plan)
-        assert not len(asked(run, sets, kept).first)
+    for (subject, precedes), (sets, kept, wrong) in list(zip(CASES, DEMANDS, strict=True))[:60]:
+        run = Execution(subject)
+        assert not any(map(len, asked(run, sets, kept)))
         for i, j in rng.sample(wrong, min(3, len(wrong))):
             pairs = rng.sample(kept, min(len(kept), rng.choice([0, 5, 100])))
             pairs.insert(row := rng.randint(0, len(pairs)), (i, j))
@@ -51,7 +52,23 @@ def test_one_broken_ordering_among_those_that_hold_is_found(monkeypatch, limits)
 
 
 def test_no_broken_ordering_is_taken_for_one_that_an_event_separates():
-    for (plan, _), (sets, _, wrong) in zip(CASES, DEMANDS, strict=True):
+    for (subject, _), (sets, _, wrong) in zip(CASES, DEMANDS, strict=True):
         first, then = np.array(wrong).T
         demanded = Orderings(Ragged.of(sets), first, then, first)
-        assert not orderings._gated(demanded, Execution(plan)).any()
+        assert not orderings._gated(demanded, Execution(subject)).any()
+
+
+def test_a_set_of_several_queues_is_not_implied_by_one_that_starts_later_in_the_first(monkeypatch):
+    monkeypatch.setattr(orderings, "THIN_ABOVE", 0)
+    tasks = [{"id": 0}, {"id": 1, "signals": ["e"]}, {"id": 2}, {"id": 3, "signals": ["f"]}]
+    tasks.append({"id": 4, "waits": {"e": 1, "f": 1}})
+    run = Execution(plan(tasks, {"p": [0, 1], "q": [2], "r": [3], "s": [4]}))
+    found = asked(run, [[0, 2], [1, 3], [4]], [(0, 2), (1, 2)])
+    assert (found.first.tolist(), found.then.tolist()) == ([2], [4])
+
+
+def test_sets_that_any_of_their_first_events_separates_are_settled_by_it():
+    tasks = [{"id": 0, "signals": ["e", "f", "g"]}, {"id": 1, "signals": ["g", "g", "f"]}]
+    tasks += [{"id": 2, "waits": {"f": 2}}, {"id": 3, "waits": {"g": 3}}]
+    demanded = Orderings(Ragged.of([[0, 1], [2], [3]]), np.r_[0, 0], np.r_[1, 2], np.r_[0, 0])
+    assert orderings._gated(demanded, Execution(plan(tasks))).all()

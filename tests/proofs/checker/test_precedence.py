@@ -14,7 +14,7 @@ def every_pair(size):
     return np.divmod(np.arange(size * size), size)
 
 
-@pytest.mark.parametrize("limits", [{}, {"CLOCK_WIDTH": 1}, {"CLOCK_WIDTH": 2, "CHAINS_ABOVE": 0}])
+@pytest.mark.parametrize("limits", [{}, {"_CLOCK_CELLS": 11}, {"CLOCK_WIDTH": 2, "CHAINS_ABOVE": 0}])
 def test_just_the_unordered_pairs_are_returned(monkeypatch, limits):
     for name, value in limits.items():
         monkeypatch.setattr(precedence, name, value)
@@ -52,7 +52,7 @@ def test_a_short_chain_among_many_queues_needs_no_clocks(monkeypatch):
 
 @pytest.mark.parametrize("count", [4, 3], ids=["sweeps", "held-back runs"])
 def test_time_that_runs_out_between_passes_decides_nothing(monkeypatch, count):
-    monkeypatch.setattr(precedence, "_UNTIMED_WORK", 0)
+    monkeypatch.setattr(precedence, "_UNTIMED_WORK", 1)
     monkeypatch.setattr(precedence, "CLOCK_WIDTH", 1 if count == 4 else 256)
     tasks = [{"id": i, "signals": ["e", "e"]} for i in range(2)]
     run = Execution(plan([*tasks, {"id": 2, "waits": {"e": count}}]))

@@ -177,4 +177,4 @@ def test_exactly_the_refuted_schedules_compute_wrong_gradients_on_gloo():
     assert wrong == {("InterleavedZeroBubble", True), ("ZBVZeroBubble", True)}
     for name, defer, verdict, error in rows:
         assert verdict == ("refuted" if (name, defer) in wrong else "proved")
-        assert (name, defer) in wrong or error < 1e-5
+        assert error > 2 if (name, defer) in wrong else error < 1e-5
