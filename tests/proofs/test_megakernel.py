@@ -381,6 +381,7 @@ def test_reuse_is_judged_alike_at_any_tile_heights(tiles):
 def test_reuse_says_where_it_has_no_effect_or_no_baseline():
     report = verify(plan_moe(TINY), reuse_buffers=True)
     assert (report.verdict, "changes nothing" in report.notes[0]) == ("proved", True)
+    assert "no two buffers share memory" in report.assumptions
     report = verify(plan_moe(tiny(backward=True)), unordered(backward=True), reuse_buffers=True)
     assert (claims(report, "unknown"), "leave it out" in report.notes[0]) == (
         {"dependencies"},
@@ -484,12 +485,13 @@ def test_sizes_that_differ_are_not_refuted_where_a_rank_is_in_doubt(rank, doubt)
 
 
 @pytest.mark.parametrize(("mode", "verdict"), [("push", "refuted"), ("pull", "unknown")])
-@pytest.mark.parametrize("ranks", [(1, 0), (0, 0)])
+@pytest.mark.parametrize("ranks", [(1, 0), (0, 0), (1, 1)])
 def test_swapped_or_copied_ranks_are_never_proved(mode, verdict, ranks):
     configs = unordered(mode=mode)
     report = verify([configs[rank] for rank in ranks])
     assert report.verdict == verdict
-    assert "swapped or copied" in report.claim("rank-sizes").reason
+    reason = report.claim("rank-sizes").reason
+    assert f"the experts of rank {ranks[0]}: are the ranks swapped or copied" in reason
 
 
 def test_events_may_be_numbered_in_another_way():
@@ -498,6 +500,15 @@ def test_events_may_be_numbered_in_another_way():
         config.tasks["trigger_event"][:4] = 1, 2, 1, 2
         config.tasks["dependent_event"][4:8] = 1, 1, 2, 2
     assert verify(configs).verdict == "proved"
+
+
+@pytest.mark.parametrize("events", [(3, 1), (41, 42)])
+def test_a_pulling_rank_may_number_its_arrivals_in_another_way(events):
+    configs = unordered(mode="pull")
+    tasks = configs[0].tasks
+    tasks["trigger_event"][:4], tasks["dependent_event"][4:8] = events * 2, np.repeat(events, 2)
+    configs[0].thresholds[list(events)] = 2
+    assert verify(configs, engine="graph").verdict == "proved"
 
 
 @pytest.mark.parametrize("mode", ["push", "pull"])

@@ -56,6 +56,8 @@ def test_a_tiny_forward_layer():
     assert first.vector_task_indices.tolist() == [0, 2, 1, 3, 8, 9, 10, 11, 16, 18, 17, 19, 20]
     assert second.vector_task_indices.tolist() == [2, 0, 3, 1, 8, 9, 10, 11, 18, 16, 19, 17, 20]
     assert (first.task_num, first.ready_event, first.completion_event) == (20, 14, 0)
+    digest = "ab548bda3a240268a0975c7d8d6fc911d043d287766bfbaf19e2e7206d766851"
+    assert hashlib.sha256(encode_image(plan_moe(TINY)[1])).hexdigest() == digest
 
 
 def test_a_tiny_backward_layer():

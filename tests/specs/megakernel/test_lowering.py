@@ -129,7 +129,9 @@ def test_two_groups_may_not_fill_one_range(monkeypatch):
         ("num_workers", 6, "up_proj has 4 tasks, but 2 local experts on 3 cube cores need 6"),
         ("mix_task_indices", [1], "mix queue"),
         ("cube_task_indices", [0.5], "cube_task_indices must be"),
-        ("thresholds", np.full(1024, 2**31), "thresholds must be"),
+        ("thresholds", np.arange(1024) << 32, "thresholds must be"),
+        ("dynamic_data", DynamicData(101, 6, 0, -1), "4 experts cannot be shared among 0 local"),
+        ("dynamic_data", DynamicData(101, 6, 3, -1), "4 experts cannot be shared among 3 local"),
         ("thresholds", [[1], [1, 2]], "thresholds must be"),
         ("vector_task_indices", [[1]], "vector_task_indices must be"),
         ("mix_task_indices", None, "mix_task_indices must be"),
@@ -153,13 +155,22 @@ def test_an_unreadable_header_is_refused(field, value, cause):
     ("field", "value", "cause"),
     [
         ("task_type", 142, "no known kernel has the task types 0, 102, 104, 105 and 142"),
-        ("task_split_num", 99, "task 4 does not open a stage"),
+        ("task_split_num", 28, "task 4 does not open a stage"),
+        ("task_split_num", 0, "task 4 does not open a stage"),
     ],
 )
 def test_an_unreadable_task_is_refused(field, value, cause):
     configs = unordered()
     configs[0].tasks[field][4] = value
     with pytest.raises(InputError, match=cause):
+        lower(configs)
+
+
+def test_a_width_whose_double_does_not_fit_a_descriptor_is_refused():
+    configs = unordered(intermediate=2**31 - 1)
+    assert not lower(configs).reading.doubts
+    configs[0].tasks["outputs"]["dim"][8:12, 0, 1] += 1
+    with pytest.raises(InputError, match="size of 2147483648 does not fit"):
         lower(configs)
 
 
@@ -178,6 +189,8 @@ def test_ranks_with_equal_counts_for_different_layers_are_refused():
 def test_the_ranks_must_be_those_of_one_layer():
     with pytest.raises(InputError, match="at least one rank"):
         lower([])
+    with pytest.raises(InputError, match="rank 1: expected a RuntimeConfigC, not NoneType"):
+        lower([unordered()[0], None])
     with pytest.raises(InputError, match=r"rank 3 is missing: got 3 runtime configs, .* ep = 4"):
         lower(unordered(ep=4)[:3])
     with pytest.raises(InputError, match="rank 2 is one too many"):
