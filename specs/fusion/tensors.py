@@ -99,7 +99,7 @@ class Operation:
     pairs: list[tuple[int | None, ...]]
     #: What the user called, such as "permute", for messages and schedulers.
     call: str = "set"
-    #: A copy that runs asynchronously, by TMA.
+    #: Whether TMA was asked for. The lowering goes by the loops that are marked `tma`.
     bulk: bool = False
 
 
