@@ -76,7 +76,9 @@ def _decided(lowering: Lowering) -> Report:
 
 def _check_chains(lowering: Lowering) -> None:
     """The runtime merges a chain of `re` into one sum, with one count and the old operands."""
-    for a, b in pairwise(lowering.pieces):
+    # It drops a `nop` that waits for nothing, so such a step breaks no chain.
+    kept = (piece for piece in lowering.pieces if piece.step.type != "nop" or piece.step.dependency)
+    for a, b in pairwise(kept):
         chained = (
             a.block is b.block
             and a.step.type == b.step.type == "re"

@@ -225,6 +225,7 @@ def test_a_rooted_collective_is_proved_for_the_root_that_it_serves(tmp_path, col
         ),
         (SOUND[3] | {"nchunksperloop": 4}, "does not divide"),
         (algo("allreduce", 3, [[tb(step("cpy", "s0", "s1", cnt=2))]]), "overlap in part"),
+        (algo("allreduce", 5, [[tb(step("cpy", "s3", "s2", cnt=2))]]), "overlap in part"),
         (
             algo("allreduce", 2, [[tb(step("re", "s0", "o0", cnt=2), step("re", "i0", "o0"))]]),
             "merge",
@@ -235,6 +236,28 @@ def test_a_result_that_cannot_be_known_is_unknown(tmp_path, algorithm, reason):
     report = check(tmp_path, algorithm)
     assert (report.verdict, report.claim("race-free").verdict) == ("unknown", "proved")
     assert reason in report.claim("collective").reason
+
+
+@pytest.mark.parametrize(
+    ("steps", "merged"),
+    [
+        ([step("re", "s0", "o0"), step("re", "o0")], True),
+        ([step("re", "s0", "o0"), step("nop"), step("re", "o0")], True),
+        ([step("re", "s0", "o0"), step("re", "i0", "o0")], False),
+        ([step("re", "s0", "o0", hasdep=1), step("re", "o0")], False),
+        ([step("re", "s0", "o0"), step("re", "o0", dep=(0, 0))], False),
+    ],
+)
+def test_reductions_are_doubted_only_where_merging_changes_them(tmp_path, steps, merged):
+    block = tb(step("cpy", "i0", "s0", hasdep=1), *steps)
+    reason = check(tmp_path, algo("allreduce", 1, [[block]])).claim("collective").reason
+    assert ("may merge" in reason) == merged
+
+
+def test_a_doubt_takes_back_only_the_proofs_about_runs(tmp_path):
+    report = check(tmp_path, exchange(3, nchannels=0))
+    verdicts = [report.claim(name).verdict for name in ("permutation", "deadlock-free", "messages")]
+    assert verdicts == ["proved", "refuted", "proved"]
 
 
 def test_huge_counts_cost_nothing(tmp_path):
@@ -272,4 +295,6 @@ def test_steps_are_compared_with_a_baseline_by_position(tmp_path):
     changed = copy.deepcopy(SOUND[0])
     changed["gpus"][0][0]["steps"][-1]["dstbuf"] = "s"
     assert check(tmp_path, SOUND[0], against=SOUND[0])
+    cut = exchange(1, cnt=2, maxBytes=0)
+    assert check(tmp_path, cut, against=cut)
     assert codes(check(tmp_path, changed, against=SOUND[0])) == {"changed-task"}
