@@ -213,6 +213,7 @@ def test_a_task_on_the_wrong_kind_of_core_is_refuted():
     [finding] = verify([config, other]).findings
     assert (finding.code, finding.tasks) == ("misplaced-task", ["rank0/combine/expert0/to1/tile0"])
     assert (finding.count, finding.hint) == (2, "keep the combine tasks in the vector queue")
+    assert finding.message.endswith("needs a vector core, but runs on rank0/cube0")
 
 
 @pytest.mark.parametrize("stray", [-1, 21, 1000])
