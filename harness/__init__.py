@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from schedproof.lazy import exports
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
