@@ -55,13 +55,15 @@ def spin_verdicts(plan, folder, *, depth=10_000):
 
 
 def _search(plan, claim, folder, depth):
+    # Past a dozen queues the search takes longer than optimising it, and needs a larger table.
+    tuning, table = (["-O2"], "-w24") if len(plan.queue_names) > 12 else ([], "-w20")
     (folder / "plan.pml").write_text(promela(plan, claim))
     for command in (
         ["spin", "-a", "plan.pml"],
-        ["gcc", "-w", "-DSAFETY", "-DNOREDUCE", "-DMEMLIM=1024", "-o", "pan", "pan.c"],
+        ["gcc", "-w", *tuning, "-DSAFETY", "-DNOREDUCE", "-DMEMLIM=1024", "-o", "pan", "pan.c"],
     ):
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    command = [folder / "pan", _OPTIONS[claim], f"-m{depth}", "-w20", "-n"]
+    command = [folder / "pan", _OPTIONS[claim], f"-m{depth}", table, "-n"]
     output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
     fault = "invalid end state" if claim == "deadlock-free" else "assertion violated"
     if f"pan:1: {fault}" in output:
