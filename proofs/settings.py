@@ -1,10 +1,10 @@
 """How a check is run. Every kind of schedule takes these."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+from schedproof.specs.amounts import is_amount
 from schedproof.specs.errors import InputError
 
 Engine = Literal["auto", "graph", "z3"]
@@ -27,6 +27,6 @@ class Settings:
             raise InputError(f"engine must be 'auto', 'graph' or 'z3', not {self.engine!r}")
         seconds = self.timeout
         if seconds is not None and not (
-            isinstance(seconds, int | float) and 0 < seconds < math.inf
+            isinstance(seconds, int | float) and is_amount(seconds) and seconds
         ):
             raise InputError(f"timeout must be a positive number of seconds, not {seconds!r}")

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from schedproof.specs.amounts import is_amount
 from schedproof.specs.columns import Ints, offsets
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
@@ -104,7 +105,7 @@ def simulate(plan: Plan, *, default_cost: float = 1.0) -> Timeline:
 
 
 def _costs(plan: Plan, default: object) -> Times:
-    if not isinstance(default, Real) or not 0 <= float(default) < math.inf:
+    if not isinstance(default, Real) or not is_amount(default):
         raise InputError(f"default_cost must be a finite number of at least 0, not {default!r}")
     stated = np.full(len(plan), np.nan) if plan.costs is None else plan.costs
     return np.where(np.isnan(stated), float(default), stated).astype(np.float64)

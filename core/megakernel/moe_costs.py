@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
+from schedproof.specs.amounts import is_amount
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.kernel import Stage
 from schedproof.specs.megakernel.lowering import lower
@@ -34,7 +35,7 @@ class MoeCosts:
     def __post_init__(self) -> None:
         for field in fields(self):
             value, may_be_zero = getattr(self, field.name), field.name == "overhead_us"
-            is_number = isinstance(value, int | float) and 0 <= value < math.inf
+            is_number = isinstance(value, int | float) and is_amount(value)
             if not is_number or not (value or may_be_zero):
                 least = "of at least 0" if may_be_zero else "above 0"
                 raise InputError(f"{field.name} must be a finite number {least}, not {value!r}")

@@ -4,13 +4,13 @@ There is one compute stream, and each group runs its transfers one at a time in 
 launch takes no time on the stream, and a wait holds the stream until its transfers have ended.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from torch import fx
 
 from schedproof.core.overlap.dependencies import predecessors
+from schedproof.specs.amounts import is_amount
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.costs import estimate
 from schedproof.specs.fx.footprints import Footprint, footprints
@@ -83,11 +83,8 @@ class Step:
 
 def _asked(cost: Cost, node: fx.Node) -> float:
     answer = cost(node)
-    try:
-        if 0 <= answer < math.inf:
-            return float(answer)
-    except TypeError:
-        pass
+    if is_amount(answer):
+        return float(answer)
     raise InputError(f"the cost of node {node.name} must be a time of at least 0, not {answer!r}")
 
 

@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
+from schedproof.specs.amounts import is_amount
 from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Result
@@ -30,7 +31,7 @@ _ALIASES = (Result.SAME, Result.VIEW, Result.RESTRIDED)
 
 def check_growth(growth: Any) -> None:
     number = isinstance(growth, int | float) and not isinstance(growth, bool)
-    if not (number and 0 <= growth < math.inf):
+    if not (number and is_amount(growth)):
         raise InputError(
             f"max_memory_growth must be a share of at least 0, such as 0.05, not {growth!r}"
         )

@@ -70,6 +70,7 @@ def test_a_folders_report_says_what_was_left_out(tmp_path):
         (plan(), {"engine": "fast"}, "engine must be"),
         (plan(), {"timeout": 0}, "timeout must be"),
         (plan(), {"timeout": float("nan")}, "timeout must be"),
+        (plan(), {"timeout": 10**400}, "timeout must be"),
         (plan(), {"groups": []}, "does not apply to a plan"),
     ],
 )

@@ -129,7 +129,9 @@ def test_a_long_chain_across_queues_is_all_critical():
     assert timeline.makespan == len(timeline.critical_slots) == len(task)
 
 
-@pytest.mark.parametrize("cost", [-1, math.nan, math.inf, "1", None])
+@pytest.mark.parametrize(
+    "cost", [-1, math.nan, math.inf, "1", None, pytest.param(10**400, id="no float")]
+)
 def test_a_bad_default_cost_is_refused(cost):
     with pytest.raises(InputError, match="default_cost must be a finite number"):
         simulate(plan(), default_cost=cost)

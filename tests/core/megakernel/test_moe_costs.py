@@ -58,7 +58,13 @@ def test_one_expert_on_one_core_takes_the_sum_of_its_costs():
 
 @pytest.mark.parametrize(
     "rates",
-    [{"cube_tflops": 0}, {"link_gb_per_s": math.nan}, {"overhead_us": -1}, {"cube_tflops": "1"}],
+    [
+        {"cube_tflops": 0},
+        {"link_gb_per_s": math.nan},
+        {"overhead_us": -1},
+        {"cube_tflops": "1"},
+        {"overhead_us": 10**400},
+    ],
 )
 def test_a_bad_rate_is_refused(rates):
     with pytest.raises(InputError, match=f"{next(iter(rates))} must be a finite number"):

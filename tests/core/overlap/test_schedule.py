@@ -166,13 +166,17 @@ def test_a_graph_with_no_sizes_is_still_overlapped():
     assert overlapped(graph(y=reduce("%x"), w=wait("%y"), a=WORK, meta=False)) == "y a w"
 
 
-@pytest.mark.parametrize("growth", [-0.1, float("nan"), "5%", True])
+@pytest.mark.parametrize(
+    "growth", [-0.1, float("nan"), "5%", True, pytest.param(10**400, id="no float")]
+)
 def test_a_bad_budget_is_refused(growth):
     with pytest.raises(InputError, match="max_memory_growth must be"):
         PassConfig(max_memory_growth=growth)
 
 
-@pytest.mark.parametrize("answer", [None, -1, float("inf"), float("nan")])
+@pytest.mark.parametrize(
+    "answer", [None, -1, float("inf"), float("nan"), pytest.param(10**400, id="no float")]
+)
 def test_a_bad_cost_is_refused_and_the_graph_is_kept(answer):
     module = sandwich(WORK)
     with pytest.raises(InputError, match="the cost of node v must be"):

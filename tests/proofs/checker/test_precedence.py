@@ -14,7 +14,9 @@ def every_pair(size):
     return np.divmod(np.arange(size * size), size)
 
 
-@pytest.mark.parametrize("limits", [{}, {"_CLOCK_CELLS": 11}, {"CLOCK_WIDTH": 2, "CHAINS_ABOVE": 0}])
+@pytest.mark.parametrize(
+    "limits", [{}, {"_CLOCK_CELLS": 11}, {"CLOCK_WIDTH": 2, "CHAINS_ABOVE": 0}]
+)
 def test_just_the_unordered_pairs_are_returned(monkeypatch, limits):
     for name, value in limits.items():
         monkeypatch.setattr(precedence, name, value)
