@@ -1,9 +1,20 @@
+import numpy as np
 import pytest
 
 from schedproof import CheckerError, verify
 from schedproof.proofs import check
 from schedproof.proofs.checker.engine import GraphEngine
-from schedproof.proofs.problem import Deadlock, Demand, Misfit, Mismatch, Misqueued, Unordered
+from schedproof.proofs.problem import (
+    Deadlock,
+    Demand,
+    Misfit,
+    Mismatch,
+    Misqueued,
+    NoBaselineOrder,
+    Undecided,
+    Unordered,
+)
+from schedproof.proofs.settings import Settings
 from tests.support.plans import codes, document, plan, plan_of, racing, verdicts
 
 both_engines = pytest.mark.parametrize("engine", ["graph", "z3"])
@@ -66,6 +77,7 @@ def test_a_racing_baseline_defines_no_order(engine):
     report = verify(plan(), plan_of(racing()), engine)
     assert report.verdict == "unknown"
     assert "the baseline has a race" in report.claim("dependencies").reason
+    assert report.claim("dependencies").engines == []
 
 
 @both_engines
@@ -115,3 +127,97 @@ def test_different_causes_get_a_finding_each_up_to_a_limit():
 def test_a_change_of_a_channels_queues_is_noted():
     before = plan(channels={"c": ["dma", "cube"]})
     assert "channels' queues differ" in verify(plan(channels={"c": ["dma"]}), before).notes[0]
+
+
+@pytest.fixture
+def second(monkeypatch):
+    """Puts a copy of the graph engine in Z3's place, for a test to tamper with."""
+
+    class Second(GraphEngine):
+        def __init__(self, problem, seconds):
+            super().__init__(problem, None)
+            Second.seconds = seconds
+
+    monkeypatch.setattr(check, "Z3Engine", Second)
+    monkeypatch.setattr(check, "AUTO_Z3_SIZE", 6_000)
+    return Second
+
+
+def raising(error):
+    def claim(self):
+        raise error
+
+    return claim
+
+
+@pytest.mark.parametrize(
+    ("engine", "baseline", "limit", "asked"),
+    [
+        ("auto", None, 10, ["graph", "z3"]),
+        ("auto", None, 9, ["graph"]),
+        ("auto", plan(), 20, ["graph", "z3"]),
+        ("auto", plan(), 19, ["graph"]),
+        ("graph", None, 10, ["graph"]),
+        ("z3", None, 9, ["z3"]),
+    ],
+    ids=range(6),
+)
+def test_the_size_of_plan_and_baseline_picks_the_engines(
+    monkeypatch, second, engine, baseline, limit, asked
+):
+    monkeypatch.setattr(check, "AUTO_Z3_SIZE", limit)
+    assert [claim.engines for claim in verify(plan(), baseline, engine).claims] == [asked] * 5
+
+
+def test_the_second_engine_always_has_a_time_limit(second):
+    for options, seconds in [({}, 10), ({"engine": "z3"}, 300), ({"timeout": 7}, 7)]:
+        verify(plan(), **options)
+        assert second.seconds == seconds
+
+
+def test_a_proof_is_not_shown_when_the_second_engine_refutes(second):
+    second.deadlock_free = lambda self: [Deadlock()]
+    with pytest.raises(CheckerError, match="graph says proved, and z3 says refuted"):
+        verify(plan())
+
+
+def test_a_proof_is_not_shown_when_the_second_engine_finds_no_order_in_the_baseline(second):
+    second.dependencies = raising(NoBaselineOrder("has a race"))
+    with pytest.raises(CheckerError, match="graph says proved, and z3 says unknown"):
+        verify(plan(), plan())
+
+
+def test_a_claim_names_only_the_engines_that_decided_it(second):
+    second.messages = raising(Undecided("out of time"))
+    both, alone = (verify(plan(), engine=name).claim("messages") for name in ("auto", "z3"))
+    assert (both.verdict, both.engines) == ("proved", ["graph"])
+    assert (alone.verdict, alone.engines, alone.reason) == ("unknown", [], "out of time")
+
+
+def test_a_report_says_what_it_covered_and_assumes():
+    report = verify(plan(), engine="graph")
+    assert report.claim("permutation").covered == "2 tasks in 2 queues"
+    assert report.assumptions == [check.ASSUMPTION]
+
+
+def test_the_solver_alone_says_that_it_does_not_count_faults(second):
+    assert "one fault of each kind" in verify(plan_of(racing()), engine="z3").notes[0]
+
+
+def test_two_tasks_that_break_two_demands_are_shown_once():
+    report = verify(
+        plan(queues={"q": ["matmul", "fetch"]}, tasks=racing()["tasks"]), plan(), "graph"
+    )
+    assert [finding.code for finding in report.findings] == ["broken-dependency"]
+
+
+def test_each_step_is_announced():
+    steps = []
+    check.check_plan(plan_of(racing()), settings=Settings(engine="graph", progress=steps.append))
+    assert steps[:5] == [f"graph: {claim}" for claim in check.CLAIMS]
+    assert steps[5] == "replaying a fault of race-free"
+
+
+def test_a_serial_order_must_list_each_task_once():
+    with pytest.raises(CheckerError, match="does not list every task once"):
+        check.check_plan(plan(), serial=np.array([0, 0]), settings=Settings())
