@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -41,6 +42,8 @@ _COLUMNS = {
 
 def from_python(tasks: object, queues: object, channels: object) -> Fields:
     """`Task` does not check its arguments, so they pass through the plan file's decoder."""
+    if isinstance(tasks, Iterable) and not isinstance(tasks, str | bytes | Mapping):
+        tasks = [_rereadable(index, task) for index, task in enumerate(tasks)]
     return from_tasks(
         _converted("tasks", tasks, list[Task]),
         checked_queues(queues),
@@ -180,6 +183,17 @@ def descriptions(ops: object, stages: object, costs: ArrayLike | None) -> Fields
     return fields
 
 
+def _rereadable(index: int, task: object) -> object:
+    """A spent iterator would declare no access, and so hide a race from the second plan built."""
+    fields = msgspec.structs.asdict(task) if isinstance(task, Task) else task
+    for field, value in fields.items() if isinstance(fields, Mapping) else ():
+        if isinstance(value, Iterator):
+            raise InputError(
+                f"tasks[{index}].{field} must be a list, since an iterator can be read only once"
+            )
+    return task
+
+
 def _columns(name: str, given: Sequence[ArrayLike] | None) -> list[Ints]:
     fields = _COLUMNS[name]
     if given is None:
@@ -211,7 +225,11 @@ def _interned(names: list[str]) -> tuple[list[str], Ints]:
 
 def _numbered(numbers: Ints) -> tuple[Names, Ints]:
     distinct, codes = np.unique(numbers, return_inverse=True)
-    return Names(len(distinct), lambda code: str(distinct[code])), codes
+    return Names(len(distinct), partial(_numeral, distinct)), codes  # a lambda would not pickle
+
+
+def _numeral(numbers: Ints, code: int) -> str:
+    return str(numbers[code])
 
 
 def _converted(place: str, value: object, to: type[_T]) -> _T:
@@ -220,6 +238,8 @@ def _converted(place: str, value: object, to: type[_T]) -> _T:
     except msgspec.ValidationError as error:
         cause, _, path = str(error).partition(" - at `")
         raise InputError(f"{place}{path.removeprefix('$').rstrip('`')}: {cause}") from None
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def _builtin(value: Any) -> Any:

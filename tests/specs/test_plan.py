@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,11 @@ def test_a_plan_does_not_change_with_the_arrays_that_built_it():
     assert built.task(1).waits == {"0": 0}
 
 
+def test_a_plan_from_arrays_can_go_to_another_process():
+    built = Plan.from_arrays(2, {"q": [0, 1]}, signals=(0, 7), waits=(1, 7, 1))
+    assert pickle.loads(pickle.dumps(built)) == built
+
+
 def test_an_index_outside_the_tasks_is_an_extra_task_and_does_not_wrap():
     report = verify(Plan.from_arrays(2, {"q": [0, -1, 2]}), engine="graph")
     assert codes(report) == ["extra-task", "lost-task"]
@@ -79,6 +86,9 @@ def test_a_million_tasks_stay_in_arrays():
         ([Task("a", waits={"e": -1})], {}, "waits"),
         ([Task("a", waits={1: 1, "1": 2})], {}, "same name"),
         ([Task("a", reads=[("x", 2, 1)])], {}, "runs backwards"),
+        ([Task("a"), Task("b", reads=iter("x"))], {}, r"tasks\[1\].reads must be a list"),
+        ([{"id": "a", "needs": map(str, [])}], {}, r"tasks\[0\].needs must be a list"),
+        ("ab", {}, "tasks: Expected `array`"),
         ([Task(True)], {}, r"tasks\[0\].id"),
         ([{"id": "a", "wait": {}}], {}, "unknown field `wait`"),
         ([Task("a")], {"q": "a"}, "queues"),
@@ -104,7 +114,7 @@ def test_bad_tasks_are_refused(tasks, queues, message):
         ({"posts": ([0], 0, 0)}, "channel holds 0"),
         ({"posts": ([0, 0], 0, [1, 2]), "channels": {"c": ["q"]}}, "posts twice"),
         ({"ops": ["a"]}, "1 entries for 2 tasks"),
-        ({"costs": [1, float("nan")]}, "finite"),
+        ({"costs": [1, float("nan")]}, "costs: nan is no finite"),
         ({"costs": [1, [2]]}, r"costs\[1\]"),
         ({"ops": ["a", "\ud800"]}, "not valid Unicode"),
     ],
