@@ -44,9 +44,11 @@ def _search(
                 found[pair] = True
                 break
             for event in wait_event[wait_starts[task] : wait_starts[task + 1]][:_REACH]:
-                for other in giver[giver_starts[event] : giver_starts[event + 1]][:_REACH]:
-                    if len(earlier) < _REACH:
-                        earlier.append(other)
+                room = _REACH - len(earlier)
+                if room <= 0:
+                    break
+                for other in giver[giver_starts[event] : giver_starts[event + 1]][:room]:
+                    earlier.append(other)
             if place[task] > 0:
                 earlier.append(slot_task[slot_starts[queue[task]] + place[task] - 1])
     return found

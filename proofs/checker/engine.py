@@ -102,7 +102,8 @@ class GraphEngine:
     def _need_faults(self, demand: Demand, needs: Needs) -> list[Fault]:
         unmet = needs.needed == needs.task
         unmet[unordered(self._run, needs.needed, needs.task, self._deadline)] = True
-        first, then, plan = needs.needed[unmet], needs.task[unmet], self._plan
+        then, first = np.unique(np.stack(needs)[:, unmet], axis=1)
+        plan = self._plan
 
         def kind(task: int) -> str:
             return (plan.stages[task] if plan.stages else None) or family(plan.ids[task])

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from schedproof.proofs.checker.execution import Execution
-from schedproof.proofs.checker.precedence import unordered
+from schedproof.proofs.checker.precedence import check_time, unordered
 from schedproof.specs.columns import Ints, Mask, Ragged, offsets
 
 #: Pairs above which a set is cut down to one task per queue. Faults are then undercounted.
 THIN_ABOVE = 2 * 10**6
 _PAIRS_AT_ONCE = 3 * 10**6
+_STEPS_A_PAIR = 8
 _GATES_TRIED = 4
 
 
@@ -47,6 +48,7 @@ def broken(orderings: Orderings, run: Execution, deadline: float) -> Broken:
     width = targets.sizes()[then]
     starts = offsets(sources.sizes()[first] * width)
     for start in range(0, starts[-1], _PAIRS_AT_ONCE):
+        check_time(start * _STEPS_A_PAIR, deadline)
         pair = np.arange(start, min(start + _PAIRS_AT_ONCE, starts[-1]))
         row = np.searchsorted(starts, pair, side="right") - 1
         i, j = np.divmod(pair - starts[row], width[row])

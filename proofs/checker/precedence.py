@@ -31,7 +31,7 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
     same_queue = run.queue[first] == run.queue[then]
     refuted = run.time[first] > run.time[then]
     rows = np.flatnonzero(~same_queue & ~refuted)
-    if len(run.plan.queue_names) > CHAINS_ABOVE:
+    if np.count_nonzero(run.plan.slots.sizes()) > CHAINS_ABOVE:
         rows = rows[~chained(run, first[rows], then[rows])]
     rows = rows[~_clocks_order(run, first[rows], then[rows], deadline)]
     if not run.has_partial_waits:
@@ -45,7 +45,7 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
         if settled and done * run.work > _COUNTING_WORK:
             break
         if not settled:
-            _check_time(done * run.work, deadline)
+            check_time(done * run.work, deadline)
         rows = suspects.row(done)
         preceding = run.held_back(queue, runs=len(queues))
         refuted[rows] = preceding[then[rows]] <= run.place[first[rows]]
@@ -62,7 +62,7 @@ def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> M
     questions = Ragged.grouped(source[by_time] // width, by_time, sweeps)
     ordered = np.zeros(len(first), np.bool_)
     for sweep in range(sweeps):
-        _check_time(sweep * run.work, deadline)
+        check_time(sweep * run.work, deadline)
         rows, watched = questions.row(sweep), sources[sweep * width : (sweep + 1) * width]
         column = np.full(queues, -1, np.int64)
         column[watched] = np.arange(len(watched))
@@ -81,7 +81,7 @@ def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> M
     return ordered
 
 
-def _check_time(work_done: int, deadline: float) -> None:
+def check_time(work_done: int, deadline: float) -> None:
     if work_done > _UNTIMED_WORK and time.monotonic() > deadline:
         raise Undecided("graph ran out of time; --timeout raises the limit")
 

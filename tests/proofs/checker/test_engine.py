@@ -41,6 +41,10 @@ def test_broken_needs_have_a_cause_for_each_two_stages_or_else_names():
     assert counts(needs(*pairs, stage="all")) == [4]
 
 
+def test_a_need_that_is_listed_twice_counts_once():
+    assert counts(plan([{"id": "a"}, {"id": "b", "needs": ["a", "a"]}])) == [1]
+
+
 def test_the_time_limit_runs_from_the_start_of_the_check(monkeypatch):
     monkeypatch.setattr(precedence, "_UNTIMED_WORK", -1)
     assert verify(plan(), engine="graph", timeout=600).verdict == "proved"

@@ -4,9 +4,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from schedproof.proofs.checker import orderings
+from schedproof.proofs.checker import orderings, precedence
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.orderings import Orderings, broken
+from schedproof.proofs.problem import Undecided
 from schedproof.specs.columns import Ragged
 from tests.support.plans import plan
 from tests.support.precedences import CASES
@@ -72,3 +73,13 @@ def test_sets_that_any_of_their_first_events_separates_are_settled_by_it():
     tasks += [{"id": 2, "waits": {"f": 2}}, {"id": 3, "waits": {"g": 3}}]
     demanded = Orderings(Ragged.of([[0, 1], [2], [3]]), np.r_[0, 0], np.r_[1, 2], np.r_[0, 0])
     assert orderings._gated(demanded, Execution(plan(tasks))).all()
+
+
+def test_time_that_runs_out_between_batches_of_pairs_decides_nothing(monkeypatch):
+    monkeypatch.setattr(orderings, "_PAIRS_AT_ONCE", 2)
+    monkeypatch.setattr(precedence, "_UNTIMED_WORK", 2)
+    run = Execution(plan([{"id": task} for task in range(4)], {"q": range(4)}))
+    demanded = Orderings(Ragged.of([[0, 1], [2, 3]]), np.r_[0], np.r_[1], np.r_[0])
+    assert not len(broken(demanded, run, np.inf).first)
+    with pytest.raises(Undecided, match="ran out of time"):
+        broken(demanded, run, 0)

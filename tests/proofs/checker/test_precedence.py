@@ -52,6 +52,14 @@ def test_a_short_chain_among_many_queues_needs_no_clocks(monkeypatch):
     assert not len(precedence.unordered(Execution(plan(tasks)), np.r_[0], np.r_[2], np.inf))
 
 
+@pytest.mark.parametrize("events", ["eeeee", "efghi"], ids=["one event", "many events"])
+def test_the_search_for_a_chain_looks_at_only_so_many_tasks(monkeypatch, events):
+    monkeypatch.setattr(chains, "_REACH", 4)
+    tasks = [{"id": task, "signals": [event]} for task, event in enumerate(events)]
+    run = Execution(plan([*tasks, {"id": 5, "waits": {e: events.count(e) for e in events}}]))
+    assert chains.chained(run, np.arange(5), np.full(5, 5)).tolist() == [True] * 3 + [False] * 2
+
+
 @pytest.mark.parametrize("count", [4, 3], ids=["sweeps", "held-back runs"])
 def test_time_that_runs_out_between_passes_decides_nothing(monkeypatch, count):
     monkeypatch.setattr(precedence, "_UNTIMED_WORK", 1)
