@@ -52,10 +52,12 @@ def verify(
     return _verify_objects(subject, against, settings, options, str(path or ""))
 
 
-def assert_verified(subject: object, against: object = None, **options: Any) -> Report:
+def assert_verified(
+    subject: object, against: object = None, engine: Engine = "auto", **options: Any
+) -> Report:
     """Raises an `AssertionError` with the text report, unless `verify` answers proved."""
     __tracebackhide__ = True
-    report = verify(subject, against, **options)
+    report = verify(subject, against, engine, **options)
     if report.verdict is not Verdict.PROVED:
         raise NotProvedError(report)
     return report

@@ -64,7 +64,7 @@ def _connected(address: str) -> Iterator[Any]:
     try:
         import distributed
     except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'schedproof[cluster]'") from None
+        raise InputError("--scheduler needs Dask, from the extra schedproof[cluster]") from None
     connect: Any = distributed.Client
     log = logging.getLogger("distributed")
     level = log.level

@@ -15,6 +15,7 @@ def test_every_exported_name_resolves():
 
 def test_assert_verified_fails_with_the_text_report():
     assert assert_verified(plan()).verdict == "proved"
+    assert assert_verified(plan(), None, "graph").claim("race-free").engines == ["graph"]
     with pytest.raises(AssertionError, match="race: fetch writes"):
         assert_verified(plan_of(racing()))
 

@@ -123,4 +123,4 @@ def test_a_scheduler_that_is_not_there_takes_one_line(monkeypatch):
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
         assert f"{address}: cannot reach a Dask scheduler" in refusal(address)
         monkeypatch.setitem(sys.modules, "distributed", None)
-        assert "pip install 'schedproof[cluster]'" in refusal(address)
+        assert "the extra schedproof[cluster]" in refusal(address)
