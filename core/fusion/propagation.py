@@ -66,7 +66,8 @@ class _Replay:
         self.target = target
         self.named = edge_keys(source, target)
         self.pairs = pairing(source, target)
-        self.known = history(target.loop)
+        self.earlier = history(target.loop)
+        self.known = list(self.earlier)
         #: The transform that uses up each axis in the new nest, or None if it must stay a loop.
         self.fate: dict[Axis, Transform | None] = {}
         for axis in target.logical:
@@ -81,8 +82,8 @@ class _Replay:
         return True
 
     def _forward(self, axis: Axis) -> Axis:
-        """Follows merges with axes that the source does not have."""
-        for step in self.known:
+        """Follows merges with axes that the source does not have. No new merge is such a one."""
+        for step in self.earlier:
             if isinstance(step, Merge) and axis in inputs_of(step):
                 other = step.inner if axis is step.outer else step.outer
                 if other not in self.named and axis in self.named:

@@ -193,6 +193,13 @@ def test_a_ring_needs_a_route_a_serial_loop_and_a_finished_source():
         b.circular_buffer(2)
 
 
+def test_a_split_of_a_merge_of_a_split_and_a_whole_axis_is_replayed():
+    fd, x, _, _, out = bias_add()
+    out.split(0, 3).merge(0, 2).split(0, 4)
+    fd.sched.transform_like(out)
+    assert loops(x) == loops(out) == ["i5 i4 i3"]
+
+
 STEP = st.tuples(st.sampled_from(["split", "merge", "reorder"]), *[st.integers(0, 5)] * 2)
 
 
