@@ -50,6 +50,10 @@ def _race(finding: Finding) -> Finding:
 
 
 def _dependency(finding: Finding, old: Lowered | None, *, racing: bool) -> Finding:
+    if len(finding.tasks) == 1:
+        node = finding.tasks[0]
+        hint = f"give {node} its old input back, which replace_all_uses_with may have replaced"
+        return replace(finding, message=f"{node} uses its own result", hint=hint, witness=[])
     first, second = map(_node, finding.tasks[:2])
     if old and tuple(finding.tasks) in old.launch_order:
         return replace(

@@ -333,3 +333,12 @@ def test_pytorchs_pass_gives_ranks_with_unequal_batches_different_orders(monkeyp
     [finding] = [finding for finding in report.findings if finding.claim == "messages"]
     assert finding.code == "mismatched-message"
     assert len(finding.where) == 2
+
+
+def test_a_wait_that_replaced_its_own_input_is_told_so():
+    module = graph(y=gather("%x"), w=wait("%y"), use=neg("%y"), returns="use")
+    nodes = {node.name: node for node in module.graph.nodes}
+    nodes["y"].replace_all_uses_with(nodes["w"])
+    (finding,) = (f for f in verify(module).findings if f.code == "broken-dependency")
+    assert (finding.message, finding.tasks) == ("w uses its own result", ["w"])
+    assert "replace_all_uses_with" in finding.hint
