@@ -244,7 +244,7 @@ def test_the_engines_agree_on_many_mid_sized_plans(graph_path):
 
 
 @pytest.mark.nightly
-def test_no_false_proof_and_no_false_alarm_in_100_000_plans():
+def test_no_false_proof_and_no_false_alarm_in_100_000_plans(record_property):
     tally, examples = Counter(), {}
 
     def count(case):
@@ -257,4 +257,5 @@ def test_no_false_proof_and_no_false_alarm_in_100_000_plans():
     settings(max_examples=10_000)(given(generated_cases())(count))()
     for seed in range(100_000 - tally["plans"]):
         count(random_case(seed))
+    record_property("exhaustive search, with false proofs and false alarms if any", dict(tally))
     assert tally == {"plans": 100_000}, examples

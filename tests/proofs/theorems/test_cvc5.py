@@ -54,9 +54,8 @@ def test_cvc5_refutes_a_false_obligation(tmp_path, monkeypatch):
 
 
 @pytest.mark.nightly
-def test_cvc5_contradicts_no_theorem(tmp_path, capsys):
+def test_cvc5_contradicts_no_theorem(tmp_path, record_property):
     closed = judged(THEOREMS, tmp_path)
     assert len(closed) == sum(len(theorem.obligations()) for theorem in THEOREMS.values())
-    with capsys.disabled():
-        print(f"\ncvc5 closes {sum(closed.values())} of {len(closed)} obligations")
-        print("left open:", *(stem for stem, done in closed.items() if not done))
+    left = [stem for stem, done in closed.items() if not done]
+    record_property("cvc5 closes", f"{len(closed) - len(left)} of {len(closed)}; open: {left}")
