@@ -20,6 +20,8 @@ from typing import Any, Literal
 from schedproof.specs.errors import CheckerError
 
 _LONGEST_SECONDS = 10**6  # Z3 counts milliseconds in 32 bits
+#: Starts each reply. The child may print other lines, as a site's `sitecustomize` does.
+_MARK = "schedproof-reply:"
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def warm_up() -> None:
 class _Child:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("solver_process.py"))],
+            [sys.executable, "-P", str(Path(__file__).with_name("solver_process.py")), _MARK],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -88,7 +90,9 @@ class _Child:
         try:
             self._process.stdin.write(json.dumps(question).encode() + b"\n")
             self._process.stdin.flush()
-            replies.put(self._process.stdout.readline())
+            mark = _MARK.encode()
+            marked = (line for line in self._process.stdout if line.startswith(mark))
+            replies.put(next(marked, b"").removeprefix(mark))
         except (OSError, ValueError):
             replies.put(b"")
 

@@ -1,4 +1,4 @@
-"""The child of `solver.py`: one JSON question a line in, one JSON reply a line out.
+"""The child of `solver.py`: one JSON question a line in, one marked JSON reply a line out.
 
 It runs as a script and imports nothing of ours, so that it starts quickly.
 """
@@ -40,7 +40,7 @@ def _listen(lines: queue.SimpleQueue[bytes]) -> None:
     os._exit(0)
 
 
-def _serve() -> None:
+def _serve(mark: str) -> None:
     lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(lines,), daemon=True).start()
     while True:
@@ -53,8 +53,8 @@ def _serve() -> None:
             spent = any(word in str(error) for word in ("canceled", "memory"))
             reply = {"status": "unknown", "reason": str(error)} if spent else {"error": str(error)}
         faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(reply), flush=True)
+        print(f"\n{mark}{json.dumps(reply)}", flush=True)  # other output may lack its line end
 
 
 if __name__ == "__main__":
-    _serve()
+    _serve(sys.argv[1])

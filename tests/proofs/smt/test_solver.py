@@ -37,3 +37,11 @@ def test_a_solver_that_ignores_its_time_limit_is_killed():
 def test_threads_get_their_own_answers():
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(value_of, range(20))) == list(range(20))
+
+
+@pytest.mark.parametrize("banner", ["Welcome\n", "no line end", '{"status": "unsat"}\n'])
+def test_what_python_prints_at_its_start_is_no_answer(banner, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(f"print({banner!r}, end='')")
+    monkeypatch.syspath_prepend(tmp_path)
+    solver._kill_idle()
+    assert [value_of(5), value_of(6)] == [5, 6]
