@@ -11,7 +11,13 @@ def exports(package: str, **homes: str) -> Callable[[str], object]:
     def attribute(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"schedproof.{homes[name]}"), name)
+        try:
+            return getattr(import_module(f"schedproof.{homes[name]}"), name)
+        except ModuleNotFoundError as error:
+            if (error.name or "").partition(".")[0] != "torch":
+                raise
+            cause = f"{package}.{name} needs torch, which comes with the extra schedproof[torch]"
+            raise ModuleNotFoundError(cause, name="torch") from None
 
     return attribute
 
