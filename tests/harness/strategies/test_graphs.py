@@ -3,13 +3,13 @@ import torch
 import torch.distributed as dist
 from hypothesis import Phase, find, given, settings
 from hypothesis import strategies as st
-from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from examples.models import inductor_overlap, init_group
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
-from tests.support.fx import c10d, check, order, outcome
+from tests.support.fx import c10d, check, graph, order, outcome, reduce, wait
 from tests.support.fx_executor import differs, execute, shuffled
 
 SEARCH = settings(max_examples=2000, phases=[Phase.generate])
@@ -104,15 +104,30 @@ def test_meta_can_be_left_out(module):
     assert not any(node.meta for node in calls(module))
 
 
-def test_pytorchs_pass_takes_these_graphs_and_its_swapped_draws_are_found(groups):
+def test_the_draws_that_pytorchs_pass_swaps_are_found(groups):
     def swaps_draws(before):
         after = snapshot_graph(before)
-        inductor_overlap(after)
+        try:
+            inductor_overlap(after)
+        except RuntimeError as error:  # it has two faults of its own on valid graphs
+            assert isinstance(error, RecursionError) or "cyclic extra dep" in str(error)
+            return False
         report = check([after] * 2, [before] * 2, engine="graph")
         return "random generator" in str(report) and differs([after] * 2, [before] * 2)
 
     graphs = fx_graphs(min_steps=8, groups=groups, plain=True)
     assert swaps_draws(find(graphs, swaps_draws, settings=SEARCH))
+
+
+def test_pytorchs_pass_recurses_without_end_on_a_safe_graph(groups):
+    nodes = {"late": reduce("%x", groups[0]), "a": reduce("%x", groups[0]), "wa": wait("%a")}
+    nodes |= {"b": reduce("%wa", groups[1]), "wb": wait("%b"), "wl": wait("%late")}
+    module = graph(**nodes, returns="wa wb wl")
+    for node in module.graph.nodes:
+        node.meta["val"] = FakeTensorMode().from_tensor(torch.ones(4, 4))
+    assert check([module] * 2).verdict == "proved"
+    with pytest.raises(RecursionError):
+        inductor_overlap(module)
 
 
 @pytest.mark.parametrize(
