@@ -41,7 +41,7 @@ def of_operator(
     """`bound_in_python` leaves out the overloads that only TorchScript has."""
     overloads = _overloads(target, keywords)
     if bound_in_python:
-        overloads = [o for o in overloads if torch._C._dispatch_has_kernel(o.name())]
+        overloads = [o for o in overloads if not _only_in_torchscript(o)]
     if not overloads:
         return OPAQUE if bound_in_python else FIXED.get(override(target), OPAQUE)
     return reduce(_join, (_of_overload(o, override(f"torch.ops.{o}")) for o in overloads))
@@ -85,6 +85,10 @@ def _overloads(target: str, keywords: tuple[str, ...]) -> list[Any]:
     return [overload for overload in overloads if callable_so(overload._schema)]
 
 
+def _only_in_torchscript(operator: Any) -> bool:
+    return not torch._C._dispatch_has_kernel(operator.name())
+
+
 def _of_overload(operator: Any, rule: Rule) -> Effects:
     schema = operator._schema
     many = len(schema.returns) > 1 or any("List" in str(r.type) for r in schema.returns)
@@ -98,6 +102,8 @@ def _of_overload(operator: Any, rule: Rule) -> Effects:
     writes = tuple(parameters[a.name] for a in annotated if a.alias_info.is_write)
     if rule in (Rule.LAUNCH, Rule.RECEIVE, Rule.BLOCKING):
         return _launch(schema.name, list(parameters.values()), writes, rule)._replace(many=many)
+    if _only_in_torchscript(operator):
+        return OPAQUE  # Their schemas leave out writes and draws.
 
     effects = Effects(writes=writes, many=many)
     composite = operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)

@@ -212,6 +212,18 @@ SWAPS = {
             "b": read("%x"),
         },
     ),
+    "a write that TorchScript's schema leaves out": (
+        "unknown",
+        {
+            "meta": False,
+            "a": (aten._no_grad_embedding_renorm_, "%x", "%z", 1.0, 2.0),
+            "b": read("%x"),
+        },
+    ),
+    "other memory than an operator of TorchScript's takes": (
+        "proved",
+        {"meta": False, "a": (aten.cpu.default, "%x"), "b": (aten.rsqrt.default, "%z")},
+    ),
     "two wrappers of one tensor": (
         BROKEN,
         {"attributes": {name: TwoTensor(BASE, BASE) for name in "pq"}, **P_AND_Q},
