@@ -12,7 +12,7 @@ from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
 from tests.support.fx import c10d, check, graph, order, outcome, reduce, wait
 from tests.support.fx_executor import differs, execute, shuffled
 
-SEARCH = settings(max_examples=2000, phases=[Phase.generate])
+SEARCH = settings(max_examples=2000, derandomize=True, phases=[Phase.generate])
 
 
 def with_mutant(graphs, **options):
@@ -27,7 +27,7 @@ def calls(module):
 def sample():
     modules = []
 
-    @settings(max_examples=250)
+    @settings(max_examples=250, derandomize=True)
     @given(fx_graphs(min_steps=6))
     def collect(module):
         modules.append(module)

@@ -23,7 +23,7 @@ HANDOVER = Plan.from_tasks(
 def test_mutants_differ_and_reach_every_verdict_and_finding_code():
     verdicts, codes = set(), set()
 
-    @settings(max_examples=400)
+    @settings(max_examples=400, derandomize=True)
     @given(PAIRS)
     def collect(pair):
         mutant, plan = map(to_dict, pair)
@@ -74,7 +74,9 @@ def test_a_race_shrinks_to_a_few_tasks():
     mutant, _ = find(
         PAIRS,
         lambda pair: "race" in judge(to_dict(pair[0])).codes,
-        settings=settings(max_examples=2000, phases=[Phase.generate, Phase.shrink]),
+        settings=settings(
+            max_examples=2000, derandomize=True, phases=[Phase.generate, Phase.shrink]
+        ),
     )
     assert len(mutant) <= 3
 

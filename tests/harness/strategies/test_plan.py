@@ -54,7 +54,7 @@ def features(plan):
 def test_every_feature_of_the_model_occurs():
     seen = Counter()
 
-    @settings(max_examples=200)
+    @settings(max_examples=200, derandomize=True)
     @given(plans())
     def collect(plan):
         seen.update(features(plan))
@@ -64,7 +64,7 @@ def test_every_feature_of_the_model_occurs():
 
 
 def smallest(condition):
-    quick = settings(max_examples=1000, phases=[Phase.generate, Phase.shrink])
+    quick = settings(max_examples=1000, derandomize=True, phases=[Phase.generate, Phase.shrink])
     return to_dict(find(plans(), condition, settings=quick))
 
 

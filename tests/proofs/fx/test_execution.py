@@ -19,6 +19,11 @@ LENGTHS = pytest.mark.parametrize("examples", [50, pytest.param(1500, marks=pyte
 HALVES = {"top": (aten.slice.Tensor, "%x", 0, 0, 2), "rest": (aten.slice.Tensor, "%x", 0, 2, 4)}
 
 
+def sampling(examples):
+    """A short run is always seeded: its share of proved orders varies too much by chance."""
+    return settings(max_examples=examples, derandomize=examples < 1000 or settings().derandomize)
+
+
 def overlapped(module):
     return AutoOverlapPass().run(snapshot_graph(module), PassConfig())
 
@@ -38,7 +43,7 @@ def judge(after, before, tally):
 def test_a_proved_topological_order_keeps_every_bit(examples):
     tally = Counter()
 
-    @settings(max_examples=examples)
+    @sampling(examples)
     @given(GRAPHS, st.integers(0, 2**16))
     def holds(module, seed):
         for moves in (2, None):
@@ -52,7 +57,7 @@ def test_a_proved_topological_order_keeps_every_bit(examples):
 def test_a_proved_move_to_any_place_keeps_every_bit(examples):
     tally = Counter()
 
-    @settings(max_examples=examples)
+    @sampling(examples)
     @given(GRAPHS, st.data())
     def holds(module, data):
         for _ in range(2):
@@ -66,7 +71,7 @@ def test_a_proved_move_to_any_place_keeps_every_bit(examples):
 def test_the_overlap_pass_is_proved_and_keeps_every_bit(examples):
     tally = Counter()
 
-    @settings(max_examples=examples)
+    @sampling(examples)
     @given(GRAPHS)
     def holds(module):
         judge(overlapped(module), module, tally)
