@@ -6,7 +6,7 @@ from benchmarks.table import Grid, Row, best_seconds
 from schedproof import verify
 from schedproof.core.megakernel.moe import MAX_VECTOR_PIPELINE_EXPERTS, ORDERS, MoeLayer
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
-from schedproof.specs.timing import simulate
+from schedproof.specs.plan.timing import simulate
 
 CASES = {
     "default": (MoeLayer(), MoeCosts()),

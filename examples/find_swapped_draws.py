@@ -11,8 +11,8 @@ import torch.distributed as dist
 from torch.fx import GraphModule
 
 from examples.models import inductor_overlap, init_group
-from schedproof.pass_testing import check_pass
 from schedproof.strategies import fx_graphs
+from schedproof.testing.pass_testing import check_pass
 
 
 def pytorch_overlap(graph: GraphModule) -> None:

@@ -5,24 +5,24 @@ Names are imported on first use, so that checking a plan file loads neither torc
 
 from typing import TYPE_CHECKING
 
-from schedproof.lazy import exports
+from schedproof.specs.lazy import exports
 
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
-    from schedproof.checked_pass import checked
-    from schedproof.pass_testing import check_pass
+    from schedproof.frontends.checked_pass import checked
+    from schedproof.frontends.tracing import trace_ranks
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
     from schedproof.specs.pipeline.schedule import PipelineSchedule
     from schedproof.specs.plan import Plan
-    from schedproof.specs.plan_file import read_plan, write_plan
+    from schedproof.specs.plan.file import read_plan, write_plan
+    from schedproof.specs.plan.task import Task
+    from schedproof.specs.plan.timing import Timeline, simulate
     from schedproof.specs.report import NotProvedError, Report, Verdict
-    from schedproof.specs.task import Task
-    from schedproof.specs.timing import Timeline, simulate
-    from schedproof.tracing import trace_ranks
+    from schedproof.testing.pass_testing import check_pass
 else:
     __getattr__ = exports(
         __name__,
@@ -32,20 +32,20 @@ else:
         PipelineSchedule="specs.pipeline.schedule",
         Plan="specs.plan",
         Report="specs.report",
-        Task="specs.task",
-        Timeline="specs.timing",
+        Task="specs.plan.task",
+        Timeline="specs.plan.timing",
         Verdict="specs.report",
         assert_verified="api",
-        check_pass="pass_testing",
-        checked="checked_pass",
+        check_pass="testing.pass_testing",
+        checked="frontends.checked_pass",
         declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
-        read_plan="specs.plan_file",
-        simulate="specs.timing",
+        read_plan="specs.plan.file",
+        simulate="specs.plan.timing",
         snapshot="api",
-        trace_ranks="tracing",
+        trace_ranks="frontends.tracing",
         verify="api",
-        write_plan="specs.plan_file",
+        write_plan="specs.plan.file",
     )
 
 __all__ = [

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from schedproof import sources
+from schedproof import discovery
 from schedproof.kinds import KINDS, kind_of
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES, naming
+from schedproof.specs.io.files import MAX_BYTES, naming
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import NotProvedError, Report, Verdict, conjunction
@@ -43,7 +43,7 @@ def verify(
         raise TypeError(f"verify() has no option {name!r}; those of a kind are {', '.join(known)}")
     path, baseline = _path(subject), _path(against)
     if path and (baseline or against is None):
-        found = sources.find(path, baseline, max_bytes=max_bytes)
+        found = discovery.find(path, baseline, max_bytes=max_bytes)
         reports = [verify_source(each, settings, max_bytes, options) for each in found.sources]
         several = path.is_dir() and [source.path for source in found.sources] != [path]
         report = conjunction(reports, source=str(path)) if several else reports[0]
@@ -86,11 +86,11 @@ def lowered(
 
 
 def verify_source(
-    source: sources.Source, settings: Settings, max_bytes: int, options: Mapping[str, Any]
+    source: discovery.Source, settings: Settings, max_bytes: int, options: Mapping[str, Any]
 ) -> Report:
     settings.progress(f"reading {source.path}")
-    subject = sources.load(source.path, max_bytes=max_bytes)
-    against = sources.load(source.against, max_bytes=max_bytes) if source.against else None
+    subject = discovery.load(source.path, max_bytes=max_bytes)
+    against = discovery.load(source.against, max_bytes=max_bytes) if source.against else None
     report = _verify_objects(subject, against, settings, options, str(source.path))
     return replace(report, notes=[source.note, *report.notes]) if source.note else report
 
@@ -125,11 +125,11 @@ def _verify_objects(
 def _loaded(value: object, max_bytes: int) -> object:
     if isinstance(value, list | tuple):
         return [
-            sources.load_rank(path, max_bytes=max_bytes) if (path := _path(rank)) else rank
+            discovery.load_rank(path, max_bytes=max_bytes) if (path := _path(rank)) else rank
             for rank in value
         ]
     path = _path(value)
-    return sources.load(path, max_bytes=max_bytes) if path else value
+    return discovery.load(path, max_bytes=max_bytes) if path else value
 
 
 def _path(value: object) -> Path | None:

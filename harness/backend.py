@@ -9,8 +9,8 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 
-from schedproof.checked_pass import checked
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.frontends.checked_pass import checked
 from schedproof.specs.errors import InputError
 from schedproof.specs.report import NotProvedError, Verdict
 

@@ -20,16 +20,16 @@ from schedproof.core.inline.bundle import files_of, imported
 from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import process_groups
 from schedproof.core.inline.stock import cause, read_config
-from schedproof.proofs.check import CLAIMS
+from schedproof.frontends.tracing import trace_ranks
 from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.inline.check import check_steps
+from schedproof.proofs.plan.check import CLAIMS
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import naming
 from schedproof.specs.inline.bundle import Bundle, digest
-from schedproof.specs.prose import counted
+from schedproof.specs.io.files import naming
 from schedproof.specs.report import Claim, Finding, Report, Verdict
-from schedproof.tracing import trace_ranks
+from schedproof.specs.text.prose import counted
 
 _BATCH, _LENGTH = 2, 8
 _MOST_RANKS = 512

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from schedproof.lazy import on_use
-from schedproof.proofs.check import check_plan
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.extra import needing_extra
+from schedproof.specs.lazy import on_use
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report
@@ -98,7 +98,7 @@ _CONFIGS = Kind(
     name="runtime config",
     type=("schedproof.specs.megakernel.config", "RuntimeConfigC"),
     ranked=True,
-    check=on_use("proofs.megakernel", "check_configs"),
+    check=on_use("proofs.megakernel.check", "check_configs"),
     lower=_lower_configs,
     options=("reuse_buffers",),
     copy=lambda config: config.copy(),

@@ -51,7 +51,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("--hypothesis-profile", None) in _PROFILES:
         register_profiles()
     if _is_asked_for(config):
-        from schedproof.pytest_items import GATE, configured_gate
+        from schedproof.testing.items import GATE, configured_gate
 
         config.stash[GATE] = configured_gate(config)
     elif config.getoption("--schedproof-against") is not None and not config.getini("schedproof"):
@@ -65,7 +65,7 @@ def pytest_make_collect_report(
     """Schedules hang from the session itself, since they may lie outside the test paths."""
     report = yield
     if isinstance(collector, pytest.Session) and _is_asked_for(collector.config):
-        from schedproof.pytest_items import Schedules
+        from schedproof.testing.items import Schedules
 
         report.result.append(
             Schedules.from_parent(collector, name="schedproof", nodeid="schedproof")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
-from schedproof.specs.columns import Ints
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from schedproof.specs.amounts import is_amount
 from schedproof.specs.errors import InputError
+from schedproof.specs.numbers.amounts import is_amount
 
 Engine = Literal["auto", "graph", "z3"]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from schedproof.specs.errors import SchedproofError
-from schedproof.specs.report_text import render
+from schedproof.specs.text.report_text import render
 
 
 class Verdict(StrEnum):

@@ -18,9 +18,9 @@ from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import shard
 from schedproof.core.inline.stock import Model, meta_model, read_config, recorded_name
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import naming
 from schedproof.specs.inline.bundle import METADATA, Metadata, digest, is_bundle, read_bundle
 from schedproof.specs.inline.overrides import read_overrides
+from schedproof.specs.io.files import naming
 
 Overrides = str | os.PathLike[str] | Mapping[str, Any] | None
 

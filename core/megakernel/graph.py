@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.kernel import Layout, Stage
+from schedproof.specs.plan.columns import Ints
 
 
 @dataclass

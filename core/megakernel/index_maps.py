@@ -3,7 +3,7 @@
 The passes run these on int64 arrays, and the theorems run the same code on symbolic integers.
 """
 
-from schedproof.specs.integers import Ints, where
+from schedproof.specs.numbers.integers import Ints, where
 
 
 def ratr_source(

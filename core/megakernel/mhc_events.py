@@ -6,9 +6,9 @@ integers. That is why the tiles are closed forms and no searches.
 
 from typing import Any
 
-from schedproof.specs.integers import where
 from schedproof.specs.megakernel.config import ADD_WORDS, NONE
 from schedproof.specs.megakernel.mhc import LEAST_CUBE_TILE, TILE_STEP, cube_tile, cube_tile_count
+from schedproof.specs.numbers.integers import where
 
 #: The event table of an mHC kernel does not grow: its tile does.
 EVENT_CAPACITY = 1024

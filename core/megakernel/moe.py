@@ -20,10 +20,10 @@ from schedproof.core.megakernel.topology import (
     check_sizes,
     settle_sizes,
 )
-from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.moe import MoeSizes, Tiling
+from schedproof.specs.plan.columns import Ints
 
 #: Over all ranks. At 576 bytes a task, the tables then take 2.3 GB.
 MAX_TASKS = 4_000_000

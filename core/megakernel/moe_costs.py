@@ -11,13 +11,13 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
-from schedproof.specs.amounts import is_amount
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.kernel import Stage
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Transfer
+from schedproof.specs.numbers.amounts import is_amount
 from schedproof.specs.plan import Plan
-from schedproof.specs.timing import Times
+from schedproof.specs.plan.timing import Times
 
 _ELEMENT_BYTES = 2
 

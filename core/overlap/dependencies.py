@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.plan.columns import Mode
 
 _READ = int(Mode.READ)
 #: A range, and the nodes after which an access to it is over.

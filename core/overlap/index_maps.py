@@ -3,7 +3,7 @@
 `_move_wait_later` runs it on int64 arrays, and the theorems run the same code on symbolic integers.
 """
 
-from schedproof.specs.integers import Ints, where
+from schedproof.specs.numbers.integers import Ints, where
 
 
 def sunk_position(position: Ints, old: Ints | int, new: Ints | int) -> Ints:

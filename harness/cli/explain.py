@@ -6,8 +6,8 @@ import click
 
 from schedproof.cli.options import command
 from schedproof.cli.streams import write_out
-from schedproof.codes import CODES
 from schedproof.specs.errors import InputError
+from schedproof.writers.codes import CODES
 
 
 @command

@@ -9,9 +9,9 @@ from schedproof.cli import options
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.proofs.settings import Settings
-from schedproof.specs.files import examining
 from schedproof.specs.inline.extra import needing_extra
-from schedproof.specs.stopping import uninterrupted
+from schedproof.specs.io.files import examining
+from schedproof.specs.io.stopping import uninterrupted
 
 
 @options.command

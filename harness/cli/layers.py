@@ -9,7 +9,7 @@ import click
 from schedproof.cli.options import Function
 from schedproof.core.megakernel.moe import ORDERS
 from schedproof.core.megakernel.topology import DispatchMode
-from schedproof.sweep.grid import flag
+from schedproof.running.sweep.grid import flag
 
 HELP = {
     "backward": "Plan the backward pass.",

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 
 from schedproof.cli.streams import write_out
-from schedproof.project import FORMATS, TRANSPORTS
+from schedproof.running.project import FORMATS, TRANSPORTS
 from schedproof.specs.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any] | click.Command)

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from schedproof.cli.streams import is_terminal, write_out
-from schedproof.specs.files import replacing
+from schedproof.specs.io.files import replacing
 from schedproof.writers.results import Result, exit_status
 
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}

@@ -12,16 +12,16 @@ from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
-from schedproof.proofs.check import CLAIMS
-from schedproof.proofs.megakernel import check_lowered
+from schedproof.proofs.megakernel.check import check_lowered
+from schedproof.proofs.plan.check import CLAIMS
 from schedproof.proofs.settings import Settings
+from schedproof.running.sweep.grid import layer_at
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image
 from schedproof.specs.megakernel.image_folder import replacing_images
 from schedproof.specs.megakernel.lowering import lower
-from schedproof.specs.plan_file import write_plan
-from schedproof.specs.prose import listed
-from schedproof.sweep.grid import layer_at
+from schedproof.specs.plan.file import write_plan
+from schedproof.specs.text.prose import listed
 
 plan = options.group("plan", "Plan a megakernel for every rank, and prove it.")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from schedproof.cli.streams import is_terminal, write_error
-from schedproof.specs.prose import printable
+from schedproof.specs.text.prose import printable
 
 Step = Callable[[str], None]
 

@@ -9,14 +9,14 @@ from schedproof.api import lowered, verify
 from schedproof.cli import options
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_out
+from schedproof.discovery import refuse_overwriting
 from schedproof.pictures.chrome_trace import chrome_trace
 from schedproof.pictures.layout import lay_out
 from schedproof.pictures.page import page
-from schedproof.project import project_defaults
-from schedproof.sources import refuse_overwriting
+from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import examining, naming, replacing
-from schedproof.specs.prose import counted, printable
+from schedproof.specs.io.files import examining, naming, replacing
+from schedproof.specs.text.prose import counted, printable
 
 MOST_TASKS = 500_000
 _SHARED_WITH_VERIFY = ("engine", "timeout", "max_bytes", "p2p", "reuse_buffers")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.prose import clipped, printable
+from schedproof.specs.text.prose import clipped, printable
 
 
 def write_out(text: str) -> None:

@@ -12,12 +12,12 @@ from schedproof.cli.layers import CHOICES, SWITCHES, comma_lists
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import complain, write_out
+from schedproof.running.sweep.grid import DEFAULTS, Grid, flag
+from schedproof.running.sweep.run import run_sweep
+from schedproof.running.sweep.table import write_table
+from schedproof.running.workers import usable_cores
 from schedproof.specs.errors import InputError
-from schedproof.specs.prose import clipped
-from schedproof.sweep.grid import DEFAULTS, Grid, flag
-from schedproof.sweep.run import run_sweep
-from schedproof.sweep.table import write_table
-from schedproof.workers import usable_cores
+from schedproof.specs.text.prose import clipped
 from schedproof.writers.results import Failure, exit_status
 
 sweep = options.group("sweep", "Plan and prove every point of a grid.")

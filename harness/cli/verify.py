@@ -9,8 +9,8 @@ from schedproof.cli import options
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import complain
-from schedproof.project import ENGINES, project_defaults
 from schedproof.proofs.smt.solver import warm_up
+from schedproof.running.project import ENGINES, project_defaults
 from schedproof.specs.errors import InputError
 from schedproof.writers.results import Failure
 
@@ -53,7 +53,7 @@ def verify(only_schedules: bool, scheduler: str | None, output: str | None, **fl
         raise InputError("nothing to check: give a PATH, or set `paths` under [tool.schedproof]")
     if settings.get("engine") != "graph":
         warm_up()
-    from schedproof.gate import Gate  # while the solver's process starts
+    from schedproof.running.gate import Gate  # while the solver's process starts
 
     gate = Gate(**settings)
     for path in paths:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from schedproof.specs.plan import Plan
-from schedproof.specs.prose import clipped, listed
-from schedproof.specs.task import Region
+from schedproof.specs.plan.task import Region
+from schedproof.specs.text.prose import clipped, listed
 
 _NOT_A_KIND = re.compile(r"[(\[].*|[\d_.:\s]*\d[\d_.:\s]*", re.S)
 

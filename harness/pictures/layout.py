@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from schedproof.specs.columns import Ints, Ragged
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
-from schedproof.specs.timing import Timeline, Times, simulate
+from schedproof.specs.plan.columns import Ints, Ragged
+from schedproof.specs.plan.timing import Timeline, Times, simulate
 
 NO_QUEUE = "(in no queue)"
 

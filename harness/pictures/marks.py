@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from schedproof.pictures.layout import Layout, State
-from schedproof.specs.columns import Mode
 from schedproof.specs.fx.records import TRANSFER
+from schedproof.specs.plan.columns import Mode
 from schedproof.specs.report import Finding
 
 _MOST_BARS = 200

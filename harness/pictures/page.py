@@ -19,8 +19,8 @@ import numpy as np
 from schedproof.pictures.details import details, kinds
 from schedproof.pictures.layout import WHY_NOT, Layout
 from schedproof.pictures.marks import marks_of
-from schedproof.specs.prose import clipped
 from schedproof.specs.report import Report
+from schedproof.specs.text.prose import clipped
 
 _SCRIPTS = ("pane.js", "paint.js", "report.js", "page.js")
 #: The size of the palette in paint.js. Rarer kinds of task share a grey.

@@ -5,7 +5,7 @@ Names are imported on first use, so that only the strategies of FX graphs need t
 
 from typing import TYPE_CHECKING
 
-from schedproof.lazy import exports
+from schedproof.specs.lazy import exports
 
 if TYPE_CHECKING:
     from schedproof.strategies.fusions import scheduled_fusions

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 from msgspec.structs import replace
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.plan import Plan
-from schedproof.specs.task import LIMIT
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.plan.task import LIMIT
 
 
 def mutations(plan: Plan, *, kinds: Collection[str] | None = None) -> st.SearchStrategy[Plan]:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.plan import Plan
-from schedproof.specs.task import LIMIT, Region, Task
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.plan.task import LIMIT, Region, Task
 
 
 class _Access(NamedTuple):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from schedproof.specs.prose import printable
 from schedproof.specs.report import Finding, Report, Verdict
-from schedproof.specs.report_text import finding_lines
+from schedproof.specs.text.prose import printable
+from schedproof.specs.text.report_text import finding_lines
 from schedproof.writers.results import Result
 
 _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
@@ -62,7 +62,7 @@ def _places(source: str, finding: Finding, lines: dict[str, int]) -> Iterator[Lo
 
 
 def _lines_in_plan_file(report: Report) -> dict[str, int]:
-    from schedproof.specs.plan_file import lines_of
+    from schedproof.specs.plan.file import lines_of
 
     tasks = {task for finding in report.findings for task in finding.tasks[:8]}
     return lines_of(Path(report.source), tasks) if tasks and _is_file(report.source) else {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from schedproof.specs.prose import printable
+from schedproof.specs.text.prose import printable
 from schedproof.writers.annotations import annotations
 from schedproof.writers.results import Result, tally
 

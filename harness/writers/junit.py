@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from schedproof.specs.prose import printable
 from schedproof.specs.report import Report
+from schedproof.specs.text.prose import printable
 from schedproof.writers.annotations import annotations
 from schedproof.writers.results import Result
 

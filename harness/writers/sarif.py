@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 from schedproof import __version__
-from schedproof.codes import CODES
 from schedproof.writers.annotations import Annotation, Location, annotations
+from schedproof.writers.codes import CODES
 from schedproof.writers.results import Result, exit_status
 
 

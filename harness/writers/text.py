@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from schedproof.specs.prose import printable
 from schedproof.specs.report import Report
+from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Result, tally
 
 

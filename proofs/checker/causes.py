@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from schedproof.specs.columns import Ints
+from schedproof.specs.plan.columns import Ints
 
 _NUMBER = re.compile(r"[_.]?\d+")
 

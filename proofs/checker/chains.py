@@ -8,7 +8,7 @@ import numpy as np
 
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.jit import sized
-from schedproof.specs.columns import Ints, Mask, Ragged
+from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: Tasks visited for each pair, nearest first.
 _REACH = 32

@@ -11,7 +11,7 @@ import numpy as np
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.orderings import Orderings
 from schedproof.proofs.problem import Undecided
-from schedproof.specs.columns import Accesses, Ints, Mode, Ragged
+from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged
 
 _WRITE = int(Mode.WRITE)
 #: Steps allowed, and more per access. This bounds memory where ranges overlap quadratically.

@@ -14,8 +14,8 @@ from schedproof.proofs.checker.orderings import Broken, Orderings, broken
 from schedproof.proofs.checker.permutation import differing, misqueued, translation
 from schedproof.proofs.checker.precedence import unordered
 from schedproof.proofs.problem import Deadlock, Demand, Fault, NoBaselineOrder, Problem, Unordered
-from schedproof.specs.columns import Ints, Needs, Ragged
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints, Needs, Ragged
 
 
 class GraphEngine:

@@ -4,8 +4,8 @@ import numpy as np
 
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.semaphores import without_semaphores
-from schedproof.specs.columns import Ints, Ragged, offsets
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints, Ragged, offsets
 
 
 class Execution:

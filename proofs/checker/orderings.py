@@ -10,7 +10,7 @@ import numpy as np
 
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.precedence import check_time, unordered
-from schedproof.specs.columns import Ints, Mask, Ragged, offsets
+from schedproof.specs.plan.columns import Ints, Mask, Ragged, offsets
 
 #: Pairs above which a set is cut down to one task per queue. Faults are then undercounted.
 THIN_ABOVE = 2 * 10**6

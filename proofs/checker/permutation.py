@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from schedproof.proofs.problem import Fault, Misfit, Misqueued
-from schedproof.specs.columns import Ints
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints
 
 
 def misqueued(plan: Plan) -> list[Fault]:

@@ -13,7 +13,7 @@ from schedproof.proofs.checker.chains import chained
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.problem import Undecided
-from schedproof.specs.columns import Ints, Mask, Ragged
+from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: Queues above which a search for short chains first is quicker than the sweeps that it saves.
 CHAINS_ABOVE = 2048

@@ -6,8 +6,8 @@ reaches k exactly when the task with the k-th signal finishes.
 
 import numpy as np
 
-from schedproof.specs.columns import Ints, Signals, Waits, offsets
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints, Signals, Waits, offsets
 
 
 def without_semaphores(plan: Plan, queue: Ints, slot: Ints) -> tuple[Waits, Signals, int]:

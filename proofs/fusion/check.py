@@ -21,8 +21,8 @@ from schedproof.proofs.settings import Settings
 from schedproof.specs.fusion.expr import ZERO, var
 from schedproof.specs.fusion.loops import Kernel
 from schedproof.specs.fusion.tensors import Fusion
-from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import counted
 
 _SECONDS = 20.0
 _Demands = Callable[[Program], Iterator[Demand]]

@@ -30,8 +30,8 @@ from schedproof.specs.fusion.expr import ONE, TRUE, Expr, var
 from schedproof.specs.fusion.loops import Kernel
 from schedproof.specs.fusion.ring_sites import Site
 from schedproof.specs.fusion.tensors import BLOCK, Ring
-from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import counted
 
 _SECONDS = 20.0
 _LOADERS = 128

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from torch.fx import GraphModule
 
-from schedproof.proofs.check import check_plan
 from schedproof.proofs.fx.findings import ALL_RANKS, reworded
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Effects
@@ -19,8 +19,8 @@ from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.groups import Groups, check_groups, recorded_groups
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.lowering import Lowered, Ranks, lower
-from schedproof.specs.prose import counted, listed
 from schedproof.specs.report import Claim, Report, Verdict
+from schedproof.specs.text.prose import counted, listed
 
 _ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
 _RANK_CLAIMS = ("deadlock-free", "messages")

@@ -14,8 +14,8 @@ from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.memory import Memory, budget, check_growth
 from schedproof.specs.fx.sizes import Sizes
-from schedproof.specs.prose import listed
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import listed
 
 _SHOWN = 3
 

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from torch.fx import GraphModule
 
-from schedproof.proofs.check import check_plan
 from schedproof.proofs.fx.check import check_records
 from schedproof.proofs.fx.findings import reworded
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
-from schedproof.specs.columns import Accesses, Needs
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.lowering import Lowered, lower
 from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref
-from schedproof.specs.prose import clipped, counted, listed
+from schedproof.specs.plan.columns import Accesses, Needs
 from schedproof.specs.report import Claim, Finding, Report, Verdict, worst
+from schedproof.specs.text.prose import clipped, counted, listed
 
 
 def check_shared_nodes(graph: GraphModule, against: GraphModule, settings: Settings) -> Report:

@@ -24,8 +24,8 @@ from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.smt.symbolic import Int, as_int, below, implies, variables
 from schedproof.proofs.smt.tracing import trace
 from schedproof.specs.inline import steps as s
-from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import counted
 
 _CLAIMS = ("shards", "forward", "backward")
 _SECONDS = 60.0

@@ -8,16 +8,16 @@ The runtime's limits on the numbers of blocks, steps and channels are left out.
 from collections import Counter
 from dataclasses import replace
 
-from schedproof.proofs.check import check_plan
 from schedproof.proofs.msccl.collective import CLAIM, check_collective
 from schedproof.proofs.msccl.findings import reworded, slots_note
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.msccl.algorithm import SLOT_BYTES, Algorithm
 from schedproof.specs.msccl.collectives import DEFINED
 from schedproof.specs.msccl.lowering import Lowering
 from schedproof.specs.plan import Plan
-from schedproof.specs.prose import counted
 from schedproof.specs.report import Claim, Report, Verdict, conjunction
+from schedproof.specs.text.prose import counted
 
 #: The largest `cnt` that is cut. Each piece size is a plan, so a huge one must not be.
 _MOST_CUT = 128

@@ -17,8 +17,8 @@ from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.specs.msccl import collectives
 from schedproof.specs.msccl.algorithm import Place
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
-from schedproof.specs.prose import clipped, counted, listed
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import clipped, counted, listed
 
 CLAIM = "collective"
 _PREMISES = ("permutation", "deadlock-free", "race-free", "messages")

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
-from schedproof.specs.prose import counted
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import counted
 
 _LINKS_SHOWN = 6
 

@@ -8,19 +8,19 @@ inside a stage are left out.
 from dataclasses import replace
 from itertools import pairwise
 
-from schedproof.proofs.check import check_plan
 from schedproof.proofs.pipeline.findings import compared, reworded
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
-from schedproof.specs.files import naming
+from schedproof.specs.io.files import naming
 from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.live import from_live
 from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.plan import Plan
-from schedproof.specs.prose import counted, listed
+from schedproof.specs.plan.task import Task
 from schedproof.specs.report import Claim, Finding, Report, Verdict
-from schedproof.specs.task import Task
+from schedproof.specs.text.prose import counted, listed
 
 _RUNTIME = (
     "each rank runs its row in order and skips idle cells, as torch's _PipelineScheduleRuntime "

@@ -6,8 +6,8 @@ from dataclasses import replace
 from schedproof.proofs.replay.finding import and_more
 from schedproof.specs.pipeline.actions import COMPUTE, RECEIVES, SENDS
 from schedproof.specs.pipeline.lowering import TRANSFER, Lowering
-from schedproof.specs.prose import counted, listed
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import counted, listed
 
 _EXPLAINED = 3
 #: Every event of a pipeline is signalled once, so its count says nothing.

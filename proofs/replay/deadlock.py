@@ -6,8 +6,8 @@ import numpy as np
 
 from schedproof.proofs.replay.finding import MOST_TASKS, confirm, places
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.specs.prose import counted, listed
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import counted, listed
 
 _LINKS_SHOWN = 6
 

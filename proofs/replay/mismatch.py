@@ -3,8 +3,8 @@
 from schedproof.proofs.problem import Mismatch, Outsider
 from schedproof.proofs.replay.finding import and_more, confirm, places
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.specs.prose import listed
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import listed
 
 
 def mismatch_finding(interpreter: Interpreter, fault: Mismatch) -> Finding:

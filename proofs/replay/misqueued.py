@@ -7,9 +7,9 @@ import numpy as np
 from schedproof.proofs.problem import Misfit, Misqueued, Problem
 from schedproof.proofs.replay.finding import MOST_TASKS, confirm, places
 from schedproof.specs.plan import Plan
-from schedproof.specs.prose import counted, listed
+from schedproof.specs.plan.task import Task
 from schedproof.specs.report import Finding
-from schedproof.specs.task import Task
+from schedproof.specs.text.prose import counted, listed
 
 _WORDS = {
     Misfit.UNQUEUED: ("lost-task", "in no queue"),

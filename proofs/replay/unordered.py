@@ -5,10 +5,10 @@ import numpy as np
 from schedproof.proofs.problem import Demand, Problem, Unordered
 from schedproof.proofs.replay.finding import and_more, confirm, places
 from schedproof.proofs.replay.interpreter import Interpreter, Run
-from schedproof.specs.columns import Mode
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.plan.task import LIMIT
 from schedproof.specs.report import Finding
-from schedproof.specs.task import LIMIT
 
 _STEPS_SHOWN = 3
 

@@ -8,8 +8,8 @@ from operator import itemgetter
 
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.smt.states import any_of, declared
-from schedproof.specs.columns import Mode
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Mode
 
 #: Each task that touches some piece of a buffer, with its mode.
 Cell = tuple[tuple[int, int], ...]

@@ -26,7 +26,7 @@ from schedproof.proofs.smt.clashes import Cell, cells, clash, clashing_pair
 from schedproof.proofs.smt.solver import solve
 from schedproof.proofs.smt.states import States, any_of, declared
 from schedproof.specs.plan import Plan
-from schedproof.specs.task import Task
+from schedproof.specs.plan.task import Task
 
 #: Rows, as `size` counts them, past which a query is not even built.
 _MOST_ROWS = 10**6

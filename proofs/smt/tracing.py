@@ -23,7 +23,7 @@ import numpy as np
 from schedproof.proofs.smt import symbolic
 from schedproof.proofs.smt.symbolic import Bool, Int, all_of, any_of, as_int, choice
 from schedproof.specs.errors import InputError
-from schedproof.specs.integers import where
+from schedproof.specs.numbers.integers import where
 
 _REFUSED_INSTRUCTIONS = {
     "IS_OP": "`is`",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, ring, routing, sink
 from schedproof.specs.errors import InputError
-from schedproof.specs.prose import clipped
 from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import clipped
 
 
 @dataclass(frozen=True)

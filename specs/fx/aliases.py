@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from schedproof.specs.fx.behaviour import Effects, Parameter, Result
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, Scalar, TensorMeta, refs
-from schedproof.specs.task import LIMIT
+from schedproof.specs.plan.task import LIMIT
 
 #: A storage, and a range of its bytes.
 Place = tuple[str, int, int]

@@ -9,6 +9,7 @@ from torch._export.serde import schema, serialize
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.pt2 import Archive
 from schedproof.specs.fx.records import (
     SCALAR,
     Constant,
@@ -19,7 +20,6 @@ from schedproof.specs.fx.records import (
     digest,
     refs,
 )
-from schedproof.specs.pt2 import Archive
 
 _PLAIN = {"int", "ints", "bool", "bools", "string", "strings", "int_lists"}
 _NAMED = {"tensor", "custom_obj"}

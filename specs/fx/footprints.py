@@ -6,13 +6,13 @@ A storage has two buffers, its data and its shape. Three more stand for what is 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.fx.aliases import Place, Value, places_of, values_of, whole
 from schedproof.specs.fx.behaviour import Effects, Parameter, Result
 from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
 from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref, refs
-from schedproof.specs.task import LIMIT
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.plan.task import LIMIT
 
 #: A buffer, a range of it, and a `Mode`.
 Access = tuple[str, int, int, int]

@@ -14,13 +14,22 @@ from itertools import chain
 
 import numpy as np
 
-from schedproof.specs.columns import Accesses, Ints, Names, Needs, Posts, Ragged, Signals, Waits
 from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.footprints import Access, Footprint, footprints
 from schedproof.specs.fx.groups import Groups
 from schedproof.specs.fx.meetings import Meetings, meetings, numbered
 from schedproof.specs.fx.records import TRANSFER, NodeRecord
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import (
+    Accesses,
+    Ints,
+    Names,
+    Needs,
+    Posts,
+    Ragged,
+    Signals,
+    Waits,
+)
 
 Ranks = Sequence[Sequence[NodeRecord]]
 

@@ -17,14 +17,14 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from schedproof.specs.amounts import is_amount
-from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.live import tensors_in
 from schedproof.specs.fx.records import refs
 from schedproof.specs.fx.sizes import UNKNOWN, Sizes
+from schedproof.specs.numbers.amounts import is_amount
+from schedproof.specs.plan.columns import Ints
 
 _ALIASES = (Result.SAME, Result.VIEW, Result.RESTRIDED)
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from schedproof.specs import json_text
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES, as_utf8, naming, read_bytes
 from schedproof.specs.inline.steps import Steps
+from schedproof.specs.io import json_text
+from schedproof.specs.io.files import MAX_BYTES, as_utf8, naming, read_bytes
 
 METADATA = "schedproof_bundle.json"
 VERSION = 1

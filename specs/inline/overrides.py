@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, naming, read_head
+from schedproof.specs.io.files import as_utf8, naming, read_head
 
 _MOST_BYTES = 2**20
 #: An alias repeats a name or a whole mapping for free, so these two are bounded as well.

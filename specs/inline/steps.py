@@ -21,7 +21,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedproof.specs.integers import Ints
+from schedproof.specs.numbers.integers import Ints
 
 
 class _Data(Struct, frozen=True, forbid_unknown_fields=True):

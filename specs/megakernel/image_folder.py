@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES, examining, naming, read_bytes
+from schedproof.specs.io.files import MAX_BYTES, examining, naming, read_bytes
+from schedproof.specs.io.stopping import tidying, uninterrupted
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image
-from schedproof.specs.stopping import tidying, uninterrupted
 
 _NAME = re.compile(r"runtime_config_input_rank_([0-9]+)\.bin(\.gz)?", re.IGNORECASE)
 

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from schedproof.specs.columns import Ints, Mode
 from schedproof.specs.megakernel.config import (
     NONE,
     TASK,
@@ -21,6 +20,7 @@ from schedproof.specs.megakernel.config import (
     Tasks,
     TaskType,
 )
+from schedproof.specs.plan.columns import Ints, Mode
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from schedproof.specs.columns import Accesses, Ints, Mode, Names, Ragged, Signals, Waits
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import WORDS, RuntimeConfigC
 from schedproof.specs.megakernel.kernel import Layout
 from schedproof.specs.megakernel.moe import with_reused_buffers
 from schedproof.specs.megakernel.reading import Reading, Wiring, read
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Accesses, Ints, Mode, Names, Ragged, Signals, Waits
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.integers import Ints, where
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.kernel import Kernel, Layout, Stage, usual
 from schedproof.specs.megakernel.mhc_stages import (
@@ -19,6 +18,7 @@ from schedproof.specs.megakernel.mhc_stages import (
     Zeroing,
     ring_slots,
 )
+from schedproof.specs.numbers.integers import Ints, where
 
 #: Every tile is a multiple of this many tokens.
 TILE_STEP = 32

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from schedproof.specs.columns import Mode
-from schedproof.specs.integers import Ints, where
 from schedproof.specs.megakernel.kernel import Stage, Touch
+from schedproof.specs.numbers.integers import Ints, where
+from schedproof.specs.plan.columns import Mode
 
 #: The forward workspace, measured in tokens, with this many for each cube core.
 RING, RING_TOKENS_PER_CORE = "ring", 128

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from schedproof.specs.columns import Ints, Mode
 from schedproof.specs.megakernel.config import NONE, Core, Tasks, TaskType
 from schedproof.specs.megakernel.kernel import Stage, Touch
+from schedproof.specs.plan.columns import Ints, Mode
 
 
 @dataclass(frozen=True, kw_only=True)

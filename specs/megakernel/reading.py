@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import (
     ADD_WORDS,
@@ -27,7 +26,8 @@ from schedproof.specs.megakernel.config import (
 from schedproof.specs.megakernel.kernel import Layout
 from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.megakernel.moe import planned_rank
-from schedproof.specs.prose import counted, listed
+from schedproof.specs.plan.columns import Ints
+from schedproof.specs.text.prose import counted, listed
 
 _SYNCHRONISATION = ("trigger_event", "dependent_event", "dependency_poll_interval_us")
 #: The words that say what a task computes, as opposed to when, or how it is profiled.

@@ -8,7 +8,7 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.prose import clipped
+from schedproof.specs.text.prose import clipped
 
 _MOST_ELEMENTS = 1_000_000
 _ASIDES = re.compile(

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from schedproof.specs.msccl.algorithm import Algorithm, Block, Connection, Place, Step
 from schedproof.specs.plan import Plan
-from schedproof.specs.task import Region, Task
+from schedproof.specs.plan.task import Region, Task
 
 
 class Need(Enum):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from schedproof.specs.files import as_utf8, read_bytes
+from schedproof.specs.io.files import as_utf8, read_bytes
 from schedproof.specs.msccl.algorithm import (
     ACTIONS,
     SLOT_BYTES,
@@ -14,7 +14,7 @@ from schedproof.specs.msccl.algorithm import (
     Step,
 )
 from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
-from schedproof.specs.prose import counted
+from schedproof.specs.text.prose import counted
 
 _BUFFERS = ("i", "o", "s")
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.prose import clipped
+from schedproof.specs.text.prose import clipped
 
 COMPUTE = ("F", "B", "I", "W")
 SENDS = ("SEND_F", "SEND_B")

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import as_utf8, read_bytes, read_head
+from schedproof.specs.io.files import as_utf8, read_bytes, read_head
 from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, cell_text, parse_cell
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
-from schedproof.specs.prose import counted
+from schedproof.specs.text.prose import counted
 
 _MOST_CELLS = 1_000_000
 #: A million cells fit in this several times over.

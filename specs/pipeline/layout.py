@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.actions import RECEIVES, SENDS, Action
 from schedproof.specs.pipeline.schedule import PipelineSchedule
-from schedproof.specs.prose import counted
+from schedproof.specs.text.prose import counted
 
 _MOST_FORWARDS = 200_000
 

@@ -14,7 +14,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.actions import COMPUTE, SENDS, Action
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.plan import Plan
-from schedproof.specs.task import Task
+from schedproof.specs.plan.task import Task
 
 #: What each transport does, from the strictest to the most forgiving.
 TRANSPORTS = {

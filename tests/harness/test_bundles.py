@@ -11,8 +11,8 @@ from transformers import dynamic_module_utils
 
 from schedproof import InputError, bundles, verify
 from schedproof.core.inline import generate, load
+from schedproof.frontends.tracing import trace_ranks
 from schedproof.specs.inline.bundle import METADATA
-from schedproof.tracing import trace_ranks
 from tests.support.cli import run, spawn
 from tests.support.inline import save_with_own_code, stock_model, tiny
 from tests.support.plans import codes

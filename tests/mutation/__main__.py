@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from hypothesis import Phase, settings
 
-from schedproof.proofs import check
+from schedproof.proofs.plan import check
 from schedproof.pytest_plugin import register_profiles
 from tests.mutation.mutants import mutants
 from tests.mutation.trial import Trial

@@ -6,11 +6,11 @@ import pytest
 
 GROUP = """
 tests = ["{tests}"]
-targets = {{"specs/columns.py" = ["offsets"]}}
+targets = {{"specs/plan/columns.py" = ["offsets"]}}
 equivalent = [{{why = "an example", mutants = {reviewed}}}]
 """
 LAX = """
-from schedproof.specs.columns import offsets
+from schedproof.specs.plan.columns import offsets
 def test_length():
     assert len(offsets([2, 3])) == 3
 """

@@ -7,12 +7,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.fx.aliases import values_of
 from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.footprints import GENERATOR, footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.plan.columns import Mode
 
 
 def tensors_in(value):

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from schedproof.specs.integers import where
+from schedproof.specs.numbers.integers import where
 
 _FORMS = [
     *(f"({{}} {operator} {{}})" for operator in ("+", "-", "*", "//", "%")),

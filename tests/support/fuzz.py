@@ -172,7 +172,7 @@ def bundle(folder):
 
 
 def project(folder):
-    from schedproof.project import project_defaults
+    from schedproof.running.project import project_defaults
 
     read = _reading(folder / "pyproject.toml", lambda _: project_defaults(folder))
     return [PROJECT], damage_text, read
@@ -191,7 +191,7 @@ def main(name, folder, *flags):
         each.mkdir(parents=True, exist_ok=True)
     with atheris.instrument_imports(include=["schedproof", "yaml", "tomllib"]):
         from schedproof import InputError, project, sources  # noqa: F401
-        from schedproof.specs import pt2  # noqa: F401
+        from schedproof.specs.fx import pt2  # noqa: F401
         from schedproof.specs.inline import overrides  # noqa: F401
         from schedproof.specs.msccl import xml_file  # noqa: F401
         from schedproof.specs.pipeline import csv_file  # noqa: F401

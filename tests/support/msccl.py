@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from schedproof.proofs.msccl.check import check_algorithm
 from schedproof.proofs.settings import Settings
-from schedproof.specs.files import MAX_BYTES
+from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.msccl.xml_file import read_algorithm
 
 SENDS, RECEIVES = {"s", "rcs", "rrs", "rrcs"}, {"r", "rcs", "rrs", "rrc", "rrcs"}

@@ -15,7 +15,7 @@ from schedproof.core.megakernel.executor.task import Task
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC
 from schedproof.specs.megakernel.lowering import Lowered
-from schedproof.specs.prose import counted
+from schedproof.specs.text.prose import counted
 
 #: Step times are log-normal, and this wide, so that now and then one core falls far behind.
 _SPREAD = 3.0

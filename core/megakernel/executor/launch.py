@@ -12,8 +12,8 @@ from schedproof.core.megakernel.executor.moe import MoeLaunch
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.lowering import Lowered, lower
-from schedproof.specs.prose import clipped
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import clipped
 
 
 def execute(

@@ -16,8 +16,8 @@ from schedproof.core.megakernel.executor.arguments import Arguments
 from schedproof.core.megakernel.executor.offsets import tile_rows
 from schedproof.core.megakernel.executor.routing import Routing
 from schedproof.core.megakernel.executor.task import Buffer, Task, poisoned
-from schedproof.specs.columns import Ints
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
+from schedproof.specs.plan.columns import Ints
 
 
 class MoeLaunch:

@@ -3,7 +3,7 @@
 The executor runs these on ints, and the routing theorem runs the same code on symbolic integers.
 """
 
-from schedproof.specs.integers import Ints, where
+from schedproof.specs.numbers.integers import Ints, where
 
 
 def next_start(start: Ints, rows: Ints) -> Ints:

@@ -5,8 +5,8 @@ from itertools import accumulate
 import numpy as np
 
 from schedproof.core.megakernel.executor.offsets import next_start
-from schedproof.specs.columns import Ints
 from schedproof.specs.errors import InputError
+from schedproof.specs.plan.columns import Ints
 
 
 class Routing:

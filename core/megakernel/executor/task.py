@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from schedproof.core.megakernel.executor.errors import AccessError
-from schedproof.specs.columns import Ints, Mode
 from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints, Mode
 
 ALL = slice(None)
 

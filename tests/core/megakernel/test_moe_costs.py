@@ -4,7 +4,7 @@ import pytest
 
 from schedproof import InputError, verify
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
-from schedproof.specs.timing import simulate
+from schedproof.specs.plan.timing import simulate
 from tests.support.megakernel import tiny
 
 # One flop, one byte of memory and half a byte of link a microsecond.

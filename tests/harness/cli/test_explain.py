@@ -1,6 +1,6 @@
 import re
 
-from schedproof.codes import CODES
+from schedproof.writers.codes import CODES
 from tests.support.cli import run
 from tests.support.shared import ROOT
 

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from schedproof.cli import plan, sweep
+from schedproof.running.sweep import run as runner
+from schedproof.running.sweep.grid import DEFAULTS
+from schedproof.running.workers import WorkerLost
 from schedproof.specs.report import Claim, Report, Verdict
-from schedproof.sweep import run as runner
-from schedproof.sweep.grid import DEFAULTS
-from schedproof.workers import WorkerLost
 from tests.support.cli import run
 from tests.support.workers import SMALL, until
 

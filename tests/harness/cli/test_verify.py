@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from schedproof.proofs.checker.engine import GraphEngine
-from schedproof.specs import plan_file
+from schedproof.specs.plan import file as plan_file
 from tests.support.cli import run, spawn
 from tests.support.plans import document, racing, saved
 

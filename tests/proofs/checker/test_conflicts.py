@@ -4,7 +4,7 @@ import pytest
 from schedproof.proofs.checker import conflicts as module
 from schedproof.proofs.checker.conflicts import conflicts
 from schedproof.proofs.problem import Undecided
-from schedproof.specs.columns import Accesses, Mode
+from schedproof.specs.plan.columns import Accesses, Mode
 
 
 def random_accesses(rng, tasks):

@@ -8,7 +8,7 @@ from schedproof.proofs.checker import orderings, precedence
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.orderings import Orderings, broken
 from schedproof.proofs.problem import Undecided
-from schedproof.specs.columns import Ragged
+from schedproof.specs.plan.columns import Ragged
 from tests.support.plans import plan
 from tests.support.precedences import CASES
 

@@ -3,7 +3,7 @@ import pytest
 from schedproof.core.megakernel.mhc_events import backward_tile, forward_wiring
 from schedproof.proofs.smt.obligations import discharge, satisfy
 from schedproof.proofs.theorems import mhc
-from schedproof.specs.integers import where
+from schedproof.specs.numbers.integers import where
 
 
 @pytest.mark.parametrize(("most", "status"), [(16_224, "unsat"), (16_225, "sat")])

@@ -5,7 +5,7 @@ import pytest
 
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import routing
-from schedproof.specs.integers import where
+from schedproof.specs.numbers.integers import where
 
 
 def verdicts():

@@ -6,7 +6,7 @@ from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import interleave, ratr, sink
 from schedproof.proofs.theorems.table import THEOREMS, prove_theorem, selected
 from schedproof.specs.errors import InputError
-from schedproof.specs.integers import where
+from schedproof.specs.numbers.integers import where
 from tests.support.mutants import broken_obligation, mutants
 
 RATR_CASES = [

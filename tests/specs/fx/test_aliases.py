@@ -8,7 +8,7 @@ import torch
 from schedproof.specs.fx.aliases import values_of
 from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.task import LIMIT
+from schedproof.specs.plan.task import LIMIT
 from tests.support.fx import aten, c10d, graph, node, reduce, reduce_in_place, reordered, wait
 
 #: A row is 16 bytes.

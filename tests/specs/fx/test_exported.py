@@ -8,7 +8,7 @@ import torch
 from examples.models import fsdp_graph
 from schedproof import InputError, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
-from schedproof.sources import load
+from schedproof.discovery import load
 from schedproof.specs.fx.live import read_graph
 from tests.support.cli import run
 from tests.support.fx import c10d, outcome

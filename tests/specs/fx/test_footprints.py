@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from schedproof.specs.columns import Mode
 from schedproof.specs.fx.footprints import UNSEEN, footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.plan.columns import Mode
 from tests.support.fx import (
     aten,
     c10d,

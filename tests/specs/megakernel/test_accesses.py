@@ -5,8 +5,8 @@ from itertools import product
 import pytest
 
 from schedproof.core.megakernel import MhcLayer, plan_mhc
-from schedproof.specs.columns import Mode
 from schedproof.specs.megakernel.lowering import lower
+from schedproof.specs.plan.columns import Mode
 from tests.support.megakernel import unordered
 
 RANKS, LOCAL, TOKENS, CORES = 3, 2, 60, 5

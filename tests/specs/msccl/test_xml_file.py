@@ -4,7 +4,7 @@ import re
 import pytest
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.files import MAX_BYTES, as_utf8, read_head
+from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_head
 from schedproof.specs.msccl.xml_file import looks_like_algorithm, read_algorithm
 from tests.support.msccl import all_pairs, read, ring, xml
 

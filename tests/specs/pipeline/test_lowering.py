@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from schedproof.proofs.check import check_plan
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.layout import Layout

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from schedproof import verify
 from schedproof.core.megakernel import MoeLayer, plan_moe
 from schedproof.core.megakernel.executor import AccessError, HangError, execute, moe, routing
-from schedproof.specs.columns import Mode
 from schedproof.specs.megakernel import moe_stages
+from schedproof.specs.plan.columns import Mode
 from tests.support.executor import SMALL_MOE, differing, even_moe_case, moe_case
 
 BACKWARD = replace(SMALL_MOE, backward=True)

@@ -1,0 +1,1 @@
+"""Ways to get a schedule out of a user's own code."""

@@ -1,0 +1,113 @@
+"""Wraps anyone's FX pass, so that only a proved output leaves it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import fx
+
+from schedproof.api import verify
+from schedproof.core.overlap import PassConfig
+from schedproof.frontends.checkpoint import Checkpoint
+from schedproof.proofs.fx.memory import with_memory_claim
+from schedproof.proofs.fx.shared import check_shared_nodes
+from schedproof.proofs.settings import Engine, Settings
+from schedproof.specs.errors import InputError
+from schedproof.specs.fx.memory import check_growth
+from schedproof.specs.fx.snapshot import snapshot_graph
+from schedproof.specs.report import NotProvedError, Report
+
+
+def checked(
+    some_pass: Any,
+    *,
+    same_nodes: bool = True,
+    engine: Engine = "auto",
+    timeout: float | None = None,
+    max_memory_growth: float | None = None,
+) -> "CheckedPass":
+    """`some_pass` is a function of a `GraphModule` or a `Graph`, or has a `GraphPass`'s `run`.
+
+    If its output is not proved, the graph is restored and `NotProvedError` is raised. With
+    `same_nodes=False`, it may add and remove nodes, which are then not compared.
+    """
+    if isinstance(some_pass, type):
+        some_pass = some_pass()
+    if not callable(getattr(some_pass, "run", some_pass)):
+        raise InputError(f"checked needs a function or a GraphPass, not {some_pass!r}")
+    settings = Settings(engine=engine, timeout=timeout)
+    if max_memory_growth is not None:
+        check_growth(max_memory_growth)
+
+    def check(after: fx.GraphModule, before: fx.GraphModule) -> Report:
+        if same_nodes:
+            report = verify(after, before, engine, timeout=timeout)
+        else:
+            report = check_shared_nodes(after, before, settings)
+        if max_memory_growth is None:
+            return report
+        return with_memory_claim(report, [after], [before], max_memory_growth)
+
+    return CheckedPass(some_pass, check)
+
+
+class CheckedPass:
+    """Called as the pass is, or through `run`, or by Inductor with a `Graph`."""
+
+    def __init__(
+        self, some_pass: Any, check: Callable[[fx.GraphModule, fx.GraphModule], Report]
+    ) -> None:
+        self._pass, self._check = some_pass, check
+        self.name = self.__name__ = str(
+            getattr(some_pass, "name", getattr(some_pass, "__name__", type(some_pass).__name__))
+        )
+        #: The report on its latest run, or None if that gave no output.
+        self.report: Report | None = None
+
+    def run(self, subject: fx.GraphModule | fx.Graph, /, *args: Any, **kwargs: Any) -> Any:
+        module, self.report = _module_of(subject), None
+        before, checkpoint = snapshot_graph(module), Checkpoint(module)
+        try:
+            result = self._apply(subject, module, args, kwargs)
+            for output in _outputs(subject, module, result):
+                self.report = self._check(output, before)
+                if not self.report:
+                    raise NotProvedError(self.report, f"the output of {self.name} is not proved")
+        except BaseException:
+            checkpoint.restore()
+            raise
+        return result
+
+    __call__ = run
+
+    def _apply(self, subject: object, module: fx.GraphModule, args: Any, kwargs: Any) -> Any:
+        if not hasattr(self._pass, "run"):
+            return self._pass(subject, *args, **kwargs)
+        if not args and not kwargs.keys() & {"pass_config", "parallel_config"}:
+            args = (PassConfig(),)
+        return self._pass.run(module, *args, **kwargs)
+
+
+def _module_of(subject: object, root: fx.GraphModule | None = None) -> fx.GraphModule:
+    if isinstance(subject, fx.GraphModule):
+        return subject
+    if not isinstance(subject, fx.Graph):
+        raise InputError(
+            f"a checked pass takes a GraphModule or a Graph, not {type(subject).__name__}"
+        )
+    owner = subject.owning_module
+    if isinstance(owner, fx.GraphModule) and owner.graph is subject:
+        return owner
+    return fx.GraphModule(owner or root or {}, subject)
+
+
+def _outputs(subject: object, module: fx.GraphModule, result: object) -> list[fx.GraphModule]:
+    """What the caller may go on with. Inductor ignores a hook's result and keeps its own graph."""
+    result = getattr(result, "graph_module", result)  # as in torch's `PassResult`
+    if not isinstance(result, fx.GraphModule | fx.Graph):
+        return [module]
+    returned = _module_of(result, module)
+    return (
+        [returned, module]
+        if isinstance(subject, fx.Graph) and returned is not module
+        else [returned]
+    )

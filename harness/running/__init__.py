@@ -1,0 +1,1 @@
+"""Running many checks: here, in worker processes or on a cluster."""

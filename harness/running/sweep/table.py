@@ -1,0 +1,36 @@
+"""A sweep's text report: a row for each point, and in full only what is not proved."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from schedproof.running.sweep.grid import Grid, flag
+from schedproof.specs.report import Report, Verdict
+from schedproof.specs.text.prose import clipped, printable
+from schedproof.writers.results import Failure, Result, tally
+
+
+def write_table(grid: Grid, results: Sequence[Result], notes: Sequence[str]) -> str:
+    rows = [[*(flag(name)[2:] for name in grid.varying), "verdict", ""]]
+    for point, result in zip(grid.points, results, strict=True):
+        values = [_cell(point[name]) for name in grid.varying]
+        rows.append([*values, str(result.verdict), _cause(result)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    reports = [result for result in results if isinstance(result, Report)]
+    in_full = [str(replace(report, assumptions=[])) for report in reports if not report]
+    remarks = [f"note: {note}" for report in reports if report for note in report.notes]
+    remarks += [f"assumes: {line}" for report in reports for line in report.assumptions]
+    closing = map(printable, [*dict.fromkeys(remarks), *notes, tally(results)])
+    return "\n\n".join(["\n".join(table), *in_full, "\n".join(closing)]) + "\n"
+
+
+def _cell(value: object) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
+
+
+def _cause(result: Result) -> str:
+    if isinstance(result, Failure):
+        return printable(clipped(result.error))
+    codes = [finding.code for finding in result.findings]
+    undecided = [claim.claim for claim in result.claims if claim.verdict is Verdict.UNKNOWN]
+    return printable(", ".join(dict.fromkeys(codes or undecided)))

@@ -1,0 +1,1 @@
+"""Checking passes and schedule files from pytest."""

@@ -1,0 +1,88 @@
+"""The source that builds an FX graph again, with its names and the layouts in its meta."""
+
+import keyword
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils._pytree import tree_leaves, tree_map
+
+from schedproof.specs.fx.live import attribute
+from schedproof.testing.reproducer.program import Program, Source, Unwritable
+
+_OPENING = """\
+graph = fx.Graph()
+
+def node(name, target, *args, op="call_function", val=None, kwargs=None):
+    made = graph.create_node(op, target, args, kwargs, name)
+    made.meta.update({} if val is None else {"val": val})
+    return made
+
+with FakeTensorMode():"""
+_TAKEN = ("graph", "node", "fx", "torch", "pickle", "getitem", "float", "slice")
+
+
+def graph_lines(program: Program, module: fx.GraphModule) -> list[str]:
+    program.need("import torch", "from torch import fx")
+    program.need("from torch._subclasses.fake_tensor import FakeTensorMode")
+    nodes = list(module.graph.nodes)
+    if any("c10d" in str(node.target) for node in nodes):
+        program.need("import torch.distributed._functional_collectives")
+    targets = {node: program.value(node.target) for node in nodes}
+    taken = {*_TAKEN, *targets.values()}
+    names = {node: Source(_variable(node.name, at, taken)) for at, node in enumerate(nodes)}
+    values = _Values(program, [node.meta.get("val") for node in nodes])
+    lines, attributes = [], {}
+    for node in nodes:
+        args, kwargs = fx.map_arg((node.args, node.kwargs), names.__getitem__)  # type: ignore[arg-type]
+        if node.op == "output":
+            lines.append(program.call("graph.output", *args))
+            continue
+        if node.op in ("get_attr", "call_module"):
+            attributes[node.target] = attribute(module, node)
+        extras: dict[str, Any] = {"op": node.op} if node.op != "call_function" else {}
+        extras |= {"kwargs": kwargs} if kwargs else {}
+        extras |= {"val": tree_map(values.of, node.meta["val"])} if "val" in node.meta else {}
+        made = program.call("node", node.name, Source(targets[node]), *args, **extras)
+        lines.append(f"{names[node].text} = {made}")
+    body = [f"    {line}" for line in (*values.storages.values(), *lines)]
+    return [
+        *_OPENING.splitlines(),
+        *body,
+        f"return fx.GraphModule({program.value(attributes)}, graph)",
+    ]
+
+
+def _variable(name: str, index: int, taken: set[str]) -> str:
+    usable = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name if usable and name not in taken and not name.startswith("_") else f"_node{index}"
+
+
+class _Values:
+    """Fake tensors that overlap where the given ones do."""
+
+    def __init__(self, program: Program, values: list[Any]) -> None:
+        tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+        if any(t.layout is not torch.strided or t.is_nested for t in tensors):
+            raise Unwritable("the graph has sparse or nested tensors")
+        self._program = program
+        self._uses = Counter(tensor.untyped_storage() for tensor in tensors)
+        #: The line that makes each storage which needs a name.
+        self.storages: dict[torch.UntypedStorage, str] = {}
+
+    def of(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        layout = (tuple(value.shape), value.stride(), value.storage_offset())
+        if any(type(size) is not int for size in tree_leaves(layout)):
+            raise Unwritable("the graph has symbolic sizes")
+        call, storage = self._program.call, value.untyped_storage()
+        kind: dict[str, Any] = {} if value.dtype is torch.float32 else {"dtype": value.dtype}
+        kind |= {} if value.device.type == "cpu" else {"device": value.device}
+        length = storage.nbytes() // value.itemsize
+        if self._uses[storage] == 1 and value.is_contiguous() and value.numel() == length:
+            return Source(call("torch.empty", layout[0], **kind))
+        line = f"_memory{len(self.storages)} = {call('torch.empty', length, **kind)}"
+        name = self.storages.setdefault(storage, line).partition(" ")[0]
+        return Source(call(f"{name}.as_strided", *layout))

@@ -1,0 +1,1 @@
+"""The claims about a megakernel's runtime configs."""

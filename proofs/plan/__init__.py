@@ -1,0 +1,1 @@
+"""The five claims about a `Plan`, as a report."""

@@ -1,0 +1,134 @@
+"""Checks a plan: runs the engines, compares them, replays their faults, and writes the report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from schedproof.proofs.checker.engine import GraphEngine
+from schedproof.proofs.plan.coverage import coverage
+from schedproof.proofs.problem import Engine, Fault, NoBaselineOrder, Problem, Undecided, Unordered
+from schedproof.proofs.replay.replayer import Replayer
+from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.engine import Z3Engine, size
+from schedproof.specs.errors import CheckerError
+from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints
+from schedproof.specs.report import Claim, Report, Verdict
+from schedproof.specs.text.prose import counted
+
+#: Each claim, with those that it rests on.
+CLAIMS = {
+    "permutation": (),
+    "deadlock-free": ("permutation",),
+    "race-free": ("permutation", "deadlock-free"),
+    "dependencies": ("permutation", "deadlock-free"),
+    "messages": ("permutation",),
+}
+ASSUMPTION = (
+    "every queue keeps running, a signal makes its task's writes visible, "
+    "and tasks touch only what they declare"
+)
+#: The size, of plan and baseline together, up to which `auto` asks Z3 too.
+AUTO_Z3_SIZE = 6_000
+#: Z3's seconds, when the caller gives none: as a second opinion, and on its own.
+_Z3_SECONDS = {"auto": 10.0, "z3": 300.0}
+_MOST_FINDINGS = 6
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    verdict: Verdict
+    faults: list[Fault] = field(default_factory=list)
+    reason: str = ""
+    #: Unknown by the claim's own definition, so that no other engine may decide it.
+    final: bool = False
+
+
+def check_plan(
+    plan: Plan, *, against: Plan | None = None, serial: Ints | None = None, settings: Settings
+) -> Report:
+    """`serial` lists every task once, in an order that conflicting tasks must keep."""
+    if serial is not None and not np.array_equal(np.sort(serial), np.arange(len(plan))):
+        raise CheckerError("a serial order does not list every task once")
+    problem = Problem(plan, against, serial)
+    outcomes = {
+        name: _outcomes(name, make(), settings)
+        for name, make in _engines(problem, settings).items()
+    }
+    covered, replayer = coverage(problem), Replayer(problem)
+    claims, findings, notes = [], [], []
+    for claim in CLAIMS:
+        answers = {name: by_claim[claim] for name, by_claim in outcomes.items()}
+        deciders, outcome = _agreed(claim, answers)
+        claims.append(
+            Claim(
+                claim=claim,
+                verdict=outcome.verdict,
+                engines=deciders,
+                covered=covered[claim],
+                reason=outcome.reason,
+            )
+        )
+        faults = _distinct(outcome.faults)
+        for fault in faults[:_MOST_FINDINGS]:
+            settings.progress(f"replaying a fault of {claim}")
+            findings.append(replayer.finding(fault))
+        if hidden := len(faults[_MOST_FINDINGS:]):
+            notes.append(f"{claim} has {counted(hidden, 'more cause')} of failure, not shown")
+    if against and _memberships(against) != _memberships(plan):
+        notes.append("the channels' queues differ from the baseline's; `messages` is about these")
+    if findings and settings.engine == "z3":
+        notes.append("z3 shows one fault of each kind; the graph engine also counts them")
+    return Report(claims=claims, findings=findings, assumptions=[ASSUMPTION], notes=notes)
+
+
+def _memberships(plan: Plan) -> set[tuple[str, str]]:
+    return {(channel, queue) for channel, queues in plan.channels.items() for queue in queues}
+
+
+def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Engine]]:
+    """Made on demand, since an engine's time runs from when it is made."""
+    engines: dict[str, Callable[[], Engine]] = {}
+    if settings.engine != "z3":
+        engines["graph"] = lambda: GraphEngine(problem, settings.timeout)
+    rows = size(problem.plan) + (size(problem.baseline) if problem.baseline else 0)
+    if settings.engine == "z3" or (settings.engine == "auto" and rows <= AUTO_Z3_SIZE):
+        engines["z3"] = lambda: Z3Engine(problem, settings.timeout or _Z3_SECONDS[settings.engine])
+    return engines
+
+
+def _outcomes(name: str, engine: Engine, settings: Settings) -> dict[str, _Outcome]:
+    outcomes: dict[str, _Outcome] = {}
+    for claim, premises in CLAIMS.items():
+        unmet = next((p for p in premises if outcomes[p].verdict is not Verdict.PROVED), None)
+        if unmet:
+            reason = f"not checked: it rests on {unmet}, which is {outcomes[unmet].verdict}"
+            outcomes[claim] = _Outcome(Verdict.UNKNOWN, reason=reason)
+            continue
+        settings.progress(f"{name}: {claim}")
+        try:
+            faults = getattr(engine, claim.replace("-", "_"))()
+            outcomes[claim] = _Outcome(Verdict.REFUTED if faults else Verdict.PROVED, faults)
+        except Undecided as why:
+            final = isinstance(why, NoBaselineOrder)
+            outcomes[claim] = _Outcome(Verdict.UNKNOWN, reason=str(why), final=final)
+    return outcomes
+
+
+def _distinct(faults: list[Fault]) -> list[Fault]:
+    """A pair of tasks is shown once, even if it breaks several demands."""
+    kept: dict[object, Fault] = {}
+    for index, fault in enumerate(faults):
+        kept.setdefault((fault.held, fault.other) if isinstance(fault, Unordered) else index, fault)
+    return list(kept.values())
+
+
+def _agreed(claim: str, answers: dict[str, _Outcome]) -> tuple[list[str], _Outcome]:
+    """The engines that decided the claim, and the first one's outcome."""
+    firm = {name: a for name, a in answers.items() if a.final or a.verdict is not Verdict.UNKNOWN}
+    if len({answer.verdict for answer in firm.values()}) > 1:
+        views = ", and ".join(f"{name} says {answer.verdict}" for name, answer in firm.items())
+        raise CheckerError(f"the engines disagree on {claim}: {views}")
+    outcome = next(iter((firm or answers).values()))
+    return [] if outcome.verdict is Verdict.UNKNOWN else list(firm), outcome

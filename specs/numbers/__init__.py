@@ -1,0 +1,1 @@
+"""What counts as a number, for callers and for index functions."""

@@ -1,0 +1,204 @@
+"""The plan file, version 1."""
+
+import difflib
+import gc
+import gzip
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.io import json_text
+from schedproof.specs.io.files import MAX_BYTES, as_utf8, naming, read_bytes, replacing
+from schedproof.specs.plan import input as plan_input
+from schedproof.specs.plan.plan import Plan
+from schedproof.specs.plan.task import Name, Task
+from schedproof.specs.text.prose import clipped
+
+FORMAT, VERSION = "schedproof-plan", 1
+
+_ID = re.compile(rb'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
+
+
+class PlanFile(msgspec.Struct, forbid_unknown_fields=True):
+    """A schedproof plan: tasks, the queues that run them in order, and the channels they share."""
+
+    format: Literal["schedproof-plan"]
+    version: Literal[1]
+    tasks: Annotated[list[Task], msgspec.Meta(min_length=1)]
+    queues: dict[str, list[Name]]
+    channels: dict[str, list[str]] | None = None
+    #: Editors look here for the schema.
+    schema: str | None = msgspec.field(default=None, name="$schema")
+
+
+class _Heading(msgspec.Struct):
+    format: Any = None
+    version: Any = None
+
+
+def read_plan(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Plan:
+    """Reads a plan file in UTF-8 or UTF-16, gzipped or not, whatever its name."""
+    with naming(path):
+        return decode_plan(read_bytes(Path(path), max_bytes=max_bytes))
+
+
+def write_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
+    """Writes a plan file, one task a line. It is gzipped if the name ends in `.gz`."""
+    with replacing(Path(path)) as stream:
+        if Path(path).suffix.lower() != ".gz":
+            stream.writelines(_encoded(plan))
+            return
+        with gzip.GzipFile("", "wb", compresslevel=3, fileobj=stream, mtime=0) as zipped:
+            zipped.writelines(_encoded(plan))
+
+
+def lines_of(path: Path, ids: Collection[str]) -> dict[str, int]:
+    """The line on which each of these tasks is declared, if `path` is a plain plan file."""
+    try:
+        text = as_utf8(read_bytes(path))
+    except InputError:
+        return {}
+    lines: dict[str, int] = {}
+    line, counted = 1, 0
+    for found in _ID.finditer(text if text.lstrip()[:1] == b"{" else b""):
+        if (id := str(msgspec.json.decode(found[1]))) in ids:
+            line, counted = line + text.count(b"\n", counted, found.start()), found.start()
+            lines.setdefault(id, line)
+    return lines
+
+
+def schema() -> dict[str, Any]:
+    dialect = "https://json-schema.org/draft/2020-12/schema"
+    return {"$schema": dialect, **msgspec.json.schema(PlanFile)}
+
+
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """The collector would scan millions of fresh lists, none in a cycle, for half the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_without_gc()
+def decode_plan(content: bytes) -> Plan:
+    text = as_utf8(content)
+    keys = json_text.count_keys(text)
+    try:
+        file = _decoded(text)
+    except msgspec.DecodeError as error:
+        json_text.refuse_malformed(text, error)
+    # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
+    if _keys_kept(file) < keys:
+        json_text.refuse_repeated_keys(text)
+    return Plan(**plan_input.from_tasks(file.tasks, file.queues, file.channels or {}))
+
+
+def declares_plan(content: bytes) -> bool:
+    """Whether JSON is meant as a plan, even a faulty one. Raises if it is no JSON at all."""
+    text = as_utf8(content)
+    json_text.count_keys(text)
+    try:
+        top = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+    except msgspec.ValidationError:
+        try:
+            msgspec.json.decode(text, type=msgspec.Raw)
+        except msgspec.DecodeError as error:
+            json_text.refuse_malformed(text, error)
+        return False
+    except msgspec.DecodeError as error:
+        json_text.refuse_malformed(text, error)
+    # A misspelt `format` must not let a plan slip through a gate unchecked.
+    labels = [bytes(value).lower() for value in top.values() if len(value) < 100]
+    return {"tasks", "queues"} <= top.keys() or f'"{FORMAT}"'.encode() in labels
+
+
+def _decoded(text: bytes) -> PlanFile:
+    try:
+        return msgspec.json.decode(text, type=PlanFile)
+    except msgspec.ValidationError as error:
+        if (
+            "got `float`" in str(error)
+            and (whole := json_text.without_zero_fractions(text)) != text
+        ):
+            return _decoded(whole)
+        raise InputError(_invalid(text, str(error))) from None
+
+
+def _keys_kept(file: PlanFile) -> int:
+    """Never more than the distinct keys of the text; fewer only where a value is null."""
+    keys = 4 + (file.schema is not None) + len(file.queues) + len(file.tasks)
+    keys += 0 if file.channels is None else 1 + len(file.channels)
+    for field in msgspec.structs.fields(Task)[1:]:
+        values = list(map(attrgetter(field.name), file.tasks))
+        keys += len(values) - values.count(field.default)
+        if field.name in ("waits", "posts"):
+            keys += sum(map(len, filter(None, values)))
+    return keys
+
+
+def _invalid(text: bytes, message: str) -> str:
+    """Rewords msgspec's message. A wrong format or version explains any other fault."""
+    try:
+        heading = msgspec.json.decode(text, type=_Heading)
+    except msgspec.ValidationError:
+        return "this is not a plan file: it holds no JSON object with a `format`"
+    cause, _, path = message.rpartition(" - at `$") if " - at `$" in message else (message, "", "")
+    path = path.strip(".`")
+    unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
+    fields = (Task if path else PlanFile).__struct_encode_fields__
+    close = difflib.get_close_matches(unknown[1][:50].lower(), fields, n=1) if unknown else []
+    if heading.format != FORMAT and (heading.format is not None or close != ["format"]):
+        return f'this is not a plan file: it lacks "format": "{FORMAT}"'
+    if type(heading.version) is int and heading.version > VERSION:
+        return (
+            f"the file is of version {heading.version}, and this schedproof reads up to {VERSION}"
+        )
+    if unknown:
+        advice = f"did you mean `{close[0]}`?" if close else f"the fields are {', '.join(fields)}"
+        cause = f"there is no field `{clipped(unknown[1], 80)}`; {advice}"
+    elif path == "version":
+        cause = f"this must be the number {VERSION}"
+    elif path == "tasks" and "length" in cause:
+        cause = "a plan needs at least one task"
+    elif re.search(r"\.waits\[", path):
+        cause = f"a count must be a whole number from 0 to 2^63 - 1 ({cause})"
+    elif re.search(r"\.(reads|writes|accumulates)\[", path):
+        cause = f"an access is a name or [name, start, stop], from 0 to 2^63 - 1 ({cause})"
+    return f"{path.replace('[...]', '')}{_task_named(text, path)}: {cause}" if path else cause
+
+
+def _task_named(text: bytes, path: str) -> str:
+    found = re.match(r"tasks\[(\d+)\]", path)
+    if found is None:
+        return ""
+    try:
+        tasks = msgspec.json.decode(text, type=dict[str, msgspec.Raw])["tasks"]
+        task = msgspec.json.decode(tasks, type=list[msgspec.Raw])[int(found[1])]
+        return f" (task {clipped(repr(msgspec.json.decode(task)['id']), 80)})"
+    except (msgspec.DecodeError, LookupError, TypeError):
+        return ""
+
+
+def _encoded(plan: Plan) -> Iterator[bytes]:
+    encode = msgspec.json.Encoder().encode
+    yield b'{\n"format": "%b",\n"version": %d,\n"tasks": [' % (FORMAT.encode(), VERSION)
+    for index, task in enumerate(plan.tasks()):
+        yield (b",\n  " if index else b"\n  ") + encode(task)
+    yield b"\n]"
+    for name, lists in (("queues", plan.queues), ("channels", plan.channels)):
+        if lists or name == "queues":
+            lines = (b"\n  %b: %b" % (encode(key), encode(list(v))) for key, v in lists.items())
+            yield b',\n"%b": {%b\n}' % (name.encode(), b",".join(lines))
+    yield b"\n}\n"

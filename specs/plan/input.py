@@ -1,0 +1,278 @@
+"""Checks what a caller gives for a plan, and turns it into the fields of `Plan`."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from schedproof.specs.errors import InputError
+from schedproof.specs.plan.columns import (
+    Accesses,
+    Ints,
+    Mode,
+    Names,
+    Needs,
+    Posts,
+    Ragged,
+    Signals,
+    Waits,
+    offsets,
+)
+from schedproof.specs.plan.task import LIMIT, Cost, Name, Task
+
+Fields = dict[str, Any]
+_T = TypeVar("_T")
+
+_ACCESS = ("task", "buffer", "start", "stop")
+_COLUMNS = {
+    "waits": ("task", "event", "count"),
+    "signals": ("task", "event"),
+    "needs": ("task", "needed"),
+    "posts": ("task", "channel", "tag"),
+    **{mode.field: _ACCESS for mode in Mode},
+}
+
+
+def from_python(tasks: object, queues: object, channels: object) -> Fields:
+    """`Task` does not check its arguments, so they pass through the plan file's decoder."""
+    if isinstance(tasks, Iterable) and not isinstance(tasks, str | bytes | Mapping):
+        tasks = [_rereadable(index, task) for index, task in enumerate(tasks)]
+    return from_tasks(
+        _converted("tasks", tasks, list[Task]),
+        checked_queues(queues),
+        _converted("channels", channels, dict[str, list[str]]),
+    )
+
+
+def checked_queues(queues: object) -> dict[str, list[Name]]:
+    for name, queue in queues.items() if isinstance(queues, Mapping) else ():
+        if isinstance(queue, set | frozenset):
+            raise InputError(f"queue {name!r} must be a list, since a set has no order")
+    return _converted("queues", queues, dict[str, list[Name]])
+
+
+def from_tasks(
+    tasks: Sequence[Task],
+    queues: Mapping[str, Sequence[Name]],
+    channels: Mapping[str, Sequence[str]],
+) -> Fields:
+    """Works a column at a time, which keeps the loops in C."""
+    ids = [str(task.id) for task in tasks]
+    index = dict(zip(ids, range(len(ids)), strict=True))
+    if len(index) < len(ids):
+        repeated = next(id for id, times in Counter(ids).items() if times > 1)
+        first = ids.index(repeated)
+        second = ids.index(repeated, first + 1)
+        raise InputError(f"tasks[{first}] and tasks[{second}] have the same id, {repeated!r}")
+
+    def column(field: str) -> list[Any]:
+        return list(map(attrgetter(field), tasks))
+
+    def flat(field: str) -> tuple[Ints, list[Any]]:
+        lists = [value or () for value in column(field)]
+        owners = np.repeat(np.arange(len(ids)), list(map(len, lists)))
+        return owners, list(chain.from_iterable(lists))
+
+    def values(field: str) -> list[Any]:
+        return list(chain.from_iterable(m.values() for m in column(field) if m))
+
+    def known(field: str, names: Mapping[str, int], fault: str) -> tuple[Ints, Ints]:
+        owners, used = flat(field)
+        codes = np.array([names.get(str(name), -1) for name in used], np.int64)
+        for row in np.flatnonzero(codes < 0)[:1]:
+            raise InputError(f"task {ids[owners[row]]!r}: `{field}` names {used[row]!r}, {fault}")
+        return owners, codes
+
+    (waiters, awaited), (signallers, signalled) = flat("waits"), flat("signals")
+    events, event = _interned([*awaited, *map(str, signalled)])
+    owners, regions = zip(*(flat(mode.field) for mode in Mode), strict=True)
+    ranges = [(r, 0, LIMIT) if type(r) is str else r for r in chain.from_iterable(regions)]
+    buffers, buffer = _interned([r[0] for r in ranges])
+    tags, tag = _interned(list(map(str, values("posts"))))
+    channel_index = {name: code for code, name in enumerate(channels)}
+    described = {f"{field}s": column(field) for field in ("op", "stage", "where", "cost")}
+    described = {name: c for name, c in described.items() if c.count(None) < len(c)}
+    return {
+        "ids": ids,
+        "events": events,
+        "buffers": buffers,
+        "tags": tags,
+        "channels": {name: list(members) for name, members in channels.items()},
+        "waits": Waits(waiters, event[: len(awaited)], np.array(values("waits"), np.int64)),
+        "signals": Signals(signallers, event[len(awaited) :]),
+        "accesses": Accesses(
+            np.concatenate(owners),
+            buffer,
+            np.array([r[1] for r in ranges], np.int64),
+            np.array([r[2] for r in ranges], np.int64),
+            np.repeat(np.arange(len(Mode)), list(map(len, regions))),
+        ),
+        "needs": Needs(*known("needs", index, "which is no task")),
+        "posts": Posts(*known("posts", channel_index, "which `channels` does not list"), tag),
+        **queue_fields(queues, index),
+        **described,
+        "costs": np.array(described["costs"], np.float64) if "costs" in described else None,
+    }
+
+
+def queue_fields(queues: Mapping[str, Sequence[Name]], index: Mapping[str, int]) -> Fields:
+    entries = list(map(str, chain.from_iterable(queues.values())))
+    slots = np.array([index.get(entry, -1) for entry in entries], np.int64)
+    unknown = np.flatnonzero(slots < 0)
+    strays, stray = _interned([entries[slot] for slot in unknown])
+    slots[unknown] = len(index) + stray
+    starts = offsets([len(queue) for queue in queues.values()])
+    return {"queue_names": list(queues), "slots": Ragged(starts, slots), "strays": strays}
+
+
+def from_arrays(
+    size: int,
+    queues: Mapping[str, ArrayLike],
+    tables: Mapping[str, Sequence[ArrayLike] | None],
+    channels: object,
+) -> Fields:
+    if not isinstance(size, int | np.integer) or not 0 < size < 2**31:
+        raise InputError(f"size must be a number of tasks from 1 to 2^31 - 1, not {size!r}")
+    if not isinstance(queues, Mapping) or not all(isinstance(name, str) for name in queues):
+        raise InputError("queues must map each queue's name, a string, to an array of tasks")
+    table = {name: _columns(name, given) for name, given in tables.items()}
+    waits, signals, posts = table["waits"], table["signals"], table["posts"]
+    accesses = [np.concatenate(c) for c in zip(*(table[mode.field] for mode in Mode), strict=True)]
+    modes = np.repeat(np.arange(len(Mode)), [len(table[mode.field][0]) for mode in Mode])
+    events, event = _numbered(np.concatenate([waits[1], signals[1]]))
+    buffers, buffer = _numbered(accesses[1])
+    tags, tag = _numbered(posts[2])
+    if len(np.unique(np.stack(posts[:2]), axis=1).T) < len(posts[0]):
+        raise InputError("posts: a task posts twice on one channel")
+    slots = Ragged.of([_integers(f"queue {name!r}", row) for name, row in queues.items()])
+    unknown = (slots.values < 0) | (slots.values >= size)
+    strays, stray = _numbered(slots.values[unknown])
+    slots.values[unknown] = size + stray
+    return {
+        "ids": Names(int(size)),
+        "queue_names": list(queues),
+        "slots": slots,
+        "strays": strays,
+        "events": events,
+        "buffers": buffers,
+        "tags": tags,
+        "channels": _converted("channels", channels, dict[str, list[str]]),
+        "waits": Waits(waits[0], event[: len(waits[0])], waits[2]),
+        "signals": Signals(signals[0], event[len(waits[0]) :]),
+        "accesses": Accesses(accesses[0], buffer, accesses[2], accesses[3], modes),
+        "needs": Needs(*table["needs"]),
+        "posts": Posts(posts[0], posts[1], tag),
+    }
+
+
+def descriptions(ops: object, stages: object, costs: ArrayLike | None) -> Fields:
+    fields: Fields = {
+        name: _converted(name, given, list[str])
+        for name, given in (("ops", ops), ("stages", stages))
+        if given is not None
+    }
+    if costs is not None:
+        fields["costs"] = np.array(_converted("costs", costs, list[Cost]), np.float64)
+    return fields
+
+
+def _rereadable(index: int, task: object) -> object:
+    """A spent iterator would declare no access, and so hide a race from the second plan built."""
+    fields = msgspec.structs.asdict(task) if isinstance(task, Task) else task
+    for field, value in fields.items() if isinstance(fields, Mapping) else ():
+        if isinstance(value, Iterator):
+            raise InputError(
+                f"tasks[{index}].{field} must be a list, since an iterator can be read only once"
+            )
+    return task
+
+
+def _columns(name: str, given: Sequence[ArrayLike] | None) -> list[Ints]:
+    fields = _COLUMNS[name]
+    if given is None:
+        return [np.zeros(0, np.int64) for _ in fields]
+    # A 2-D array could be rows or columns, and a wrong guess would check another plan.
+    if not isinstance(given, tuple) or len(given) != len(fields):
+        raise InputError(f"{name} must be a tuple of the columns ({', '.join(fields)})")
+    columns = [_integers(f"{name}: {f}", c) for f, c in zip(fields, given, strict=True)]
+    lengths = {len(c) for c, raw in zip(columns, given, strict=True) if np.ndim(raw)}
+    if len(lengths) > 1:
+        raise InputError(f"{name}: the columns differ in length: {sorted(lengths)}")
+    return [np.resize(column, max(lengths, default=1)) for column in columns]
+
+
+def _integers(place: str, given: ArrayLike) -> Ints:
+    try:
+        array = np.atleast_1d(given)
+    except ValueError:
+        array = np.zeros((1, 1))
+    if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.max() > LIMIT)):
+        raise InputError(f"{place} must be a flat array of integers below 2^63")
+    return array.astype(np.int64)
+
+
+def _interned(names: list[str]) -> tuple[list[str], Ints]:
+    index = {name: code for code, name in enumerate(dict.fromkeys(names))}
+    return list(index), np.fromiter(map(index.__getitem__, names), np.int64, len(names))
+
+
+def _numbered(numbers: Ints) -> tuple[Names, Ints]:
+    distinct, codes = np.unique(numbers, return_inverse=True)
+    return Names(len(distinct), partial(_numeral, distinct)), codes  # a lambda would not pickle
+
+
+def _numeral(numbers: Ints, code: int) -> str:
+    return str(numbers[code])
+
+
+def _converted(place: str, value: object, to: type[_T]) -> _T:
+    try:
+        return msgspec.convert(_builtin(value), to)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `")
+        raise InputError(f"{place}{path.removeprefix('$').rstrip('`')}: {cause}") from None
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _builtin(value: Any) -> Any:
+    if isinstance(value, str):  # also a member of an enum of strings, whose `str()` is its name
+        return _text(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{value} is no finite number")
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, Task):
+        given = zip(Task.__struct_fields__, msgspec.structs.astuple(value), strict=True)
+        return {field: _builtin(item) for field, item in given if item is not None}
+    if isinstance(value, np.ndarray | np.generic):
+        return _builtin(value.tolist())
+    if isinstance(value, Mapping):
+        keyed = {_key(key): _builtin(item) for key, item in value.items()}
+        if len(keyed) < len(value):
+            raise InputError(f"two of the keys {list(value)[:8]} are the same name")
+        return keyed
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return [_builtin(item) for item in value]
+    return value
+
+
+def _key(key: object) -> object:
+    plain = _builtin(key) if isinstance(key, str | int | np.integer) else key
+    return str(plain) if type(plain) is int else plain
+
+
+def _text(value: str) -> str:
+    try:
+        return value.encode().decode()
+    except UnicodeEncodeError:
+        raise InputError(f"{value!r} is not valid Unicode") from None

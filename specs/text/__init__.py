@@ -1,0 +1,1 @@
+"""The English that messages and reports are made of."""
