@@ -54,6 +54,16 @@ class Finding:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReportWarning:
+    """A likely fault that no claim refutes. It changes no verdict."""
+
+    code: str
+    message: str
+    #: The source locations of what it names, for those that have one.
+    where: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     """`str(report)` is the text report."""
 
@@ -64,6 +74,7 @@ class Report:
     assumptions: list[str] = field(default_factory=list)
     #: Anything else that the reader should know, such as what was not compared.
     notes: list[str] = field(default_factory=list)
+    warnings: list[ReportWarning] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
@@ -114,4 +125,9 @@ def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
         ],
         assumptions=list(dict.fromkeys(line for r in reports for line in r.assumptions)),
         notes=[f"{report.source}: {note}" for report in reports for note in report.notes],
+        warnings=[
+            replace(warning, message=f"{report.source}: {warning.message}")
+            for report in reports
+            for warning in report.warnings
+        ],
     )
