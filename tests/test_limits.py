@@ -1,4 +1,4 @@
-"""Input past each limit of docs/reference/trust.md is refused under caps on memory and processor time."""
+"""Input past each documented limit is refused under caps on memory and processor time."""
 
 import gzip
 import json

@@ -71,7 +71,7 @@ def test_each_schedule_is_a_test_and_a_failure_shows_the_report(repo):
         ]
     )
     result.stdout.fnmatch_lines(["*race: *"])
-    result.stdout.no_fnmatch_line("*pytest_items.py*")
+    result.stdout.no_fnmatch_line("*testing/items.py*")
 
 
 def test_schedules_can_be_selected_and_the_failed_ones_run_again(repo):

@@ -259,8 +259,8 @@ def test_a_small_plan_file_pays_for_no_other_command_or_kind():
         "assert status_of(['verify', 'good.json', '-o', 'report']) == 0; print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    ours = "core cli.plan cli.show codes pictures sweep proofs.theorems specs.fx specs.msccl"
-    ours += " specs.pipeline specs.pt2"
+    ours = "core cli.plan cli.show writers.codes pictures running.sweep proofs.theorems"
+    ours += " specs.fx specs.msccl specs.pipeline"
     others = "distributed hypothesis multiprocessing numba pydantic rich torch z3"
     assert "schedproof.proofs.smt.engine" in loaded
     assert not loaded & {*others.split(), *(f"schedproof.{name}" for name in ours.split())}
