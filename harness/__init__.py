@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from schedproof.specs.report import NotProvedError, Report, Verdict
     from schedproof.testing.pass_testing import check_pass
 else:
-    __getattr__ = exports(
+    __getattr__, __dir__ = exports(
         __name__,
         CheckerError="specs.errors",
         InputError="specs.errors",

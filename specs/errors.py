@@ -9,7 +9,16 @@ class SchedproofError(Exception):
 
 
 class InputError(SchedproofError, ValueError):
-    """A file or an argument is no valid schedule. The text names the place and the cause."""
+    """A file or an argument is no valid schedule. The text names the place and the cause.
+
+    `file` and `line` give the same place to programs, and add nothing to the text. A reader gives
+    the line. `naming` keeps it, and sets `file` unless a `naming` further in has done so.
+    """
+
+    def __init__(self, *args: object, file: str | None = None, line: int | None = None) -> None:
+        super().__init__(*args)
+        self.file = file
+        self.line = line
 
 
 class CheckerError(SchedproofError):

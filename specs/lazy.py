@@ -1,12 +1,13 @@
 """Names that are imported on first use."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 
-def exports(package: str, **homes: str) -> Callable[[str], object]:
-    """A module's `__getattr__`. `homes` gives each name's module, below `schedproof`."""
+def exports(package: str, **homes: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A module's `__getattr__` and `__dir__`. `homes` has each name's module below `schedproof`."""
 
     def attribute(name: str) -> object:
         if name not in homes:
@@ -19,7 +20,10 @@ def exports(package: str, **homes: str) -> Callable[[str], object]:
             cause = f"{package}.{name} needs torch, which comes with the extra schedproof[torch]"
             raise ModuleNotFoundError(cause, name="torch") from None
 
-    return attribute
+    def names() -> list[str]:
+        return sorted({*vars(sys.modules[package]), *homes})
+
+    return attribute, names
 
 
 def on_use(module: str, name: str) -> Callable[..., Any]:

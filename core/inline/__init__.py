@@ -3,7 +3,6 @@
 Names are imported on first use, so that the passes need neither torch nor libcst.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from schedproof.core.inline.instances import bind_instances
@@ -22,18 +21,22 @@ from schedproof.core.inline.replacement_pass import build_replacement_patches
 from schedproof.core.inline.specs import ReplacementSpec, StrategySpec, register_spec, strategy_spec
 from schedproof.core.inline.strategy_pass import build_strategy_patches
 from schedproof.specs.inline.extra import needing_extra
+from schedproof.specs.lazy import exports
 
 if TYPE_CHECKING:
     from schedproof.core.inline.applier import apply_patches
     from schedproof.core.inline.bundle import generate, load
 else:
+    _attribute, __dir__ = exports(
+        __name__,
+        apply_patches="core.inline.applier",
+        generate="core.inline.bundle",
+        load="core.inline.bundle",
+    )
 
     def __getattr__(name: str) -> object:
-        home = {"apply_patches": "applier", "generate": "bundle", "load": "bundle"}.get(name)
-        if home is None:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         with needing_extra():
-            return getattr(import_module(f"{__name__}.{home}"), name)
+            return _attribute(name)
 
 
 __all__ = [

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from schedproof.strategies.plan import plans
     from schedproof.strategies.topologies import moe_topologies
 else:
-    __getattr__ = exports(
+    __getattr__, __dir__ = exports(
         __name__,
         scheduled_fusions="strategies.fusions",
         fx_graphs="strategies.graphs",

@@ -1,5 +1,8 @@
+import importlib
 import subprocess
 import sys
+
+import pytest
 
 WITHOUT_TORCH = """
 import sys
@@ -22,3 +25,9 @@ def test_only_the_names_for_graphs_and_kernels_need_torch_and_they_name_the_extr
         f"schedproof.{name} needs torch, which comes with the extra schedproof[torch]\n"
         for name in names
     )
+
+
+@pytest.mark.parametrize("package", ["", ".strategies", ".core.inline"])
+def test_dir_shows_the_public_names(package):
+    module = importlib.import_module(f"schedproof{package}")
+    assert {*module.__all__, "__name__"} <= set(dir(module))
