@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.release import MissingReleaseError
 from benchmarks.table import markdown
 
 FOLDER = Path(__file__).parent
@@ -17,7 +18,11 @@ def main(names):
     if unknown := set(names) - set(NAMES):
         sys.exit(f"no benchmark {', '.join(unknown)}; there are {', '.join(NAMES)}")
     if len(names) == 1:
-        print(f"\n## {names[0]}\n\n{markdown(import_module(f'benchmarks.{names[0]}').run())}")
+        try:
+            table = markdown(list(import_module(f"benchmarks.{names[0]}").run()))
+        except MissingReleaseError as error:
+            sys.exit(f"cannot run the benchmark {names[0]}: {error}")
+        print(f"\n## {names[0]}\n\n{table}")
         return
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     for name in names or NAMES:  # a process each, so that none warms up or crowds another

@@ -20,6 +20,17 @@ class Grid:
     rows: list[list[str]]
 
 
+@dataclass(frozen=True)
+class Cost:
+    """One run of a command."""
+
+    seconds: float  # on the clock, with start-up
+    cpu_seconds: float  # with those of the children that it waited for
+    megabytes: float  # peak resident memory
+    printed: str  # standard output
+    status: int
+
+
 def best_seconds(action, *, repeats=3):
     """The quickest of a few runs, which is the one least disturbed by other work."""
     times = []
@@ -49,16 +60,25 @@ def _line(cells):
     return f"| {' | '.join(cells)} |"
 
 
-def process_cost(*command, status=0, repeats=3):
-    """A command's least wall time in seconds, and its peak memory in MB."""
+def measure(*command, status=0, repeats=3, env=None):
+    """The `Cost` of a command's quickest run. It must exit with `status`, unless that is None."""
     costs = []
     for _ in range(repeats):
         # A small launcher, since a child's peak counts the memory that it was forked with.
         launcher = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, command)]
-        seconds, kilobytes, code = subprocess.check_output(launcher).split()
-        assert int(code) == status, (command, code)
-        costs.append((float(seconds), int(kilobytes) / 1024))
-    return min(costs)
+        done = subprocess.run(launcher, capture_output=True, text=True, check=True, env=env)
+        printed, _, figures = done.stdout.rpartition("\n")
+        seconds, cpu_seconds, kilobytes, code = map(float, figures.split())
+        if status is not None and code != status:
+            raise RuntimeError(f"{command} ended with status {code:.0f}:\n{printed}{done.stderr}")
+        costs.append(Cost(seconds, cpu_seconds, kilobytes / 1024, printed, int(code)))
+    return min(costs, key=lambda cost: cost.seconds)
+
+
+def process_cost(*command, **options):
+    """A command's least wall time in seconds, and its peak memory in MB."""
+    cost = measure(*command, **options)
+    return cost.seconds, cost.megabytes
 
 
 def schedproof_cost(*arguments, **options):
@@ -68,6 +88,9 @@ def schedproof_cost(*arguments, **options):
 _LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-code = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, code)
+code = subprocess.call(sys.argv[1:])
+seconds = time.perf_counter() - start
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print()
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss, code, end="")
 """
