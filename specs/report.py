@@ -1,11 +1,17 @@
 """What a check answers: a verdict for each claim, and a finding for each cause of failure."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 from schedproof.specs.errors import SchedproofError
-from schedproof.specs.text.report_text import render
+from schedproof.specs.text.prose import clipped, printable
+
+_PLACES_SHOWN = 4
+_LONGEST_LINE = 1000
+#: Fields that our own code reads. They take no part in equality, and no file holds them.
+_UNSTORED = ("unmet",)
 
 
 class Verdict(StrEnum):
@@ -31,6 +37,8 @@ class Claim:
     covered: str = ""
     #: Why it is unknown.
     reason: str = ""
+    #: If `reason` is that a premise is not proved: that claim, and the verdict that it quotes.
+    unmet: tuple[str, Verdict] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +92,7 @@ class Report:
         return {claim.claim: claim for claim in self.claims}[name]
 
     def __str__(self) -> str:
-        return render(self)
+        return "\n".join(printable(clipped(line, _LONGEST_LINE)) for line in _lines(self))
 
     def __bool__(self) -> bool:
         """True only if proved, so that `assert verify(...)` cannot pass by accident."""
@@ -131,3 +139,46 @@ def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
             for warning in report.warnings
         ],
     )
+
+
+def stored(result: Any) -> dict[str, Any]:
+    """The fields of a report, or of another dataclass, as a JSON file holds them."""
+    return asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _UNSTORED})
+
+
+def _lines(report: Report) -> Iterator[str]:
+    yield f"{report.source}: {report.verdict}" if report.source else str(report.verdict)
+    width = max((len(claim.claim) for claim in report.claims), default=0)
+    for claim in report.claims:
+        engines = f" [{', '.join(claim.engines)}]" if claim.engines else ""
+        detail = claim.reason or claim.covered
+        yield f"  {claim.verdict:<8} {claim.claim:<{width}}  {detail}{engines}".rstrip()
+    paragraphs = [*map(finding_lines, report.findings), *map(warning_lines, report.warnings)]
+    for paragraph in paragraphs:
+        yield ""
+        yield from paragraph
+    if paragraphs and (report.notes or report.assumptions):
+        yield ""
+    for note in report.notes:
+        yield f"  note: {note}"
+    for assumption in report.assumptions:
+        yield f"  assumes: {assumption}"
+
+
+def finding_lines(finding: Finding) -> Iterator[str]:
+    yield f"  {finding.code}: {finding.message}"
+    yield from _place_lines(finding.where)
+    for step in finding.witness:
+        yield f"    | {step}"
+    if finding.hint:
+        yield f"    hint: {finding.hint}"
+
+
+def warning_lines(warning: ReportWarning) -> Iterator[str]:
+    yield f"  warning: {warning.code}: {warning.message}"
+    yield from _place_lines(warning.where)
+
+
+def _place_lines(where: dict[str, str]) -> Iterator[str]:
+    for name, place in list(where.items())[:_PLACES_SHOWN]:
+        yield f"    {name} is at {place}"

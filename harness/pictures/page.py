@@ -9,7 +9,6 @@ import hashlib
 import json
 import zlib
 from collections import Counter
-from dataclasses import asdict
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -19,7 +18,7 @@ import numpy as np
 from schedproof.pictures.details import details, kinds
 from schedproof.pictures.layout import WHY_NOT, Layout
 from schedproof.pictures.marks import marks_of
-from schedproof.specs.report import Report
+from schedproof.specs.report import Report, stored
 from schedproof.specs.text.prose import clipped
 
 _SCRIPTS = ("pane.js", "paint.js", "report.js", "page.js")
@@ -34,7 +33,7 @@ def page(report: Report, layouts: dict[str, Layout]) -> bytes:
     common = {kind for kind, _ in counts.most_common(_COLOURS)}
     colour = {kind: index for index, kind in enumerate(k for k in counts if k in common)}
     data = {
-        "report": asdict(report) | {"verdict": report.verdict},
+        "report": stored(report) | {"verdict": report.verdict},
         "legend": [clipped(kind, 40) for kind in colour] + ["other"] * (len(counts) > _COLOURS),
         "whyNot": {int(state): why for state, why in WHY_NOT.items()},
         "panes": [

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from schedproof.specs.report import Finding, Report, Verdict
+from schedproof.specs.report import Finding, Report, Verdict, finding_lines
 from schedproof.specs.text.prose import printable
-from schedproof.specs.text.report_text import finding_lines
 from schedproof.writers.results import Result
 
 _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 
+from schedproof.specs.report import stored
 from schedproof.writers.results import Result
 
 
 def write(results: Sequence[Result], notes: Sequence[str]) -> str:
-    entries = [{"source": r.source, "verdict": r.verdict, **asdict(r)} for r in results]
+    entries = [{"source": r.source, "verdict": r.verdict, **stored(r)} for r in results]
     document = {"format": "schedproof-report", "version": 1, "results": entries, "notes": notes}
     return json.dumps(document, indent=2) + "\n"

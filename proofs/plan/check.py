@@ -1,7 +1,7 @@
 """Checks a plan: runs the engines, compares them, replays their faults, and writes the report."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,20 +11,14 @@ from schedproof.proofs.problem import Engine, Fault, NoBaselineOrder, Problem, U
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.engine import Z3Engine, size
+from schedproof.specs.claims import PLAN, amend, unchecked, unknown
 from schedproof.specs.errors import CheckerError
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints
 from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-#: Each claim, with those that it rests on.
-CLAIMS = {
-    "permutation": (),
-    "deadlock-free": ("permutation",),
-    "race-free": ("permutation", "deadlock-free"),
-    "dependencies": ("permutation", "deadlock-free"),
-    "messages": ("permutation",),
-}
+CLAIMS = tuple(PLAN)
 ASSUMPTION = (
     "every queue keeps running, a signal makes its task's writes visible, "
     "and tasks touch only what they declare"
@@ -38,11 +32,12 @@ _MOST_FINDINGS = 6
 
 @dataclass(frozen=True)
 class _Outcome:
-    verdict: Verdict
+    """One engine's answer to one claim."""
+
+    claim: Claim
     faults: list[Fault] = field(default_factory=list)
-    reason: str = ""
-    #: Unknown by the claim's own definition, so that no other engine may decide it.
-    final: bool = False
+    #: Decided, or unknown by the claim's own definition, so that no other engine may differ.
+    firm: bool = False
 
 
 def check_plan(
@@ -58,18 +53,10 @@ def check_plan(
     }
     covered, replayer = coverage(problem), Replayer(problem)
     claims, findings, notes = [], [], []
-    for claim in CLAIMS:
+    for claim in PLAN:
         answers = {name: by_claim[claim] for name, by_claim in outcomes.items()}
         deciders, outcome = _agreed(claim, answers)
-        claims.append(
-            Claim(
-                claim=claim,
-                verdict=outcome.verdict,
-                engines=deciders,
-                covered=covered[claim],
-                reason=outcome.reason,
-            )
-        )
+        claims.append(replace(outcome.claim, engines=deciders, covered=covered[claim]))
         faults = _distinct(outcome.faults)
         for fault in faults[:_MOST_FINDINGS]:
             settings.progress(f"replaying a fault of {claim}")
@@ -80,7 +67,8 @@ def check_plan(
         notes.append("the channels' queues differ from the baseline's; `messages` is about these")
     if findings and settings.engine == "z3":
         notes.append("z3 shows one fault of each kind; the graph engine also counts them")
-    return Report(claims=claims, findings=findings, assumptions=[ASSUMPTION], notes=notes)
+    # One engine may have skipped a claim for want of a premise that the other then decided.
+    return amend(Report(claims=[], assumptions=[ASSUMPTION], notes=notes), claims, findings)
 
 
 def _memberships(plan: Plan) -> set[tuple[str, str]]:
@@ -100,19 +88,18 @@ def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Eng
 
 def _outcomes(name: str, engine: Engine, settings: Settings) -> dict[str, _Outcome]:
     outcomes: dict[str, _Outcome] = {}
-    for claim, premises in CLAIMS.items():
-        unmet = next((p for p in premises if outcomes[p].verdict is not Verdict.PROVED), None)
-        if unmet:
-            reason = f"not checked: it rests on {unmet}, which is {outcomes[unmet].verdict}"
-            outcomes[claim] = _Outcome(Verdict.UNKNOWN, reason=reason)
+    for claim in PLAN:
+        if skipped := unchecked(claim, (outcome.claim for outcome in outcomes.values())):
+            outcomes[claim] = _Outcome(skipped)
             continue
         settings.progress(f"{name}: {claim}")
         try:
             faults = getattr(engine, claim.replace("-", "_"))()
-            outcomes[claim] = _Outcome(Verdict.REFUTED if faults else Verdict.PROVED, faults)
+            verdict = Verdict.REFUTED if faults else Verdict.PROVED
+            outcomes[claim] = _Outcome(Claim(claim=claim, verdict=verdict), faults, firm=True)
         except Undecided as why:
-            final = isinstance(why, NoBaselineOrder)
-            outcomes[claim] = _Outcome(Verdict.UNKNOWN, reason=str(why), final=final)
+            firm = isinstance(why, NoBaselineOrder)
+            outcomes[claim] = _Outcome(unknown(claim, str(why)), firm=firm)
     return outcomes
 
 
@@ -126,9 +113,9 @@ def _distinct(faults: list[Fault]) -> list[Fault]:
 
 def _agreed(claim: str, answers: dict[str, _Outcome]) -> tuple[list[str], _Outcome]:
     """The engines that decided the claim, and the first one's outcome."""
-    firm = {name: a for name, a in answers.items() if a.final or a.verdict is not Verdict.UNKNOWN}
-    if len({answer.verdict for answer in firm.values()}) > 1:
-        views = ", and ".join(f"{name} says {answer.verdict}" for name, answer in firm.items())
+    firm = {name: answer for name, answer in answers.items() if answer.firm}
+    if len({answer.claim.verdict for answer in firm.values()}) > 1:
+        views = ", and ".join(f"{name} says {each.claim.verdict}" for name, each in firm.items())
         raise CheckerError(f"the engines disagree on {claim}: {views}")
     outcome = next(iter((firm or answers).values()))
-    return [] if outcome.verdict is Verdict.UNKNOWN else list(firm), outcome
+    return [] if outcome.claim.verdict is Verdict.UNKNOWN else list(firm), outcome

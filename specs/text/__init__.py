@@ -1,1 +1,1 @@
-"""The English that messages and reports are made of."""
+"""The English that messages are made of."""

@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from schedproof import Report, Verdict, verify
-from schedproof.specs.report import Claim, conjunction
+from schedproof.specs.report import Claim, ReportWarning, conjunction
 from tests.support.plans import plan
 
 
@@ -41,3 +43,17 @@ def test_an_empty_proof_says_so():
 def test_a_name_cannot_forge_a_line_or_steer_the_terminal():
     text = str(verify(plan([{"id": "a\x1b[2J\n  proved\u202e"}], {})))
     assert "a\\x1b[2J\\n  proved\\u202e is in no queue" in text
+
+
+def test_the_text_shows_each_warning_with_its_places():
+    warning = ReportWarning(code="odd", message="a is odd", where={"a": "f.py:3"})
+    report = replace(report_of("proved"), warnings=[warning], notes=["n"])
+    assert str(report).splitlines() == [
+        "proved",
+        "  proved   c0  all",
+        "",
+        "  warning: odd: a is odd",
+        "    a is at f.py:3",
+        "",
+        "  note: n",
+    ]

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,7 +20,7 @@ from schedproof.running.sweep.grid import Point
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import writing
 from schedproof.specs.io.stopping import uninterrupted
-from schedproof.specs.report import Report, Verdict
+from schedproof.specs.report import Report, Verdict, stored
 from schedproof.writers.results import Failure, Result
 
 _FORMAT, _VERSION = "schedproof-sweep", 1
@@ -49,7 +49,7 @@ class Journal:
         if self._results.get(_key(point)) == replace(result, source=""):
             return  # a refused point is refused again by each run
         about = {"schedproof": __version__, "kernel": _KERNEL, "point": point}
-        line = json.dumps({**about, "verdict": result.verdict, **asdict(result)})
+        line = json.dumps({**about, "verdict": result.verdict, **stored(result)})
         with writing(self._path):
             self._write(line.encode() + b"\n")
 
