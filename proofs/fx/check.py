@@ -11,14 +11,18 @@ from dataclasses import replace
 from torch.fx import GraphModule
 
 from schedproof.proofs.fx.findings import ALL_RANKS, reworded
+from schedproof.proofs.fx.memory import with_memory_claim
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Effects
+from schedproof.specs.fx.exported import ExportedGraph
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.groups import Groups, check_groups, recorded_groups
+from schedproof.specs.fx.groups import recorded_groups
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.lowering import Lowered, Ranks, lower
+from schedproof.specs.plan import Plan
+from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted, listed
 
@@ -33,6 +37,7 @@ def check_graphs(
     settings: Settings,
     *,
     groups: Groups | None = None,
+    max_memory_growth: float | None = None,
 ) -> Report:
     """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
     settings.progress("reading the graphs")
@@ -41,7 +46,33 @@ def check_graphs(
     compared = against is not None
     ranks = [read_graph(graph, values=compared) for graph in graphs]
     old = None if against is None else [read_graph(graph) for graph in against]
-    return check_records(ranks, old, settings, groups=groups)
+    report = check_records(ranks, old, settings, groups=groups)
+    if max_memory_growth is None:
+        return report
+    return with_memory_claim(report, graphs, against, max_memory_growth)
+
+
+def check_exported(
+    graphs: Sequence[ExportedGraph],
+    against: Sequence[ExportedGraph] | None,
+    settings: Settings,
+    *,
+    groups: Groups | None = None,
+    max_memory_growth: float | None = None,
+) -> Report:
+    if max_memory_growth is not None:
+        raise InputError("max_memory_growth needs live graphs")
+    old = None if against is None else [graph.records for graph in against]
+    return check_records([graph.records for graph in graphs], old, settings, groups=groups)
+
+
+def graphs_plan(graphs: Sequence[GraphModule], *, groups: Groups | None = None) -> Plan:
+    ranks = [read_graph(graph, values=False) for graph in graphs]
+    return lower(ranks, groups=groups or recorded_groups(graphs, None))[0].plan
+
+
+def exported_plan(graphs: Sequence[ExportedGraph], *, groups: Groups | None = None) -> Plan:
+    return lower([graph.records for graph in graphs], groups=groups)[0].plan
 
 
 def check_records(

@@ -16,7 +16,6 @@ import numpy as np
 
 from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.footprints import Access, Footprint, footprints
-from schedproof.specs.fx.groups import Groups
 from schedproof.specs.fx.meetings import Meetings, meetings, numbered
 from schedproof.specs.fx.records import TRANSFER, NodeRecord
 from schedproof.specs.plan import Plan
@@ -30,6 +29,7 @@ from schedproof.specs.plan.columns import (
     Signals,
     Waits,
 )
+from schedproof.specs.ranks.groups import Groups
 
 Ranks = Sequence[Sequence[NodeRecord]]
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from schedproof.specs.fx.behaviour import PEERS, WORLD
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.groups import Groups, members_of
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.ranks.groups import Groups, members_of
 
 #: A rank, and the name of one of its nodes.
 Key = tuple[int, str]

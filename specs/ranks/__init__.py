@@ -1,0 +1,1 @@
+"""What the ranks of a job do, apart from how it was written down. Nothing here imports torch."""
