@@ -3,9 +3,7 @@
 import difflib
 import importlib.util
 import os
-import shutil
 import sys
-import tempfile
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +18,8 @@ from schedproof.core.inline.stock import Model, meta_model, read_config, recorde
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import METADATA, Metadata, digest, is_bundle, read_bundle
 from schedproof.specs.inline.overrides import read_overrides
-from schedproof.specs.io.files import naming
+from schedproof.specs.io.errors import naming, writing
+from schedproof.specs.io.staging import staged
 
 Overrides = str | os.PathLike[str] | Mapping[str, Any] | None
 
@@ -131,24 +130,13 @@ def _check_replaceable(folder: Path) -> None:
 
 
 def write_bundle(folder: Path, metadata: Metadata, files: dict[str, bytes]) -> None:
-    """Staged beside the folder and renamed into place, so that no half of a bundle is ever seen."""
-    _check_replaceable(folder)
+    """Writes a new folder, or replaces an earlier bundle as a whole."""
     files = files | {METADATA: msgspec.json.format(msgspec.json.encode(metadata)) + b"\n"}
-    target = folder.resolve()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".schedproof-", dir=target.parent))
-        new, old = stage / "new", stage / "old"
-        try:
-            new.mkdir()
+    with writing(folder):
+        _check_replaceable(folder)
+        target = folder.resolve()
+        earlier = [target] if target.exists() else []
+        with staged(target.parent, leaving=earlier, make_folder=True) as staging:
             for name, content in files.items():
-                (new / name).write_bytes(content)
-            if target.exists():
-                target.rename(old)
-            new.rename(target)
-        finally:
-            if old.exists() and not target.exists():
-                old.rename(target)
-            shutil.rmtree(stage)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write it: {error.strerror or error}") from None
+                with staging.file(Path(target.name, name)) as stream:
+                    stream.write(content)

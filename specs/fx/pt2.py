@@ -12,7 +12,8 @@ import msgspec
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io import json_text
-from schedproof.specs.io.files import as_utf8, naming
+from schedproof.specs.io.errors import naming
+from schedproof.specs.io.files import as_utf8
 from schedproof.specs.text.prose import clipped, listed
 
 SCHEMA_MAJOR = 8
@@ -124,7 +125,7 @@ def _decoded(archive: zipfile.ZipFile, name: str, type: type[Any], max_bytes: in
             raise InputError("it is neither stored nor deflated, so torch cannot load it either")
         with archive.open(entry) as stream:
             text = as_utf8(stream.read(entry.file_size + 1))
-        json_text.count_keys(text)
+        json_text.refuse_deep_nesting(text)
         try:
             return msgspec.json.decode(text, type=type)
         except msgspec.ValidationError as error:

@@ -10,7 +10,8 @@ import msgspec
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps
 from schedproof.specs.io import json_text
-from schedproof.specs.io.files import MAX_BYTES, as_utf8, naming, read_bytes
+from schedproof.specs.io.errors import naming
+from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_bytes
 
 METADATA = "schedproof_bundle.json"
 VERSION = 1
@@ -73,7 +74,7 @@ def read_bundle(folder: Path, *, max_bytes: int = MAX_BYTES) -> Bundle:
     """The caller names the folder in errors."""
     with naming(METADATA):
         text = as_utf8(read_bytes(folder / METADATA, max_bytes=max_bytes))
-        json_text.count_keys(text)
+        json_text.refuse_deep_nesting(text)
         try:
             version = msgspec.json.decode(text, type=_Heading).version
             if type(version) is int and version > VERSION:

@@ -1,8 +1,7 @@
-"""Reading and writing whole files: any encoding, gzip, a size limit, and no half-written output."""
+"""Reading whole files: gzip, a size limit, and text in any form of Unicode."""
 
-import codecs
 import gzip
-import os
+import json
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,18 +9,15 @@ from io import BufferedIOBase
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.stopping import tidying
+from schedproof.specs.io.errors import error_at
+from schedproof.specs.io.errors import examining as examining
+from schedproof.specs.io.errors import naming as naming
+from schedproof.specs.io.errors import writing as writing
+from schedproof.specs.io.staging import replacing as replacing
 
 MAX_BYTES = 2**30
 _GZIP = b"\x1f\x8b"
 _CHUNK = 2**22
-# UTF-32's marks come first, because the little-endian one begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_bytes(path: Path, *, max_bytes: int = MAX_BYTES) -> bytes:
@@ -43,69 +39,23 @@ def read_head(path: Path, size: int = 2**16) -> bytes:
         return stream.read(size)
 
 
-def as_utf8(content: bytes, *, errors: str = "strict") -> bytes:
-    """Text in UTF-8 or UTF-16, with or without a byte order mark, as plain UTF-8."""
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8-sig")
-    # Schedules begin with ASCII, so a zero among the first two bytes means UTF-16 with no mark.
-    if encoding == "utf-8-sig" and content[:2].count(0) == 1:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    if encoding == "utf-8-sig" and content.isascii():
-        return content
+def as_text(content: bytes, *, errors: str = "strict") -> str:
+    """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
+
+    The rule of JSON fits all our formats, since each begins with ASCII.
+    """
     try:
-        return content.decode(encoding, errors).encode()
+        return content.decode(json.detect_encoding(content), errors)
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"line {line}: byte {error.object[error.start]:#04x} is not valid "
-            f"{error.encoding.upper()}; save the file as UTF-8"
-        ) from None
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        byte, encoding = error.object[error.start], error.encoding.upper()
+        cause = f"byte {byte:#04x} is not valid {encoding}; save the file as UTF-8"
+        raise error_at(line, cause) from None
 
 
-@contextmanager
-def naming(source: object) -> Iterator[None]:
-    """Puts the file's name in front of any input error raised inside."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
-
-
-@contextmanager
-def examining(path: Path) -> Iterator[None]:
-    """For a look at a path or below it, which fails if a name is too long or a folder is barred."""
-    try:
-        yield
-    except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"{error.filename or path}: cannot read it: {cause}") from None
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror or error}") from None
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[BufferedIOBase]:
-    """A stream whose content becomes the file at `path` only if the block ends without error."""
-    with writing(path):
-        if path.exists() and not path.is_file():  # a pipe or a device cannot be renamed over
-            with path.open("wb") as stream:
-                yield stream
-            return
-        target = Path(os.path.realpath(path))
-        partial = target.with_name(f".schedproof-{os.urandom(6).hex()}.partial")
-        with tidying(lambda: partial.unlink(missing_ok=True)):
-            with partial.open("xb") as stream:
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
+def as_utf8(content: bytes, *, errors: str = "strict") -> bytes:
+    """`as_text`, for the parsers that count in bytes."""
+    return as_text(content, errors=errors).encode()
 
 
 @contextmanager

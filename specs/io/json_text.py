@@ -2,55 +2,80 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import NoReturn
 
 import msgspec
 import numpy as np
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.io.errors import error_at
 
 MAX_DEPTH = 64
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'":[]{}'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _STRING = rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")'
-_TOKEN = re.compile(_STRING + rb"(\s*:)?|[{}\[\]]")
+_ANY_STRING = re.compile(_STRING)
 _ZERO_FRACTION = re.compile(_STRING + rb"|(?<=\d)\.0++(?![\deE])")
-_STEP = np.zeros(256, np.int8)
-_STEP[list(b"[{")], _STEP[list(b"]}")] = 1, -1
+_DEPTH_CHANGE = np.zeros(256, np.int8)
+_DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 _BLOCK = 2**22
 
+_Pairs = list[tuple[str, object]]
 
-def count_keys(text: bytes) -> int:
-    """How many keys the text has, repeated ones included. Refuses deep nesting on the way."""
+
+class _Repeated(Exception):
+    """Stops the parser."""
+
+
+def refuse_deep_nesting(text: bytes) -> None:
+    """For use before a decoder that takes values of any shape, and so recurses without bound."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(text.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
-    keys = depth = quoted = 0
+    depth = quoted = 0
     for start in range(0, len(marks), _BLOCK):
         block = marks[start : start + _BLOCK]
         inside = (np.cumsum(block == ord('"'), dtype=np.uint8) + quoted) & 1
-        outside = block[inside == 0]
-        depths = np.cumsum(_STEP[outside], dtype=np.int32) + depth
+        depths = np.cumsum(_DEPTH_CHANGE[block[inside == 0]], dtype=np.int32) + depth
         if depths.max(initial=0) > MAX_DEPTH:
             raise InputError(f"the JSON is nested more than {MAX_DEPTH} levels deep")
-        keys += int(np.count_nonzero(outside == ord(":")))
         quoted, depth = int(inside[-1]), int(depths[-1]) if len(depths) else depth
-    return keys
 
 
 def refuse_repeated_keys(text: bytes) -> None:
-    """Raises at the first key that its object already has. The text must be valid JSON."""
-    objects: list[set[str]] = []
-    for token, start in _tokens(text):
-        if token in ("{", "["):
-            objects.append(set())
-        elif token in ("}", "]"):
-            objects.pop()
-        elif token in objects[-1]:
-            raise InputError(f"{place(text, start)}: the key {token[1:]!r} is repeated")
-        else:
-            objects[-1].add(token)
+    """Raises at a key that its object already has. The text must be valid JSON."""
+
+    def notice(pairs: _Pairs) -> None:
+        if len(dict(pairs)) < len(pairs):
+            raise _Repeated
+
+    def blame(pairs: _Pairs) -> None:
+        seen = set()
+        for offset, key in (numbered.split(" ", 1) for numbered, _ in pairs):
+            if key in seen:
+                raise _error_at_byte(text, int(offset), f"the key {key!r} is repeated")
+            seen.add(key)
+
+    # Numbers stay text, since `int` refuses very long ones.
+    try:
+        json.loads(text, object_pairs_hook=notice, parse_int=str)
+    except _Repeated:
+        # The hook is told no place, so each string gets its offset written in front of it.
+        numbered = _ANY_STRING.sub(lambda found: b'"%d %b' % (found.start(), found[0][1:]), text)
+        json.loads(numbered, object_pairs_hook=blame, parse_int=str)
+
+
+def may_repeat_keys(text: bytes, decoded: object) -> bool:
+    """False only if `text` repeats no key. This is far quicker than `refuse_repeated_keys`.
+
+    `decoded` is what msgspec made of the text, and its structs must omit their defaults. Encoded
+    again, it then holds only keys and strings of the text, and lacks the loser of any two equal
+    keys. Each key has a colon, so a repeat leaves fewer colons than the text has. Only an escape
+    in a string could make up for that, by turning into a colon.
+    """
+    if b"\\" in text and re.search(rb"\\u003[aA]", text):
+        return True
+    return msgspec.json.encode(decoded).count(b":") != text.count(b":")
 
 
 def refuse_malformed(text: bytes, error: msgspec.DecodeError) -> NoReturn:
@@ -58,14 +83,14 @@ def refuse_malformed(text: bytes, error: msgspec.DecodeError) -> NoReturn:
         raise InputError("the file is empty")
     found = re.search(r"(?:JSON is malformed: )?(.*) \(byte (\d+)\)", str(error))
     if found is None:
-        raise InputError(f"{place(text, len(text))}: the JSON ends early; is the file cut short?")
+        raise _error_at_byte(text, len(text), "the JSON ends early; is the file cut short?")
     offset, cause = int(found[2]), found[1]
     rest = text[offset : offset + 20].decode(errors="replace").partition("\n")[0]
     if rest.startswith(("/", "#")):
         cause = "JSON has no comments"
     elif cause == "invalid character":
         cause = f"found {rest!r}"
-    raise InputError(f"{place(text, offset)}: this is not valid JSON ({cause})")
+    raise _error_at_byte(text, offset, f"this is not valid JSON ({cause})")
 
 
 def without_zero_fractions(text: bytes) -> bytes:
@@ -73,17 +98,7 @@ def without_zero_fractions(text: bytes) -> bytes:
     return _ZERO_FRACTION.sub(lambda found: found[1] or b" " * len(found[0]), text)
 
 
-def place(text: bytes, offset: int) -> str:
+def _error_at_byte(text: bytes, offset: int, cause: str) -> InputError:
     line_start = text.rfind(b"\n", 0, offset) + 1
-    line = text.count(b"\n", 0, offset) + 1
-    return f"line {line}, column {len(text[line_start:offset].decode(errors='replace')) + 1}"
-
-
-def _tokens(text: bytes) -> Iterator[tuple[str, int]]:
-    """Each bracket, and each key with a colon put in front of it."""
-    for match in _TOKEN.finditer(text):
-        if match[2]:
-            key = json.loads(match[1]) if b"\\" in match[1] else match[1][1:-1].decode()
-            yield f":{key}", match.start()
-        elif not match[1]:
-            yield match[0].decode(), match.start()
+    column = len(text[line_start:offset].decode(errors="replace")) + 1
+    return error_at(text.count(b"\n", 0, offset) + 1, cause, column=column)

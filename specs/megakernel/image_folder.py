@@ -1,16 +1,15 @@
 """A folder of images, one for each rank. An image has no magic number, so its name must tell."""
 
-import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import MAX_BYTES, examining, naming, read_bytes
-from schedproof.specs.io.stopping import tidying, uninterrupted
+from schedproof.specs.io.errors import examining, naming, writing
+from schedproof.specs.io.files import MAX_BYTES, read_bytes
+from schedproof.specs.io.staging import staged
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image
 
@@ -65,37 +64,15 @@ class ImageFolder:
 def replacing_images(folder: Path, configs: Iterable[RuntimeConfigC]) -> Iterator[list[Path]]:
     """If the block ends without error, these become the folder's only images. Otherwise nothing
     changes. Gives the earlier images that go without a successor of the same name."""
-    # Hidden, so that `verify` never takes what a killed run leaves for a schedule.
-    work = folder / f".schedproof-{os.urandom(6).hex()}.partial"
-    try:
-        missing = [path for path in (folder, *folder.parents) if not path.exists()]
-        with tidying(lambda: _remove(work, missing)):
-            work.mkdir(parents=True)
-            old = images_in(folder)
-            for path in filter(Path.is_dir, old):
+    with writing(folder, "the images"):
+        old = images_in(folder)
+        for path in old:
+            if path.is_dir():
                 raise InputError(f"{path}: a folder has the name of an image")
-            names = []
+        with staged(folder, leaving=old, make_folder=True) as staging:
+            names = set()
             for rank, config in enumerate(configs):
-                names.append(image_name(rank))
-                with (work / names[-1]).open("wb") as stream:
+                names.add(image_name(rank))
+                with staging.file(image_name(rank)) as stream:
                     stream.write(encode_image(config))
-                    stream.flush()
-                    os.fsync(stream.fileno())
             yield [path for path in old if path.name not in names]
-            # Old images all leave first, so a kill in between leaves a missing rank, not a mix.
-            moves = [(path, work / f"old-{path.name}") for path in old]
-            with uninterrupted(), ExitStack() as undo:
-                for source, target in moves + [(work / name, folder / name) for name in names]:
-                    source.rename(target)
-                    undo.callback(target.rename, source)
-                undo.pop_all()
-    except OSError as error:
-        raise InputError(f"{folder}: cannot write the images: {error.strerror or error}") from None
-
-
-def _remove(work: Path, made: list[Path]) -> None:
-    """Of the folders that were made, only those that are still empty go."""
-    shutil.rmtree(work, ignore_errors=True)
-    for folder in made:
-        with suppress(OSError):
-            folder.rmdir()

@@ -8,6 +8,7 @@ from typing import NoReturn
 from xml.parsers import expat
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.io.errors import error_at
 from schedproof.specs.text.prose import clipped
 
 _MOST_ELEMENTS = 1_000_000
@@ -34,7 +35,7 @@ class Element:
     children: list["Element"] = field(default_factory=list)
 
     def fail(self, cause: str) -> NoReturn:
-        raise InputError(f"line {self.line}: {cause}")
+        raise error_at(self.line, cause)
 
     def has(self, name: str) -> bool:
         return name.lower() in self.attributes
@@ -103,7 +104,7 @@ def parse(text: bytes, nesting: tuple[str, ...]) -> Element:
     path = [document]
 
     def fail(cause: str) -> NoReturn:
-        raise InputError(f"line {parser.CurrentLineNumber}: {cause}")
+        raise error_at(parser.CurrentLineNumber, cause)
 
     def start(name: str, attributes: dict[str, str]) -> None:
         expected = nesting[len(path) - 1 : len(path)]
@@ -137,7 +138,7 @@ def _feed(parser: expat.XMLParserType, text: bytes) -> None:
     except expat.ExpatError as error:
         what = "is cut short" if error.code in _CUT_SHORT else "does not parse"
         cause = expat.ErrorString(error.code)
-        raise InputError(f"line {error.lineno}: the XML {what} ({cause})") from None
+        raise error_at(error.lineno, f"the XML {what} ({cause})") from None
 
 
 def _blanked(aside: re.Match[bytes]) -> bytes:

@@ -50,7 +50,9 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
         gpus=gpus,
         chunks=root.integer("nchunksperloop", least=1),
         channels=root.integer("nchannels") if root.has("nchannels") else None,
-        placements=(True,) * in_place + (False,) * out_of_place,
+        placements=tuple(
+            value for value, is_set in ((True, in_place), (False, out_of_place)) if is_set
+        ),
         min_bytes=root.integer("minBytes", default=0),
         max_bytes=root.integer("maxBytes", default=0),
         blocks=[block for id, gpu in _by_id(root).items() for block in _blocks(gpu, id, gpus)],
@@ -101,8 +103,10 @@ def _blocks(element: Element, gpu: int, gpus: int) -> list[Block]:
         block = Block(gpu=gpu, id=id, outgoing=outgoing, incoming=incoming, steps=[])
         number = 0
         for child in tb.children:
-            block.steps.append(step := _step(child, block, number, sizes))
-            number += step.type != "nop" or step.dependency is not None
+            step = _step(child, block, number, sizes)
+            block.steps.append(step)
+            if step.type != "nop" or step.dependency is not None:
+                number += 1
         blocks.append(block)
     return blocks
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import as_utf8, read_bytes, read_head
+from schedproof.specs.io.errors import error_at
+from schedproof.specs.io.files import as_text, read_bytes, read_head
 from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, cell_text, parse_cell
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
@@ -57,7 +58,7 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
     if len(content) > _MOST_BYTES:
         raise InputError(f"a pipeline schedule may have at most {_MOST_BYTES >> 20} MiB")
     # A title may be in any code page. In a cell, a replaced byte is an error like any other.
-    text = as_utf8(content, errors="replace").decode().replace("\ufeff", "")
+    text = as_text(content, errors="replace").replace("\ufeff", "")
     lines, notes = _rank_lines(text), []
     if skipped := (lines[-1][0] - len(lines) if lines else 0):
         notes.append(
@@ -101,7 +102,7 @@ def _rank_lines(text: str) -> list[_Line]:
                 row.append(parse_cell(cell, old=True))
             except InputError as error:
                 advice = "; save the file as UTF-8" if "\ufffd" in cell else ""
-                raise InputError(f"line {line}, column {column}: {error}{advice}") from None
+                raise error_at(line, f"{error}{advice}", column=column) from None
         lines.append((line, row))
     return lines
 
@@ -131,7 +132,7 @@ def _records(text: str) -> Iterator[tuple[int, list[str]]]:
             yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"line {line}: this is no CSV ({error})") from None
+        raise error_at(line, f"this is no CSV ({error})") from None
 
 
 def _separator(text: str) -> str:
@@ -167,10 +168,11 @@ def _mixed_dialects(lines: list[_Line]) -> InputError:
         for column, cell in enumerate(row, 1)
         if any(action.kind == OLD_FULL for action in cell)
     )
-    return InputError(
-        f"line {line}, column {column}: BW belongs to the older dialect, but the file also has "
-        "I actions; write B for a full backward"
+    cause = (
+        "BW belongs to the older dialect, but the file also has I actions; "
+        "write B for a full backward"
     )
+    return error_at(line, cause, column=column)
 
 
 def _check_last_row(layout: Layout) -> None:
@@ -181,10 +183,11 @@ def _check_last_row(layout: Layout) -> None:
     for kind in ("REDUCE_GRAD", "RESHARD"):
         closed = [_closes_every_stage(row, kind) for row in (*others, last)]
         if all(closed[:-1]) and not closed[-1]:
-            raise InputError(
-                f"{layout.place(len(others), len(layout.rows[-1]) - 1)}: the file looks cut, "
+            raise layout.error(
+                (len(others), len(layout.rows[-1]) - 1),
+                "the file looks cut, "
                 f"since it stops in mid-line without the {kind} that closes every other rank's "
-                "stages; if it is whole, end it with a line break"
+                "stages; if it is whole, end it with a line break",
             )
 
 

@@ -37,6 +37,10 @@ class Layout:
         line = self._lines.get(rank)
         return f"{f'line {line}' if line else f'rank {rank}'}, column {index + 1}"
 
+    def error(self, cell: tuple[int, int], cause: str) -> InputError:
+        """An error in the cell at this rank and index."""
+        return InputError(f"{self.place(*cell)}: {cause}", line=self._lines.get(cell[0]))
+
     def backward(self, stage: int, microbatch: int) -> Action:
         """The action that gives the stage's input gradient: `I` where it is split, else `B`."""
         full, inputs, weights = (Action(stage, kind, microbatch) for kind in "BIW")
@@ -82,18 +86,20 @@ class Layout:
                 for action in cell:
                     owner = first.setdefault(action.stage, (rank, index))
                     if owner[0] != rank:
-                        raise InputError(
-                            f"{self.place(rank, index)}: {action} puts stage {action.stage} on "
+                        raise self.error(
+                            (rank, index),
+                            f"{action} puts stage {action.stage} on "
                             f"rank {rank}, but {self.place(*owner)} puts it on rank {owner[0]}; "
-                            "each row is one rank, and a stage has one rank"
+                            "each row is one rank, and a stage has one rank",
                         )
         if not first:
             raise InputError("the schedule has no action")
         for expected, stage in enumerate(sorted(first)):
             if stage != expected:
-                raise InputError(
-                    f"{self.place(*first[stage])}: there is a stage {stage} but no stage "
-                    f"{expected}; stages count from 0, so a row is missing or a number is wrong"
+                raise self.error(
+                    first[stage],
+                    f"there is a stage {stage} but no stage "
+                    f"{expected}; stages count from 0, so a row is missing or a number is wrong",
                 )
         return {stage: rank for stage, (rank, _) in first.items()}
 

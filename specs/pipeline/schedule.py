@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import replacing
+from schedproof.specs.io.staging import replacing
 from schedproof.specs.pipeline.actions import Cell, cell_text, parse_cell
 
 Rows = Iterable[Iterable[object]] | Mapping[int, Iterable[object]]

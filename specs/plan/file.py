@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -15,7 +14,9 @@ import msgspec
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io import json_text
-from schedproof.specs.io.files import MAX_BYTES, as_utf8, naming, read_bytes, replacing
+from schedproof.specs.io.errors import naming
+from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_bytes
+from schedproof.specs.io.staging import replacing
 from schedproof.specs.plan import input as plan_input
 from schedproof.specs.plan.plan import Plan
 from schedproof.specs.plan.task import Name, Task
@@ -26,7 +27,7 @@ FORMAT, VERSION = "schedproof-plan", 1
 _ID = re.compile(rb'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
 
 
-class PlanFile(msgspec.Struct, forbid_unknown_fields=True):
+class PlanFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """A schedproof plan: tasks, the queues that run them in order, and the channels they share."""
 
     format: Literal["schedproof-plan"]
@@ -94,13 +95,13 @@ def _without_gc() -> Iterator[None]:
 @_without_gc()
 def decode_plan(content: bytes) -> Plan:
     text = as_utf8(content)
-    keys = json_text.count_keys(text)
+    json_text.refuse_deep_nesting(text)
     try:
         file = _decoded(text)
     except msgspec.DecodeError as error:
         json_text.refuse_malformed(text, error)
     # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
-    if _keys_kept(file) < keys:
+    if json_text.may_repeat_keys(text, file):
         json_text.refuse_repeated_keys(text)
     return Plan(**plan_input.from_tasks(file.tasks, file.queues, file.channels or {}))
 
@@ -108,7 +109,7 @@ def decode_plan(content: bytes) -> Plan:
 def declares_plan(content: bytes) -> bool:
     """Whether JSON is meant as a plan, even a faulty one. Raises if it is no JSON at all."""
     text = as_utf8(content)
-    json_text.count_keys(text)
+    json_text.refuse_deep_nesting(text)
     try:
         top = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
     except msgspec.ValidationError:
@@ -134,18 +135,6 @@ def _decoded(text: bytes) -> PlanFile:
         ):
             return _decoded(whole)
         raise InputError(_invalid(text, str(error))) from None
-
-
-def _keys_kept(file: PlanFile) -> int:
-    """Never more than the distinct keys of the text; fewer only where a value is null."""
-    keys = 4 + (file.schema is not None) + len(file.queues) + len(file.tasks)
-    keys += 0 if file.channels is None else 1 + len(file.channels)
-    for field in msgspec.structs.fields(Task)[1:]:
-        values = list(map(attrgetter(field.name), file.tasks))
-        keys += len(values) - values.count(field.default)
-        if field.name in ("waits", "posts"):
-            keys += sum(map(len, filter(None, values)))
-    return keys
 
 
 def _invalid(text: bytes, message: str) -> str:

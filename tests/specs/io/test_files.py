@@ -3,7 +3,7 @@ import gzip
 import pytest
 
 from schedproof import InputError
-from schedproof.specs.io.files import read_bytes, replacing
+from schedproof.specs.io.files import as_text, read_bytes
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
@@ -20,24 +20,17 @@ def test_gzip_is_measured_by_what_it_inflates_to(tmp_path):
         read_bytes(tmp_path / "z", max_bytes=9_999)
 
 
-def test_an_interrupted_write_keeps_the_old_file_and_leaves_no_other(tmp_path):
-    (tmp_path / "out").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "out") as stream:
-        stream.write(b"half")
-        raise KeyboardInterrupt
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "old")]
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_text_is_read_in_any_form_of_unicode(encoding, mark):
+    assert as_text(f"{mark}0F0,größe 🚀".encode(encoding)) == "0F0,größe 🚀"
 
 
-def test_writing_keeps_a_link_and_its_targets_permissions(tmp_path):
-    (tmp_path / "real").touch(0o640)
-    (tmp_path / "link").symlink_to("real")
-    with replacing(tmp_path / "link") as stream:
-        stream.write(b"new")
-    assert (tmp_path / "link").is_symlink()
-    assert (tmp_path / "real").read_text() == "new"
-    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o640
-
-
-def test_a_missing_folder_is_an_input_error(tmp_path):
-    with pytest.raises(InputError, match="cannot write it"), replacing(tmp_path / "no" / "out"):
-        pass
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_bad_byte_is_blamed_on_its_line(encoding, mark):
+    # In UTF-16, one byte of U+010A is that of a line feed.
+    content = f"{mark}a\u010a\nb\udc00\nc".encode(encoding, "surrogatepass")
+    with pytest.raises(InputError, match=r"line 2: byte .* is not valid UTF-") as caught:
+        as_text(content)
+    assert caught.value.line == 2

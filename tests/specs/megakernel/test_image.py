@@ -96,14 +96,14 @@ def test_a_failed_move_puts_the_old_images_back(tmp_path, monkeypatch):
     old = {image_name(rank): b"old" for rank in range(3)}
     for name, content in old.items():
         (tmp_path / name).write_bytes(content)
-    rename = Path.rename
+    rename = Path.replace
 
     def failing(source, target):
         if source.name == target.name == image_name(1):
             raise OSError(28, "No space left on device")
         return rename(source, target)
 
-    monkeypatch.setattr(Path, "rename", failing)
+    monkeypatch.setattr(Path, "replace", failing)
     with pytest.raises(InputError, match="No space"), replacing_images(tmp_path, plan_moe(TINY)):
         pass
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == old
