@@ -13,7 +13,7 @@ import msgspec
 from schedproof.specs.errors import InputError
 from schedproof.specs.io import json_text
 from schedproof.specs.io.errors import naming
-from schedproof.specs.io.files import as_utf8
+from schedproof.specs.io.files import as_text
 from schedproof.specs.text.prose import clipped, listed
 
 SCHEMA_MAJOR = 8
@@ -124,14 +124,7 @@ def _decoded(archive: zipfile.ZipFile, name: str, type: type[Any], max_bytes: in
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InputError("it is neither stored nor deflated, so torch cannot load it either")
         with archive.open(entry) as stream:
-            text = as_utf8(stream.read(entry.file_size + 1))
-        json_text.refuse_deep_nesting(text)
-        try:
-            return msgspec.json.decode(text, type=type)
-        except msgspec.ValidationError as error:
-            raise InputError(str(error)) from None
-        except msgspec.DecodeError as error:
-            json_text.refuse_malformed(text, error)
+            return json_text.decoded(as_text(stream.read(entry.file_size + 1)), type)
 
 
 @contextmanager

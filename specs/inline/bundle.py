@@ -11,7 +11,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps
 from schedproof.specs.io import json_text
 from schedproof.specs.io.errors import naming
-from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_bytes
+from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 
 METADATA = "schedproof_bundle.json"
 VERSION = 1
@@ -73,16 +73,10 @@ def is_bundle(folder: Path) -> bool:
 def read_bundle(folder: Path, *, max_bytes: int = MAX_BYTES) -> Bundle:
     """The caller names the folder in errors."""
     with naming(METADATA):
-        text = as_utf8(read_bytes(folder / METADATA, max_bytes=max_bytes))
-        json_text.refuse_deep_nesting(text)
-        try:
-            version = msgspec.json.decode(text, type=_Heading).version
-            if type(version) is int and version > VERSION:
-                raise InputError(f"it is of version {version}; this schedproof reads {VERSION}")
-            metadata = msgspec.json.decode(text, type=Metadata)
-        except msgspec.ValidationError as error:
-            raise InputError(str(error)) from None
-        except msgspec.DecodeError as error:
-            json_text.refuse_malformed(text, error)
+        text = as_text(read_bytes(folder / METADATA, max_bytes=max_bytes))
+        version = json_text.decoded(text, _Heading).version
+        if type(version) is int and version > VERSION:
+            raise InputError(f"it is of version {version}; this schedproof reads {VERSION}")
+        metadata = json_text.decoded(text, Metadata)
         json_text.refuse_repeated_keys(text)
         return Bundle(folder, metadata)

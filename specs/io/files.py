@@ -23,14 +23,16 @@ _CHUNK = 2**22
 def read_bytes(path: Path, *, max_bytes: int = MAX_BYTES) -> bytes:
     """The file's content, inflated if it is gzip. The caller names the file in errors."""
     with _opened(path) as (stream, zipped):
-        if not zipped and path.stat().st_size > max_bytes:
+        size = 0 if zipped else path.stat().st_size
+        if size > max_bytes:
             raise _too_large("is", max_bytes)
         if zipped and path.is_file():
             # Measure first, so that a small file that inflates without end costs no memory.
             for _ in _chunks(stream, max_bytes, "inflates to"):
                 pass
             stream.seek(0)
-        return b"".join(_chunks(stream, max_bytes, "inflates to" if zipped else "is"))
+        # A plain file comes as one chunk, which `join` need not copy.
+        return b"".join(_chunks(stream, max_bytes, "inflates to" if zipped else "is", size))
 
 
 def read_head(path: Path, size: int = 2**16) -> bytes:
@@ -70,9 +72,11 @@ def _opened(path: Path) -> Iterator[tuple[BufferedIOBase, bool]]:
         raise InputError(f"cannot read it: {error.strerror or error}") from None
 
 
-def _chunks(stream: BufferedIOBase, max_bytes: int, verb: str) -> Iterator[bytes]:
+def _chunks(
+    stream: BufferedIOBase, max_bytes: int, verb: str, expected: int = 0
+) -> Iterator[bytes]:
     size = 0
-    while chunk := stream.read(_CHUNK):
+    while chunk := stream.read(max(_CHUNK, expected - size)):
         size += len(chunk)
         if size > max_bytes:
             raise _too_large(verb, max_bytes)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,13 +13,14 @@ from schedproof.specs.io.errors import error_at
 MAX_DEPTH = 64
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_STRING = rb'("[^"\\]*+(?:\\.[^"\\]*+)*+")'
+_STRING = r'("[^"\\]*+(?:\\.[^"\\]*+)*+")'
 _ANY_STRING = re.compile(_STRING)
-_ZERO_FRACTION = re.compile(_STRING + rb"|(?<=\d)\.0++(?![\deE])")
+_ZERO_FRACTION = re.compile(_STRING + r"|(?<=\d)\.0++(?![\deE])")
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 _BLOCK = 2**22
 
+_T = TypeVar("_T")
 _Pairs = list[tuple[str, object]]
 
 
@@ -27,11 +28,21 @@ class _Repeated(Exception):
     """Stops the parser."""
 
 
-def refuse_deep_nesting(text: bytes) -> None:
+def decoded(text: str, type: type[_T]) -> _T:
+    """Refuses a text that is no JSON, or does not fit the type. Repeated keys pass."""
+    refuse_deep_nesting(text)
+    try:
+        return msgspec.json.decode(text, type=type)
+    except msgspec.ValidationError as error:
+        raise InputError(str(error)) from None
+    except msgspec.DecodeError as error:
+        refuse_malformed(text, error)
+
+
+def refuse_deep_nesting(text: str) -> None:
     """For use before a decoder that takes values of any shape, and so recurses without bound."""
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = np.frombuffer(text.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
+    unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE).replace(b'""', b""), np.uint8)
     depth = quoted = 0
     for start in range(0, len(marks), _BLOCK):
         block = marks[start : start + _BLOCK]
@@ -42,7 +53,7 @@ def refuse_deep_nesting(text: bytes) -> None:
         quoted, depth = int(inside[-1]), int(depths[-1]) if len(depths) else depth
 
 
-def refuse_repeated_keys(text: bytes) -> None:
+def refuse_repeated_keys(text: str) -> None:
     """Raises at a key that its object already has. The text must be valid JSON."""
 
     def notice(pairs: _Pairs) -> None:
@@ -53,7 +64,7 @@ def refuse_repeated_keys(text: bytes) -> None:
         seen = set()
         for offset, key in (numbered.split(" ", 1) for numbered, _ in pairs):
             if key in seen:
-                raise _error_at_byte(text, int(offset), f"the key {key!r} is repeated")
+                raise _error_at_offset(text, int(offset), f"the key {key!r} is repeated")
             seen.add(key)
 
     # Numbers stay text, since `int` refuses very long ones.
@@ -61,44 +72,43 @@ def refuse_repeated_keys(text: bytes) -> None:
         json.loads(text, object_pairs_hook=notice, parse_int=str)
     except _Repeated:
         # The hook is told no place, so each string gets its offset written in front of it.
-        numbered = _ANY_STRING.sub(lambda found: b'"%d %b' % (found.start(), found[0][1:]), text)
+        numbered = _ANY_STRING.sub(lambda found: f'"{found.start()} {found[0][1:]}', text)
         json.loads(numbered, object_pairs_hook=blame, parse_int=str)
 
 
-def may_repeat_keys(text: bytes, decoded: object) -> bool:
+def may_repeat_keys(text: str, value: object) -> bool:
     """False only if `text` repeats no key. This is far quicker than `refuse_repeated_keys`.
 
-    `decoded` is what msgspec made of the text, and its structs must omit their defaults. Encoded
+    `value` is what msgspec made of the text, and its structs must omit their defaults. Encoded
     again, it then holds only keys and strings of the text, and lacks the loser of any two equal
     keys. Each key has a colon, so a repeat leaves fewer colons than the text has. Only an escape
     in a string could make up for that, by turning into a colon.
     """
-    if b"\\" in text and re.search(rb"\\u003[aA]", text):
+    if "\\" in text and re.search(r"\\u003[aA]", text):
         return True
-    return msgspec.json.encode(decoded).count(b":") != text.count(b":")
+    return msgspec.json.encode(value).count(b":") != text.count(":")
 
 
-def refuse_malformed(text: bytes, error: msgspec.DecodeError) -> NoReturn:
+def refuse_malformed(text: str, error: msgspec.DecodeError) -> NoReturn:
     if not text.strip():
         raise InputError("the file is empty")
     found = re.search(r"(?:JSON is malformed: )?(.*) \(byte (\d+)\)", str(error))
     if found is None:
-        raise _error_at_byte(text, len(text), "the JSON ends early; is the file cut short?")
-    offset, cause = int(found[2]), found[1]
-    rest = text[offset : offset + 20].decode(errors="replace").partition("\n")[0]
+        raise _error_at_offset(text, len(text), "the JSON ends early; is the file cut short?")
+    offset, cause = len(text.encode()[: int(found[2])].decode(errors="ignore")), found[1]
+    rest = text[offset : offset + 20].partition("\n")[0]
     if rest.startswith(("/", "#")):
         cause = "JSON has no comments"
     elif cause == "invalid character":
         cause = f"found {rest!r}"
-    raise _error_at_byte(text, offset, f"this is not valid JSON ({cause})")
+    raise _error_at_offset(text, offset, f"this is not valid JSON ({cause})")
 
 
-def without_zero_fractions(text: bytes) -> bytes:
+def without_zero_fractions(text: str) -> str:
     """Blanks the `.0` of `64.0`, which JSON Schema counts as an integer and msgspec does not."""
-    return _ZERO_FRACTION.sub(lambda found: found[1] or b" " * len(found[0]), text)
+    return _ZERO_FRACTION.sub(lambda found: found[1] or " " * len(found[0]), text)
 
 
-def _error_at_byte(text: bytes, offset: int, cause: str) -> InputError:
-    line_start = text.rfind(b"\n", 0, offset) + 1
-    column = len(text[line_start:offset].decode(errors="replace")) + 1
-    return error_at(text.count(b"\n", 0, offset) + 1, cause, column=column)
+def _error_at_offset(text: str, offset: int, cause: str) -> InputError:
+    column = offset - text.rfind("\n", 0, offset)
+    return error_at(text.count("\n", 0, offset) + 1, cause, column=column)

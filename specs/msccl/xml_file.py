@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from schedproof.specs.io.files import as_utf8, read_bytes
+from schedproof.specs.io.files import as_text, read_bytes
 from schedproof.specs.msccl.algorithm import (
     ACTIONS,
     SLOT_BYTES,
@@ -66,7 +66,7 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
 
 def _text(path: Path, max_bytes: int) -> bytes:
     # All that matters is ASCII, so a comment in a legacy encoding does no harm.
-    return as_utf8(read_bytes(path, max_bytes=max_bytes), errors="replace")
+    return as_text(read_bytes(path, max_bytes=max_bytes), errors="replace").encode()
 
 
 def _by_id(parent: Element) -> dict[int, Element]:

@@ -15,16 +15,16 @@ import msgspec
 from schedproof.specs.errors import InputError
 from schedproof.specs.io import json_text
 from schedproof.specs.io.errors import naming
-from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_bytes
+from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 from schedproof.specs.io.staging import replacing
-from schedproof.specs.plan import input as plan_input
+from schedproof.specs.plan import task_fields
 from schedproof.specs.plan.plan import Plan
 from schedproof.specs.plan.task import Name, Task
 from schedproof.specs.text.prose import clipped
 
 FORMAT, VERSION = "schedproof-plan", 1
 
-_ID = re.compile(rb'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
+_ID = re.compile(r'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
 
 
 class PlanFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -63,14 +63,16 @@ def write_plan(plan: Plan, path: str | os.PathLike[str]) -> None:
 def lines_of(path: Path, ids: Collection[str]) -> dict[str, int]:
     """The line on which each of these tasks is declared, if `path` is a plain plan file."""
     try:
-        text = as_utf8(read_bytes(path))
+        text = as_text(read_bytes(path))
     except InputError:
+        return {}
+    if not text.lstrip().startswith("{"):
         return {}
     lines: dict[str, int] = {}
     line, counted = 1, 0
-    for found in _ID.finditer(text if text.lstrip()[:1] == b"{" else b""):
+    for found in _ID.finditer(text):
         if (id := str(msgspec.json.decode(found[1]))) in ids:
-            line, counted = line + text.count(b"\n", counted, found.start()), found.start()
+            line, counted = line + text.count("\n", counted, found.start()), found.start()
             lines.setdefault(id, line)
     return lines
 
@@ -94,21 +96,17 @@ def _without_gc() -> Iterator[None]:
 
 @_without_gc()
 def decode_plan(content: bytes) -> Plan:
-    text = as_utf8(content)
-    json_text.refuse_deep_nesting(text)
-    try:
-        file = _decoded(text)
-    except msgspec.DecodeError as error:
-        json_text.refuse_malformed(text, error)
+    text = as_text(content)
+    file = _decoded(text)
     # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
     if json_text.may_repeat_keys(text, file):
         json_text.refuse_repeated_keys(text)
-    return Plan(**plan_input.from_tasks(file.tasks, file.queues, file.channels or {}))
+    return Plan(**task_fields.from_tasks(file.tasks, file.queues, file.channels or {}))
 
 
 def declares_plan(content: bytes) -> bool:
     """Whether JSON is meant as a plan, even a faulty one. Raises if it is no JSON at all."""
-    text = as_utf8(content)
+    text = as_text(content)
     json_text.refuse_deep_nesting(text)
     try:
         top = msgspec.json.decode(text, type=dict[str, msgspec.Raw])
@@ -125,26 +123,32 @@ def declares_plan(content: bytes) -> bool:
     return {"tasks", "queues"} <= top.keys() or f'"{FORMAT}"'.encode() in labels
 
 
-def _decoded(text: bytes) -> PlanFile:
+def _decoded(text: str) -> PlanFile:
     try:
         return msgspec.json.decode(text, type=PlanFile)
-    except msgspec.ValidationError as error:
-        if (
-            "got `float`" in str(error)
-            and (whole := json_text.without_zero_fractions(text)) != text
-        ):
-            return _decoded(whole)
-        raise InputError(_invalid(text, str(error))) from None
+    except msgspec.DecodeError as error:
+        # The type bounds the nesting of a plan, so only a faulty text needs this test.
+        json_text.refuse_deep_nesting(text)
+        if not isinstance(error, msgspec.ValidationError):
+            json_text.refuse_malformed(text, error)
+        message = str(error)
+    if "got `float`" in message and (whole := json_text.without_zero_fractions(text)) != text:
+        return _decoded(whole)
+    raise InputError(_invalid(text, message))
 
 
-def _invalid(text: bytes, message: str) -> str:
+def _invalid(text: str, message: str) -> str:
     """Rewords msgspec's message. A wrong format or version explains any other fault."""
     try:
         heading = msgspec.json.decode(text, type=_Heading)
     except msgspec.ValidationError:
         return "this is not a plan file: it holds no JSON object with a `format`"
-    cause, _, path = message.rpartition(" - at `$") if " - at `$" in message else (message, "", "")
-    path = path.strip(".`")
+    except msgspec.DecodeError as error:
+        json_text.refuse_malformed(text, error)
+    cause, path = message, ""
+    if " - at `$" in message:
+        cause, _, path = message.rpartition(" - at `$")
+        path = path.strip(".`")
     unknown = re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL)
     fields = (Task if path else PlanFile).__struct_encode_fields__
     close = difflib.get_close_matches(unknown[1][:50].lower(), fields, n=1) if unknown else []
@@ -168,7 +172,7 @@ def _invalid(text: bytes, message: str) -> str:
     return f"{path.replace('[...]', '')}{_task_named(text, path)}: {cause}" if path else cause
 
 
-def _task_named(text: bytes, path: str) -> str:
+def _task_named(text: str, path: str) -> str:
     found = re.match(r"tasks\[(\d+)\]", path)
     if found is None:
         return ""

@@ -1,11 +1,8 @@
 """Checks what a caller gives for a plan, and turns it into the fields of `Plan`."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import chain
-from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -23,11 +20,10 @@ from schedproof.specs.plan.columns import (
     Ragged,
     Signals,
     Waits,
-    offsets,
 )
 from schedproof.specs.plan.task import LIMIT, Cost, Name, Task
+from schedproof.specs.plan.task_fields import Fields, from_tasks, queue_fields
 
-Fields = dict[str, Any]
 _T = TypeVar("_T")
 
 _ACCESS = ("task", "buffer", "start", "stop")
@@ -46,90 +42,21 @@ def from_python(tasks: object, queues: object, channels: object) -> Fields:
         tasks = [_rereadable(index, task) for index, task in enumerate(tasks)]
     return from_tasks(
         _converted("tasks", tasks, list[Task]),
-        checked_queues(queues),
+        _checked_queues(queues),
         _converted("channels", channels, dict[str, list[str]]),
     )
 
 
-def checked_queues(queues: object) -> dict[str, list[Name]]:
-    for name, queue in queues.items() if isinstance(queues, Mapping) else ():
-        if isinstance(queue, set | frozenset):
-            raise InputError(f"queue {name!r} must be a list, since a set has no order")
+def from_queues(queues: object, index: Mapping[str, int]) -> Fields:
+    return queue_fields(_checked_queues(queues), index)
+
+
+def _checked_queues(queues: object) -> dict[str, list[Name]]:
+    if isinstance(queues, Mapping):
+        for name, queue in queues.items():
+            if isinstance(queue, set | frozenset):
+                raise InputError(f"queue {name!r} must be a list, since a set has no order")
     return _converted("queues", queues, dict[str, list[Name]])
-
-
-def from_tasks(
-    tasks: Sequence[Task],
-    queues: Mapping[str, Sequence[Name]],
-    channels: Mapping[str, Sequence[str]],
-) -> Fields:
-    """Works a column at a time, which keeps the loops in C."""
-    ids = [str(task.id) for task in tasks]
-    index = dict(zip(ids, range(len(ids)), strict=True))
-    if len(index) < len(ids):
-        repeated = next(id for id, times in Counter(ids).items() if times > 1)
-        first = ids.index(repeated)
-        second = ids.index(repeated, first + 1)
-        raise InputError(f"tasks[{first}] and tasks[{second}] have the same id, {repeated!r}")
-
-    def column(field: str) -> list[Any]:
-        return list(map(attrgetter(field), tasks))
-
-    def flat(field: str) -> tuple[Ints, list[Any]]:
-        lists = [value or () for value in column(field)]
-        owners = np.repeat(np.arange(len(ids)), list(map(len, lists)))
-        return owners, list(chain.from_iterable(lists))
-
-    def values(field: str) -> list[Any]:
-        return list(chain.from_iterable(m.values() for m in column(field) if m))
-
-    def known(field: str, names: Mapping[str, int], fault: str) -> tuple[Ints, Ints]:
-        owners, used = flat(field)
-        codes = np.array([names.get(str(name), -1) for name in used], np.int64)
-        for row in np.flatnonzero(codes < 0)[:1]:
-            raise InputError(f"task {ids[owners[row]]!r}: `{field}` names {used[row]!r}, {fault}")
-        return owners, codes
-
-    (waiters, awaited), (signallers, signalled) = flat("waits"), flat("signals")
-    events, event = _interned([*awaited, *map(str, signalled)])
-    owners, regions = zip(*(flat(mode.field) for mode in Mode), strict=True)
-    ranges = [(r, 0, LIMIT) if type(r) is str else r for r in chain.from_iterable(regions)]
-    buffers, buffer = _interned([r[0] for r in ranges])
-    tags, tag = _interned(list(map(str, values("posts"))))
-    channel_index = {name: code for code, name in enumerate(channels)}
-    described = {f"{field}s": column(field) for field in ("op", "stage", "where", "cost")}
-    described = {name: c for name, c in described.items() if c.count(None) < len(c)}
-    return {
-        "ids": ids,
-        "events": events,
-        "buffers": buffers,
-        "tags": tags,
-        "channels": {name: list(members) for name, members in channels.items()},
-        "waits": Waits(waiters, event[: len(awaited)], np.array(values("waits"), np.int64)),
-        "signals": Signals(signallers, event[len(awaited) :]),
-        "accesses": Accesses(
-            np.concatenate(owners),
-            buffer,
-            np.array([r[1] for r in ranges], np.int64),
-            np.array([r[2] for r in ranges], np.int64),
-            np.repeat(np.arange(len(Mode)), list(map(len, regions))),
-        ),
-        "needs": Needs(*known("needs", index, "which is no task")),
-        "posts": Posts(*known("posts", channel_index, "which `channels` does not list"), tag),
-        **queue_fields(queues, index),
-        **described,
-        "costs": np.array(described["costs"], np.float64) if "costs" in described else None,
-    }
-
-
-def queue_fields(queues: Mapping[str, Sequence[Name]], index: Mapping[str, int]) -> Fields:
-    entries = list(map(str, chain.from_iterable(queues.values())))
-    slots = np.array([index.get(entry, -1) for entry in entries], np.int64)
-    unknown = np.flatnonzero(slots < 0)
-    strays, stray = _interned([entries[slot] for slot in unknown])
-    slots[unknown] = len(index) + stray
-    starts = offsets([len(queue) for queue in queues.values()])
-    return {"queue_names": list(queues), "slots": Ragged(starts, slots), "strays": strays}
 
 
 def from_arrays(
@@ -186,7 +113,9 @@ def descriptions(ops: object, stages: object, costs: ArrayLike | None) -> Fields
 def _rereadable(index: int, task: object) -> object:
     """A spent iterator would declare no access, and so hide a race from the second plan built."""
     fields = msgspec.structs.asdict(task) if isinstance(task, Task) else task
-    for field, value in fields.items() if isinstance(fields, Mapping) else ():
+    if not isinstance(fields, Mapping):
+        return task
+    for field, value in fields.items():
         if isinstance(value, Iterator):
             raise InputError(
                 f"tasks[{index}].{field} must be a list, since an iterator can be read only once"
@@ -216,11 +145,6 @@ def _integers(place: str, given: ArrayLike) -> Ints:
     if array.ndim != 1 or (array.size and (array.dtype.kind not in "iu" or array.max() > LIMIT)):
         raise InputError(f"{place} must be a flat array of integers below 2^63")
     return array.astype(np.int64)
-
-
-def _interned(names: list[str]) -> tuple[list[str], Ints]:
-    index = {name: code for code, name in enumerate(dict.fromkeys(names))}
-    return list(index), np.fromiter(map(index.__getitem__, names), np.int64, len(names))
 
 
 def _numbered(numbers: Ints) -> tuple[Names, Ints]:

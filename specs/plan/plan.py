@@ -90,7 +90,7 @@ class Plan:
 
     def with_queues(self, queues: Mapping[str, Iterable[Name]]) -> Plan:
         """The same tasks in other queues. `queues` replaces all of this plan's queues."""
-        fields = plan_input.queue_fields(plan_input.checked_queues(queues), self._index)
+        fields = plan_input.from_queues(queues, self._index)
         return dataclasses.replace(self, **fields)
 
     @property

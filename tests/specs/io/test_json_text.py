@@ -21,22 +21,22 @@ def objects(values):
 def test_no_repeat_passes_either_test(text):
     repeats = []
     json.loads(text, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
-    suspected = may_repeat_keys(text.encode(), msgspec.json.decode(text))
+    suspected = may_repeat_keys(text, msgspec.json.decode(text))
     assert suspected == (any(repeats) or "u003" in text)
     if any(repeats):
         with pytest.raises(InputError, match="is repeated"):
-            refuse_repeated_keys(text.encode())
+            refuse_repeated_keys(text)
     else:
-        refuse_repeated_keys(text.encode())
+        refuse_repeated_keys(text)
 
 
 def test_the_second_of_two_equal_keys_is_blamed():
     text = '{"a b": {"a b": "a b"},\n "ü": ' + "9" * 5000 + ',\n "é": 1, "a\\u0020b": 2}'
     with pytest.raises(InputError, match=r"^line 3, column 10: the key 'a b' is repeated$"):
-        refuse_repeated_keys(text.encode())
+        refuse_repeated_keys(text)
 
 
 def test_only_brackets_outside_strings_nest():
-    refuse_deep_nesting(b"[" * 64 + b'"\\"[[\\\\"' + b"]" * 64)
+    refuse_deep_nesting("[" * 64 + '"\\"[[\\\\"' + "]" * 64)
     with pytest.raises(InputError, match="more than 64 levels"):
-        refuse_deep_nesting(b'["]\\\\",' * 65)
+        refuse_deep_nesting('["]\\\\",' * 65)

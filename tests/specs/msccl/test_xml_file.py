@@ -4,7 +4,7 @@ import re
 import pytest
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import MAX_BYTES, as_utf8, read_head
+from schedproof.specs.io.files import MAX_BYTES, as_text, read_head
 from schedproof.specs.msccl.xml_file import looks_like_algorithm, read_algorithm
 from tests.support.msccl import all_pairs, read, ring, xml
 
@@ -32,7 +32,9 @@ SAVED = {
 
 def recognised(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return looks_like_algorithm(path, as_utf8(read_head(path), errors="replace"), MAX_BYTES)
+    return looks_like_algorithm(
+        path, as_text(read_head(path), errors="replace").encode(), MAX_BYTES
+    )
 
 
 @pytest.mark.parametrize("form", SAVED)
