@@ -5,6 +5,7 @@ Names are imported on first use, so that checking a plan file loads neither torc
 
 from typing import TYPE_CHECKING
 
+from schedproof import moved as _moved  # noqa: F401  (keeps old import paths working)
 from schedproof.specs.lazy import exports
 
 __version__ = "0.2.0"

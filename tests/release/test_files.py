@@ -1,0 +1,111 @@
+"""Each file that 0.2.0 wrote or opened still opens whole, and gives the same answer."""
+
+import dataclasses
+import gzip
+import hashlib
+import json
+import pickle
+import runpy
+import shutil
+from importlib.metadata import version
+
+import pytest
+
+from schedproof import NotProvedError, Report, __version__, read_plan, verify, write_plan
+from tests.release import breaks
+from tests.release.interface import STORED
+from tests.support.cli import run
+
+REPORTS = json.loads((STORED / "reports.json").read_text())
+REPRODUCERS = json.loads((STORED / "reproducers.json").read_text())
+PICKLES = sorted(path.name.split(".")[0] for path in STORED.glob("pickles/*.plan.pickle"))
+SWEEP = "sweep moe --tp 1 --seq-size 128 --top-k 2 --ep 2,4 --experts 4,6 --jobs 1"
+STATUS = {"proved": 0, "refuted": 1}
+
+
+def content(path):
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_a_report_has_each_key_and_value_that_it_had(name, monkeypatch):
+    monkeypatch.chdir(STORED)
+    stored = json.loads((STORED / f"reports/{name}.json").read_text())
+    done = run(*REPORTS[name].split(), "--format", "json")
+    assert breaks.in_json(stored, json.loads(done.stdout)) == []
+    assert done.returncode == max(STATUS[result["verdict"]] for result in stored["results"])
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("plans/*")), ids=lambda path: path.name)
+def test_a_plan_file_is_read_whole(path, tmp_path):
+    write_plan(read_plan(path), tmp_path / "again.json")
+    assert json.loads(content(tmp_path / "again.json")) == json.loads(content(path))
+
+
+@pytest.mark.parametrize("kernel", ["moe", "mhc"])
+def test_a_layer_gets_the_images_that_it_got(kernel, tmp_path):
+    assert run(*REPORTS[f"plan_{kernel}"].split(), "--images", tmp_path).returncode == 0
+    stored = {path.stem: content(path) for path in (STORED / "images" / kernel).iterdir()}
+    assert {path.name: content(path) for path in tmp_path.iterdir()} == stored
+
+
+def test_a_sweep_resumes_from_its_results(tmp_path):
+    # Results count only for the version that found them, so they are stamped with today's.
+    text = (STORED / "sweep.jsonl").read_text().replace('"0.2.0"', f'"{__version__}"')
+    (tmp_path / "results.jsonl").write_text(text)
+    done = run(*SWEEP.split(), "-o", tmp_path / "results.jsonl", "--format", "json")
+    report = json.loads(done.stdout)
+    assert report["notes"] == [f"took 3 results from {tmp_path / 'results.jsonl'}"]
+    assert (tmp_path / "results.jsonl").read_text().startswith(text)
+    results = {result["source"]: result for result in report["results"]}
+    for line in map(json.loads, text.splitlines()[1:]):
+        for key in ("schedproof", "kernel", "point"):
+            del line[key]
+        assert breaks.in_json(line, results.pop(line["source"])) == []
+    assert not results
+
+
+def test_a_bundle_is_generated_again_byte_for_byte_and_still_proved(tmp_path, monkeypatch):
+    from transformers import LlamaConfig
+
+    from schedproof.core.inline import generate
+
+    metadata = STORED / "bundle/schedproof_bundle.json"
+    stored = json.loads(metadata.read_text())
+    assert version("transformers") == stored["transformers"], "see constraints.txt"
+    bundle = generate(LlamaConfig.from_dict(stored["config"]), tmp_path / "bundle", tp=2)
+    for name, digest in stored["hashes"].items():
+        assert hashlib.sha256((bundle / name).read_bytes()).hexdigest() == digest, name
+    shutil.copy(metadata, bundle)  # now it is the very bundle that the release wrote
+    monkeypatch.chdir(tmp_path)
+    done = run("verify", "bundle", "--engine", "graph", "--format", "json")
+    report = json.loads((STORED / "bundle/report.json").read_text())
+    assert breaks.in_json(report, json.loads(done.stdout)) == []
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize("name", REPRODUCERS)
+def test_a_reproducer_still_reproduces_its_failure(name):
+    with pytest.raises(NotProvedError) as failure:
+        runpy.run_path(STORED / f"reproducers/{name}.py")
+    assert sorted({f.code for f in failure.value.report.findings}) == REPRODUCERS[name]
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickled_plan_loads_whole(name, tmp_path):
+    plan = pickle.loads((STORED / f"pickles/{name}.plan.pickle").read_bytes())
+    write_plan(plan, tmp_path / "again.json")
+    stored = STORED / f"pickles/{name}.json.gz"
+    assert json.loads(content(tmp_path / "again.json")) == json.loads(content(stored))
+    report = pickle.loads((STORED / f"pickles/{name}.report.pickle").read_bytes())
+    assert verify(plan.with_queues(plan.queues), plan, "graph").verdict == report.verdict
+    assert verify(plan, engine="graph").verdict == report.verdict
+
+
+@pytest.mark.parametrize("name", PICKLES)
+def test_a_pickled_report_loads_whole(name):
+    report = pickle.loads((STORED / f"pickles/{name}.report.pickle").read_bytes())
+    today = verify(read_plan(STORED / f"pickles/{name}.json.gz"), engine="graph")
+    assert isinstance(report, Report)
+    assert str(report) == str(today)
+    assert dataclasses.replace(report, notes=["copied"]).claims == today.claims
