@@ -1,9 +1,10 @@
 """What an engine is asked, and the typed faults that it answers with. Tasks are indices."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Protocol
 
+from schedproof.specs.evidence import Demand as Demand
+from schedproof.specs.evidence import Misfit as Misfit
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints
 
@@ -16,30 +17,10 @@ class Problem:
     serial: Ints | None = None
 
 
-class Misfit(Enum):
-    """The ways in which queues are no permutation of the tasks."""
-
-    UNQUEUED = auto()
-    REPEATED = auto()
-    STRAY = auto()  # indexes the plan's strays
-    DROPPED = auto()  # indexes the baseline's tasks
-    ADDED = auto()
-    CHANGED = auto()
-
-
-class Demand(Enum):
-    """Why two tasks have to be ordered."""
-
-    CONFLICT = auto()  # either order would do
-    NEEDS = auto()
-    BASELINE_NEEDS = auto()
-    BASELINE_ORDER = auto()
-    SERIAL_ORDER = auto()
-
-
 @dataclass(frozen=True)
 class Misqueued:
     how: Misfit
+    #: A stray indexes the plan's strays, and a dropped task the baseline's tasks.
     tasks: list[int]
 
 

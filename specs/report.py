@@ -6,12 +6,13 @@ from enum import StrEnum
 from typing import Any
 
 from schedproof.specs.errors import SchedproofError
+from schedproof.specs.evidence import Evidence
 from schedproof.specs.text.prose import clipped, printable
 
 _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
-_UNSTORED = ("unmet",)
+_UNSTORED = ("unmet", "evidence")
 
 
 class Verdict(StrEnum):
@@ -59,6 +60,8 @@ class Finding:
     hint: str = ""
     #: For a claim over all sizes: the parameter values at which it fails.
     counterexample: dict[str, int] = field(default_factory=dict)
+    #: What replay saw, for a fault of a plan.
+    evidence: Evidence | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

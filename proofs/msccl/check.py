@@ -9,20 +9,24 @@ from collections import Counter
 from dataclasses import replace
 
 from schedproof.proofs.msccl.collective import CLAIM, check_collective
-from schedproof.proofs.msccl.findings import reworded, slots_note
+from schedproof.proofs.msccl.slots import slots_note
+from schedproof.proofs.msccl.wording import AlgorithmWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import amend, withdraw
 from schedproof.specs.msccl.algorithm import SLOT_BYTES, Algorithm
 from schedproof.specs.msccl.collectives import DEFINED
 from schedproof.specs.msccl.lowering import Lowering
 from schedproof.specs.plan import Plan
-from schedproof.specs.report import Claim, Report, Verdict, conjunction
+from schedproof.specs.report import Report, Verdict, conjunction
 from schedproof.specs.text.prose import counted
 
 #: The largest `cnt` that is cut. Each piece size is a plan, so a huge one must not be.
 _MOST_CUT = 128
 #: The most tasks that cutting may add, over all piece sizes.
 _MOST_PIECES = 2_000_000
+#: The claims that are not proved if the runtime may run something other than the plans.
+_ABOUT_RUNS = ("deadlock-free", "race-free", "dependencies", CLAIM)
 
 
 def algorithm_plan(algorithm: Algorithm) -> Plan:
@@ -44,10 +48,12 @@ def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: S
             if reports[-1].claim("deadlock-free").verdict is Verdict.REFUTED:
                 break
     report = conjunction(reports) if len(reports) > 1 else replace(reports[0], source="")
-    doubt = _why_unconnected(algorithm) or uncut
+    # A claim may quote its premise's verdict in one form, and another form has a worse one.
+    report = amend(report, [])
+    if doubt := _why_unconnected(algorithm) or uncut:
+        report = withdraw(report, _ABOUT_RUNS, doubt)
     return replace(
         report,
-        claims=[_doubted(claim, doubt) if doubt else claim for claim in report.claims],
         assumptions=[*_assumptions(algorithm), *report.assumptions],
         notes=[*report.notes, *_numbering_notes(algorithm)],
     )
@@ -57,7 +63,8 @@ def _checked(
     lowering: Lowering, baseline: Plan | None, settings: Settings, earlier: list[Report]
 ) -> Report:
     """The report on one form, without the kinds of fault that an earlier form has shown."""
-    report = check_plan(lowering.plan, against=baseline, settings=settings)
+    wording = AlgorithmWording(lowering)
+    report = check_plan(lowering.plan, against=baseline, settings=settings, wording=wording)
     settings.progress("replay: collective")
     # A cut cannot save a result that is not proved of whole steps.
     lost = lowering.cut and any(
@@ -74,10 +81,11 @@ def _checked(
     form = f"the {lowering.call}"
     if lowering.cut:
         form += f" with messages cut to {counted(lowering.cut, 'chunk')}"
-    return Report(
+    return replace(
+        report,
         source=form,
         claims=report.claims + result.claims,
-        findings=[reworded(finding, lowering) for finding in findings],
+        findings=findings,
         assumptions=report.assumptions + result.assumptions,
         notes=[note for note in notes if all(note not in each.notes for each in earlier)],
     )
@@ -110,13 +118,6 @@ def _why_unconnected(algorithm: Algorithm) -> str | None:
     return None
 
 
-def _doubted(claim: Claim, reason: str) -> Claim:
-    """The claims about runs are not proved if the runtime may run something else."""
-    if claim.verdict is not Verdict.PROVED or claim.claim in ("permutation", "messages"):
-        return claim
-    return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
-
-
 def _assumptions(algorithm: Algorithm) -> list[str]:
     fit = "a larger step is cut into pieces that fit" if algorithm.cuts() else "each step fits one"
     lines = [
@@ -130,8 +131,9 @@ def _assumptions(algorithm: Algorithm) -> list[str]:
 
 def _numbering_notes(algorithm: Algorithm) -> list[str]:
     odd = [step for step in algorithm.steps() if step.type != "nop" and step.label != step.number]
+    if not odd:
+        return []
     return [
-        f'the step at line {step.line} has s="{step.label}", but the runtime numbers steps by '
-        f"position, so deps knows it as {step.number}"
-        for step in odd[:1]
+        f'the step at line {odd[0].line} has s="{odd[0].label}", but the runtime numbers steps by '
+        f"position, so deps knows it as {odd[0].number}"
     ]

@@ -16,7 +16,7 @@ Sum = dict[tuple[int, int], int]
 UNWRITTEN = -1
 
 
-class Run(NamedTuple):
+class ChunkRun(NamedTuple):
     """Its chunk n holds `terms`, with n added to each input chunk."""
 
     length: int
@@ -24,9 +24,9 @@ class Run(NamedTuple):
     #: The task that stored it, if any did.
     writer: str = ""
 
-    def part(self, start: int, length: int) -> "Run":
+    def part(self, start: int, length: int) -> "ChunkRun":
         terms = {(g, c + start): n for (g, c), n in self.terms.items()} if start else self.terms
-        return Run(length, terms, self.writer)
+        return ChunkRun(length, terms, self.writer)
 
 
 class Budget:
@@ -35,7 +35,7 @@ class Budget:
     def __init__(self, *, runs: int, terms: int) -> None:
         self._runs, self._terms = runs, terms
 
-    def spend(self, run: Run) -> Run:
+    def spend(self, run: ChunkRun) -> ChunkRun:
         self._runs -= 1
         self._terms -= len(run.terms)
         if min(self._runs, self._terms) < 0:
@@ -47,13 +47,13 @@ class Buffer:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._starts = [0]
-        self._runs = [Run(2**64, {(UNWRITTEN, 0): 1})]
+        self._runs = [ChunkRun(2**64, {(UNWRITTEN, 0): 1})]
 
-    def read(self, start: int, length: int) -> list[Run]:
+    def read(self, start: int, length: int) -> list[ChunkRun]:
         first, last = self._split(start), self._split(start + length)
         return [self._budget.spend(run) for run in self._runs[first:last]]
 
-    def write(self, start: int, runs: list[Run], writer: str) -> None:
+    def write(self, start: int, runs: list[ChunkRun], writer: str) -> None:
         starts = [start]
         for run in runs:
             starts.append(starts[-1] + run.length)
@@ -73,7 +73,7 @@ class Buffer:
         return index + 1
 
 
-def added(ours: list[Run], theirs: list[Run], budget: Budget) -> list[Run]:
+def added(ours: list[ChunkRun], theirs: list[ChunkRun], budget: Budget) -> list[ChunkRun]:
     """The chunkwise sum of two stretches of one length."""
     total = []
     stacks = ours[::-1], theirs[::-1]
@@ -85,5 +85,5 @@ def added(ours: list[Run], theirs: list[Run], budget: Budget) -> list[Run]:
             terms.update(run.terms)
             if run.length > length:
                 stack.append(run.part(length, run.length - length))
-        total.append(budget.spend(Run(length, {term: min(n, 2) for term, n in terms.items()})))
+        total.append(budget.spend(ChunkRun(length, {term: min(n, 2) for term, n in terms.items()})))
     return total

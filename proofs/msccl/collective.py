@@ -11,9 +11,10 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, Run, Sum, added
+from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, ChunkRun, Sum, added
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.replay.interpreter import Interpreter
+from schedproof.specs.claims import unchecked, unknown
 from schedproof.specs.msccl import collectives
 from schedproof.specs.msccl.algorithm import Place
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
@@ -21,25 +22,23 @@ from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import clipped, counted, listed
 
 CLAIM = "collective"
-_PREMISES = ("permutation", "deadlock-free", "race-free", "messages")
 
 
 class _Wrong(NamedTuple):
     gpu: int
     chunk: int
-    run: Run
+    run: ChunkRun
     due: Sum
 
 
 def check_collective(lowering: Lowering, premises: Report) -> Report:
     """The one claim, given the report on the lowering's plan."""
+    if skipped := unchecked(CLAIM, premises.claims):
+        return Report(claims=[skipped])
     try:
-        for name in _PREMISES:
-            if (verdict := premises.claim(name).verdict) is not Verdict.PROVED:
-                raise Undecided(f"not checked: it rests on {name}, which is {verdict}")
         return _decided(lowering)
     except Undecided as why:
-        return Report(claims=[Claim(claim=CLAIM, verdict=Verdict.UNKNOWN, reason=str(why))])
+        return Report(claims=[unknown(CLAIM, str(why))])
 
 
 def _decided(lowering: Lowering) -> Report:
@@ -119,11 +118,11 @@ class _Replay:
         runs = 8 * sum(min(piece.count, 128) + 4 for piece in lowering.pieces)
         self._budget = Budget(runs=200_000 + runs, terms=200_000 + runs * algorithm.gpus)
         self._buffers: dict[tuple[int, str], Buffer] = defaultdict(lambda: Buffer(self._budget))
-        self._in_flight: dict[Piece | None, list[Run]] = {}
+        self._in_flight: dict[Piece | None, list[ChunkRun]] = {}
         size = collectives.buffer_sizes(algorithm.collective, algorithm.gpus, algorithm.chunks)["i"]
         for gpu in range(algorithm.gpus):
             buffer, offset = algorithm.located(gpu, Place("i", 0), in_place=self._in_place)
-            self._buffers[gpu, buffer].write(offset, [Run(size, {(gpu, 0): 1})], "")
+            self._buffers[gpu, buffer].write(offset, [ChunkRun(size, {(gpu, 0): 1})], "")
         for task in Interpreter(lowering.plan).run().started:
             if lowering.pieces[task].count:
                 self._run(lowering.pieces[task])
@@ -150,7 +149,7 @@ class _Replay:
         if piece.step.sends:
             self._in_flight[piece] = total
 
-    def _output(self, gpu: int, start: int, length: int) -> list[Run]:
+    def _output(self, gpu: int, start: int, length: int) -> list[ChunkRun]:
         buffer, offset = self._algorithm.located(gpu, Place("o", start), in_place=self._in_place)
         return self._buffers[gpu, buffer].read(offset, length)
 
@@ -176,7 +175,9 @@ class _Replay:
         for start, length, gpus, first in collectives.due(*shape, gpu, root):
             at = 0
             for run in self._output(gpu, start, length):
-                due = self._budget.spend(Run(1, {(peer, first + at): 1 for peer in gpus})).terms
+                due = self._budget.spend(
+                    ChunkRun(1, {(peer, first + at): 1 for peer in gpus})
+                ).terms
                 if run.terms != due:
                     yield _Wrong(gpu, start + at, run, due)
                 at += run.length
@@ -188,8 +189,8 @@ def _wrong_result(lowering: Lowering, wrong: list[_Wrong]) -> Finding:
     count = sum(each.run.length for each in wrong)
     lacking = {term: 1 for term in due if term not in run.terms}
     surplus = {term: n for term, n in run.terms.items() if n != due.get(term)}
-    faults = [f"lacks {_written(lacking)}"] * bool(lacking)
-    faults += [f"wrongly has {_written(surplus)}"] * bool(surplus)
+    parts = {"lacks": lacking, "wrongly has": surplus}
+    faults = [f"{verb} {_written(terms)}" for verb, terms in parts.items() if terms]
     writer = run.writer
     return Finding(
         code="wrong-result",
@@ -215,7 +216,7 @@ def _written(terms: Sum) -> str:
     names = [
         "unwritten memory"
         if gpu == UNWRITTEN
-        else f"gpu{gpu}.i[{chunk}]" + " more than once" * (times > 1)
+        else f"gpu{gpu}.i[{chunk}]" + (" more than once" if times > 1 else "")
         for (gpu, chunk), times in sorted(terms.items())
     ]
     return " + ".join(names[:4]) + (f" + {len(names) - 4:,} more" if len(names) > 4 else "")

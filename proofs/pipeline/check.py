@@ -8,9 +8,10 @@ inside a stage are left out.
 from dataclasses import replace
 from itertools import pairwise
 
-from schedproof.proofs.pipeline.findings import compared, reworded
+from schedproof.proofs.pipeline.wording import BaselineWording, PipelineWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import amend, unchecked
 from schedproof.specs.io.files import naming
 from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
 from schedproof.specs.pipeline.layout import Layout
@@ -41,11 +42,10 @@ def check_pipeline(
     with naming("the baseline"):
         baseline = None if against is None else Layout(_table(against))
     lowering = Lowering(layout, p2p)
-    report = check_plan(lowering.plan, settings=settings)
-    report = replace(report, findings=[reworded(each, lowering) for each in report.findings])
+    report = check_plan(lowering.plan, settings=settings, wording=PipelineWording(lowering))
     if baseline and report.claim("permutation").verdict is Verdict.PROVED:
         report = _with_baseline(report, layout, baseline, settings)
-    if report:
+    if not unchecked("losses", report.claims):
         report = _with_losses(report, lowering)
     notes = [_shape(layout), *table.origin.notes, *_cautions(layout), *report.notes]
     if layout.communicates and report.claim("deadlock-free").verdict is Verdict.REFUTED:
@@ -71,15 +71,14 @@ def _with_baseline(report: Report, layout: Layout, baseline: Layout, settings: S
     wide = sorted(action for action in baseline.present if action.kind in STAGE_WIDE)
     ours = [*layout.computation(), *(action for action in wide if action in layout.present)]
     theirs = [*baseline.computation(), *wide]
-    work = check_plan(_outline(ours), against=_outline(theirs), settings=settings)
+    work = check_plan(
+        _outline(ours), against=_outline(theirs), settings=settings, wording=BaselineWording()
+    )
     if work.claim("permutation").verdict is not Verdict.PROVED:
-        return replace(work, findings=[compared(finding) for finding in work.findings])
+        return work
     same = f", with the baseline's {counted(len(theirs), 'action')}"
-    claims = [
-        replace(claim, covered=claim.covered + same) if claim.claim == "permutation" else claim
-        for claim in report.claims
-    ]
-    return replace(report, claims=claims)
+    permutation = report.claim("permutation")
+    return amend(report, [replace(permutation, covered=permutation.covered + same)])
 
 
 def _with_losses(report: Report, lowering: Lowering) -> Report:
@@ -106,7 +105,7 @@ def _with_losses(report: Report, lowering: Lowering) -> Report:
             claim = Claim(
                 claim="losses", verdict=Verdict.REFUTED, engines=["graph"], covered=covered
             )
-            return replace(report, claims=[*report.claims, claim], findings=[finding])
+            return amend(report, [claim], [finding])
     return report
 
 

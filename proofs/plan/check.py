@@ -7,6 +7,7 @@ import numpy as np
 
 from schedproof.proofs.checker.engine import GraphEngine
 from schedproof.proofs.plan.coverage import coverage
+from schedproof.proofs.plan.wording import Wording
 from schedproof.proofs.problem import Engine, Fault, NoBaselineOrder, Problem, Undecided, Unordered
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
@@ -41,7 +42,12 @@ class _Outcome:
 
 
 def check_plan(
-    plan: Plan, *, against: Plan | None = None, serial: Ints | None = None, settings: Settings
+    plan: Plan,
+    *,
+    against: Plan | None = None,
+    serial: Ints | None = None,
+    settings: Settings,
+    wording: Wording | None = None,
 ) -> Report:
     """`serial` lists every task once, in an order that conflicting tasks must keep."""
     if serial is not None and not np.array_equal(np.sort(serial), np.arange(len(plan))):
@@ -52,7 +58,7 @@ def check_plan(
         for name, make in _engines(problem, settings).items()
     }
     covered, replayer = coverage(problem), Replayer(problem)
-    claims, findings, notes = [], [], []
+    claims, evidence, notes = [], [], []
     for claim in PLAN:
         answers = {name: by_claim[claim] for name, by_claim in outcomes.items()}
         deciders, outcome = _agreed(claim, answers)
@@ -60,13 +66,14 @@ def check_plan(
         faults = _distinct(outcome.faults)
         for fault in faults[:_MOST_FINDINGS]:
             settings.progress(f"replaying a fault of {claim}")
-            findings.append(replayer.finding(fault))
+            evidence.append(replayer.evidence(fault))
         if hidden := len(faults[_MOST_FINDINGS:]):
             notes.append(f"{claim} has {counted(hidden, 'more cause')} of failure, not shown")
     if against and _memberships(against) != _memberships(plan):
         notes.append("the channels' queues differ from the baseline's; `messages` is about these")
-    if findings and settings.engine == "z3":
+    if evidence and settings.engine == "z3":
         notes.append("z3 shows one fault of each kind; the graph engine also counts them")
+    findings = (wording or Wording()).findings(evidence)
     # One engine may have skipped a claim for want of a premise that the other then decided.
     return amend(Report(claims=[], assumptions=[ASSUMPTION], notes=notes), claims, findings)
 

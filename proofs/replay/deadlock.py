@@ -1,19 +1,24 @@
-"""Findings of `deadlock-free`: the starved counters if there are any, else a wait cycle."""
+"""Evidence against `deadlock-free`: the starved waits if there are any, else a wait cycle."""
 
 from collections import defaultdict, deque
 
 import numpy as np
 
-from schedproof.proofs.replay.finding import MOST_TASKS, confirm, places
+from schedproof.proofs.replay.common import confirm, ids, places
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.specs.report import Finding
-from schedproof.specs.text.prose import counted, listed
+from schedproof.specs.evidence import (
+    MOST_TASKS,
+    Link,
+    MoveAhead,
+    SetWait,
+    Starvation,
+    Stop,
+    WaitCycle,
+)
 
-_LINKS_SHOWN = 6
 
-
-def deadlock_finding(interpreter: Interpreter) -> Finding:
-    return _Standstill(interpreter).finding()
+def standstill(interpreter: Interpreter) -> Starvation | WaitCycle:
+    return _Standstill(interpreter).evidence()
 
 
 class _Standstill:
@@ -32,54 +37,36 @@ class _Standstill:
                     self._owed[event].setdefault(queue, task)
         self._signals = np.bincount(self._plan.signals.event, minlength=len(self._counters))
 
-    def finding(self) -> Finding:
+    def evidence(self) -> Starvation | WaitCycle:
         starved = [q for q, (event, count) in self._wait.items() if count > self._signals[event]]
         queues = starved or self._cycle()
-        tasks = [self._head[queue] for queue in queues[:MOST_TASKS]]
-        names = [self._plan.ids[task] for task in tasks]
+        heads = [self._head[queue] for queue in queues[:MOST_TASKS]]
+        tasks, where = ids(self._plan, heads), places(self._plan, heads)
         if starved:
-            cause = f"{listed(names, total=len(queues))} would wait for signals that do not exist"
-            hint = "lower the count, or add the task that should signal this event"
-            links = [self._starved(queue) for queue in queues[: _LINKS_SHOWN // 2]]
-        else:
-            cause = f"{listed(names, total=len(queues))} wait for each other in a cycle"
-            if len(queues) == 1:
-                cause = f"{names[0]} waits for a signal that can only come after it"
-            hint = "move one of these signalling tasks ahead of the task that blocks it"
-            pairs = list(zip(queues, [*queues[1:], queues[0]], strict=True))
-            links = [self._link(*pair) for pair in pairs[:_LINKS_SHOWN]]
-            if len(pairs) > _LINKS_SHOWN:
-                links.append(
-                    f"and so on, through {counted(len(pairs) - _LINKS_SHOWN, 'more queue')}"
-                )
-        return Finding(
-            code="deadlock",
-            claim="deadlock-free",
-            tasks=names,
-            message=f"{cause}; every run stops with {counted(self._stuck, 'task')} stuck",
-            count=self._stuck,
-            witness=links,
-            where=places(self._plan, tasks),
-            hint=hint,
-        )
+            stops = tuple(map(self._stop, queues))
+            first = stops[0]
+            edit = SetWait(first.task, first.event, first.supply, was=first.needed)
+            return Starvation(tasks=tasks, where=where, count=self._stuck, stops=stops, edit=edit)
+        links = tuple(map(self._link, queues, [*queues[1:], queues[0]]))
+        moves = (MoveAhead(x.owed_by, x.behind) for x in links if x.owed_by != x.behind)
+        move = next(moves, None)
+        return WaitCycle(tasks=tasks, where=where, count=self._stuck, links=links, edit=move)
 
-    def _stop(self, queue: int) -> str:
+    def _stop(self, queue: int) -> Stop:
         plan, (event, count) = self._plan, self._wait[queue]
-        return (
-            f"{plan.queue_names[queue]} stops at {plan.ids[self._head[queue]]}: "
-            f"{plan.events[event]} is at {self._counters[event]:,} of {count:,}"
+        return Stop(
+            queue=plan.queue_names[queue],
+            task=plan.ids[self._head[queue]],
+            event=plan.events[event],
+            reached=self._counters[event],
+            needed=count,
+            supply=int(self._signals[event]),
         )
 
-    def _starved(self, queue: int) -> str:
-        total = int(self._signals[self._wait[queue][0]])
-        supply = f"the plan has only {counted(total, 'signal')} for" if total else "no task signals"
-        return f"{self._stop(queue)}, and {supply} it"
-
-    def _link(self, queue: int, blocker: int) -> str:
-        ids, head = self._plan.ids, self._head[blocker]
-        task = self._owed[self._wait[queue][0]][blocker]
-        state = "is itself stopped" if task == head else f"stands behind {ids[head]}"
-        return f"{self._stop(queue)}; {ids[task]} would signal it, but {state}"
+    def _link(self, queue: int, blocker: int) -> Link:
+        owing = self._owed[self._wait[queue][0]][blocker]
+        owed_by, behind = ids(self._plan, [owing, self._head[blocker]])
+        return Link(**vars(self._stop(queue)), owed_by=owed_by, behind=behind)
 
     def _cycle(self) -> list[int]:
         """A shortest cycle through some queue, each queue waiting for a signal from the next."""

@@ -1,13 +1,12 @@
-"""Findings of `messages`."""
+"""Evidence against `messages`."""
 
 from schedproof.proofs.problem import Mismatch, Outsider
-from schedproof.proofs.replay.finding import and_more, confirm, places
+from schedproof.proofs.replay.common import confirm, ids, places
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.specs.report import Finding
-from schedproof.specs.text.prose import listed
+from schedproof.specs.evidence import MoveAhead, Poster, StrayPost, UnlikePosts
 
 
-def mismatch_finding(interpreter: Interpreter, fault: Mismatch) -> Finding:
+def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
     plan, at = interpreter.plan, fault.position
     channel, members = list(plan.channels.items())[fault.channel]
     rows = plan.posts.channel == fault.channel
@@ -17,43 +16,41 @@ def mismatch_finding(interpreter: Interpreter, fault: Mismatch) -> Finding:
     a, b = ([tag[task] for task in tasks] for tasks in posters)
     differ = a[:at] == b[:at] and a[at : at + 1] != b[at : at + 1]
     confirm(differ and set(names) <= set(members), f"a mismatch on {channel}")
-    steps = [f"both agree up to message {at:,}, {plan.tags[a[at - 1]]}"] if at else []
-    steps += [
-        f"{name} posts {plan.tags[tag[tasks[at]]]}, in {plan.ids[tasks[at]]}"
-        if at < len(tasks)
-        else f"{name} posts nothing more"
-        for name, tasks in zip(names, posters, strict=True)
-    ]
+
+    def side(queue: str, tasks: list[int]) -> Poster:
+        if at == len(tasks):
+            return Poster(queue=queue, task=None, tag=None, posts=at)
+        task = tasks[at]
+        return Poster(queue=queue, task=plan.ids[task], tag=plan.tags[tag[task]], posts=len(tasks))
+
+    edit = None
+    if sorted(a) == sorted(b):
+        # The second queue is the odd one out, so it is the one to follow the other.
+        edit = MoveAhead(*ids(plan, [posters[1][b.index(a[at], at)], posters[1][at]]))
     culprits = [tasks[at] for tasks in posters if at < len(tasks)]
-    return Finding(
-        code="mismatched-message",
-        claim="messages",
-        tasks=[plan.ids[task] for task in culprits],
-        message=f"on channel {channel}, {names[0]} and {names[1]} disagree at message {at + 1:,}"
-        + and_more(fault.count, "queues"),
-        count=fault.count,
-        witness=steps,
+    return UnlikePosts(
+        tasks=ids(plan, culprits),
         where=places(plan, culprits),
-        hint="messages meet by position, so give both the same order"
-        if sorted(a) == sorted(b)
-        else f"{names[0]} posts {len(a):,} and {names[1]} posts {len(b):,}, and no order of them "
-        "matches: one posts something that the other does not",
+        count=fault.count,
+        channel=channel,
+        position=at,
+        sides=(side(names[0], posters[0]), side(names[1], posters[1])),
+        agreed=plan.tags[a[at - 1]] if at else None,
+        edit=edit,
     )
 
 
-def outsider_finding(interpreter: Interpreter, fault: Outsider) -> Finding:
+def stray_post(interpreter: Interpreter, fault: Outsider) -> StrayPost:
     plan = interpreter.plan
     channel, members = list(plan.channels.items())[fault.channel]
-    name, queue = plan.ids[fault.task], plan.queue_names[interpreter.place(fault.task)[0]]
+    queue = plan.queue_names[interpreter.place(fault.task)[0]]
     posts = plan.task_at(fault.task).posts or {}
     confirm(channel in posts and queue not in members, f"a stray post on {channel}")
-    return Finding(
-        code="mismatched-message",
-        claim="messages",
-        tasks=[name],
-        message=f"{name} posts on channel {channel} from {queue}, which is not one of its queues"
-        + and_more(fault.count, "posts"),
-        count=fault.count,
+    return StrayPost(
+        tasks=ids(plan, [fault.task]),
         where=places(plan, [fault.task]),
-        hint=f"the channel's queues are: {listed(members) or 'none'}",
+        count=fault.count,
+        channel=channel,
+        queue=queue,
+        members=tuple(members),
     )

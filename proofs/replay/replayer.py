@@ -1,4 +1,4 @@
-"""From a fault to its finding."""
+"""From a fault to its evidence."""
 
 from functools import cached_property
 
@@ -11,30 +11,30 @@ from schedproof.proofs.problem import (
     Problem,
     Unordered,
 )
-from schedproof.proofs.replay.deadlock import deadlock_finding
+from schedproof.proofs.replay.deadlock import standstill
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.proofs.replay.mismatch import mismatch_finding, outsider_finding
-from schedproof.proofs.replay.misqueued import misqueued_finding
-from schedproof.proofs.replay.unordered import unordered_finding
-from schedproof.specs.report import Finding
+from schedproof.proofs.replay.mismatch import stray_post, unlike_posts
+from schedproof.proofs.replay.misqueued import misfits
+from schedproof.proofs.replay.unordered import overtaking
+from schedproof.specs.evidence import PlanEvidence
 
 
 class Replayer:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
 
-    def finding(self, fault: Fault) -> Finding:
+    def evidence(self, fault: Fault) -> PlanEvidence:
         match fault:
             case Misqueued():
-                return misqueued_finding(self._problem, fault)
+                return misfits(self._problem, fault)
             case Deadlock():
-                return deadlock_finding(self._interpreter)
+                return standstill(self._interpreter)
             case Unordered():
-                return unordered_finding(self._problem, self._interpreter, fault)
+                return overtaking(self._problem, self._interpreter, fault)
             case Mismatch():
-                return mismatch_finding(self._interpreter, fault)
+                return unlike_posts(self._interpreter, fault)
             case Outsider():
-                return outsider_finding(self._interpreter, fault)
+                return stray_post(self._interpreter, fault)
 
     @cached_property
     def _interpreter(self) -> Interpreter:

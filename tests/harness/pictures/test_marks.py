@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 from schedproof import verify
 from schedproof.pictures.layout import lay_out
-from schedproof.pictures.marks import TRANSFER, marks_of
+from schedproof.pictures.marks import marks_of
 from schedproof.specs.report import Finding
 from tests.support.plans import plan, plan_of, racing
 
@@ -32,14 +34,26 @@ def test_a_race_joins_its_pair():
 
 
 def test_a_race_that_names_a_launch_is_drawn_to_its_transfer():
-    from schedproof.specs.fx import lowering
-
-    assert TRANSFER == lowering.TRANSFER
     tasks = [{"id": "x"}, {"id": "x's transfer", "writes": ["b"]}, {"id": "y", "reads": ["b"]}]
-    finding = Finding(code="race", claim="race-free", tasks=["x", "y"], message="")
+    finding = replace(verify(plan(tasks), engine="graph").findings[0], tasks=["x", "y"])
     assert drawn(plan(tasks), finding)[1] == {"x's transfer races with y"}
 
 
 def test_a_name_that_the_plan_lacks_is_passed_over(cycle):
     finding = Finding(code="race", claim="race-free", tasks=["load", "gone"], message="")
     assert drawn(cycle, finding) == ({"load"}, set())
+
+
+def test_an_arrow_to_a_task_that_the_plan_lacks_is_not_drawn(cycle):
+    (race, *_), (deadlock,) = (verify(each).findings for each in (plan_of(racing()), cycle))
+    assert drawn(plan([{"id": "fetch"}]), race) == ({"fetch"}, set())
+    assert drawn(plan([{"id": "recv a"}]), deadlock) == ({"recv a"}, set())
+
+
+def test_a_cycle_is_not_drawn_on_a_baseline_that_runs(cycle):
+    sends_first = {
+        name: sorted(ids, key=lambda id: id.startswith("recv"))
+        for name, ids in cycle.queues.items()
+    }
+    baseline = cycle.with_queues(sends_first)
+    assert drawn(baseline, verify(cycle).findings[0]) == ({"recv a", "recv b"}, set())

@@ -1,7 +1,7 @@
 import random
 from collections import Counter
 
-from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, Run, added
+from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, ChunkRun, added
 
 SIZE, FAR = 12, 2**62
 
@@ -24,7 +24,7 @@ def test_runs_hold_what_a_list_with_one_sum_for_each_chunk_does():
             a, b, target = (rng.randint(0, SIZE - length) for _ in range(3))
             if gpu < 4:
                 runs, sums = (
-                    [Run(length, {(gpu, a): 1})],
+                    [ChunkRun(length, {(gpu, a): 1})],
                     [{(gpu, a + n): 1} for n in range(length)],
                 )
             else:

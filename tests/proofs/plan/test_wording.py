@@ -1,6 +1,11 @@
 """What each finding tells its reader."""
 
+from dataclasses import replace
+
 from schedproof import verify
+from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.plan.wording import Wording
+from schedproof.proofs.settings import Settings
 from tests.support.plans import document, plan, plan_of, racing
 
 
@@ -75,3 +80,24 @@ def test_a_long_op_is_shown_where_it_differs():
 def test_no_hint_advises_a_wait_that_would_deadlock():
     tasks = [{"id": name, "writes": ["x"], "signals": ["done"]} for name in "ab"]
     assert only(verify(plan(tasks))).hint.startswith("have b wait for a new event that a signals")
+
+
+def test_a_count_that_is_too_low_is_named():
+    tasks = [{"id": f"w{i}", "writes": [["x", i, i + 1]], "signals": ["e"]} for i in range(2)]
+
+    def hint(count):
+        reader = {"id": "r", "reads": [["x", 0, 1]], "waits": {"e": count}}
+        return only(verify(plan([*tasks, reader]))).hint
+
+    assert hint(1) == "r waits for only 1 of the 2 signals of e, which can come before w0 finishes"
+    assert hint(0) == "r waits for a count of 0 on e, which is met from the start; raise it to 2"
+
+
+def test_a_kind_overrides_only_the_words_that_it_has():
+    class Own(Wording):
+        def mend(self, seen):
+            return f"fence {seen.other.task}"
+
+    subject, settings = plan_of(racing()), Settings(engine="graph")
+    plain, own = (check_plan(subject, settings=settings, wording=w) for w in (None, Own()))
+    assert own.findings[0] == replace(plain.findings[0], hint="fence matmul")

@@ -1,0 +1,94 @@
+"""Puts evidence in an algorithm's own terms: gpu, tb, step, depid and slots."""
+
+from functools import cached_property
+
+from schedproof.proofs.plan.wording import Wording, Words, held_up
+from schedproof.specs.evidence import (
+    Link,
+    MoveAhead,
+    Overtaking,
+    Starvation,
+    Stop,
+    UnlikePosts,
+    WaitCycle,
+)
+from schedproof.specs.msccl.lowering import Lowering, Need, Piece
+from schedproof.specs.text.prose import counted
+
+
+class AlgorithmWording(Wording):
+    signal = "step"
+
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering = lowering
+
+    def starvation(self, seen: Starvation) -> Words:
+        hint = "give the two tbs of this connection as many sends as receives"
+        if Need.DEPENDENCY in map(self._need, seen.stops):
+            hint = 'correct depid and deps, or set hasdep="1" on the step that is meant'
+        return super().starvation(seen)._replace(hint=hint)
+
+    def starved(self, stop: Stop) -> str:
+        return f"{self._waiting(stop)}: {_never(self._need(stop))}"
+
+    def cycle(self, seen: WaitCycle) -> Words:
+        needs = set(map(self._need, seen.links))
+        hint = "move one of the awaited steps ahead of the step that blocks its tb"
+        if Need.SLOT in needs:
+            hint = (
+                f"a tb can be only {counted(self._lowering.slots, 'send')} ahead of its peer: "
+                "move a receive earlier, or give the sends and the receives separate tbs"
+            )
+        elif Need.DEPENDENCY in needs:
+            hint += ", or drop a depid"
+        return super().cycle(seen)._replace(hint=hint)
+
+    def link(self, link: Link) -> str:
+        return f"{self._waiting(link)}: that takes {link.owed_by}, which {held_up(link)}"
+
+    def since(self, seen: Overtaking) -> str:
+        """The plan's counters are nothing that the file shows."""
+        return ""
+
+    def mend(self, seen: Overtaking) -> str:
+        first, then = self._pieces[seen.held.task], self._pieces[seen.other.task]
+        if isinstance(seen.edit, MoveAhead):
+            return f"move {first.name} ahead of {then.name}"
+        if seen.edit is None:
+            return f"the waits put {then.name} before {first.name} in every run; reverse that"
+        wait = f'depid="{first.block.id}" deps="{first.step.number}"'
+        carrier = f"a new nop before {then.name}" if then.step.dependency else then.name
+        flag = "" if first.step.publishes else f', and set hasdep="1" on {first.name}'
+        either = "; or order them the other way round" if seen.is_race else ""
+        return f"give {carrier} {wait}{flag}{either}"
+
+    def unlike_posts(self, seen: UnlikePosts) -> Words:
+        hint = "send n of a connection meets its receive n, so both tbs need the same list of cnt"
+        return super().unlike_posts(seen)._replace(hint=hint)
+
+    @cached_property
+    def _pieces(self) -> dict[str, Piece]:
+        return {piece.name: piece for piece in self._lowering.pieces}
+
+    def _need(self, stop: Stop) -> Need:
+        """Which of its needs a step is stopped at. No piece meets that of a starved step."""
+        giver = self._pieces[stop.owed_by] if isinstance(stop, Link) else None
+        return next(need for need, by in self._pieces[stop.task].waits.items() if by is giver)
+
+    def _waiting(self, stop: Stop) -> str:
+        piece = self._pieces[stop.task]
+        return f"{piece.name} ({piece.step.type}) waits for {_awaited(piece, self._need(stop))}"
+
+
+def _awaited(piece: Piece, need: Need) -> str:
+    if need is Need.MESSAGE:
+        return f"a message on {piece.block.incoming}"
+    if need is Need.SLOT:
+        return f"a free slot on {piece.block.outgoing}"
+    return "depid={} deps={}".format(*piece.step.dependency or ())
+
+
+def _never(need: Need) -> str:
+    if need is Need.DEPENDENCY:
+        return 'that tb has no step from there on that has hasdep="1" and is no nop'
+    return f"the peer has no {'send' if need is Need.MESSAGE else 'receive'} left"

@@ -1,0 +1,258 @@
+"""What replay saw of a fault of a plan, as data. Each kind of schedule puts it in its own words.
+
+Tasks, queues, events and buffers are given by name, so that evidence can be read against a plan
+that is lowered again.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # a report is read and written without numpy
+    from schedproof.specs.plan.columns import Mode
+    from schedproof.specs.plan.task import Region
+
+#: The most tasks that `Evidence.tasks` lists.
+MOST_TASKS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    #: The tasks at fault.
+    tasks: tuple[str, ...]
+    #: The source locations of `tasks`, for those that have one.
+    where: dict[str, str] = field(default_factory=dict, hash=False)
+    #: How many faults share this cause. For a standstill: how many tasks never run.
+    count: int = 1
+
+
+# An edit is aimed at the one fault that it comes with. The plan may have others, and a move may
+# make a new one, so the edited plan has to be checked again.
+
+
+@dataclass(frozen=True)
+class MoveAhead:
+    """Put `task` just ahead of `of`, in the queue that holds both."""
+
+    task: str
+    of: str
+
+
+@dataclass(frozen=True)
+class SetWait:
+    """Have `task` wait until `event` reaches `count`."""
+
+    task: str
+    event: str
+    count: int
+    #: The count that it waits for now, or None if the wait is new.
+    was: int | None = None
+
+
+@dataclass(frozen=True)
+class AddEvent:
+    """Have `task` wait for a new event that `signaller` signals."""
+
+    task: str
+    signaller: str
+
+
+@dataclass(frozen=True)
+class DropNeed:
+    task: str
+    needed: str
+
+
+Edit = MoveAhead | SetWait | AddEvent | DropNeed
+
+
+class Misfit(StrEnum):
+    """The ways in which queues are no permutation of the tasks."""
+
+    UNQUEUED = auto()
+    REPEATED = auto()
+    STRAY = auto()  # queued, but no task
+    DROPPED = auto()  # only in the baseline
+    ADDED = auto()
+    CHANGED = auto()
+
+
+@dataclass(frozen=True)
+class Slot:
+    queue: str
+    position: int
+
+
+@dataclass(frozen=True)
+class OpChange:
+    was: str | None
+    now: str | None
+
+
+@dataclass(frozen=True)
+class AccessChange:
+    """The regions that only the baseline's task touches in this mode, and only this one."""
+
+    mode: "Mode"
+    was: "tuple[Region, ...]"
+    now: "tuple[Region, ...]"
+
+
+@dataclass(frozen=True)
+class PostChange:
+    """The pairs (channel, tag) that only the baseline's task posts, and only this one."""
+
+    was: tuple[tuple[str, str], ...]
+    now: tuple[tuple[str, str], ...]
+
+
+Change = OpChange | AccessChange | PostChange
+
+
+@dataclass(frozen=True, kw_only=True)
+class MisfitTask:
+    task: str
+    #: Where it stands. For a task in no queue: where it stood in the baseline.
+    slots: tuple[Slot, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Misfits(Evidence):
+    """Against `permutation`."""
+
+    how: Misfit
+    #: The first few of `tasks`.
+    examples: tuple[MisfitTask, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stop:
+    """A queue stands at `task`, since `event` has `reached` less than the task has `needed`."""
+
+    queue: str
+    task: str
+    event: str
+    reached: int
+    needed: int
+    #: How many signals the whole plan has for the event.
+    supply: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link(Stop):
+    """A stop that the next queue of a cycle could help."""
+
+    #: The first task of that queue that would signal the event.
+    owed_by: str
+    #: The task at which that queue stops. It may be `owed_by` itself.
+    behind: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Starvation(Evidence):
+    """Against `deadlock-free`: every queue that waits for more signals than the plan has."""
+
+    stops: tuple[Stop, ...]
+    edit: SetWait
+
+
+@dataclass(frozen=True, kw_only=True)
+class WaitCycle(Evidence):
+    """Against `deadlock-free`, if nothing starves: each link waits for the next one's queue."""
+
+    links: tuple[Link, ...]
+    #: None if every task that owes a signal is itself stopped.
+    edit: MoveAhead | None
+
+
+class Demand(StrEnum):
+    """Why two tasks have to be ordered."""
+
+    CONFLICT = auto()  # either order would do
+    NEEDS = auto()
+    BASELINE_NEEDS = auto()
+    BASELINE_ORDER = auto()
+    SERIAL_ORDER = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conflict:
+    """A range that two tasks touch. A whole buffer runs from 0 to `LIMIT`."""
+
+    buffer: str
+    start: int
+    stop: int
+    held: "Mode"
+    other: "Mode"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A queue runs a task."""
+
+    queue: str
+    task: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Overtaking(Evidence):
+    """Against `race-free` or `dependencies`: `other` starts while `held` has not finished.
+
+    They are one task if it needs itself.
+    """
+
+    demand: Demand
+    held: Turn
+    other: Turn
+    #: None if the demand is a need.
+    conflict: Conflict | None
+    #: The last steps of the run that lead to `other`.
+    lead_up: tuple[Turn, ...]
+    #: The events that `other` waits for, with their counts. All are met.
+    waits: tuple[tuple[str, int], ...]
+    #: Whether `held` is running by then, as it is in any race.
+    held_started: bool
+    #: None if the plan puts `other` first in every run, so that any new wait would deadlock.
+    edit: Edit | None
+
+    @property
+    def is_race(self) -> bool:
+        return self.demand is Demand.CONFLICT
+
+
+@dataclass(frozen=True, kw_only=True)
+class Poster:
+    """What one queue of a channel posts at some position."""
+
+    queue: str
+    #: Both are None if the queue has no post left.
+    task: str | None
+    tag: str | None
+    #: How many posts it makes on the channel in all.
+    posts: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnlikePosts(Evidence):
+    """Against `messages`: two queues of a channel first differ at `position`, counted from 0."""
+
+    channel: str
+    position: int
+    sides: tuple[Poster, Poster]
+    #: The tag before, on which they agree, if there is one.
+    agreed: str | None
+    #: None if no order of their posts would match.
+    edit: MoveAhead | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StrayPost(Evidence):
+    """Against `messages`: a task posts from `queue`, which is none of the channel's `members`."""
+
+    channel: str
+    queue: str
+    members: tuple[str, ...]
+
+
+PlanEvidence = Misfits | Starvation | WaitCycle | Overtaking | UnlikePosts | StrayPost
