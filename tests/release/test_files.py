@@ -87,7 +87,7 @@ def test_a_bundle_is_generated_again_byte_for_byte_and_still_proved(tmp_path, mo
 @pytest.mark.parametrize("name", REPRODUCERS)
 def test_a_reproducer_still_reproduces_its_failure(name):
     with pytest.raises(NotProvedError) as failure:
-        runpy.run_path(STORED / f"reproducers/{name}.py")
+        runpy.run_path(str(STORED / f"reproducers/{name}.py"))
     assert sorted({f.code for f in failure.value.report.findings}) == REPRODUCERS[name]
 
 
