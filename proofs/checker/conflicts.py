@@ -1,91 +1,100 @@
-"""The orderings that put every conflicting pair of tasks in a given order.
-
-Buffers are cut into segments at the ends of all ranges. In the given order, a segment's accesses
-fall into phases: one write, or reads only, or accumulations only. If each phase precedes the next,
-every conflicting pair is ordered, by transitivity. Accesses of one range and mode with no conflict
-between them form a batch, which visits its segments once.
-"""
+"""The orderings that put every conflicting pair of tasks in a given order."""
 
 import numpy as np
 
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.orderings import Orderings
-from schedproof.proofs.problem import Undecided
-from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged
+from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged, offsets
 
 _WRITE = int(Mode.WRITE)
-#: Steps allowed, and more per access. This bounds memory where ranges overlap quadratically.
-_FUEL, _FUEL_PER_ACCESS = 6 * 10**7, 20
+#: A group has a line for each mode, and this one, of all its wide accesses.
+_ALL_WIDE = len(Mode)
+#: The label of a phase of narrow accesses. A phase of wide ones has their mode.
+_NARROW = len(Mode)
+#: Roughly how many groups an access passes through, to judge whether compiling pays.
+_USUAL_DEPTH = 8
 
 
 def conflicts(accesses: Accesses, time: Ints) -> Orderings:
     """`time` gives each task's place in the order."""
     written = np.bincount(accesses.buffer, accesses.mode != Mode.READ) > 0
     rows = np.flatnonzero(written[accesses.buffer] & (accesses.start < accesses.stop))
-    rows = rows[np.argsort(time[accesses.task[rows]], kind="stable")]
-    low, high, segments = _segments(accesses, rows)
-    mode = accesses.mode[rows]
-    shape, shapes = _ranks((low * segments + high) * len(Mode) + mode)
-    fuel = _FUEL + _FUEL_PER_ACCESS * len(rows)
-    kernel = sized(_phases, int((high - low).sum()))
-    batch, first, then, fuel = kernel(shape, low, high, mode, shapes, segments, fuel)
-    if fuel < 0:
-        raise Undecided("too many different ranges overlap; declare coarser ranges")
-    sets = Ragged.grouped(batch, accesses.task[rows], len(rows))
-    return Orderings(sets, first, then, accesses.buffer[rows[first]])
+    rows = rows[
+        np.argsort(accesses.buffer[rows] * len(time) + time[accesses.task[rows]], kind="stable")
+    ]
+    by_buffer = Ragged(offsets(np.bincount(accesses.buffer[rows])), rows)
+    members, starts, then, buffer = sized(_phases, _USUAL_DEPTH * len(rows))(accesses, by_buffer)
+    return Orderings(Ragged(starts, members), then - 1, then, buffer)
 
 
-def _segments(accesses: Accesses, rows: Ints) -> tuple[Ints, Ints, int]:
-    """Each row's range of segments, numbered through all buffers, and how many there are."""
-    bound, bounds = _ranks(np.concatenate([accesses.start[rows], accesses.stop[rows]]))
-    bound += np.tile(accesses.buffer[rows] * bounds, 2)
-    segment, segments = _ranks(bound)
-    return segment[: len(rows)], segment[len(rows) :], segments
+def _phases(accesses: Accesses, by_buffer: Ragged) -> tuple[Ints, Ints, Ints, Ints]:
+    """The tasks of all phases; where each phase starts among them; the phases that must follow
+    the one before them; and the buffer for whose sake each of those must."""
+    task, buffer, start, stop, mode = accesses
+    members, starts, then, shared = [0][:0], [0][:0], [0][:0], [0][:0]  # typed, for numba
 
+    def add_line(group: Ints, line: int, first_stop: int, last_start: int) -> None:
+        previous = -1
+        for access in group:
+            if start[access] < first_stop and stop[access] > last_start:
+                if line not in (_ALL_WIDE, mode[access]):
+                    continue
+                label = mode[access]
+            elif line != _ALL_WIDE and (line != mode[access] or line == _WRITE):
+                label = _NARROW
+            else:
+                continue
+            if label != previous or label == _WRITE:
+                if previous >= 0:
+                    then.append(len(starts))
+                    shared.append(buffer[access])
+                starts.append(len(members))
+                members.append(task[access])
+            elif members[-1] != task[access]:
+                members.append(task[access])
+            previous = label
 
-def _ranks(values: Ints) -> tuple[Ints, int]:
-    if len(values) and values.max() < 4 * len(values):  # counting then beats sorting
-        rank = np.cumsum(np.bincount(values) > 0) - 1
-        return rank[values], int(rank[-1]) + 1
-    distinct, ranks = np.unique(values, return_inverse=True)
-    return ranks, len(distinct)
-
-
-def _phases(
-    shape: Ints, low: Ints, high: Ints, mode: Ints, shapes: int, segments: int, fuel: int
-) -> tuple[Ints, Ints, Ints, int]:
-    """Each access's batch, named by its first access, and the pairs of batches to order."""
-    batch = np.empty(len(shape), np.int64)
-    latest = np.full(shapes, -1, np.int64)
-    # The last batch that this one must precede. Once there is one, this batch takes no more tasks.
-    successor = np.full(len(shape), -1, np.int64)
-    # A segment's current and previous phases are linked lists of batches. Link 0 ends a list.
-    phase_mode = np.full(segments, _WRITE, np.int64)
-    current, previous = np.zeros(segments, np.int64), np.zeros(segments, np.int64)
-    member, following = [0], [0]
-    first, then = [0], [0]  # seeded, so that numba knows the type
-    for access in range(len(shape)):
-        open_batch = latest[shape[access]]
-        if mode[access] != _WRITE and open_batch >= 0 and successor[open_batch] < 0:
-            batch[access] = open_batch
+    groups = [
+        by_buffer.values[by_buffer.starts[index] : by_buffer.starts[index + 1]]
+        for index in range(len(by_buffer.starts) - 1)
+    ]
+    while groups:
+        group = groups.pop()
+        if len(group) < 2:
             continue
-        batch[access] = latest[shape[access]] = access
-        for segment in range(low[access], high[access]):
-            if mode[access] == _WRITE or mode[access] != phase_mode[segment]:
-                previous[segment], current[segment] = current[segment], 0
-                phase_mode[segment] = mode[access]
-            link = previous[segment]
-            while link:
-                if successor[member[link]] != access:
-                    successor[member[link]] = access
-                    first.append(member[link])
-                    then.append(access)
-                link = following[link]
-                fuel -= 1
-            member.append(access)
-            following.append(current[segment])
-            current[segment] = len(member) - 1
-            fuel -= 1
-            if fuel < 0:
-                return batch, batch, batch, fuel
-    return batch, np.array(first)[1:], np.array(then)[1:], fuel
+        first_stop, last_start, clash = stop[group[0]], start[group[0]], False
+        for access in group:
+            first_stop, last_start = min(first_stop, stop[access]), max(last_start, start[access])
+            clash |= mode[access] == _WRITE or mode[access] != mode[group[0]]
+        if not clash or task[group[0]] == task[group[-1]]:
+            continue
+
+        cut = first_stop + (last_start - first_stop) // 2
+        left, right = np.empty_like(group), np.empty_like(group)
+        lefts = rights = wides = wide_modes = 0
+        for access in group:
+            if start[access] < first_stop and stop[access] > last_start:
+                wides += 1
+                wide_modes |= 1 << mode[access]
+                continue
+            if start[access] < cut:
+                left[lefts] = access
+                lefts += 1
+            if stop[access] > cut:
+                right[rights] = access
+                rights += 1
+        if wides > 1:
+            add_line(group, _ALL_WIDE, first_stop, last_start)
+        if wides < len(group):
+            for line in range(_ALL_WIDE):
+                if wide_modes & 1 << line:
+                    add_line(group, line, first_stop, last_start)
+            groups.append(right[:rights])
+            groups.append(left[:lefts])
+    starts.append(len(members))
+    return (
+        np.array(members, np.int64),
+        np.array(starts, np.int64),
+        np.array(then, np.int64),
+        np.array(shared, np.int64),
+    )

@@ -1,11 +1,26 @@
 """Greedy runs of a plan whose queues are a permutation of its tasks."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.semaphores import without_semaphores
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Ints, Ragged, offsets
+from schedproof.specs.plan.columns import Ints, Mask, Ragged, offsets
+
+
+class _Obstacles(NamedTuple):
+    """What holds each task up, and what each task clears away when it finishes."""
+
+    #: By task: its waits, and one more if it is not the first of its queue.
+    left: Ints
+    #: By task: the next one of its queue, or -1.
+    follower: Ints
+    signals: Ragged
+    #: By event: the tasks that wait for it, by rising threshold, and each one's threshold.
+    waiters: Ragged
+    threshold: Ints
 
 
 class Execution:
@@ -14,40 +29,47 @@ class Execution:
     def __init__(self, plan: Plan) -> None:
         size, slots = len(plan), plan.slots
         self.plan = plan
+        #: By task: its queue, and its index among the entries of all queues.
         self.queue = _inverse(slots.values, slots.owners(), size)
-        slot = _inverse(slots.values, np.arange(size), size)
-        self.place = slot - slots.starts[self.queue]
-        (task, event, threshold), signals, self.events = without_semaphores(plan, self.queue, slot)
+        self.slot = _inverse(slots.values, np.arange(size), size)
+        waits, signals, self.events = without_semaphores(plan, self.queue, self.slot)
+        task, event, threshold = waits
         self.signals = Ragged(offsets(np.bincount(signals.task, minlength=size)), signals.event)
-        full = threshold >= np.bincount(signals.event, minlength=self.events)[event]
-        #: The events for which each task waits until every signal has come.
+        #: By event: the slots of the tasks that signal it, in rising order.
+        self.givers = Ragged.sorted(signals.event, self.slot[signals.task], self.events)
+        full = threshold >= self.givers.sizes()[event]
+        #: By task: the events for which it waits until every signal has come.
         self.full_waits = Ragged(offsets(np.bincount(task[full], minlength=size)), event[full])
+        #: By event: the slots of the tasks that wait for its every signal, in rising order.
+        self.full_waiters = Ragged.sorted(event[full], self.slot[task[full]], self.events)
         self.has_partial_waits = not full.all()
         self.work = size + len(task) + len(signals.task)
 
         by_event = np.lexsort((threshold, event))
         follower = _inverse(slots.values[:-1], slots.values[1:], size)
-        follower[self.place == slots.sizes()[self.queue] - 1] = -1
-        self._tables = (
-            self.queue,
-            follower,
-            np.bincount(task, minlength=size) + (self.place > 0),
-            *self.signals,
-            offsets(np.bincount(event, minlength=self.events)),
-            task[by_event],
-            threshold[by_event],
+        follower[self.slot == slots.starts[self.queue + 1] - 1] = -1
+        self._obstacles = _Obstacles(
+            left=np.bincount(task, minlength=size) + (self.slot > slots.starts[self.queue]),
+            follower=follower,
+            signals=self.signals,
+            waiters=Ragged(offsets(np.bincount(event, minlength=self.events)), task[by_event]),
+            threshold=threshold[by_event],
         )
-        self.order = sized(_run, self.work)(-1, *self._tables)[0]
-        #: Each task's index in `order`.
+        self.order = sized(_run, self.work)(self._obstacles, np.zeros(size, np.bool_))[0]
+        #: By task: its index in `order`.
         self.time = _inverse(self.order, np.arange(len(self.order)), size)
 
     @property
     def finishes(self) -> bool:
         return len(self.order) == len(self.plan)
 
+    def place(self, tasks: Ints) -> Ints:
+        """How many tasks come before each of these in its queue."""
+        return self.slot[tasks] - self.plan.slots.starts[self.queue[tasks]]
+
     def held_back(self, queue: int, *, runs: int) -> Ints:
         """For each task, how many tasks of `queue` precede it. The caller plans `runs` of these."""
-        return sized(_run, self.work * runs)(queue, *self._tables)[1]
+        return sized(_run, self.work * runs)(self._obstacles, self.queue == queue)[1]
 
 
 def _inverse(indices: Ints, values: Ints, size: int) -> Ints:
@@ -56,21 +78,13 @@ def _inverse(indices: Ints, values: Ints, size: int) -> Ints:
     return table
 
 
-def _run(
-    held: int,
-    queue: Ints,
-    follower: Ints,
-    obstacles: Ints,
-    signal_starts: Ints,
-    signal_event: Ints,
-    waiter_starts: Ints,
-    waiter: Ints,
-    threshold: Ints,
-) -> tuple[Ints, Ints]:
-    """Runs what it can, and a task of the queue `held` only when nothing else can run."""
-    left = obstacles.copy()
-    counter = np.zeros(len(waiter_starts), np.int64)
-    next_waiter = waiter_starts.copy()
+def _run(obstacles: _Obstacles, held: Mask) -> tuple[Ints, Ints]:
+    """Runs what it can, and a task that is `held` only when nothing else can run. Those are of
+    one queue. Gives the order, and for each task how many held ones ran before it was ready."""
+    _, follower, signals, waiters, threshold = obstacles
+    left = obstacles.left.copy()
+    counter = np.zeros(len(waiters.starts), np.int64)
+    next_waiter = waiters.starts.copy()
     ready = np.empty(len(left), np.int64)
     order = np.empty(len(left), np.int64)
     preceding = np.zeros(len(left), np.int64)
@@ -82,7 +96,7 @@ def _run(
             task = ready[head]
             head += 1
             preceding[task] = released
-            if queue[task] == held:
+            if held[task]:
                 parked = task
                 continue
         else:
@@ -95,14 +109,15 @@ def _run(
             if left[follower[task]] == 0:
                 ready[tail] = follower[task]
                 tail += 1
-        for signal in range(signal_starts[task], signal_starts[task + 1]):
-            event = signal_event[signal]
+        for signal in range(signals.starts[task], signals.starts[task + 1]):
+            event = signals.values[signal]
             counter[event] += 1
             wait = next_waiter[event]
-            while wait < waiter_starts[event + 1] and threshold[wait] <= counter[event]:
-                left[waiter[wait]] -= 1
-                if left[waiter[wait]] == 0:
-                    ready[tail] = waiter[wait]
+            while wait < waiters.starts[event + 1] and threshold[wait] <= counter[event]:
+                waiter = waiters.values[wait]
+                left[waiter] -= 1
+                if left[waiter] == 0:
+                    ready[tail] = waiter
                     tail += 1
                 wait += 1
             next_waiter[event] = wait

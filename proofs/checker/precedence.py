@@ -5,6 +5,7 @@ What they leave open is settled by a run that holds a's queue back.
 """
 
 import time
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,25 @@ _CLOCK_CELLS = 2**26
 _COUNTING_WORK = 2 * 10**7
 #: Work below this is never cut short, so that a small plan's verdict cannot depend on load.
 _UNTIMED_WORK = 10**7
+
+
+class _Links(NamedTuple):
+    """The columns of an `Execution` along which clocks pass."""
+
+    queue: Ints
+    slot: Ints
+    full_waits: Ragged
+    signals: Ragged
+
+
+class _Clocks(NamedTuple):
+    """A clock has a column for each watched queue. That holds one more than the slot of the
+    queue's last task that is known to have finished, or 0."""
+
+    #: By queue: its column, or -1 if it is not watched.
+    column: Ints
+    of_queue: NDArray[np.int32]
+    of_event: NDArray[np.int32]
 
 
 def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
@@ -48,7 +68,7 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
             check_time(done * run.work, deadline)
         rows = suspects.row(done)
         preceding = run.held_back(queue, runs=len(queues))
-        refuted[rows] = preceding[then[rows]] <= run.place[first[rows]]
+        refuted[rows] = preceding[then[rows]] <= run.place(first[rows])
         settled = settled or bool(refuted[rows].any())
     return np.flatnonzero(refuted)
 
@@ -61,23 +81,18 @@ def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> M
     by_time = np.argsort(run.time[then], kind="stable")
     questions = Ragged.grouped(source[by_time] // width, by_time, sweeps)
     ordered = np.zeros(len(first), np.bool_)
+    links = _Links(run.queue, run.slot, run.full_waits, run.signals)
+    kernel = sized(_sweep, run.work * sweeps + len(first))
     for sweep in range(sweeps):
         check_time(sweep * run.work, deadline)
         rows, watched = questions.row(sweep), sources[sweep * width : (sweep + 1) * width]
         column = np.full(queues, -1, np.int64)
         column[watched] = np.arange(len(watched))
-        ordered[rows] = sized(_sweep, run.work * sweeps + len(first))(
-            run.order[run.time[first[rows]].min() : run.time[then[rows[-1]]] + 1],
-            run.queue,
-            run.place,
-            column,
-            *run.full_waits,
-            *run.signals,
-            np.zeros((queues, width), np.int32),
-            np.zeros((events, width), np.int32),
-            first[rows],
-            then[rows],
+        clocks = _Clocks(
+            column, np.zeros((queues, width), np.int32), np.zeros((events, width), np.int32)
         )
+        window = run.order[run.time[first[rows]].min() : run.time[then[rows[-1]]] + 1]
+        ordered[rows] = kernel(links, clocks, window, first[rows], then[rows])
     return ordered
 
 
@@ -86,21 +101,10 @@ def check_time(work_done: int, deadline: float) -> None:
         raise Undecided("graph ran out of time; --timeout raises the limit")
 
 
-def _sweep(
-    order: Ints,
-    queue: Ints,
-    place: Ints,
-    column: Ints,
-    wait_starts: Ints,
-    wait_event: Ints,
-    signal_starts: Ints,
-    signal_event: Ints,
-    queue_clock: NDArray[np.int32],
-    event_clock: NDArray[np.int32],
-    first: Ints,
-    then: Ints,
-) -> Mask:
-    """A clock counts, per watched queue, the tasks known to have finished. Pairs come in order."""
+def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints) -> Mask:
+    """Passes the clocks through the tasks of `order`. The pairs come in the order of `then`."""
+    queue, slot, waits, signals = links
+    column, queue_clock, event_clock = clocks
     ordered = np.zeros(len(first), np.bool_)
     # Clocks that are still all zero are skipped, which most are in a plan of many queues.
     queue_live = np.zeros(len(queue_clock), np.bool_)
@@ -108,19 +112,18 @@ def _sweep(
     pair = 0
     for task in order:
         own = queue[task]
-        for wait in range(wait_starts[task], wait_starts[task + 1]):
-            if event_live[wait_event[wait]]:
+        for event in waits.values[waits.starts[task] : waits.starts[task + 1]]:
+            if event_live[event]:
                 queue_live[own] = True
-                queue_clock[own] = np.maximum(queue_clock[own], event_clock[wait_event[wait]])
+                queue_clock[own] = np.maximum(queue_clock[own], event_clock[event])
         while pair < len(then) and then[pair] == task:
-            ordered[pair] = queue_clock[own, column[queue[first[pair]]]] > place[first[pair]]
+            ordered[pair] = queue_clock[own, column[queue[first[pair]]]] > slot[first[pair]]
             pair += 1
         if column[own] >= 0:
             queue_live[own] = True
-            queue_clock[own, column[own]] = place[task] + 1
+            queue_clock[own, column[own]] = slot[task] + 1
         if queue_live[own]:
-            for signal in range(signal_starts[task], signal_starts[task + 1]):
-                event = signal_event[signal]
+            for event in signals.values[signals.starts[task] : signals.starts[task + 1]]:
                 event_live[event] = True
                 event_clock[event] = np.maximum(event_clock[event], queue_clock[own])
     return ordered

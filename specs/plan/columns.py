@@ -73,6 +73,28 @@ class Ragged(NamedTuple):
         order = np.argsort(keys, kind="stable")
         return cls(offsets(np.bincount(keys, minlength=rows)), values[order])
 
+    @classmethod
+    def sorted(cls, keys: Ints, values: Ints, rows: int) -> "Ragged":
+        """Row `k` holds the values whose key is `k`, in rising order. All are indices."""
+        bound = values.max(initial=0) + 1
+        packed = keys * bound
+        packed += values
+        packed.sort()
+        packed %= bound
+        return cls(offsets(np.bincount(keys, minlength=rows)), packed)
+
+    @classmethod
+    def singletons(cls, values: Ints) -> "Ragged":
+        """A row for each value."""
+        return cls(np.arange(len(values) + 1), values)
+
+    def take(self, rows: Ints) -> "Ragged":
+        """Those rows, in that order."""
+        sizes = self.starts[rows + 1] - self.starts[rows]
+        starts = offsets(sizes)
+        places = np.arange(starts[-1]) + np.repeat(self.starts[rows] - starts[:-1], sizes)
+        return Ragged(starts, self.values[places])
+
     def row(self, index: int) -> Ints:
         return self.values[self.starts[index] : self.starts[index + 1]]
 

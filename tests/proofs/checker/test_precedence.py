@@ -37,7 +37,7 @@ def test_one_unordered_pair_among_ordered_ones_is_found_with_no_work_spent_on_co
 
 
 def test_short_chains_are_all_of_the_order_in_a_small_plan_with_no_partial_wait(monkeypatch):
-    monkeypatch.setattr(chains, "_REACH", 1000)
+    monkeypatch.setattr(chains, "REACH", 1000)
     for subject, precedes in CASES:
         run = Execution(subject)
         first, then = np.nonzero(run.queue[:, None] != run.queue)
@@ -52,12 +52,11 @@ def test_a_short_chain_among_many_queues_needs_no_clocks(monkeypatch):
     assert not len(precedence.unordered(Execution(plan(tasks)), np.r_[0], np.r_[2], np.inf))
 
 
-@pytest.mark.parametrize("events", ["eeeee", "efghi"], ids=["one event", "many events"])
-def test_the_search_for_a_chain_looks_at_only_so_many_tasks(monkeypatch, events):
-    monkeypatch.setattr(chains, "_REACH", 4)
-    tasks = [{"id": task, "signals": [event]} for task, event in enumerate(events)]
-    run = Execution(plan([*tasks, {"id": 5, "waits": {e: events.count(e) for e in events}}]))
-    assert chains.chained(run, np.arange(5), np.full(5, 5)).tolist() == [True] * 3 + [False] * 2
+def test_the_search_for_a_chain_looks_at_only_so_many_tasks(monkeypatch):
+    monkeypatch.setattr(chains, "REACH", 4)
+    tasks = [{"id": i, "waits": {f"e{i}": min(i, 1)}, "signals": [f"e{i + 1}"]} for i in range(7)]
+    found = chains.chained(Execution(plan(tasks)), np.zeros(6, int), np.arange(1, 7))
+    assert found.tolist() == [True] * 4 + [False] * 2
 
 
 @pytest.mark.parametrize("count", [4, 3], ids=["sweeps", "held-back runs"])

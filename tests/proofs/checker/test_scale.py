@@ -1,10 +1,14 @@
 """Large plans: the compiled kernels, the work that is avoided, and the limits."""
 
+from functools import partial
+
 import numpy as np
+import pytest
 
 from benchmarks.plans import expert_layers
+from benchmarks.ranges import RANGES, as_transfers, in_queues
 from schedproof import Plan, verify
-from schedproof.proofs.checker import conflicts, orderings, precedence
+from schedproof.proofs.checker import orderings, precedence
 from schedproof.proofs.checker.execution import Execution
 from tests.support.plans import codes, plan, plan_of, verdicts
 
@@ -52,12 +56,24 @@ def test_one_short_wait_among_many_tasks_is_found():
     assert "waits for only 127 of the 128 signals" in report.findings[0].hint
 
 
-def test_too_many_overlapping_ranges_are_unknown(monkeypatch):
-    monkeypatch.setattr(conflicts, "_FUEL", 0)
-    tasks = [{"id": i, "writes": [["x", 0, i + 1]]} for i in range(100)]
-    report = verify(plan(tasks, {"q": range(100)}), engine="graph")
-    assert verdicts(report)["race-free"] == "unknown"
-    assert "ranges overlap" in report.claim("race-free").reason
+@pytest.mark.parametrize("ranges", RANGES)
+@pytest.mark.parametrize(
+    "shape",
+    [in_queues, partial(in_queues, readers=3, mode="accumulates"), as_transfers],
+    ids=["two queues", "three readers of accumulations", "a queue for each access"],
+)
+def test_nested_ranges_are_decided_with_few_pairs(monkeypatch, shape, ranges):
+    steps, pairs = 256, []
+
+    def counting(run, first, then, deadline):
+        pairs.append(len(first))
+        return precedence.unordered(run, first, then, deadline)
+
+    monkeypatch.setattr(orderings, "THIN_ABOVE", 0)
+    monkeypatch.setattr(orderings, "unordered", counting)
+    assert verify(shape(steps, ranges), engine="graph").verdict == "proved"
+    assert codes(verify(shape(steps, ranges, race=True), engine="graph")) == ["race"]
+    assert sum(pairs) < steps**2 / 4
 
 
 def test_graph_out_of_time_is_unknown(monkeypatch):
