@@ -1,22 +1,41 @@
 """`verify`, and the two functions that go with it."""
 
 import os
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from schedproof import discovery
-from schedproof.kinds import KINDS, kind_of
+from schedproof.kinds.kind import Kind, LoweredKind, parts_of
+from schedproof.kinds.options import Given
+from schedproof.kinds.table import kind_of, kind_options
+from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import MAX_BYTES, naming
-from schedproof.specs.megakernel.image_folder import ImageFolder
+from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.plan import Plan
-from schedproof.specs.report import NotProvedError, Report, Verdict, conjunction
+from schedproof.specs.report import NotProvedError, Report, conjunction
 
 _Schedule = TypeVar("_Schedule")
+
+
+@dataclass(frozen=True)
+class Request:
+    """All that a check is told, apart from its schedules."""
+
+    settings: Settings
+    max_bytes: int
+    #: The options of the kinds.
+    given: Given
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.max_bytes, int) or self.max_bytes < 1:
+            raise InputError(f"max_bytes must be a positive whole number, not {self.max_bytes!r}")
+        known = sorted(option.name for option in kind_options())
+        if unknown := [name for name in self.given if name not in known]:
+            raise TypeError(
+                f"verify() has no option {unknown[0]!r}; those of a kind are {', '.join(known)}"
+            )
 
 
 def verify(
@@ -35,91 +54,96 @@ def verify(
     as `groups` for graphs and `reuse_buffers` for runtime configs. A folder gives one report for
     all its schedules, and its rank images are one of them.
     """
-    settings = Settings(engine=engine, timeout=timeout)
-    if not isinstance(max_bytes, int) or max_bytes < 1:
-        raise InputError(f"max_bytes must be a positive whole number, not {max_bytes!r}")
-    known = sorted({option for kind in KINDS for option in kind.options})
-    for name in options.keys() - known:
-        raise TypeError(f"verify() has no option {name!r}; those of a kind are {', '.join(known)}")
-    path, baseline = _path(subject), _path(against)
-    if path and (baseline or against is None):
-        found = discovery.find(path, baseline, max_bytes=max_bytes)
-        reports = [verify_source(each, settings, max_bytes, options) for each in found.sources]
-        several = path.is_dir() and [source.path for source in found.sources] != [path]
-        report = conjunction(reports, source=str(path)) if several else reports[0]
-        return replace(report, notes=[*report.notes, *found.notes])
-    subject, against = _loaded(subject, max_bytes), _loaded(against, max_bytes)
-    return _verify_objects(subject, against, settings, options, str(path or ""))
+    request = Request(Settings(engine=engine, timeout=timeout), max_bytes, options)
+    return answer(subject, against, request)
 
 
 def assert_verified(
-    subject: object, against: object = None, engine: Engine = "auto", **options: Any
+    subject: object,
+    against: object = None,
+    engine: Engine = "auto",
+    *,
+    strict: bool = False,
+    **options: Any,
 ) -> Report:
-    """Raises an `AssertionError` with the text report, unless `verify` answers proved."""
+    """Raises an `AssertionError` with the text report, unless `verify` answers proved.
+
+    With `strict`, it raises for a warning too.
+    """
     __tracebackhide__ = True
     report = verify(subject, against, engine, **options)
-    if report.verdict is not Verdict.PROVED:
-        raise NotProvedError(report)
+    if not passes(report, strict=strict):
+        raise NotProvedError(report, "strict=True allows no warning" if report else "")
     return report
 
 
 def snapshot(schedule: _Schedule) -> _Schedule:
     """A copy to verify against, taken before a pass edits the schedule in place."""
-    kind, parts = kind_of(schedule, "the argument of snapshot")
-    copies = [kind.copy(part) if kind.copy else part for part in parts]
+    kind, recognised = kind_of(schedule, "the argument of snapshot")
+    copies = parts_of(kind.copy(recognised))
     return cast(_Schedule, copies if isinstance(schedule, list | tuple) else copies[0])
 
 
-def lowered(
-    subject: object, against: object = None, *, max_bytes: int = MAX_BYTES, **options: Any
-) -> tuple[Plan, Plan | None]:
-    """The plans of a schedule and its baseline, for a picture."""
-
-    def plan(value: object, role: str) -> Plan:
-        kind, parts = kind_of(_loaded(value, max_bytes), role)
-        if kind.lower is None:
-            raise InputError(f"a {kind.name} has no timeline to draw")
-        given = {name: value for name, value in options.items() if name in kind.options}
-        return kind.lower(parts if kind.ranked else parts[0], **given)
-
-    return plan(subject, "the subject"), None if against is None else plan(against, "the baseline")
+def answer(subject: object, against: object, request: Request) -> Report:
+    """`verify`, once its keywords are gathered."""
+    path, baseline = _path(subject), _path(against)
+    if path and (baseline or against is None):
+        found = discovery.find(path, baseline, max_bytes=request.max_bytes)
+        reports = [verify_source(source, request) for source in found.sources]
+        several = path.is_dir() and [source.path for source in found.sources] != [path]
+        report = conjunction(reports, source=str(path)) if several else reports[0]
+        return replace(report, notes=[*report.notes, *found.notes])
+    subject, against = _loaded(subject, request.max_bytes), _loaded(against, request.max_bytes)
+    return _verify_objects(subject, against, request, str(path or ""))
 
 
-def verify_source(
-    source: discovery.Source, settings: Settings, max_bytes: int, options: Mapping[str, Any]
-) -> Report:
-    settings.progress(f"reading {source.path}")
-    subject = discovery.load(source.path, max_bytes=max_bytes)
-    against = discovery.load(source.against, max_bytes=max_bytes) if source.against else None
-    report = _verify_objects(subject, against, settings, options, str(source.path))
+def verify_source(source: discovery.Source, request: Request) -> Report:
+    request.settings.progress(f"reading {source.path}")
+    subject = discovery.load(source.path, max_bytes=request.max_bytes)
+    against = _loaded(source.against, request.max_bytes)
+    report = _verify_objects(subject, against, request, str(source.path))
     return replace(report, notes=[source.note, *report.notes]) if source.note else report
 
 
-def _verify_objects(
-    subject: object, against: object, settings: Settings, options: Mapping[str, Any], source: str
-) -> Report:
-    kind, parts = kind_of(subject, "the subject")
-    baseline: Any = None
+def lowered(schedule: object, request: Request) -> Plan:
+    """The plan that a picture shows."""
+    kind, recognised = kind_of(_loaded(schedule, request.max_bytes), "the subject")
+    if not isinstance(kind, LoweredKind):
+        raise InputError(f"a {kind.name} has no timeline to draw")
+    return kind.lower(recognised, request.given)
+
+
+def _verify_objects(subject: object, against: object, request: Request, source: str) -> Report:
+    kind, schedule = kind_of(subject, "the subject")
+    baseline = None
     if against is not None:
         other, baseline = kind_of(against, "the baseline")
-        if other.name != kind.name:
+        if other is not kind:
             raise InputError(f"a {kind.name} cannot be checked against a {other.name}")
-        held = isinstance(parts, list) and isinstance(baseline, list)
-        if held and list(map(id, parts)) == list(map(id, baseline)):
+        if list(map(id, parts_of(subject))) == list(map(id, parts_of(against))):
             raise InputError(
                 "the subject and the baseline are the same object, so nothing would be compared; "
                 "passes edit in place, so take `before = snapshot(x)` first"
             )
-        baseline = baseline if kind.ranked else baseline[0]
-    unused = sorted(options.keys() - kind.options)
-    notes = [f"the option {name} does not apply to a {kind.name}" for name in unused]
-    if notes and not source:  # the files of one folder may be of several kinds
-        raise InputError(notes[0])
-    given = {name: value for name, value in options.items() if name in kind.options}
-    # Images are read as they are checked, so their errors come from here.
-    with naming(source) if isinstance(parts, ImageFolder) else nullcontext():
-        report = kind.check(parts if kind.ranked else parts[0], baseline, settings, **given)
-    return replace(report, source=source or report.source, notes=[*notes, *report.notes])
+    idle = _idle_options(kind, request.given, has_baseline=against is not None)
+    # One set of options serves a folder, whose files may be of several kinds, or new.
+    if idle and not source:
+        raise InputError(next(iter(idle.values())))
+    given = {name: value for name, value in request.given.items() if name not in idle}
+    report = kind.check(schedule, baseline, request.settings, given)
+    return replace(report, source=source or report.source, notes=[*idle.values(), *report.notes])
+
+
+def _idle_options(kind: Kind[Any], given: Given, *, has_baseline: bool) -> dict[str, str]:
+    """The given options that cannot take effect, each with a sentence that says so."""
+    own = {option.name: option for option in kind.options}
+    idle = {}
+    for name in sorted(given):
+        if name not in own:
+            idle[name] = f"the option {name} does not apply to a {kind.name}"
+        elif own[name].needs_baseline and not has_baseline and given[name] is not None:
+            idle[name] = f"the option {name} needs a baseline, and there is none"
+    return idle
 
 
 def _loaded(value: object, max_bytes: int) -> object:

@@ -41,6 +41,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption(
         "--schedproof-against", metavar="BASELINE", help="The schedules before the reorder."
     )
+    group.addoption("--schedproof-strict", action="store_true", help="Fail on a warning too.")
     parser.addini("schedproof", "Folders or files of schedules to verify.", type="paths")
     parser.addini("schedproof_against", "The schedules before the reorder.", type="paths")
 
@@ -51,9 +52,9 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("--hypothesis-profile", None) in _PROFILES:
         register_profiles()
     if _is_asked_for(config):
-        from schedproof.testing.items import GATE, configured_gate
+        from schedproof.testing.items import ASKED, asked_of
 
-        config.stash[GATE] = configured_gate(config)
+        config.stash[ASKED] = asked_of(config)
     elif config.getoption("--schedproof-against") is not None and not config.getini("schedproof"):
         raise pytest.UsageError("--schedproof-against needs --schedproof DIR")
 
@@ -71,6 +72,13 @@ def pytest_make_collect_report(
             Schedules.from_parent(collector, name="schedproof", nodeid="schedproof")
         )
     return report
+
+
+def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
+    if _is_asked_for(terminalreporter.config):
+        from schedproof.testing.items import show_warnings
+
+        show_warnings(terminalreporter)
 
 
 def _is_asked_for(config: pytest.Config) -> bool:

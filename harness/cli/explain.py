@@ -13,7 +13,7 @@ from schedproof.writers.codes import CODES
 @command
 @click.argument("code", required=False)
 def explain(code: str | None) -> int:
-    """Say what a finding's code means, and what usually mends it.
+    """Say what the code of a finding or a warning means, and what usually mends it.
 
     With no CODE, list them all.
     """

@@ -6,8 +6,10 @@ from pathlib import Path
 import click
 
 from schedproof.cli import options
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
+from schedproof.kinds.bundle import TRUST_REMOTE_CODE
+from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Settings
 from schedproof.specs.inline.extra import needing_extra
 from schedproof.specs.io.files import examining
@@ -21,8 +23,8 @@ from schedproof.specs.io.stopping import uninterrupted
 @click.option("--ep", type=options.POSITIVE, default=1, help="Expert-parallel degree.")
 @click.option("--cp", type=options.POSITIVE, default=1, help="Context-parallel degree.")
 @options.path_option("--overrides", metavar="FILE", help="Styles for modules, in YAML.")
-@options.trust_remote_code_option
-@options.format_option()
+@options.flags(TRUST_REMOTE_CODE)
+@report_flags
 def inline(
     model: str,
     output: str,
@@ -31,6 +33,7 @@ def inline(
     cp: int,
     overrides: str | None,
     trust_remote_code: bool,
+    strict: bool,
     format: str,
 ) -> int:
     """Write parallel strategies into a model's source, if their steps are proved.
@@ -49,8 +52,9 @@ def inline(
         step("generating the module")
         metadata, files = prepared(model, tp, ep, cp, overrides, trust_remote_code)
         report = check_steps(metadata.steps, Settings(progress=step))
-        if report:
+        if accepted := passes(report, strict=strict):
             with uninterrupted():
                 write_bundle(folder, metadata, files)
     written = f"wrote {folder / metadata.module}; `schedproof verify` also checks its collectives"
-    return finish([replace(report, source=str(folder))], format, notes=[written] if report else [])
+    notes = [written] if accepted else []
+    return finish([replace(report, source=str(folder))], format, strict=strict, notes=notes)

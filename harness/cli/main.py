@@ -54,7 +54,8 @@ def _run(arguments: list[str]) -> int:
     app = group("schedproof", "Plan, reorder and prove the schedules of ML systems.")
     printing_flag("--version", "Print the version.", lambda _: f"schedproof {__version__}")(app)
     # No command pays for another's imports.
-    for name in [name for name in _COMMANDS if name in arguments[:1]] or _COMMANDS:
+    chosen = arguments[0] if arguments else None
+    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
         app.add_command(getattr(import_module(f"schedproof.cli.{name}"), name))
     try:
         # Click's own `main` answers a closed pipe, or an end of input, with status 1.

@@ -1,12 +1,13 @@
-"""The options that several commands take."""
+"""The flags that several commands take, and the flag that an option stands for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import click
 
 from schedproof.cli.streams import write_out
-from schedproof.running.project import FORMATS, TRANSPORTS
+from schedproof.kinds.options import Choice, Count, Flag, OnePath, Option, Seconds, Share, Switch
 from schedproof.specs.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any] | click.Command)
@@ -53,22 +54,63 @@ def path_option(*names: str, metavar: str, **more: Any) -> Callable[[Function], 
     return click.option(*names, metavar=metavar, callback=not_empty, **more)
 
 
-def format_option(default: str | None = "text") -> Callable[[Function], Function]:
-    choice = click.Choice(FORMATS)
-    return click.option("--format", type=choice, default=default, help="The report's format.")
+def flags(*options: Option[Any], defaults: bool = False) -> Callable[[Function], Function]:
+    """A flag for each of these that can have one.
+
+    Without `defaults`, a flag that is left out is None if a project's key can stand in for it.
+    """
+
+    def declare(function: Function) -> Function:
+        for option in reversed(options):
+            if isinstance(option, Flag):
+                default = option.default if defaults or not option.in_project else None
+                function = _flag(option, default)(function)
+        return function
+
+    return declare
 
 
-p2p_option = click.option(
-    "--p2p",
-    type=click.Choice(TRANSPORTS),
-    help="How a pipeline's transfers queue. The default, rank, is the strictest.",
-)
-reuse_buffers_option = click.option(
-    "--reuse-buffers/--no-reuse-buffers",
-    default=None,
-    show_default=False,
-    help="In MoE backward images, dX is the receive buffer.",
-)
-trust_remote_code_option = click.option(
-    "--trust-remote-code", is_flag=True, help="Run code from a model's own repository."
-)
+def given_flags(values: dict[str, Any]) -> dict[str, Any]:
+    """Only those that were on the command line, so that they alone win over a project's keys."""
+    return {name: value for name, value in values.items() if value not in (None, ())}
+
+
+def refuse_comparing(flags: dict[str, Any], options: Iterable[Option[Any]]) -> None:
+    """For a run with no baseline at all. A key may wait for one, but a flag is a mistake."""
+    for option in options:
+        if isinstance(option, Flag) and option.needs_baseline and option.name in flags:
+            raise InputError(f"--{option.key} needs a baseline: give --against")
+
+
+def _flag(option: Flag[Any], default: object) -> Callable[[Function], Function]:
+    name = f"--{option.key}"
+    declare = partial(click.option, metavar=option.metavar, help=option.help, default=default)
+    match option:
+        case Switch(in_project=True):  # the key may be true, so there has to be a way back
+            return declare(f"{name}/--no-{option.key}", show_default=False)
+        case Switch():
+            return declare(name, is_flag=True, show_default=False)
+        case Choice():
+            return declare(name, type=_LateChoice(option.names))
+        case Count():
+            return declare(name, type=POSITIVE)
+        case Seconds():
+            return declare(name, type=float)
+        case Share():
+            return declare(name, type=click.FloatRange(min=0))
+        case OnePath():
+            return declare(name, callback=not_empty)
+    raise TypeError(f"{type(option).__name__} has no flag")
+
+
+class _LateChoice(click.Choice[str]):
+    """Asks for the names only when the flag is used or shown in the help."""
+
+    case_sensitive = True
+
+    def __init__(self, names: Callable[[], Iterable[str]]) -> None:
+        self._names = names
+
+    @cached_property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(self._names())

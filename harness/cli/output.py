@@ -9,19 +9,29 @@ from pathlib import Path
 
 import click
 
+from schedproof.cli.options import flags
 from schedproof.cli.streams import is_terminal, write_out
+from schedproof.running.options import FORMAT, STRICT
 from schedproof.specs.io.files import replacing
 from schedproof.writers.results import Result, exit_status
 
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 _VERDICT = r"(?m)(?<=^  )(proved|refuted|unknown)(?= )|(?<=: )(proved|refuted|unknown)$"
 
+#: For a command that gates, and reads no project's defaults.
+report_flags = flags(STRICT, FORMAT, defaults=True)
+
 
 def finish(
-    results: Sequence[Result], format: str, *, notes: Sequence[str] = (), output: str | None = None
+    results: Sequence[Result],
+    format: str,
+    *,
+    strict: bool,
+    notes: Sequence[str] = (),
+    output: str | None = None,
 ) -> int:
     """Writes the report, and gives the exit status that it calls for."""
-    text = import_module(f"schedproof.writers.{format}").write(results, notes)
+    text = import_module(f"schedproof.writers.{format}").write(results, notes, strict=strict)
     if output is not None:
         with replacing(Path(output)) as stream:
             stream.write(text.encode(errors="backslashreplace"))
@@ -29,4 +39,4 @@ def finish(
         if format == "text" and is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"):
             text = re.sub(_VERDICT, lambda found: click.style(found[0], _COLOURS[found[0]]), text)
         write_out(text)
-    return exit_status(results)
+    return exit_status(results, strict=strict)

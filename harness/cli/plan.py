@@ -8,11 +8,12 @@ from typing import Any
 
 from schedproof.cli import options
 from schedproof.cli.layers import single_values
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.core.megakernel.moe import MoeLayer, plan_moe
 from schedproof.proofs.megakernel.check import check_lowered
+from schedproof.proofs.passing import passes
 from schedproof.proofs.plan.check import CLAIMS
 from schedproof.proofs.settings import Settings
 from schedproof.running.sweep.grid import layer_at
@@ -21,6 +22,7 @@ from schedproof.specs.megakernel.image import decode_image, encode_image
 from schedproof.specs.megakernel.image_folder import replacing_images
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.plan.file import write_plan
+from schedproof.specs.report import Report
 from schedproof.specs.text.prose import listed
 
 plan = options.group("plan", "Plan a megakernel for every rank, and prove it.")
@@ -33,22 +35,31 @@ _images = options.path_option("--images", metavar="DIR", help="Replace its rank 
 @single_values(MoeLayer, "reuse_buffers", "no_reorder")
 @_output
 @_images
-@options.format_option()
-def moe(output: str | None, images: str | None, format: str, **point: Any) -> int:
+@report_flags
+def moe(output: str | None, images: str | None, strict: bool, format: str, **point: Any) -> int:
     """Plan an MoE layer for every rank, and prove it."""
     layer, reorder, reuse = layer_at(point), not point["no_reorder"], point["reuse_buffers"]
-    return _deliver(lambda: plan_moe(layer, reorder=reorder), output, images, format, reuse)
+    report = _deliver(lambda: plan_moe(layer, reorder=reorder), output, images, strict, reuse)
+    return finish([report], format, strict=strict)
 
 
 @options.command
 @single_values(MhcLayer, "no_reorder")
 @_output
 @_images
-@options.format_option()
-def mhc(no_reorder: bool, output: str | None, images: str | None, format: str, **sizes: Any) -> int:
+@report_flags
+def mhc(
+    no_reorder: bool,
+    output: str | None,
+    images: str | None,
+    strict: bool,
+    format: str,
+    **sizes: Any,
+) -> int:
     """Plan an mHC layer, and prove it."""
     layer = MhcLayer(**sizes)
-    return _deliver(lambda: plan_mhc(layer, reorder=not no_reorder), output, images, format)
+    report = _deliver(lambda: plan_mhc(layer, reorder=not no_reorder), output, images, strict)
+    return finish([report], format, strict=strict)
 
 
 plan.add_command(moe)
@@ -59,9 +70,9 @@ def _deliver(
     planned: Callable[[], list[RuntimeConfigC]],
     output: str | None,
     images: str | None,
-    format: str,
+    strict: bool,
     reuse_buffers: bool = False,
-) -> int:
+) -> Report:
     """Proves the images' bytes, and writes the outputs only then.
 
     No baseline is needed: the serial order is the one that any correct baseline keeps. Planning
@@ -74,13 +85,14 @@ def _deliver(
         step("lowering the images")
         lowered = lower(configs, reuse_buffers=reuse_buffers)
         report = check_lowered(lowered, None, Settings(progress=step))
+        accepted = passes(report, strict=strict)
         with ExitStack() as outputs:
-            if report and images:
+            if accepted and images:
                 step(f"writing {images}")
                 if stale := outputs.enter_context(replacing_images(Path(images), planned())):
                     note = f"removed the images of an earlier run: {listed([*map(str, stale)])}"
                     report = replace(report, notes=[*report.notes, note])
-            if report and output:
+            if accepted and output:
                 step(f"writing {output}")
                 write_plan(lowered.plan, output)
-    return finish([report], format)
+    return report

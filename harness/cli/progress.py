@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from schedproof.cli.streams import is_terminal, write_error
 from schedproof.specs.text.prose import printable
 
-Step = Callable[[str], None]
+Announce = Callable[[str], None]
 
 #: A log gets a line at most this often.
 _LOG_SECONDS = 2.0
@@ -17,12 +17,12 @@ _LOG_SECONDS = 2.0
 _DISPLAY_SECONDS = 0.5
 
 
-def progress(steps: int | None = None) -> AbstractContextManager[Step]:
+def progress(steps: int | None = None) -> AbstractContextManager[Announce]:
     """Gives a function to call with each step. `steps` is their number, if it is known."""
     return _display(steps) if is_terminal(sys.stderr) else nullcontext(_log())
 
 
-def _log() -> Step:
+def _log() -> Announce:
     start = shown = time.monotonic()
 
     def log(step: str) -> None:
@@ -35,7 +35,7 @@ def _log() -> Step:
 
 
 @contextmanager
-def _display(steps: int | None) -> Iterator[Step]:
+def _display(steps: int | None) -> Iterator[Announce]:
     begun: list[str] = []
     ended = threading.Event()
 
@@ -52,7 +52,7 @@ def _display(steps: int | None) -> Iterator[Step]:
             task = bar.add_task("", total=steps)
             while not ended.wait(0.1):
                 done = min(len(begun), steps or 1) - 1
-                step = printable("".join(begun[-1:]))
+                step = printable(begun[-1]) if begun else ""
                 bar.update(task, completed=max(done, 0), description=step, refresh=True)
 
     drawer = threading.Thread(target=draw, daemon=True)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from schedproof.cli import options
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.proofs.theorems.export import write_smtlib
 from schedproof.proofs.theorems.table import prove_theorem, selected
@@ -13,9 +13,9 @@ from schedproof.proofs.theorems.table import prove_theorem, selected
 
 @options.command
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@options.format_option()
+@report_flags
 @options.path_option("--smtlib", metavar="DIR", help="Also write each obligation there as SMT-LIB.")
-def prove(names: tuple[str, ...], format: str, smtlib: str | None) -> int:
+def prove(names: tuple[str, ...], strict: bool, format: str, smtlib: str | None) -> int:
     """Prove the theorems about the passes' reorders, for all sizes.
 
     With no NAME, prove them all.
@@ -27,4 +27,4 @@ def prove(names: tuple[str, ...], format: str, smtlib: str | None) -> int:
             if smtlib is not None:
                 write_smtlib(name, Path(smtlib))
             reports.append(prove_theorem(name))
-    return finish(reports, format)
+    return finish(reports, format, strict=strict)

@@ -5,21 +5,22 @@ from typing import Any
 
 import click
 
-from schedproof.api import lowered, verify
+from schedproof.api import answer, lowered
 from schedproof.cli import options
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_out
 from schedproof.discovery import refuse_overwriting
+from schedproof.kinds.table import kind_options
 from schedproof.pictures.chrome_trace import chrome_trace
 from schedproof.pictures.layout import lay_out
 from schedproof.pictures.page import page
+from schedproof.running.gate import request_of
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import examining, naming, replacing
 from schedproof.specs.text.prose import counted, printable
 
 MOST_TASKS = 500_000
-_SHARED_WITH_VERIFY = ("engine", "timeout", "max_bytes", "p2p", "reuse_buffers")
 _PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
 
 
@@ -29,8 +30,7 @@ _PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
     "-o", "--output", metavar="FILE", required=True, help="A page (.html) or a trace (.json)."
 )
 @options.path_option("--against", metavar="BASELINE", help="The schedule before the reorder.")
-@options.p2p_option
-@options.reuse_buffers_option
+@options.flags(*kind_options(drawn=True))
 def show(path: str, output: str, against: str | None, **flags: Any) -> int:
     """Draw a schedule's simulated timeline, with the findings on it.
 
@@ -46,27 +46,31 @@ def show(path: str, output: str, against: str | None, **flags: Any) -> int:
             if file.is_fifo():
                 raise InputError(f"{file}: show reads its input twice, so it cannot read a pipe")
     refuse_overwriting(Path(output), inputs)
-    settings = {k: v for k, v in project_defaults(Path()).items() if k in _SHARED_WITH_VERIFY}
-    settings |= {name: value for name, value in flags.items() if value is not None}
+    flags = options.given_flags(flags)
+    if against is None:
+        options.refuse_comparing(flags, kind_options())
+    request = request_of(project_defaults(Path()) | flags)
+    sources = (
+        {f"Before: {against}": against, f"After: {path}": path} if against else {"Timeline": path}
+    )
 
     with progress() as step:
-        step(f"reading {path}")
-        after, before = lowered(path, against, **settings)
-        plans = {"Timeline": (path, after)}
-        if against and before:
-            plans = {f"Before: {against}": (against, before), f"After: {path}": (path, after)}
         layouts = {}
-        for title, (source, plan) in plans.items():
+        for title, source in sources.items():
+            step(f"reading {source}")
+            plan = lowered(source, request)
             with naming(source):
                 if (size := max(len(plan), len(plan.slots.values))) > MOST_TASKS:
                     raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
                 layouts[title] = lay_out(plan)
         step(f"checking {path}")
-        report = verify(path, against, **settings)
+        report = answer(path, against, request)
         step(f"writing {output}")
         picture = draw(report, layouts)
     with replacing(Path(output)) as stream:
         stream.write(picture)
-    found = f", with {counted(len(report.findings), 'finding')}" if report.findings else ""
+    marked = {"finding": len(report.findings), "warning": len(report.warnings)}
+    counts = " and ".join(counted(count, noun) for noun, count in marked.items() if count)
+    found = f", with {counts}" if counts else ""
     write_out(printable(f"{path}: {report.verdict}{found}; wrote {output}") + "\n")
     return 0

@@ -9,7 +9,7 @@ import click
 
 from schedproof.cli import options
 from schedproof.cli.layers import CHOICES, SWITCHES, comma_lists
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import complain, write_out
 from schedproof.running.sweep.grid import DEFAULTS, Grid, flag
@@ -33,12 +33,13 @@ _BOTH = [flag(name)[2:] for name in SWITCHES]
 @click.option("--jobs", type=options.POSITIVE, help="Local processes; by default one a core.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
 @options.path_option("-o", "--output", metavar="FILE", help="Keep results here, and resume.")
-@options.format_option()
+@report_flags
 def moe(
     both: Sequence[str],
     jobs: int | None,
     scheduler: str | None,
     output: str | None,
+    strict: bool,
     format: str,
     **given: Any,
 ) -> int:
@@ -70,9 +71,9 @@ def moe(
         if isinstance(result, Failure):
             complain(f"{result.source}: {result.error}")
     if format != "text":
-        return finish(results, format, notes=notes)
-    write_out(write_table(grid, results, notes))
-    return exit_status(results)
+        return finish(results, format, strict=strict, notes=notes)
+    write_out(write_table(grid, results, notes, strict=strict))
+    return exit_status(results, strict=strict)
 
 
 sweep.add_command(moe)

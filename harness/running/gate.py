@@ -4,45 +4,53 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from schedproof.api import verify_source
+from schedproof.api import Request, verify_source
 from schedproof.discovery import Source, find, passed_over, refuse_overwriting
-from schedproof.proofs.settings import Engine, Settings
+from schedproof.kinds.options import Given, Option
+from schedproof.kinds.table import kind_options
+from schedproof.proofs.settings import Settings
+from schedproof.running.options import ENGINE, MAX_BYTES, TIMEOUT
 from schedproof.running.workers import WorkerLost, run_all
-from schedproof.specs.io.files import MAX_BYTES
 from schedproof.writers.results import Failure, Result
 
 
+def request_of(given: Given) -> Request:
+    """What flags and a project's keys ask of each check."""
+    settings = Settings(engine=ENGINE.of(given), timeout=TIMEOUT.of(given))
+    asked = {option.name: option.of(given) for option in kind_options() if _is_on(option, given)}
+    return Request(settings, MAX_BYTES.of(given), asked)
+
+
+def _is_on(option: Option[object], given: Given) -> bool:
+    """A switch that is off asks for nothing, and needs no note in reports of other kinds."""
+    return option.name in given and given[option.name] is not False  # but a 0 does ask
+
+
 class Gate:
-    def __init__(
-        self,
-        *,
-        engine: Engine = "auto",
-        timeout: float | None = None,
-        max_bytes: int = MAX_BYTES,
-        **options: Any,
-    ) -> None:
-        self._settings, self._max_bytes = Settings(engine=engine, timeout=timeout), max_bytes
-        self._options = {name: value for name, value in options.items() if value}
-        self._entries: list[Source | Failure] = []
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        #: A schedule to check, or what kept a path from giving any.
+        self.entries: list[Source | Failure] = []
         self._notes: list[str] = []
         self._others = 0
 
-    def add(self, path: Path, against: Path | None, *, only_schedules: bool) -> None:
+    def add(self, path: Path, against: Path | None, *, only_schedules: bool = False) -> None:
+        max_bytes = self.request.max_bytes
         try:
-            found = find(path, against, max_bytes=self._max_bytes, only_schedules=only_schedules)
+            found = find(path, against, max_bytes=max_bytes, only_schedules=only_schedules)
         except Exception as error:
-            self._entries.append(Failure.of(str(path), error))
+            self.entries.append(Failure.of(str(path), error))
             return
-        # A shell pattern names every image of one schedule.
-        self._entries += [s for s in found.sources if not s.path.is_dir() or s not in self._entries]
+        # A shell pattern names every file of a schedule that is a folder.
+        self.entries += [s for s in found.sources if not s.path.is_dir() or s not in self.entries]
         self._notes += found.notes
-        self._others += not found.sources
+        if not found.sources:
+            self._others += 1
 
     @property
     def notes(self) -> list[str]:
-        return self._notes + [passed_over(self._others)] * bool(self._others)
+        return [*self._notes, passed_over(self._others)] if self._others else self._notes
 
     def refuse_overwriting(self, output: Path) -> None:
         paths = (path for source in self._sources() for path in (source.path, source.against))
@@ -50,10 +58,10 @@ class Gate:
 
     def run(self, step: Callable[[str], None], *, jobs: int, scheduler: str | None) -> list[Result]:
         """One result for each entry, in the order in which they were added."""
-        sources, settings = self._sources(), self._settings
+        sources, request = self._sources(), self.request
         if scheduler is None and (jobs := max(1, min(jobs, len(sources)))) == 1:
-            settings = replace(settings, progress=step)
-        check = partial(_check, settings, self._max_bytes, self._options, Path.cwd())
+            request = replace(request, settings=replace(request.settings, progress=step))
+        check = partial(_check, request, Path.cwd())
         done: dict[int, Result] = {}
         for index, value in run_all(check, sources, jobs=jobs, scheduler=scheduler):
             path = sources[index].path
@@ -62,21 +70,19 @@ class Gate:
             )
             step(f"checked {len(done):,} of {len(sources):,}")
         results = (done[index] for index in range(len(sources)))
-        return [next(results) if isinstance(entry, Source) else entry for entry in self._entries]
+        return [next(results) if isinstance(entry, Source) else entry for entry in self.entries]
 
     def _sources(self) -> list[Source]:
-        return [entry for entry in self._entries if isinstance(entry, Source)]
+        return [entry for entry in self.entries if isinstance(entry, Source)]
 
 
-def _check(
-    settings: Settings, max_bytes: int, options: dict[str, Any], folder: Path, source: Source
-) -> Result:
+def _check(request: Request, folder: Path, source: Source) -> Result:
     name = str(source.path)
     if Path.cwd() != folder:  # a worker of a cluster
         source = replace(
             source, path=folder / name, against=source.against and folder / source.against
         )
     try:
-        return replace(verify_source(source, settings, max_bytes, options), source=name)
+        return replace(verify_source(source, request), source=name)
     except Exception as error:
-        return Failure.of(name, error)
+        return replace(Failure.of(str(source.path), error), source=name)

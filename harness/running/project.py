@@ -3,27 +3,13 @@
 import difflib
 import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
-from schedproof.proofs.settings import Engine
+from schedproof.kinds.options import Flag, OnePath, Paths
+from schedproof.kinds.table import kind_options
+from schedproof.running.options import COMMON
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import as_utf8, examining, naming, read_bytes
-
-ENGINES: tuple[str, ...] = get_args(Engine)
-TRANSPORTS = ("rank", "pair", "buffered")
-FORMATS = ("text", "json", "sarif", "junit", "github")
-#: Each key's types, or its choices.
-_KEYS: dict[str, tuple[Any, ...]] = {
-    "paths": (list,),
-    "against": (str,),
-    "engine": ENGINES,
-    "timeout": (int, float),
-    "max-bytes": (int,),
-    "p2p": TRANSPORTS,
-    "reuse-buffers": (bool,),
-    "jobs": (int,),
-    "format": FORMATS,
-}
 
 
 def project_defaults(start: Path) -> dict[str, Any]:
@@ -58,36 +44,27 @@ def _table(file: Path) -> Any:
 
 
 def _defaults(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    every = (*COMMON, *kind_options())
+    keys = {each.key: each for each in every if isinstance(each, Flag) and each.in_project}
     defaults = {}
-    for given, value in table.items():
-        key = given.replace("_", "-")
-        if key not in _KEYS:
-            close = difflib.get_close_matches(key, _KEYS, n=1)
-            advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(_KEYS)}"
-            raise InputError(f"[tool.schedproof] has no key `{given}`; {advice}")
-        if not _fits(value, _KEYS[key]):
-            raise InputError(f"[tool.schedproof] {key} must be {_wanted(key)}, not {value!r}")
-        if key == "paths":
-            value = [os.path.relpath(folder / path) for path in value]
-        elif key == "against":
-            value = os.path.relpath(folder / value)
-        defaults[key.replace("-", "_")] = value
+    for spelling, value in table.items():
+        key = spelling.replace("_", "-")
+        if key not in keys:
+            close = difflib.get_close_matches(key, keys, n=1)
+            advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(keys)}"
+            raise InputError(f"[tool.schedproof] has no key `{spelling}`; {advice}")
+        defaults[keys[key].name] = _value(keys[key], value, folder)
     return defaults
 
 
-def _fits(value: object, allowed: tuple[Any, ...]) -> bool:
-    if type(value) not in allowed:
-        return isinstance(value, str) and value in allowed
-    if isinstance(value, list):
-        return all(_fits(item, (str,)) for item in value)
-    if isinstance(value, str):
-        return bool(value) and "\0" not in value
-    if type(value) is int:
-        return 0 < value < 2**63  # TOML's range
-    return value > 0 if isinstance(value, float) else True
+def _value(option: Flag[Any], value: Any, folder: Path) -> Any:
+    import msgspec
 
-
-def _wanted(key: str) -> str:
-    words = {list: "a list of paths", str: "a path", bool: "true or false"}
-    words |= {int: "a positive whole number", float: "a positive number"}
-    return words.get(_KEYS[key][-1]) or f"one of {', '.join(_KEYS[key])}"
+    try:
+        msgspec.convert(value, option.schema())
+    except msgspec.ValidationError:
+        wrong = f"{option.key} must be {option.wanted()}, not {value!r}"
+        raise InputError(f"[tool.schedproof] {wrong}") from None
+    if isinstance(option, Paths):
+        return tuple(os.path.relpath(folder / path) for path in value)
+    return os.path.relpath(folder / value) if isinstance(option, OnePath) else value

@@ -98,7 +98,8 @@ class _Builder:
         alike = [tensor]
         for step in range(self.pick(range(1, max_operations + 1))):
             kinds = ["unary", "binary", "reuse", "scale"]
-            kinds += ["bias", "reduce", "reduce", "normalise", "permute"] * bool(shape)
+            if shape:
+                kinds += ["bias", "reduce", "reduce", "normalise", "permute"]
             kind, axis = self.pick(kinds), self.pick(range(len(shape) or 1))
             if step and self.chance(10):
                 self.case.call(self.fd, "add_output", tensor)

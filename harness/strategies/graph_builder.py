@@ -34,7 +34,7 @@ _COLLECTIVES = (
 )
 
 
-class Step(NamedTuple):
+class Addition(NamedTuple):
     kind: str
     #: Each picks among whatever there is to pick from.
     first: int
@@ -81,7 +81,7 @@ class Builder:
             self.owner[node] = self.tensors[0] if shared_inputs else node
             node.meta["val"] = self._fake(self.traced[node])
 
-    def module(self, program: Sequence[Step], *, meta: bool) -> fx.GraphModule:
+    def module(self, program: Sequence[Addition], *, meta: bool) -> fx.GraphModule:
         with torch.random.fork_rng(devices=[]):
             for step in program:
                 with suppress(_Rejected):
@@ -94,7 +94,7 @@ class Builder:
                 node.meta.clear()
         return fx.GraphModule({}, self.graph)
 
-    def _add(self, step: Step) -> None:
+    def _add(self, step: Addition) -> None:
         # Counting from the end keeps a pick's meaning when an earlier step is dropped.
         a = _pick(self.tensors[::-1], step.first)
         if step.kind == "wait":
@@ -115,15 +115,15 @@ class Builder:
             make = {"compute": self._compute, "matmul": self._matmul, "draw": self._draw}
             self.tensors.append(make.get(step.kind, self._view)(a, step))
 
-    def _compute(self, a: fx.Node, step: Step) -> fx.Node:
+    def _compute(self, a: fx.Node, step: Addition) -> fx.Node:
         if step.variant % 2 == 0:
             return self._call(_aten.mul.Tensor, a, 2.0)
         return self._call(_aten.add.Tensor, a, self._like(self.real[a].shape, step.second))
 
-    def _matmul(self, a: fx.Node, step: Step) -> fx.Node:
+    def _matmul(self, a: fx.Node, step: Addition) -> fx.Node:
         return self._call(_aten.mm.default, a, self._like(self.real[a].shape[1:], step.second))
 
-    def _draw(self, a: fx.Node, step: Step) -> fx.Node:
+    def _draw(self, a: fx.Node, step: Addition) -> fx.Node:
         calls = [
             (_aten.rand.default, [SIDE, SIDE]),
             (_aten.randn.default, [SIDE, SIDE]),
@@ -132,7 +132,7 @@ class Builder:
         ]
         return self._call(*_pick(calls, step.variant))
 
-    def _view(self, a: fx.Node, step: Step) -> fx.Node:
+    def _view(self, a: fx.Node, step: Addition) -> fx.Node:
         rows, columns = self.real[a].shape
         window = ([2, SIDE], [SIDE, 1], step.second % 3 * SIDE)
 
@@ -168,7 +168,7 @@ class Builder:
         start = pick % 3 % self.real[a].shape[dim]
         return self._call(_aten.slice.Tensor, a, dim, start, start + 2, alias=a)
 
-    def _write(self, a: fx.Node, step: Step) -> None:
+    def _write(self, a: fx.Node, step: Addition) -> None:
         if 0 in self.real[a].stride():
             raise _Rejected
         writes: list[Callable[[], tuple[Any, ...]]] = [
@@ -183,7 +183,7 @@ class Builder:
         out: dict[str, Any] = {"out": a} if call[0] is _aten.neg.out else {}
         self._call(*call, writes=[a], alias=a, **out)
 
-    def _launch(self, a: fx.Node, step: Step) -> list[_Transfer]:
+    def _launch(self, a: fx.Node, step: Addition) -> list[_Transfer]:
         name = _pick(_PLAIN_COLLECTIVES if self.plain else _COLLECTIVES, step.variant)
         size = self.group_size
         sources = [a, self._apart(a, step.second)] if "coalesced" in name else [a]
@@ -196,9 +196,15 @@ class Builder:
         shape = [rows * size if gathers else rows // size if scatters else rows, columns]
         sources = [self._dense(source) for source in sources]
         args: list[Any] = [sources if "coalesced" in name else sources[0]]
-        args += ["sum"] * ("reduce" in name) + [size] * (gathers or scatters)
-        args += [step.first % size] * ("broadcast" in name)
-        args += [[rows // size] * size] * 2 * ("to_all" in name)
+        if "reduce" in name:
+            args.append("sum")
+        if gathers or scatters:
+            args.append(size)
+        if "broadcast" in name:
+            args.append(step.first % size)
+        if "to_all" in name:
+            splits = [rows // size] * size
+            args += [splits, splits]
         args.append(_pick(self.groups, step.second))
         out: dict[str, Any] = {}
         if name.endswith("_out"):

@@ -13,7 +13,7 @@ from torch import fx
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
-from schedproof.strategies.graph_builder import KINDS, SIDE, WRITES, Builder, Step
+from schedproof.strategies.graph_builder import KINDS, SIDE, WRITES, Addition, Builder
 
 _c10d = torch.ops._c10d_functional
 MUTATIONS = ("move", "drop-wait", "change-constant", "lose-node", "add-node", "hide-operator")
@@ -44,13 +44,13 @@ def fx_graphs(
     if isinstance(groups, str) or not groups or group_size < 1:
         raise InputError("fx_graphs needs a list of group names, and a group_size of 1 or more")
 
-    def build(program: list[Step], sharing: int) -> fx.GraphModule:
+    def build(program: list[Addition], sharing: int) -> fx.GraphModule:
         builder = Builder(groups, group_size, shared_inputs=sharing == 3, plain=plain)
         return builder.module(program, meta=meta)
 
     picks = st.integers(0, 7)
     kinds = [kind for kind in KINDS if not (plain and kind in WRITES)]
-    steps = st.builds(Step, st.sampled_from(kinds), picks, picks, st.integers(0, 25))
+    steps = st.builds(Addition, st.sampled_from(kinds), picks, picks, st.integers(0, 25))
     return st.builds(
         build, st.lists(steps, min_size=min_steps, max_size=max_steps), st.integers(0, 3)
     )
@@ -82,11 +82,11 @@ def fx_mutations(
     if not kinds or set(kinds) - set(MUTATIONS):
         raise InputError(f"kinds must be some of {MUTATIONS}, not {kinds!r}")
     picks = st.integers(0, len(module.graph.nodes))
-    steps = st.builds(Step, st.sampled_from(kinds), picks, picks)
+    steps = st.builds(Addition, st.sampled_from(kinds), picks, picks)
     return steps.map(lambda step: _mutated(module, step))
 
 
-def _mutated(module: fx.GraphModule, step: Step) -> fx.GraphModule:
+def _mutated(module: fx.GraphModule, step: Addition) -> fx.GraphModule:
     copy = snapshot_graph(module)
     nodes = list(copy.graph.nodes)
     calls = [node for node in nodes if node.op == "call_function"]

@@ -8,97 +8,93 @@ from typing import Any
 
 import pytest
 
-from schedproof import discovery
-from schedproof.api import verify_source
-from schedproof.proofs.settings import Settings
+from schedproof.api import Request, verify_source
+from schedproof.discovery import Source
+from schedproof.proofs.passing import passes
+from schedproof.running.gate import Gate, request_of
+from schedproof.running.options import AGAINST, PATHS, STRICT
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError, SchedproofError
-from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.text.prose import printable
+from schedproof.writers.results import Failure
+
+#: The name, among a test's properties, of each warning of its schedule.
+_WARNING = "schedproof-warning"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gate:
-    """Paths are absolute, since a test may change the working folder."""
+class Asked:
+    """What this run of pytest is to check. Paths are absolute, since a test may change folder."""
 
     paths: list[Path]
     against: Path | None
-    settings: Settings
-    max_bytes: int
-    options: dict[str, Any]
+    request: Request
+    strict: bool
 
 
-GATE = pytest.StashKey[Gate]()
+ASKED = pytest.StashKey[Asked]()
 
 
-def configured_gate(config: pytest.Config) -> Gate:
+def asked_of(config: pytest.Config) -> Asked:
     """The command line wins, then pytest's ini options, then `[tool.schedproof]`."""
     here = config.invocation_params.dir
     try:
         project = project_defaults(here)
-        settings = Settings(
-            **{key: project[key] for key in ("engine", "timeout") if key in project}
-        )
+        request = request_of(project)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
     paths: list[str | Path] = []
     for given in config.getoption("--schedproof") or config.getini("schedproof"):
-        if given is True and not project.get("paths"):
+        if given is True and not PATHS.of(project):
             raise pytest.UsageError("--schedproof needs a DIR, or `paths` under [tool.schedproof]")
-        paths += project["paths"] if given is True else [given]
+        paths += PATHS.of(project) if given is True else [given]
     against = config.getoption("--schedproof-against")
     if "" in (*paths, against):
         raise pytest.UsageError("a path of --schedproof is empty; is a shell variable unset?")
     in_ini = config.getini("schedproof_against")
     if len(in_ini) > 1:
         raise pytest.UsageError(f"schedproof_against takes one path, not {len(in_ini)}")
-    against = against or next(iter(in_ini), project.get("against"))
-    return Gate(
+    against = against or next(iter(in_ini), AGAINST.of(project))
+    return Asked(
         paths=[here / path for path in paths],
         against=here / against if against else None,
-        settings=settings,
-        max_bytes=project.get("max_bytes", MAX_BYTES),
-        options={key: project[key] for key in ("p2p", "reuse_buffers") if project.get(key)},
+        request=request,
+        strict=config.getoption("--schedproof-strict") or STRICT.of(project),
     )
 
 
 class Schedules(pytest.Collector):
     def collect(self) -> Iterator["Schedule"]:
-        gate, seen = self.config.stash[GATE], set()
-        for path in gate.paths:
-            for source, error in _sources(path, gate):
-                shown = printable(
-                    Path(os.path.relpath(source.path, self.config.rootpath)).as_posix()
-                )
-                if shown not in seen:  # the folders given may overlap
-                    seen.add(shown)
-                    yield Schedule.from_parent(self, name=shown, source=source, error=error)
-
-
-def _sources(path: Path, gate: Gate) -> list[tuple[discovery.Source, str]]:
-    """A path that gives nothing stands for itself, with the error that its test is to show."""
-    try:
-        found = discovery.find(path, gate.against, max_bytes=gate.max_bytes)
-    except InputError as error:
-        return [(discovery.Source(path), str(error))]
-    return [(source, "") for source in found.sources]
+        asked = self.config.stash[ASKED]
+        gate, seen = Gate(asked.request), set()
+        for path in asked.paths:
+            gate.add(path, asked.against)
+        for entry in gate.entries:
+            path = entry.path if isinstance(entry, Source) else Path(entry.source)
+            shown = printable(Path(os.path.relpath(path, self.config.rootpath)).as_posix())
+            if shown not in seen:  # the folders given may overlap
+                seen.add(shown)
+                yield Schedule.from_parent(self, name=shown, path=path, entry=entry)
 
 
 class Schedule(pytest.Item):
-    def __init__(self, *, name: str, source: discovery.Source, error: str, **node: Any) -> None:
-        super().__init__(name=name, path=source.path, nodeid=f"{name}::schedproof", **node)
-        self.source, self.error = source, error
+    def __init__(self, *, name: str, entry: Source | Failure, **node: Any) -> None:
+        super().__init__(name=name, nodeid=f"{name}::schedproof", **node)
+        self.entry = entry
         self.add_marker("schedproof")
 
     def runtest(self) -> None:
-        if self.error:
-            raise InputError(self.error)
-        gate = self.config.stash[GATE]
-        report = verify_source(self.source, gate.settings, gate.max_bytes, gate.options)
-        text = str(replace(report, source=self.name))
-        if not report:
-            pytest.fail(text, pytrace=False)
-        self.add_report_section("call", "schedproof", text)
+        if isinstance(self.entry, Failure):
+            raise InputError(self.entry.error)
+        asked = self.config.stash[ASKED]
+        report = replace(verify_source(self.entry, asked.request), source=self.name)
+        if not passes(report, strict=asked.strict):
+            why = "\na strict gate allows no warning" if report else ""
+            pytest.fail(f"{report}{why}", pytrace=False)
+        self.add_report_section("call", "schedproof", str(report))
+        for warning in report.warnings:
+            line = f"{self.name}: {warning.code}: {warning.message}"
+            self.user_properties.append((_WARNING, printable(line)))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, SchedproofError):
@@ -107,3 +103,12 @@ class Schedule(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, self.name
+
+
+def show_warnings(terminal: "pytest.TerminalReporter") -> None:
+    """A test that passes shows no report. Python's warnings would not do: `-W error` fails them."""
+    passed = terminal.getreports("passed")
+    lines = [str(text) for test in passed for key, text in test.user_properties if key == _WARNING]
+    if lines:
+        terminal.section("schedproof warnings")
+        terminal.line("\n".join(lines))

@@ -120,7 +120,7 @@ def _check_arguments(
     if not callable(getattr(some_pass, "run", some_pass)):
         raise InputError(f"check_pass needs a function or a GraphPass, not {some_pass!r}")
     if not isinstance(strategy, SearchStrategy):
-        hint = "; call it, as in plans()" * callable(strategy)
+        hint = "; call it, as in plans()" if callable(strategy) else ""
         raise InputError(f"check_pass needs a strategy, not a {type(strategy).__name__}{hint}")
     if max_examples is not None and not (isinstance(max_examples, int) and max_examples > 0):
         raise InputError(f"max_examples must be a positive whole number, not {max_examples!r}")
@@ -128,8 +128,8 @@ def _check_arguments(
 
 
 def _input_is_refuted(trial: Trial) -> bool:
-    # This option compares two graphs, so it says nothing of one.
-    options = {key: value for key, value in trial.options.items() if key != "max_memory_growth"}
+    comparing = {option.name for option in trial.kind.options if option.needs_baseline}
+    options = {name: value for name, value in trial.options.items() if name not in comparing}
     return verify(trial.before, **options).verdict is Verdict.REFUTED
 
 

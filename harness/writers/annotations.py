@@ -1,12 +1,12 @@
 """Results as a CI system wants them: one entry for each thing to act on, at a file and a line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from schedproof.specs.report import Finding, Report, Verdict, finding_lines
+from schedproof.specs.report import Report, Verdict, finding_lines
 from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Result
 
@@ -28,36 +28,44 @@ class Annotation:
     locations: list[Location]
     #: What it is about, with no line number, so that it is recognised after an edit.
     subject: str
+    #: Whether it fails the gate. Only a warning may not.
+    fails: bool = True
 
 
-def annotations(result: Result) -> Iterator[Annotation]:
+def annotations(result: Result, *, strict: bool) -> Iterator[Annotation]:
+    """Warnings come last."""
     source = result.source
-    top = _location(source, 1)
     if not isinstance(result, Report):
-        line = re.search(r"\bline (\d{1,9})\b", result.error.removeprefix(f"{source}: ")[:200])
-        own = line and result.error.startswith(f"{source}: ")
-        place = _location(source, int(line[1])) if own and line else top
+        place = _location(source, result.line or 1)
         yield Annotation(source, "error", printable(result.error), [place], "")
         return
     lines = _lines_in_plan_file(result)
     for finding in result.findings:
         text = "\n".join(printable(line.removeprefix("  ")) for line in finding_lines(finding))
-        places = list(dict.fromkeys(_places(source, finding, lines))) or [top]
-        yield Annotation(source, finding.code, text, places[:8], " ".join(finding.tasks[:2]))
+        places = _places(source, finding.tasks, finding.where, lines)
+        yield Annotation(source, finding.code, text, places, " ".join(finding.tasks[:2]))
     undecided = [claim for claim in result.claims if claim.verdict is Verdict.UNKNOWN]
     if result.verdict is Verdict.UNKNOWN:
         text = "\n".join(printable(f"{c.claim} is unknown: {c.reason}") for c in undecided)
-        yield Annotation(source, "unknown", text, [top], "")
+        yield Annotation(source, "unknown", text, [_location(source, 1)], "")
+    for warning in result.warnings:
+        text = printable(f"{warning.code}: {warning.message}")
+        places = _places(source, [], warning.where, lines)
+        yield Annotation(source, warning.code, text, places, warning.message, fails=strict)
 
 
-def _places(source: str, finding: Finding, lines: dict[str, int]) -> Iterator[Location]:
-    """A task's own `where` counts only if that file is there to be shown."""
-    for task in dict.fromkeys([*finding.tasks, *finding.where]):
-        where = _WHERE.fullmatch(finding.where.get(task, ""))
-        if where and _is_file(where[1]):
-            yield _location(where[1], int(where[2]))
+def _places(
+    source: str, tasks: Sequence[str], where: Mapping[str, str], lines: Mapping[str, int]
+) -> list[Location]:
+    """At least one. A task's own `where` counts only if that file is there to be shown."""
+    places = []
+    for task in dict.fromkeys([*tasks, *where]):
+        own = _WHERE.fullmatch(where.get(task, ""))
+        if own and _is_file(own[1]):
+            places.append(_location(own[1], int(own[2])))
         elif task in lines:
-            yield _location(source, lines[task])
+            places.append(_location(source, lines[task]))
+    return list(dict.fromkeys(places))[:8] or [_location(source, 1)]
 
 
 def _lines_in_plan_file(report: Report) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""What each finding code means, and what usually mends it."""
+"""What the code of each finding and warning means, and what usually mends it."""
 
 from typing import NamedTuple
 
@@ -183,6 +183,18 @@ CODES = {
         "A theorem is false",
         "The finding gives sizes at which one of its obligations fails.",
         "Run the index function at those sizes.",
+    ),
+    "similar-names": Code(
+        "Two names are nearly the same (a warning)",
+        "Two buffers, or two events, have names that differ only in case, spaces or Unicode form. "
+        "They count as different, so if one was meant, a race on it goes unseen.",
+        "Spell them alike, or give them names that plainly differ.",
+    ),
+    "unscaled-gradients": Code(
+        "No stage reduces its gradients (a warning)",
+        "The file has sends and receives, so torch runs it as it is written, but no stage has "
+        "REDUCE_GRAD. That action is where torch scales gradients by the number of microbatches.",
+        "Add REDUCE_GRAD after each stage's last backward, unless the loss is scaled already.",
     ),
     "unknown": Code(
         "A claim is neither proved nor refuted",

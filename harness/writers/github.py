@@ -7,16 +7,17 @@ from schedproof.writers.annotations import annotations
 from schedproof.writers.results import Result, tally
 
 
-def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
     """Users' text appears only inside a command, escaped, so that it cannot be one."""
     lines = []
-    for annotation in (each for result in results for each in annotations(result)):
+    for annotation in (each for result in results for each in annotations(result, strict=strict)):
         file, line = annotation.locations[0]
         title = _property(f"schedproof: {annotation.code}")
         place = f"file={_property(printable(file))},line={line},title={title}"
-        lines.append(f"::error {place}::{_data(annotation.text)}")
+        level = "error" if annotation.fails else "warning"
+        lines.append(f"::{level} {place}::{_data(annotation.text)}")
     lines += [f"::notice title=schedproof::{_data(printable(note))}" for note in notes]
-    return "\n".join([*lines, f"schedproof: {tally(results)}"]) + "\n"
+    return "\n".join([*lines, f"schedproof: {tally(results, strict=strict)}"]) + "\n"
 
 
 def _data(text: str) -> str:

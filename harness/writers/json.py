@@ -7,7 +7,9 @@ from schedproof.specs.report import stored
 from schedproof.writers.results import Result
 
 
-def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
     entries = [{"source": r.source, "verdict": r.verdict, **stored(r)} for r in results]
+    for entry in entries:
+        entry.setdefault("warnings", [])  # a failure has none
     document = {"format": "schedproof-report", "version": 1, "results": entries, "notes": notes}
     return json.dumps(document, indent=2) + "\n"

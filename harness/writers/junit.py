@@ -3,27 +3,29 @@
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from schedproof.proofs.passing import passes
 from schedproof.specs.report import Report
 from schedproof.specs.text.prose import printable
 from schedproof.writers.annotations import annotations
 from schedproof.writers.results import Result
 
 
-def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
     errors = sum(not isinstance(result, Report) for result in results)
-    failures = sum(isinstance(result, Report) and not result for result in results)
+    failures = sum(
+        isinstance(result, Report) and not passes(result, strict=strict) for result in results
+    )
     totals = {"tests": str(len(results)), "failures": str(failures), "errors": str(errors)}
     root = ElementTree.Element("testsuites", totals, name="schedproof")
     suite = ElementTree.SubElement(root, "testsuite", totals, name="schedproof")
     for result in results:
         name = printable(result.source)
         case = ElementTree.SubElement(suite, "testcase", classname="schedproof", name=name)
-        first = next(annotations(result), None)
-        if isinstance(result, Report) and result:
+        if isinstance(result, Report) and passes(result, strict=strict):
             ElementTree.SubElement(case, "system-out").text = str(result)
             continue
         code, message = str(result.verdict), str(result.verdict)
-        if first is not None:
+        if first := next(annotations(result, strict=strict), None):
             file, line = first.locations[0]
             code, message = first.code, f"{printable(file)}:{line}: {first.text.splitlines()[0]}"
         tag, text = ("failure", str(result)) if isinstance(result, Report) else ("error", message)

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from schedproof.proofs.passing import passes
 from schedproof.specs.errors import DEBUG, InputError, explained
-from schedproof.specs.report import Report
+from schedproof.specs.report import Report, Verdict
+from schedproof.specs.text.prose import counted
 
 
 @dataclass(frozen=True)
@@ -14,12 +16,14 @@ class Failure:
     source: str
     error: str
     verdict: str = "error"
+    #: The line of `source` at which the error is, if it has one.
+    line: int | None = None
 
     @classmethod
     def of(cls, source: str, error: Exception) -> "Failure":
         """Whatever goes wrong with one source must not stop the others."""
         if isinstance(error, InputError):  # which names its file
-            return cls(source, str(error))
+            return cls(source, str(error), line=error.line if error.file == source else None)
         if os.environ.get(DEBUG):
             raise error
         return cls(source, f"{source}: {explained(error)}" if source else explained(error))
@@ -28,15 +32,23 @@ class Failure:
 Result = Report | Failure
 
 
-def tally(results: Sequence[Result]) -> str:
+def tally(results: Sequence[Result], *, strict: bool) -> str:
     counts = Counter(str(result.verdict) for result in results)
-    return (
-        ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()) or "nothing checked"
-    )
+    parts = [f"{count:,} {verdict}" for verdict, count in counts.items()]
+    if warnings := sum(len(result.warnings) for result in results if isinstance(result, Report)):
+        parts.append(counted(warnings, "warning"))
+        if strict:
+            parts.append("which --strict does not allow")
+    return ", ".join(parts) or "nothing checked"
 
 
-def exit_status(results: Sequence[Result]) -> int:
-    """An error wins, then a refutation, then an unknown. Checking nothing is an error."""
-    verdicts = {str(result.verdict) for result in results} or {"error"}
-    ranked = (("error", 2), ("refuted", 1), ("unknown", 3))
-    return next((status for verdict, status in ranked if verdict in verdicts), 0)
+def exit_status(results: Sequence[Result], *, strict: bool) -> int:
+    """An error wins, then a fault, then an unknown. Checking nothing is an error."""
+    reports = [result for result in results if isinstance(result, Report)]
+    if not reports or len(reports) < len(results):
+        return 2
+    if all(passes(report, strict=strict) for report in reports):
+        return 0
+    if any(r.verdict is Verdict.REFUTED or (strict and r.warnings) for r in reports):
+        return 1
+    return 3

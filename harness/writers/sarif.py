@@ -14,8 +14,8 @@ from schedproof.writers.codes import CODES
 from schedproof.writers.results import Result, exit_status
 
 
-def write(results: Sequence[Result], notes: Sequence[str]) -> str:
-    found = [annotation for result in results for annotation in annotations(result)]
+def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
+    found = [annotation for result in results for annotation in annotations(result, strict=strict)]
     rules = [
         {
             "id": name,
@@ -25,7 +25,8 @@ def write(results: Sequence[Result], notes: Sequence[str]) -> str:
         }
         for name, code in CODES.items()
     ]
-    status = exit_status(results) if results else 0  # only `--only-schedules` gives none
+    # Only `--only-schedules` gives no results.
+    status = exit_status(results, strict=strict) if results else 0
     invocation = {
         "executionSuccessful": status != 2,
         "exitCode": status,
@@ -45,7 +46,7 @@ def _result(annotation: Annotation) -> dict[str, Any]:
     identity = ascii((first.file, annotation.code, annotation.subject))
     return {
         "ruleId": annotation.code,
-        "level": "warning" if annotation.code == "unknown" else "error",
+        "level": "error" if annotation.fails and annotation.code != "unknown" else "warning",
         "message": _message(annotation.text),
         "locations": [_place(first)],
         "relatedLocations": [{"id": id, **_place(place)} for id, place in enumerate(others)],

@@ -8,7 +8,7 @@ from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Result, tally
 
 
-def write(results: Sequence[Result], notes: Sequence[str]) -> str:
+def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
     blocks = []
     stated: set[str] = set()
     for report in results:
@@ -16,5 +16,9 @@ def write(results: Sequence[Result], notes: Sequence[str]) -> str:
             fresh = [line for line in report.assumptions if line not in stated]
             stated.update(fresh)
             blocks.append(str(replace(report, assumptions=fresh)))
-    closing = [*map(printable, notes), *([tally(results)] if len(results) > 1 else [])]
+    closing = [printable(note) for note in notes]
+    # One report speaks for itself, unless it fails the gate for a reason that it does not give.
+    warned = any(isinstance(result, Report) and result.warnings for result in results)
+    if len(results) > 1 or (strict and warned):
+        closing.append(tally(results, strict=strict))
     return "\n".join(f"{block}\n" for block in [*blocks, "\n".join(closing)] if block)

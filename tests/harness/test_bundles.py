@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 from transformers import dynamic_module_utils
 
-from schedproof import InputError, bundles, verify
+from schedproof import InputError, verify
 from schedproof.core.inline import generate, load
 from schedproof.frontends.tracing import trace_ranks
+from schedproof.kinds.bundle import collectives
 from schedproof.specs.inline.bundle import METADATA
 from tests.support.cli import run, spawn
 from tests.support.inline import save_with_own_code, stock_model, tiny
@@ -82,13 +83,13 @@ def test_what_another_transformers_generated_is_unknown(bundle):
 
 
 def test_text_whose_ranks_disagree_is_refuted(bundle, monkeypatch):
-    def imported(path, real=bundles.imported):
+    def imported(path, real=collectives.imported):
         module = real(path)
         summed = module.all_reduce
         module.all_reduce = lambda x, group: summed(x.double() if group.rank() else x, group).to(x)
         return module
 
-    monkeypatch.setattr(bundles, "imported", imported)
+    monkeypatch.setattr(collectives, "imported", imported)
     assert codes(verify(bundle)) == ["mismatched-message"]
 
 

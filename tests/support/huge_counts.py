@@ -20,6 +20,7 @@ from schedproof import InputError, verify
 from schedproof.api import lowered
 from schedproof.core.megakernel import MhcLayer, plan_mhc, plan_moe
 from schedproof.pictures.layout import lay_out
+from schedproof.running.gate import request_of
 from schedproof.specs.megakernel.config import TASK, WORDS
 from schedproof.specs.megakernel.image import HEADER, encode_image
 from schedproof.specs.megakernel.image_folder import image_name
@@ -98,7 +99,7 @@ def main(kind, folder, every="1"):
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)  # which ends the process
         with contextlib.suppress(InputError):
             verify(path, engine="auto" if kind == "plan" else "graph")
-            lay_out(lowered(path)[0])
+            lay_out(lowered(path, request_of({})))
         signal.setitimer(signal.ITIMER_PROF, 0)
         checked += 1
     print(checked)

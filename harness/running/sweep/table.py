@@ -1,4 +1,4 @@
-"""A sweep's text report: a row for each point, and in full only what is not proved."""
+"""A sweep's text report: a row for each point, and in full what is unproved or has a warning."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,9 @@ from schedproof.specs.text.prose import clipped, printable
 from schedproof.writers.results import Failure, Result, tally
 
 
-def write_table(grid: Grid, results: Sequence[Result], notes: Sequence[str]) -> str:
+def write_table(
+    grid: Grid, results: Sequence[Result], notes: Sequence[str], *, strict: bool
+) -> str:
     rows = [[*(flag(name)[2:] for name in grid.varying), "verdict", ""]]
     for point, result in zip(grid.points, results, strict=True):
         values = [_cell(point[name]) for name in grid.varying]
@@ -17,11 +19,17 @@ def write_table(grid: Grid, results: Sequence[Result], notes: Sequence[str]) -> 
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     reports = [result for result in results if isinstance(result, Report)]
-    in_full = [str(replace(report, assumptions=[])) for report in reports if not report]
-    remarks = [f"note: {note}" for report in reports if report for note in report.notes]
+    in_full = [str(replace(report, assumptions=[])) for report in reports if _needs_words(report)]
+    remarks = [
+        f"note: {note}" for report in reports if not _needs_words(report) for note in report.notes
+    ]
     remarks += [f"assumes: {line}" for report in reports for line in report.assumptions]
-    closing = map(printable, [*dict.fromkeys(remarks), *notes, tally(results)])
+    closing = map(printable, [*dict.fromkeys(remarks), *notes, tally(results, strict=strict)])
     return "\n\n".join(["\n".join(table), *in_full, "\n".join(closing)]) + "\n"
+
+
+def _needs_words(report: Report) -> bool:
+    return not report or bool(report.warnings)
 
 
 def _cell(value: object) -> str:
@@ -33,4 +41,5 @@ def _cause(result: Result) -> str:
         return printable(clipped(result.error))
     codes = [finding.code for finding in result.findings]
     undecided = [claim.claim for claim in result.claims if claim.verdict is Verdict.UNKNOWN]
-    return printable(", ".join(dict.fromkeys(codes or undecided)))
+    warned = [warning.code for warning in result.warnings]
+    return printable(", ".join(dict.fromkeys(codes or undecided or warned)))

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from schedproof.core.megakernel import MoeLayer
-from schedproof.kinds import kind_of
+from schedproof.kinds.graph import GraphKind
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.plan import Plan
 from schedproof.testing.reproducer.program import Program
@@ -27,7 +27,7 @@ def building(program: Program, drawn: Any, name: str = "build") -> list[str]:
     elif isinstance(drawn, PipelineSchedule):
         program.need("from schedproof.specs.pipeline.schedule import PipelineSchedule")
         body = f"return {drawn!r}".splitlines()
-    elif kind_of(drawn, "the input")[0].name == "graph":
+    elif GraphKind().recognise(drawn):
         from schedproof.testing.reproducer.graphs import graph_lines
 
         body = graph_lines(program, drawn)
@@ -44,5 +44,7 @@ def _plan(program: Program, plan: Plan) -> list[str]:
         given = {key: value for key, value in fields.items() if value not in (None, ())}
         tasks.append(f"    {program.call('Task', given.pop('id'), **given)},")
     channels = {channel: list(queues) for channel, queues in plan.channels.items()}
-    rest = program.value(plan.queues) + f", channels={program.value(channels)}" * bool(channels)
+    rest = program.value(plan.queues)
+    if channels:
+        rest += f", channels={program.value(channels)}"
     return ["tasks = [", *tasks, "]", f"return Plan.from_tasks(tasks, {rest})"]

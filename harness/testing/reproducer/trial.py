@@ -1,7 +1,6 @@
 """One run of a pass on one input, which can write itself as a program."""
 
 import inspect
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -10,7 +9,9 @@ import numpy as np
 
 from schedproof.api import snapshot, verify
 from schedproof.core.megakernel import MoeLayer, RuntimeConfigC, plan_moe
-from schedproof.kinds import kind_of
+from schedproof.kinds.graph import GraphKind
+from schedproof.kinds.kind import parts_of
+from schedproof.kinds.table import kind_of
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report
@@ -30,7 +31,7 @@ class Trial:
         self.error: Exception | None = None
         self.returned = self.changed = False
         self._function = getattr(some_pass, "run", some_pass)
-        self._takes_config = hasattr(some_pass, "run") and self.kind.name == "graph"
+        self._takes_config = hasattr(some_pass, "run") and isinstance(self.kind, GraphKind)
         self._takes_layer = isinstance(drawn, MoeLayer) and _has_parameter(self._function, "layer")
         #: Where the program finds the output.
         self._output = "result"
@@ -68,9 +69,12 @@ class Trial:
         if hasattr(result, "graph_module"):  # as in torch's `PassResult`
             self._output = "result.graph_module"
             return result.graph_module
-        if self.kind.name == "graph" and isinstance(result, (fx := sys.modules["torch.fx"]).Graph):
-            self._output = "fx.GraphModule(subject, result)"
-            return fx.GraphModule(subject, result)
+        if isinstance(self.kind, GraphKind):
+            from torch import fx
+
+            if isinstance(result, fx.Graph):
+                self._output = "fx.GraphModule(subject, result)"
+                return fx.GraphModule(subject, result)
         return result
 
     def program(self) -> str:
@@ -85,12 +89,14 @@ class Trial:
         except Unwritable as why:
             function = "my_pass"
             lines += [f"my_pass = ...  # Put your pass here: {printable(str(why))}.", ""]
-        function += ".run" * hasattr(self.some_pass, "run")
+        if hasattr(self.some_pass, "run"):
+            function += ".run"
         body, args = ["before = build()"], "subject"
         if isinstance(self.drawn, MoeLayer):
             program.need("from schedproof.core.megakernel import plan_moe")
             body = ["layer = build()", "before = plan_moe(layer, reorder=False)"]
-            args += ", layer=layer" * self._takes_layer
+            if self._takes_layer:
+                args += ", layer=layer"
         if self._takes_config:
             program.need("from schedproof.core.overlap import PassConfig")
             args += ", PassConfig()"
@@ -112,7 +118,7 @@ def _has_parameter(function: Any, name: str) -> bool:
 def _same(new: Any, old: Any) -> bool:
     """Whether the pass left a schedule as it was."""
     if isinstance(new, list | tuple) or isinstance(old, list | tuple):
-        new, old = (kind_of(each, "a schedule")[1] for each in (new, old))
+        new, old = parts_of(new), parts_of(old)
         return len(new) == len(old) and all(map(_same, new, old))
     if isinstance(old, Plan):
         return bool(new == old)

@@ -21,7 +21,8 @@ def lines_of(path):
 
 def test_the_options_and_defaults_are_those_of_plan():
     planned = plan.moe.make_context("moe", []).params
-    assert planned == DEFAULTS | {"output": None, "images": None, "format": "text"}
+    reporting = {"output": None, "images": None, "strict": False, "format": "text"}
+    assert planned == DEFAULTS | reporting
     assert DEFAULTS.keys() <= {option.name for option in sweep.moe.params}
 
 

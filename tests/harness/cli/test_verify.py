@@ -58,6 +58,8 @@ def test_the_json_report_has_the_documented_fields_and_one_bad_file_stops_no_oth
         "source": "empty.json",
         "verdict": "error",
         "error": "empty.json: the file is empty",
+        "line": None,
+        "warnings": [],
     }
     assert refuted["verdict"] == "refuted"
     race_free = {"claim": "race-free", "verdict": "refuted", "engines": ["graph", "z3"]}

@@ -1,0 +1,56 @@
+"""Checks a generated bundle: its steps, its files, and the collectives that its text issues.
+
+The bundle is never imported. The module is generated again from the metadata and the installed
+transformers, the bytes are compared, and that copy is traced.
+"""
+
+from dataclasses import replace
+
+from schedproof.core.inline.bundle import files_of
+from schedproof.core.inline.rendering import render
+from schedproof.kinds.bundle.collectives import check_collectives
+from schedproof.kinds.bundle.files import check_files
+from schedproof.proofs.inline.check import check_steps
+from schedproof.proofs.settings import Settings
+from schedproof.specs import claims
+from schedproof.specs.inline.bundle import Bundle
+from schedproof.specs.io.files import naming
+from schedproof.specs.report import Report
+
+
+def check_bundle(
+    bundle: Bundle, against: Bundle | None, settings: Settings, *, trust_remote_code: bool = False
+) -> Report:
+    metadata, steps = bundle.metadata, bundle.metadata.steps
+    report = check_steps(steps, settings)
+    settings.progress("generating the module again")
+    with naming(bundle.folder):
+        trust_remote_code = metadata.runs_own_code(trusted=trust_remote_code)
+        rendered = render(
+            metadata.config,
+            tp=steps.tp,
+            ep=steps.ep,
+            cp=steps.cp,
+            overrides=metadata.overrides,
+            trust_remote_code=trust_remote_code,
+        )
+    fields = {
+        "steps": rendered.steps,
+        "module": rendered.file_name,
+        "source_module": rendered.source_module,
+        "source_hash": rendered.source_hash,
+    }
+    files = check_files(bundle, files_of(rendered), fields)
+    if files:
+        traced = check_collectives(rendered, settings, trust_remote_code)
+    else:
+        traced = Report(claims=[claims.skipped(name, files.claim("files")) for name in claims.PLAN])
+    report = claims.amend(
+        report, [*files.claims, *traced.claims], [*files.findings, *traced.findings]
+    )
+    return replace(
+        report,
+        assumptions=[*report.assumptions, *traced.assumptions],
+        notes=[] if against is None else ["a bundle is checked alone, and not against a baseline"],
+        warnings=[*report.warnings, *traced.warnings],
+    )

@@ -1,0 +1,63 @@
+"""The claim `files`: a bundle is, byte for byte, what its metadata generates."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+
+from schedproof.specs.claims import unknown
+from schedproof.specs.inline.bundle import Bundle, digest
+from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.text.prose import counted
+
+_IMPORTABLE = (".py", ".pyc", ".so")
+
+
+def check_files(bundle: Bundle, files: Mapping[str, bytes], fields: Mapping[str, object]) -> Report:
+    """`files` and the metadata's `fields` are what came of generating the bundle again."""
+    faults = _differences(bundle, files, fields)
+    if faults and (reason := _other_version(bundle)):
+        return Report(claims=[unknown("files", reason)])
+    faults += [f"{name} is no part of the bundle" for name in _code_in(bundle) if name not in files]
+    claim = Claim(
+        claim="files",
+        verdict=Verdict.REFUTED if faults else Verdict.PROVED,
+        engines=["regeneration"],
+        covered=f"{counted(len(files), 'file')}, byte for byte",
+    )
+    hint = "generate the bundle again with `schedproof inline`"
+    finding = Finding(code="edited-bundle", claim="files", message="; ".join(faults), hint=hint)
+    return Report(claims=[claim], findings=[finding] if faults else [])
+
+
+def _differences(
+    bundle: Bundle, files: Mapping[str, bytes], fields: Mapping[str, object]
+) -> list[str]:
+    faults = []
+    for name, content in files.items():
+        found = bundle.file(name)
+        if found is None:
+            faults.append(f"{name} is missing")
+        elif found != content:
+            faults.append(f"{name} is not the generated text")
+    hashes = {name: digest(content) for name, content in files.items()}
+    for field, value in {**fields, "hashes": hashes}.items():
+        if getattr(bundle.metadata, field) != value:
+            faults.append(f"the metadata's {field} differs")
+    return faults
+
+
+def _other_version(bundle: Bundle) -> str | None:
+    """Why a difference need not be an edit, if the generator itself has changed."""
+    made = {"transformers": bundle.metadata.transformers, "schedproof": bundle.metadata.schedproof}
+    for package, then in made.items():
+        if then != version(package):
+            return (
+                f"it was generated with {package} {then}, and {version(package)} generates "
+                "something else: install that version, or generate it again"
+            )
+    return None
+
+
+def _code_in(bundle: Bundle) -> list[str]:
+    """All that the generated module could import from its folder in place of a library."""
+    code = (path for path in bundle.folder.rglob("*") if path.suffix in _IMPORTABLE)
+    return sorted(str(p.relative_to(bundle.folder)) for p in code if p.parent.name != "__pycache__")

@@ -1,0 +1,62 @@
+"""Live FX graphs, one for each rank."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from schedproof.kinds.kind import LoweredKind, ranks_of
+from schedproof.kinds.options import Given, Option, Share
+
+if TYPE_CHECKING:
+    from torch.fx import GraphModule
+
+    from schedproof.proofs.settings import Settings
+    from schedproof.specs.plan import Plan
+    from schedproof.specs.report import Report
+
+#: For each rank, the members of each of its process groups.
+GROUPS: Option[Sequence[Mapping[str, Sequence[int]]] | None] = Option("groups", None)
+MAX_MEMORY_GROWTH = Share(
+    "max_memory_growth",
+    None,
+    "How far a graph's peak memory may pass its baseline's, such as 0.05.",
+    metavar="SHARE",
+    needs_baseline=True,
+)
+
+
+class GraphKind(LoweredKind["list[GraphModule]"]):
+    name = "graph"
+    objects = "a GraphModule or a list with one for each rank"
+    options = (GROUPS, MAX_MEMORY_GROWTH)
+
+    def recognise(self, value: object) -> list[GraphModule] | None:
+        if "torch.fx" not in sys.modules:
+            return None
+        from torch.fx import GraphModule
+
+        return ranks_of(value, GraphModule)
+
+    def check(
+        self,
+        subject: list[GraphModule],
+        against: list[GraphModule] | None,
+        settings: Settings,
+        given: Given,
+    ) -> Report:
+        from schedproof.proofs.fx.check import check_graphs
+
+        groups, growth = GROUPS.of(given), MAX_MEMORY_GROWTH.of(given)
+        return check_graphs(subject, against, settings, groups=groups, max_memory_growth=growth)
+
+    def lower(self, schedule: list[GraphModule], given: Given) -> Plan:
+        from schedproof.proofs.fx.check import graphs_plan
+
+        return graphs_plan(schedule, groups=GROUPS.of(given))
+
+    def copy(self, schedule: list[GraphModule]) -> list[GraphModule]:
+        from schedproof.specs.fx.snapshot import snapshot_graph
+
+        return [snapshot_graph(graph) for graph in schedule]

@@ -1,0 +1,60 @@
+"""What a kind of schedule has to say about itself."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from schedproof.kinds.options import Given, Option
+    from schedproof.proofs.settings import Settings
+    from schedproof.specs.plan import Plan
+    from schedproof.specs.report import Report
+
+Schedule = TypeVar("Schedule")
+_Rank = TypeVar("_Rank")
+
+
+class Kind(ABC, Generic[Schedule]):
+    #: Follows "a" in messages.
+    name: str
+    #: What a caller may pass, for the error that lists it. Empty if only a format makes one.
+    objects: str = ""
+    #: The options that `check` and `lower` read.
+    options: tuple[Option[Any], ...] = ()
+
+    @abstractmethod
+    def recognise(self, value: object) -> Schedule | None:
+        """The schedule that `value` is, or None if it is not of this kind.
+
+        Every kind is asked about every value. An object exists only once the module of its class
+        is loaded, so look in `sys.modules` first, and import nothing heavy to say no.
+        """
+
+    @abstractmethod
+    def check(
+        self, subject: Schedule, against: Schedule | None, settings: Settings, given: Given
+    ) -> Report: ...
+
+    def copy(self, schedule: Schedule) -> Schedule:
+        """A baseline that stays as it is while a pass edits `schedule`, if a pass can."""
+        return schedule
+
+
+class LoweredKind(Kind[Schedule]):
+    """A kind of concrete tasks, which has a timeline to draw."""
+
+    @abstractmethod
+    def lower(self, schedule: Schedule, given: Given) -> Plan: ...
+
+
+def parts_of(value: object) -> list[object]:
+    """A list or a tuple has an entry for each rank. Anything else is one object."""
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def ranks_of(value: object, of_type: type[_Rank]) -> list[_Rank] | None:
+    """The ranks that `value` gives, if there is at least one and each is of this type."""
+    parts = parts_of(value)
+    ranks = [part for part in parts if isinstance(part, of_type)]
+    return ranks if ranks and len(ranks) == len(parts) else None

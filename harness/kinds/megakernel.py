@@ -1,0 +1,88 @@
+"""A megakernel's runtime configs, one for each rank, and folders of their images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from schedproof.kinds.formats import FolderFormat, has_suffix
+from schedproof.kinds.kind import LoweredKind, ranks_of
+from schedproof.kinds.options import Given, Switch
+from schedproof.specs.io.files import naming, read_bytes
+
+if TYPE_CHECKING:
+    from schedproof.proofs.settings import Settings
+    from schedproof.specs.megakernel.config import RuntimeConfigC
+    from schedproof.specs.megakernel.image_folder import ImageFolder
+    from schedproof.specs.plan import Plan
+    from schedproof.specs.report import Report
+
+REUSE_BUFFERS = Switch("reuse_buffers", False, "In MoE backward images, dX is the receive buffer.")
+
+
+class ConfigKind(LoweredKind["Iterable[RuntimeConfigC]"]):
+    name = "runtime config"
+    objects = "a RuntimeConfigC or a list with one for each rank"
+    options = (REUSE_BUFFERS,)
+
+    def recognise(self, value: object) -> Iterable[RuntimeConfigC] | None:
+        from schedproof.specs.megakernel.config import RuntimeConfigC
+        from schedproof.specs.megakernel.image_folder import ImageFolder
+
+        return value if isinstance(value, ImageFolder) else ranks_of(value, RuntimeConfigC)
+
+    def check(
+        self,
+        subject: Iterable[RuntimeConfigC],
+        against: Iterable[RuntimeConfigC] | None,
+        settings: Settings,
+        given: Given,
+    ) -> Report:
+        from schedproof.proofs.megakernel.check import check_configs
+        from schedproof.specs.megakernel.image_folder import ImageFolder
+
+        reuse = REUSE_BUFFERS.of(given)
+        if not isinstance(subject, ImageFolder):
+            return check_configs(subject, against, settings, reuse_buffers=reuse)
+        with naming(subject.files[0].parent):  # images are read only as they are checked
+            return check_configs(subject, against, settings, reuse_buffers=reuse)
+
+    def lower(self, schedule: Iterable[RuntimeConfigC], given: Given) -> Plan:
+        from schedproof.specs.megakernel.lowering import lower
+
+        return lower(schedule, reuse_buffers=REUSE_BUFFERS.of(given)).plan
+
+    def copy(self, schedule: Iterable[RuntimeConfigC]) -> list[RuntimeConfigC]:
+        return [config.copy() for config in schedule]
+
+
+class ImagesFolder(FolderFormat):
+    """An image has no magic number, so its name must tell."""
+
+    contents = "rank images"
+    note_for_file = "an image is checked together with the others in its folder"
+
+    def marks(self, file: Path) -> bool:
+        from schedproof.specs.megakernel.image_folder import is_image
+
+        return is_image(file)
+
+    def read(self, folder: Path, max_bytes: int) -> ImageFolder:
+        from schedproof.specs.megakernel.image_folder import ImageFolder
+
+        return ImageFolder.at(folder, max_bytes=max_bytes)
+
+    def read_rank(self, file: Path, max_bytes: int) -> RuntimeConfigC | None:
+        from schedproof.specs.megakernel.image import decode_image
+
+        if not has_suffix(file, ".bin"):
+            return None
+        return decode_image(read_bytes(file, max_bytes=max_bytes))
+
+    def misnamed(self, file: Path) -> str | None:
+        from schedproof.specs.megakernel.image_folder import image_name
+
+        if not has_suffix(file, ".bin"):
+            return None
+        return f"an image is known by its name, which must be {image_name('<r>')}"

@@ -1,0 +1,90 @@
+"""Schedules of `torch.distributed.pipelining`: live ones, our tables of them, and CSV files."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+from schedproof.kinds.formats import FileFormat, has_suffix
+from schedproof.kinds.kind import LoweredKind
+from schedproof.kinds.options import Choice, Given
+from schedproof.specs.errors import InputError
+
+if TYPE_CHECKING:
+    from torch.distributed.pipelining.schedules import _PipelineSchedule
+
+    from schedproof.proofs.settings import Settings
+    from schedproof.specs.pipeline.schedule import PipelineSchedule
+    from schedproof.specs.plan import Plan
+    from schedproof.specs.report import Report
+
+    TableOrLive: TypeAlias = PipelineSchedule | _PipelineSchedule
+
+
+def _transports() -> Collection[str]:
+    from schedproof.specs.pipeline.lowering import TRANSPORTS
+
+    return TRANSPORTS
+
+
+P2P = Choice(
+    "p2p",
+    "rank",
+    "How a pipeline's transfers queue. The default, rank, is the strictest.",
+    names=_transports,
+)
+
+
+class PipelineKind(LoweredKind["TableOrLive"]):
+    name = "pipeline schedule"
+    objects = "a PipelineSchedule"
+    options = (P2P,)
+
+    def recognise(self, value: object) -> TableOrLive | None:
+        if "schedproof.specs.pipeline.schedule" in sys.modules:
+            from schedproof.specs.pipeline.schedule import PipelineSchedule
+
+            if isinstance(value, PipelineSchedule):
+                return value
+        if "torch.distributed.pipelining.schedules" in sys.modules:
+            from torch.distributed.pipelining.schedules import _PipelineSchedule
+
+            if isinstance(value, _PipelineSchedule):
+                return value
+        return None
+
+    def check(
+        self, subject: TableOrLive, against: TableOrLive | None, settings: Settings, given: Given
+    ) -> Report:
+        from schedproof.proofs.pipeline.check import check_pipeline
+
+        return check_pipeline(subject, against, settings, p2p=P2P.of(given))
+
+    def lower(self, schedule: TableOrLive, given: Given) -> Plan:
+        from schedproof.proofs.pipeline.check import pipeline_plan
+
+        return pipeline_plan(schedule, p2p=P2P.of(given))
+
+    def copy(self, schedule: TableOrLive) -> PipelineSchedule:
+        from schedproof.specs.pipeline.live import from_live
+        from schedproof.specs.pipeline.schedule import PipelineSchedule
+
+        return schedule.copy() if isinstance(schedule, PipelineSchedule) else from_live(schedule)
+
+
+class PipelineFile(FileFormat):
+    suffix = ".csv"
+
+    def claims(self, path: Path, head: bytes, max_bytes: int) -> bool:
+        from schedproof.specs.pipeline.csv_file import looks_like_pipeline
+
+        if has_suffix(path, self.suffix) and not head.strip(b" \t\r\n,;"):
+            raise InputError("the file is empty")
+        return looks_like_pipeline(path, head)
+
+    def read(self, path: Path, max_bytes: int) -> PipelineSchedule:
+        from schedproof.specs.pipeline.csv_file import read_pipeline
+
+        return read_pipeline(path, max_bytes)

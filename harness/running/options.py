@@ -1,0 +1,31 @@
+"""The options of a gate that belong to no one kind of schedule."""
+
+from typing import get_args
+
+from schedproof.kinds.options import Choice, Count, OnePath, Paths, Seconds, Switch
+from schedproof.proofs.settings import Engine
+from schedproof.specs.io.files import MAX_BYTES as _MAX_BYTES
+
+PATHS = Paths("paths", (), "The files and folders to check.")
+AGAINST = OnePath(
+    "against", None, "The schedule, or folder, before the reorder.", metavar="BASELINE"
+)
+ENGINE: Choice[Engine] = Choice(
+    "engine",
+    "auto",
+    "The default, auto, runs graph, and z3 too on small schedules.",
+    names=lambda: get_args(Engine),
+)
+TIMEOUT = Seconds("timeout", None, "Each engine's time for a schedule.", metavar="SECONDS")
+MAX_BYTES = Count("max_bytes", _MAX_BYTES, "The most that a file may hold; 1 GiB by default.")
+STRICT = Switch("strict", False, "Fail on a warning too.")
+JOBS = Count("jobs", 1, "Schedules to check at once.")
+#: Each has a module of its name in `writers`.
+FORMAT = Choice(
+    "format",
+    "text",
+    "The report's format.",
+    names=lambda: ("text", "json", "sarif", "junit", "github"),
+)
+
+COMMON = (PATHS, AGAINST, ENGINE, TIMEOUT, MAX_BYTES, STRICT, JOBS, FORMAT)
