@@ -106,8 +106,8 @@ def test_a_file_past_a_limit_is_refused(name, write, cause):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("plan moe --cube-cores 2000000000", "the limit is 4,000,000"),
-        pytest.param("plan moe --experts 2000000000", "the limit is 4,000,000", marks=nightly),
+        ("plan moe --cube-cores 2000000000", "the limit is 16,000,000"),
+        pytest.param("plan moe --experts 2000000000", "the limit is 16,000,000", marks=nightly),
         pytest.param("plan mhc --tokens 64 --cube-cores 2000000000", "1,?024", marks=nightly),
         pytest.param(
             f"sweep moe --ep {MANY} --tp {MANY} --top-k {MANY}",

@@ -1,6 +1,6 @@
 """The MoE layer: its operators and events, and the driver that plans every rank."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -25,8 +25,8 @@ from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.moe import MoeSizes, Tiling
 from schedproof.specs.plan.columns import Ints
 
-#: Over all ranks. At 576 bytes a task, the tables then take 2.3 GB.
-MAX_TASKS = 4_000_000
+#: Over all ranks. It admits ep 384 with 384 experts, 4,096 tokens and tiles of 128 rows.
+MAX_TASKS = 16_000_000
 # The events that follow the final join, by their distance from it.
 _TERMINATED, _READY, _COMPLETED = 1, 3, 11
 
@@ -171,9 +171,15 @@ def build_moe_graph(layer: MoeLayer) -> Graph:
 
 def plan_moe(layer: MoeLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
     """Every rank's runtime config. Nothing here is proved: pass the list to `verify`."""
+    return list(planned_ranks(layer, reorder=reorder))
+
+
+def planned_ranks(layer: MoeLayer, *, reorder: bool = True) -> Iterator[RuntimeConfigC]:
+    """`plan_moe`, a rank at a time: at 576 bytes a task, all the tables can take gigabytes."""
     graph, tsv = build_moe_graph(layer), layer.split_value()
-    configs = [build_runtime_config(graph, tsv, rank) for rank in range(layer.ep)]
-    return reordered(configs, layer) if reorder else configs
+    for rank in range(layer.ep):
+        config = build_runtime_config(graph, tsv, rank)
+        yield _reordered_rank(config, layer, rank) if reorder else config
 
 
 def reordered(configs: Sequence[RuntimeConfigC], layer: MoeLayer) -> list[RuntimeConfigC]:
@@ -181,23 +187,23 @@ def reordered(configs: Sequence[RuntimeConfigC], layer: MoeLayer) -> list[Runtim
 
     Only the queues are new. The task tables, which are large, are shared with `configs`.
     """
-    sizes = _sizes(layer)
+    return [_reordered_rank(config, layer, rank) for rank, config in enumerate(configs)]
+
+
+def _reordered_rank(original: RuntimeConfigC, layer: MoeLayer, rank: int) -> RuntimeConfigC:
+    sizes, tsv = _sizes(layer), layer.split_value(rank)
     count = {stage.name: stage.count for stage in sizes.layout().stages}
     swiglu = count["swiglu_grad" if layer.backward else "swiglu"]
-    results = []
-    for rank, original in enumerate(configs):
-        config = replace(
-            original,
-            cube_task_indices=original.cube_task_indices.copy(),
-            vector_task_indices=original.vector_task_indices.copy(),
-        )
-        tsv = layer.split_value(rank)
-        revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
-        if layer.backward:
-            revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
-        if layer.order in ("vector-pipeline", "pipeline"):
-            pipeline_vector_queue(config, sizes)
-        if layer.order in ("cube-pipeline", "pipeline"):
-            pipeline_cube_queue(config, sizes)
-        results.append(config)
-    return results
+    config = replace(
+        original,
+        cube_task_indices=original.cube_task_indices.copy(),
+        vector_task_indices=original.vector_task_indices.copy(),
+    )
+    revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
+    if layer.backward:
+        revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
+    if layer.order in ("vector-pipeline", "pipeline"):
+        pipeline_vector_queue(config, sizes)
+    if layer.order in ("cube-pipeline", "pipeline"):
+        pipeline_cube_queue(config, sizes)
+    return config

@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from schedproof.core.megakernel.moe import MoeLayer, plan_moe
+from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.kernel import Stage
 from schedproof.specs.megakernel.lowering import lower
@@ -44,7 +44,7 @@ class MoeCosts:
 def costed_plan(layer: MoeLayer, *, costs: MoeCosts | None = None, reorder: bool = True) -> Plan:
     """All ranks of `plan_moe(layer, reorder=reorder)` as one plan, with a cost on every task."""
     costs = costs or MoeCosts()
-    lowered = lower(plan_moe(layer, reorder=reorder))
+    lowered = lower(planned_ranks(layer, reorder=reorder))
     stages = lowered.reading.layout.stages
     work = [_work(stage, rank, layer, costs) for rank in range(layer.ep) for stage in stages]
     return replace(lowered.plan, costs=costs.overhead_us + np.concatenate(work))

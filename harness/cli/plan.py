@@ -1,6 +1,6 @@
 """`schedproof plan`: plans a megakernel for every rank, and proves the result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from schedproof.cli.layers import single_values
 from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
-from schedproof.core.megakernel.moe import MoeLayer, plan_moe
+from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.proofs.megakernel.check import check_lowered
 from schedproof.proofs.passing import passes
 from schedproof.proofs.plan.check import CLAIMS
@@ -39,7 +39,7 @@ _images = options.path_option("--images", metavar="DIR", help="Replace its rank 
 def moe(output: str | None, images: str | None, strict: bool, format: str, **point: Any) -> int:
     """Plan an MoE layer for every rank, and prove it."""
     layer, reorder, reuse = layer_at(point), not point["no_reorder"], point["reuse_buffers"]
-    report = _deliver(lambda: plan_moe(layer, reorder=reorder), output, images, strict, reuse)
+    report = _deliver(lambda: planned_ranks(layer, reorder=reorder), output, images, strict, reuse)
     return finish([report], format, strict=strict)
 
 
@@ -67,7 +67,7 @@ plan.add_command(mhc)
 
 
 def _deliver(
-    planned: Callable[[], list[RuntimeConfigC]],
+    planned: Callable[[], Iterable[RuntimeConfigC]],
     output: str | None,
     images: str | None,
     strict: bool,

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from schedproof.core.megakernel.moe import MoeLayer, plan_moe
+from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.specs.errors import InputError
 from schedproof.writers.results import Failure, Result
 
@@ -64,7 +64,7 @@ def prove_point(point: Point) -> Result:
     from schedproof.specs.megakernel.lowering import lower
 
     try:
-        images = map(encode_image, plan_moe(layer_at(point), reorder=not point["no_reorder"]))
+        images = map(encode_image, planned_ranks(layer_at(point), reorder=not point["no_reorder"]))
         lowered = lower(map(decode_image, images), reuse_buffers=point["reuse_buffers"])
         return check_lowered(lowered, None, Settings())
     except Exception as error:

@@ -15,6 +15,7 @@ from schedproof.core.megakernel import (
     validate_runtime_config,
 )
 from schedproof.core.megakernel.graph import SplitSpec
+from schedproof.core.megakernel.moe import planned_ranks
 from schedproof.specs.megakernel.config import NONE
 from schedproof.specs.megakernel.image import encode_image
 from tests.support.megakernel import TINY, reference_layer, tiny, unordered
@@ -105,12 +106,17 @@ def test_derived_sizes():
         ({"cube_cores": 2.0}, "cube_cores must be an integer"),
         ({"backward": "no"}, "backward must be True or False"),
         ({"mode": "shove"}, "'push' or 'pull'"),
-        ({"experts": 2**30}, "the limit is 4,000,000"),
+        ({"experts": 2**30}, "the limit is 16,000,000"),
     ],
 )
 def test_bad_sizes_are_refused_by_name(changes, cause):
     with pytest.raises(InputError, match=cause):
         tiny(**changes)
+
+
+def test_the_limit_admits_384_ranks_and_they_are_planned_one_at_a_time():
+    layer = MoeLayer(tp=1, ep=384, experts=384, seq_size=4096, backward=True)
+    assert 384 * next(planned_ranks(layer)).task_capacity > 14_000_000
 
 
 def test_numpy_sizes_plan_as_python_ints_do():

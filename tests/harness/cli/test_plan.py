@@ -60,7 +60,7 @@ def test_nothing_is_written_unless_proved(tmp_path, monkeypatch):
     ("flags", "cause"),
     [
         (["--seq-size", 768], "dispatch_tile (128) does not divide"),
-        (["--ep", 2**20, "--experts", 2**20], "the limit is 4,000,000"),
+        (["--ep", 2**20, "--experts", 2**20], "the limit is 16,000,000"),
         (["--cube-cores", -1], "cube_cores must be"),
         (["--order", "pipeline", "--no-reorder"], "cannot go with --no-reorder"),
         (["-o", ""], "a path is empty for --output"),
