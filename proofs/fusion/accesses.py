@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from schedproof.proofs.fusion.decide import Demand
+from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     PARAMETER,
     Program,
@@ -64,7 +64,7 @@ def _any_element(argument: Argument, mark: str = "") -> list[Expr]:
     return [var(f"element.{k}{mark}") for k in range(len(argument.shape))]
 
 
-def well_formed(program: Program) -> Iterator[Demand]:
+def well_formed(program: Program) -> Iterator[Requirement]:
     """What all other proofs lean on: no loop is empty, and divisors are positive."""
     kernel = program.kernel
     fixed = [check.condition for check in kernel.checks]
@@ -96,7 +96,9 @@ def well_formed(program: Program) -> Iterator[Demand]:
         if not all(map(PARAMETER.fullmatch, expr.variables)):
             raise Unmodelled(f"{expr} is not fixed at launch")
     for expr in dict.fromkeys(positive):
-        yield Demand("empty-extent", f"the extent or divisor {expr} is positive", (), expr > ZERO)
+        yield Requirement(
+            "empty-extent", f"the extent or divisor {expr} is positive", (), expr > ZERO
+        )
 
 
 def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
@@ -108,7 +110,7 @@ def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
     return exprs
 
 
-def in_range(program: Program) -> Iterator[Demand]:
+def in_range(program: Program) -> Iterator[Requirement]:
     """An argument's address is its element's, and the rest is a question about its layout."""
     kernel = program.kernel
     arguments = {each.buffer: each for each in kernel.arguments}
@@ -119,8 +121,8 @@ def in_range(program: Program) -> Iterator[Demand]:
         given = (within(element, each.shape),)
         last = address_of(each, [extent - 1 for extent in each.shape])
         rising = all_of([*(const(-1) < step for step in each.strides), last < buffer.size])
-        yield Demand(
-            "out-of-range", sentence, given, inside, shortcut=Demand("", "", given, rising)
+        yield Requirement(
+            "out-of-range", sentence, given, inside, shortcut=Requirement("", "", given, rising)
         )
     for site in program.accesses:
         for access in (site.target, *site.sources):
@@ -132,32 +134,34 @@ def in_range(program: Program) -> Iterator[Demand]:
             if argument := arguments.get(buffer):
                 laid_out = access.address.equals(address_of(argument, access.element))
                 sentence = f"the {verb} {buffer.name} is at its element's address"
-                yield Demand("wrong-address", sentence, site.runs, laid_out)
+                yield Requirement("wrong-address", sentence, site.runs, laid_out)
                 goal = within(access.element, argument.shape)
             elif access.digits:  # by the rule `joined-range`
                 indices, extents = zip(*access.digits, strict=True)
                 joined = equal(
                     [access.address, buffer.size], [row_major(indices, extents), product(extents)]
                 )
-                shortcut = Demand("", "", site.runs, all_of([joined, within(indices, extents)]))
+                shortcut = Requirement(
+                    "", "", site.runs, all_of([joined, within(indices, extents)])
+                )
             sentence = f"the {verb} {buffer.name} is in range"
-            yield Demand("out-of-range", sentence, site.runs, goal, shortcut=shortcut)
+            yield Requirement("out-of-range", sentence, site.runs, goal, shortcut=shortcut)
 
 
-def once(program: Program) -> Iterator[Demand]:
+def once(program: Program) -> Iterator[Requirement]:
     for site in program.stores:
         if is_fill(site):
             continue
         domain, store = domain_of(site), site.store
         sentence = f"{site.name} is computed only at points of its domain"
-        yield Demand("stray-point", sentence, site.runs, within(domain.point, domain.extents))
+        yield Requirement("stray-point", sentence, site.runs, within(domain.point, domain.extents))
         for access, claimed in zip((store.target, *store.sources), domain.elements, strict=True):
             if isinstance(access, Access):
                 if len(claimed) != len(access.element):
                     raise Unmodelled(f"the store to {site.name} claims elements of another rank")
                 goal = equal(access.element, at(claimed, coordinates(domain.point)))
                 sentence = f"{site.name} uses the element of {access.buffer.name} for its point"
-                yield Demand("stray-point", sentence, site.runs, goal)
+                yield Requirement("stray-point", sentence, site.runs, goal)
         # Along other variables a plain store is repeated harmlessly, and a thread has its own sum.
         summed = [loop.statement.var for loop in site.loops] if store.accumulate else []
         if store.accumulate:
@@ -167,12 +171,12 @@ def once(program: Program) -> Iterator[Demand]:
         names = [name for name in site.extents if name in domain.witness or name in summed]
         ours, other = [var(name) for name in names], site.another()
         back = witness_at(site, domain.point)
-        yield Demand(
+        yield Requirement(
             "repeated-point",
             f"no point of {site.name} is computed twice",
             (*site.runs, *at(site.runs, other), unchanged(domain.point, other)),
             unchanged(ours, other),
-            shortcut=Demand("", "", site.runs, unchanged(ours, back)),
+            shortcut=Requirement("", "", site.runs, unchanged(ours, back)),
         )
 
 
@@ -180,7 +184,7 @@ def _scopes(program: Program, site: Site) -> list[list[str]]:
     return [site.shared_loops(other) for other in program.writers(site.target.buffer)]
 
 
-def reached(program: Program) -> Iterator[Demand]:
+def reached(program: Program) -> Iterator[Requirement]:
     for site in program.stores:
         if not is_fill(site):
             domain, other = domain_of(site), site.another()
@@ -188,13 +192,15 @@ def reached(program: Program) -> Iterator[Demand]:
             goal = all_of([site.runs_at(other), equal(at(domain.point, other), point)])
             guess = {f"{name}'": value for name, value in witness_at(site, point).items()}
             sentence = f"every point of {site.name} is computed"
-            yield Demand("missed-point", sentence, (within(point, domain.extents),), goal, (guess,))
+            yield Requirement(
+                "missed-point", sentence, (within(point, domain.extents),), goal, (guess,)
+            )
     for output in program.kernel.outputs:
         name, element = output.buffer.name, _any_element(output)
         inside = within(element, output.shape)
         writers = program.writers(output.buffer)
         if not writers:
-            yield Demand("missed-point", f"something writes {name}", (inside,), const(False))
+            yield Requirement("missed-point", f"something writes {name}", (inside,), const(False))
             continue
         domain = domain_of(writers[0])
         if len(domain.elements[0]) != len(element):
@@ -202,7 +208,7 @@ def reached(program: Program) -> Iterator[Demand]:
         named = dict(zip(domain.elements[0], element, strict=True))
         guess = coordinates([named.get(p, ZERO) for p in box(domain)])
         goal = all_of([within(box(domain), domain.extents), equal(domain.elements[0], element)])
-        yield Demand(
+        yield Requirement(
             "missed-point", f"each element of {name} is written", (inside,), goal, (guess,)
         )
     for each in program.kernel.outputs + program.kernel.workspaces:
@@ -210,8 +216,10 @@ def reached(program: Program) -> Iterator[Demand]:
         collide = address_of(each, element).equals(address_of(each, second))
         given = (within(element, each.shape), within(second, each.shape), collide)
         sentence = f"no two elements of {each.buffer.name} share an address"
-        shortcut = Demand("", "", given[:1], _decodable(each, element))
-        yield Demand("wrong-address", sentence, given, equal(element, second), shortcut=shortcut)
+        shortcut = Requirement("", "", given[:1], _decodable(each, element))
+        yield Requirement(
+            "wrong-address", sentence, given, equal(element, second), shortcut=shortcut
+        )
 
 
 def _decodable(argument: Argument, element: list[Expr]) -> Expr:
@@ -224,7 +232,7 @@ def _decodable(argument: Argument, element: list[Expr]) -> Expr:
     return all_of(parts)
 
 
-def vectors(program: Program) -> Iterator[Demand]:
+def vectors(program: Program) -> Iterator[Requirement]:
     inputs = {each.buffer for each in program.kernel.inputs}
     for site in program.stores:
         for loop in (each.statement for each in site.loops):
@@ -236,8 +244,8 @@ def vectors(program: Program) -> Iterator[Demand]:
             first = substitute(site.guard, lanes[0])
             whole = all_of(substitute(site.guard, lane) for lane in lanes)
             sentence = f"a vector of {site.name} is wholly in or wholly out of its guard"
-            yield Demand("broken-vector", sentence, site.runs, first)
-            yield Demand("broken-vector", sentence, (*site.ranges, first), whole)
+            yield Requirement("broken-vector", sentence, site.runs, first)
+            yield Requirement("broken-vector", sentence, (*site.ranges, first), whole)
             for access in (site.target, *site.sources):
                 buffer = access.buffer
                 if buffer.memory is not MemoryType.global_:
@@ -247,17 +255,19 @@ def vectors(program: Program) -> Iterator[Demand]:
                     continue  # one scalar for all lanes
                 given = (*site.ranges, first)
                 goal = equal(rest, (start + lane for lane in range(1, width)))
-                yield Demand(
+                yield Requirement(
                     "broken-vector", f"a vector of {buffer.name} is contiguous", given, goal
                 )
                 base = var(f"{buffer.name}_offset") if buffer in inputs else ZERO
                 goal = ((base + start) % width).equals(0)
-                yield Demand("broken-vector", f"a vector of {buffer.name} is aligned", given, goal)
+                yield Requirement(
+                    "broken-vector", f"a vector of {buffer.name} is aligned", given, goal
+                )
 
 
-def hoisted(program: Program) -> Iterator[Demand]:
+def hoisted(program: Program) -> Iterator[Requirement]:
     for condition, fast, slow in program.hoists:
         sentence = f"the unswitch's condition implies the guard that it drops from {slow.name}"
-        yield Demand("weak-hoist", sentence, (*fast.runs, condition), slow.guard)
+        yield Requirement("weak-hoist", sentence, (*fast.runs, condition), slow.guard)
         sentence = f"the fast branch of an unswitch skips nothing of {slow.name}"
-        yield Demand("weak-hoist", sentence, (*slow.runs, condition), fast.guard)
+        yield Requirement("weak-hoist", sentence, (*slow.runs, condition), fast.guard)

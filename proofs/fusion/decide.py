@@ -1,4 +1,4 @@
-"""Decides one demand on a kernel, for all launches."""
+"""Decides one requirement on a kernel, for all launches."""
 
 import time
 from collections import Counter
@@ -30,7 +30,7 @@ _SMALL_SIZES = (5, 40, 300, 5000)
 
 
 @dataclass(frozen=True, eq=False)
-class Demand:
+class Requirement:
     """Wherever `given` holds, `goal` does. All variables are at least 0."""
 
     code: str
@@ -39,8 +39,8 @@ class Demand:
     goal: Expr
     #: If any: the goal is only that some values of these variables will do, and here are guesses.
     witnesses: tuple[Mapping[str, Expr], ...] = ()
-    #: An easier demand that implies this one.
-    shortcut: "Demand | None" = None
+    #: An easier requirement that implies this one.
+    shortcut: "Requirement | None" = None
 
 
 class Decider:
@@ -62,26 +62,32 @@ class Decider:
         """A launch that passes the checks."""
         return self._small([], [], time.monotonic() + self._seconds)
 
-    def decide(self, demand: Demand) -> Outcome:
-        key = (demand.given, demand.goal, *(tuple(w.items()) for w in demand.witnesses))
+    def decide(self, requirement: Requirement) -> Outcome:
+        key = (
+            requirement.given,
+            requirement.goal,
+            *(tuple(w.items()) for w in requirement.witnesses),
+        )
         if key not in self._outcomes:
-            self._outcomes[key] = self._decide(demand, time.monotonic() + self._seconds)
+            self._outcomes[key] = self._decide(requirement, time.monotonic() + self._seconds)
         return self._outcomes[key]
 
-    def _decide(self, demand: Demand, deadline: float) -> Outcome:
-        goals = [substitute(demand.goal, each) for each in demand.witnesses] or [demand.goal]
-        forms = [(demand.given, goal) for goal in dict.fromkeys(goals)]
-        if demand.shortcut:
-            forms.insert(0, (demand.shortcut.given, demand.shortcut.goal))
+    def _decide(self, requirement: Requirement, deadline: float) -> Outcome:
+        goals = [substitute(requirement.goal, each) for each in requirement.witnesses] or [
+            requirement.goal
+        ]
+        forms = [(requirement.given, goal) for goal in dict.fromkeys(goals)]
+        if requirement.shortcut:
+            forms.insert(0, (requirement.shortcut.given, requirement.shortcut.goal))
         if any(self._proves(*form, min(_QUICK_SECONDS, self._seconds)) for form in forms):
             return Outcome(Verdict.PROVED)
         reason = "timeout"
         # Values at which every guess fails are the likeliest to have no witness at all.
-        answer = self._small(demand.given, goals, deadline)
+        answer = self._small(requirement.given, goals, deadline)
         if answer.status == "unsat":
             return Outcome(Verdict.PROVED)
         if answer.status == "sat":
-            if not demand.witnesses or self._no_witness(demand, answer.values, deadline):
+            if not requirement.witnesses or self._no_witness(requirement, answer.values, deadline):
                 return Outcome(Verdict.REFUTED, answer.values)
             return Outcome(Verdict.UNKNOWN, reason="no witness was found that works at all sizes")
         return Outcome(Verdict.UNKNOWN, reason=f"Z3 gave no answer ({answer.reason or reason})")
@@ -137,10 +143,12 @@ class Decider:
             raise CheckerError(f"the values {values} are not the example that Z3 was asked for")
         return Answer("sat", values)
 
-    def _no_witness(self, demand: Demand, values: dict[str, int], deadline: float) -> bool:
-        free = demand.witnesses[0].keys()
-        pinned = {name: const(values.get(name, 0)) for name in demand.goal.variables - free}
-        formulas = self._formulas([substitute(demand.goal, pinned)], [])
+    def _no_witness(
+        self, requirement: Requirement, values: dict[str, int], deadline: float
+    ) -> bool:
+        free = requirement.witnesses[0].keys()
+        pinned = {name: const(values.get(name, 0)) for name in requirement.goal.variables - free}
+        formulas = self._formulas([substitute(requirement.goal, pinned)], [])
         return satisfy(formulas, seconds=deadline - time.monotonic()).status == "unsat"
 
     def _formulas(self, facts: Sequence[Expr], others: Iterable[Expr]) -> list[sym.Bool]:

@@ -8,7 +8,7 @@ are its tensor's root axes, less the broadcast ones, and any others only repeat 
 from collections.abc import Iterator, Mapping, Sequence
 
 from schedproof.proofs.fusion.accesses import box, domain_of, is_fill, used_coordinates
-from schedproof.proofs.fusion.decide import Demand
+from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import Program, Site, equal, within
 from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const
 from schedproof.specs.fusion.loops import Access
@@ -19,15 +19,15 @@ from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split
 _Operand = float | tuple[str, Sequence[Axis | None]]
 
 
-def follows(program: Program, fusion: Fusion) -> Iterator[Demand]:
+def follows(program: Program, fusion: Fusion) -> Iterator[Requirement]:
     kernel = program.kernel
     for arguments, tensors in ((kernel.inputs, fusion.inputs), (kernel.outputs, fusion.outputs)):
         found = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in arguments]
         wanted = [(x.name, x.dtype, len(x.elements)) for x in tensors]
-        yield _demand("the kernel's arguments are the fusion's", const(found == wanted))
+        yield _requirement("the kernel's arguments are the fusion's", const(found == wanted))
         for argument, tensor in zip(arguments, tensors, strict=False):
             same = _same(argument.shape, [axis.extent for axis in tensor.elements])
-            yield _demand(f"{tensor.name} has the shape that the fusion gives it", same)
+            yield _requirement(f"{tensor.name} has the shape that the fusion gives it", same)
     stores: dict[str, list[Site]] = {}
     for site in program.stores:
         if not is_fill(site):
@@ -48,7 +48,7 @@ def follows(program: Program, fusion: Fusion) -> Iterator[Demand]:
             fits = all_of(
                 theirs.extent.equals(ours.extent if ours else 1) for theirs, ours in pairs
             )
-            yield _demand(f"the sizes of {each.name} are those of {tensor.name}", fits)
+            yield _requirement(f"the sizes of {each.name} are those of {tensor.name}", fits)
             operands.append((each.name, axes))
         op, root, last = operation.name, tensor.root, stores.pop(tensor.name, [])
         if first := stores.pop(partial := f"{tensor.name}_partial", []):
@@ -56,14 +56,14 @@ def follows(program: Program, fusion: Fusion) -> Iterator[Demand]:
             op, root, operands = "set", tensor.elements, [(partial, tensor.elements)]
         yield from _computes(last, tensor, op, root, operands)
     for name in stores:
-        yield _demand(f"the fusion computes {name}", const(False))
+        yield _requirement(f"the fusion computes {name}", const(False))
 
 
 def _computes(
     sites: list[Site], tensor: Tensor, op: str, root: list[Axis], operands: list[_Operand]
-) -> Iterator[Demand]:
+) -> Iterator[Requirement]:
     name = tensor.name
-    yield _demand(f"one store computes {name}", const(len(sites) == 1))
+    yield _requirement(f"one store computes {name}", const(len(sites) == 1))
     for site in sites:
         store, domain = site.store, domain_of(site)
         # As text, since 1 == 1.0 and 0.0 == -0.0, and a NaN does not equal itself.
@@ -71,13 +71,13 @@ def _computes(
         wanted = [x[0] if isinstance(x, tuple) else repr(x) for x in operands]
         sentence = f"{name} is stored as the {tensor.dtype} {op}({', '.join(wanted)})"
         form = (store.op, store.accumulate, store.target.buffer.dtype, found)
-        yield _demand(sentence, const(form == (op, op in COMBINER, tensor.dtype, wanted)))
+        yield _requirement(sentence, const(form == (op, op in COMBINER, tensor.dtype, wanted)))
 
         axes = [axis for axis in root if axis.kind is not AxisKind.BROADCAST]
         point = dict(zip(axes, box(domain), strict=False))
         covers = _same(domain.extents[: len(axes)], [axis.extent for axis in axes])
         only = used_coordinates(domain) <= set(point.values())
-        yield _demand(f"{name} is computed over its own axes", all_of([covers, const(only)]))
+        yield _requirement(f"{name} is computed over its own axes", all_of([covers, const(only)]))
 
         given = (within(box(domain), domain.extents),)
         accessed = [(name, tensor.elements), *operands]
@@ -85,7 +85,7 @@ def _computes(
             if isinstance(operand, tuple):
                 goal = _same(element, [_index(axis, point) for axis in operand[1]])
                 sentence = f"each point of {name} uses the element of {operand[0]} defined for it"
-                yield _demand(sentence, goal, given)
+                yield _requirement(sentence, goal, given)
 
 
 def _index(axis: Axis | None, point: Mapping[Axis, Expr]) -> Expr:
@@ -106,5 +106,5 @@ def _same(found: Sequence[Expr], wanted: Sequence[Expr]) -> Expr:
     return equal(found, wanted) if len(found) == len(wanted) else const(False)
 
 
-def _demand(sentence: str, goal: Expr, given: tuple[Expr, ...] = ()) -> Demand:
-    return Demand("not-the-fusion", sentence, given, goal)
+def _requirement(sentence: str, goal: Expr, given: tuple[Expr, ...] = ()) -> Requirement:
+    return Requirement("not-the-fusion", sentence, given, goal)

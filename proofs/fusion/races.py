@@ -8,7 +8,7 @@ A global tensor that is recomputed along an axis may be written by several threa
 from collections.abc import Iterator
 
 from schedproof.proofs.fusion.accesses import box, domain_of, used_coordinates, witness_at
-from schedproof.proofs.fusion.decide import Demand
+from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.reads import digits
 from schedproof.proofs.fusion.sites import BLOCKS, THREADS, Program, Site, at, unchanged
 from schedproof.specs.fusion.expr import TRUE, ZERO, Expr, substitute, var
@@ -16,12 +16,12 @@ from schedproof.specs.fusion.loops import Access, Barrier
 from schedproof.specs.fusion.tensors import MemoryType
 
 
-def races(program: Program) -> Iterator[Demand]:
+def races(program: Program) -> Iterator[Requirement]:
     for writer in program.stores:
         buffer = writer.target.buffer
         if buffer.memory is MemoryType.local:
             continue
-        for grid in (False, True)[: 1 + (buffer.memory is MemoryType.global_)]:
+        for grid in (False, True) if buffer.memory is MemoryType.global_ else (False,):
             for site in program.stores:
                 for access in (site.target, *site.sources):
                     if access.buffer.name == buffer.name:
@@ -30,7 +30,7 @@ def races(program: Program) -> Iterator[Demand]:
 
 def _conflicts(
     program: Program, writer: Site, site: Site, access: Access, grid: bool
-) -> Iterator[Demand]:
+) -> Iterator[Requirement]:
     """Between threads of one block, or with `grid` between blocks."""
     names, same = (BLOCKS, ()) if grid else (THREADS, BLOCKS)
     ours, who = [var(name) for name in names], "blocks" if grid else "threads"
@@ -51,11 +51,11 @@ def _conflicts(
         given.append(unchanged([x for p, x in coordinates if p not in used], other))
         if all(p in domain.elements[0] or p not in used for p, _ in coordinates):
             back = witness_at(writer, domain.point)
-            shortcut = Demand("", "", writer.runs, unchanged(ours, back))
+            shortcut = Requirement("", "", writer.runs, unchanged(ours, back))
     elif itself:
         back = digits(writer, access.address)
         goal = unchanged(ours, {name: back.get(name, ZERO) for name in names})
-        shortcut = Demand("", "", writer.runs, goal)
+        shortcut = Requirement("", "", writer.runs, goal)
     for when, words in _unordered(program, writer, site, grid):
         sentence = (
             f"no two {who} write one address of {writer.name}"
@@ -64,7 +64,7 @@ def _conflicts(
             f" by other {who}"
         )
         goal = unchanged(ours, other)
-        yield Demand("race", sentence + words, (*given, *when), goal, shortcut=shortcut)
+        yield Requirement("race", sentence + words, (*given, *when), goal, shortcut=shortcut)
 
 
 def _unordered(
@@ -84,8 +84,10 @@ def _unordered(
     for depth, (a, b) in enumerate(common):
         inside = [position(barrier) for barrier in barriers if ours.loops[depth] in barrier.loops]
         outer = [x.equals(y) for x, y in common[:depth]]
-        orders = [(ours, a, theirs, b), (theirs, b, ours, a)]
-        for early, i, late, j in orders[: 1 + (ours is not theirs or bool(ours.sources))]:
+        orders = [(ours, a, theirs, b)]
+        if ours is not theirs or ours.sources:
+            orders.append((theirs, b, ours, a))
+        for early, i, late, j in orders:
             if not any(k > position(early) or k < position(late) for k in inside):
                 adjacent = j.equals(i + 1) if inside else TRUE
                 yield [*outer, i < j, adjacent], f" in another iteration of {a}"

@@ -18,7 +18,7 @@ from schedproof.proofs.fusion.accesses import (
     used_coordinates,
     witness_at,
 )
-from schedproof.proofs.fusion.decide import Demand
+from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     OWNERS,
     Program,
@@ -37,7 +37,7 @@ from schedproof.specs.fusion.operators import COMBINER, identity
 from schedproof.specs.fusion.tensors import MemoryType
 
 
-def reads(program: Program) -> Iterator[Demand]:
+def reads(program: Program) -> Iterator[Requirement]:
     kernel, position = program.kernel, program.sites.index
     inputs = {each.buffer for each in kernel.inputs}
     for buffer in dict.fromkeys(site.target.buffer for site in program.accesses):
@@ -53,7 +53,7 @@ def reads(program: Program) -> Iterator[Demand]:
             writers = program.writers(buffer)
             if not writers or position(writers[0]) >= position(reader):
                 sentence = f"{buffer.name} is written before {reader.name} reads it"
-                yield Demand("wrong-element", sentence, reader.runs, const(False))
+                yield Requirement("wrong-element", sentence, reader.runs, const(False))
             elif position(writers[-1]) >= position(reader):
                 raise Unmodelled(f"{buffer.name} is written again after {reader.name} reads it")
             elif any(w.live.get(buffer, 0) is not reader.live.get(buffer, 1) for w in writers):
@@ -64,11 +64,13 @@ def reads(program: Program) -> Iterator[Demand]:
                 (writer,) = writers
                 same = [*OWNERS[buffer.memory], *writer.shared_loops(reader)]
                 yield _found(writer, reader, access, same)
-                if buffer.memory is not MemoryType.global_:  # whose layout has a demand of its own
+                if (
+                    buffer.memory is not MemoryType.global_
+                ):  # whose layout has a requirement of its own
                     yield _kept(writer, same, writer.target.element)
 
 
-def _found(writer: Site, reader: Site, access: Access, same: list[str]) -> Demand:
+def _found(writer: Site, reader: Site, access: Access, same: list[str]) -> Requirement:
     domain, other, target = domain_of(writer), writer.another(same), writer.target
     if len(target.element) != len(access.element):
         raise Unmodelled(f"{reader.name} reads {writer.name} with another rank")
@@ -85,19 +87,19 @@ def _found(writer: Site, reader: Site, access: Access, same: list[str]) -> Deman
         guesses = [by_element]
     witnesses = tuple({f"{name}'": each.get(name, ZERO) for name in other} for each in guesses)
     sentence = f"{reader.name} finds the element of {writer.name} that it reads"
-    return Demand("wrong-element", sentence, reader.runs, goal, witnesses)
+    return Requirement("wrong-element", sentence, reader.runs, goal, witnesses)
 
 
-def _kept(writer: Site, same: list[str], what: Sequence[Expr]) -> Demand:
+def _kept(writer: Site, same: list[str], what: Sequence[Expr]) -> Requirement:
     """Within one copy of the buffer, the address settles `what`."""
     other, address = writer.another(same), writer.target.address
     back = digits(writer, address)
-    return Demand(
+    return Requirement(
         "wrong-element",
         f"nothing in {writer.name} is overwritten before it is read",
         (*writer.runs, *at(writer.runs, other), unchanged([address], other)),
         unchanged(what, other),
-        shortcut=Demand(
+        shortcut=Requirement(
             "", "", writer.runs, unchanged(what, {n: back.get(n, ZERO) for n in other})
         ),
     )
@@ -154,11 +156,11 @@ def _matched(writer: Site, reader: Site, address: Expr) -> dict[str, Expr]:
     return found
 
 
-def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[Demand]:
+def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[Requirement]:
     name = access.buffer.name
     if len(writers) == 1:
         sentence = f"{name} is set to the identity before it accumulates"
-        yield Demand("wrong-element", sentence, writers[0].runs, const(False))
+        yield Requirement("wrong-element", sentence, writers[0].runs, const(False))
         return
     fill, adder, over = _stages(writers, reader)
     owners = [*OWNERS[MemoryType.local], *adder.shared_loops(reader)]
@@ -169,7 +171,7 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
         witnesses = tuple({f"{n}'": each.get(n, ZERO) for n in other} for each in guesses)
         what = "starts from the identity" if site is fill else "is combined across threads"
         sentence = f"the part of {name} that {reader.name} reads {what}"
-        yield Demand("wrong-element", sentence, reader.runs, goal, witnesses)
+        yield Requirement("wrong-element", sentence, reader.runs, goal, witnesses)
         if site is not fill:
             yield _kept(site, owners, [var(each) for each in other])
 
@@ -194,8 +196,12 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     if _is_row_major(adder):  # then only the cell's own digits give its address
         own = {n: cell[n] if n in target.address.variables else other[n] for n in other}
         ours = equal(at((target.address, *target.element), own), (access.address, *access.element))
-        shortcut = Demand("", "", reader.runs, all_of([adder.runs_at(cell, guarded=False), ours]))
-    yield Demand("wrong-element", sentence, given, equal(theirs, access.element), shortcut=shortcut)
+        shortcut = Requirement(
+            "", "", reader.runs, all_of([adder.runs_at(cell, guarded=False), ours])
+        )
+    yield Requirement(
+        "wrong-element", sentence, given, equal(theirs, access.element), shortcut=shortcut
+    )
 
     # Every point of that element goes into it.
     named = dict(zip(domain.elements[0], access.element, strict=False))
@@ -211,7 +217,7 @@ def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[De
     mixed = {n: cell[n] if n in target.address.variables else ideal[n] for n in other}
     witnesses = tuple({f"{n}'": each[n] for n in other} for each in (mixed, ideal))
     sentence = f"the part of {name} that {reader.name} reads holds every term of its reduction"
-    yield Demand("wrong-element", sentence, given, goal, witnesses)
+    yield Requirement("wrong-element", sentence, given, goal, witnesses)
 
 
 def _stages(writers: list[Site], reader: Site) -> tuple[Site, Site, list[str]]:

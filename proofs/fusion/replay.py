@@ -3,7 +3,7 @@
 import numpy as np
 
 from schedproof.proofs.fusion.accesses import address_of
-from schedproof.proofs.fusion.decide import Demand
+from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.meaning import intended
 from schedproof.proofs.fusion.sites import PARAMETER, Program, Unmodelled
 from schedproof.specs.fusion.expr import evaluate, product
@@ -41,8 +41,10 @@ def parameters_of(program: Program) -> list[str]:
     return sorted(names)
 
 
-def finding(program: Program, claim: str, demand: Demand, values: dict[str, int]) -> Finding:
-    free = demand.witnesses[0] if demand.witnesses else {}
+def finding(
+    program: Program, claim: str, requirement: Requirement, values: dict[str, int]
+) -> Finding:
+    free = requirement.witnesses[0] if requirement.witnesses else {}
     launch = {name: values.get(name, 0) for name in parameters_of(program)}
     launch |= {name: value for name, value in values.items() if PARAMETER.fullmatch(name)}
     place = {name: value for name, value in values.items() if name not in {*launch, *free}}
@@ -54,11 +56,11 @@ def finding(program: Program, claim: str, demand: Demand, values: dict[str, int]
     if claim not in ("defined", "definition"):  # a run is judged by the domains
         witness.append(_replayed(program, launch))
     return Finding(
-        code=demand.code,
+        code=requirement.code,
         claim=claim,
-        message=f"it is false that {demand.sentence}",
+        message=f"it is false that {requirement.sentence}",
         witness=witness,
-        hint=_HINTS[demand.code],
+        hint=_HINTS[requirement.code],
         counterexample=launch | place,
     )
 

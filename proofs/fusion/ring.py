@@ -24,6 +24,7 @@ from schedproof.proofs.fusion.ring_replay import failing_run, symbolic
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.smt.symbolic import Int, as_bool, as_int
+from schedproof.specs.claims import unknown
 from schedproof.specs.errors import InputError
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, TRUE, Expr, var
@@ -146,7 +147,7 @@ def _register_claim(kernel: Kernel) -> tuple[Claim, list[Finding]]:
     threads = prod(kernel.dimensions.get(each, ONE).value or 0 for each in BLOCK)
     if len(pairs) > 1 or threads <= _LOADERS or threads % _LOADERS:
         reason = f"it needs one pair of counts, and a constant multiple of {_LOADERS} threads"
-        return Claim(claim="registers", verdict=Verdict.UNKNOWN, reason=reason), []
+        return unknown("registers", reason), []
     ((loader, compute),) = pairs
     start = min(255, 65536 // threads // 8 * 8)
     wanted = _LOADERS * loader + (threads - _LOADERS) * compute

@@ -24,12 +24,12 @@ _KINDS_OF_STEP: dict[type, object] = {
 }
 
 
-class Demand(NamedTuple):
+class Goal(NamedTuple):
     claim: str
     sentence: str
     #: The step to look at if it fails.
     step: str
-    goal: Bool
+    formula: Bool
     given: list[Bool] = GROUP
 
 
@@ -56,12 +56,12 @@ class _Sum(NamedTuple):
 
 
 def foreign_steps(region: s.Region) -> list[str]:
-    """The steps that have no meaning in this kind of region. `demands` takes none of them."""
+    """The steps that have no meaning in this kind of region. `goals` takes none of them."""
     known = get_args(_KINDS_OF_STEP[type(region)])
     return [type(step).__name__ for step in region.steps if type(step) not in known]
 
 
-def demands(region: s.Region) -> list[Demand]:
+def goals(region: s.Region) -> list[Goal]:
     if s.Compute() not in region.steps:
         raise Misstep("Compute", "is missing")
     match region:
@@ -80,21 +80,21 @@ def _before_compute(region: s.Region) -> tuple[s.Step, ...]:
     return region.steps[: -1 - region.steps[::-1].index(s.Compute())]
 
 
-def _cached_once(region: s.Region) -> Demand:
+def _cached_once(region: s.Region) -> Goal:
     """Each `Compute` appends to the caller's cache, also one whose result is dropped."""
     cached = length * region.steps.count(s.Compute())
-    return Demand("forward", "the cache gets each key once", "Compute", cached == length, _TOKEN)
+    return Goal("forward", "the cache gets each key once", "Compute", cached == length, _TOKEN)
 
 
-def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Demand]:
+def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Goal]:
     # A second SumGradients replaces the stand-ins of the first, and does not wrap them.
     gradient = _Sum().all_reduced() if s.SumGradients() in _before_compute(region) else _Sum()
     if region.replicated:
         sentence = f"the gradient of {region.replicated[0]} has each rank's part once"
-        yield Demand("backward", sentence, "SumGradients", gradient.whole())
+        yield Goal("backward", sentence, "SumGradients", gradient.whole())
 
 
-def _tensor(region: s.TensorRegion) -> Iterator[Demand]:
+def _tensor(region: s.TensorRegion) -> Iterator[Goal]:
     output: _Sum | None = None
     bias, gradient = as_int(0), _Sum()
     for step in region.steps:
@@ -110,19 +110,17 @@ def _tensor(region: s.TensorRegion) -> Iterator[Demand]:
     for _ in range(_before_compute(region).count(s.SumInputGradient())):
         gradient = gradient.all_reduced()
     assert output is not None
-    yield Demand("forward", "the output has each rank's part once", "SumOutput", output.whole())
+    yield Goal("forward", "the output has each rank's part once", "SumOutput", output.whole())
     if region.heads:
         yield _cached_once(region)
     if region.row.bias:
-        yield Demand(
-            "forward", f"the output has {region.row.name}'s bias once", "AddBias", bias == 1
-        )
+        yield Goal("forward", f"the output has {region.row.name}'s bias once", "AddBias", bias == 1)
     sentence = "the input's gradient has each rank's part once"
-    yield Demand("backward", sentence, "SumInputGradient", gradient.whole())
+    yield Goal("backward", sentence, "SumInputGradient", gradient.whole())
     yield from _summed_gradients(region)
 
 
-def _experts(region: s.ExpertRegion) -> Iterator[Demand]:
+def _experts(region: s.ExpertRegion) -> Iterator[Goal]:
     """Follows the row of one token, on `rank`, that the router sends to `expert`."""
     total = degree * held
     owner, local = (trace(f, expert, total, degree) for f in (s.expert_rank, s.local_expert))
@@ -170,12 +168,10 @@ def _experts(region: s.ExpertRegion) -> Iterator[Demand]:
         raise Misstep("Compute", f"is applied to a row {len(applied)} times")
     goal = owner.defined & local.defined & (applied[0] == expert)
     given = [*GROUP, held >= 1, below(expert, total)]
-    yield Demand(
-        "forward", "a token meets the expert that it is routed to", "Dispatch", goal, given
-    )
+    yield Goal("forward", "a token meets the expert that it is routed to", "Dispatch", goal, given)
 
 
-def _context(region: s.ContextRegion) -> Iterator[Demand]:
+def _context(region: s.ContextRegion) -> Iterator[Goal]:
     lengths = {"key": length, "value": length}
     mask: tuple[s.CausalMask, Int] | None = None
     for step in _before_compute(region):
@@ -185,7 +181,7 @@ def _context(region: s.ContextRegion) -> Iterator[Demand]:
             mask = step, lengths["key"]
     for tensor, found in lengths.items():
         sentence = f"attention sees each {tensor} of the sequence once"
-        yield Demand("forward", sentence, "Gather", found == degree * length, _TOKEN)
+        yield Goal("forward", sentence, "Gather", found == degree * length, _TOKEN)
     if mask is None:
         raise Misstep("CausalMask", "does not stand before Compute, so the mask is one slice's")
     query = trace(s.global_position, index, rank, length).value if mask[0].shifted else index
@@ -194,10 +190,10 @@ def _context(region: s.ContextRegion) -> Iterator[Demand]:
         (mask[1] == degree * length) & implies(seen, key <= _GLOBAL) & implies(key <= _GLOBAL, seen)
     )
     given = [*_TOKEN, below(key, degree * length)]
-    yield Demand("forward", "the mask is the global causal mask", "CausalMask", goal, given)
+    yield Goal("forward", "the mask is the global causal mask", "CausalMask", goal, given)
 
 
-def _model(region: s.ModelRegion) -> Iterator[Demand]:
+def _model(region: s.ModelRegion) -> Iterator[Goal]:
     placed = sum(isinstance(step, s.Positions) for step in region.steps)
     if region.axis == "ep":
         if placed:
@@ -210,7 +206,5 @@ def _model(region: s.ModelRegion) -> Iterator[Demand]:
         if isinstance(step, s.Positions):
             position = trace(s.global_position, index, rank, length).value if step.offset else index
     goal = position == (_GLOBAL if region.axis == "cp" else index)
-    yield Demand(
-        "forward", "a token has its place in the whole sequence", "Positions", goal, _TOKEN
-    )
+    yield Goal("forward", "a token has its place in the whole sequence", "Positions", goal, _TOKEN)
     yield from _summed_gradients(region)

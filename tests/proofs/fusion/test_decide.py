@@ -1,6 +1,6 @@
 import pytest
 
-from schedproof.proofs.fusion.decide import Decider, Demand
+from schedproof.proofs.fusion.decide import Decider, Requirement
 from schedproof.specs.fusion.expr import var
 
 i, m, n = var("i"), var("T0_size0"), var("T0_size1")
@@ -21,4 +21,4 @@ i, m, n = var("i"), var("T0_size0"), var("T0_size1")
 )
 def test_what_follows_from_a_product_being_a_multiple_of_4(multiple, whole, unit, verdict):
     decider = Decider([(multiple % 4).equals(0)], 20)
-    assert decider.decide(Demand("", "", (), (whole % unit).equals(0))).verdict == verdict
+    assert decider.decide(Requirement("", "", (), (whole % unit).equals(0))).verdict == verdict

@@ -119,7 +119,7 @@ HARMLESS = {
 def test_a_single_edit_is_refuted_unless_it_is_harmless(rendered, axis):
     edits = single_edits(rendered[axis].steps)
     # No edit touches the index functions, whose obligations take most of the time.
-    with mock.patch("schedproof.proofs.inline.check._index_demands", return_value=[]):
+    with mock.patch("schedproof.proofs.inline.check.index_goals", return_value=[]):
         verdicts = {name: check(steps).verdict for name, steps in edits}
     standing = {name: verdict for name, verdict in verdicts.items() if verdict != "refuted"}
     assert standing == dict.fromkeys(HARMLESS[axis], "proved")
