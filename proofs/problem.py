@@ -70,7 +70,7 @@ class NoBaselineOrder(Undecided):
         super().__init__(f"the baseline {fault}, so it defines no order; verify it on its own")
 
 
-class Engine(Protocol):
+class PlanEngine(Protocol):
     """One method per claim, called only once the claims that it rests on are proved.
 
     No faults means proved.

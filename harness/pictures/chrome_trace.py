@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from schedproof.pictures.details import details
-from schedproof.pictures.layout import WHY_NOT, Layout, State
+from schedproof.pictures.layout import WHY_NOT, Chart, State
 from schedproof.pictures.marks import marks_of
 from schedproof.specs.report import Report
 
 _Event = dict[str, Any]
 
 
-def chrome_trace(report: Report, layouts: dict[str, Layout]) -> bytes:
+def chrome_trace(report: Report, layouts: dict[str, Chart]) -> bytes:
     """`layouts` holds the processes by title. The last is the one that the report is about."""
     scale = _microseconds_per_unit(max(layout.right.max() for layout in layouts.values()))
     events: list[_Event] = []
@@ -48,7 +48,7 @@ def _microseconds_per_unit(span: float) -> float:
     return float(1000.0 ** (1 - np.floor(np.log10(span) / 3)))
 
 
-def _slices(layout: Layout, places: list[_Event], right: list[float]) -> Iterator[_Event]:
+def _slices(layout: Chart, places: list[_Event], right: list[float]) -> Iterator[_Event]:
     fields = [*details(layout.plan), *[{}] * len(layout.plan.strays)]
     columns = (places, right, layout.task.tolist(), layout.state.tolist())
     for place, end, task, state in zip(*columns, strict=True):
@@ -60,7 +60,7 @@ def _slices(layout: Layout, places: list[_Event], right: list[float]) -> Iterato
         yield event
 
 
-def _findings(report: Report, layout: Layout, places: list[_Event]) -> Iterator[_Event]:
+def _findings(report: Report, layout: Chart, places: list[_Event]) -> Iterator[_Event]:
     flows = count(1)
     for finding in report.findings:
         marks = marks_of(finding, layout)

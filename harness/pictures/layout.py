@@ -34,7 +34,7 @@ WHY_NOT = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Layout:
+class Chart:
     """The arrays are by bar. Bars are numbered row by row, and from left to right."""
 
     timeline: Timeline
@@ -69,7 +69,7 @@ class Layout:
         return Ragged.grouped(self.task, np.arange(len(self.task)), len(self.names))
 
 
-def lay_out(plan: Plan) -> Layout:
+def lay_out(plan: Plan) -> Chart:
     timeline = simulate(plan)
     lost = np.setdiff1d(np.arange(len(plan)), plan.slots.values)
     never = np.full(len(lost), np.nan)
@@ -95,9 +95,9 @@ def lay_out(plan: Plan) -> Layout:
         right[untimed] = edge + width * (place + 1.3)
 
     order = np.lexsort((left, row))
-    return Layout(
+    return Chart(
         timeline=timeline,
-        rows=[*plan.queue_names, *[NO_QUEUE] * bool(len(lost))],
+        rows=[*plan.queue_names, NO_QUEUE] if len(lost) else list(plan.queue_names),
         names=[*plan.ids, *plan.strays],
         task=task[order],
         row=row[order],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from schedproof.pictures.layout import Layout, State
+from schedproof.pictures.layout import Chart, State
 from schedproof.specs.evidence import MOST_TASKS, Evidence, Overtaking, UnlikePosts, WaitCycle
 from schedproof.specs.report import Finding
 
@@ -22,7 +22,7 @@ class Marks(NamedTuple):
     links: list[Arrow]
 
 
-def marks_of(finding: Finding, layout: Layout) -> Marks:
+def marks_of(finding: Finding, layout: Chart) -> Marks:
     """`layout` may be the baseline's, so a task that it lacks is passed over."""
     names = [*finding.tasks, *(finding.evidence.tasks if finding.evidence else ())]
     bars = [bar for name in dict.fromkeys(names) for bar in layout.bars_of(name)]
@@ -31,7 +31,7 @@ def marks_of(finding: Finding, layout: Layout) -> Marks:
     return Marks(list(dict.fromkeys(bars[:_MOST_BARS] + ends)), arrows)
 
 
-def _arrows(evidence: Evidence | None, layout: Layout) -> Iterator[Arrow]:
+def _arrows(evidence: Evidence | None, layout: Chart) -> Iterator[Arrow]:
     match evidence:
         case WaitCycle():
             yield from _cycle(evidence, layout)
@@ -42,13 +42,13 @@ def _arrows(evidence: Evidence | None, layout: Layout) -> Iterator[Arrow]:
             yield from _pair(layout, first, second, "does not match")
 
 
-def _pair(layout: Layout, first: str, second: str, verb: str) -> Iterator[Arrow]:
+def _pair(layout: Chart, first: str, second: str, verb: str) -> Iterator[Arrow]:
     sources, targets = layout.bars_of(first), layout.bars_of(second)
     if sources and targets:
         yield Arrow(sources[0], targets[0], verb)
 
 
-def _cycle(cycle: WaitCycle, layout: Layout) -> Iterator[Arrow]:
+def _cycle(cycle: WaitCycle, layout: Chart) -> Iterator[Arrow]:
     """From each stopped task to the one that owes it a signal, and on to what holds that one up."""
     for link in cycle.links[:MOST_TASKS]:
         bars = [layout.bars_of(name) for name in (link.task, link.owed_by, link.behind)]

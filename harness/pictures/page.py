@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from schedproof.pictures.details import details, kinds
-from schedproof.pictures.layout import WHY_NOT, Layout
+from schedproof.pictures.layout import WHY_NOT, Chart
 from schedproof.pictures.marks import marks_of
 from schedproof.specs.report import Report, stored
 from schedproof.specs.text.prose import clipped
@@ -26,15 +26,18 @@ _SCRIPTS = ("pane.js", "paint.js", "report.js", "page.js")
 _COLOURS = 10
 
 
-def page(report: Report, layouts: dict[str, Layout]) -> bytes:
+def page(report: Report, layouts: dict[str, Chart]) -> bytes:
     """`layouts` holds the panes by title. The last is the one that the report is about."""
     kinds_by_pane = [kinds(layout.plan) for layout in layouts.values()]
     counts = Counter(kind for each in kinds_by_pane for kind in each)
     common = {kind for kind, _ in counts.most_common(_COLOURS)}
     colour = {kind: index for index, kind in enumerate(k for k in counts if k in common)}
+    legend = [clipped(kind, 40) for kind in colour]
+    if len(counts) > _COLOURS:
+        legend.append("other")
     data = {
         "report": stored(report) | {"verdict": report.verdict},
-        "legend": [clipped(kind, 40) for kind in colour] + ["other"] * (len(counts) > _COLOURS),
+        "legend": legend,
         "whyNot": {int(state): why for state, why in WHY_NOT.items()},
         "panes": [
             _pane(title, layout, report) | {"colour": [colour.get(k, _COLOURS) for k in each]}
@@ -52,7 +55,7 @@ def page(report: Report, layouts: dict[str, Layout]) -> bytes:
     return html.encode()
 
 
-def _pane(title: str, layout: Layout, report: Report) -> dict[str, Any]:
+def _pane(title: str, layout: Chart, report: Report) -> dict[str, Any]:
     costs = layout.plan.costs
     marks = [marks_of(finding, layout) for finding in report.findings]
     return {

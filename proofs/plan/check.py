@@ -8,7 +8,14 @@ import numpy as np
 from schedproof.proofs.checker.engine import GraphEngine
 from schedproof.proofs.plan.coverage import coverage
 from schedproof.proofs.plan.wording import Wording
-from schedproof.proofs.problem import Engine, Fault, NoBaselineOrder, Problem, Undecided, Unordered
+from schedproof.proofs.problem import (
+    Fault,
+    NoBaselineOrder,
+    PlanEngine,
+    Problem,
+    Undecided,
+    Unordered,
+)
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.engine import Z3Engine, size
@@ -82,9 +89,9 @@ def _memberships(plan: Plan) -> set[tuple[str, str]]:
     return {(channel, queue) for channel, queues in plan.channels.items() for queue in queues}
 
 
-def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Engine]]:
+def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], PlanEngine]]:
     """Made on demand, since an engine's time runs from when it is made."""
-    engines: dict[str, Callable[[], Engine]] = {}
+    engines: dict[str, Callable[[], PlanEngine]] = {}
     if settings.engine != "z3":
         engines["graph"] = lambda: GraphEngine(problem, settings.timeout)
     rows = size(problem.plan) + (size(problem.baseline) if problem.baseline else 0)
@@ -93,7 +100,7 @@ def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Eng
     return engines
 
 
-def _outcomes(name: str, engine: Engine, settings: Settings) -> dict[str, _Outcome]:
+def _outcomes(name: str, engine: PlanEngine, settings: Settings) -> dict[str, _Outcome]:
     outcomes: dict[str, _Outcome] = {}
     for claim in PLAN:
         if skipped := unchecked(claim, (outcome.claim for outcome in outcomes.values())):

@@ -35,7 +35,7 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
-class Step:
+class BlockStep:
     type: str
     #: None where the type does not use it.
     source: Place | None
@@ -76,7 +76,7 @@ class Block:
     id: int
     outgoing: Connection | None
     incoming: Connection | None
-    steps: list[Step]
+    steps: list[BlockStep]
 
     @property
     def name(self) -> str:
@@ -102,7 +102,7 @@ class Algorithm:
     max_bytes: int
     blocks: list[Block]
 
-    def steps(self) -> Iterator[Step]:
+    def steps(self) -> Iterator[BlockStep]:
         return (step for block in self.blocks for step in block.steps)
 
     @property

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from schedproof.specs.msccl.algorithm import Algorithm, Block, Connection, Place, Step
+from schedproof.specs.msccl.algorithm import Algorithm, Block, BlockStep, Connection, Place
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Region, Task
 
@@ -31,7 +31,7 @@ class Piece:
 
     name: str
     block: Block
-    step: Step
+    step: BlockStep
     #: Its first chunk, counted within the step.
     start: int
     count: int
@@ -110,7 +110,7 @@ class Lowering:
             return [(f"gpu{block.gpu}.{place.buffer}", place.offset, place.offset + piece.count)]
 
         idle = step.type == "cpy" and piece.source == piece.destination
-        ends = [block.outgoing] * step.sends + [block.incoming] * step.receives
+        ends = [(block.outgoing, step.sends), (block.incoming, step.receives)]
         return Task(
             id=piece.name,
             op=step.type,
@@ -121,7 +121,7 @@ class Lowering:
             signals=[piece.name],
             reads=regions(piece.source),
             writes=[] if idle else regions(piece.destination),
-            posts={str(end): f"cnt={piece.count}" for end in ends},
+            posts={str(end): f"cnt={piece.count}" for end, used in ends if used},
             stage=step.type,
             where=f"{self.algorithm.path}:{step.line}",
         )

@@ -9,9 +9,9 @@ from schedproof.specs.msccl.algorithm import (
     SLOT_BYTES,
     Algorithm,
     Block,
+    BlockStep,
     Connection,
     Place,
-    Step,
 )
 from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
 from schedproof.specs.text.prose import counted
@@ -111,7 +111,7 @@ def _blocks(element: Element, gpu: int, gpus: int) -> list[Block]:
     return blocks
 
 
-def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) -> Step:
+def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) -> BlockStep:
     type = element.choice("type", ACTIONS)
     action = ACTIONS[type]
     if action.sends and not block.outgoing:
@@ -130,7 +130,7 @@ def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) ->
         return Place(buffer, offset)
 
     other = element.integer("depid", least=-1)
-    return Step(
+    return BlockStep(
         type=type,
         source=place("src") if action.reads else None,
         destination=place("dst") if action.writes else None,
