@@ -73,9 +73,8 @@ class Decider:
         return self._outcomes[key]
 
     def _decide(self, requirement: Requirement, deadline: float) -> Outcome:
-        goals = [substitute(requirement.goal, each) for each in requirement.witnesses] or [
-            requirement.goal
-        ]
+        guesses = [substitute(requirement.goal, each) for each in requirement.witnesses]
+        goals = guesses or [requirement.goal]
         forms = [(requirement.given, goal) for goal in dict.fromkeys(goals)]
         if requirement.shortcut:
             forms.insert(0, (requirement.shortcut.given, requirement.shortcut.goal))
