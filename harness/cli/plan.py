@@ -14,9 +14,9 @@ from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.proofs.megakernel.check import check_lowered
 from schedproof.proofs.passing import passes
-from schedproof.proofs.plan.check import CLAIMS
 from schedproof.proofs.settings import Settings
 from schedproof.running.sweep.grid import layer_at
+from schedproof.specs.claims import PLAN
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image
 from schedproof.specs.megakernel.image_folder import replacing_images
@@ -79,7 +79,7 @@ def _deliver(
     is deterministic and quick, so it is done again for the images. That frees the task tables,
     which would add a gigabyte to the largest proofs.
     """
-    with progress(2 + len(CLAIMS) + bool(images) + bool(output)) as step:
+    with progress(2 + len(PLAN) + bool(images) + bool(output)) as step:
         step("planning")
         configs = (decode_image(encode_image(config)) for config in planned())
         step("lowering the images")

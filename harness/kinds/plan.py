@@ -31,8 +31,9 @@ class PlanKind(LoweredKind["Plan"]):
         self, subject: Plan, against: Plan | None, settings: Settings, given: Given
     ) -> Report:
         from schedproof.proofs.plan.check import check_plan
+        from schedproof.proofs.plan.similar_names import with_similar_names
 
-        return check_plan(subject, against=against, settings=settings)
+        return with_similar_names(check_plan(subject, against=against, settings=settings), subject)
 
     def lower(self, schedule: Plan, given: Given) -> Plan:
         return schedule

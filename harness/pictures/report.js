@@ -8,6 +8,9 @@ function element(tag, className, ...children) {
   return made;
 }
 
+const places = (where) => Object.entries(where).slice(0, 4).map(
+  ([name, place]) => element("div", "faint", `${name} is at ${place}`));
+
 function writeReport(report, choose) {
   document.title = `${report.source}: ${report.verdict}`;
   byId("source").replaceChildren(report.source);
@@ -21,16 +24,20 @@ function writeReport(report, choose) {
   for (const note of report.notes) byId("notes").append(element("li", "", `Note: ${note}`));
   for (const fact of report.assumptions) byId("notes").append(element("li", "", `Assumes: ${fact}`));
   report.findings.forEach((finding, index) => {
-    const places = Object.entries(finding.where).slice(0, 4);
     const card = element("div", "finding",
       element("button", "", element("b", "refuted", finding.code), finding.message),
       ...finding.witness.map((step) => element("div", "step", step)),
-      ...places.map(([task, place]) => element("div", "faint", `${task} is at ${place}`)),
+      ...places(finding.where),
       element("div", "", finding.hint && `Hint: ${finding.hint}`));
     card.onclick = () => getSelection().isCollapsed && choose(index);
     byId("findings").append(card);
   });
   if (!report.findings.length) byId("findings").append(element("span", "faint", "None."));
+  byId("warnings").hidden = !report.warnings.length;
+  for (const { code, message, where } of report.warnings) {
+    byId("warnings").append(element("div", "warning",
+      element("b", "unknown", code), message, ...places(where)));
+  }
 }
 
 function writeLegend(kinds) {

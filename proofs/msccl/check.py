@@ -87,6 +87,7 @@ def _checked(
         claims=report.claims + result.claims,
         findings=findings,
         assumptions=report.assumptions + result.assumptions,
+        warnings=report.warnings + result.warnings,
         notes=[note for note in notes if all(note not in each.notes for each in earlier)],
     )
 

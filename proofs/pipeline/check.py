@@ -20,7 +20,7 @@ from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Task
-from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from schedproof.specs.text.prose import counted, listed
 
 _RUNTIME = (
@@ -56,7 +56,8 @@ def check_pipeline(
             f"torch adds the sends and receives in one order for all ranks, without defer_pp_recv, "
             f"so that the transport (p2p={p2p}) makes no difference"
         )
-    return replace(report, notes=notes, assumptions=[transport, _RUNTIME])
+    warnings = [*report.warnings, *_warnings(layout)]
+    return replace(report, notes=notes, assumptions=[transport, _RUNTIME], warnings=warnings)
 
 
 def _table(schedule: object) -> PipelineSchedule:
@@ -133,6 +134,21 @@ def _cautions(layout: Layout) -> list[str]:
             "where torch would neither reduce nor scale the gradients"
         )
     return notes
+
+
+def _warnings(layout: Layout) -> list[ReportWarning]:
+    """torch adds REDUCE_GRAD when it adds the sends and receives, and to no other schedule."""
+    kinds = {action.kind for action in layout.present}
+    if not layout.communicates or "REDUCE_GRAD" in kinds or kinds.isdisjoint(("B", "I", "W")):
+        return []
+    message = (
+        "no stage has a REDUCE_GRAD, which is where torch divides the gradients by the number of "
+        f"microbatches ({layout.microbatches:,}): add one after each stage's last backward, "
+        "unless the schedule runs with scale_grads=False"
+    )
+    row = layout.where(0, 0)
+    where = {"the row of rank 0": row} if row else {}
+    return [ReportWarning(code="unscaled-gradients", message=message, where=where)]
 
 
 def _other_transports(lowering: Lowering, settings: Settings) -> list[str]:

@@ -26,7 +26,6 @@ from schedproof.specs.plan.columns import Ints
 from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-CLAIMS = tuple(PLAN)
 ASSUMPTION = (
     "every queue keeps running, a signal makes its task's writes visible, "
     "and tasks touch only what they declare"

@@ -107,6 +107,14 @@ def test_hovering_gives_details_and_a_click_pins_them(tab):
     assert tab.js("performance.getEntriesByType('resource')") == []
 
 
+def test_warnings_are_listed_only_if_there_are_any(tab):
+    tab.open(plan())
+    assert not tab.find("#warnings").is_displayed()
+    tab.open(plan([{"id": "a", "writes": ["<b>x", "<b>X"], "where": "f.py:3"}]))
+    for text in ("similar-names", "'<b>x' and '<b>X' differ", "a is at f.py:3"):
+        assert text in tab.find("#warnings").text
+
+
 def test_the_wheel_zooms_about_the_pointer_and_a_drag_pans(tab):
     tab.open(plan())
     x, y = tab.middle_of("matmul")

@@ -87,6 +87,29 @@ def test_findings_speak_of_the_pipeline():
     assert "but not stage 0" in str(check(GOOD + ",1REDUCE_GRAD"))
 
 
+@pytest.mark.parametrize(
+    ("text", "warned"),
+    [
+        (GOOD, True),
+        (GOOD.replace("0B0", "0I0,0W0").replace("1B0", "1I0,1W0"), True),
+        (GOOD.replace("0B0", "0B0,0REDUCE_GRAD") + ",1REDUCE_GRAD", False),
+        (GOOD + ",1REDUCE_GRAD", False),
+        ("0F0,0B0 / 1F0,1B0", False),
+        ("0F0,0SEND_F0 / 1RECV_F0,1F0", False),
+    ],
+)
+def test_a_schedule_with_sends_and_backwards_but_no_reduction_gets_a_warning(text, warned):
+    report = check(text)
+    assert [each.code for each in report.warnings] == (["unscaled-gradients"] if warned else [])
+    assert report or not warned
+
+
+def test_the_warning_on_a_file_points_at_its_first_row(tmp_path):
+    (tmp_path / "s.csv").write_text("\n" + GOOD.replace(" / ", "\n"))
+    (warning,) = check(read_pipeline(tmp_path / "s.csv", 2**20), "0F0,0B0").warnings
+    assert warning.where == {"the row of rank 0": f"{tmp_path / 's.csv'}:2:1"}
+
+
 def test_the_last_stage_must_run_its_forwards_in_order():
     assert codes("0F0,0F1,0B0,0B1 / 1F1,1F0,1B0,1B1") == "mixed-losses"
     assert codes("0F1,0F0,0B0,0B1 / 1F0,1F1,1B1,1B0") == ""

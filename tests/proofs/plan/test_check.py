@@ -15,6 +15,7 @@ from schedproof.proofs.problem import (
     Unordered,
 )
 from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import PLAN
 from tests.support.plans import codes, document, plan, plan_of, racing, verdicts
 
 both_engines = pytest.mark.parametrize("engine", ["graph", "z3"])
@@ -214,7 +215,7 @@ def test_two_tasks_that_break_two_demands_are_shown_once():
 def test_each_step_is_announced():
     steps = []
     check.check_plan(plan_of(racing()), settings=Settings(engine="graph", progress=steps.append))
-    assert steps[:5] == [f"graph: {claim}" for claim in check.CLAIMS]
+    assert steps[:5] == [f"graph: {claim}" for claim in PLAN]
     assert steps[5] == "replaying a fault of race-free"
 
 
