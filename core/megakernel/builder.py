@@ -79,9 +79,11 @@ def validate_runtime_config(cfg: RuntimeConfigC) -> None:
         queue, name = cfg.queue(core).astype(np.int64), f"the {core.name.lower()} queue"
         if len(queue) > cfg.task_capacity:
             raise InputError(f"{name} has {len(queue)} entries, and room for {cfg.task_capacity}")
-        for task in queue[(queue < 0) | (queue >= cfg.task_capacity)][:1]:
+        if len(strays := queue[(queue < 0) | (queue >= cfg.task_capacity)]):
+            task = strays[0]
             raise InputError(f"{name} holds task {task}, but the table has {cfg.task_capacity}")
         waits, triggers = cfg.tasks["dependent_event"][queue], cfg.tasks["trigger_event"][queue]
         past = (waits != NONE) & (waits >= cfg.event_capacity)
-        for task in queue[past | (triggers > cfg.event_capacity - ADD_WORDS)][:1]:
+        if len(trapping := queue[past | (triggers > cfg.event_capacity - ADD_WORDS)]):
+            task = trapping[0]
             raise InputError(f"task {task} uses an event past the table of {cfg.event_capacity}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.kernel import Layout, Stage
+from schedproof.specs.megakernel.kernel import KernelLayout, Stage
 from schedproof.specs.plan.columns import Ints
 
 
@@ -61,7 +61,7 @@ class Operator:
 class Graph:
     """Operators for the stages of a layout. Edges fix the task ids; they make no events."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: KernelLayout) -> None:
         self.layout = layout
         self.barriers: Barriers | None = None
         self.tensors: dict[int, Tensor] = {}

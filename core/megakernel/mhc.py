@@ -99,16 +99,16 @@ def plan_mhc(layer: MhcLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
 def order_vector_tasks_by_stage(config: RuntimeConfigC) -> None:
     """Sorts a backward vector queue in place: by stage, then by tile."""
     queue = np.asarray(config.vector_task_indices)
-    for task in queue[(queue < 0) | (queue >= config.task_capacity)][:1]:
-        raise InputError(f"the vector queue holds task {task}, which is not in the task table")
+    if len(strays := queue[(queue < 0) | (queue >= config.task_capacity)]):
+        raise InputError(f"the vector queue holds task {strays[0]}, which is not in the task table")
     types, index = config.tasks["task_type"][queue], config.tasks["task_index"][queue]
     is_stage = types[:, None] == np.array(_BACKWARD_VECTOR_STAGES)
-    for task in queue[~is_stage.any(axis=1)][:1]:
-        raise InputError(f"task {task} is no vector task of the mHC backward kernel")
+    if len(others := queue[~is_stage.any(axis=1)]):
+        raise InputError(f"task {others[0]} is no vector task of the mHC backward kernel")
     ordered = queue[np.lexsort((index, is_stage.argmax(axis=1)))]
     keys = config.tasks[["task_type", "task_index"]][ordered]
-    for task in ordered[1:][keys[1:] == keys[:-1]][:1]:
-        raise InputError(f"the vector queue holds the stage and tile of task {task} twice")
+    if len(repeats := ordered[1:][keys[1:] == keys[:-1]]):
+        raise InputError(f"the vector queue holds the stage and tile of task {repeats[0]} twice")
     config.vector_task_indices[:] = ordered
 
 

@@ -123,7 +123,8 @@ def _check_header(header: np.ndarray) -> None:
         if header[name] > highest:
             known = f"0 to {highest} are" if highest else "0 is"
             raise InputError(f"unknown header word: {name} is {header[name]}; only {known} known")
-    for word in np.flatnonzero(header["reserved"])[:1].tolist():
+    if header["reserved"].any():
+        word = np.flatnonzero(header["reserved"])[0]
         at, value = HEADER.itemsize - 16 + 4 * word, header["reserved"][word]
         raise InputError(f"unknown header word: the one at byte {at} is {value}; only 0 is known")
     for name in ("task_capacity", "event_capacity"):

@@ -105,7 +105,7 @@ class Stage:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class KernelLayout:
     """A kernel at one size. Every rank has the same one."""
 
     name: str
@@ -165,7 +165,7 @@ class Layout:
 class Kernel:
     task_types: frozenset[TaskType]
     #: Reads the sizes out of one rank's config. Raises `InputError` if it cannot.
-    layout_of: Callable[[RuntimeConfigC], Layout]
+    layout_of: Callable[[RuntimeConfigC], KernelLayout]
 
 
 def usual(column: NDArray[np.uint32]) -> int:

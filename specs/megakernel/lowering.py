@@ -15,9 +15,9 @@ import numpy as np
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import WORDS, RuntimeConfigC
-from schedproof.specs.megakernel.kernel import Layout
+from schedproof.specs.megakernel.kernel import KernelLayout
 from schedproof.specs.megakernel.moe import with_reused_buffers
-from schedproof.specs.megakernel.reading import Reading, Wiring, read
+from schedproof.specs.megakernel.reading import RankWiring, Reading, read
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Accesses, Ints, Mode, Names, Ragged, Signals, Waits
 
@@ -62,7 +62,7 @@ def lower(
     return Lowered(plan=plan, reading=reading, ranks=ranks, reuse_buffers=reuse_buffers)
 
 
-def _tasks(layout: Layout, ranks: int) -> dict[str, Any]:
+def _tasks(layout: KernelLayout, ranks: int) -> dict[str, Any]:
     _check_groups_are_apart(layout)
     size = layout.task_count
     touched = [stage.touches(0) for stage in layout.stages]
@@ -88,7 +88,7 @@ def _tasks(layout: Layout, ranks: int) -> dict[str, Any]:
     }
 
 
-def _check_groups_are_apart(layout: Layout) -> None:
+def _check_groups_are_apart(layout: KernelLayout) -> None:
     """A group fills its range by accumulations, which would hide a race with a second group."""
     filled = sorted(
         (touch.buffer, start, stop, stage.name)
@@ -126,7 +126,7 @@ def _ops(reading: Reading, ranks: int) -> Names:
     return Names(ranks * len(reading.declared), op)
 
 
-def _queues(wirings: Sequence[Wiring], layout: Layout) -> dict[str, Any]:
+def _queues(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, Any]:
     size = layout.task_count
     queues: dict[str, Ints] = {}
     strays: list[str] = []
@@ -144,7 +144,7 @@ def _queues(wirings: Sequence[Wiring], layout: Layout) -> dict[str, Any]:
     return {"queue_names": list(queues), "slots": slots, "strays": strays}
 
 
-def _events(wirings: Sequence[Wiring], layout: Layout) -> dict[str, Any]:
+def _events(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, Any]:
     """Events past the table, which the reading reports, count as one that nobody waits on."""
     size, capacity = layout.task_count, len(wirings[0].thresholds) + 1
     waiters, awaited, counts, signalled = [], [], [], []

@@ -10,7 +10,7 @@ import numpy as np
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, Layout, Stage, usual
+from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, Stage, usual
 from schedproof.specs.megakernel.mhc_stages import (
     RING,
     RING_TOKENS_PER_CORE,
@@ -65,12 +65,12 @@ class MhcSizes:
     def slots(self) -> int:
         return ring_slots(self.tiles, self.tile, self.cube_cores)
 
-    def layout(self) -> Layout:
+    def layout(self) -> KernelLayout:
         if self.cube_cores > MAX_CUBE_CORES:
             raise InputError(f"{self.cube_cores:,} cube cores: the limit is {MAX_CUBE_CORES:,}")
         stages = self._backward() if self.backward else self._forward()
         doubt = f"a tile of {self.tile} tokens is no multiple of {TILE_STEP}"
-        return Layout(
+        return KernelLayout(
             name=f"mHC {'backward' if self.backward else 'forward'}",
             ranks=1,
             stages=tuple(stages),
@@ -211,7 +211,7 @@ class MhcSizes:
         ]
 
 
-def _layout_of(config: RuntimeConfigC, *, backward: bool) -> Layout:
+def _layout_of(config: RuntimeConfigC, *, backward: bool) -> KernelLayout:
     types = config.tasks["task_type"]
     first = config.tasks[types == (TaskType.RMS_NORM_GRAD if backward else TaskType.MHC_POST)]
     if not len(first):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, Layout, Operand, Stage, usual
+from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, Operand, Stage, usual
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
 
 #: A matmul's tiling slot is all that tells it from the other matmuls.
@@ -51,7 +51,7 @@ class MoeSizes:
     hidden: int
     intermediate: int
 
-    def layout(self) -> Layout:
+    def layout(self) -> KernelLayout:
         stages = self._backward() if self.backward else self._forward()
         terminate = Terminate(
             name="terminate",
@@ -61,7 +61,7 @@ class MoeSizes:
             result=next(s for s in stages if s.name == "combine").outputs[0].name,
             rows=self.ranks * self.local_experts * self.dispatch.rows,
         )
-        return Layout(
+        return KernelLayout(
             name=f"MoE {'backward' if self.backward else 'forward'}",
             ranks=self.ranks,
             stages=(*stages, terminate),
@@ -209,11 +209,11 @@ class MoeSizes:
         )
 
 
-def can_reuse_buffers(layout: Layout) -> bool:
+def can_reuse_buffers(layout: KernelLayout) -> bool:
     return any(stage.task_type is TaskType.SWIGLU_GRAD for stage in layout.stages)
 
 
-def with_reused_buffers(layout: Layout) -> Layout:
+def with_reused_buffers(layout: KernelLayout) -> KernelLayout:
     """The MoE backward pass with dX in the receive buffer. Other layouts reuse nothing.
 
     Both buffers have one width and one packing, and only transfers and whole matmul groups touch
@@ -230,7 +230,7 @@ def with_reused_buffers(layout: Layout) -> Layout:
     return replace(layout, stages=tuple(stages), assumptions=tuple(assumptions))
 
 
-def planned_rank(config: RuntimeConfigC, layout: Layout) -> int | None:
+def planned_rank(config: RuntimeConfigC, layout: KernelLayout) -> int | None:
     """The rank that a config was planned for, if it shows. No field says so, but the first matmul
     waits on event 1 + g for each of the rank's experts g."""
     if not isinstance(layout.stages[0], Transfer):
@@ -249,7 +249,7 @@ def _stepping(rows: int, *operands: Operand) -> tuple[Operand, ...]:
     return tuple(replace(o, step=rows * o.dims[1]) if o.dynamic else o for o in operands)
 
 
-def _layout_of(config: RuntimeConfigC) -> Layout:
+def _layout_of(config: RuntimeConfigC) -> KernelLayout:
     backward = bool((config.tasks["task_type"] == TaskType.SWIGLU_GRAD).any())
     stages, first = [], 0
     for _ in range(7 if backward else 5):

@@ -23,7 +23,7 @@ from schedproof.specs.megakernel.config import (
     RuntimeConfigC,
     words,
 )
-from schedproof.specs.megakernel.kernel import Layout
+from schedproof.specs.megakernel.kernel import KernelLayout
 from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.megakernel.moe import planned_rank
 from schedproof.specs.plan.columns import Ints
@@ -61,7 +61,7 @@ class Disagreement(InputError):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wiring:
+class RankWiring:
     """What a rank has of its own: a small part of its config, so that the rest can be freed."""
 
     queues: dict[Core, Ints]
@@ -75,12 +75,12 @@ class Wiring:
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    layout: Layout
+    layout: KernelLayout
     #: What each task of a rank should compute: its descriptor, with the other words zeroed.
     declared: Words
     #: The same as found, for the ranks on which it differs.
     odd: dict[int, Words]
-    wirings: list[Wiring]
+    wirings: list[RankWiring]
     doubts: list[Doubt]
     overflows: list[Overflow]
     #: Why the configs may not be those of one layer's ranks, in order.
@@ -118,7 +118,7 @@ def read(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> Readin
     return reading
 
 
-def _declared(layout: Layout) -> Words:
+def _declared(layout: KernelLayout) -> Words:
     table = np.zeros(layout.task_count, TASK)
     for stage, rows in layout.spans():
         stage.describe(table[rows])
@@ -131,7 +131,7 @@ def _differences(config: RuntimeConfigC, declared: Words) -> tuple[Words, NDArra
     return found, (found != declared) & _COMPUTES
 
 
-def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Layout) -> None:
+def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: KernelLayout) -> None:
     first, events = reading.layout, len(reading.wirings[0].thresholds)
     if _shape(own) != _shape(first):
         raise Disagreement(f"rank {rank} has {_shape(own)}, but rank 0 has {_shape(first)}")
@@ -146,7 +146,8 @@ def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Lay
     if 0 in reading.odd or first.doubt or own.doubt or _differences(config, declared)[1].any():
         reading.rank_doubts.append(f"the descriptors of ranks 0 and {rank} imply different sizes")
         return
-    for task, word in np.argwhere(declared != reading.declared)[:1].tolist():
+    if (declared != reading.declared).any():
+        task, word = np.argwhere(declared != reading.declared)[0].tolist()
         raise Disagreement(
             f"{own.task_name(rank, task)} has {WORDS[word]} = {declared[task, word]}, "
             f"but that task of rank 0 has {reading.declared[task, word]}"
@@ -156,7 +157,7 @@ def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Lay
 def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
     layout, declared = reading.layout, reading.declared
     tasks = config.tasks[: layout.task_count]
-    wiring = Wiring(
+    wiring = RankWiring(
         queues={core: config.queue(core).astype(np.int64) for core in Core},
         waits=tasks["dependent_event"].astype(np.int64),
         triggers=tasks["trigger_event"].astype(np.int64),
@@ -186,12 +187,12 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
         reading.doubts.append(Doubt(reason, signals))
 
 
-def _shape(layout: Layout) -> str:
+def _shape(layout: KernelLayout) -> str:
     counts = ", ".join(f"{stage.count} {stage.name}" for stage in layout.stages)
     return f"{counts} tasks on {layout.cube_cores} cube cores, for ep = {layout.ranks}"
 
 
-def _layout(config: RuntimeConfigC, rank: int) -> Layout:
+def _layout(config: RuntimeConfigC, rank: int) -> KernelLayout:
     try:
         _check_form(config)
         types = set(np.unique(config.tasks["task_type"]).tolist())
@@ -239,7 +240,7 @@ def _is_column(values: object) -> bool:
     return column.ndim == 1 and (whole or not column.size)
 
 
-def _overflows(wiring: Wiring, rank: int, layout: Layout) -> Iterator[Overflow]:
+def _overflows(wiring: RankWiring, rank: int, layout: KernelLayout) -> Iterator[Overflow]:
     """A PUT triggers on its peer, but all ranks have tables of one size."""
     capacity, waits, triggers = len(wiring.thresholds), wiring.waits, wiring.triggers
     table = f"a table of {capacity} events has no room"
@@ -248,7 +249,8 @@ def _overflows(wiring: Wiring, rank: int, layout: Layout) -> Iterator[Overflow]:
         ("waits on", waits, (waits != NONE) & (waits >= capacity), f"for which {table}"),
         ("triggers", triggers, triggers + ADD_WORDS > capacity, add),
     ):
-        for task in np.flatnonzero(past)[:1].tolist():
+        if past.any():
+            task = int(past.argmax())
             name = layout.task_name(rank, task)
             yield Overflow(name, f"{name} {verb} event {events[task]}, {cause}", int(past.sum()))
     for name, event in wiring.barriers.items():
@@ -256,7 +258,7 @@ def _overflows(wiring: Wiring, rank: int, layout: Layout) -> Iterator[Overflow]:
             yield Overflow(None, f"rank {rank}: {name} is {event}, {add}", 1)
 
 
-def _header_faults(config: RuntimeConfigC, layout: Layout) -> Iterator[str]:
+def _header_faults(config: RuntimeConfigC, layout: KernelLayout) -> Iterator[str]:
     for name, found, declared in (
         ("task_num", config.task_num, layout.task_num),
         ("protocol_version", config.protocol_version, layout.protocol_version),
@@ -267,7 +269,7 @@ def _header_faults(config: RuntimeConfigC, layout: Layout) -> Iterator[str]:
             yield f"{name} is {found}, not {declared}"
 
 
-def _barrier_faults(wiring: Wiring, first: Wiring, layout: Layout) -> Iterator[str]:
+def _barrier_faults(wiring: RankWiring, first: RankWiring, layout: KernelLayout) -> Iterator[str]:
     """The barriers are left out of the plan. That is right only if they are on where the kernel
     needs them, can be passed, and share no counter with a task or with each other. A PUT triggers
     on its peer, so a rank's own tasks show that only if all ranks use the events of the `first`."""

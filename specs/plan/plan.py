@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -195,7 +196,7 @@ class Plan:
                     fields[task][field] = column[task]
         if self.costs is not None:
             for task, cost in enumerate(self.costs[start:stop].tolist(), start):
-                fields[task]["cost"] = None if cost != cost else cost
+                fields[task]["cost"] = None if math.isnan(cost) else cost
         return [Task(**task) for task in fields.values()]
 
 
@@ -212,6 +213,8 @@ def _checked_table(name: str, table: _Table, limits: Mapping[str, int]) -> _Tabl
 
 
 def _check_range(place: str, column: NDArray[np.int64], limit: int) -> None:
-    for value in (int(column.min()), int(column.max())) if len(column) else ():
+    if not len(column):
+        return
+    for value in (int(column.min()), int(column.max())):
         if not 0 <= value < limit:
             raise InputError(f"{place} holds {value}, which is not from 0 to {limit - 1}")

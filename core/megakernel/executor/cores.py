@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from schedproof.core.megakernel.executor.errors import HangError
-from schedproof.core.megakernel.executor.task import Task
+from schedproof.core.megakernel.executor.task import RunningTask
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC
 from schedproof.specs.megakernel.lowering import Lowered
@@ -42,7 +42,7 @@ class Cores:
         self,
         configs: Sequence[RuntimeConfigC],
         lowered: Lowered,
-        body: Callable[[Task], None],
+        body: Callable[[RunningTask], None],
         hold: Hold | None,
     ) -> None:
         self._configs, self._body, self._hold = configs, body, hold
@@ -83,7 +83,7 @@ class Cores:
                 yield _Wait(number, (rank, event), int(config.thresholds[event]))
             if self._hold and number == self._hold.held:
                 yield _Wait(number, _RELEASE, 1)
-            task = Task(self._plan, number, descriptor, rank=rank, core=core)
+            task = RunningTask(self._plan, number, descriptor, rank=rank, core=core)
             self._body(task)
             yield None
             task.finish()
@@ -104,7 +104,8 @@ class Cores:
         waits = sorted(
             _Wait(task, *key) for key, tasks in self._blocked.items() for task in tasks.values()
         )
-        for task, (rank, event), threshold in waits[:1]:
+        if waits:
+            task, (rank, event), threshold = waits[0]
             raise HangError(
                 f"the kernel hangs on {counted(len(waits), 'core')}: {ids[task]} waits for "
                 f"rank{rank}/event{event} to reach {threshold}, and it stays at "

@@ -12,7 +12,7 @@ from torch import Tensor
 from schedproof.core.megakernel.executor import mhc_maths as maths
 from schedproof.core.megakernel.executor.arguments import Arguments
 from schedproof.core.megakernel.executor.offsets import tile_rows
-from schedproof.core.megakernel.executor.task import ALL, Buffer, Task, poisoned
+from schedproof.core.megakernel.executor.task import ALL, Buffer, RunningTask, poisoned
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
 
@@ -85,7 +85,7 @@ class MhcLaunch:
     def results(self) -> dict[str, Tensor]:
         return {name: self._buffers[name].data.view(self._shapes[name]) for name in self._results}
 
-    def run(self, task: Task) -> None:
+    def run(self, task: RunningTask) -> None:
         if task.descriptor["task_type"] == TaskType.MHC_GRAD_INIT:
             self._zero(task)
             return
@@ -97,13 +97,13 @@ class MhcLaunch:
             else:
                 task.write(self._buffers[name], self._rows(task, name), value)
 
-    def _read(self, task: Task, name: str) -> Tensor:
+    def _read(self, task: RunningTask, name: str) -> Tensor:
         buffer = self._buffers[name]
         if name in _PARAMETERS:
             return task.read(buffer)[0]
         return task.read(buffer, self._rows(task, name))
 
-    def _rows(self, task: Task, name: str) -> slice:
+    def _rows(self, task: RunningTask, name: str) -> slice:
         height = int(task.descriptor["task_split_value"])
         first, stop = tile_rows(0, self._tokens, task.index, height)
         if name != "ring":
@@ -111,7 +111,7 @@ class MhcLaunch:
         start = task.index % (self._shapes[name][0] // height) * height
         return slice(start, start + stop - first)
 
-    def _zero(self, task: Task) -> None:
+    def _zero(self, task: RunningTask) -> None:
         for name in _SUMS:
             buffer = self._buffers[name]
             shard = slice(*np.searchsorted(buffer.logical, [task.index, task.index + 1]).tolist())

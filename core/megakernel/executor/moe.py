@@ -15,7 +15,7 @@ from torch.nn.functional import silu
 from schedproof.core.megakernel.executor.arguments import Arguments
 from schedproof.core.megakernel.executor.offsets import tile_rows
 from schedproof.core.megakernel.executor.routing import Routing
-from schedproof.core.megakernel.executor.task import Buffer, Task, poisoned
+from schedproof.core.megakernel.executor.task import Buffer, RunningTask, poisoned
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
 from schedproof.specs.plan.columns import Ints
 
@@ -64,7 +64,7 @@ class MoeLaunch:
             name: self._unpacked(self._all(slot), received) for name, slot in saved.items()
         }
 
-    def run(self, task: Task) -> None:
+    def run(self, task: RunningTask) -> None:
         slots, descriptor = self._slots[task.rank], task.descriptor
         inputs = [slots[slot] for slot in descriptor["inputs"]["slot"][: descriptor["num_inputs"]]]
         output = slots[descriptor["outputs"]["slot"][0]]
@@ -88,7 +88,9 @@ class MoeLaunch:
             case _:
                 self._returned[task.rank] = task.read(slots[self._result_slot])
 
-    def _transfer(self, task: Task, targets: Ints, _: Buffer, sources: Ints, sizes: Ints) -> None:
+    def _transfer(
+        self, task: RunningTask, targets: Ints, _: Buffer, sources: Ints, sizes: Ints
+    ) -> None:
         descriptor, local = task.descriptor, self._routing.local_experts
         tiles = int(descriptor["task_split_num"]) // len(sizes)
         peer, entry = task.index // (local * tiles), descriptor["inputs"]["offset"][0]
@@ -100,7 +102,9 @@ class MoeLaunch:
         rows = task.read(self._slots[reader][descriptor["inputs"]["slot"][1]], read)
         task.write(self._slots[writer][descriptor["outputs"]["slot"][0]], written, rows)
 
-    def _matmul(self, task: Task, output: Buffer, left: Buffer, right: Buffer, ends: Ints) -> None:
+    def _matmul(
+        self, task: RunningTask, output: Buffer, left: Buffer, right: Buffer, ends: Ints
+    ) -> None:
         local = task.index // self._cores
         rows, expert = _expert_rows(ends, local), slice(local, local + 1)
         if rows.start == rows.stop:
@@ -116,7 +120,7 @@ class MoeLaunch:
             product = task.read(left, rows) @ (weight.T if right_transposed else weight)[:, share]
             task.write_share(output, rows, share, product)
 
-    def _activation_rows(self, task: Task) -> slice:
+    def _activation_rows(self, task: RunningTask) -> slice:
         tiles = int(task.descriptor["task_split_num"]) // self._routing.local_experts
         local, tile = divmod(task.index, tiles)
         rows = _expert_rows(self._routing.group_list(task.rank), local)
@@ -154,8 +158,9 @@ class MoeLaunch:
         self._bind_owner(8, "d_hidden", self._poison(i))
         self._bind_owner(10, "d_up", self._poison(2 * i))
         self._bind_owner(12, "d_input", self._poison(h), transferred=True)
-        for slots in self._slots if reuse_buffers else ():
-            slots[12] = slots[0]
+        if reuse_buffers:
+            for slots in self._slots:
+                slots[12] = slots[0]
         idle = torch.from_numpy(self._routing.counts.sum(0).ravel() == 0)
         for slot, grad_slot, name, weight in ((11, 18, "w1", self._w1), (7, 6, "w2", self._w2)):
             grad = poisoned(weight, *weight.shape)

@@ -1,6 +1,6 @@
 """A running task's view of memory: reads happen at its start, and writes at its end.
 
-Kernels reach memory only through `Task`, which holds each access to those in the lowered plan.
+Kernels reach memory only through `RunningTask`, which holds each access to those of the plan.
 """
 
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def poisoned(like: Tensor, *shape: int) -> Tensor:
     return like.new_full(shape, torch.nan)
 
 
-class Task:
+class RunningTask:
     def __init__(self, plan: Plan, number: int, descriptor: Any, *, rank: int, core: int) -> None:
         self.descriptor, self.rank, self.core = descriptor, rank, core
         self.index = int(descriptor["task_index"])

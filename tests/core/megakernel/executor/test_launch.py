@@ -4,7 +4,7 @@ import torch
 
 from schedproof.core.megakernel import plan_moe
 from schedproof.core.megakernel.executor import execute
-from schedproof.core.megakernel.executor.task import ALL, Buffer, Task
+from schedproof.core.megakernel.executor.task import ALL, Buffer, RunningTask
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.report import Finding
@@ -81,7 +81,7 @@ def test_inputs_are_left_alone_and_their_dtype_is_kept():
 
 def test_a_task_reads_at_its_start_and_writes_at_its_end():
     configs = plan_moe(SMALL_MOE)
-    task = Task(lower(configs).plan, 0, configs[0].tasks[0], rank=0, core=0)
+    task = RunningTask(lower(configs).plan, 0, configs[0].tasks[0], rank=0, core=0)
     source = Buffer("rank0/tokens", torch.ones(2), np.arange(2))
     target = Buffer("rank0/received", torch.zeros(2), np.arange(2))
     task.write(target, ALL, task.read(source))
