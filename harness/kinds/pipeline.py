@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def _transports() -> Collection[str]:
-    from schedproof.specs.pipeline.lowering import TRANSPORTS
+    from schedproof.specs.pipeline.transports import TRANSPORTS
 
     return TRANSPORTS
 

@@ -16,8 +16,9 @@ from schedproof.specs.io.files import naming
 from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.live import from_live
-from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
+from schedproof.specs.pipeline.lowering import Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.pipeline.transports import TRANSPORTS
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Task
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
@@ -50,7 +51,7 @@ def check_pipeline(
     notes = [_shape(layout), *table.origin.notes, *_cautions(layout), *report.notes]
     if layout.communicates and report.claim("deadlock-free").verdict is Verdict.REFUTED:
         notes += _other_transports(lowering, settings)
-    transport = f"the transport is p2p={p2p}: {TRANSPORTS[p2p]}"
+    transport = f"the transport is p2p={p2p}: {TRANSPORTS[p2p].rules}"
     if not layout.communicates:
         transport = (
             f"torch adds the sends and receives in one order for all ranks, without defer_pp_recv, "
@@ -157,7 +158,7 @@ def _other_transports(lowering: Lowering, settings: Settings) -> list[str]:
         plan = Lowering(lowering.layout, p2p).plan
         verdict = check_plan(plan, settings=settings).claim("deadlock-free").verdict
         if verdict is Verdict.PROVED:
-            return [f"the deadlock goes away under --p2p {p2p}, where {TRANSPORTS[p2p]}"]
+            return [f"the deadlock goes away under --p2p {p2p}, where {TRANSPORTS[p2p].rules}"]
         if verdict is Verdict.UNKNOWN:
             return [f"whether the deadlock goes away under --p2p {p2p} is unknown"]
     return ["the deadlock stays under every transport"]

@@ -1,6 +1,7 @@
 """The actions that a cell can hold, spelt as torch spells them."""
 
 import re
+import sys
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from schedproof.specs.text.prose import clipped
 COMPUTE = ("F", "B", "I", "W")
 SENDS = ("SEND_F", "SEND_B")
 RECEIVES = ("RECV_F", "RECV_B")
+SHARDING = ("UNSHARD", "RESHARD")
 #: These concern a whole stage, and so name no microbatch.
-STAGE_WIDE = ("UNSHARD", "RESHARD", "REDUCE_GRAD")
+STAGE_WIDE = (*SHARDING, "REDUCE_GRAD")
 #: The full backward of older files. The reader translates it.
 OLD_FULL = "BW"
 
@@ -48,8 +50,9 @@ def parse_cell(text: str, *, old: bool = False) -> Cell:
 
 
 def cell_text(cell: Cell) -> str:
-    text = ";".join(map(str, cell))
-    return f"({text})OVERLAP_F_B" if len(cell) > 1 else text
+    if len(cell) > 1:
+        return f"({';'.join(map(str, cell))})OVERLAP_F_B"
+    return str(cell[0]) if cell else ""
 
 
 def _parse_action(text: str, old: bool) -> Action:
@@ -62,5 +65,5 @@ def _parse_action(text: str, old: bool) -> Action:
     elif bool(match[3]) == (kind in STAGE_WIDE):
         cause = f"{kind} takes no microbatch" if match[3] else f"{kind} needs a microbatch"
     else:
-        return Action(int(match[1]), kind, int(match[3]) if match[3] else None)
+        return Action(int(match[1]), sys.intern(kind), int(match[3]) if match[3] else None)
     raise InputError(f"{clipped(text, 60)!r} is not an action: {cause}")

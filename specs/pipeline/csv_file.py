@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.io.errors import error_at
 from schedproof.specs.io.files import as_text, read_bytes, read_head
-from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, cell_text, parse_cell
+from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, parse_cell
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
 from schedproof.specs.text.prose import counted
@@ -50,6 +51,7 @@ def looks_like_pipeline(path: Path, head: bytes) -> bool:
     return bool(_OPENING.fullmatch(first))
 
 
+@without_gc()
 def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
     if max_bytes <= _MOST_BYTES:
         content = read_bytes(path, max_bytes=max_bytes)
@@ -74,8 +76,7 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
         )
     elif OLD_FULL in kinds:
         raise _mixed_dialects(lines)
-    schedule = PipelineSchedule(map(cell_text, row) for _, row in lines)
-    schedule.origin = Origin(path=str(path), lines=lines, notes=notes)
+    schedule = PipelineSchedule.from_origin(Origin(path=str(path), lines=lines, notes=notes))
     layout = Layout(schedule)
     if not text.endswith(("\n", "\r")):
         _check_last_row(layout)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.pipeline.actions import RECEIVES, SENDS, Action
+from schedproof.specs.pipeline.actions import RECEIVES, SENDS, SHARDING, Action
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.text.prose import counted
 
@@ -27,6 +27,12 @@ class Layout:
         self.microbatches = schedule.microbatches or self._usual_forwards()
         #: Whether the rows spell out their sends and receives: torch's `compute_comms`.
         self.communicates = any(action.kind in SENDS + RECEIVES for action in self.present)
+        #: The stages that gather and release their parameters.
+        self.sharded = {
+            stage
+            for stage in self.rank_of
+            if any(Action(stage, kind) in self.present for kind in SHARDING)
+        }
         self._check_size()
 
     def where(self, rank: int, index: int) -> str | None:
@@ -43,9 +49,11 @@ class Layout:
 
     def backward(self, stage: int, microbatch: int) -> Action:
         """The action that gives the stage's input gradient: `I` where it is split, else `B`."""
-        full, inputs, weights = (Action(stage, kind, microbatch) for kind in "BIW")
-        split = full not in self.present and (inputs in self.present or weights in self.present)
-        return inputs if split else full
+        full = Action(stage, "B", microbatch)
+        if full in self.present:
+            return full
+        split = any(Action(stage, kind, microbatch) in self.present for kind in "IW")
+        return Action(stage, "I", microbatch) if split else full
 
     def computation(self) -> dict[Action, list[Action]]:
         """Each compute action that ought to exist, with those of its own stage that it needs."""
@@ -53,7 +61,7 @@ class Layout:
         for stage in range(self.stages):
             for microbatch in range(self.microbatches):
                 forward, backward = Action(stage, "F", microbatch), self.backward(stage, microbatch)
-                needs |= {forward: [], backward: [forward]}
+                needs[forward], needs[backward] = [], [forward]
                 if backward.kind == "I":
                     needs[Action(stage, "W", microbatch)] = [backward]
         return needs

@@ -7,34 +7,27 @@ receive from it. Each event is signalled once, and is named after the task that 
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, count
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.pipeline.actions import COMPUTE, SENDS, Action
+from schedproof.specs.io.collector import without_gc
+from schedproof.specs.pipeline.actions import COMPUTE, SENDS, SHARDING, Action
 from schedproof.specs.pipeline.layout import Layout
+from schedproof.specs.pipeline.transports import TRANSPORTS
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.task import Task
+from schedproof.specs.plan.columns import Ints, Needs, Posts, Ragged, Signals, Waits
 
-#: What each transport does, from the strictest to the most forgiving.
-TRANSPORTS = {
-    "rank": "a rank's transfers run one at a time in launch order, and a send waits for its "
-    "receive, as on NCCL set up with device_id",
-    "pair": "a rank's transfers with each peer run one at a time in launch order, and a send "
-    "waits for its receive, as on NCCL set up lazily",
-    "buffered": "a send never waits for its receive, as on gloo",
-}
+_T = TypeVar("_T")
+_Pair = tuple[int, int]
+
 TRANSFER = ".transfer"
 #: In units of one forward. The other actions only launch work.
-_COSTS = {"F": 1.0, "B": 2.0, "I": 1.0, "W": 1.0}
-_TRANSFER_COST = 0.05
-
-
-@dataclass
-class _Draft:
-    action: Action
-    waits: list[str] = field(default_factory=list)
-    needs: list[str] = field(default_factory=list)
+_COSTS = {"F": 1.0, "B": 2.0, "I": 1.0, "W": 1.0, "transfer": 0.05}
 
 
 class Message(NamedTuple):
@@ -44,147 +37,242 @@ class Message(NamedTuple):
     receiver: int
     tag: str
 
-    @property
-    def channel(self) -> str:
-        return f"rank{self.sender}->rank{self.receiver}"
-
 
 class Lowering:
+    """A task is its index in `plan.ids`. The stray action number k is the negative number ~k."""
+
     def __init__(self, layout: Layout, p2p: str) -> None:
         if not isinstance(p2p, str) or p2p not in TRANSPORTS:
-            raise InputError(f"p2p must be 'rank', 'pair' or 'buffered', not {p2p!r}")
+            *others, last = map(repr, TRANSPORTS)
+            raise InputError(f"p2p must be {', '.join(others)} or {last}, not {p2p!r}")
         self.layout, self.p2p = layout, p2p
-        #: The action behind each name, and the rank and index of each cell that holds it.
-        self.actions: dict[str, Action] = {}
-        self.cells: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self.messages: dict[str, Message] = {}
-        self._drafts: dict[str, _Draft] = {}
-        self._queues: dict[str, list[str]] = {}
+        #: Each task's name, action, kind of work, and place in the file.
+        self._ids: list[str] = []
+        self._actions: list[Action] = []
+        self._kinds: list[str] = []
+        self._wheres: list[str | None] = []
+        self._task_of: dict[Action, int] = {}
+        #: An UNSHARD or a RESHARD may come again, so these go by the number of earlier ones too.
+        self._sharding_tasks: dict[tuple[int, str, int], int] = {}
+        self._strays: dict[Action, int] = {}
+        self._queues: dict[str, list[int]] = defaultdict(list)
+        #: Pairs of a task and one that it needs, and of a task and one whose event it waits for.
+        self._needs: list[_Pair] = []
+        self._waits: list[_Pair] = []
+        #: Where the rows spell out their receives, the task that uses each one's load. Where they
+        #: do not, the tasks on other ranks that each task waits for.
+        self._user_of: dict[int, int] = {}
+        self._remote_inputs: dict[int, list[int]] = {}
         #: The task that signals another's event, for the parts of a compound.
-        self._signaller: dict[str, str] = {}
-        for action, needed in layout.computation().items():
-            self._declare(action).needs += map(str, needed)
-        for producer, consumer in layout.hops():
-            self._hop(producer, consumer)
-        self._reductions()
-        for rank in range(len(layout.rows)):
-            self._queue_row(rank)
-        self._transfers()
-        self.plan = self._plan()
+        self._signaller: dict[int, int] = {}
+        #: The transfers of lost receives. They are no tasks, so nothing signals their events.
+        #: As something to wait for, the kth is the number `len(self._ids) + k`.
+        self._never: list[str] = []
+        #: What each launch is meant to carry.
+        self._message_of: dict[int, Message] = {}
+        with without_gc():
+            self._computation()
+            for producer, consumer in layout.hops():
+                self._hop(producer, consumer)
+            self._reductions()
+            for rank in range(len(layout.rows)):
+                self._queue_row(rank)
+            for user, makers in self._remote_inputs.items():
+                self._waits += [(user, maker) for maker in makers]
+            self._transfers()
+            self.plan = self._plan()
 
-    def _declare(self, action: Action, name: str = "") -> _Draft:
-        name = name or str(action)
-        self.actions[name] = action
-        return self._drafts.setdefault(name, _Draft(action))
+    @cached_property
+    def actions(self) -> dict[str, Action]:
+        """The action behind each name."""
+        declared = dict(zip(self._ids, self._actions, strict=True))
+        return declared | {str(action): action for action in self._strays}
+
+    @cached_property
+    def cells(self) -> dict[str, list[tuple[int, int]]]:
+        """The rank and index of each cell that holds a name."""
+        cells = defaultdict(list)
+        queues = self.plan.queues
+        for rank, row in enumerate(self.layout.rows):
+            indices = (index for index, cell in enumerate(row) for _ in cell)
+            for name, index in zip(queues[f"rank{rank}"], indices, strict=True):
+                cells[name].append((rank, index))
+        return cells
+
+    @cached_property
+    def messages(self) -> dict[str, Message]:
+        return {self._ids[launch]: message for launch, message in self._message_of.items()}
+
+    def _add_task(self, name: str, action: Action, kind: str) -> int:
+        self._ids.append(name)
+        self._actions.append(action)
+        self._kinds.append(kind)
+        self._wheres.append(None)
+        return len(self._ids) - 1
+
+    def _declare(self, action: Action) -> int:
+        task = self._task_of[action] = self._add_task(str(action), action, action.kind)
+        return task
+
+    def _computation(self) -> None:
+        for action, needed in self.layout.computation().items():
+            task = self._declare(action)
+            for earlier in needed:
+                self._needs.append((task, self._task_of[earlier]))
 
     def _hop(self, producer: Action, consumer: Action) -> None:
-        sender, receiver = (self.layout.rank_of[end.stage] for end in (producer, consumer))
-        user = self._declare(consumer)
+        sender, receiver = self.layout.rank_of[producer.stage], self.layout.rank_of[consumer.stage]
+        maker, user = self._task_of[producer], self._task_of[consumer]
         if sender == receiver:
-            user.needs.append(str(producer))
+            self._needs.append((user, maker))
         elif not self.layout.communicates:
-            user.waits.append(str(producer))
+            self._remote_inputs[user] = [maker]
         else:
             way, load = ("F", "activations") if producer.kind == "F" else ("B", "gradients")
-            send = producer._replace(kind=f"SEND_{way}")
-            receive = consumer._replace(kind=f"RECV_{way}")
-            self._declare(send).needs.append(str(producer))
-            self._declare(receive)
-            user.waits.append(f"{receive}{TRANSFER}")
+            send = self._declare(Action(producer.stage, f"SEND_{way}", producer.microbatch))
+            receive = self._declare(Action(consumer.stage, f"RECV_{way}", consumer.microbatch))
+            self._needs.append((send, maker))
+            self._user_of[receive] = user
             tag = f"stage {producer.stage}'s {load} of microbatch {producer.microbatch}"
-            self.messages[str(send)] = self.messages[str(receive)] = Message(sender, receiver, tag)
+            self._message_of[send] = self._message_of[receive] = Message(sender, receiver, tag)
 
     def _reductions(self) -> None:
-        for name, action in list(self.actions.items()):
-            reduction = Action(action.stage, "REDUCE_GRAD")
-            if action.kind in ("B", "W") and reduction in self.layout.present:
-                self._declare(reduction).needs.append(name)
+        for stage in range(self.layout.stages):
+            if (reduction := Action(stage, "REDUCE_GRAD")) in self.layout.present:
+                self._declare(reduction)
+        for action, task in self._task_of.items():
+            if action.kind in ("B", "W"):
+                reducer = self._task_of.get(Action(action.stage, "REDUCE_GRAD"))
+                if reducer is not None:
+                    self._needs.append((reducer, task))
 
     def _queue_row(self, rank: int) -> None:
-        queue = self._queues[f"rank{rank}"] = []
-        seen: Counter[Action] = Counter()
+        queue = self._queues[f"rank{rank}"]
+        seen: Counter[tuple[int, str]] = Counter()
         for index, cell in enumerate(self.layout.rows[rank]):
-            names = [self._name(action, seen) for action in cell]
-            for name, action in zip(names, cell, strict=True):
-                self.actions[name] = action
-                self.cells[name].append((rank, index))
-            queue += names
-            parts = [name for name in names if name in self._drafts]
-            if len(parts) > 1 and not self.layout.communicates:
-                # torch puts a compound's receives before all of it, and its sends after all of it.
-                waits = (event for name in parts for event in self._drafts[name].waits)
-                self._drafts[parts[0]].waits = list(dict.fromkeys(waits))
-                self._signaller |= dict.fromkeys(parts, parts[-1])
+            for action in cell:
+                queue.append(task := self._task_in_row(action, seen))
+                if task >= 0:
+                    self._wheres[task] = self.layout.where(rank, index)
+            if len(cell) > 1 and not self.layout.communicates:
+                self._overlap([task for task in queue[-len(cell) :] if task >= 0])
 
-    def _name(self, action: Action, seen: Counter[Action]) -> str:
-        """Also ties the action to the UNSHARD that gathers its parameters, if the stage shards."""
-        unshard, reshard = Action(action.stage, "UNSHARD"), Action(action.stage, "RESHARD")
-        if action == unshard:
-            name = self._sharding(unshard, seen[unshard])
-            if seen[unshard]:
-                self._drafts[name].needs.append(self._sharding(reshard, seen[unshard] - 1))
-        else:
-            name = self._sharding(reshard, seen[reshard]) if action == reshard else str(action)
-            shards = unshard in self.layout.present or reshard in self.layout.present
-            if shards and action.kind in (*COMPUTE, "RESHARD") and name in self._drafts:
-                self._drafts[name].needs.append(self._sharding(unshard, seen[reshard]))
-        seen[action] += 1
-        return name
+    def _overlap(self, parts: list[int]) -> None:
+        """torch puts a compound's receives before all of it, and its sends after all of it."""
+        if len(parts) > 1:
+            makers = (maker for part in parts for maker in self._remote_inputs.get(part, ()))
+            self._remote_inputs[parts[0]] = list(dict.fromkeys(makers))
+            self._signaller |= dict.fromkeys(parts, parts[-1])
 
-    def _sharding(self, action: Action, earlier: int) -> str:
-        name = f"{action}#{earlier + 1}" if earlier else str(action)
-        self._declare(action, name)
-        return name
+    def _task_in_row(self, action: Action, seen: Counter[tuple[int, str]]) -> int:
+        """Also ties the action to the UNSHARD that gathers its parameters, if the stage shards.
+
+        `seen` counts each stage's UNSHARDs and RESHARDs so far.
+        """
+        stage, kind = action.stage, action.kind
+        if kind in SHARDING:
+            earlier = seen[stage, kind]
+            seen[stage, kind] += 1
+            task = self._sharding(stage, kind, earlier)
+            if kind == "RESHARD":
+                self._needs.append((task, self._sharding(stage, "UNSHARD", earlier)))
+            elif earlier:
+                self._needs.append((task, self._sharding(stage, "RESHARD", earlier - 1)))
+            return task
+        if action not in self._task_of:
+            return ~self._strays.setdefault(action, len(self._strays))
+        task = self._task_of[action]
+        if kind in COMPUTE and stage in self.layout.sharded:
+            self._needs.append((task, self._sharding(stage, "UNSHARD", seen[stage, "RESHARD"])))
+        return task
+
+    def _sharding(self, stage: int, kind: str, earlier: int) -> int:
+        key = stage, kind, earlier
+        if key not in self._sharding_tasks:
+            action = Action(stage, kind)
+            name = f"{action}#{earlier + 1}" if earlier else str(action)
+            self._sharding_tasks[key] = self._add_task(name, action, kind)
+        return self._sharding_tasks[key]
 
     def _transfers(self) -> None:
-        sends: dict[str, list[str]] = defaultdict(list)
-        receives: dict[str, list[str]] = defaultdict(list)
-        #: For each launch, the transfer that is queued just before its own, if any.
-        ahead: dict[str, list[str]] = {}
-        for launch, ((rank, _), *_) in self.cells.items():
-            if message := self.messages.get(launch):
-                action = self.actions[launch]
-                (sends if action.kind in SENDS else receives)[message.channel].append(launch)
-                queue = self._queues.setdefault(self._transfer_queue(rank, message), [])
-                ahead[launch] = queue[-1:]
-                queue.append(launch + TRANSFER)
-                self._declare(action, launch + TRANSFER).waits.append(launch)
-        for channel, launches in sends.items():
+        transport = TRANSPORTS[self.p2p]
+        transfer_of: dict[int, int] = {}
+        #: The launches on the way from each sender to each receiver, in order.
+        sends: dict[_Pair, list[int]] = defaultdict(list)
+        receives: dict[_Pair, list[int]] = defaultdict(list)
+        #: For a receive, the transfer that is queued just ahead of its own.
+        ahead: dict[int, int] = {}
+        for launch in dict.fromkeys(chain.from_iterable(self._queues.values())):
+            if launch not in self._message_of:
+                continue
+            sender, receiver, _ = self._message_of[launch]
+            name = self._ids[launch] + TRANSFER
+            transfer = transfer_of[launch] = self._add_task(name, self._actions[launch], "transfer")
+            self._waits.append((transfer, launch))
+            self._wheres[transfer] = self._wheres[launch]
+            if self._kinds[launch] in SENDS:
+                queue = self._queues[transport.send_queue(sender, receiver)]
+                sends[sender, receiver].append(launch)
+            else:
+                queue = self._queues[transport.receive_queue(receiver, sender)]
+                receives[sender, receiver].append(launch)
+                if queue:
+                    ahead[launch] = queue[-1]
+            queue.append(transfer)
+        for way, launches in sends.items():
             # The lengths differ only if a launch is lost, and then `permutation` fails.
-            for send, receive in zip(launches, receives[channel], strict=False):
-                self._drafts[receive + TRANSFER].waits.append(send + TRANSFER)
-                if self.p2p != "buffered":
-                    self._drafts[send + TRANSFER].waits += [receive, *ahead[receive]]
-
-    def _transfer_queue(self, rank: int, message: Message) -> str:
-        outward = message.sender == rank
-        peer = message.receiver if outward else message.sender
-        if self.p2p == "buffered":
-            return f"rank{rank}.{'to' if outward else 'from'}{peer}"
-        return f"rank{rank}.p2p" if self.p2p == "rank" else f"rank{rank}.with{peer}"
+            for send, receive in zip(launches, receives[way], strict=False):
+                self._waits.append((transfer_of[receive], transfer_of[send]))
+                if transport.rendezvous:
+                    self._waits.append((transfer_of[send], receive))
+                    if receive in ahead:
+                        self._waits.append((transfer_of[send], ahead[receive]))
+        for receive, user in self._user_of.items():
+            if receive in transfer_of:
+                self._waits.append((user, transfer_of[receive]))
+            else:
+                self._waits.append((user, len(self._ids) + len(self._never)))
+                self._never.append(self._ids[receive] + TRANSFER)
 
     def _plan(self) -> Plan:
-        signals = defaultdict(list)
-        for event in dict.fromkeys(e for draft in self._drafts.values() for e in draft.waits):
-            signals[self._signaller.get(event, event)].append(event)
-        tasks = []
-        for name, draft in self._drafts.items():
-            message, moves = self.messages.get(name), name.endswith(TRANSFER)
-            cells = self.cells.get(name.removesuffix(TRANSFER))
-            tasks.append(
-                Task(
-                    id=name,
-                    waits=dict.fromkeys(draft.waits, 1),
-                    signals=signals.get(name, ()),
-                    needs=list(dict.fromkeys(draft.needs)),
-                    posts={message.channel: message.tag} if message else None,
-                    stage="transfer" if moves else draft.action.kind,
-                    cost=_TRANSFER_COST if moves else _COSTS.get(draft.action.kind, 0.0),
-                    where=self.layout.where(*cells[-1]) if cells else None,
-                )
-            )
-        channels = {
-            message.channel: [f"rank{message.sender}", f"rank{message.receiver}"]
-            for message in self.messages.values()
-        }
-        return Plan.from_tasks(tasks, self._queues, channels=channels)
+        size, names = len(self._ids), self._ids + self._never
+        slots = Ragged.of(list(self._queues.values()))
+        slots = Ragged(slots.starts, np.where(slots.values < 0, size + ~slots.values, slots.values))
+        waiters, awaited = _columns(self._waits)
+        events, event = _numbered(awaited.tolist())
+        signallers = np.array([self._signaller.get(task, task) for task in events], np.int64)
+        signalled = np.flatnonzero(signallers < size)
+        messages = self._message_of.values()
+        ways, way = _numbered((message.sender, message.receiver) for message in messages)
+        tags, tag = _numbered(message.tag for message in messages)
+        return Plan(
+            ids=self._ids,
+            queue_names=list(self._queues),
+            slots=slots,
+            strays=list(map(str, self._strays)),
+            events=[names[task] for task in events],
+            tags=tags,
+            channels={f"rank{a}->rank{b}": [f"rank{a}", f"rank{b}"] for a, b in ways},
+            waits=Waits(waiters, event, np.ones_like(event)),
+            signals=Signals(signallers[signalled], signalled),
+            needs=Needs(*_columns(self._needs)),
+            posts=Posts(np.array(list(self._message_of), np.int64), way, tag),
+            stages=self._kinds,
+            wheres=self._wheres if any(self._wheres) else None,
+            costs=np.array([_COSTS.get(kind, 0.0) for kind in self._kinds]),
+        )
+
+
+def _columns(pairs: list[_Pair]) -> tuple[Ints, Ints]:
+    """Each pair once, sorted by task and otherwise in the order given."""
+    tasks, others = np.fromiter(chain.from_iterable(pairs), np.int64).reshape(-1, 2).T
+    _, firsts = np.unique((tasks << 32) + others, return_index=True)
+    rows = firsts[np.lexsort((firsts, tasks[firsts]))]
+    return tasks[rows], others[rows]
+
+
+def _numbered(items: Iterable[_T]) -> tuple[list[_T], Ints]:
+    """The different items, and the index of each item among those."""
+    index: dict[_T, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, items), np.int64)
+    return list(index), codes

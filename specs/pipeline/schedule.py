@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
+from types import MappingProxyType
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.staging import replacing
@@ -29,16 +31,32 @@ class PipelineSchedule:
     idle cell, and a dict from rank to row. Without `microbatches`, the rows give their number.
     """
 
+    #: What the first cells' texts mean. Parsing is the slow part, and most cells are never edited.
+    _known: Mapping[str, Cell] = MappingProxyType({})
+
     def __init__(self, rows: Rows, *, microbatches: int | None = None) -> None:
         if microbatches is not None and (type(microbatches) is not int or microbatches < 1):
             raise InputError(f"microbatches must be a positive integer, not {microbatches!r}")
-        self.rows = [[cell_text(cell) for cell in row] for row in _parsed(rows)]
+        self._fill(_parsed(rows, {}))
         self.microbatches = microbatches
         self.origin = Origin()
 
+    @classmethod
+    def from_origin(cls, origin: Origin) -> "PipelineSchedule":
+        """For a reader, which has parsed the cells already."""
+        schedule = cls([])
+        schedule._fill([row for _, row in origin.lines])
+        schedule.origin = origin
+        return schedule
+
+    def _fill(self, table: list[list[Cell]]) -> None:
+        self.rows = [list(map(cell_text, row)) for row in table]
+        texts, cells = chain.from_iterable(self.rows), chain.from_iterable(table)
+        self._known = dict(zip(texts, cells, strict=True))
+
     def actions(self) -> list[list[Cell]]:
         """`rows`, with each cell as a tuple of (stage, kind, microbatch) named tuples."""
-        return _parsed(self.rows)
+        return _parsed(self.rows, self._known)
 
     def copy(self) -> "PipelineSchedule":
         twin = PipelineSchedule(self.rows, microbatches=self.microbatches)
@@ -64,7 +82,7 @@ class PipelineSchedule:
         return f"PipelineSchedule([\n{rows}]{count})"
 
 
-def _parsed(rows: Rows) -> list[list[Cell]]:
+def _parsed(rows: Rows, known: Mapping[str, Cell]) -> list[list[Cell]]:
     if isinstance(rows, Mapping):
         if set(rows) != set(range(len(rows))):
             raise InputError(f"the ranks must count from 0, and are {list(rows)}")
@@ -73,8 +91,9 @@ def _parsed(rows: Rows) -> list[list[Cell]]:
     for rank, row in enumerate(_listed(rows, "rows must be a list with one row for each rank")):
         table.append([])
         for index, cell in enumerate(_listed(row, f"rank {rank} must be a list of cells")):
+            text = "" if cell is None else str(cell)
             try:
-                table[rank].append(() if cell is None else parse_cell(str(cell)))
+                table[rank].append(known.get(text) or parse_cell(text))
             except InputError as error:
                 raise InputError(f"rank {rank}, column {index + 1}: {error}") from None
     return table

@@ -1,12 +1,10 @@
 """The plan file, version 1."""
 
 import difflib
-import gc
 import gzip
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,6 +12,7 @@ import msgspec
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io import json_text
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.io.errors import naming
 from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 from schedproof.specs.io.staging import replacing
@@ -82,19 +81,7 @@ def schema() -> dict[str, Any]:
     return {"$schema": dialect, **msgspec.json.schema(PlanFile)}
 
 
-@contextmanager
-def _without_gc() -> Iterator[None]:
-    """The collector would scan millions of fresh lists, none in a cycle, for half the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@_without_gc()
+@without_gc()
 def decode_plan(content: bytes) -> Plan:
     text = as_text(content)
     file = _decoded(text)

@@ -9,8 +9,9 @@ from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.layout import Layout
-from schedproof.specs.pipeline.lowering import TRANSPORTS, Lowering
+from schedproof.specs.pipeline.lowering import Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.pipeline.transports import TRANSPORTS
 
 
 def lowered(text, p2p="rank"):
