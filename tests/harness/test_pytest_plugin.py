@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 import pytest
 
 from schedproof import Plan, Task, write_plan
+from tests.support.plans import plan_of, warned
 
 pytest_plugins = ["pytester"]
 
@@ -140,3 +141,15 @@ def test_hypothesis_finds_the_profiles(pytester, profile, examples):
     )
     result = pytester.runpytest_subprocess(*LOAD, f"--hypothesis-profile=schedproof-{profile}")
     result.assert_outcomes(passed=1)
+
+
+def test_a_warning_is_listed_and_fails_only_a_strict_run(repo):
+    save(repo, {"warned/a.json": plan_of(warned())})
+    lenient = run(repo, "--schedproof=warned", "-W", "error")
+    lenient.assert_outcomes(passed=2)
+    lenient.stdout.fnmatch_lines(["*= schedproof warnings =*", "warned/a.json: similar-names: *"])
+    run(repo, "--schedproof=warned", "--schedproof-strict").assert_outcomes(passed=1, failed=1)
+    configure(repo, own='engine = "graph"\nstrict = true')
+    strict = run(repo, "--schedproof=warned", "--schedproof=plans/good.json")
+    strict.assert_outcomes(passed=2, failed=1)
+    strict.stdout.fnmatch_lines(["*similar-names*", "a strict gate allows no warning"])

@@ -51,3 +51,8 @@ def verdicts(report):
 
 def codes(report):
     return sorted({finding.code for finding in report.findings})
+
+
+def warned():
+    """A proved plan with the warning `similar-names`."""
+    return document([{"id": "a", "writes": ["kv"]}, {"id": "b", "writes": ["KV"]}])

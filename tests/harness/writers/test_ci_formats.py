@@ -56,6 +56,23 @@ def test_sarif_places_each_finding_at_its_tasks_line():
     assert "[link\\](" in results[3]["message"]["text"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "line"),
+    [
+        ("a.json", b'{"format": "schedproof-plan",\n\n oops}', 3),
+        ("a.json", b'{"format": "schedproof-plan",\n"\xff": 1}', 2),
+        ("a.csv", b"0F0,0B0\n1F0,oops\n", 2),
+        ("a.xml", b'\n\n<algo name="a"/>', 3),
+        ("a.json", json.dumps(document([{"id": "see line 9"}] * 2)).encode(), 1),
+    ],
+)
+def test_an_error_is_placed_at_the_line_that_its_reader_gives(name, content, line):
+    Path(name).write_bytes(content)
+    assert place(sarif_results(name)[0]["locations"][0]) == (name, line)
+    (against,) = sarif_results("d/good.json", "--against", name)
+    assert place(against["locations"][0]) == ("d/good.json", 1)
+
+
 def test_a_fingerprint_survives_a_change_of_lines():
     before = sarif_results("d/my race,1.json")[0]
     Path("d/my race,1.json").write_text(json.dumps(racing()))

@@ -14,6 +14,7 @@ from schedproof.core.inline import generate, load
 from schedproof.frontends.tracing import trace_ranks
 from schedproof.kinds.bundle import collectives
 from schedproof.specs.inline.bundle import METADATA
+from schedproof.specs.report import Claim, Report, ReportWarning, Verdict
 from tests.support.cli import run, spawn
 from tests.support.inline import save_with_own_code, stock_model, tiny
 from tests.support.plans import codes
@@ -116,6 +117,14 @@ def test_a_bundle_replaces_only_a_bundle_and_a_refusal_writes_nothing(home, bund
     assert (done.returncode, "KV heads" in done.stderr) == (2, True)
     assert [path.name for path in bundle.parent.iterdir()] == ["bundle"]
     assert json.loads((bundle / METADATA).read_text())["steps"]["cp"] == 2
+
+
+def test_a_strict_run_with_a_warning_writes_no_bundle(home, tmp_path, monkeypatch):
+    proved = Claim(claim="forward", verdict=Verdict.PROVED)
+    report = Report(claims=[proved], warnings=[ReportWarning(code="similar-names", message="")])
+    monkeypatch.setattr("schedproof.proofs.inline.check.check_steps", lambda *_: report)
+    done = run("inline", home / "model", "--tp", 2, "-o", tmp_path / "b", "--strict")
+    assert (done.returncode, "wrote" in done.stdout, list(tmp_path.iterdir())) == (1, False, [])
 
 
 def test_an_overrides_file_is_honoured_and_recorded(home, tmp_path):

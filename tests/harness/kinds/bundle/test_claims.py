@@ -1,0 +1,127 @@
+"""How a bundle's claims are put together, with stand-ins for generating and for tracing."""
+
+from dataclasses import replace
+from importlib.metadata import version
+
+import msgspec
+import pytest
+
+from schedproof.core.inline.bundle import files_of
+from schedproof.core.inline.rendering import Rendered
+from schedproof.kinds.bundle import check
+from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import PLAN
+from schedproof.specs.inline.bundle import Bundle, Metadata, digest
+from schedproof.specs.inline.steps import Steps
+from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
+from tests.support.plans import codes, verdicts
+
+STEPS = Steps(tp=2, ep=3, cp=5, regions=())
+RENDERED = Rendered("m.py", "new\n", "old\n", "stock.m", "1234", "Model", {}, STEPS)
+OVERRIDES = {"tp": {"head": "replicated"}}
+
+
+def part(name, verdict):
+    """A report with one of everything, all named after its claim."""
+    return Report(
+        claims=[Claim(claim=name, verdict=verdict)],
+        findings=[Finding(code=name, claim=name, message="")] if verdict == "refuted" else [],
+        assumptions=[name],
+        warnings=[ReportWarning(code=name, message="")],
+    )
+
+
+@pytest.fixture
+def checked(tmp_path, monkeypatch):
+    files = files_of(RENDERED)
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    metadata = Metadata(
+        version=1,
+        schedproof=version("schedproof"),
+        transformers=version("transformers"),
+        model=None,
+        overrides=OVERRIDES,
+        source_module="stock.m",
+        source_hash="1234",
+        module="m.py",
+        hashes={name: digest(content) for name, content in files.items()},
+        steps=STEPS,
+        config={},
+    )
+
+    def render(config, **options):
+        assert options == {"tp": 2, "ep": 3, "cp": 5, "overrides": OVERRIDES, "trust_remote_code": False}
+        return RENDERED
+
+    def checked(verdict=Verdict.PROVED, against=None, **edits):
+        monkeypatch.setattr(check, "check_steps", lambda *_: part("forward", verdict))
+        monkeypatch.setattr(check, "check_collectives", lambda *_: part("messages", verdict))
+        bundle = Bundle(tmp_path, msgspec.structs.replace(metadata, **edits))
+        return check.check_bundle(bundle, against, Settings())
+
+    monkeypatch.setattr(check, "render", render)
+    return checked
+
+
+def test_nothing_of_the_steps_or_the_collectives_is_lost(checked):
+    assert verdicts(checked()) == dict.fromkeys(["forward", "files", "messages"], "proved")
+    report = checked(Verdict.REFUTED)
+    assert verdicts(report) == {"forward": "refuted", "files": "proved", "messages": "refuted"}
+    warnings = [warning.code for warning in report.warnings]
+    assert codes(report) == report.assumptions == warnings == ["forward", "messages"]
+    files = report.claim("files")
+    assert (files.engines, files.covered) == (["regeneration"], "2 files, byte for byte")
+
+
+def test_a_baseline_is_noted_as_unused(checked):
+    assert (checked().notes, len(checked(against=object()).notes)) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "fault"),
+    [
+        ("m.py", None, "m.py is missing"),
+        ("m.diff", b"", "m.diff is not the generated text"),
+        ("torch/__init__.py", b"", "torch/__init__.py is no part of the bundle"),
+        ("torch.pyc", b"", "torch.pyc is no part of the bundle"),
+        ("torch.so", b"", "torch.so is no part of the bundle"),
+        ("__pycache__/m.pyc", b"", None),
+        ("notes.txt", b"", None),
+    ],
+)
+def test_a_changed_file_or_stray_code_is_refuted(checked, tmp_path, name, content, fault):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    if content is None:
+        (tmp_path / name).unlink()
+    else:
+        (tmp_path / name).write_bytes(content)
+    report = checked()
+    assert [finding.message for finding in report.findings] == ([fault] if fault else [])
+    assert report.verdict == ("refuted" if fault else "proved")
+
+
+@pytest.mark.parametrize(
+    "edit", [{"module": "n.py"}, {"source_module": "n"}, {"source_hash": "0"}, {"hashes": {}}]
+)
+def test_edited_metadata_is_refuted_and_nothing_is_traced(checked, edit):
+    report = checked(**edit)
+    (finding,), (field,) = report.findings, edit
+    assert finding.message == f"the metadata's {field} differs"
+    assert "schedproof inline" in finding.hint
+    reasons = {report.claim(name).reason for name in PLAN}
+    assert reasons == {"not checked: it rests on files, which is refuted"}
+
+
+def test_steps_that_are_not_the_generated_ones_are_refuted(checked, monkeypatch):
+    other = replace(RENDERED, steps=msgspec.structs.replace(STEPS, tp=4))
+    monkeypatch.setattr(check, "render", lambda *_, **__: other)
+    assert checked().findings[0].message == "the metadata's steps differs"
+
+
+@pytest.mark.parametrize("package", ["transformers", "schedproof"])
+def test_another_generator_excuses_a_difference_but_proves_nothing(checked, package):
+    assert checked(**{package: "0.0"}).verdict == "proved"
+    report = checked(source_hash="0", **{package: "0.0"})
+    assert (report.verdict, report.findings) == ("unknown", [])
+    assert f"generated with {package} 0.0" in report.claim("files").reason

@@ -1,0 +1,147 @@
+"""Discovery knows no kind: a made-up folder format gets all that images and bundles get."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from schedproof import InputError, Plan, Task, verify
+from schedproof.discovery import Source, find, load, refuse_overwriting
+from schedproof.kinds.formats import FolderFormat
+from schedproof.kinds.table import FORMATS
+from tests.support.cli import run
+from tests.support.plans import document, saved
+
+
+class Queues(FolderFormat):
+    """Each `q<N>.txt` lists the tasks of a queue, which all write one buffer."""
+
+    contents = "queues"
+    note_for_file = "with its folder"
+
+    def marks(self, file):
+        return bool(re.fullmatch(r"q\d\.(txt|json)", file.name))
+
+    def absorbs(self, file):
+        return file.suffix == ".txt"
+
+    def read(self, folder, max_bytes):
+        queues = {file.stem: file.read_text().split() for file in sorted(folder.glob("q*.txt"))}
+        tasks = [Task(id, writes=["x"]) for queue in queues.values() for id in queue]
+        return Plan.from_tasks(tasks, queues)
+
+
+@pytest.fixture(autouse=True)
+def queues(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    FORMATS.append(format := Queues())
+    yield format
+    FORMATS.remove(format)
+
+
+def write(*names, text="a b"):
+    for name in names:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def found(path, against=None, **more):
+    return find(Path(path), against and Path(against), max_bytes=10**6, **more)
+
+
+def sources(*arguments, **more):
+    each = found(*arguments, **more).sources
+    return [(str(source.path), source.against and str(source.against)) for source in each]
+
+
+def test_a_folder_format_is_verified_and_drawn():
+    write("d/one/q0.txt", "d/two/q0.txt")
+    write("d/two/q1.txt", text="c")
+    report = json.loads(run("verify", "d", "--engine=graph", "--format=json").stdout)
+    verdicts = [(each["source"], each["verdict"]) for each in report["results"]]
+    assert verdicts == [("d/one", "proved"), ("d/two", "refuted")]
+    assert run("show", "d/one", "-o", "trace.json").stdout.startswith("d/one: proved")
+
+
+def test_a_file_that_is_not_absorbed_keeps_its_own_result():
+    write("d/q0.txt", "d/about.txt", "d/other.md", "d/._q1.json")
+    saved(Path("d/q1.json"), document())
+    assert sources("d") == [("d", None), ("d/q1.json", None)]
+    assert found("d").notes == ["d: passed over 1 file that is no schedule"]
+    assert sources("d/q1.json") == [("d/q1.json", None)]
+
+
+def test_a_file_that_marks_and_is_absorbed_stands_for_its_folder_once():
+    write("new/q0.txt", "new/about.txt", "old/q0.txt", text="a")
+    write("new/q1.txt", text="")
+    expected = Source(Path("new"), Path("old"), "with its folder")
+    assert found("new/q0.txt", "old/q0.txt").sources == [expected]
+    assert sources("new/about.txt") == [("new/about.txt", None)]
+    assert sources("new/q7.txt") == [("new/q7.txt", None)]
+    done = run("verify", "new/q0.txt", "new/q1.txt", "--engine=graph", "--format=json")
+    assert [each["notes"] for each in json.loads(done.stdout)["results"]] == [["with its folder"]]
+    assert len(load(Path("new/q1.txt"), max_bytes=99)) == 1
+
+
+def test_folders_are_paired_only_with_their_own_format():
+    write("new/both/q0.txt", "old/both/q0.txt", "new/added/q0.txt", "old/gone/q0.txt")
+    write("new/other/q0.txt", "old/other/schedproof_bundle.json", "old/notes.md")
+    assert sources("new", "old") == [
+        ("new/added", None),
+        ("new/both", "old/both"),
+        ("new/other", None),
+    ]
+    assert found("new", "old").sources[0].note.endswith("there is no baseline in old/added")
+    assert found("new", "old").notes == ["only in the baseline: old/gone and old/other"]
+    assert found("new/both", "old/both").notes == []
+
+
+def test_a_format_that_takes_no_baseline_is_checked_alone(queues):
+    queues.takes_baseline = False
+    write("new/q0.txt", "old/q0.txt")
+    alone = Source(Path("new"), note="checked alone, since queues takes no baseline")
+    assert found("new", "old").sources == found("new/q0.txt", "old").sources == [alone]
+    assert found("new/q0.txt").sources[0].note == "with its folder"
+
+
+def test_a_file_is_paired_with_its_namesake_in_a_folder_or_with_the_file_given():
+    for name in ("a.json", "b.json", "old/a.json"):
+        saved(Path(name), document())
+    assert sources("a.json", "old") == [("a.json", "old/a.json")]
+    assert sources("b.json", "old") == [("b.json", None)]
+    assert sources("b.json", "old/a.json") == [("b.json", "old/a.json")]
+    assert sources("a.json", "/dev/null") == [("a.json", "/dev/null")]
+    with pytest.raises(InputError, match="must be a folder too"):
+        found("old", "a.json")
+    with pytest.raises(InputError, match="nowhere: the baseline does not exist"):
+        found("old", "nowhere")
+
+
+def test_a_dead_link_with_a_schedules_suffix_is_not_passed_over():
+    write("d/notes.md")
+    Path("d/a.json").symlink_to("gone")
+    Path("d/b.md").symlink_to("gone")
+    assert sources("d") == [("d/a.json", None)]
+
+
+def test_a_linked_folder_is_searched_once():
+    saved(Path("elsewhere/a.json"), document())
+    Path("d").mkdir()
+    for name in ("d/first", "d/second"):
+        Path(name).symlink_to("../elsewhere")
+    assert sources("d") == [("d/first/a.json", None)]
+
+
+def test_two_formats_cannot_share_a_folder():
+    write("d/q0.txt", "d/schedproof_bundle.json")
+    with pytest.raises(InputError, match=r"^d: this folder holds both a bundle and queues"):
+        verify("d")
+
+
+def test_no_file_of_a_folders_schedule_is_overwritten():
+    write("d/q0.txt", "d/about.txt", "d/q1.json", "d/report.md")
+    refuse_overwriting(Path("d/report.md"), [Path("d")])
+    for name in ("q0.txt", "about.txt", "q1.json"):
+        with pytest.raises(InputError, match="would overwrite"):
+            refuse_overwriting(Path("d", name), [Path("d/q0.txt")])
