@@ -8,7 +8,7 @@ inputs:
     description: A baseline file or folder.
     default: ""
   arguments:
-    description: Further options of `schedproof verify`, such as `--p2p pair`.
+    description: Further options of `schedproof verify`, such as `--strict` or `--p2p pair`.
     default: ""
   extras:
     description: Extras to install. Use `torch` for .pt2 archives.

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from schedproof import verify
+from schedproof.kinds.table import FORMATS
 from tests.support.cli import run
 from tests.support.shared import ROOT
 
@@ -27,8 +28,16 @@ def check_session(session):
             assert re.search(pattern, done.stdout + done.stderr), (line, done.stdout)
 
 
+@pytest.fixture
+def own_formats():
+    """A page may register a format, which no other test is to meet."""
+    before = list(FORMATS)
+    yield
+    FORMATS[:] = before
+
+
 @each_page
-def test_the_examples_run(page, tmp_path, monkeypatch):
+def test_the_examples_run(page, tmp_path, monkeypatch, own_formats):
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
