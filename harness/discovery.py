@@ -12,7 +12,8 @@ from pathlib import Path
 from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
 from schedproof.kinds.table import DEFAULT_FORMAT, FORMATS
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import as_utf8, examining, naming, read_head
+from schedproof.specs.io.errors import examining, naming
+from schedproof.specs.io.files import as_utf8, read_head
 from schedproof.specs.text.prose import counted, listed
 
 

@@ -12,7 +12,7 @@ from schedproof.kinds.bundle import TRUST_REMOTE_CODE
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Settings
 from schedproof.specs.inline.extra import needing_extra
-from schedproof.specs.io.files import examining
+from schedproof.specs.io.errors import examining
 from schedproof.specs.io.stopping import uninterrupted
 
 

@@ -12,7 +12,7 @@ import click
 from schedproof.cli.options import flags
 from schedproof.cli.streams import is_terminal, write_out
 from schedproof.running.options import FORMAT, STRICT
-from schedproof.specs.io.files import replacing
+from schedproof.specs.io.staging import replacing
 from schedproof.writers.results import Result, exit_status
 
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}

@@ -17,7 +17,8 @@ from schedproof.pictures.page import page
 from schedproof.running.gate import request_of
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import examining, naming, replacing
+from schedproof.specs.io.errors import examining, naming
+from schedproof.specs.io.staging import replacing
 from schedproof.specs.text.prose import counted, printable
 
 MOST_TASKS = 500_000

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from schedproof.kinds.formats import FolderFormat, has_suffix
 from schedproof.kinds.kind import LoweredKind, ranks_of
 from schedproof.kinds.options import Given, Switch
-from schedproof.specs.io.files import naming, read_bytes
+from schedproof.specs.io.errors import naming
+from schedproof.specs.io.files import read_bytes
 
 if TYPE_CHECKING:
     from schedproof.proofs.settings import Settings
@@ -64,6 +65,8 @@ class ImagesFolder(FolderFormat):
     note_for_file = "an image is checked together with the others in its folder"
 
     def marks(self, file: Path) -> bool:
+        if not has_suffix(file, ".bin"):
+            return False
         from schedproof.specs.megakernel.image_folder import is_image
 
         return is_image(file)
@@ -74,15 +77,15 @@ class ImagesFolder(FolderFormat):
         return ImageFolder.at(folder, max_bytes=max_bytes)
 
     def read_rank(self, file: Path, max_bytes: int) -> RuntimeConfigC | None:
-        from schedproof.specs.megakernel.image import decode_image
-
         if not has_suffix(file, ".bin"):
             return None
+        from schedproof.specs.megakernel.image import decode_image
+
         return decode_image(read_bytes(file, max_bytes=max_bytes))
 
     def misnamed(self, file: Path) -> str | None:
-        from schedproof.specs.megakernel.image_folder import image_name
-
         if not has_suffix(file, ".bin"):
             return None
+        from schedproof.specs.megakernel.image_folder import image_name
+
         return f"an image is known by its name, which must be {image_name('<r>')}"

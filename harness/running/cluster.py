@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from schedproof import __version__
-from schedproof.running.workers import Outcome, WorkerLost
+from schedproof.running.outcome import Outcome, WorkerLost
 from schedproof.specs.errors import InputError
 
 CONNECT_SECONDS = 5.0

@@ -11,7 +11,8 @@ from schedproof.kinds.options import Given, Option
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.settings import Settings
 from schedproof.running.options import ENGINE, MAX_BYTES, TIMEOUT
-from schedproof.running.workers import WorkerLost, run_all
+from schedproof.running.outcome import WorkerLost
+from schedproof.running.workers import run_all
 from schedproof.writers.results import Failure, Result
 
 

@@ -9,7 +9,8 @@ from schedproof.kinds.options import Flag, OnePath, Paths
 from schedproof.kinds.table import kind_options
 from schedproof.running.options import COMMON
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import as_utf8, examining, naming, read_bytes
+from schedproof.specs.io.errors import examining, naming
+from schedproof.specs.io.files import as_text, read_bytes
 
 
 def project_defaults(start: Path) -> dict[str, Any]:
@@ -25,13 +26,13 @@ def project_defaults(start: Path) -> dict[str, Any]:
 
 
 def _table(file: Path) -> Any:
-    content = as_utf8(read_bytes(file), errors="replace")
-    if b"schedproof" not in content:  # a fault in another tool's settings is not ours to report
+    text = as_text(read_bytes(file), errors="replace")
+    if "schedproof" not in text:  # a fault in another tool's settings is not ours to report
         return {}
     import tomllib
 
     try:
-        tools = tomllib.loads(content.decode()).get("tool", {})
+        tools = tomllib.loads(text).get("tool", {})
         table = tools.get("schedproof", {}) if isinstance(tools, dict) else {}
         repr(table)  # a hexadecimal number meets the limit on digits only when it is shown
     except (tomllib.TOMLDecodeError, RecursionError) as error:

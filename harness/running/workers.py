@@ -10,9 +10,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
+from schedproof.running.outcome import Outcome, WorkerLost
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.stopping import tidying, uninterrupted
 
@@ -21,16 +21,6 @@ if TYPE_CHECKING:
 
 _Item = TypeVar("_Item")
 _Value = TypeVar("_Value")
-
-
-@dataclass(frozen=True)
-class WorkerLost:
-    """Stands in for the value of an item that no worker lived to finish."""
-
-    reason: str
-
-    def __str__(self) -> str:
-        return self.reason
 
 
 def run_all(
@@ -60,26 +50,6 @@ def run_all(
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What a call returned or raised, which a failure of the worker cannot be mistaken for."""
-
-    value: Any = None
-    error: Exception | None = None
-
-    @classmethod
-    def of(cls, function: Callable[[_Item], object], item: _Item) -> "Outcome":
-        try:
-            return cls(function(item))
-        except Exception as error:
-            return cls(error=error)
-
-    def result(self) -> Any:
-        if self.error is not None:
-            raise self.error
-        return self.value
 
 
 def _on_processes(

@@ -14,7 +14,7 @@ from schedproof.proofs.inline.check import check_steps
 from schedproof.proofs.settings import Settings
 from schedproof.specs import claims
 from schedproof.specs.inline.bundle import Bundle
-from schedproof.specs.io.files import naming
+from schedproof.specs.io.errors import naming
 from schedproof.specs.report import Report
 
 

@@ -18,7 +18,7 @@ import msgspec
 from schedproof import __version__
 from schedproof.running.sweep.grid import Point
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import writing
+from schedproof.specs.io.errors import writing
 from schedproof.specs.io.stopping import uninterrupted
 from schedproof.specs.report import Report, Verdict, stored
 from schedproof.writers.results import Failure, Result

@@ -5,9 +5,10 @@ from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from schedproof.running.outcome import WorkerLost
 from schedproof.running.sweep.grid import Grid, layer_at, prove_point
 from schedproof.running.sweep.journal import open_journal
-from schedproof.running.workers import WorkerLost, run_all
+from schedproof.running.workers import run_all
 from schedproof.specs.errors import InputError
 from schedproof.specs.text.prose import counted, listed
 from schedproof.writers.results import Failure, Result

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from schedproof.cli import plan, sweep
+from schedproof.running.outcome import WorkerLost
 from schedproof.running.sweep import run as runner
 from schedproof.running.sweep.grid import DEFAULTS
-from schedproof.running.workers import WorkerLost
 from schedproof.specs.report import Claim, Report, Verdict
 from tests.support.cli import run
 from tests.support.workers import SMALL, until

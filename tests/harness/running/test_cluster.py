@@ -13,7 +13,8 @@ import pytest
 from distributed import Client
 
 from schedproof.running import cluster
-from schedproof.running.workers import WorkerLost, run_all
+from schedproof.running.outcome import WorkerLost
+from schedproof.running.workers import run_all
 from schedproof.specs.errors import InputError
 from tests.support.cli import run, spawn
 from tests.support.shared import ROOT

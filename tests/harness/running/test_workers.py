@@ -7,7 +7,8 @@ import sys
 import psutil
 import pytest
 
-from schedproof.running.workers import WorkerLost, run_all
+from schedproof.running.outcome import WorkerLost
+from schedproof.running.workers import run_all
 from schedproof.specs.errors import InputError
 from tests.support.shared import ROOT
 from tests.support.workers import running, square, until

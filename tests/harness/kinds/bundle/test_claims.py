@@ -51,7 +51,13 @@ def checked(tmp_path, monkeypatch):
     )
 
     def render(config, **options):
-        assert options == {"tp": 2, "ep": 3, "cp": 5, "overrides": OVERRIDES, "trust_remote_code": False}
+        assert options == {
+            "tp": 2,
+            "ep": 3,
+            "cp": 5,
+            "overrides": OVERRIDES,
+            "trust_remote_code": False,
+        }
         return RENDERED
 
     def checked(verdict=Verdict.PROVED, against=None, **edits):
