@@ -194,7 +194,7 @@ CODES = {
         "No stage reduces its gradients (a warning)",
         "The file has sends and receives, so torch runs it as it is written, but no stage has "
         "REDUCE_GRAD. That action is where torch scales gradients by the number of microbatches.",
-        "Add REDUCE_GRAD after each stage's last backward, unless the loss is scaled already.",
+        "Add REDUCE_GRAD after each stage's last backward, or run with scale_grads=False.",
     ),
     "unknown": Code(
         "A claim is neither proved nor refuted",

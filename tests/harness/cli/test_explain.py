@@ -6,9 +6,12 @@ from tests.support.shared import ROOT
 
 
 def test_every_code_that_a_proof_can_give_is_explained():
-    source = "".join(path.read_text() for path in (ROOT / "proofs").rglob("*.py"))
-    codes = set(re.findall(r'(?:\bcode(?:, \w+)? ?= ?|Misfit\.\w+: \()"([a-z-]+)"', source))
-    assert {"race", "lost-task", "division-by-zero"} <= codes <= CODES.keys()
+    files = [*(ROOT / "proofs").rglob("*.py"), *(ROOT / "harness/kinds").rglob("*.py")]
+    source = "".join(path.read_text() for path in files)
+    before = r"\bcode(?:, \w+)* ?= ?|Misfit\.\w+: \(|Requirement\("
+    codes = set(re.findall(rf'(?:{before})"([a-z-]+)"', source))
+    sample = {"race", "lost-task", "division-by-zero", "edited-bundle", "similar-names"}
+    assert sample <= codes <= CODES.keys()
 
 
 def test_a_code_is_explained_however_it_is_cased():

@@ -7,7 +7,7 @@ from hypothesis import assume, given, reject, settings
 from hypothesis import strategies as st
 
 from examples.fusions import EXAMPLES
-from schedproof import verify
+from schedproof import InputError, verify
 from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.launch import parameters_of
 from schedproof.core.fusion.lowering import lower
@@ -17,6 +17,7 @@ from schedproof.proofs.fusion.check import check_kernel
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
+from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from schedproof.strategies import scheduled_fusions
 from tests.support.kernels import mutants
 from tests.support.ring_kernels import scheduled
@@ -47,6 +48,33 @@ def test_a_kernel_that_is_never_launched_is_neither_proved_nor_refuted():
         report = verify(fd)
         assert report.verdict == "unknown"
         assert cause in report.claim("reads").reason
+
+
+def test_the_report_joins_those_of_the_kernel_and_of_its_rings(monkeypatch):
+    def part(name):
+        return Report(
+            claims=[Claim(claim=name, verdict=Verdict.REFUTED)],
+            findings=[Finding(code=name, claim=name, message="")],
+            assumptions=[name],
+            notes=[name],
+            warnings=[ReportWarning(code=name, message="")],
+        )
+
+    def kernel(launched, settings, fusion):
+        assert launched.checks == with_rings(lower(fusion)).checks != lower(fusion).checks
+        return part("reads")
+
+    monkeypatch.setattr("schedproof.proofs.fusion.check.check_kernel", kernel)
+    monkeypatch.setattr("schedproof.proofs.fusion.ring.check_rings", lambda *_: part("ring"))
+    fd, (cache,), _ = scheduled()
+    cache.circular_buffer(9)
+    for report in (verify(fd), verify(fd.fusion)):
+        both = ["reads", "ring"]
+        assert [claim.claim for claim in report.claims] == both == report.notes
+        assert [each.code for each in (*report.findings, *report.warnings)] == both * 2
+        assert report.assumptions[1:] == both
+    with pytest.raises(InputError, match="takes no baseline"):
+        verify(fd, against=fd.fusion)
 
 
 def test_some_launch_must_pass_the_checks_of_the_rings_too():

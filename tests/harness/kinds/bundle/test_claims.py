@@ -8,9 +8,10 @@ import pytest
 
 from schedproof.core.inline.bundle import files_of
 from schedproof.core.inline.rendering import Rendered
-from schedproof.kinds.bundle import check
+from schedproof.kinds.bundle import check, collectives
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import PLAN
+from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import Bundle, Metadata, digest
 from schedproof.specs.inline.steps import Steps
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
@@ -131,3 +132,30 @@ def test_another_generator_excuses_a_difference_but_proves_nothing(checked, pack
     report = checked(source_hash="0", **{package: "0.0"})
     assert (report.verdict, report.findings) == ("unknown", [])
     assert f"generated with {package} 0.0" in report.claim("files").reason
+
+
+def traced(monkeypatch, trace, **degrees):
+    monkeypatch.setattr(collectives, "trace_ranks", trace)
+    monkeypatch.setattr(collectives, "imported", lambda path: path.read_text())
+    monkeypatch.setattr(collectives, "_training_step", lambda module, *_: module)
+    monkeypatch.setattr(collectives, "check_graphs", lambda graphs, *_: part(graphs, "refuted"))
+    rendered = replace(RENDERED, steps=msgspec.structs.replace(STEPS, **degrees))
+    return collectives.check_collectives(rendered, Settings(), False)
+
+
+def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
+    report = traced(monkeypatch, lambda build, ranks: f"{ranks} of {build(0)}")
+    assert verdicts(report) == {"30 of new\n": "refuted"}
+    assert report.assumptions[0].endswith("communicates alike")
+    assert report.assumptions[1:] == ["30 of new\n"]
+
+
+def test_what_is_not_traced_is_unknown(monkeypatch):
+    def refusing(build, ranks):
+        raise InputError("no such model")
+
+    unknown = dict.fromkeys(PLAN, "unknown")
+    assert verdicts(traced(monkeypatch, lambda *_: 1 / 0)) == unknown
+    assert verdicts(traced(monkeypatch, refusing, tp=513, ep=1, cp=1)) == unknown
+    with pytest.raises(InputError, match="no such model"):
+        traced(monkeypatch, refusing, tp=512, ep=1, cp=1)
