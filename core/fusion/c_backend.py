@@ -64,7 +64,8 @@ def _library(text: str, compiler: str, folder: Path | None) -> ctypes.CDLL:
     identity = (text, compiler, Path(compiler).stat().st_mtime_ns, _FLAGS, platform.machine())
     key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
     # The name ends in a digest of the contents, because loading a damaged library can crash.
-    for cached in folder.glob(f"{key}-*.so") if folder else ():
+    candidates = list(folder.glob(f"{key}-*.so")) if folder else []
+    for cached in candidates:
         with suppress(OSError):
             if cached.name == _name(key, cached):
                 return ctypes.CDLL(str(cached))

@@ -1,21 +1,22 @@
-"""Defining a fusion, and running it as it is scheduled."""
+"""Defining a fusion, and running it as it is scheduled.
+
+Only running needs torch, so the methods that run import it themselves.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextvars import ContextVar, Token
-from importlib import import_module
+from contextvars import Token
 from typing import Any
 
+from schedproof.core.fusion import schedule
 from schedproof.core.fusion.domains import IterDomain, integer
 from schedproof.core.fusion.ops import DataType, Operators, dtype_name
-from schedproof.core.fusion.view import Graph, TensorView
+from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import const, var
 from schedproof.specs.fusion.tensors import Axis, AxisKind, MemoryType
 
-#: The fusion of the innermost `with FusionDefinition()` block.
-AMBIENT: ContextVar[Graph] = ContextVar("fusion")
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
@@ -26,13 +27,12 @@ class _Schedule:
         self._fusion = fusion
 
     def __getattr__(self, name: str) -> Any:
-        module = import_module("schedproof.core.fusion.schedule")
-        if not name.startswith("_") and name not in module.__all__:
+        if not name.startswith("_") and name not in schedule.__all__:
             raise FusionError(f"sched.{name} is not supported")
-        return getattr(module, name)
+        return getattr(schedule, name)
 
     def inline_most(self, selected_tensors: Sequence[TensorView] = ()) -> None:
-        self.__getattr__("inline_most")(selected_tensors or self._fusion.tensors())
+        schedule.inline_most(selected_tensors or self._fusion.tensors())
 
 
 class FusionDefinition:
@@ -88,7 +88,9 @@ class FusionDefinition:
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
         """An input with the rank, dtype, contiguity and broadcast axes of `tensor`."""
-        if not isinstance(tensor, import_module("torch").Tensor):
+        import torch
+
+        if not isinstance(tensor, torch.Tensor):
             raise FusionError(f"from_pytorch: expected a torch.Tensor, not {type(tensor).__name__}")
         dense: list[bool] = []
         step = 1
@@ -107,14 +109,19 @@ class FusionDefinition:
 
     def manual_execute(self, inputs: Sequence[Any], params: object = None) -> list[Any]:
         """Runs the fusion. Its schedule fixes the launch, so `params` has no effect."""
-        return list(import_module("schedproof.core.fusion.launch").execute(self.fusion, inputs))
+        from schedproof.core.fusion.launch import execute
+
+        return list(execute(self.fusion, inputs))
 
     def manual_validate(self, inputs: Sequence[Any], refs: Sequence[Any] | None = None) -> None:
         """Raises unless the outputs equal `refs`, or else torch's, up to rounding."""
-        torch = import_module("torch")
+        import torch
+
+        from schedproof.core.fusion.reference import reference
+
         results = self.manual_execute(inputs)
         if refs is None:
-            refs = import_module("schedproof.core.fusion.reference").reference(self.fusion, inputs)
+            refs = reference(self.fusion, inputs)
         if not isinstance(refs, list | tuple) or len(refs) != len(results):
             raise FusionError(f"manual_validate: refs must be a list of {len(results)} tensors")
         for output, result, expected in zip(self.fusion.outputs, results, refs, strict=True):

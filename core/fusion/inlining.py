@@ -15,7 +15,9 @@ def _obstacle(
     tensor: Tensor, place: int, consumers: list[Tensor], held: set[Axis], best_effort: bool
 ) -> str | None:
     """Why the loop at `place` cannot be shared, given that those outside it can."""
-    apart = [ParallelType.vectorize, ParallelType.tma] + [ParallelType.unroll] * best_effort
+    apart = [ParallelType.vectorize, ParallelType.tma]
+    if best_effort:
+        apart.append(ParallelType.unroll)
     axis = tensor.loop[place]
     if axis.kind is AxisKind.REDUCTION:
         return "is a reduction"

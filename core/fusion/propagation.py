@@ -43,7 +43,8 @@ def spanning_tree(
     hops: list[tuple[Tensor, Tensor]] = []
     while True:
         expands = carried or tensor is reference
-        for target in consumers[tensor] + tensor.producers if expands else ():
+        neighbours = consumers[tensor] + tensor.producers if expands else []
+        for target in neighbours:
             if target in visited or (within is not None and target not in within):
                 continue
             onward = _carry(carried, tensor, target)

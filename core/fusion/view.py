@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -23,6 +24,9 @@ from schedproof.specs.fusion.tensors import (
     ParallelType,
     Tensor,
 )
+
+#: The fusion of the innermost `with FusionDefinition()` block.
+AMBIENT: ContextVar[Graph] = ContextVar("fusion")
 
 
 class LoadStoreOpType(Enum):

@@ -134,7 +134,7 @@ def _replace_constructor(module: cst.Module, patch: ConstructorReplacePatch) -> 
     if patch.mode not in ("name", "wrap_source"):
         raise InputError(f"mode must be 'name' or 'wrap_source', not {patch.mode!r}")
     extra = [f"{identifier(name).value}={value}" for name, value in patch.keyword_args]
-    first = ["module=None"] * (patch.mode == "wrap_source")
+    first = ["module=None"] if patch.mode == "wrap_source" else []
     try:
         new = cst.parse_expression(f"{patch.new_ctor}({', '.join(first + extra)})")
     except cst.ParserSyntaxError:

@@ -13,7 +13,9 @@ def bind_instances(model: Any) -> None:
     modules = dict(model.named_modules())
     for owner in dict.fromkeys(base for each in modules.values() for base in type(each).__mro__):
         for name, table in vars(owner).items():
-            for path, options in table.items() if name.endswith(TABLE) else ():
+            if not name.endswith(TABLE):
+                continue
+            for path, options in table.items():
                 if not isinstance(modules.get(path), owner):
                     raise InputError(f"a rule matches {path}, which is no {owner.__name__} here")
                 setattr(modules[path], name.removesuffix(TABLE), dict(options))

@@ -162,7 +162,8 @@ def literal(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, tuple):
-        return f"({', '.join(map(literal, value))}{',' * (len(value) == 1)})"
+        comma = "," if len(value) == 1 else ""
+        return f"({', '.join(map(literal, value))}{comma})"
     finite = type(value) is float and math.isfinite(value)
     if value is None or finite or type(value) in (bool, int, str):
         return repr(value)

@@ -18,7 +18,7 @@ IMPORTS = (
     ImportPatch("typing", ("Any",)),
 )
 _ENTRY_POINTS = {"parallelize", "shard_state_dict"}
-_FOR_MYPY = re.compile(r"(:| ->) (Ints|Any)\b|  # type: ignore.*")
+_FOR_MYPY = re.compile(r"(:| ->) (IntT|Any)\b|  # type: ignore.*")
 
 
 def snippets(

@@ -35,9 +35,8 @@ def build_replacement_patches(
             unknown.append(target)
             continue
         note = "\n".join(f"# {line}" for line in (spec.replacement_note or "").splitlines())
-        patches.add_preamble(
-            spec.imports, [*[ModuleSnippetPatch(note)] * bool(note), *spec.snippets]
-        )
+        notes = [ModuleSnippetPatch(note)] if note else []
+        patches.add_preamble(spec.imports, [*notes, *spec.snippets])
         calls: dict[tuple[tuple[str, str], ...], set[str]] = {}
         for rule in uses[target]:
             arguments = _arguments(spec, rule)

@@ -90,6 +90,6 @@ def _from_data(data: dict[str, Any], trust_remote_code: bool) -> Any:
     elif data.get("model_type") in CONFIG_MAPPING:
         kind = CONFIG_MAPPING[data["model_type"]]
     else:
-        hint = "; its own code runs only with --trust-remote-code" * ("auto_map" in data)
+        hint = "; its own code runs only with --trust-remote-code" if "auto_map" in data else ""
         raise InputError(f"transformers has no model type {data.get('model_type')!r}{hint}")
     return kind.from_dict(kind._decode_special_floats(data))

@@ -3,12 +3,12 @@
 The passes run these on int64 arrays, and the theorems run the same code on symbolic integers.
 """
 
-from schedproof.specs.numbers.integers import Ints, where
+from schedproof.specs.numbers.integers import IntT, where
 
 
 def ratr_source(
-    slot: Ints, count: Ints | int, ep: Ints | int, local_experts: Ints | int, rank: Ints | int
-) -> Ints:
+    slot: IntT, count: IntT | int, ep: IntT | int, local_experts: IntT | int, rank: IntT | int
+) -> IntT:
     """The old offset whose entry goes to offset `slot` in a segment of `count` transfer tasks.
 
     The order (peer, expert, tile) becomes (expert, tile, peer), with the peers counted from `rank`.
@@ -17,28 +17,28 @@ def ratr_source(
     """
     tiles = count // (ep * local_experts)
     peer = (rank + slot % ep) % ep
-    source: Ints = peer * (count // ep) + slot // ep
+    source: IntT = peer * (count // ep) + slot // ep
     return where(slot < tiles * local_experts * ep, source, slot)
 
 
-def interleave_source(slot: Ints, act_grad_count: Ints | int, cores: Ints | int) -> Ints:
+def interleave_source(slot: IntT, act_grad_count: IntT | int, cores: IntT | int) -> IntT:
     """The old offset whose entry goes to `slot`, for the slots below 2 * local_experts * cores.
 
     Each expert's w2_grad group comes first, then its act_grad group. This is a permutation exactly
     when act_grad_count = local_experts * cores.
     """
     group = slot // cores
-    act_grad: Ints = group // 2 * cores + slot % cores
+    act_grad: IntT = group // 2 * cores + slot % cores
     return where(group % 2 == 0, act_grad + act_grad_count, act_grad)
 
 
 def vector_pipeline_source(
-    slot: Ints,
-    local_experts: Ints | int,
-    dispatch: Ints | int,
-    activation: Ints | int,
-    combine: Ints | int,
-) -> Ints:
+    slot: IntT,
+    local_experts: IntT | int,
+    dispatch: IntT | int,
+    activation: IntT | int,
+    combine: IntT | int,
+) -> IntT:
     """The old offset whose entry goes to `slot`, given each stage's tasks for one local expert.
 
     The three stages, each in expert order, become steps: step k holds the dispatch of expert k,
@@ -51,9 +51,9 @@ def vector_pipeline_source(
     padded = padded + where(slot < head + activation, 0, combine)
     padded = padded + where(slot < tail - activation, 0, dispatch)
     step, offset = padded // period, padded % period
-    sent: Ints = step * dispatch + offset
-    activated: Ints = (local_experts - 1) * dispatch + (step - 1) * activation + offset
-    returned: Ints = (local_experts - 1) * (dispatch + activation) + (step - 2) * combine + offset
+    sent: IntT = step * dispatch + offset
+    activated: IntT = (local_experts - 1) * dispatch + (step - 1) * activation + offset
+    returned: IntT = (local_experts - 1) * (dispatch + activation) + (step - 2) * combine + offset
     source = where(offset < dispatch + activation, activated, returned)
     # One expert's slots would stay without their own case, but Z3 can take far longer to see it.
     stays = (local_experts == 1) | (slot < head) | (slot >= tail)
@@ -61,8 +61,8 @@ def vector_pipeline_source(
 
 
 def cube_pipeline_source(
-    slot: Ints, local_experts: Ints | int, stages: Ints | int, cores: Ints | int
-) -> Ints:
+    slot: IntT, local_experts: IntT | int, stages: IntT | int, cores: IntT | int
+) -> IntT:
     """The old offset whose entry goes to `slot`, with `stages` matmuls on each side of SwiGLU.
 
     The old queue holds the front matmuls expert by expert, then the back ones stage by stage.
@@ -70,8 +70,8 @@ def cube_pipeline_source(
     """
     group = slot // cores
     block, stage = group // stages, group % stages
-    front: Ints = (block + 1) // 2 * stages + stage
-    back: Ints = (stages + stage) * local_experts + (block - 1) // 2
+    front: IntT = (block + 1) // 2 * stages + stage
+    back: IntT = (stages + stage) * local_experts + (block - 1) // 2
     is_front = (block == 0) | ((block % 2 == 1) & (block < 2 * local_experts - 1))
-    source: Ints = where(is_front, front, back) * cores + slot % cores
+    source: IntT = where(is_front, front, back) * cores + slot % cores
     return source

@@ -75,7 +75,7 @@ def goals(region: s.Region) -> list[Goal]:
             return list(_model(region))
 
 
-def _before_compute(region: s.Region) -> tuple[s.Step, ...]:
+def _before_compute(region: s.Region) -> tuple[s.RegionStep, ...]:
     """Only these can affect the last `Compute`, whose result is the one that counts."""
     return region.steps[: -1 - region.steps[::-1].index(s.Compute())]
 

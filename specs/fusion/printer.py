@@ -31,7 +31,9 @@ def _assignment(store: loops.Store) -> str:
         source, dtype = store.sources[0], store.target.buffer.dtype
         cast = isinstance(source, loops.Access) and source.buffer.dtype != dtype
         return f"{target} = {dtype}({operands[0]})" if cast else f"{target} = {operands[0]}"
-    return f"{target} = {store.op}({_listed([target] * store.accumulate + operands)})"
+    if store.accumulate:
+        operands = [target, *operands]
+    return f"{target} = {store.op}({_listed(operands)})"
 
 
 def _declaration(buffer: loops.Buffer) -> str:
@@ -47,9 +49,11 @@ def _block(head: str, body: tuple[loops.Statement, ...]) -> Iterator[str]:
 def _lines(statement: loops.Statement) -> Iterator[str]:
     match statement:
         case loops.Store(guard=guard):
-            if guard is not TRUE:
+            if guard is TRUE:
+                yield _assignment(statement)
+            else:
                 yield f"if {guard}:"
-            yield "    " * (guard is not TRUE) + _assignment(statement)
+                yield f"    {_assignment(statement)}"
         case loops.AllReduce(target, op, over):
             yield f"all_reduce({_operand(target)}, {op}, over=[{_listed(x.name for x in over)}])"
         case loops.Alloc(buffer):
@@ -58,7 +62,8 @@ def _lines(statement: loops.Statement) -> Iterator[str]:
             how = "range" if kind is ParallelType.serial else kind.name
             yield from _block(f"for {name} in {how}({extent}):", body)
         case loops.If(condition, then, otherwise, hoisted):
-            yield from _block(f"if {condition}:" + "  # unswitched" * hoisted, then)
+            remark = "  # unswitched" if hoisted else ""
+            yield from _block(f"if {condition}:{remark}", then)
             if otherwise:
                 yield from _block("else:", otherwise)
         case loops.Barrier(grid):

@@ -114,11 +114,13 @@ def written(body: Body) -> set[str]:
 def needs_block_barriers(kernel: Kernel, rings: set[str]) -> str | None:
     """What, besides `rings`, the kernel's barriers may be there for."""
     barriers = [each for each, _ in walk(kernel.body) if isinstance(each, Barrier)]
+    if not barriers:
+        return None
     if any(barrier.grid for barrier in barriers):
         return "an exchange between blocks"
     touched = [access.buffer for access in accesses(kernel.body)]
     changed = written(kernel.body) - rings
-    for buffer in touched if barriers else ():
+    for buffer in touched:
         exchanged = buffer.memory is not MemoryType.local and touched.count(buffer) > 1
         if exchanged and buffer.name in changed:
             return buffer.name

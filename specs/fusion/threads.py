@@ -16,8 +16,9 @@ from schedproof.specs.fusion.loops import AllReduce
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, MEANING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, ParallelType
 
-Task = Iterator[bool | None]
-Place = dict[str, int]
+#: A thread or an asynchronous copy. It yields after each step, and yields True to sleep.
+Activity = Iterator[bool | None]
+Variables = dict[str, int]
 
 
 @dataclass
@@ -38,9 +39,9 @@ class Machine:
     def __init__(self, dimensions: Mapping[ParallelType, int], seed: int) -> None:
         self.dimensions = dimensions
         self.random = random.Random(seed)
-        self.ready: list[Task] = []
-        self.late: list[Task] = []
-        self.asleep: dict[Thread, tuple[str, Place]] = {}
+        self.ready: list[Activity] = []
+        self.late: list[Activity] = []
+        self.asleep: dict[Thread, tuple[str, Variables]] = {}
         self.meetings: dict[object, list[Thread]] = {}
 
     def wake(self, threads: list[Thread]) -> None:
@@ -66,7 +67,7 @@ class Machine:
             _fail("deadlock", f"{len(self.asleep)} threads sleep for ever, this one {what}", place)
 
 
-def _fail(kind: str, what: str, place: Place, buffer: str = "") -> NoReturn:
+def _fail(kind: str, what: str, place: Variables, buffer: str = "") -> NoReturn:
     thread = {each.name: place[each.name] for each in BLOCK + GRID}
     variables = {name: value for name, value in place.items() if name not in thread}
     raise KernelFault(kind, what, thread, variables, buffer)
@@ -76,21 +77,27 @@ class Thread:
     """What a compiled thread calls. `block` holds its block's shared buffers and phase barriers."""
 
     __slots__ = ("block", "machine", "received", "task")
-    task: Task
+    task: Activity
     received: float | None
 
     def __init__(self, machine: Machine, block: dict[object, Any]) -> None:
         self.machine, self.block = machine, block
 
-    def out_of_range(self, buffer: str, address: int, size: int, place: Place) -> NoReturn:
+    def out_of_range(self, buffer: str, address: int, size: int, place: Variables) -> NoReturn:
         _fail("out_of_range", f"{buffer}[{address}] is outside its {size} elements", place, buffer)
 
-    def undefined(self, buffer: str, address: int, place: Place) -> NoReturn:
+    def undefined(self, buffer: str, address: int, place: Variables) -> NoReturn:
         what = f"{buffer}[{address}] is computed from memory that nothing has written"
         _fail("undefined", what, place, buffer)
 
     def check_vector(
-        self, addresses: list[int], width: int, buffer: str, offset: int, widest: int, place: Place
+        self,
+        addresses: list[int],
+        width: int,
+        buffer: str,
+        offset: int,
+        widest: int,
+        place: Variables,
     ) -> None:
         """`widest` elements are 16 bytes, and no vector needs more alignment than that."""
         if not addresses:
@@ -111,7 +118,7 @@ class Thread:
             self.block[name] = [None] * size
         return self.block[name]
 
-    def _meet(self, what: str, over: tuple[ParallelType, ...], place: Place) -> list[Thread]:
+    def _meet(self, what: str, over: tuple[ParallelType, ...], place: Variables) -> list[Thread]:
         """Goes to sleep. The last to come wakes the whole group, and gets it."""
         machine = self.machine
         key = (what, *(None if each in over else place[each.name] for each in BLOCK + GRID))
@@ -123,11 +130,11 @@ class Thread:
         machine.wake(machine.meetings.pop(key))
         return group
 
-    def barrier(self, grid: bool, place: Place) -> bool:
+    def barrier(self, grid: bool, place: Variables) -> bool:
         self._meet("at a barrier", BLOCK + GRID if grid else BLOCK, place)
         return True
 
-    def all_reduce(self, statement: AllReduce, value: float | None, place: Place) -> bool:
+    def all_reduce(self, statement: AllReduce, value: float | None, place: Variables) -> bool:
         self.received, buffer = value, statement.target.buffer
         if group := self._meet(f"in the {statement.op} of {buffer.name}", statement.over, place):
             values = [each.received for each in group if each.received is not None]
@@ -143,7 +150,7 @@ class Thread:
     def declare(self, name: str, slots: int, arrivals: int) -> None:
         self.block["barriers", name] = [PhaseBarrier(arrivals) for _ in range(slots)]
 
-    def _phase_barrier(self, name: str, slot: int, place: Place) -> PhaseBarrier:
+    def _phase_barrier(self, name: str, slot: int, place: Variables) -> PhaseBarrier:
         barriers: list[PhaseBarrier] | None = self.block.get(("barriers", name))
         if barriers is None:
             _fail("uninitialised", f"{name}[{slot}] is used before it is initialised", place, name)
@@ -151,14 +158,14 @@ class Thread:
             self.out_of_range(name, slot, len(barriers), place)
         return barriers[slot]
 
-    def arrive(self, name: str, slot: int, place: Place) -> None:
+    def arrive(self, name: str, slot: int, place: Variables) -> None:
         barrier = self._phase_barrier(name, slot, place)
         barrier.arrived += 1
         if barrier.arrived == barrier.arrivals:
             self.machine.wake(barrier.sleepers)
             barrier.arrived, barrier.phase, barrier.sleepers = 0, barrier.phase + 1, []
 
-    def must_wait(self, name: str, slot: int, parity: int, place: Place) -> bool:
+    def must_wait(self, name: str, slot: int, parity: int, place: Variables) -> bool:
         barrier = self._phase_barrier(name, slot, place)
         if barrier.phase % 2 != parity:
             return False
@@ -166,9 +173,11 @@ class Thread:
         self.machine.asleep[self] = (f"on {name}[{slot}] with parity {parity}", place)
         return True
 
-    def issue(self, copy: Task) -> None:
+    def issue(self, copy: Activity) -> None:
         when = self.machine.random.randrange(3)
         if when == 0:
             deque(copy, maxlen=0)
+        elif when == 1:
+            self.machine.ready.append(copy)
         else:
-            (self.machine.ready if when == 1 else self.machine.late).append(copy)
+            self.machine.late.append(copy)

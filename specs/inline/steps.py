@@ -21,7 +21,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from schedproof.specs.numbers.integers import Ints
+from schedproof.specs.numbers.integers import IntT
 
 
 class _Data(Struct, frozen=True, forbid_unknown_fields=True):
@@ -113,7 +113,7 @@ TensorStep = SumInputGradient | SumGradients | Compute | SumOutput | AddBias
 ExpertStep = SortByExpert | ExchangeCounts | Dispatch | PadRow | Compute | Combine | WeightedSum
 ContextStep = Gather | CausalMask | Compute
 ModelStep = Positions | SumGradients | Compute
-Step = TensorStep | ExpertStep | ContextStep | ModelStep
+RegionStep = TensorStep | ExpertStep | ContextStep | ModelStep
 
 
 class Linear(_Data, frozen=True):
@@ -194,36 +194,36 @@ class Steps(_Data, frozen=True):
     regions: tuple[Region, ...]
 
 
-def shard_start(size: Ints, rank: Ints, degree: Ints) -> Ints:
+def shard_start(size: IntT, rank: IntT, degree: IntT) -> IntT:
     """The first index of a dimension that `rank` keeps."""
     return rank * (size // degree)  # type: ignore[no-any-return]
 
 
-def shard_stop(size: Ints, rank: Ints, degree: Ints) -> Ints:
+def shard_stop(size: IntT, rank: IntT, degree: IntT) -> IntT:
     """One past the last index that `rank` keeps."""
     return (rank + 1) * (size // degree)  # type: ignore[no-any-return]
 
 
-def kv_head(head: Ints, query_heads: Ints, kv_heads: Ints) -> Ints:
+def kv_head(head: IntT, query_heads: IntT, kv_heads: IntT) -> IntT:
     """The KV head that a query head reads. The stock kernels do this, on local or whole counts."""
     return head // (query_heads // kv_heads)  # type: ignore[no-any-return]
 
 
-def expert_rank(expert: Ints, experts: Ints, degree: Ints) -> Ints:
+def expert_rank(expert: IntT, experts: IntT, degree: IntT) -> IntT:
     """The rank that holds an expert."""
     return expert // (experts // degree)  # type: ignore[no-any-return]
 
 
-def local_expert(expert: Ints, experts: Ints, degree: Ints) -> Ints:
+def local_expert(expert: IntT, experts: IntT, degree: IntT) -> IntT:
     """An expert's index on the rank that holds it."""
     return expert % (experts // degree)  # type: ignore[no-any-return]
 
 
-def global_position(index: Ints, rank: Ints, length: Ints) -> Ints:
+def global_position(index: IntT, rank: IntT, length: IntT) -> IntT:
     """Where token `index` of a rank's slice of `length` tokens lies in the whole sequence."""
     return rank * length + index  # type: ignore[no-any-return]
 
 
-def visible(query: Ints, key: Ints) -> Ints:
+def visible(query: IntT, key: IntT) -> IntT:
     """Whether the token at position `query` attends to the one at `key`."""
     return key <= query  # type: ignore[no-any-return]

@@ -18,7 +18,7 @@ from schedproof.specs.megakernel.mhc_stages import (
     Zeroing,
     ring_slots,
 )
-from schedproof.specs.numbers.integers import Ints, where
+from schedproof.specs.numbers.integers import IntT, where
 
 #: Every tile is a multiple of this many tokens.
 TILE_STEP = 32
@@ -37,12 +37,12 @@ _PREVIOUS = ("previous_output", "residual", "previous_post_mix", "previous_resid
 _NEXT_MIXES = ("next_pre_mix", "next_post_mix", "next_residual_mix")
 
 
-def cube_tile(tile: Ints) -> Ints:
+def cube_tile(tile: IntT) -> IntT:
     return where(tile < LEAST_CUBE_TILE, LEAST_CUBE_TILE, tile)
 
 
-def cube_tile_count(tiles: Ints, tile: Ints) -> Ints:
-    rounded_up: Ints = (tiles * tile + LEAST_CUBE_TILE - 1) // LEAST_CUBE_TILE
+def cube_tile_count(tiles: IntT, tile: IntT) -> IntT:
+    rounded_up: IntT = (tiles * tile + LEAST_CUBE_TILE - 1) // LEAST_CUBE_TILE
     return where(tile < LEAST_CUBE_TILE, rounded_up, tiles)
 
 

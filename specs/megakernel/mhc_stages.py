@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from schedproof.specs.megakernel.kernel import Stage, Touch
-from schedproof.specs.numbers.integers import Ints, where
+from schedproof.specs.numbers.integers import IntT, where
 from schedproof.specs.plan.columns import Mode
 
 #: The forward workspace, measured in tokens, with this many for each cube core.
@@ -19,15 +19,15 @@ RING, RING_TOKENS_PER_CORE = "ring", 128
 UNSHARDED = "d_alpha"
 
 
-def ring_slots(tiles: Ints, tile: Ints, cube_cores: Ints) -> Ints:
+def ring_slots(tiles: IntT, tile: IntT, cube_cores: IntT) -> IntT:
     """How many tiles the ring holds at once. The device works this out for itself."""
-    room: Ints = RING_TOKENS_PER_CORE * cube_cores // tile
+    room: IntT = RING_TOKENS_PER_CORE * cube_cores // tile
     return where(tiles < room, tiles, room)
 
 
-def ring_start(index: Ints, slots: Ints | int, tile: Ints | int) -> Ints:
+def ring_start(index: IntT, slots: IntT | int, tile: IntT | int) -> IntT:
     """The first row of the ring slot that a tile uses."""
-    start: Ints = index % slots * tile
+    start: IntT = index % slots * tile
     return start
 
 

@@ -29,12 +29,13 @@ class Integers(Protocol):
     def __ge__(self, other: Any, /) -> Any: ...
 
 
-Ints = TypeVar("Ints", bound=Integers)
+#: An index function gives back the sort of integers that it is given.
+IntT = TypeVar("IntT", bound=Integers)
 
 
-def where(condition: Any, chosen: Ints | int, otherwise: Ints | int) -> Ints:
+def where(condition: Any, chosen: IntT | int, otherwise: IntT | int) -> IntT:
     """`chosen` where `condition` holds, else `otherwise`. Python ints stay Python ints."""
     if isinstance(condition, bool):
-        return cast(Ints, chosen if condition else otherwise)
+        return cast(IntT, chosen if condition else otherwise)
     # numpy hands the call to a symbolic argument, if there is one.
-    return cast(Ints, np.where(condition, cast(Any, chosen), cast(Any, otherwise)))
+    return cast(IntT, np.where(condition, cast(Any, chosen), cast(Any, otherwise)))

@@ -62,7 +62,8 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
     # A title may be in any code page. In a cell, a replaced byte is an error like any other.
     text = as_text(content, errors="replace").replace("\ufeff", "")
     lines, notes = _rank_lines(text), []
-    if skipped := (lines[-1][0] - len(lines) if lines else 0):
+    skipped = lines[-1][0] - len(lines) if lines else 0
+    if skipped:
         notes.append(
             f"passed over {counted(skipped, 'title or empty line')}; "
             "torch's own loader takes every line for a rank"

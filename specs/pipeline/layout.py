@@ -41,7 +41,8 @@ class Layout:
 
     def place(self, rank: int, index: int) -> str:
         line = self._lines.get(rank)
-        return f"{f'line {line}' if line else f'rank {rank}'}, column {index + 1}"
+        row = f"line {line}" if line else f"rank {rank}"
+        return f"{row}, column {index + 1}"
 
     def error(self, cell: tuple[int, int], cause: str) -> InputError:
         """An error in the cell at this rank and index."""

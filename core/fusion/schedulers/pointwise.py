@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from schedproof.core.fusion.schedule import inline_at, inline_most, parallelize_like, transform_like
+from schedproof.core.fusion.directives import (
+    inline_at,
+    inline_most,
+    parallelize_like,
+    transform_like,
+)
 from schedproof.core.fusion.schedulers import steps
 from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited, item_size
 from schedproof.core.fusion.schedulers.parameters import MAX_GRID_Y, DeviceProfile, PointwiseParams
-from schedproof.core.fusion.schedulers.steps import Nest
+from schedproof.core.fusion.schedulers.steps import Tiling
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import ParallelType, Tensor
 
@@ -89,7 +94,7 @@ def apply(dimensions: Dimensions, params: PointwiseParams) -> None:
     copies = steps.cache_arguments(dimensions)
 
     left, right = reference.loop[:point], reference.loop[point:]
-    rows, columns = Nest(reference, left), Nest(reference, right)
+    rows, columns = Tiling(reference, left), Tiling(reference, right)
     columns.cut(params.vectorization_factor).cut(params.lparams.bdimx, ParallelType.block_x)
     columns.cut(params.unroll_factor_inner).cut(1, ParallelType.unswitch)
     if params.split_block:

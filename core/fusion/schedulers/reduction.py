@@ -7,7 +7,7 @@ same for both: inlining stops short of a row that is needed again, and so makes 
 from __future__ import annotations
 
 from schedproof.core.fusion.correspondence import unmappable
-from schedproof.core.fusion.schedule import inline_most, parallelize_like, transform_like
+from schedproof.core.fusion.directives import inline_most, parallelize_like, transform_like
 from schedproof.core.fusion.schedulers import steps
 from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited, item_size
 from schedproof.core.fusion.schedulers.parameters import (
@@ -16,7 +16,7 @@ from schedproof.core.fusion.schedulers.parameters import (
     ReductionParams,
     SchedulerType,
 )
-from schedproof.core.fusion.schedulers.steps import Nest
+from schedproof.core.fusion.schedulers.steps import Tiling
 from schedproof.specs.fusion.tensors import MAX_BLOCK_THREADS, Axis, AxisKind, ParallelType, Tensor
 
 _WARP = 32
@@ -119,25 +119,25 @@ def apply(dimensions: Dimensions, params: ReductionParams) -> None:
         (ParallelType.block_y, params.lparams.bdimy),
     )[:: 1 if params.fastest_dim else -1]
     reduced = [axis for axis in reference.loop if axis.kind is AxisKind.REDUCTION]
-    rows = Nest(reference, [axis for axis in reference.loop if axis not in reduced])
+    rows = Tiling(reference, [axis for axis in reference.loop if axis not in reduced])
     if params.multiple_reds_per_blk:
         rows.cut(across[1], across[0])
     rows.cut(params.unroll_factor_iter_dom).bind(ParallelType.grid_x)
-    row = Nest(reference, reduced).cut(width)
+    row = Tiling(reference, reduced).cut(width)
     if params.cross_block_inner_reduction:
         row.cut(along[1], along[0])
     steps.order(reference, rows.loops + row.loops)
     transform_like(reference)
     parallelize_like(reference)
 
-    for tensor in Dimensions(fusion).reductions if params.cross_block_inner_reduction else ():
-        steps.view(tensor).rfactor(
-            [
+    if params.cross_block_inner_reduction:
+        for tensor in Dimensions(fusion).reductions:
+            serial = [
                 at
                 for at, axis in enumerate(tensor.loop)
                 if axis.kind is AxisKind.REDUCTION and axis.parallel_type is ParallelType.serial
             ]
-        )
+            steps.view(tensor).rfactor(serial)
     if params.vectorize_inner_reduction:
         steps.vectorize((copies[each] for each in vectors), width)
     inline_most([steps.view(each) for each in fusion.tensors()])

@@ -47,7 +47,9 @@ def vectorizable(dimensions: Dimensions, along: Axis | None) -> list[Tensor]:
 
 
 def vectorize(copies: Iterable[TensorView], width: int) -> None:
-    for mover in copies if width > 1 else ():
+    if width <= 1:
+        return
+    for mover in copies:
         if VECTOR_BYTES % (width * item_size(mover)):
             raise FusionError(
                 f"a vector of {width} {mover.dtype} does not divide {VECTOR_BYTES} bytes"
@@ -60,7 +62,7 @@ def vectorize(copies: Iterable[TensorView], width: int) -> None:
             raise FusionError(f"{mover.name} has no loop of {width} to vectorize")
 
 
-class Nest:
+class Tiling:
     """Merges loops, the first slowest, and cuts the result into several from the inside out."""
 
     def __init__(self, tensor: TensorView, axes: list[Axis]) -> None:
@@ -71,7 +73,7 @@ class Nest:
             outer, inner = tensor.loop.index(self.loops[0]), tensor.loop.index(axis)
             self.loops = [tensor.merge(outer, inner).loop[min(outer, inner)]]
 
-    def cut(self, factor: int, parallel_type: ParallelType = ParallelType.serial) -> Nest:
+    def cut(self, factor: int, parallel_type: ParallelType = ParallelType.serial) -> Tiling:
         """Splits an inner loop off the outermost. A serial one of extent 1 is left out."""
         if self.loops and (factor > 1 or parallel_type is not ParallelType.serial):
             at = self._tensor.loop.index(self.loops[0])
@@ -80,7 +82,7 @@ class Nest:
             self.loops[:1] = self._tensor.loop[at : at + 2]
         return self
 
-    def bind(self, parallel_type: ParallelType) -> Nest:
+    def bind(self, parallel_type: ParallelType) -> Tiling:
         """Binds the outermost loop."""
         if self.loops:
             self._tensor.axis(self._tensor.loop.index(self.loops[0])).parallelize(parallel_type)

@@ -6,11 +6,11 @@ largest groups walks the tile in its own order, so that neighbouring threads tou
 
 from __future__ import annotations
 
-from schedproof.core.fusion.schedule import inline_most, parallelize_like, transform_like
+from schedproof.core.fusion.directives import inline_most, parallelize_like, transform_like
 from schedproof.core.fusion.schedulers import steps
 from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited
 from schedproof.core.fusion.schedulers.parameters import MAX_GRID_Y, DeviceProfile, TransposeParams
-from schedproof.core.fusion.schedulers.steps import Nest
+from schedproof.core.fusion.schedulers.steps import Tiling
 from schedproof.specs.fusion.tensors import Axis, MemoryType, ParallelType, Tensor
 
 _TILE = 1024
@@ -71,18 +71,18 @@ def apply(dimensions: Dimensions, params: TransposeParams) -> None:
     outer2, tile2 = _tile(reference, axis2, params.tile_size2)
     steps.order(reference, [*others, outer2, outer1, tile2, tile1])
     if params.flatten_grid:
-        Nest(reference, [*others, outer2, outer1]).bind(ParallelType.grid_x)
+        Tiling(reference, [*others, outer2, outer1]).bind(ParallelType.grid_x)
     else:
-        Nest(reference, [*others, outer2]).bind(ParallelType.grid_x)
-        Nest(reference, [outer1]).bind(ParallelType.grid_y)
+        Tiling(reference, [*others, outer2]).bind(ParallelType.grid_x)
+        Tiling(reference, [outer1]).bind(ParallelType.grid_y)
     grid = len(reference.loop) - 2
     transform_like(reference)
 
     movers = [copies[each] for each in turned]
     for mover in movers:
         slow, fast = mover.loop[grid : grid + 2]
-        Nest(mover, [fast, slow]).cut(params.lparams.bdimx, ParallelType.block_x)
-    Nest(reference, [tile2, tile1]).cut(params.lparams.bdimx, ParallelType.block_x)
+        Tiling(mover, [fast, slow]).cut(params.lparams.bdimx, ParallelType.block_x)
+    Tiling(reference, [tile2, tile1]).cut(params.lparams.bdimx, ParallelType.block_x)
     rest = [steps.view(each) for each in dimensions.fusion.tensors() if each not in movers]
     transform_like(reference, rest)
     parallelize_like(reference, grid)
