@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedproof import Report, Verdict, verify
-from schedproof.specs.report import Claim, ReportWarning, conjunction
+from schedproof.specs.report import Claim, Finding, ReportWarning, conjunction
 from tests.support.plans import plan
 
 
@@ -32,6 +32,30 @@ def test_a_conjunction_proves_only_what_every_part_proves():
     both = conjunction([report_of("proved", "proved"), report_of("proved", "unknown", source="b")])
     assert [claim.verdict for claim in both.claims] == ["proved", "unknown"]
     assert both.claims[1].covered == "all (in b)"
+
+
+def test_a_conjunction_names_only_the_engines_that_decided_every_part():
+    def part(source, *engines):
+        claim = Claim(claim="c", verdict=Verdict.PROVED, engines=list(engines), covered="all")
+        return Report(source=source, claims=[claim])
+
+    (claim,) = conjunction([part("a", "graph", "z3"), part("b", "graph")]).claims
+    assert (claim.engines, claim.covered, claim.reason) == (["graph"], "all (in a, and 1 more)", "")
+
+
+def test_a_conjunction_keeps_all_that_its_parts_say_and_which_part_said_it():
+    def part(source, prefix=""):
+        return Report(
+            source=source,
+            claims=[Claim(claim="c", verdict=Verdict.UNKNOWN, reason=f"{prefix}why")],
+            findings=[Finding(code="f", claim="d", message=f"{prefix}found")],
+            assumptions=["assumed"],
+            notes=[f"{prefix}noted"],
+            warnings=[ReportWarning(code="w", message=f"{prefix}warned")],
+        )
+
+    assert conjunction([part("a")], source="whole") == part("whole", "a: ")
+    assert conjunction([part("a"), part("b")]).assumptions == ["assumed"]
 
 
 def test_an_empty_proof_says_so():

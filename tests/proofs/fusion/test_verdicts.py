@@ -13,7 +13,7 @@ from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import Outcome
 from schedproof.proofs.smt.solver import Answer
 from schedproof.specs.claims import KERNEL
-from schedproof.specs.fusion.expr import ZERO, const, evaluate
+from schedproof.specs.fusion.expr import ONE, ZERO, const, evaluate, var
 from schedproof.specs.fusion.loops import Barrier, LaunchCheck
 from schedproof.specs.report import Finding, Verdict
 from tests.support import kernels
@@ -211,12 +211,12 @@ def test_a_kernel_with_no_ring_must_be_the_plain_one(rings):
         assert "is not the plain one" in ring_report(old, new).claim("ring").reason
 
 
-def register_report(threads, *pairs):
+def register_report(threads, *pairs, rows=ONE):
     plain = specialized(on=ParallelType.block_x, tile=256, registers=(64, 192))
     ringed = with_rings(plain)
     ((shared, at),) = ringed.rings.values()
     rings = {f"T{i}": (replace(shared, registers=pair), at) for i, pair in enumerate(pairs)}
-    dimensions = {ParallelType.block_x: const(threads)}
+    dimensions = {ParallelType.block_x: const(threads), ParallelType.block_y: rows}
     return ring_report(plain, replace(ringed, rings=rings, dimensions=dimensions))
 
 
@@ -247,3 +247,17 @@ def test_registers_must_fit_the_blocks_budget(rings, threads, pairs, verdict):
     assert [(f.counterexample, "keep loader" in f.hint) for f in report.findings] == (
         [(wrong, True)] if verdict == "refuted" else []
     )
+
+
+def test_a_ring_that_shares_no_registers_is_left_out_of_the_budget(rings):
+    rings.use()
+    report = register_report(384, (64, 216), None)
+    assert len(report.assumptions) == 1
+    assert report.claim("registers").covered == (
+        "384 threads start with 168 registers each, and ask for 63488 in all"
+    )
+
+
+def test_registers_are_not_proved_for_a_block_whose_size_is_not_constant(rings):
+    rings.use()
+    assert register_report(384, (64, 216), rows=var("n")).claim("registers").verdict == "unknown"

@@ -63,6 +63,8 @@ def test_each_obligation_is_announced_asked_and_counted(solver):
         (name, "proved", ["z3"], "") for name in ("shards", "forward", "backward")
     ]
     assert report.claim("shards").covered == "3 obligations on 1 region, for all sizes"
+    counts = [int(claim.covered.split()[0]) for claim in report.claims]
+    assert sum(counts) == len(announced)
     assert announced[0] == "the index functions: the shards tile each weight"
     assert solver.seconds == [60] * len(announced)
     assert "stock code" in report.assumptions[0]

@@ -70,7 +70,8 @@ def test_a_fault_that_does_not_replay_is_never_shown(monkeypatch, claim, fault):
 def test_claims_that_rest_on_a_refuted_one_are_unknown(engine):
     report = verify(plan(queues={"one": ["matmul", "fetch"]}), engine=engine)
     assert list(verdicts(report).values()) == ["proved", "refuted", "unknown", "unknown", "proved"]
-    assert "rests on deadlock-free" in report.claim("race-free").reason
+    reason = report.claim("race-free").reason
+    assert reason == "not checked: it rests on deadlock-free, which is refuted"
 
 
 @both_engines
