@@ -1,18 +1,19 @@
 """Passes that overlap communication with computation in `torch.fx` graphs."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from schedproof.specs.lazy import exports
 
 if TYPE_CHECKING:
     from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
     from schedproof.core.overlap.schedule import AutoOverlapPass
+else:
+    # The theorems import `index_maps` from this package, and must run without torch.
+    __getattr__, __dir__ = exports(
+        __name__,
+        AutoOverlapPass="core.overlap.schedule",
+        GraphPass="core.overlap.graph_pass",
+        PassConfig="core.overlap.graph_pass",
+    )
 
 __all__ = ["AutoOverlapPass", "GraphPass", "PassConfig"]
-
-
-def __getattr__(name: str) -> Any:
-    # The theorems import `index_maps` from this package, and must run without torch.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = "schedule" if name == "AutoOverlapPass" else "graph_pass"
-    return getattr(import_module(f"{__name__}.{home}"), name)

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
+from schedproof.core.overlap.history import History
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.plan.columns import Mode
-
-_READ = int(Mode.READ)
-#: A range, and the nodes after which an access to it is over.
-_Touch = tuple[int, int, list[int]]
+from schedproof.specs.ranks.ranges import Ranges
 
 
 def predecessors(
@@ -17,44 +16,29 @@ def predecessors(
 ) -> list[set[int]]:
     """For each node, those that must stand above it."""
     above = _data_edges(footprints)
-    written = {
-        buffer
-        for footprint in footprints
-        for buffer, _, _, mode in (*footprint.accesses, *footprint.transfer)
-        if mode != _READ
-    }
-    reads: dict[str, list[_Touch]] = defaultdict(list)
-    writes: dict[str, list[_Touch]] = defaultdict(list)
-    #: For each launch, itself and the waits for it so far.
-    ends: dict[int, list[int]] = {}
-    waits: dict[str, list[int]] = defaultdict(list)
+    accesses = [access for each in footprints for access in (*each.accesses, *each.transfer)]
+    written = {place.buffer for place, mode in accesses if mode != Mode.READ}
+    ranges = Ranges(access for access in accesses if access.place.buffer in written)
+    histories: dict[str, History] = defaultdict(History)
+    last_waits: dict[str, int] = {}
     last_launch = None
     for index, footprint in enumerate(footprints):
         before, launches = above[index], footprint.effects.launch is not None
         # Ranks that schedule apart cannot diverge if no launch or wait passes an earlier launch.
         if last_launch is not None and (launches or index in awaited):
             before.add(last_launch)
-        touches = [(access, [index]) for access in footprint.accesses if access[0] in written]
+        # A launch or a wait that passed a wait on its storage would change what that one ends.
+        before.update(last_waits[each] for each in footprint.storages if each in last_waits)
         if launches:
-            last_launch, ends[index] = index, [index]
-            touches += [(access, ends[index]) for access in footprint.transfer]
-            for storage in footprint.storages:
-                # Below this launch, an earlier wait on its storage would wait for it too.
-                before.update(waits.pop(storage, ()))
+            last_launch = index
         elif index in awaited:
-            for launch in awaited[index]:
-                ends[launch].append(index)
-            for storage in footprint.storages:
-                waits[storage].append(index)
-        for (buffer, start, stop, mode), over in touches:
-            for earlier in (writes[buffer],) if mode == _READ else (writes[buffer], reads[buffer]):
-                for low, high, nodes in earlier:
-                    if max(start, low) < min(stop, high):
-                        before.update(nodes)
-                if mode != _READ:  # Whatever conflicts with a covered access now follows this one.
-                    earlier[:] = [t for t in earlier if t[0] < start or t[1] > stop]
-            if start < stop:
-                (reads if mode == _READ else writes)[buffer].append((start, stop, over))
+            last_waits[footprint.storages[0]] = index
+        # A transfer lasts from its launch to its wait, so both count as touching its memory.
+        ended = (footprints[launch].transfer for launch in awaited.get(index, ()))
+        for place, mode in chain(footprint.accesses, footprint.transfer, *ended):
+            if place.buffer in written:
+                for buffer, start, stop in ranges.most(place):
+                    before |= histories[buffer].touch(index, start, stop, writes=mode != Mode.READ)
         before.discard(index)
     above[-1].update(set(range(len(above) - 1)).difference(*above))
     return above

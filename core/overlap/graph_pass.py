@@ -8,7 +8,7 @@ from typing import Any
 from torch import fx
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.memory import check_growth
+from schedproof.specs.ranks.memory import check_growth
 
 
 @dataclass

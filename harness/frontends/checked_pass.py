@@ -5,15 +5,14 @@ from typing import Any
 
 from torch import fx
 
-from schedproof.api import verify
 from schedproof.core.overlap import PassConfig
 from schedproof.frontends.checkpoint import Checkpoint
-from schedproof.proofs.fx.memory import with_memory_claim
-from schedproof.proofs.fx.shared import check_shared_nodes
+from schedproof.proofs.fx.check import check_graphs, check_rewritten_graph
+from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.memory import check_growth
 from schedproof.specs.fx.snapshot import snapshot_graph
+from schedproof.specs.ranks.memory import check_growth
 from schedproof.specs.report import NotProvedError, Report
 
 
@@ -24,11 +23,13 @@ def checked(
     engine: Engine = "auto",
     timeout: float | None = None,
     max_memory_growth: float | None = None,
+    strict: bool = False,
 ) -> "CheckedPass":
     """`some_pass` is a function of a `GraphModule` or a `Graph`, or has a `GraphPass`'s `run`.
 
     If its output is not proved, the graph is restored and `NotProvedError` is raised. With
-    `same_nodes=False`, it may add and remove nodes, which are then not compared.
+    `same_nodes=False`, it may add and remove nodes, which are then not compared. With `strict`,
+    a warning fails the pass too.
     """
     if isinstance(some_pass, type):
         some_pass = some_pass()
@@ -40,23 +41,23 @@ def checked(
 
     def check(after: fx.GraphModule, before: fx.GraphModule) -> Report:
         if same_nodes:
-            report = verify(after, before, engine, timeout=timeout)
-        else:
-            report = check_shared_nodes(after, before, settings)
-        if max_memory_growth is None:
-            return report
-        return with_memory_claim(report, [after], [before], max_memory_growth)
+            return check_graphs([after], [before], settings, max_memory_growth=max_memory_growth)
+        return check_rewritten_graph(after, before, settings, max_memory_growth=max_memory_growth)
 
-    return CheckedPass(some_pass, check)
+    return CheckedPass(some_pass, check, strict=strict)
 
 
 class CheckedPass:
     """Called as the pass is, or through `run`, or by Inductor with a `Graph`."""
 
     def __init__(
-        self, some_pass: Any, check: Callable[[fx.GraphModule, fx.GraphModule], Report]
+        self,
+        some_pass: Any,
+        check: Callable[[fx.GraphModule, fx.GraphModule], Report],
+        *,
+        strict: bool = False,
     ) -> None:
-        self._pass, self._check = some_pass, check
+        self._pass, self._check, self._strict = some_pass, check, strict
         self.name = self.__name__ = str(
             getattr(some_pass, "name", getattr(some_pass, "__name__", type(some_pass).__name__))
         )
@@ -70,8 +71,9 @@ class CheckedPass:
             result = self._apply(subject, module, args, kwargs)
             for output in _outputs(subject, module, result):
                 self.report = self._check(output, before)
-                if not self.report:
-                    raise NotProvedError(self.report, f"the output of {self.name} is not proved")
+                if not passes(self.report, strict=self._strict):
+                    fault = "has a warning, and strict=True" if self.report else "is not proved"
+                    raise NotProvedError(self.report, f"the output of {self.name} {fault}")
         except BaseException:
             checkpoint.restore()
             raise

@@ -37,15 +37,15 @@ class ExportedKind(LoweredKind["list[ExportedGraph]"]):
         settings: Settings,
         given: Given,
     ) -> Report:
-        from schedproof.proofs.fx.check import check_exported
+        from schedproof.proofs.fx.check import check_graphs
 
         groups, growth = GROUPS.of(given), MAX_MEMORY_GROWTH.of(given)
-        return check_exported(subject, against, settings, groups=groups, max_memory_growth=growth)
+        return check_graphs(subject, against, settings, groups=groups, max_memory_growth=growth)
 
     def lower(self, schedule: list[ExportedGraph], given: Given) -> Plan:
-        from schedproof.proofs.fx.check import exported_plan
+        from schedproof.proofs.fx.check import graphs_plan
 
-        return exported_plan(schedule, groups=GROUPS.of(given))
+        return graphs_plan(schedule, groups=GROUPS.of(given))
 
 
 class ArchiveFile(FileFormat):

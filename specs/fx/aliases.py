@@ -2,18 +2,21 @@
 
 Only data edges are followed, and a storage is named after the node that makes it. So the answer is
 the same for every order of the nodes, even one that uses a result above its definition.
+
+Where a layout is missing, the place is widened, and says which fact it lacks.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result, unknown_effects
+from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, Scalar, TensorMeta, refs
-from schedproof.specs.plan.task import LIMIT
-
-#: A storage, and a range of its bytes.
-Place = tuple[str, int, int]
+from schedproof.specs.fx.views import derived_view, outermost_view
+from schedproof.specs.ranks.place import Place
+from schedproof.specs.ranks.region import Region
 
 
 @dataclass(slots=True)
@@ -36,9 +39,10 @@ _NO_MEMORY = Value("", ())
 
 def values_of(nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> dict[str, Value]:
     values: dict[str, Value] = defaultdict(lambda: _NO_MEMORY, _shared_inputs(nodes))
+    metas = {node.name: node.meta for node in nodes}
     for node in _in_data_order(nodes):
         if node.name not in values:
-            values[node.name] = _result(node, effects[node.name], values)
+            values[node.name] = _result(node, effects[node.name], values, metas)
     return values
 
 
@@ -46,8 +50,18 @@ def places_of(names: Iterable[str], values: Mapping[str, Value]) -> list[Place]:
     return [place for name in names for place in values[name].places]
 
 
-def whole(places: Iterable[Place]) -> list[Place]:
-    return [(storage, 0, LIMIT) for storage, _, _ in places]
+def past_view(node: NodeRecord) -> str:
+    """Why the node is taken to reach its argument's whole storage."""
+    return f"which bytes {node.name} reaches, since {node.operator} may leave its view"
+
+
+def is_basic_index(index: Any) -> bool:
+    """Whether `tensor[index]` is a view, and always the same one."""
+    if isinstance(index, tuple):
+        return all(map(is_basic_index, index))
+    if isinstance(index, slice):
+        return all(map(is_basic_index, (index.start, index.stop, index.step)))
+    return index is None or index is ... or type(index) is int
 
 
 def _in_data_order(nodes: Sequence[NodeRecord]) -> Iterator[NodeRecord]:
@@ -89,15 +103,19 @@ def _shared_inputs(nodes: Sequence[NodeRecord]) -> dict[str, Value]:
         storage = min(names)
         if len(names) == 1 or not isinstance(meta, TensorMeta):
             return _fresh(storage, meta)
-        span = meta.span()
-        return Value(storage, ((storage, *span),), meta) if span else _fresh(storage, None)
+        name = node.name + index
+        if place := _located(name, storage, meta, shift=0):
+            return Value(storage, (place,), meta)
+        return Value(storage, _parts([Place(storage)], name))
 
     for node in sources:
         note(node, "", node.meta)
     return {node.name: value(node, "", node.meta) for node in sources}
 
 
-def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> Value:
+def _result(
+    node: NodeRecord, effects: Effects, values: Mapping[str, Value], metas: Mapping[str, Meta]
+) -> Value:
     if effects.launch is not None:
         return _launched(node, effects, (effects.aliases or effects.launch)[0], values)
     if effects.result is Result.FRESH:
@@ -106,30 +124,37 @@ def _result(node: NodeRecord, effects: Effects, values: Mapping[str, Value]) -> 
             any(values[name].many for name in node.inputs)
             or any(isinstance(argument, tuple | list) for argument in node.args)
         ):
-            return _either(node, node.inputs, values, many=True)
+            return _own(node, places_of(node.inputs, values), many=True)
         return _fresh(node.name, node.meta, many=effects.many)
     if effects.aliases is None:
-        return _either(node, effects.touched(node), values, many=effects.many)
+        return _either(node, effects, effects.touched(node), values, metas)
     arguments = [parameter.of(node) for parameter in effects.aliases]
     if effects.result is Result.EITHER or not isinstance(arguments[0], Ref):
-        return _either(node, refs(arguments), values, many=effects.many)
+        return _either(node, effects, list(refs(arguments)), values, metas)
     source = values[arguments[0].name]
     if effects.result is Result.SAME:
         return _same(source, node.meta)
     if effects.result is Result.RESTRIDED:
-        return Value(source.storage, tuple(whole(source.places)), None, source.launched)
+        return _restrided(node, source)
     if effects.result is Result.VIEW:
-        # Where a view lies may depend on another node's result, and the trace shows only one.
-        located = source if len(node.inputs) == 1 else replace(source, layout=None)
-        return _view(located, node.meta, many=effects.many)
+        return _view(node, source, many=effects.many)
+    return _item(node, source)
+
+
+def _item(node: NodeRecord, source: Value) -> Value:
     index = node.args[1]
     if type(index) is int and -len(source.items) <= index < len(source.items):
         return source.items[index]
     if source.many and not source.items and type(index) is int:
         # The elements may have storages of their own, and then a wait on one covers no other.
         storage = source.storage if source.launched else f"{source.storage}[{index}]"
-        return replace(source, storage=storage, many=False)
-    return _either(node, [arguments[0].name], values, many=source.many and type(index) is slice)
+        places = _parts(source.places, f"{node.inputs[0]}[{index}]")
+        return replace(source, storage=storage, places=places, many=False)
+    if source.many:
+        return _own(node, _parts(source.places, node.name), many=type(index) is slice)
+    if is_basic_index(index):
+        return _alias(node, source)
+    return _own(node, _copies(source.places, node.name), many=False)
 
 
 def _fresh(storage: str, meta: Meta, *, many: bool = False) -> Value:
@@ -137,7 +162,7 @@ def _fresh(storage: str, meta: Meta, *, many: bool = False) -> Value:
         return _NO_MEMORY
     if isinstance(meta, tuple):
         return _container(storage, [_fresh(f"{storage}[{i}]", m) for i, m in enumerate(meta)])
-    return Value(storage, ((storage, 0, LIMIT),), meta, many=many)
+    return Value(storage, (Place(storage),), meta, many=many)
 
 
 def _container(storage: str, items: Sequence[Value]) -> Value:
@@ -146,13 +171,44 @@ def _container(storage: str, items: Sequence[Value]) -> Value:
 
 
 def _either(
-    node: NodeRecord, sources: Iterable[str], values: Mapping[str, Value], *, many: bool = False
+    node: NodeRecord,
+    effects: Effects,
+    sources: Sequence[str],
+    values: Mapping[str, Value],
+    metas: Mapping[str, Meta],
 ) -> Value:
+    """A result that may be a copy or an alias of its sources."""
+    places = places_of(sources, values)
+    if effects.guessed:
+        cause = unknown_effects([node.operator])
+        return _own(node, [place.or_copy(node.name, cause) for place in places], many=effects.many)
+    if effects.writes and effects.writes == effects.aliases and len(sources) == 1:
+        return _own(node, places, many=effects.many)
+    if all(_is_traced_apart(node.meta, metas.get(source)) for source in sources):
+        return _own(node, _copies(places, node.name), many=effects.many)
+    if len(sources) == 1 and keeps_elements(node):
+        return _alias(node, values[sources[0]])
+    return _own(node, _parts(places, node.name), many=effects.many)
+
+
+def _is_traced_apart(result: Meta, source: Meta) -> bool:
+    if not (isinstance(result, TensorMeta) and isinstance(source, TensorMeta)):
+        return False
+    return result.storage != source.storage
+
+
+def _own(node: NodeRecord, places: Iterable[Place], *, many: bool) -> Value:
     """A copy needs no place of its own: whatever touches it counts as touching its sources."""
     if node.meta is SCALAR:
         return _NO_MEMORY
-    places = tuple(dict.fromkeys(places_of(sources, values))) or ((node.name, 0, LIMIT),)
-    return Value(node.name, places, many=isinstance(node.meta, tuple) if node.meta else many)
+    distinct = tuple(dict.fromkeys(places)) or (Place(node.name),)
+    return Value(node.name, distinct, many=isinstance(node.meta, tuple) if node.meta else many)
+
+
+def _alias(node: NodeRecord, source: Value) -> Value:
+    """A view as traced, but not by its schema. A wait on it therefore covers nothing else."""
+    view = _view(node, source)
+    return replace(_own(node, view.places, many=False), layout=view.layout)
 
 
 def _same(source: Value, meta: Meta) -> Value:
@@ -162,17 +218,91 @@ def _same(source: Value, meta: Meta) -> Value:
     return source
 
 
-def _view(source: Value, meta: Meta, *, many: bool = False) -> Value:
-    if isinstance(meta, tuple):
-        return _container(source.storage, [_view(source, item) for item in meta])
-    old = source.layout
-    if old and isinstance(meta, TensorMeta) and meta.storage == old.storage is not None:
-        span = meta.span()
-        if span and old.offset is not None and span[0] >= old.offset * old.itemsize:
-            shift = source.places[0][1] - old.offset * old.itemsize
-            place = (source.storage, span[0] + shift, span[1] + shift)
-            return Value(source.storage, (place,), meta, source.launched)
-    return Value(source.storage, source.places, None, source.launched, many)
+def _view(node: NodeRecord, source: Value, *, many: bool = False) -> Value:
+    # Where a view lies may depend on another node's result, and the trace shows only one.
+    old = source.layout if len(node.inputs) == 1 else None
+    meta = node.meta
+    if old is not None and not _lies_in(meta, old):
+        if outermost := outermost_view(node, old):
+            return _bounded(node, source, outermost)
+        meta = derived_view(node, old) or meta
+
+    def value(name: str, meta: Meta, *, many: bool = False) -> Value:
+        if isinstance(meta, tuple):
+            items = [value(f"{name}[{index}]", item) for index, item in enumerate(meta)]
+            return _container(source.storage, items)
+        if old is not None and isinstance(meta, TensorMeta) and _lies_in(meta, old):
+            return Value(source.storage, (_in_source(name, source, meta),), meta, source.launched)
+        places = source.places if keeps_elements(node) else _parts(source.places, name)
+        return Value(source.storage, places, None, source.launched, many)
+
+    return value(node.name, meta, many=many)
+
+
+def _bounded(node: NodeRecord, source: Value, outermost: TensorMeta) -> Value:
+    """A view with a symbolic size. It starts where `outermost` does, and may end sooner."""
+    [part] = _parts(source.places, node.name)
+    place = part._replace(region=_in_source(node.name, source, outermost).region)
+    meta, start = node.meta, (outermost.offset, outermost.strides)
+    layout = meta if isinstance(meta, TensorMeta) and (meta.offset, meta.strides) == start else None
+    return Value(source.storage, (place,), layout, source.launched)
+
+
+def _restrided(node: NodeRecord, source: Value) -> Value:
+    """It has the bytes that the trace shows, and with other real strides it may have any others."""
+    cause, meta, old = past_view(node), node.meta, source.layout
+    places = [place.elsewhere(node.name, cause) for place in source.places]
+    if old and len(node.inputs) == 1 and isinstance(meta, TensorMeta) and _lies_in(meta, old):
+        places = [_in_source(node.name, source, meta).or_beyond(cause)]
+    return Value(source.storage, tuple(places), None, source.launched)
+
+
+def _lies_in(view: Meta, source: TensorMeta) -> bool:
+    """Whether the two layouts say where the view is, counting from its source."""
+    if isinstance(view, tuple):
+        return all(_lies_in(item, source) for item in view)
+    return (
+        isinstance(view, TensorMeta)
+        and view.storage == source.storage is not None
+        and view.offset is not None
+        and source.offset is not None
+        and view.offset * view.itemsize >= source.offset * source.itemsize
+        and None not in view.shape
+        and None not in view.strides
+    )
+
+
+def _in_source(name: str, source: Value, view: TensorMeta) -> Place:
+    """A source's place starts at its first element, wherever the trace has that."""
+    assert source.layout is not None and source.layout.offset is not None
+    buffer, region, _ = source.places[0]
+    shift = region.start - source.layout.offset * source.layout.itemsize
+    place = _located(name, buffer, view, shift=shift)
+    assert place is not None
+    return place
+
+
+def _located(name: str, buffer: str, meta: TensorMeta, *, shift: int) -> Place | None:
+    if (found := meta.region()) is None:
+        return None
+    (start, length, repeats), exact = found
+    place = Place(buffer, Region(start + shift, length, repeats))
+    if exact:
+        return place
+    return place.part(name, f"which bytes {name} has, whose rows lie between each other")
+
+
+def _parts(places: Iterable[Place], name: str) -> tuple[Place, ...]:
+    cause = (
+        f"where {name} lies, which the graph does not show; "
+        "trace it with fake tensors of static sizes"
+    )
+    return tuple(place.part(name, cause) for place in places)
+
+
+def _copies(places: Iterable[Place], name: str) -> list[Place]:
+    cause = f"whether {name} is a copy or a view; clone it, or take a view"
+    return [place.or_copy(name, cause) for place in places]
 
 
 def _launched(

@@ -1,9 +1,11 @@
 """The terms in which the effects of a node are stated."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.text.prose import listed
 
 
 class Parameter(NamedTuple):
@@ -81,11 +83,13 @@ def bound(name: str, argument: Any) -> Parameter:
     return Parameter(name, None, argument, keyword="no keyword")
 
 
-#: What PyTorch names the default group.
-WORLD = "0"
-#: The parameter of a send or a receive that holds the other end. Peers, like roots, count within
-#: the group: on the group [2, 3], peer 1 is rank 3.
-PEERS = {"isend": "dst", "irecv": "src"}
+def unknown_effects(operators: Sequence[str]) -> str:
+    """The cause of a widening that rests on a guess at what these do."""
+    return (
+        f"{listed(operators)}, whose effects are not known; "
+        "state them with schedproof.declare_effects"
+    )
+
 
 FIRST = (Parameter("self", 0),)
 INERT = Effects(reads=False)

@@ -8,8 +8,9 @@ from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.behaviour import PEERS, WORLD, Effects, Parameter, Result, bound
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result, bound
 from schedproof.specs.fx.live import function_name
+from schedproof.specs.ranks.program import PEERS, WORLD
 
 #: By name: the callee, and its effects. A closure is known by its address, so it is kept alive.
 _DECLARED: dict[str, tuple[Any, Effects]] = {}

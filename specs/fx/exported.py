@@ -1,14 +1,18 @@
 """Turns the graph of a `.pt2` archive into the records that a live graph gives."""
 
 import json
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from torch._export.serde import schema, serialize
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.behaviour import Result
+from schedproof.specs.fx.behaviour import FIRST, Parameter, Result
 from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.exported_sizes import ExportedSizes
+from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.pt2 import Archive
 from schedproof.specs.fx.records import (
     SCALAR,
@@ -20,6 +24,7 @@ from schedproof.specs.fx.records import (
     digest,
     refs,
 )
+from schedproof.specs.fx.views import is_plain_view
 
 _PLAIN = {"int", "ints", "bool", "bools", "string", "strings", "int_lists"}
 _NAMED = {"tensor", "custom_obj"}
@@ -27,18 +32,23 @@ _NAMED = {"tensor", "custom_obj"}
 _UNIONS = {"sym_int", "sym_bool", "sym_float", "optional_tensor"}
 _LISTS = {"tensors": "tensor", "floats": "float", "float_lists": "floats"}
 _LISTS |= {"nested_tensors": "tensors"} | {f"{union}s": union for union in _UNIONS}
+#: Where each overload of `to` takes its flag `copy`.
+_COPY_FLAG = {"dtype": 3, "other": 3, "device": 4}
+_SYMBOL = re.compile(r"Symbol\('(\w+)'")
 _KEYWORD = int(schema.ArgumentKind.KEYWORD)
 
 
 @dataclass(frozen=True)
 class ExportedGraph:
     records: list[NodeRecord]
+    sizes: ExportedSizes
 
 
 def exported_graph(archive: Archive) -> ExportedGraph:
     reader = _Reader(archive)
     try:
-        return ExportedGraph(reader.read())
+        records = reader.read()
+        return ExportedGraph(records, ExportedSizes(records, reader.hinted, reader.hints))
     except InputError as error:
         raise InputError(f"{reader.place}: {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -52,6 +62,9 @@ class _Reader:
         self.place = "the graph"
         self._archive = archive
         self._records: dict[str, NodeRecord] = {}
+        #: Each node's meta with its symbolic numbers at their hints, and those hints.
+        self.hinted: dict[str, Meta] = {}
+        self.hints: dict[str, int] = {}
 
     def read(self) -> list[NodeRecord]:
         graph = self._archive.module["graph"]
@@ -69,6 +82,7 @@ class _Reader:
         # The signature says which results are written back, and into what.
         roles = json.dumps(self._archive.module["signature"]["output_specs"], sort_keys=True)
         self._add(NodeRecord(name, "output", "output", (results,), detail=digest(roles.encode())))
+        self.hinted[name] = SCALAR
         return list(self._records.values())
 
     def _add_input(self, position: int, given: Any, spec: dict[str, Any]) -> None:
@@ -81,8 +95,8 @@ class _Reader:
         if not isinstance(given, Ref):
             given, detail = Ref(fields["name"]), f"{detail}, fixed at {given!r}"
         # Tied weights are saved as one entry.
-        meta = self._meta(given, entry or given.name)
-        self._add(NodeRecord(given.name, "placeholder", given.name, meta=meta, detail=detail))
+        record = NodeRecord(given.name, "placeholder", given.name, detail=detail)
+        self._add_result(record, given, entry)
 
     def _add_node(self, index: int, node: dict[str, Any]) -> None:
         args, kwargs = [], {}
@@ -100,10 +114,12 @@ class _Reader:
         record = NodeRecord(
             name, "call_function", target, tuple(args), kwargs, stack_trace=trace and _text(trace)
         )
-        self._add_result(record, result, self._storage(record))
+        self._add_result(record, result, self._shared_storage(record, result))
 
     def _add_result(self, record: NodeRecord, result: Any, storage: object) -> None:
-        self._add(record._replace(meta=self._meta(result, storage)))
+        """`storage` is None for a result whose tensors have storages of their own."""
+        self._add(record._replace(meta=self._meta(result, storage, _size)))
+        self.hinted[record.name] = self._meta(result, storage, self._hint)
         for index, item in enumerate(result if isinstance(result, list) else ()):
             if isinstance(item, Ref | list):
                 name = item.name if isinstance(item, Ref) else f"{record.name}[{index}]"
@@ -113,23 +129,32 @@ class _Reader:
                 )
                 self._add_result(getitem, item, storage)
 
-    def _storage(self, record: NodeRecord) -> object:
-        """The archive has no storages, but a true view's offset is one into its source's."""
+    def _shared_storage(self, record: NodeRecord, result: Any) -> object:
+        """The archive has no storages, but a view's offset is one into its source's."""
         effects = effects_of(record._replace(inputs=_inputs(record)))
-        if effects.result is Result.VIEW and effects.aliases:
-            source = self._records.get(next(refs(effects.aliases[0].of(record)), ""))
-            if source and isinstance(source.meta, TensorMeta):
-                return source.meta.storage
-        return record.name
+        first = (effects.aliases or FIRST)[0].of(record)
+        source = self.hinted.get(first.name) if isinstance(first, Ref) else None
+        if not isinstance(source, TensorMeta):
+            return None
+        if effects.result in (Result.VIEW, Result.SAME) and not effects.wait:
+            return source.storage
+        if effects.result is not Result.EITHER or not keeps_elements(record):
+            return None
+        layout = self._meta(result, None, self._hint)
+        if not isinstance(layout, TensorMeta) or not is_plain_view(source, layout):
+            return None
+        devices = [self._tensors[each.name].get("device") for each in (first, result)]
+        copies = _asks_for_a_copy(record) or (effects.random and effects.active(record))
+        return None if copies or devices[0] != devices[1] else source.storage
 
     def _add(self, record: NodeRecord) -> None:
         if _text(record.name) in self._records:
             raise InputError(f"two values are named {record.name!r}")
         self._records[record.name] = record._replace(inputs=_inputs(record))
 
-    def _meta(self, value: Any, storage: Any) -> Meta:
+    def _meta(self, value: Any, storage: Any, size: Callable[[Any], int | None]) -> Meta:
         if isinstance(value, list):
-            return tuple(self._meta(item, storage) for item in value)
+            return tuple(self._meta(item, storage, size) for item in value)
         graph = self._archive.module["graph"]
         if not isinstance(value, Ref) or any(
             value.name in graph.get(f"sym_{kind}_values", ()) for kind in ("int", "bool", "float")
@@ -139,13 +164,26 @@ class _Reader:
         if tensor is None or tensor["layout"] != schema.Layout.Strided:
             return None
         dtype = serialize.deserialize_scalar_type(tensor["dtype"])
-        shape, strides = (tuple(map(_size, tensor[field])) for field in ("sizes", "strides"))
+        shape, strides = (tuple(map(size, tensor[field])) for field in ("sizes", "strides"))
         if len(shape) != len(strides):
             raise InputError(f"{value.name} has {len(shape)} sizes and {len(strides)} strides")
         name = str(dtype).removeprefix("torch.")
-        return TensorMeta(
-            name, dtype.itemsize, shape, strides, _size(tensor["storage_offset"]), storage
-        )
+        offset = size(tensor["storage_offset"])
+        return TensorMeta(name, dtype.itemsize, shape, strides, offset, storage or value.name)
+
+    def _hint(self, union: dict[str, Any]) -> int | None:
+        if "as_expr" not in union or not union["as_expr"].get("hint"):
+            return _size(union)
+        hint = _size(union["as_expr"]["hint"])
+        symbol = _SYMBOL.match(_text(union["as_expr"]["expr_str"]))
+        if symbol and hint is not None:
+            self.hints[symbol[1]] = hint
+        return hint
+
+
+def _asks_for_a_copy(record: NodeRecord) -> bool:
+    position = _COPY_FLAG.get(record.target.removeprefix("torch.ops.aten.to."))
+    return bool(Parameter("copy", position, False).of(record))
 
 
 def _inputs(record: NodeRecord) -> tuple[str, ...]:

@@ -6,18 +6,15 @@ A storage has two buffers, its data and its shape. Three more stand for what is 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from schedproof.specs.fx.aliases import Place, Value, places_of, values_of, whole
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result
+from schedproof.specs.fx.aliases import Value, is_basic_index, past_view, places_of, values_of
+from schedproof.specs.fx.behaviour import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
-from schedproof.specs.fx.records import TRANSFER, NodeRecord, Ref, refs
+from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.plan.columns import Mode
-from schedproof.specs.plan.task import LIMIT
+from schedproof.specs.ranks.place import Access, Place, Widening
+from schedproof.specs.ranks.program import GENERATOR
 
-#: A buffer, a range of it, and a `Mode`.
-Access = tuple[str, int, int, int]
-
-GENERATOR = "the random generator"
 #: Opaque nodes write it, and nodes with any effect read it.
 UNSEEN = "unseen state"
 #: Barriers write it, and every other node reads it.
@@ -36,49 +33,28 @@ class Footprint(NamedTuple):
     storages: Sequence[str] = ()
 
 
-def footprints(
-    nodes: Sequence[NodeRecord], *, guesses: bool = True, split: bool = False
-) -> list[Footprint]:
-    """With `guesses`, all that a node may do. Without, only what it is known to do.
-
-    With `split`, a wait follows each blocking launch. Without, there is one footprint for each
-    node, and a blocking launch itself touches what its transfer does.
-    """
+def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
+    """One for each node. What a node is not known to touch is a widened access."""
     effects = {node.name: effects_of(node) for node in nodes}
-    if not guesses:
-        effects = {name: _surely(e) if e.guessed else e for name, e in effects.items()}
     rank = _Rank(nodes, effects)
-    found = []
-    for node in nodes:
-        footprint = rank.footprint(node, effects[node.name])
-        found += _blocking(footprint, split=split) if footprint.effects.blocking else [footprint]
-    return found
+    return [rank.footprint(node, effects[node.name]) for node in nodes]
 
 
-def _blocking(launch: Footprint, *, split: bool) -> list[Footprint]:
-    node = launch.node
-    if not split:
-        return [launch._replace(accesses=[*launch.accesses, *launch.transfer], transfer=())]
-    end = NodeRecord(
-        f"{node.name}'s return",
-        node.kind,
-        node.target,
-        inputs=(node.name,),
-        stack_trace=node.stack_trace,
-    )
-    # It waits for its own transfer, and for no other into the same storage.
-    own = [node.name + TRANSFER]
-    return [launch._replace(storages=own), Footprint(end, Effects(wait=True), (), (), own)]
+def awaited_launches(footprints: Sequence[Footprint]) -> dict[int, list[int]]:
+    """For each wait, the launches into its storage since the last wait on it.
 
-
-def _surely(effects: Effects) -> Effects:
-    if effects.opaque:
-        return Effects(reads=False, operands=())
-    return effects._replace(result=Result.FRESH)
-
-
-def _all_of(buffer: str, mode: int) -> Access:
-    return buffer, 0, LIMIT, mode
+    Nodes are known by position. A blocking launch is awaited by none: it ends its own transfer,
+    and no other.
+    """
+    flying: dict[str, list[int]] = {}
+    awaited = {}
+    for index, footprint in enumerate(footprints):
+        if footprint.effects.wait:
+            awaited[index] = flying.pop(footprint.storages[0], [])
+        elif not footprint.effects.blocking:
+            for storage in footprint.storages:
+                flying.setdefault(storage, []).append(index)
+    return awaited
 
 
 class _Rank:
@@ -86,25 +62,25 @@ class _Rank:
 
     def __init__(self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> None:
         self.values: Mapping[str, Value] = values_of(nodes, effects)
-        self.has_opaque = any(e.opaque for e in effects.values())
-        self.has_barrier = any(e.barrier for e in effects.values())
+        opaque = [node for node in nodes if effects[node.name].opaque]
+        self.opaque = list(dict.fromkeys(node.operator for node in opaque))
+        self.barriers = list(dict.fromkeys(n.operator for n in nodes if effects[n.name].barrier))
+        #: The storages whose strides may change, with why their traced ranges may be stale.
         self.reshaped = {
-            place[0] for node in nodes for place in self._reshapes(node, effects[node.name])
+            place.buffer: _restrides(node, effects[node.name])
+            for node in nodes
+            for place in self._reshapes(node, effects[node.name])
         }
         attributes = [node.name for node in nodes if node.kind == "get_attr"]
         attributes += [held.name for node in nodes for held in node.state]
-        attributes += [name for name, e in effects.items() if e.opaque]
+        attributes += [node.name for node in opaque]
         #: What an opaque node can reach without being handed it: the module's attributes, and the
         #: result of any opaque node, which may be state that it keeps. These may alias each other.
-        self.reachable = {place[0] for place in places_of(attributes, self.values)}
-        self.past_view = self._reading_past_view(nodes, effects)
+        self.reachable = {place.buffer for place in places_of(attributes, self.values)}
+        self.copiers = self._copying_past_view(nodes, effects)
 
     def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
-        inputs = places_of(effects.touched(node), self.values)
-        if node.state:
-            inputs += places_of([held.name for held in node.state], self.values)
-        if node.name in self.past_view:
-            inputs = whole(inputs)
+        inputs = self._inputs(node, effects)
         active = effects.active(node)
         written = self._places(node, effects.writes) if active else []
         storages: list[str] = []
@@ -116,7 +92,8 @@ class _Rank:
             accesses = []
         elif effects.wait:
             storages = [result.storage]
-            written = whole(inputs)
+            cause = f"which transfer {node.name} waits for, since no node launches it"
+            written = [place.or_beyond(cause) for place in inputs]
             # Unless a launch returned its argument, the transfer may have begun before this graph.
             accesses = [] if result.launched else self._data((), written)
         else:
@@ -127,31 +104,59 @@ class _Rank:
         reshapes = self._reshapes(node, effects)
         if self.reshaped:
             accesses += self._shapes(inputs, reshapes)
-            transfer += self._shapes(transfer, ())
+            transfer += self._shapes([access.place for access in transfer], ())
         if effects.random and active:
-            accesses.append(_all_of(GENERATOR, _WRITE))
-        if self.has_opaque:
+            accesses.append(Access(Place(GENERATOR), _WRITE))
+        if self.opaque:
+            unseen = Place(UNSEEN).or_nothing(unknown_effects(self.opaque))
             if effects.opaque or self._is_reachable([*written, *reshapes]):
-                accesses.append(_all_of(UNSEEN, _WRITE))
-            elif storages or self._is_reachable(inputs) or any(a[3] == _WRITE for a in accesses):
-                accesses.append(_all_of(UNSEEN, _READ))
-        if self.has_barrier and node.kind.startswith("call"):
-            accesses.append(_all_of(MODES, _WRITE if effects.barrier else _READ))
+                accesses.append(Access(unseen, _WRITE))
+            elif storages or self._is_reachable(inputs) or any(a.mode == _WRITE for a in accesses):
+                accesses.append(Access(unseen, _READ))
+        if self.barriers and node.kind.startswith("call"):
+            modes = Place(MODES).or_nothing(unknown_effects(self.barriers))
+            accesses.append(Access(modes, _WRITE if effects.barrier else _READ))
+        if effects.opaque:
+            cause = unknown_effects([node.operator])
+            accesses = [Access(place.or_nothing(cause), mode) for place, mode in accesses]
         if effects.writes and self._edits_a_list(node):
             effects = effects._replace(unmodelled=True)
         return Footprint(node, effects, accesses, transfer, storages)
+
+    def _inputs(self, node: NodeRecord, effects: Effects) -> list[Place]:
+        is_item = effects.result is Result.ITEM and type(node.args[1]) is int
+        # Listing every piece of a split for each of them would cost quadratic time.
+        if is_item and self._takes_a_list(node) and (item := self.values[node.name].places):
+            return list(item)
+        inputs = places_of(effects.touched(node), self.values)
+        if node.state:
+            inputs += places_of([held.name for held in node.state], self.values)
+        if calls(node, READS_PAST_VIEW):
+            return [place.elsewhere(node.name, past_view(node)) for place in inputs]
+        if node.name in self.copiers:
+            return [place.or_beyond(past_view(node)) for place in inputs]
+        return inputs
 
     def _read_as_numbers(self, node: NodeRecord, effects: Effects) -> list[Place]:
         """A node that takes a view or a size still reads a tensor that it is given as an index."""
         if effects.result is Result.ITEM and not (
             type(node.args[1]) in (int, slice) and self._takes_a_list(node)
         ):
-            # `x[i]` on a tensor may gather.
-            return places_of(node.inputs, self.values)
+            return self._read_by_index(node)
         if not effects.touched(node) or node.kind == "output" or calls(node, TAKES_SHAPES):
             return []
         named = [value for keyword, value in node.kwargs.items() if keyword != "self"]
         return places_of(refs([node.args[1:], named]), self.values)
+
+    def _read_by_index(self, node: NodeRecord) -> list[Place]:
+        """`x[i]` gathers, unless `x` is a dense tensor and `i` gives a view of it."""
+        if self.values[node.name].layout is not None:
+            return []
+        places = places_of(node.inputs, self.values)
+        if not is_basic_index(node.args[1]):
+            return places
+        cause = f"whether {node.name} is a view, which the graph does not show; set meta['val']"
+        return [place.or_nothing(cause) for place in places]
 
     def _takes_a_list(self, node: NodeRecord) -> bool:
         first = node.args[0]
@@ -162,36 +167,41 @@ class _Rank:
         return node.target.startswith("_operator.") and self._takes_a_list(node)
 
     def _is_reachable(self, places: Iterable[Place]) -> bool:
-        return any(place[0] in self.reachable for place in places)
+        return any(place.buffer in self.reachable for place in places)
 
-    def _shapes(self, seen: Iterable[Place | Access], changed: Iterable[Place]) -> list[Access]:
-        storages = {place[0] for place in changed}
-        return [
-            _all_of(f"the shape of {storage}", _WRITE if storage in storages else _READ)
-            for storage in sorted({place[0] for place in seen} & self.reshaped)
-        ]
+    def _shapes(self, seen: Iterable[Place], changed: Iterable[Place]) -> list[Access]:
+        """Each view has a shape of its own, so one buffer for a whole storage is a widening."""
+        modes = dict.fromkeys(seen, _READ) | dict.fromkeys(changed, _WRITE)
+        accesses = []
+        for place, mode in modes.items():
+            if place.buffer in self.reshaped:
+                lineage = place.lineage and (f"the shape of {place.lineage[0]}", *place.lineage[1:])
+                cause = place.widening.cause if place.widening else self.reshaped[place.buffer]
+                shape = Place(f"the shape of {place.buffer}")
+                widening = None if lineage == shape.lineage else Widening(cause, lineage)
+                accesses.append(Access(shape._replace(widening=widening), mode))
+        return accesses
 
-    def _reading_past_view(
+    def _copying_past_view(
         self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]
     ) -> set[str]:
-        readers = {node.name for node in nodes if calls(node, READS_PAST_VIEW)}
         copiers = {node.name for node in nodes if calls(node, COPIES_PAST_VIEW)}
         restrided = {
-            place[0]
+            place.buffer
             for node in nodes
-            if node.name in readers or effects[node.name].result is Result.RESTRIDED
+            if calls(node, READS_PAST_VIEW) or effects[node.name].result is Result.RESTRIDED
             for place in places_of(node.inputs, self.values)
         }
-        return readers | copiers if copiers & (restrided | self.reshaped) else readers
+        return copiers if copiers & (restrided | self.reshaped.keys()) else set()
 
     def _data(self, read: Iterable[Place], written: Iterable[Place]) -> list[Access]:
         modes = dict.fromkeys(read, _READ)
         for place in written:
             modes[place] = _WRITE
-        # Where strides can change, the traced ranges may be stale.
+        stale = self.reshaped
         return [
-            _all_of(storage, mode) if storage in self.reshaped else (storage, start, stop, mode)
-            for (storage, start, stop), mode in modes.items()
+            Access(place.or_beyond(stale[place.buffer]) if place.buffer in stale else place, mode)
+            for place, mode in modes.items()
         ]
 
     def _reshapes(self, node: NodeRecord, effects: Effects) -> list[Place]:
@@ -203,3 +213,9 @@ class _Rank:
         if not parameters:
             return []
         return places_of(refs([parameter.of(node) for parameter in parameters]), self.values)
+
+
+def _restrides(node: NodeRecord, effects: Effects) -> str:
+    if effects.opaque:
+        return unknown_effects([node.operator])
+    return f"the layout that {node.name} leaves, since {node.operator} may change a tensor's shape"

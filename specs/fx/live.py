@@ -2,14 +2,14 @@
 
 import enum
 import sys
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
@@ -18,12 +18,15 @@ from schedproof.specs.fx.layers import layer_of
 from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta, digest
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
+_PLAIN_TENSORS = (FakeTensor, torch.Tensor, torch.nn.Parameter)
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SPELT_OUT = (torch.dtype, torch.device, torch.layout, torch.memory_format, enum.Enum, np.generic)
 _TENSOR_MAKERS = ("torch.", "_operator.", "builtins.getattr")
 _MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) - {
     *("training", "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 }
+#: Numbers a graph's storages as they come, so that equal graphs give equal records.
+_Storages = dict[int, int]
 
 
 def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecord]:
@@ -42,14 +45,14 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
         return known.get(node) or Ref(f"{node.name} (not in the graph)")
 
     def plain(value: Any) -> Any:
-        if type(value) in _PLAIN:
-            return value
         if isinstance(value, fx.Node):
             return ref(value)
-        if isinstance(value, list):
-            return [plain(item) for item in value]
         if isinstance(value, tuple):
-            return tuple([plain(item) for item in value])
+            return tuple([item if type(item) in _PLAIN else plain(item) for item in value])
+        if isinstance(value, list):
+            return [item if type(item) in _PLAIN else plain(item) for item in value]
+        if type(value) in _PLAIN:
+            return value
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, slice):
@@ -58,6 +61,7 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
 
     records = []
     position = 0
+    storages: _Storages = {}
     bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
     #: Nodes whose results may be objects with methods of their own.
     foreign: set[fx.Node] = set()
@@ -80,14 +84,16 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
                 plain(node.args),
                 plain(node.kwargs) if node.kwargs else {},
                 tuple([ref(source).name for source in node.all_input_nodes]),
-                None if value is None else _meta(value),
+                None if value is None else _meta(value, storages),
                 detail,
                 node.meta.get("stack_trace"),
             )
         )
         if kind == "call_module" and isinstance(held, torch.nn.Module):
             path = str(target)
-            records[-1] = records[-1]._replace(state=_state(held, path), layer=layer_of(held, path))
+            records[-1] = records[-1]._replace(
+                state=_state(held, path, storages), layer=layer_of(held, path)
+            )
         elif kind == "call_method" and any(n in foreign for n in node.all_input_nodes[:1]):
             records[-1] = records[-1]._replace(foreign=True)
         elif bodies and isinstance(target, HigherOrderOperator):
@@ -113,11 +119,13 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
     return any(source in foreign for source in node.all_input_nodes[:1])
 
 
-def _state(module: torch.nn.Module, path: str) -> tuple[NodeRecord, ...]:
+def _state(module: torch.nn.Module, path: str, storages: _Storages) -> tuple[NodeRecord, ...]:
     tensors = dict(module.named_parameters(path, remove_duplicate=False))
     everything = {**tensors, **dict(module.named_buffers(path, remove_duplicate=False))}
     return tuple(
-        NodeRecord(name, "get_attr", name, meta=None if is_lazy(tensor) else _meta(tensor))
+        NodeRecord(
+            name, "get_attr", name, meta=None if is_lazy(tensor) else _meta(tensor, storages)
+        )
         for name, tensor in everything.items()
     )
 
@@ -130,24 +138,35 @@ def attribute(module: torch.nn.Module, node: fx.Node) -> Any:
         raise InputError(f"node {node.name}: the module has no {node.target!r}") from None
 
 
-def _meta(value: Any) -> Meta:
+def _meta(value: Any, storages: _Storages) -> Meta:
     if isinstance(value, torch.Tensor):
-        if value.layout is not torch.strided or value.is_nested:
-            return None
-        # A wrapper such as DTensor lies somewhere in the storage of the tensor that it wraps.
-        plain = next((t for t in tensors_in(value) if t.layout is torch.strided), None)
-        offset = value.storage_offset() if plain is value else None
-        return TensorMeta(
-            str(value.dtype).removeprefix("torch."),
-            value.dtype.itemsize,
-            tuple([size if type(size) is int else None for size in value.shape]),
-            tuple([stride if type(stride) is int else None for stride in value.stride()]),
-            offset if type(offset) is int else None,
-            None if plain is None else plain.untyped_storage()._cdata,
-        )
+        return _tensor_meta(value, storages)
     if isinstance(value, tuple | list):
-        return tuple([_meta(item) for item in value])
+        return tuple([_meta(item, storages) for item in value])
     return SCALAR if type(value) in _PLAIN or isinstance(value, _SYMBOLIC) else None
+
+
+def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        return None
+    # A wrapper such as DTensor lies somewhere in the storage of the tensor that it wraps.
+    plain: torch.Tensor | None = tensor
+    if type(tensor) not in _PLAIN_TENSORS:
+        plain = next((t for t in tensors_in(tensor) if t.layout is torch.strided), None)
+    offset = tensor.storage_offset() if plain is tensor else None
+    address = None if plain is None else plain.untyped_storage()._cdata
+    return TensorMeta(
+        *_element(tensor.dtype),
+        tuple([size if type(size) is int else None for size in tensor.shape]),
+        tuple([stride if type(stride) is int else None for stride in tensor.stride()]),
+        offset if type(offset) is int else None,
+        None if address is None else storages.setdefault(address, len(storages)),
+    )
+
+
+@cache
+def _element(dtype: torch.dtype) -> tuple[str, int]:
+    return str(dtype).removeprefix("torch."), dtype.itemsize
 
 
 def function_name(function: Any) -> str:

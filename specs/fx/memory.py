@@ -6,83 +6,62 @@ them, except that a backward graph releases what was saved for it. Workspace ins
 the allocator's rounding are left out.
 """
 
-import math
-from collections import defaultdict
-from collections.abc import Sequence
-from fractions import Fraction
-from itertools import product
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch._subclasses.fake_tensor import FakeTensor
 
-from schedproof.specs.errors import InputError
 from schedproof.specs.fx.behaviour import Result
-from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.live import tensors_in
+from schedproof.specs.fx.footprints import Footprint, awaited_launches
 from schedproof.specs.fx.records import refs
-from schedproof.specs.fx.sizes import UNKNOWN, Sizes
-from schedproof.specs.numbers.amounts import is_amount
 from schedproof.specs.plan.columns import Ints
 
 _ALIASES = (Result.SAME, Result.VIEW, Result.RESTRIDED)
 
 
-def check_growth(growth: Any) -> None:
-    number = isinstance(growth, int | float) and not isinstance(growth, bool)
-    if not (number and is_amount(growth)):
-        raise InputError(
-            f"max_memory_growth must be a share of at least 0, such as 0.05, not {growth!r}"
-        )
+class Storage(NamedTuple):
+    #: Equal for tensors that share memory.
+    key: Hashable
+    size: int
+    #: False if `size` is only an estimate.
+    known: bool = True
 
 
-def budget(peak: int, growth: float) -> int:
-    """The most bytes that may be live. Exact, so that the pass and the claim agree."""
-    return peak + math.floor(peak * Fraction(str(growth)))
+class Storages(Protocol):
+    """The memory of each node's result, from a live graph or from an archive."""
 
+    def of(self, node: str) -> list[Storage] | tuple[list[Storage], ...] | None:
+        """A list for each element, if the result is a tuple or a list. None if it is not known."""
 
-def awaited_launches(footprints: Sequence[Footprint]) -> dict[int, list[int]]:
-    """For each wait, the earlier launches into its storage. Nodes are known by position."""
-    launches: dict[str, list[int]] = defaultdict(list)
-    awaited = {}
-    for index, footprint in enumerate(footprints):
-        if footprint.effects.launch is not None:
-            for storage in footprint.storages:
-                launches[storage].append(index)
-        elif footprint.effects.wait:
-            awaited[index] = [i for storage in footprint.storages for i in launches[storage]]
-    return awaited
+    def assumptions(self) -> Iterator[str]:
+        """What the answers so far take for granted."""
 
 
 class Memory:
     """Nodes are known by their position in `footprints`, and storages are numbered."""
 
-    def __init__(self, footprints: Sequence[Footprint], sizes: Sizes) -> None:
-        #: For each storage, its bytes and the node that allocates it (-1 for an input).
+    def __init__(self, footprints: Sequence[Footprint], storages: Storages) -> None:
+        #: For each storage: its name, its bytes, and the node that allocates it (-1 for an input).
+        self.names: list[str] = []
         self.bytes: list[int] = []
         self.makers: list[int] = []
         #: For each node, the storages that must be live while it runs.
         self.uses: list[set[int]] = []
         #: Nodes whose size was not found. Each counts as large as its largest input.
         self.unsized: list[str] = []
-        self._sizes = sizes
+        self._storages = storages
         #: For each node by name: its storages, and those of each element.
-        self._held: dict[str, list[int]] = {}
-        self._items: dict[str, list[list[int]]] = {}
-        self._values = {node.name: value for node, value in sizes.values.items()}
-        #: The inputs' storages, by their traced ones.
-        self._inputs: dict[int, list[int]] = {}
+        self._held: dict[str, set[int]] = {}
+        self._items: dict[str, list[set[int]]] = {}
+        #: The inputs' storages, by their keys.
+        self._inputs: dict[Hashable, set[int]] = {}
 
         held = self._held
-        for index, (footprint, value) in enumerate(
-            zip(footprints, sizes.values.values(), strict=True)
-        ):
+        for index, footprint in enumerate(footprints):
             record = footprint.node
             used = {storage for name in record.inputs for storage in held.get(name, ())}
-            held[record.name] = self._result(index, footprint, value, used)
-            used.update(held[record.name])
-            self.uses.append(used)
+            held[record.name] = self._result(index, footprint, used)
+            self.uses.append(used | held[record.name])
         self._hold_transfers(footprints)
         sources = [f.node for f in footprints if f.node.kind in ("placeholder", "get_attr")]
         #: AOTAutograd names a backward graph's inputs so, and hands it the only reference to them.
@@ -90,15 +69,15 @@ class Memory:
         for node in sources:
             if not self.backward or node.kind == "get_attr" or node.name.startswith("primals_"):
                 self.uses[-1].update(held[node.name])
-        self._nodes = np.repeat(np.arange(len(self.uses)), [len(used) for used in self.uses])
-        self._storages = np.array([s for used in self.uses for s in used], np.int64)
+        self._users = np.repeat(np.arange(len(self.uses)), [len(used) for used in self.uses])
+        self._used = np.array([s for used in self.uses for s in used], np.int64)
 
     def lifetimes(self, order: Sequence[int]) -> tuple[Ints, Ints]:
         """For each storage, the first and the last step of `order` at which it is live."""
         steps = np.zeros(len(order) + 1, np.int64)  # The spare one serves the inputs' -1.
         steps[np.asarray(order)] = np.arange(len(order))
         last = np.zeros(len(self.bytes), np.int64)
-        np.maximum.at(last, self._storages, steps[self._nodes])
+        np.maximum.at(last, self._used, steps[self._users])
         first = steps[np.array(self.makers, np.int64)]
         return first, last
 
@@ -110,64 +89,67 @@ class Memory:
         np.subtract.at(changes, last + 1, sizes)
         return np.cumsum(changes[:-1])
 
-    def _result(self, index: int, footprint: Footprint, value: Any, used: set[int]) -> list[int]:
+    def _result(self, index: int, footprint: Footprint, used: set[int]) -> set[int]:
         """The storages of a node's result. Those that no input has are allocated."""
         record, effects = footprint.node, footprint.effects
         name, result = record.name, effects.result
         if result in _ALIASES and effects.aliases:
-            if len(record.inputs) == 1:
-                return list(used)
             sources = refs([parameter.of(record) for parameter in effects.aliases])
-            return [storage for source in sources for storage in self._held.get(source, ())]
+            return {storage for source in sources for storage in self._held.get(source, ())}
         if result is Result.ITEM and type(item := record.args[1]) is int and record.inputs:
             items = self._items.get(record.inputs[0], ())
             if -len(items) <= item < len(items):
                 return items[item]
         maker = -1 if record.kind in ("placeholder", "get_attr") else index
-        if value is UNKNOWN:
-            self.unsized.append(name)
+        stored = self._storages.of(name)
+        if stored is None:
             size = max([1, *(self.bytes[storage] for storage in used)])
-            return [self._allocate(maker, size), *(() if result is Result.FRESH else used)]
-        if result is Result.FRESH and maker >= 0 and type(value) is FakeTensor:
-            return [self._allocate(maker, self._storage_bytes(value, name))]
+            own = self._allocate(name, maker, Storage(name, size, known=False))
+            return own if result is Result.FRESH else own | used
         # Whether an operator such as `reshape` copied shows in the traced storages.
         known = self._inputs if maker < 0 else {}
         if result is not Result.FRESH:
-            for source in record.inputs:
-                for tensor in tensors_in(self._values[source]) if source in self._held else ():
-                    known[self._sizes.storage(tensor)] = self._held[source]
-        parts = value if isinstance(value, tuple | list) else [value]
-        found: list[list[int]] = [[] for _ in parts]
-        for part, storages in zip(parts, found, strict=True):
-            for tensor in tensors_in(part):
-                key = self._sizes.storage(tensor)
-                if key not in known:
-                    known[key] = [self._allocate(maker, self._storage_bytes(tensor, name))]
-                storages += known[key]
-        if parts is value:
+            for source in self._held.keys() & record.inputs:
+                for storage in _flat(self._storages.of(source)):
+                    known[storage.key] = known.get(storage.key, set()) | self._held[source]
+        parts = stored if isinstance(stored, tuple) else (stored,)
+        found: list[set[int]] = [set() for _ in parts]
+        for position, (part, storages) in enumerate(zip(parts, found, strict=True)):
+            for count, storage in enumerate(part):
+                if storage.key not in known:
+                    label = name if parts is not stored else f"{name}[{position}]"
+                    label = f"{label}, part {count + 1}" if count else label
+                    known[storage.key] = self._allocate(label, maker, storage)
+                storages |= known[storage.key]
+        if parts is stored:
             self._items[name] = found
-        return [storage for storages in found for storage in storages]
+        return set().union(*found)
 
-    def _storage_bytes(self, tensor: torch.Tensor, name: str) -> int:
-        if tensor.layout is not torch.strided:
+    def _allocate(self, name: str, maker: int, storage: Storage) -> set[int]:
+        if not storage.known:
             self.unsized.append(name)
-            return self._sizes.element_bytes(tensor)
-        size = tensor.untyped_storage().nbytes()
-        # A traced storage is empty if the graph frees it later by resizing it.
-        size = size if type(size) is int else self._sizes.number(size)
-        return size or self._sizes.element_bytes(tensor)
-
-    def _allocate(self, maker: int, size: int) -> int:
-        self.bytes.append(size)
+        self.names.append(name)
+        self.bytes.append(storage.size)
         self.makers.append(maker)
-        return len(self.bytes) - 1
+        return {len(self.bytes) - 1}
 
     def _hold_transfers(self, footprints: Sequence[Footprint]) -> None:
-        flying = {(i, s) for i, f in enumerate(footprints) if f.transfer for s in f.storages}
+        """A transfer into several storages is held until each of them has been waited on."""
+        waits_left = {
+            index: len(footprint.storages)
+            for index, footprint in enumerate(footprints)
+            if footprint.transfer and not footprint.effects.blocking
+        }
         for wait, launches in awaited_launches(footprints).items():
-            for launch, storage in product(launches, footprints[wait].storages):
-                if (launch, storage) in flying:
-                    self.uses[wait] |= self.uses[launch]
-                    flying.remove((launch, storage))
-        for launch, _ in flying:
-            self.uses[-1] |= self.uses[launch]
+            for launch in filter(waits_left.__contains__, launches):
+                self.uses[wait] |= self.uses[launch]
+                waits_left[launch] -= 1
+        for launch, left in waits_left.items():
+            if left:
+                self.uses[-1] |= self.uses[launch]
+
+
+def _flat(stored: list[Storage] | tuple[list[Storage], ...] | None) -> list[Storage]:
+    if isinstance(stored, tuple):
+        return [storage for part in stored for storage in part]
+    return stored or []

@@ -113,6 +113,12 @@ READS_PAST_VIEW = frozenset(
 )
 #: These copy that whole storage, which shows only if their result is restrided.
 COPIES_PAST_VIEW = frozenset({"slice_scatter", "select_scatter", "diagonal_scatter"})
+_KEEPS_ELEMENTS = frozenset(
+    {"alias", "detach", "lift", "lift_fresh", "view", "_unsafe_view", "view_as", "reshape", "t"}
+    | {"reshape_as", "flatten", "unflatten", "ravel", "transpose", "permute", "movedim", "to"}
+    | {"swapaxes", "squeeze", "unsqueeze", "expand", "expand_as", "contiguous", "dequantize"}
+    | {"type_as", "dropout"}
+)
 #: These look only at the shape of their second tensor.
 TAKES_SHAPES = frozenset({"view_as", "expand_as"})
 
@@ -141,6 +147,14 @@ def override(target: str) -> Rule:
 def calls(node: NodeRecord, operators: frozenset[str]) -> bool:
     """It calls one of these, as an operator, a function or a method."""
     return node.kind in ("call_function", "call_method") and _spells(node.target, operators)
+
+
+def keeps_elements(node: NodeRecord) -> bool:
+    """It returns each element of its first argument, in place or as a copy."""
+    stock = node.kind == "call_method" or node.target.startswith(
+        ("torch.ops.aten.", "torch.Tensor.")
+    )
+    return (stock or node.target.rpartition(".")[0] == "torch") and calls(node, _KEEPS_ELEMENTS)
 
 
 @lru_cache(maxsize=4096)

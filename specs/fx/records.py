@@ -3,17 +3,17 @@
 import hashlib
 import re
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-#: What follows a launch's name in the id of its transfer.
-TRANSFER = "'s transfer"
+import msgspec
+
+from schedproof.specs.ranks.region import Region, strided
+
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _TORCH_FILE = re.compile(r"(site|dist)-packages[/\\]torch[/\\]")
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Ref:
+class Ref(msgspec.Struct, frozen=True, gc=False):
     """An argument that is another node's result."""
 
     name: str
@@ -22,8 +22,7 @@ class Ref:
         return f"%{self.name}"
 
 
-@dataclass(frozen=True, slots=True, repr=False)
-class Constant:
+class Constant(msgspec.Struct, frozen=True, gc=False):
     """An argument that is no plain Python value. Equal texts mean equal values."""
 
     text: str
@@ -32,8 +31,7 @@ class Constant:
         return self.text
 
 
-@dataclass(slots=True)
-class TensorMeta:
+class TensorMeta(msgspec.Struct, frozen=True, gc=False):
     """A tensor's layout as traced. A symbolic size, stride or offset is None."""
 
     dtype: str
@@ -45,17 +43,13 @@ class TensorMeta:
     #: Equal for tensors of one graph that shared a storage; None if that is not known.
     storage: Hashable | None
 
-    def span(self) -> tuple[int, int] | None:
-        """The bytes from its first element to its last, if every number is known."""
-        if self.offset is None:
+    def region(self) -> tuple[Region, bool] | None:
+        """Its bytes, and whether they are exact, if every number is known."""
+        shape: Any = self.shape
+        strides: Any = self.strides
+        if self.offset is None or None in shape or None in strides:
             return None
-        elements = 1
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if size is None or stride is None:
-                return None
-            elements += (size - 1) * stride
-        start = self.offset * self.itemsize
-        return start, start if 0 in self.shape else start + elements * self.itemsize
+        return strided(self.offset * self.itemsize, self.itemsize, shape, strides)
 
 
 class Scalar:

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.live import attribute
+from schedproof.specs.fx.live import attribute, tensors_in
+from schedproof.specs.fx.memory import Storage
+from schedproof.specs.text.prose import listed
 
 #: For a symbol with no hint, unless its known range excludes it.
 DEFAULT_SIZE = 1024
@@ -46,6 +48,26 @@ class Sizes:
             elif value is UNKNOWN and node.op != "placeholder":
                 value = self._propagated(node, footprint)
             self.values[node] = value
+        self._by_name = {node.name: value for node, value in self.values.items()}
+
+    def of(self, node: str) -> list[Storage] | tuple[list[Storage], ...] | None:
+        value = self._by_name[node]
+        if value is UNKNOWN:
+            return None
+        if isinstance(value, tuple | list):
+            return tuple(list(map(self._storage, tensors_in(item))) for item in value)
+        return list(map(self._storage, tensors_in(value)))
+
+    def assumptions(self) -> Iterator[str]:
+        for numbers, source in (
+            (self.hinted, "their hints"),
+            (self.defaulted, "a default, since they have no hint"),
+        ):
+            if numbers:
+                values = ", ".join(f"{name} = {numbers[name]:,}" for name in sorted(numbers))
+                yield f"symbolic sizes take {source}: {values}"
+        if self.statements:
+            yield f"unused calls with no meta['val'] allocate nothing: {listed(self.statements)}"
 
     def number(self, size: Any) -> Any:
         """`size` itself, or what a symbolic one is taken to be."""
@@ -70,12 +92,20 @@ class Sizes:
         count = tensor.numel()
         return (count if type(count) is int else math.prod(self.shape(tensor))) * tensor.itemsize
 
-    def storage(self, tensor: torch.Tensor) -> int:
+    def _storage(self, tensor: torch.Tensor) -> Storage:
+        if tensor.layout is not torch.strided:
+            return Storage(id(tensor), self.element_bytes(tensor), known=False)
+        size = tensor.untyped_storage().nbytes()
+        size = size if type(size) is int else self.number(size)
+        # A traced storage is empty if the graph frees it later by resizing it.
+        return Storage(self._key(tensor), size or self.element_bytes(tensor))
+
+    def _key(self, tensor: torch.Tensor) -> int:
         """Equal for values that share memory."""
         if tensor.layout is not torch.strided:
             return id(tensor)
         key: int = tensor.untyped_storage()._cdata
-        return self.storage(self._stand_ins[key][1]) if key in self._stand_ins else key
+        return self._key(self._stand_ins[key][1]) if key in self._stand_ins else key
 
     @cached_property
     def _mode(self) -> FakeTensorMode:
@@ -118,7 +148,7 @@ class Sizes:
             twin = torch.empty_strided(
                 self.shape(value), strides, dtype=value.dtype, device=value.device
             )
-            self._stand_ins[self.storage(twin)] = (twin, value)
+            self._stand_ins[self._key(twin)] = (twin, value)
             return twin
 
         with _disable_current_modes(), self._mode:

@@ -112,13 +112,13 @@ def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Ef
                 touched["writes"] += refs([p.of(node) for p in inner.writes])
                 random |= inner.random
         for role, names in touched.items():
-            storages = {place[0] for place in places_of(names, values)}
+            storages = {place.buffer for place in places_of(names, values)}
             found[role] += [
                 bound(name, operand)
                 for name, operand in zip(_inputs(body), operands, strict=True)
-                if any(place[0] in storages for place in values[name].places)
+                if any(place.buffer in storages for place in values[name].places)
             ]
-        results = [place[0] for place in places_of(returned, values)]
+        results = [place.buffer for place in places_of(returned, values)]
         entangled |= len(set(results)) < len(results)
         unsure = any(inner.guessed for inner in effects.values())
         if unsure and (found["writes"] or found["reshapes"]):

@@ -10,9 +10,10 @@ from torch.utils._pytree import tree_leaves
 from schedproof.specs.fx.aliases import values_of
 from schedproof.specs.fx.behaviour import Result
 from schedproof.specs.fx.effects import effects_of
-from schedproof.specs.fx.footprints import GENERATOR, footprints
+from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.plan.columns import Mode
+from schedproof.specs.ranks.program import GENERATOR
 
 
 def tensors_in(value):
@@ -75,9 +76,9 @@ class Audit:
             torch.ops._c10d_functional.wait_tensor(tensor)
 
         accesses = [*footprint.accesses, *footprint.transfer]
-        written = {buffer for buffer, _, _, mode in accesses if mode == Mode.WRITE}
+        written = {place.buffer for place, mode in accesses if mode == Mode.WRITE}
         results = [storage(t) for t in tensors_in(result) if is_dense(t) and t.numel()]
-        may_alias = {place[0] for place in values[node.name].places}
+        may_alias = {place.buffer for place in values[node.name].places}
         found = []
         if not torch.equal(generator, torch.get_rng_state()) and GENERATOR not in written:
             found.append("draws")

@@ -9,6 +9,7 @@ from torch import fx
 from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fx.snapshot import snapshot_graph
+from tests.support.programs import outcome as outcome
 
 aten, c10d = torch.ops.aten, torch.ops._c10d_functional
 
@@ -76,11 +77,6 @@ def check(subject, against=None, *, engine="auto", groups=None):
         return graphs if graphs is None or isinstance(graphs, list) else [graphs]
 
     return check_graphs(ranks(subject), ranks(against), Settings(engine=engine), groups=groups)
-
-
-def outcome(report):
-    """The finding codes, or the verdict if there is no finding."""
-    return " ".join(sorted({finding.code for finding in report.findings})) or str(report.verdict)
 
 
 def run(module):

@@ -1,5 +1,6 @@
 import operator
 import pickle
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,6 +9,9 @@ from torch import fx
 from examples.models import fsdp_graph, inductor_overlap
 from schedproof import InputError, NotProvedError, checked, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.frontends import checked_pass
+from schedproof.proofs.fx.check import check_graphs
+from schedproof.specs.report import ReportWarning
 from tests.support.fx import aten, c10d, graph, node, order, outcome, reduce, reordered, run, wait
 
 
@@ -107,6 +111,19 @@ def test_an_unknown_output_is_raised_too():
     with pytest.raises(NotProvedError) as caught:
         checked(lambda gm: node(gm, "t").prepend(node(gm, "m")))(module)
     assert (caught.value.report.verdict, order(module)) == ("unknown", "t m")
+
+
+def test_a_warning_fails_only_a_strict_pass(monkeypatch):
+    def warned(*arguments, **options):
+        warning = ReportWarning(code="similar-names", message="x and X")
+        return replace(check_graphs(*arguments, **options), warnings=[warning])
+
+    monkeypatch.setattr(checked_pass, "check_graphs", warned)
+    assert order(checked(AutoOverlapPass())(overlappable())) == "a m w out"
+    module = overlappable()
+    with pytest.raises(NotProvedError, match="has a warning"):
+        checked(AutoOverlapPass(), strict=True)(module)
+    assert order(module) == "a w m out"
 
 
 def test_a_pass_that_raises_keeps_no_earlier_report():

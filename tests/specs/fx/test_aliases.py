@@ -21,7 +21,7 @@ def values(module):
 
 
 def places(module, name="r"):
-    return list(values(module)[name].places)
+    return [(at.buffer, at.region.start, at.region.stop) for at in values(module)[name].places]
 
 
 def whole(*storages):
@@ -66,8 +66,8 @@ PLACES = {
         whole("x"),
         {"v": rows("%x", 1, 2), "r": (aten.as_strided.default, "%v", [2], [1])},
     ),
-    "rows of what may be a copy": (
-        [("x", 16, 48)],
+    "rows of what was traced as an alias": (
+        [("x", 16, 32)],
         {"v": rows("%x", 1, 3), "c": (aten.contiguous.default, "%v"), "r": rows("%c", 0, 1)},
     ),
     "what may be any argument": (whole("x", "z"), {"r": (aten.type_as.default, "%x", "%z")}),
@@ -175,21 +175,20 @@ def test_one_attribute_that_is_fetched_twice_is_one_storage():
     assert places(module) == whole("p")
 
 
-@pytest.mark.parametrize(
-    ("traced", "expected"),
-    [(torch.ones(4, 4), ("x", 48, 64)), (torch.ones(4, 4).t(), ("x", 32, 96))],
-)
-def test_views_of_a_wait_are_located_only_if_it_kept_its_strides(traced, expected):
+@pytest.mark.parametrize("traced", [torch.ones(4, 4), torch.ones(4, 4).t()])
+def test_views_of_a_wait_lie_in_its_argument_whatever_strides_it_was_traced_with(traced):
     module = graph(inputs={"x": BASE}, v=rows("%x", 2, 6), w=wait("%v"), r=rows("%w", 1, 2))
     node(module, "w").meta["val"], node(module, "r").meta["val"] = traced, traced[1:2]
-    assert places(module) == [expected]
+    assert places(module) == [("x", 48, 64)]
 
 
 @pytest.mark.parametrize("traced", [torch.ones(8, 4)[3:4], BASE[1:2]])
-def test_a_view_that_was_not_traced_inside_its_source_may_be_all_of_it(traced):
+def test_a_view_that_was_not_traced_inside_its_source_is_found_from_its_arguments(traced):
     module = graph(inputs={"x": BASE[2:]}, r=rows("%x", 1, 2))
     node(module, "r").meta["val"] = traced
-    assert places(module) == whole("x")
+    assert places(module) == [("x", 16, 32)]
+    node(module, "r").meta["val"] = torch.ones(2, 4)
+    assert places(module) == whole("x"), "another shape shows that some meta is stale"
 
 
 @pytest.mark.parametrize("meta", [True, False])

@@ -43,7 +43,10 @@ def test_a_view_that_is_resized_may_reach_the_rest_of_its_storage():
     declare_effects(grow, resizes=["tensor"])
     rows = {"u": (aten.select.int, "%x", 0, 0), "v": (aten.select.int, "%x", 0, 1)}
     pair = {"a": (aten.neg_.default, "%u"), "b": (aten.neg.default, "%v")}
-    assert [swapped(**rows, **pair), swapped(**rows, g=(grow, "%u"), **pair)] == ["proved", BROKEN]
+    assert [swapped(**rows, **pair), swapped(**rows, g=(grow, "%u"), **pair)] == [
+        "proved",
+        "unknown",
+    ]
 
 
 def test_a_transfer_fills_what_it_is_declared_to_write_until_its_wait():

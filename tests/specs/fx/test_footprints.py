@@ -109,7 +109,7 @@ SWAPS = {
         {"u": rows("%x", 0, 3), "v": rows("%x", 2, 4), "a": write("%u"), "b": read("%v")},
     ),
     "rows with no meta": (
-        BROKEN,
+        "unknown",
         {
             "meta": False,
             "u": rows("%x", 0, 3),
@@ -172,7 +172,7 @@ SWAPS = {
         {"a": (aten.view_as.default, "%x", "%z"), "b": write("%z")},
     ),
     "a row that an input chooses": (
-        BROKEN,
+        "unknown",
         {
             "inputs": INDEXED | {"i": 0},
             "u": (aten.select.int, "%x", 0, "%i"),
@@ -225,10 +225,10 @@ SWAPS = {
         {"meta": False, "a": (aten.cpu.default, "%x"), "b": (aten.rsqrt.default, "%z")},
     ),
     "two wrappers of one tensor": (
-        BROKEN,
+        "unknown",
         {"attributes": {name: TwoTensor(BASE, BASE) for name in "pq"}, **P_AND_Q},
     ),
-    "a copy that reads past its view": (BROKEN, {**HALVES, "a": write("%v"), "b": PAST}),
+    "a copy that reads past its view": ("unknown", {**HALVES, "a": write("%v"), "b": PAST}),
     "a scatter, which copies past its view": (
         "proved",
         {**HALVES, "a": write("%v"), "b": SCATTER},
@@ -462,7 +462,7 @@ def test_a_pass_cannot_hide_a_conflict_by_dropping_the_layouts():
 )
 def test_a_scatter_reads_past_its_view_if_its_result_is_restrided(restride):
     before = graph(**HALVES, a=write("%v"), b=SCATTER, c=(restride, "%b", [2], [1]))
-    assert outcome(check(reordered(before, "u v b a c"), before)) == BROKEN
+    assert outcome(check(reordered(before, "u v b a c"), before)) == "unknown"
 
 
 @pytest.mark.parametrize(
@@ -474,19 +474,15 @@ def test_no_other_node_reads_past_its_view(made, used):
     assert outcome(check(reordered(before, "u v b a c"), before)) == "proved"
 
 
-def test_a_wait_for_the_callers_transfer_covers_its_whole_storage():
-    assert outcome(swap_last_two(**HALVES, a=wait("%u"), b=read("%v"))) == BROKEN
+def test_a_wait_for_the_callers_transfer_may_cover_its_whole_storage():
+    assert outcome(swap_last_two(**HALVES, a=wait("%u"), b=read("%v"))) == "unknown"
+    assert (
+        outcome(swap_last_two(**HALVES, w=rows("%x", 1, 3), a=wait("%u"), b=read("%w"))) == BROKEN
+    )
 
 
 def modes(footprint):
-    return {buffer: mode for buffer, _, _, mode in footprint.accesses}
-
-
-def test_a_blocking_launch_is_one_footprint_that_touches_its_payload():
-    reshard = (torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0")
-    *_, launch, _ = footprints(read_graph(graph(m=(mystery, "%z"), a=reshard)))
-    assert modes(launch) == {"x": Mode.READ, "a": Mode.WRITE, UNSEEN: Mode.READ}
-    assert launch.transfer == ()
+    return {place.buffer: mode for place, mode in footprint.accesses}
 
 
 def test_an_unknown_function_may_write_and_reshape_its_argument():

@@ -6,26 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from schedproof.specs.fx.behaviour import PEERS, WORLD
-from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.ranks.groups import Groups, members_of
+from schedproof.specs.ranks.program import PEERS, WORLD, Computed, Launch, Payload
 
-#: A rank, and the name of one of its nodes.
+#: A rank, and the name of one of its launches.
 Key = tuple[int, str]
 
 #: The arguments of a collective that must be equal on all members.
 _AGREED = ("reduce_op", "src", "group_size", "gather_dim", "shard_dim")
 
 
-class Launch(NamedTuple):
+class _Member(NamedTuple):
+    """One rank's side of a meeting."""
+
     rank: int
     name: str
-    #: Without the suffixes that only say where the result goes.
     operator: str
     arguments: Mapping[str, Any]
-    #: The layout of each tensor that it is given, where the graph has it.
-    payload: Sequence[TensorMeta | None]
+    payload: Sequence[Payload | None]
 
     @property
     def group(self) -> str:
@@ -35,7 +33,9 @@ class Launch(NamedTuple):
         """Each tensor's size, then its type, where known. An all-to-all's rows may differ."""
         facts: list[str | None] = []
         for meta in self.payload:
-            shape = meta.shape[self.operator == "all_to_all_single" :] if meta else (None,)
+            shape = meta.shape if meta else (None,)
+            if meta and self.operator == "all_to_all_single":
+                shape = shape[1:]
             facts.append(None if None in shape else str(math.prod(size or 0 for size in shape)))
             facts.append(meta.dtype if meta else None)
         return facts
@@ -57,8 +57,7 @@ class Seat(NamedTuple):
     #: Its place among its rank's launches on the channel.
     turn: int
     tag: str
-    #: The type and shape of each tensor that it is given, or None where the graph lacks them.
-    payload: Sequence[object]
+    payload: Sequence[Payload | None]
 
 
 @dataclass
@@ -73,19 +72,23 @@ class Meetings:
     incomplete: bool = False
     #: Some launch is a send or a receive.
     point_to_point: bool = False
-    #: Channels of a group that one of its members does not have, with how they differ.
+    #: Groups that one of its members does not have, with how they differ.
     strangers: dict[str, str] = field(default_factory=dict)
 
 
 def meetings(
-    ranks: Sequence[Sequence[Footprint]], groups: Groups | None, baseline: Meetings | None = None
+    ranks: Sequence[Sequence[Launch]], groups: Groups | None, baseline: Meetings | None = None
 ) -> Meetings:
     """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
-    launches = [launch for rank, nodes in enumerate(ranks) for launch in _launches(rank, nodes)]
+    launches = [
+        _Member(rank, each.name, *each.call) for rank, own in enumerate(ranks) for each in own
+    ]
     found = Meetings(point_to_point=any(launch.operator in PEERS for launch in launches))
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
+    given = _GivenGroups(groups or (), found)
     turns: dict[tuple[str, int], int] = defaultdict(int)
-    parties: dict[tuple[str, int], list[Launch]] = defaultdict(list)
+    parties: dict[tuple[str, int], list[_Member]] = defaultdict(list)
+    members: Sequence[int]
     for launch in launches:
         if len(ranks) == 1:
             channel, members = f"group {launch.group}", [0]
@@ -93,25 +96,23 @@ def meetings(
             found.doubts.append(f"the group of {launch.name} is not given by a constant name")
             channel, members = f"group {launch.group} of rank {launch.rank}", [launch.rank]
         elif groups is None:
-            channel, members = _channel(launch, inferred[launch.group], found, named=False)
+            group = _Group(f"group {launch.group}", inferred[launch.group])
+            channel, members = _channel(launch, group, found)
         else:
-            group = members_of(groups, launch.rank, launch.group, launch.name)
-            channel, members = _channel(launch, group, found, named=True)
-            if channel not in found.channels:
-                _find_strangers(launch, channel, groups, found)
+            channel, members = _channel(launch, given.group_of(launch), found)
         found.channels[channel] = members
         parties[channel, turns[channel, launch.rank]].append(launch)
         turns[channel, launch.rank] += 1
     for (channel, turn), party in parties.items():
         found.incomplete |= len(party) < len(found.channels[channel])
         tags = _tags(party, found.channels[channel], found)
+        agreed = len(set(tags)) == 1
         for launch, tag in zip(party, tags, strict=True):
             key = (launch.rank, launch.name)
-            payload = [meta and (meta.dtype, meta.shape) for meta in launch.payload]
             old = baseline.seats.get(key) if baseline else None
-            if old and _unchanged(old.payload, payload, agreed=len(set(tags)) == 1):
+            if old and _unchanged(old.payload, launch.payload, agreed=agreed):
                 tag = old.tag
-            found.seats[key] = Seat(channel, turn, tag, payload)
+            found.seats[key] = Seat(channel, turn, tag, launch.payload)
     return found
 
 
@@ -131,20 +132,8 @@ def numbered(baseline: Meetings) -> Meetings:
     return baseline
 
 
-def _launches(rank: int, footprints: Sequence[Footprint]) -> list[Launch]:
-    nodes: dict[str, NodeRecord] = {footprint.node.name: footprint.node for footprint in footprints}
-    launches = []
-    for node, effects, *_ in footprints:
-        if effects.launch is not None:
-            arguments = {parameter.name: parameter.of(node) for parameter in effects.launch}
-            given = [nodes.get(name) for name in refs(effects.launch[0].of(node))]
-            payload = [n.meta if n and isinstance(n.meta, TensorMeta) else None for n in given]
-            launches.append(Launch(rank, node.name, effects.collective, arguments, payload))
-    return launches
-
-
 def _inferred_groups(
-    launches: Sequence[Launch], world: int, found: Meetings
+    launches: Sequence[_Member], world: int, found: Meetings
 ) -> dict[str, Sequence[int]]:
     namers: dict[str, set[int]] = defaultdict(set)
     sizes: dict[str, set[int]] = defaultdict(set)
@@ -163,7 +152,7 @@ def _inferred_groups(
     groups: dict[str, Sequence[int]] = {}
     for name, ranks in namers.items():
         whole = sizes[name] == {world} or (name == WORLD and name not in joint)
-        groups[name] = range(world) if whole else sorted(ranks)
+        groups[name] = list(range(world)) if whole else sorted(ranks)
         if world == 1 or whole or sizes[name] == {len(ranks)}:
             continue
         if sizes[name]:
@@ -183,30 +172,53 @@ def _inferred_groups(
     return groups
 
 
-def _find_strangers(launch: Launch, channel: str, groups: Groups, found: Meetings) -> None:
-    members = list(groups[launch.rank][launch.group])
-    for rank in members:
-        theirs = list(groups[rank].get(launch.group, ()))
-        if theirs != members:
-            found.strangers[channel] = (
-                f"group {launch.group!r} is {members} on rank {launch.rank}, but "
-                f"{theirs or 'does not exist'} on rank {rank}"
-            )
-            return
+class _Group(NamedTuple):
+    name: str
+    members: Sequence[int]
 
 
-def _channel(
-    launch: Launch, group: Sequence[int], found: Meetings, *, named: bool
-) -> tuple[str, list[int]]:
-    name = f"group {launch.group}" + (f" {list(group)}" if named else "")
-    size = launch.arguments.get("group_size", len(group))
-    if named and size != len(group):
-        found.doubts.append(f"{launch.name} has group_size {size}, but runs on {name}")
+class _GivenGroups:
+    """Looks at each rank's group once, since a group may have a thousand members."""
+
+    def __init__(self, groups: Groups, found: Meetings) -> None:
+        self._groups, self._found = groups, found
+        self._of_rank: dict[tuple[int, str], _Group] = {}
+        self._distinct: dict[tuple[str, tuple[int, ...]], _Group] = {}
+
+    def group_of(self, launch: _Member) -> _Group:
+        key = (launch.rank, launch.group)
+        if key not in self._of_rank:
+            members = tuple(members_of(self._groups, *key, launch.name))
+            if (launch.group, members) not in self._distinct:
+                group = _Group(f"group {launch.group} {list(members)}", list(members))
+                self._distinct[launch.group, members] = group
+                self._find_stranger(launch, group)
+            self._of_rank[key] = self._distinct[launch.group, members]
+        group = self._of_rank[key]
+        size = launch.arguments.get("group_size", len(group.members))
+        if size != len(group.members):
+            doubt = f"{launch.name} has group_size {size}, but runs on {group.name}"
+            self._found.doubts.append(doubt)
+        return group
+
+    def _find_stranger(self, launch: _Member, group: _Group) -> None:
+        for rank in group.members:
+            theirs = list(self._groups[rank].get(launch.group, ()))
+            if theirs != group.members:
+                self._found.strangers[group.name] = (
+                    f"group {launch.group!r} is {group.members} on rank {launch.rank}, but "
+                    f"{theirs or 'does not exist'} on rank {rank}"
+                )
+                return
+
+
+def _channel(launch: _Member, on: _Group, found: Meetings) -> tuple[str, Sequence[int]]:
+    name, group = on
     root = launch.arguments.get("src") if launch.operator == "broadcast" else None
     if type(root) is int and not 0 <= root < len(group):
         found.doubts.append(f"the root of {launch.name}, {root}, is no place in {name}")
     if launch.operator not in PEERS:
-        return name, list(group)
+        return name, group
     peer = launch.arguments[PEERS[launch.operator]]
     if type(peer) is not int or not 0 <= peer < len(group) or group[peer] == launch.rank:
         found.doubts.append(
@@ -214,11 +226,11 @@ def _channel(
             "peers count from 0 within the group"
         )
         return f"{name}, from or to rank {launch.rank}", [launch.rank]
-    ends = [launch.rank, group[peer]][:: 1 if launch.operator == "isend" else -1]
+    ends = [launch.rank, group[peer]] if launch.operator == "isend" else [group[peer], launch.rank]
     return f"{name}, rank {ends[0]} to {ends[1]}", ends
 
 
-def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> list[str]:
+def _tags(party: Sequence[_Member], members: Sequence[int], found: Meetings) -> list[str]:
     contents = [launch.contents() for launch in party]
     if len(party) > 1 and any(None in facts for facts in contents):
         found.unsized.append(party[0].name)
@@ -231,7 +243,7 @@ def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> l
         fields = ("tag",) if p2p else _AGREED
         values = {name: launch.arguments[name] for name in fields if name in launch.arguments}
         for name, value in values.items():
-            if len(party) > 1 and isinstance(value, Ref | Constant):
+            if len(party) > 1 and isinstance(value, Computed):
                 found.doubts.append(f"the {name} of {launch.name} is not known until it runs")
         parts = [f"{name}={value}" for name, value in values.items()]
         filled = [fact or known.get(at, "?") for at, fact in enumerate(facts)]
@@ -244,7 +256,7 @@ def _tags(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> l
     return tags
 
 
-def _splits_clash(party: Sequence[Launch], members: Sequence[int], found: Meetings) -> bool:
+def _splits_clash(party: Sequence[_Member], members: Sequence[int], found: Meetings) -> bool:
     if len(party) < 2 or any(launch.operator != "all_to_all_single" for launch in party):
         return False
     seats = [members.index(launch.rank) for launch in party]

@@ -4,15 +4,20 @@ import pytest
 import torch
 
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.fx.lowering import lower
+from schedproof.specs.fx.program import program_of
+from schedproof.specs.ranks.lowering import lower
 from tests.support.fx import aten, c10d, graph, node, receive, reduce, reduce_in_place, send, wait
 
 PAIR = [{"g": [0, 1]}] * 2
 
 
 def lowered(*ranks, against=None, groups=None):
-    old = against and [read_graph(module) for module in against]
-    return lower([read_graph(module) for module in ranks], old, groups=groups)
+    old = against and [program_of(read_graph(module)) for module in against]
+    return lower([program_of(read_graph(module)) for module in ranks], old, groups=groups)
+
+
+def launch_order(side):
+    return side.ranks[0].plan.launch_order
 
 
 def met(*ranks, **options):
@@ -84,15 +89,14 @@ def test_an_input_from_another_graph_is_a_task_in_no_queue():
 def test_only_a_baseline_states_what_a_reorder_must_keep():
     module = graph(a=reduce("%x"), b=reduce("%z"), u=wait("%a"), n=(aten.neg.default, "%x"))
     new, old = lowered(module, against=[module])
-    assert (new.launch_order, old.launch_order) == (set(), {("a", "b"), ("b", "u")})
+    assert [launch_order(new), launch_order(old)] == [set(), {("a", "b"), ("b", "u")}]
     assert [list(each.plan.task("output").needs) for each in (new, old)] == [[], ["a's transfer"]]
-    assert new.left_in_flight == {"b's transfer"}
-    assert lowered(module, module, against=[module, module])[1].launch_order == set()
+    assert launch_order(lowered(module, module, against=[module, module])[1]) == set()
 
 
 def test_a_data_edge_is_not_put_down_to_the_order_of_launches():
     module = graph(a=reduce("%x"), u=wait("%a"))
-    assert lowered(module, against=[module])[1].launch_order == set()
+    assert launch_order(lowered(module, against=[module])[1]) == set()
 
 
 def test_a_wait_ends_every_earlier_transfer_into_its_storage():

@@ -1,0 +1,1 @@
+"""The claims about rank programs, whichever front end gave them. Nothing here imports torch."""

@@ -1,0 +1,50 @@
+"""Checks one rank after a pass that adds or removes operators, such as bucketing.
+
+That comes down to ordinary checks. The new program is checked on its own. Then both programs are
+cut down to the operators that they share, and the one is checked as a reorder of the other.
+
+Left out: whether the added operators compute what the removed ones did.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from schedproof.proofs.ranks.check import NO_BASELINE, check_programs
+from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import amend, withdraw
+from schedproof.specs.ranks.program import Program
+from schedproof.specs.ranks.shared import shared_parts, with_added_transfers_ended
+from schedproof.specs.report import Report, Verdict
+from schedproof.specs.text.prose import counted, listed
+
+
+def check_rewrite(
+    new: Program, old: Program, settings: Settings, *, changed: Collection[str]
+) -> Report:
+    """`changed` names the shared operators that the front end finds to compute something else."""
+    now, then = ([each.name for each in side.operators()] for side in (new, old))
+    shared = set(now).intersection(then)
+    report = check_programs([with_added_transfers_ended(new, old)], None, settings)
+    notes = [
+        f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
+        for verb, side in (("added", now), ("removed", then))
+        if (names := [name for name in side if name not in shared])
+    ]
+    report = replace(report, notes=[*notes, *(n for n in report.notes if n != NO_BASELINE)])
+    if not shared:
+        return withdraw(report, ["dependencies"], "the graphs share no node by name")
+    subject, baseline = shared_parts(new, old, changed)
+    order = check_programs([subject], [baseline], settings)
+    for name in ("permutation", "dependencies"):
+        claim = order.claim(name)
+        if claim.verdict is Verdict.REFUTED:
+            findings = [finding for finding in order.findings if finding.claim == name]
+            return amend(report, [claim], findings)
+        if claim.verdict is Verdict.UNKNOWN:
+            return withdraw(report, [name], claim.reason)
+    if check_programs([old], None, settings).claim("race-free").verdict is not Verdict.PROVED:
+        reason = "the baseline is not proved race-free, so defines no order"
+        return withdraw(report, ["dependencies"], reason)
+    own = report.claim("dependencies")
+    covered = f"{own.covered}, and the order of {len(shared):,} shared nodes"
+    return amend(report, [replace(own, covered=covered)])

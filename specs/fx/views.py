@@ -1,0 +1,125 @@
+"""Where a view lies in its source, where the trace does not say.
+
+`make_fx`'s default mode gives each traced value a storage of its own, and a symbolic size hides
+where a view ends. PyTorch's own kernel then works the layout out from the view's arguments, on a
+tensor that has no data.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch.utils._python_dispatch import _disable_current_modes
+
+from schedproof.specs.fx.records import Meta, NodeRecord, Ref, TensorMeta
+
+_SLICE, _SELECT = "torch.ops.aten.slice.Tensor", "torch.ops.aten.select.int"
+_OTHERS = (
+    "alias.default chunk.default detach.default diagonal.default expand.default narrow.default "
+    "permute.default split.Tensor split_with_sizes.default squeeze.default squeeze.dim "
+    "squeeze.dims t.default transpose.int unbind.int unfold.default unsqueeze.default "
+    "view.default _unsafe_view.default"
+)
+_VIEWS = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
+#: A symbolic size is taken to reach this many elements into its storage, which none does.
+_FAR = 2**52
+_MOST_PIECES = 100_000
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
+    """The layout of the node's result in the storage of `source`, or None if that is not sure."""
+    if None in source.shape:
+        return None
+    view = _derived(node, source)
+    # A traced shape that differs shows that one of the two metas is stale.
+    return view if node.meta is None or _shapes(view) == _shapes(node.meta) else None
+
+
+def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
+    """A layout that holds the node's result, whatever the symbolic sizes of `source` are."""
+    # An index that counts from the end moves with the size.
+    from_start = all(
+        index is None or (type(index) is int and index >= 0) for index in node.args[2:]
+    )
+    if node.target not in (_SLICE, _SELECT) or not from_start or source.shape.count(None) != 1:
+        return None
+    axis = source.shape.index(None)
+    size = _FAR // (source.strides[axis] or 1)
+    shape = (*source.shape[:axis], size, *source.shape[axis + 1 :])
+    view = _derived(node, replace(source, shape=shape))
+    return view if isinstance(view, TensorMeta) else None
+
+
+def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
+    """Whether `result` is laid out as `source.view(result.shape)` would be."""
+    if not source.region() or (source.dtype, source.offset) != (result.dtype, result.offset):
+        return False
+    arguments = (result.shape,)
+    view = _run("view.default", source.shape, source.strides, source.offset or 0, arguments)
+    if not isinstance(view, tuple):
+        return False
+    axes = zip(result.shape, result.strides, view[1], strict=True)
+    return all(size == 1 or ours == theirs for size, ours, theirs in axes)
+
+
+def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
+    if node.target not in _VIEWS or node.kwargs or None in source.strides or source.offset is None:
+        return None
+    first, *rest = node.args
+    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in rest)
+    if not isinstance(first, Ref) or not all(map(_is_index, arguments)):
+        return None
+
+    def meta(layout: _Layout) -> TensorMeta:
+        return replace(source, shape=layout[0], strides=layout[1], offset=layout[2])
+
+    found = _run(node.target, source.shape, source.strides, source.offset, arguments)
+    if isinstance(found, list):
+        return tuple(map(meta, found))
+    return found and meta(found)
+
+
+def _is_index(argument: Any) -> bool:
+    if isinstance(argument, tuple):
+        return all(type(each) is int for each in argument)
+    return argument is None or type(argument) is int
+
+
+@lru_cache(maxsize=4096)
+def _run(
+    target: str, shape: Any, strides: Any, offset: int, arguments: tuple[Any, ...]
+) -> _Layout | list[_Layout] | None:
+    packet, overload = target.split(".")[-2:]
+    operator = getattr(getattr(torch.ops.aten, packet), overload)
+    with _disable_current_modes():
+        try:
+            source = torch.empty(2**60, dtype=torch.uint8, device="meta")
+            source = source.as_strided(shape, strides, offset)
+            if _pieces(packet, source, arguments) > _MOST_PIECES:
+                return None
+            view = operator(source, *arguments)
+        except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
+            return None
+    return [_layout(each) for each in view] if isinstance(view, list) else _layout(view)
+
+
+def _pieces(operator: str, source: torch.Tensor, arguments: tuple[Any, ...]) -> int:
+    """No fewer than the views that the call returns, which a file may make absurdly many."""
+    if operator == "unbind":
+        return int(source.size(*arguments or (0,)))
+    if operator == "split":
+        return int(source.size(*arguments[1:] or (0,)) // max(arguments[0], 1))
+    return int(arguments[0]) if operator == "chunk" else 1
+
+
+def _layout(view: torch.Tensor) -> _Layout:
+    return tuple(view.shape), view.stride(), int(view.storage_offset())
+
+
+def _shapes(meta: Meta) -> object:
+    if isinstance(meta, TensorMeta):
+        return meta.shape
+    return [_shapes(item) for item in meta] if isinstance(meta, tuple) else None

@@ -1,0 +1,59 @@
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from schedproof import verify
+from schedproof.specs.fx.alike import DistinctGraphs
+from schedproof.specs.fx.live import read_graph
+from tests.support.fx import aten, check, graph, outcome, reduce, reordered
+
+BASE = torch.ones(8, 4)
+
+
+def scaled(factor=1, **options):
+    return graph(a=(aten.mul.Tensor, "%x", factor), y=reduce("%a"), **options)
+
+
+def distinct(*modules):
+    seen = DistinctGraphs()
+    return len({id(seen.find(read_graph(module))) for module in modules})
+
+
+def test_graphs_that_were_traced_apart_but_are_equal_share_a_program():
+    assert distinct(scaled(), scaled(2), scaled(), scaled(2)) == 2
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda: scaled(1.0),
+        lambda: scaled(True),
+        lambda: scaled(inputs={"x": torch.ones(4, 4), "z": torch.ones(4, 5)}),
+        lambda: scaled(inputs={"x": BASE[:4], "z": BASE[:4]}),
+        lambda: scaled(returns="y"),
+    ],
+)
+def test_graphs_that_differ_in_anything_do_not(other):
+    assert distinct(scaled(), other()) == 2
+
+
+def test_a_constant_that_changes_its_type_on_one_rank_is_found():
+    report = check([scaled(0.0), scaled(-0.0), scaled(0.0)], [scaled(0.0)] * 3)
+    assert [(f.code, f.tasks) for f in report.findings] == [("changed-task", ["rank1:a"])]
+
+
+def test_a_fault_on_one_of_many_ranks_names_that_rank():
+    before = graph(a=(aten.neg_.default, "%x"), b=(aten.neg.default, "%x"), y=reduce("%z"))
+    after = [before] * 40
+    after[17] = reordered(before, "b a y")
+    [finding] = check(after, [before] * 40, engine="graph").findings
+    assert finding.tasks == ["rank17:a", "rank17:b"]
+    assert outcome(check([before] * 40, engine="graph")) == "proved"
+
+
+def test_equal_graphs_with_other_hints_have_peaks_of_their_own():
+    def rank(size):
+        return make_fx(lambda x: -x, tracing_mode="symbolic")(torch.ones(size))
+
+    report = verify([rank(4), rank(8)], [rank(4), rank(4)], "graph", max_memory_growth=0)
+    assert [finding.tasks for finding in report.findings] == [["rank1:neg"]]

@@ -1,0 +1,78 @@
+"""The claim on memory, from `.pt2` files. The live graph's fake tensors are the judge."""
+
+import pytest
+import torch
+
+from schedproof import snapshot, verify
+from tests.support.fx import c10d, node
+
+
+def exported(step, *inputs, **options):
+    module = type("Step", (torch.nn.Module,), {"forward": lambda self, x: step(x)})()
+    return torch.export.export(module, inputs, **options)
+
+
+def saved(program, path):
+    torch.export.save(program, path)
+    return path
+
+
+def memory(subject, against):
+    return verify(subject, against, "graph", max_memory_growth=0)
+
+
+STEPS = {
+    "new tensors": lambda x: (x + 1).sum() * x,
+    "views": lambda x: (-x).t()[1:].split(2)[0],
+    "several results": lambda x: torch.var_mean(-x, 0),
+    "a reshape that is a view": lambda x: (-x).reshape(-1),
+    "a reshape that copies": lambda x: (-x).t().reshape(-1),
+    "a contiguous tensor": lambda x: (-x)[2:].contiguous(),
+    "a tensor that is made contiguous": lambda x: (-x).t().contiguous(),
+    "a cast": lambda x: (-x).to(torch.int32),
+    "a cast to the same type": lambda x: (-x).to(torch.float32),
+    "a cast that is told to copy": lambda x: (-x).to(torch.float32, copy=True),
+    "dropout": lambda x: torch.dropout(-x, 0.5, True),
+    "a write in place": lambda x: (-x).add_(1).reshape(-1),
+    "a transfer": lambda x: c10d.wait_tensor(c10d.all_gather_into_tensor(-x, 2, "0")).reshape(-1),
+}
+
+
+@pytest.mark.parametrize("case", STEPS)
+def test_an_archive_has_the_peak_of_its_live_graph(case, tmp_path):
+    program = exported(STEPS[case], torch.ones(4, 8))
+    live = memory(program.graph_module, snapshot(program.graph_module)).claim("memory")
+    path = saved(program, tmp_path / "step.pt2")
+    assert (live.verdict, memory(path, path).claim("memory")) == ("proved", live)
+
+
+def test_dropout_that_does_not_train_returns_its_argument_as_it_does_on_real_tensors(tmp_path):
+    x = torch.ones(4, 8)
+    path = saved(exported(lambda x: torch.dropout(x, 0.5, False), x), tmp_path / "step.pt2")
+    assert torch.dropout(x, 0.5, False) is x
+    assert memory(path, path).claim("memory").covered.startswith("a peak of 128 live bytes")
+
+
+def test_growth_in_an_archive_is_refuted(tmp_path):
+    program = exported(lambda x: (-x).sum() + x.abs().sum(), torch.ones(64))
+    before = saved(program, tmp_path / "before.pt2")
+    node(program.graph_module, "neg").append(node(program.graph_module, "abs_1"))
+    after = saved(program, tmp_path / "after.pt2")
+    [finding] = memory(after, before).findings
+    assert (finding.code, finding.message[:27]) == ("memory-growth", "772 bytes are live at sum_1")
+    assert verify(after, before, "graph", max_memory_growth=0.5).verdict == "proved"
+
+
+def test_a_symbolic_size_takes_its_hint_and_one_with_none_is_unknown(tmp_path):
+    dynamic = ({0: torch.export.Dim.DYNAMIC},)
+    path = saved(exported(torch.neg, torch.ones(6), dynamic_shapes=dynamic), tmp_path / "a.pt2")
+    report = memory(path, path)
+    assert report.claim("memory").covered.startswith("a peak of 48 live bytes")
+    assert any("their hints" in line and "= 6" in line for line in report.assumptions)
+    path = saved(exported(torch.nonzero, torch.ones(6)), tmp_path / "b.pt2")
+    assert "no size is known for nonzero" in memory(path, path).claim("memory").reason
+
+
+def test_a_result_that_may_be_its_argument_is_listed_as_an_assumption(tmp_path):
+    path = saved(exported(torch.atleast_3d, torch.ones(6)), tmp_path / "a.pt2")
+    assert "the results of aten.atleast_3d.default are new" in str(memory(path, path))

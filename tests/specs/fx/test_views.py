@@ -1,0 +1,150 @@
+"""Strided views of one tensor, judged by what PyTorch does to real ones."""
+
+import random
+from functools import reduce
+
+import pytest
+import torch
+from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from schedproof import snapshot, trace_ranks, verify
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from tests.support.fx import c10d, check, node, order, outcome
+
+MODES = ["fake", "real"]
+
+
+def swapped_writes(first, second, x, mode):
+    """The verdict on swapping a write to one view with a write to another."""
+
+    def step(x):
+        u, v = first(x), second(x)
+        u.add_(1)
+        v.mul_(2)
+        return x
+
+    before = traced(step, x, mode)
+    after = snapshot(before)
+    node(after, "add_").prepend(node(after, "mul_"))
+    after.recompile()
+    return check(after, before, engine="graph"), before, after
+
+
+def traced(step, x, mode):
+    if mode == "no meta":
+        return fx.symbolic_trace(step)
+    if mode != "dynamic rows":
+        return make_fx(step, tracing_mode=mode)(x.clone())
+    shapes = ({0: torch.export.Dim.DYNAMIC},)
+    module = type("Step", (torch.nn.Module,), {"forward": lambda self, x: step(x)})()
+    return torch.export.export(module, (x,), dynamic_shapes=shapes).graph_module
+
+
+APART = {
+    "columns": (lambda x: x[:, :2], lambda x: x[:, 2:]),
+    "interleaved rows": (lambda x: x[::2], lambda x: x[1::2]),
+    "halves of a flat buffer": (lambda x: x.view(-1)[:8], lambda x: x.view(-1)[8:]),
+    "chunks": (lambda x: x.chunk(2, 1)[0], lambda x: x.chunk(2, 1)[1]),
+    "a diagonal and a corner": (lambda x: x.diagonal(), lambda x: x.t()[2:, :2]),
+}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("case", APART)
+def test_views_that_are_apart_are_proved_apart(case, mode):
+    assert outcome(swapped_writes(*APART[case], torch.ones(4, 4), mode)[0]) == "proved"
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_columns_that_overlap_are_refuted_at_bytes_that_they_share(mode):
+    report, *_ = swapped_writes(lambda x: x[:, :3], lambda x: x[1:, 2:], torch.ones(4, 4), mode)
+    assert "add_ writes x_1[24:28] before mul_ writes it" in report.findings[0].message
+
+
+@pytest.mark.parametrize("mode", ["symbolic", "no meta"])
+def test_columns_that_cannot_be_placed_are_unknown_and_say_why(mode):
+    report, *_ = swapped_writes(*APART["columns"], torch.ones(4, 4), mode)
+    assert report.verdict == "unknown"
+    assert "which the graph does not show" in report.claim("dependencies").reason
+
+
+@pytest.mark.parametrize("mode", ["symbolic", "no meta"])
+@pytest.mark.parametrize(
+    "views", [(lambda x: x[:, :2], lambda x: x), (lambda x: x.t(), lambda x: x.view(-1))]
+)
+def test_views_that_cannot_be_placed_but_must_overlap_are_refuted(views, mode):
+    assert outcome(swapped_writes(*views, torch.ones(4, 4), mode)[0]) == "broken-dependency"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        (*APART["columns"], "proved"),
+        (*APART["interleaved rows"], "proved"),
+        (lambda x: x[:2], lambda x: x[2:], "proved"),
+        (lambda x: x[:, 0], lambda x: x[:, 1], "proved"),
+        (lambda x: x[:2], lambda x: x[-2:], "unknown"),
+        (lambda x: x[-1], lambda x: x[3], "unknown"),
+        (lambda x: x[:-2], lambda x: x[10**6 :], "unknown"),
+    ],
+)
+def test_a_symbolic_number_of_rows_is_taken_at_any_value(first, second, expected):
+    assert outcome(swapped_writes(first, second, torch.ones(8, 4), "dynamic rows")[0]) == expected
+
+
+@pytest.mark.parametrize("mode", [*MODES, "symbolic"])
+def test_transfers_into_the_halves_of_a_flat_buffer_do_not_race(mode):
+    def step(flat):
+        a, b = c10d.all_reduce_(flat[:4], "sum", "0"), c10d.all_reduce_(flat[4:], "sum", "0")
+        return c10d.wait_tensor(a), c10d.wait_tensor(b)
+
+    ranks = trace_ranks(lambda _: make_fx(step, tracing_mode=mode)(torch.ones(8)), 2)
+    assert verify(ranks, engine="graph").verdict == "proved"
+
+
+def test_the_pass_overlaps_a_transfer_of_some_columns_with_work_on_the_others():
+    def step(x):
+        left, right = x[:, :512], x[:, 512:]
+        c10d.wait_tensor(c10d.all_reduce_(left, "sum", "0"))
+        return right.mul_(2)
+
+    before = make_fx(step, tracing_mode="fake")(torch.empty(4096, 1024))
+    after = AutoOverlapPass().run(snapshot(before), PassConfig())
+    assert order(after).split()[-2:] == ["mul_", "wait_tensor"]
+    assert outcome(check(after, before)) == "proved"
+
+
+def drawn_view(draw):
+    def sliced(x, axis, start, length, step):
+        start %= x.shape[axis % x.dim()]
+        return x[(slice(None),) * (axis % x.dim()) + (slice(start, start + length, step),)]
+
+    def one():
+        numbers = [draw.randrange(3), draw.randrange(6), draw.randrange(1, 7), draw.randrange(1, 4)]
+        axis, at = numbers[:2]
+        return draw.choice(
+            [
+                *[lambda x: sliced(x, *numbers)] * 4,
+                lambda x: x.transpose(0, -1),
+                lambda x: x.split(2, axis % x.dim())[-1],
+                lambda x: x.unbind(-1)[at % x.shape[-1]].unsqueeze(0),
+                lambda x: x.diagonal().unsqueeze(0) if x.dim() > 1 else x,
+            ]
+        )
+
+    steps = [one() for _ in range(draw.randrange(1, 4))]
+    return lambda x: reduce(lambda view, step: step(view), steps, x)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.nightly)])
+def test_a_swap_of_drawn_views_is_proved_just_when_it_changes_no_result(mode, count):
+    draw, seen = random.Random(count), set()
+    for _ in range(count):
+        x = torch.ones(4, 5, 6)
+        report, before, after = swapped_writes(drawn_view(draw), drawn_view(draw), x, mode)
+        same = torch.equal(before(x.clone()), after(x.clone()))
+        assert outcome(report) == ("proved" if same else "broken-dependency"), before.code
+        seen.add(same)
+    assert seen == {True, False}
