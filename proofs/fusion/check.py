@@ -25,7 +25,6 @@ from schedproof.specs.fusion.tensors import Fusion
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-_SECONDS = 20.0
 _Requirements = Callable[[Program], Iterator[Requirement]]
 _CLAIMS: dict[str, _Requirements] = {
     "defined": accesses.well_formed,
@@ -59,7 +58,7 @@ def check_kernel(kernel: Kernel, settings: Settings, fusion: Fusion | None = Non
         return nothing_proved(f"no launch passes the checks, so a proof would say nothing: {cause}")
     sizes = [var(name) > ZERO for name in parameters_of(program) if "_size" in name]
     launch = [*sizes, *(check.condition for check in kernel.checks)]
-    decider = Decider(launch, settings.timeout or _SECONDS)
+    decider = Decider(launch, settings.timeout)
     example = decider.example()
     if example.status != "sat":
         what = "no launch passes" if example.status == "unsat" else "Z3 found no launch that passes"

@@ -1,6 +1,5 @@
 """Decides one requirement on a kernel, for all launches."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from math import lcm
 
 from schedproof.proofs.fusion.facts import Facts
 from schedproof.proofs.smt import symbolic as sym
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Outcome, satisfy
 from schedproof.proofs.smt.solver import Answer
 from schedproof.specs.errors import CheckerError
@@ -25,7 +25,7 @@ from schedproof.specs.fusion.expr import (
 )
 from schedproof.specs.report import Verdict
 
-_QUICK_SECONDS = 1.0
+_EFFORT, _QUICK_EFFORT = 20, 1
 _SMALL_SIZES = (5, 40, 300, 5000)
 
 
@@ -44,9 +44,9 @@ class Requirement:
 
 
 class Decider:
-    def __init__(self, launch: Sequence[Expr], seconds: float) -> None:
+    def __init__(self, launch: Sequence[Expr], timeout: float | None) -> None:
         self._launch = [part for each in launch for part in conjuncts(each)]
-        self._seconds = seconds
+        self._timeout = timeout
         self._proved: dict[tuple[frozenset[Expr], Expr], bool] = {}
         self._outcomes: dict[object, Outcome] = {}
         self._terms: dict[Expr, sym.Int] = {}
@@ -60,7 +60,7 @@ class Decider:
 
     def example(self) -> Answer:
         """A launch that passes the checks."""
-        return self._small([], [], time.monotonic() + self._seconds)
+        return self._small([], [], self._new_budget())
 
     def decide(self, requirement: Requirement) -> Outcome:
         key = (
@@ -69,29 +69,31 @@ class Decider:
             *(tuple(w.items()) for w in requirement.witnesses),
         )
         if key not in self._outcomes:
-            self._outcomes[key] = self._decide(requirement, time.monotonic() + self._seconds)
+            self._outcomes[key] = self._decide(requirement, self._new_budget())
         return self._outcomes[key]
 
-    def _decide(self, requirement: Requirement, deadline: float) -> Outcome:
+    def _new_budget(self) -> Budget:
+        return Budget(_EFFORT, self._timeout)
+
+    def _decide(self, requirement: Requirement, budget: Budget) -> Outcome:
         guesses = [substitute(requirement.goal, each) for each in requirement.witnesses]
         goals = guesses or [requirement.goal]
         forms = [(requirement.given, goal) for goal in dict.fromkeys(goals)]
         if requirement.shortcut:
             forms.insert(0, (requirement.shortcut.given, requirement.shortcut.goal))
-        if any(self._proves(*form, min(_QUICK_SECONDS, self._seconds)) for form in forms):
+        if any(self._proves(*form) for form in forms):
             return Outcome(Verdict.PROVED)
-        reason = "timeout"
         # Values at which every guess fails are the likeliest to have no witness at all.
-        answer = self._small(requirement.given, goals, deadline)
+        answer = self._small(requirement.given, goals, budget)
         if answer.status == "unsat":
             return Outcome(Verdict.PROVED)
         if answer.status == "sat":
-            if not requirement.witnesses or self._no_witness(requirement, answer.values, deadline):
+            if not requirement.witnesses or self._no_witness(requirement, answer.values, budget):
                 return Outcome(Verdict.REFUTED, answer.values)
             return Outcome(Verdict.UNKNOWN, reason="no witness was found that works at all sizes")
-        return Outcome(Verdict.UNKNOWN, reason=f"Z3 gave no answer ({answer.reason or reason})")
+        return Outcome(Verdict.UNKNOWN, reason=f"Z3 gave no answer ({answer.reason})")
 
-    def _proves(self, given: Sequence[Expr], goal: Expr, seconds: float) -> bool:
+    def _proves(self, given: Sequence[Expr], goal: Expr) -> bool:
         if goal is TRUE:
             return True
         facts = Facts([*self._launch, *given])
@@ -104,7 +106,8 @@ class Decider:
             key = (frozenset(known), part)
             if key not in self._proved:
                 formulas = [*self._formulas(known, [part]), sym.negation(self._formula(part))]
-                answer = satisfy(formulas, seconds=seconds, encodings=["linear", "wide"])
+                quick = self._new_budget().part(_QUICK_EFFORT)
+                answer = satisfy(formulas, quick, encodings=["linear", "wide"])
                 self._proved[key] = answer.status == "unsat"
             if not self._proved[key]:
                 return False
@@ -121,7 +124,7 @@ class Decider:
             for monomial, factor in self._term(whole).terms.items()
         )
 
-    def _small(self, given: Sequence[Expr], goals: Sequence[Expr], until: float) -> Answer:
+    def _small(self, given: Sequence[Expr], goals: Sequence[Expr], budget: Budget) -> Answer:
         """Values at which `given` holds and each goal fails, with sizes small enough to run."""
         facts = [*self._launch, *given]
         names = sorted({name for each in (*facts, *goals) for name in each.variables})
@@ -129,12 +132,11 @@ class Decider:
         formulas += [sym.negation(self._formula(goal)) for goal in goals]
         for limit in _SMALL_SIZES:
             small = [self._term(var(name)) <= limit for name in names if "_size" in name]
-            seconds = min(_QUICK_SECONDS, until - time.monotonic())
-            answer = satisfy([*formulas, *small], seconds=seconds, encodings=["native"])
+            answer = satisfy([*formulas, *small], budget.part(_QUICK_EFFORT), encodings=["native"])
             if answer.status == "sat":
                 break
         else:
-            answer = satisfy(formulas, seconds=until - time.monotonic())
+            answer = satisfy(formulas, budget)
         if answer.status != "sat":
             return answer
         values = {name: answer.values[name] * self._units.get(name, 1) for name in names}
@@ -142,13 +144,11 @@ class Decider:
             raise CheckerError(f"the values {values} are not the example that Z3 was asked for")
         return Answer("sat", values)
 
-    def _no_witness(
-        self, requirement: Requirement, values: dict[str, int], deadline: float
-    ) -> bool:
+    def _no_witness(self, requirement: Requirement, values: dict[str, int], budget: Budget) -> bool:
         free = requirement.witnesses[0].keys()
         pinned = {name: const(values.get(name, 0)) for name in requirement.goal.variables - free}
         formulas = self._formulas([substitute(requirement.goal, pinned)], [])
-        return satisfy(formulas, seconds=deadline - time.monotonic()).status == "unsat"
+        return satisfy(formulas, budget).status == "unsat"
 
     def _formulas(self, facts: Sequence[Expr], others: Iterable[Expr]) -> list[sym.Bool]:
         names = sorted({name for each in (*facts, *others) for name in each.variables})

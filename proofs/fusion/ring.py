@@ -22,6 +22,7 @@ from schedproof.proofs.fusion.ring_protocol import (
 )
 from schedproof.proofs.fusion.ring_replay import failing_run, symbolic
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.smt.symbolic import Int, as_bool, as_int
 from schedproof.specs.claims import unknown
@@ -34,7 +35,7 @@ from schedproof.specs.fusion.tensors import BLOCK, Ring
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-_SECONDS = 20.0
+_EFFORT = 20
 _LOADERS = 128
 _ASSUMPTION = "register counts that fit the block's budget can be handed over"
 
@@ -53,14 +54,14 @@ def check_rings(plain: Kernel, ringed: Kernel, settings: Settings) -> Report:
 def _ring_claim(plain: Kernel, ringed: Kernel, settings: Settings) -> tuple[Claim, list[Finding]]:
     if not plain.rings and plain == ringed:
         return Claim(claim="ring", verdict=Verdict.PROVED, covered="no rings"), []
-    seconds, doubt, values = settings.timeout or _SECONDS, "", {}
+    doubt, values = "", {}
     try:
         obligations = list(_obligations(plain, ringed))
     except InputError as error:
         obligations, doubt = [], str(error)
     for name, obligation in obligations:
         settings.progress(f"{name}: {obligation.sentence}")
-        outcome = discharge(obligation, seconds=seconds)
+        outcome = discharge(obligation, Budget(_EFFORT, settings.timeout))
         if outcome.verdict is Verdict.REFUTED:
             doubt, values = f"for {name}, it is false that {obligation.sentence}", outcome.values
             break
@@ -71,7 +72,7 @@ def _ring_claim(plain: Kernel, ringed: Kernel, settings: Settings) -> tuple[Clai
     if not doubt:
         return Claim(claim="ring", verdict=Verdict.PROVED, engines=["z3"], covered=covered), []
     settings.progress("looking for a run that goes wrong")
-    if finding := failing_run(plain, ringed, values, seconds):
+    if finding := failing_run(plain, ringed, values, Budget(_EFFORT, settings.timeout)):
         claim = Claim(claim="ring", verdict=Verdict.REFUTED, engines=["interpreter"], covered=rings)
         return claim, [replace(finding, witness=[doubt, *finding.witness])]
     reason = f"{doubt}; no run that was tried went wrong"

@@ -1,11 +1,11 @@
 """Looks for a launch and an interleaving in which a ringed kernel differs from its plain one."""
 
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import satisfy
 from schedproof.proofs.smt.symbolic import Bool, Int, as_bool, as_int, variables
 from schedproof.specs.fusion.errors import FusionError
@@ -32,16 +32,15 @@ def symbolic(expr: Expr, bound: Mapping[str, Int] | None = None) -> Any:
 
 
 def failing_run(
-    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], seconds: float
+    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], budget: Budget
 ) -> Finding | None:
-    deadline = time.monotonic() + seconds
-    for sizes in _launches(plain, ringed, counterexample, deadline):
+    for sizes in _launches(plain, ringed, counterexample, budget):
         try:
             expected = run(plain, sizes)
         except (KernelFault, FusionError):
             continue  # not the rings' doing
         for seed in range(_SEEDS):
-            if time.monotonic() > deadline:
+            if budget.seconds <= 0:
                 return None
             if fault := _fault(ringed, sizes, seed, expected):
                 code, message = fault
@@ -77,7 +76,7 @@ def _fault(
 
 
 def _launches(
-    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], deadline: float
+    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], budget: Budget
 ) -> Iterator[dict[str, int]]:
     """Small ones: some laps of each ring, then the solver's sizes, then the shortest loops."""
     arguments = ringed.inputs + ringed.outputs
@@ -105,8 +104,7 @@ def _launches(
     for wish in (laps + whole, laps, pinned, single):
         for most in _ELEMENTS:
             small = [as_int(symbolic(each.buffer.size)) <= most for each in arguments]
-            seconds = min(1.0, deadline - time.monotonic())
-            answer = satisfy([*allowed, *wish, *small], seconds=seconds)
+            answer = satisfy([*allowed, *wish, *small], budget.part(1))
             if answer.status == "sat":
                 sizes = {f"{each.buffer.name}_offset": 0 for each in ringed.inputs} | answer.values
                 if sizes not in tried:

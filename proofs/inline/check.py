@@ -11,13 +11,14 @@ heads apart, and rounding. Tests on real ranks cover those.
 from schedproof.proofs.inline.meaning import Goal, Misstep, foreign_steps, goals
 from schedproof.proofs.inline.shards import index_goals, size_faults
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.specs.claims import INLINE, amend
 from schedproof.specs.inline import steps as s
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-_SECONDS = 60.0
+_EFFORT = 60
 _ASSUMPTION = "between its split linears, the stock code treats each head or column on its own"
 
 
@@ -38,7 +39,7 @@ def check_steps(steps: s.Steps, settings: Settings) -> Report:
     for place, goal in todo:
         settings.progress(f"{place}: {goal.sentence}")
         obligation = Obligation(goal.claim, goal.sentence, goal.given, goal.formula)
-        outcome = discharge(obligation, seconds=settings.timeout or _SECONDS)
+        outcome = discharge(obligation, Budget(_EFFORT, settings.timeout))
         if outcome.verdict is Verdict.UNKNOWN:
             reasons[goal.claim] = f"whether {goal.sentence}: {outcome.reason}"
         elif outcome.verdict is Verdict.REFUTED:

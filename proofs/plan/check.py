@@ -18,6 +18,7 @@ from schedproof.proofs.problem import (
 )
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.engine import Z3Engine, size
 from schedproof.specs.claims import PLAN, amend, unchecked, unknown
 from schedproof.specs.errors import CheckerError
@@ -32,8 +33,8 @@ ASSUMPTION = (
 )
 #: The size, of plan and baseline together, up to which `auto` asks Z3 too.
 AUTO_Z3_SIZE = 6_000
-#: Z3's seconds, when the caller gives none: as a second opinion, and on its own.
-_Z3_SECONDS = {"auto": 10.0, "z3": 300.0}
+#: Z3's effort, when the caller gives no timeout: as a second opinion, and on its own.
+_Z3_EFFORT = {"auto": 10, "z3": 300}
 _MOST_FINDINGS = 6
 
 
@@ -95,7 +96,8 @@ def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Pla
         engines["graph"] = lambda: GraphEngine(problem, settings.timeout)
     rows = size(problem.plan) + (size(problem.baseline) if problem.baseline else 0)
     if settings.engine == "z3" or (settings.engine == "auto" and rows <= AUTO_Z3_SIZE):
-        engines["z3"] = lambda: Z3Engine(problem, settings.timeout or _Z3_SECONDS[settings.engine])
+        effort = _Z3_EFFORT[settings.engine]
+        engines["z3"] = lambda: Z3Engine(problem, Budget(effort, settings.timeout))
     return engines
 
 

@@ -4,7 +4,6 @@ It encodes the plan alone and shares no analysis with the `graph` engine: there 
 no clock and no reduction to neighbours. It finds one fault of each kind, and does not count them.
 """
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -22,6 +21,7 @@ from schedproof.proofs.problem import (
     Undecided,
     Unordered,
 )
+from schedproof.proofs.smt.budget import OUT_OF_STEPS, OUT_OF_TIME, Budget
 from schedproof.proofs.smt.clashes import Cell, cells, clash, clashing_pair
 from schedproof.proofs.smt.solver import solve
 from schedproof.proofs.smt.states import States, any_of, declared
@@ -38,9 +38,9 @@ def size(plan: Plan) -> int:
 
 
 class Z3Engine:
-    def __init__(self, problem: Problem, seconds: float) -> None:
+    def __init__(self, problem: Problem, budget: Budget) -> None:
         self._plan, self._baseline, self._serial = problem.plan, problem.baseline, problem.serial
-        self._deadline = time.monotonic() + seconds
+        self._budget = budget
 
     def permutation(self) -> list[Fault]:
         """Is there a task `t` that is in no slot, in two slots, or not the baseline's?"""
@@ -78,10 +78,8 @@ class Z3Engine:
             )
         faults: list[Fault] = []
         entries = [str(task) for task in slots if task < len(plan)]
-        if (
-            entries[1:]
-            and self._model(f"(assert (not (distinct {' '.join(entries)})))") is not None
-        ):
+        repeats = f"(assert (not (distinct {' '.join(entries)})))"
+        if len(entries) > 1 and self._model(repeats) is not None:
             faults.append(Misqueued(Misfit.REPEATED, [int(Counter(entries).most_common(1)[0][0])]))
         for how, formula in misfits.items():
             model = self._model(f"(declare-const t (_ BitVec {bits}))(assert {formula})", ["t"])
@@ -109,8 +107,7 @@ class Z3Engine:
         if self._baseline is None:
             return faults
         try:
-            seconds = self._deadline - time.monotonic()
-            order = Z3Engine(Problem(self._baseline), seconds)._defined_order()
+            order = Z3Engine(Problem(self._baseline), self._budget)._defined_order()
         except NoBaselineOrder:
             if faults:
                 return faults
@@ -201,10 +198,12 @@ class Z3Engine:
         return [next(case[0] for name, case in zip(names, cases, strict=True) if model[name])]
 
     def _model(self, script: str, values: Sequence[str] = ()) -> dict[str, int] | None:
-        answer = solve(script, values=values, seconds=self._deadline - time.monotonic())
+        answer = solve(script, self._budget, values=values, logic="states")
         if answer.status != "unknown":
             return answer.values if answer.status == "sat" else None
-        if answer.reason == "timeout":
+        if answer.reason == OUT_OF_STEPS:
+            raise Undecided("z3 reached its resource limit; give --timeout, or use --engine graph")
+        if answer.reason == OUT_OF_TIME:
             raise Undecided("z3 ran out of time; raise --timeout, or use --engine graph")
         raise Undecided(f"z3 gave up ({answer.reason}); use --engine graph")
 

@@ -8,12 +8,12 @@ Small cases are first tried on plain ints. That finds most counterexamples, in o
 it holds the traced formula against the real function.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.index_map import IndexMap, small_parameters
 from schedproof.proofs.smt.obligations import Obligation, satisfy
 from schedproof.proofs.smt.symbolic import Bool, Int, all_of, any_of, as_int, below, variables
@@ -22,6 +22,7 @@ from schedproof.proofs.smt.tracing import Traced
 from schedproof.specs.errors import CheckerError, InputError
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
+_EFFORT = 60
 _SMALL_CALLS = 20_000
 _SMALL_CASES_COMPARED = 40
 
@@ -62,20 +63,21 @@ def prove_permutation(
     """Proves that `function(position, *parameters)` permutes `range(size(*parameters))`.
 
     The proof covers all integer parameters at which every condition of `given(*parameters)` holds.
-    If it fails, the finding has the parameters with the smallest sum of absolute values. After
-    `timeout` seconds (60 by default) the verdict is unknown. Raises `InputError` for a function
-    that symbolic integers cannot follow, such as one that branches on an argument.
+    If it fails, the finding has the parameters with the smallest sum of absolute values. The
+    verdict is unknown after about a minute's work for Z3, or after `timeout` seconds if that is
+    given. Raises `InputError` for a function that symbolic integers cannot follow, such as one that
+    branches on an argument.
     """
-    seconds = Settings(timeout=timeout).timeout or 60.0
+    budget = Budget(_EFFORT, Settings(timeout=timeout).timeout)
     try:
-        return _Proof(IndexMap(function, size, given), time.monotonic() + seconds).report()
+        return _Proof(IndexMap(function, size, given), budget).report()
     except RecursionError:
         raise InputError("function: its expression is nested too deeply to follow") from None
 
 
 class _Proof:
-    def __init__(self, index_map: IndexMap, deadline: float) -> None:
-        self._map, self._deadline = index_map, deadline
+    def __init__(self, index_map: IndexMap, budget: Budget) -> None:
+        self._map, self._budget = index_map, budget
         self._given, size = index_map.traced_given(), index_map.traced_size()
         self._size = as_int(size.value)
         self._obligations = [
@@ -90,10 +92,10 @@ class _Proof:
         if finding := self._try_small_cases():
             return self._refuted(finding, "enumeration")
         reason = ""
-        for place, obligation in enumerate(self._obligations):
-            # An obligation that Z3 cannot settle leaves time to refute a later one.
-            share = 1 if place == len(self._obligations) - 1 else 0.5
-            answer = satisfy(obligation.failure(), seconds=self._left() * share)
+        for obligation in self._obligations:
+            # An obligation that Z3 cannot settle leaves enough to refute a later one.
+            is_last = obligation is self._obligations[-1]
+            answer = satisfy(obligation.failure(), self._budget if is_last else self._budget.half())
             if answer.status == "sat":
                 return self._refuted(self._shrink(answer.values), "z3")
             if answer.status == "unknown" and not reason:
@@ -116,7 +118,7 @@ class _Proof:
             if complete:
                 self._floor = _norm(parameters)
             calls -= 1
-            if calls <= 0 or self._left() <= 0:
+            if calls <= 0 or self._budget.ended:
                 break
             if not self._map.allows(parameters):
                 continue
@@ -142,7 +144,7 @@ class _Proof:
         fails = any_of(all_of(o.failure()) for o in self._obligations)
         while self._floor < (best := _norm(list(finding.counterexample.values()))):
             bound = (self._floor + best - 1) // 2
-            answer = satisfy([fails, norm <= bound], seconds=self._left())
+            answer = satisfy([fails, norm <= bound], self._budget)
             if answer.status == "unknown":
                 return replace(finding, hint="Z3 could not rule out a smaller counterexample")
             if answer.status == "sat":
@@ -162,15 +164,12 @@ class _Proof:
     def _vacuity(self) -> str:
         if self._has_positions:
             return ""
-        answer = satisfy([*self._given, self._size > 0], seconds=self._left())
+        answer = satisfy([*self._given, self._size > 0], self._budget)
         return {
             "sat": "",
             "unsat": "`given` allows no size above 0, so there is nothing to prove",
             "unknown": f"Z3 could not tell whether `given` can hold ({answer.reason})",
         }[answer.status]
-
-    def _left(self) -> float:
-        return self._deadline - time.monotonic()
 
     def _refuted(self, finding: Finding, engine: str) -> Report:
         covered = "one counterexample, replayed on plain ints"

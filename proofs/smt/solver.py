@@ -1,11 +1,12 @@
 """The one way to ask Z3 a question.
 
-Z3's own timeout is cooperative and some of its phases overrun it. So it runs in a child process,
+Z3's limits are cooperative and some of its phases overrun them. So it runs in a child process,
 which is killed when time is up. The child is kept between questions, to pay for its start once.
 """
 
 import atexit
 import json
+import math
 import os
 import queue
 import subprocess
@@ -17,11 +18,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from schedproof.proofs.smt.budget import OUT_OF_STEPS, OUT_OF_TIME, Budget
 from schedproof.specs.errors import CheckerError
 
-_LONGEST_SECONDS = 10**6  # Z3 counts milliseconds in 32 bits
+_LONGEST_SECONDS = 10**6  # a longer wait overflows
+_MOST_STEPS = 2**32 - 1  # Z3 takes its limit in 32 bits
 #: Starts each reply. The child may print other lines, as a site's `sitecustomize` does.
 _MARK = "schedproof-reply:"
+
+#: What a script is about, which picks Z3's method: integers, or a plan's states.
+Logic = Literal["linear", "nonlinear", "states"]
 
 
 @dataclass(frozen=True)
@@ -33,23 +39,33 @@ class Answer:
     reason: str = ""
 
 
-def solve(script: str, *, seconds: float, values: Sequence[str] = (), seed: int = 0) -> Answer:
+def solve(
+    script: str,
+    budget: Budget,
+    *,
+    values: Sequence[str] = (),
+    seed: int = 0,
+    logic: Logic = "linear",
+) -> Answer:
     """Decides SMT-LIB declarations and assertions, given without `(check-sat)`.
 
     `values` names constants of sort Bool, Int or BitVec, by plain symbols that we made up.
     Users' text never goes into a script.
     """
-    seconds = min(seconds, _LONGEST_SECONDS)
-    if seconds <= 0:
-        return Answer("unknown", reason="timeout")
-    question = {"script": script, "values": list(values), "seconds": seconds, "seed": seed}
+    if reason := budget.ended:
+        return Answer("unknown", reason=reason)
+    seconds, steps = min(budget.seconds, _LONGEST_SECONDS), budget.steps
+    limit = None if math.isinf(steps) else min(int(steps), _MOST_STEPS)
+    question = {"script": script, "values": list(values), "seed": seed, "logic": logic}
+    question |= {"seconds": seconds, "limit": limit}
     child = _take_child()
     try:
         reply = child.ask(question, seconds)
     except BaseException as error:
         child.kill()
         if isinstance(error, queue.Empty):
-            return Answer("unknown", reason="timeout")
+            budget.spend(limit or 0)
+            return Answer("unknown", reason=OUT_OF_TIME)
         raise
     if reply is None:
         child.kill()
@@ -57,6 +73,9 @@ def solve(script: str, *, seconds: float, values: Sequence[str] = (), seed: int 
     _idle.append(child)
     if "error" in reply:
         raise CheckerError(f"Z3 rejected a query: {reply['error']}")
+    budget.spend(taken := reply.pop("steps", 0))
+    if reply["status"] == "unknown" and limit and taken >= limit:
+        return Answer("unknown", reason=OUT_OF_STEPS)
     return Answer(**reply)
 
 
@@ -82,7 +101,7 @@ class _Child:
         """The reply, or None if the child died. Raises `queue.Empty` when time is up."""
         replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         threading.Thread(target=self._exchange, args=(question, replies), daemon=True).start()
-        line = replies.get(timeout=seconds)
+        line = replies.get(timeout=max(seconds, 0))
         return json.loads(line) if line.endswith(b"\n") else None
 
     def _exchange(self, question: dict[str, Any], replies: queue.SimpleQueue[bytes]) -> None:

@@ -14,15 +14,38 @@ from typing import Any
 import z3
 
 
-def _reply(script: str, values: list[str], seconds: float, seed: int) -> dict[str, Any]:
+def _solver(logic: str, context: Any) -> Any:
+    """Z3's default for arithmetic changes its method after so many seconds, so it is not used."""
+    if logic == "states":  # the default is far quicker on bit vectors and on a long `distinct`
+        return z3.Solver(ctx=context)
+    if logic == "linear":
+        return z3.SimpleSolver(ctx=context)
+    # The steps of Z3's own method for products, without its timers.
+    steps = [
+        z3.With("simplify", ctx=context),
+        z3.With("propagate-values", ctx=context),
+        z3.With("solve-eqs", ctx=context),
+        z3.With("ctx-simplify", max_depth=30, max_steps=5_000_000, ctx=context),
+        z3.With("simplify", pull_cheap_ite=True, local_ctx=True, ctx=context),
+        z3.With("elim-uncnstr", ctx=context),
+        z3.With("cofactor-term-ite", ctx=context),
+        z3.With("simplify", som=True, ctx=context),
+        z3.With("smt", ctx=context),
+    ]
+    return z3.Then(*steps, ctx=context).solver()
+
+
+def _reply(
+    script: str, values: list[str], limit: int | None, seed: int, logic: str
+) -> dict[str, Any]:
     # A fresh context makes the answer independent of earlier questions.
-    solver = z3.Solver(ctx=z3.Context())
-    solver.set(timeout=int(seconds * 1000) + 1, random_seed=seed)
+    solver = _solver(logic, z3.Context())
+    solver.set(rlimit=limit or 0, random_seed=seed)
     solver.from_string(script)
     status = str(solver.check())
+    steps = int(dict(iter(solver.statistics())).get("rlimit count", 0))
     if status == "unknown":
-        reason = solver.reason_unknown()
-        return {"status": status, "reason": "timeout" if reason == "canceled" else reason}
+        return {"status": status, "reason": solver.reason_unknown(), "steps": steps}
     found = dict.fromkeys(values if status == "sat" else (), 0)  # a model omits what is free
     if found:
         model = solver.model()
@@ -30,7 +53,7 @@ def _reply(script: str, values: list[str], seconds: float, seed: int) -> dict[st
             if (name := constant.name()) in found:
                 value = model[constant]
                 found[name] = int(z3.is_true(value)) if z3.is_bool(value) else value.as_long()
-    return {"status": status, "values": found}
+    return {"status": status, "values": found, "steps": steps}
 
 
 def _listen(lines: queue.SimpleQueue[bytes]) -> None:
@@ -46,7 +69,7 @@ def _serve(mark: str) -> None:
     while True:
         question = json.loads(lines.get())
         # A fork of the parent may hold the input open, and then nobody else ends an overrun.
-        faulthandler.dump_traceback_later(question["seconds"] + 2, exit=True)
+        faulthandler.dump_traceback_later(question.pop("seconds") + 2, exit=True)
         try:
             reply = _reply(**question)
         except z3.Z3Exception as error:

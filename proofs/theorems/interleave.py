@@ -39,12 +39,13 @@ def loses_tasks() -> list[Obligation]:
 
 
 def keeps_cores() -> list[Obligation]:
-    source = _source(slot)
+    # With the count written as its product, linear lemmas show that it is a multiple of `cores`.
+    source = trace(interleave_source, slot, _half, cores)
     return [
         Obligation(
             "same-core",
             "a task's old and new slots are dealt to the same core",
-            [*_SIZES, act_grad_count == _half, below(slot, 2 * _half)],
+            [*_SIZES, below(slot, 2 * _half)],
             source.defined & (source.value % cores == slot % cores),
         )
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, ring, routing, sink
 from schedproof.specs.errors import InputError
@@ -116,11 +117,14 @@ def selected(names: Sequence[str]) -> list[str]:
 
 
 def prove_theorem(name: str, *, seed: int = 0, seconds: float = 60.0) -> Report:
-    """A report with one claim for each obligation, each of which may take `seconds`."""
+    """A report with one claim for each obligation.
+
+    Each may take as many of Z3's steps as a quiet core does in about `seconds`.
+    """
     theorem = THEOREMS[name]
     claims, findings = [], []
     for obligation in theorem.obligations():
-        outcome = discharge(obligation, seconds=seconds, seed=seed)
+        outcome = discharge(obligation, Budget(seconds), seed=seed)
         claims.append(
             Claim(
                 claim=obligation.name,

@@ -20,5 +20,5 @@ i, m, n = var("i"), var("T0_size0"), var("T0_size1")
     ],
 )
 def test_what_follows_from_a_product_being_a_multiple_of_4(multiple, whole, unit, verdict):
-    decider = Decider([(multiple % 4).equals(0)], 20)
+    decider = Decider([(multiple % 4).equals(0)], None)
     assert decider.decide(Requirement("", "", (), (whole % unit).equals(0))).verdict == verdict

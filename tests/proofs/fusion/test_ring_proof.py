@@ -8,6 +8,7 @@ from schedproof.core.fusion import ring as emitter
 from schedproof.core.fusion.ring import with_rings
 from schedproof.proofs.fusion.ring import check_rings
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import ring as theorems
 from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, const, var
@@ -221,7 +222,7 @@ def test_a_hand_over_that_cannot_be_satisfied_is_refuted(registers):
 
 def verdicts():
     obligations = theorems.specialized() + theorems.pipelined()
-    return {discharge(each, seconds=10).verdict for each in obligations}
+    return {discharge(each, Budget(10)).verdict for each in obligations}
 
 
 def test_the_protocol_holds_for_any_stages_and_prefetch():

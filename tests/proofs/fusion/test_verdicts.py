@@ -30,8 +30,8 @@ def solver(monkeypatch):
     state = SimpleNamespace(outcomes={}, example=Answer("sat", {"n": 1}))
 
     class Decider:
-        def __init__(self, launch, seconds):
-            state.launch, state.seconds = launch, seconds
+        def __init__(self, launch, timeout):
+            state.launch, state.timeout = launch, timeout
 
         def example(self):
             return state.example
@@ -85,9 +85,9 @@ def test_the_solver_may_assume_only_the_launch_checks_and_that_no_size_is_zero(s
     size, *checks = solver.launch
     assert checks == [each.condition for each in kernels.vector_copy().checks]
     assert [bool(evaluate(size, {"T0_size0": n})) for n in (0, 1)] == [False, True]
-    assert solver.seconds == 20
+    assert solver.timeout is None
     checked(timeout=7)
-    assert solver.seconds == 7
+    assert solver.timeout == 7
 
 
 def test_a_fusion_adds_its_own_claim(solver):
@@ -145,20 +145,21 @@ def test_nothing_is_proved_of_a_kernel_that_plainly_never_launches(solver):
 @pytest.fixture
 def rings(monkeypatch):
     """The outcomes of a ring's obligations, and the finding of a run if one is to go wrong."""
-    state = SimpleNamespace(outcomes=[PROVED, PROVED], finding=None, seconds=[])
+    state = SimpleNamespace(outcomes=[PROVED, PROVED], finding=None, limits=[])
 
     def obligations(plain, ringed):
         for index, outcome in enumerate(state.outcomes):
             yield "T1", SimpleNamespace(sentence=f"rule {index}", outcome=outcome)
 
-    def discharge(obligation, seconds):
-        state.seconds.append(seconds)
+    def discharge(obligation, budget):
+        state.limits.append(budget)
         return obligation.outcome
 
-    def failing_run(plain, ringed, values, seconds):
+    def failing_run(plain, ringed, values, budget):
         state.values = values
         return state.finding
 
+    monkeypatch.setattr(ring, "Budget", lambda effort, timeout: (effort, timeout))
     for fake in (discharge, failing_run):
         monkeypatch.setattr(ring, fake.__name__, fake)
     state.use = lambda: monkeypatch.setattr(ring, "_obligations", obligations)
@@ -179,7 +180,7 @@ def test_a_ring_is_proved_if_each_obligation_is(rings):
     ]
     assert (announced, report.assumptions) == (["T1: rule 0", "T1: rule 1"], [])
     ring_report(pipelined(), timeout=7)
-    assert rings.seconds == [20, 20, 7, 7]
+    assert rings.limits == [(20, None), (20, None), (20, 7), (20, 7)]
 
 
 @pytest.mark.parametrize(

@@ -38,12 +38,13 @@ def solver(monkeypatch):
 
     class Solver:
         def __init__(self):
-            self.outcomes, self.seconds = {}, []
+            self.outcomes, self.limits = {}, []
 
-        def __call__(self, obligation, seconds):
-            self.seconds.append(seconds)
+        def __call__(self, obligation, budget):
+            self.limits.append(budget)
             return self.outcomes.get(obligation.name, Outcome(Verdict.PROVED))
 
+    monkeypatch.setattr(check, "Budget", lambda effort, timeout: (effort, timeout))
     monkeypatch.setattr(check, "discharge", Solver())
     return check.discharge
 
@@ -66,10 +67,10 @@ def test_each_obligation_is_announced_asked_and_counted(solver):
     counts = [int(claim.covered.split()[0]) for claim in report.claims]
     assert sum(counts) == len(announced)
     assert announced[0] == "the index functions: the shards tile each weight"
-    assert solver.seconds == [60] * len(announced)
+    assert solver.limits == [(60, None)] * len(announced)
     assert "stock code" in report.assumptions[0]
     checked(timeout=7)
-    assert solver.seconds[-1] == 7
+    assert solver.limits[-1] == (60, 7)
 
 
 @pytest.mark.parametrize(

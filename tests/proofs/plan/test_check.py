@@ -136,9 +136,9 @@ def second(monkeypatch):
     """Puts a copy of the graph engine in Z3's place, for a test to tamper with."""
 
     class Second(GraphEngine):
-        def __init__(self, problem, seconds):
+        def __init__(self, problem, budget):
             super().__init__(problem, None)
-            Second.seconds = seconds
+            Second.budget = budget
 
     monkeypatch.setattr(check, "Z3Engine", Second)
     monkeypatch.setattr(check, "AUTO_Z3_SIZE", 6_000)
@@ -171,10 +171,12 @@ def test_the_size_of_plan_and_baseline_picks_the_engines(
     assert [claim.engines for claim in verify(plan(), baseline, engine).claims] == [asked] * 5
 
 
-def test_the_second_engine_always_has_a_time_limit(second):
-    for options, seconds in [({}, 10), ({"engine": "z3"}, 300), ({"timeout": 7}, 7)]:
+def test_the_second_engine_always_has_a_limit(second, monkeypatch):
+    monkeypatch.setattr(check, "Budget", lambda effort, timeout: (effort, timeout))
+    limits = [({}, (10, None)), ({"engine": "z3"}, (300, None)), ({"timeout": 7}, (10, 7))]
+    for options, limit in limits:
         verify(plan(), **options)
-        assert second.seconds == seconds
+        assert second.budget == limit
 
 
 def test_a_proof_is_not_shown_when_the_second_engine_refutes(second):

@@ -1,11 +1,12 @@
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.smt.symbolic import variables
 
 x, y, z = variables("x y z")
 
 
-def outcome(given, goal, seconds=20):
-    return discharge(Obligation("it", "it holds", given, goal), seconds=seconds)
+def outcome(given, goal, effort=20):
+    return discharge(Obligation("it", "it holds", given, goal), Budget(effort))
 
 
 def test_a_true_goal_is_proved():
@@ -26,6 +27,6 @@ def test_hypotheses_that_never_hold_prove_nothing():
 
 
 def test_running_out_of_time_is_unknown():
-    result = outcome([x > 0, y > 0, z > 0], x**3 + y**3 != z**3, seconds=0.5)
+    result = outcome([x > 0, y > 0, z > 0], x**3 + y**3 != z**3, effort=0.2)
     assert result.verdict == "unknown"
-    assert "timeout" in result.reason
+    assert "resource limit" in result.reason

@@ -108,12 +108,17 @@ def test_a_given_that_only_large_sizes_meet_is_not_vacuous():
     assert prove_permutation(lambda i, n: i, size=lambda n: n, given=lambda n: [n > 10**12])
 
 
-def test_what_z3_cannot_settle_in_time_is_unknown():
+@pytest.mark.parametrize(("timeout", "reason"), [(None, "resource limit"), (0.2, "timeout")])
+def test_what_z3_cannot_settle_within_its_limit_is_unknown(monkeypatch, timeout, reason):
+    monkeypatch.setattr(permutation, "_EFFORT", 0.2)
     report = prove_permutation(
-        lambda i, a, b, c: np.where(a**3 + b**3 == c**3, 0, i), size=2, given=positive, timeout=1
+        lambda i, a, b, c: np.where(a**3 + b**3 == c**3, 0, i),
+        size=2,
+        given=positive,
+        timeout=timeout,
     )
     assert report.verdict == "unknown"
-    assert "timeout" in report.claims[0].reason
+    assert reason in report.claims[0].reason
 
 
 @pytest.mark.parametrize(
@@ -155,8 +160,9 @@ def test_z3_alone_never_proves_what_enumeration_refutes(shape, source):
     function = function_of("ink", shape.format(source))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(permutation, "_SMALL_CALLS", 0)
+        patch.setattr(permutation, "_EFFORT", 2)
         try:
-            report = prove_permutation(function, size=lambda n: n, timeout=2)
+            report = prove_permutation(function, size=lambda n: n)
         except InputError as error:
             assert "ZeroDivisionError" in str(error)
             assume(False)

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.linearise import linearised
 from schedproof.proofs.smt.smtlib import script
 from schedproof.proofs.smt.solver import solve
@@ -44,7 +45,7 @@ def test_the_native_encoding_allows_only_that_value(source, point):
     term = as_int(traced(source).value)
     value = evaluate(term, point)
     for formula, status in [(term == value, "sat"), (term != value, "unsat")]:
-        assert solve(script([*pinned(point), formula], "native").text, seconds=20).status == status
+        assert solve(script([*pinned(point), formula], "native").text, Budget(20)).status == status
 
 
 @settings(max_examples=60)
@@ -53,12 +54,12 @@ def test_linearising_never_makes_a_satisfiable_formula_unsatisfiable(source, poi
     term = as_int(traced(source).value)
     formulas = [*pinned(point), term == evaluate(term, point)]
     assert evaluate(all_of(linearised(formulas, wide=encoding == "wide")), point)
-    assert solve(script(formulas, encoding).text, seconds=20).status == "sat"
+    assert solve(script(formulas, encoding).text, Budget(20)).status == "sat"
 
 
 def test_the_lemmas_prove_what_opaque_products_cannot():
     assert (
-        solve(script([x < y, z > 0, x * z >= y * z], "linear").text, seconds=20).status == "unsat"
+        solve(script([x < y, z > 0, x * z >= y * z], "linear").text, Budget(20)).status == "unsat"
     )
 
 
@@ -82,6 +83,6 @@ def test_cvc5_reads_the_script_strictly_and_agrees(encoding, logic):
     parser.setStringInput(cvc5.InputLanguage.SMT_LIB_2_6, text, "script")
     while not (command := parser.nextCommand()).isNull():
         assert command.invoke(solver, parser.getSymbolManager()) == ""
-    assert solve(script(formulas, encoding).text, seconds=20).status == (
+    assert solve(script(formulas, encoding).text, Budget(20)).status == (
         "unsat" if solver.checkSat().isUnsat() else "sat"
     )

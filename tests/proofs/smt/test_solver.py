@@ -1,37 +1,67 @@
 import os
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from schedproof import CheckerError
 from schedproof.proofs.smt import solver
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.solver import solve
+
+FERMAT = """(declare-const x Int)(declare-const y Int)(declare-const z Int)
+    (assert (and (> x 0) (> y 0) (= (+ (* x x x) (* y y y)) (* z z z))))"""
 
 
 def value_of(number):
     script = f"(declare-const x Int)(assert (= (+ x 1) {number}))"
-    return solve(script, values=["x"], seconds=60).values["x"] + 1
+    return solve(script, Budget(60), values=["x"]).values["x"] + 1
 
 
 def test_models_give_integers_booleans_and_bit_vectors():
     script = """(declare-const i Int)(declare-const b Bool)(declare-const v (_ BitVec 4))
         (assert (and (= i (- 3)) b (= v #xf)))"""
-    assert solve(script, values=["i", "b", "v"], seconds=60).values == {"i": -3, "b": 1, "v": 15}
+    answer = solve(script, Budget(60), values=["i", "b", "v"])
+    assert answer.values == {"i": -3, "b": 1, "v": 15}
 
 
 def test_a_script_that_does_not_parse_is_never_unsat():
     with pytest.raises(CheckerError, match="rejected"):
-        solve("(assert false)(assert undeclared)", seconds=60)
+        solve("(assert false)(assert undeclared)", Budget(60))
 
 
 def test_a_solver_that_ignores_its_time_limit_is_killed():
     solver.warm_up()
     process = solver._idle[-1]._process
     os.kill(process.pid, signal.SIGSTOP)
-    assert solve("(assert false)", seconds=0.2) == solver.Answer("unknown", reason="timeout")
+    answer = solve("(assert false)", Budget(60, timeout=0.2))
+    assert answer == solver.Answer("unknown", reason="timeout")
     assert process.returncode == -signal.SIGKILL
     assert value_of(5) == 5
+
+
+def test_a_hard_question_ends_after_the_same_steps_in_any_process():
+    left = []
+    for _ in range(2):
+        solver._kill_idle()
+        whole = Budget(1)
+        assert solve(FERMAT, whole.part(0.05)) == solver.Answer("unknown", reason="resource limit")
+        left.append(whole.steps)
+    assert left[0] == left[1] == pytest.approx(Budget(0.95).steps, rel=0.01)
+
+
+def test_an_answer_does_not_depend_on_how_long_the_solver_is_kept_waiting():
+    """A stopped process is the extreme of a busy machine."""
+    solver.warm_up()
+    pid = solver._idle[-1]._process.pid
+    os.kill(pid, signal.SIGSTOP)
+    threading.Timer(0.3, os.kill, (pid, signal.SIGCONT)).start()
+    assert solve("(assert false)", Budget(0.001)).status == "unsat"
+
+
+def test_a_budget_that_has_ended_asks_nothing():
+    assert solve("(assert false)", Budget(0)) == solver.Answer("unknown", reason="resource limit")
 
 
 def test_threads_get_their_own_answers():

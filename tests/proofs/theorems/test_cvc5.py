@@ -9,10 +9,13 @@ from schedproof.proofs.smt.symbolic import negation
 from schedproof.proofs.theorems.export import write_smtlib
 from schedproof.proofs.theorems.table import THEOREMS
 
+#: cvc5's own count of its work, so that what it closes does not depend on load.
+STEPS = 200_000
+
 
 def answer(path):
     solver = cvc5.Solver(cvc5.TermManager())
-    solver.setOption("tlimit-per", "1000")
+    solver.setOption("rlimit-per", str(STEPS))
     solver.setOption("strict-parsing", "true")
     parser = cvc5.InputParser(solver)
     parser.setFileInput(cvc5.InputLanguage.SMT_LIB_2_6, str(path))

@@ -1,5 +1,6 @@
 import pytest
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.theorems import loops
 from schedproof.proofs.theorems.table import prove_theorem
@@ -25,4 +26,4 @@ def test_a_wrong_outer_extent_refutes_the_theorem(monkeypatch, theorem, wrong):
 def test_the_theorem_needs_its_hypotheses(theorem):
     (each,) = theorem()
     weaker = Obligation(each.name, each.sentence, each.given[1:], each.goal)
-    assert discharge(weaker, seconds=30).verdict == "refuted"
+    assert discharge(weaker, Budget(30)).verdict == "refuted"

@@ -1,6 +1,7 @@
 import pytest
 
 from schedproof.core.megakernel.mhc_events import backward_tile, forward_wiring
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import discharge, satisfy
 from schedproof.proofs.theorems import mhc
 from schedproof.specs.numbers.integers import where
@@ -9,11 +10,11 @@ from schedproof.specs.numbers.integers import where
 @pytest.mark.parametrize(("most", "status"), [(16_224, "unsat"), (16_225, "sat")])
 def test_with_a_reserve_of_one_slot_the_backward_pass_first_overflows_at_16225_tokens(most, status):
     _, backward = mhc.events_fit(reserve=1)
-    assert satisfy([*backward.failure(), mhc.tokens <= most], seconds=60).status == status
+    assert satisfy([*backward.failure(), mhc.tokens <= most], Budget(60)).status == status
 
 
 def test_a_counterexample_overflows_on_plain_integers():
-    forward, backward = (discharge(each, seconds=30) for each in mhc.events_fit(reserve=1))
+    forward, backward = (discharge(each, Budget(30)) for each in mhc.events_fit(reserve=1))
     assert (forward.verdict, backward.verdict) == ("refuted", "refuted")
     tokens = backward.values["tokens"]
     tile = backward_tile(tokens, backward.values["requested"], 1)
@@ -53,4 +54,4 @@ def rewired(stage, change):
 def test_a_faulty_ring_is_refuted(monkeypatch, function, mutant, broken):
     monkeypatch.setattr(mhc, function, mutant)
     (obligation,) = (each for each in mhc.ring_is_safe() if each.name == broken)
-    assert discharge(obligation, seconds=30).verdict == "refuted"
+    assert discharge(obligation, Budget(30)).verdict == "refuted"

@@ -3,6 +3,7 @@ from itertools import product
 
 import pytest
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.smt.symbolic import as_int
 from schedproof.proofs.theorems import pipeline
@@ -40,7 +41,7 @@ def test_mutants_that_are_no_permutation_are_refuted(
                 # Unaided, Z3 can take half a minute to find sizes that fail.
                 pins = [as_int(size) == value for size, value in zip(sizes, case[1], strict=True)]
                 pinned = replace(obligation, given=[*obligation.given, *pins])
-                assert discharge(pinned, seconds=30).verdict == "refuted", text
+                assert discharge(pinned, Budget(30)).verdict == "refuted", text
                 refuted += 1
                 break
     assert refuted >= at_least // stride
@@ -51,5 +52,5 @@ def test_a_permutation_that_moves_tasks_between_cores_is_refuted(monkeypatch):
         return 2 * experts * stages * cores - 1 - slot
 
     monkeypatch.setattr(pipeline, "cube_pipeline_source", reverse)
-    verdicts = {discharge(each, seconds=30).verdict for each in pipeline.cube_keeps_cores()}
+    verdicts = {discharge(each, Budget(30)).verdict for each in pipeline.cube_keeps_cores()}
     assert verdicts == {"refuted"}

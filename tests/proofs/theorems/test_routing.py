@@ -3,13 +3,14 @@ import sys
 
 import pytest
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import routing
 from schedproof.specs.numbers.integers import where
 
 
 def verdicts():
-    return {each.name: discharge(each, seconds=30).verdict for each in routing.partition()}
+    return {each.name: discharge(each, Budget(30)).verdict for each in routing.partition()}
 
 
 def test_tiles_partition_the_buffer_for_any_routing():

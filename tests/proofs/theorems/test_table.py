@@ -2,6 +2,7 @@ from itertools import product
 
 import pytest
 
+from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import discharge
 from schedproof.proofs.theorems import interleave, ratr, sink
 from schedproof.proofs.theorems.table import THEOREMS, prove_theorem, selected
@@ -48,7 +49,7 @@ def test_each_mutant_that_is_no_permutation_is_refuted(monkeypatch, module, name
         if broken := broken_obligation(mutant, cases):
             monkeypatch.setattr(module, name, mutant)
             (obligation,) = (each for each in module.permutation() if each.name == broken)
-            assert discharge(obligation, seconds=30).verdict == "refuted", text
+            assert discharge(obligation, Budget(30)).verdict == "refuted", text
             refuted += 1
     assert refuted >= at_least
 
