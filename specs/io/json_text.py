@@ -76,17 +76,22 @@ def refuse_repeated_keys(text: str) -> None:
         json.loads(numbered, object_pairs_hook=blame, parse_int=str)
 
 
-def may_repeat_keys(text: str, value: object) -> bool:
+def colons_in(value: object) -> int:
+    """The colons of a decoded value when it is encoded again. Its structs must omit defaults."""
+    return msgspec.json.encode(value).count(b":")
+
+
+def may_repeat_keys(text: str, colons_kept: int) -> bool:
     """False only if `text` repeats no key. This is far quicker than `refuse_repeated_keys`.
 
-    `value` is what msgspec made of the text, and its structs must omit their defaults. Encoded
-    again, it then holds only keys and strings of the text, and lacks the loser of any two equal
-    keys. Each key has a colon, so a repeat leaves fewer colons than the text has. Only an escape
-    in a string could make up for that, by turning into a colon.
+    `colons_kept` counts the `colons_in` all that msgspec made of the text. That holds only keys
+    and strings of the text, and lacks the loser of any two equal keys. Each key has a colon, so a
+    repeat leaves fewer colons than the text has. Only an escape in a string could make up for
+    that, by turning into a colon.
     """
     if "\\" in text and re.search(r"\\u003[aA]", text):
         return True
-    return msgspec.json.encode(value).count(b":") != text.count(":")
+    return colons_kept != text.count(":")
 
 
 def refuse_malformed(text: str, error: msgspec.DecodeError) -> NoReturn:

@@ -38,6 +38,12 @@ class PlanFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     schema: str | None = msgspec.field(default=None, name="$schema")
 
 
+class _Outline(PlanFile):
+    """A plan file whose tasks are still text, so that they need not all be objects at once."""
+
+    tasks: Annotated[list[msgspec.Raw], msgspec.Meta(min_length=1)]  # type: ignore[assignment]
+
+
 class _Heading(msgspec.Struct):
     format: Any = None
     version: Any = None
@@ -83,12 +89,7 @@ def schema() -> dict[str, Any]:
 
 @without_gc()
 def decode_plan(content: bytes) -> Plan:
-    text = as_text(content)
-    file = _decoded(text)
-    # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
-    if json_text.may_repeat_keys(text, file):
-        json_text.refuse_repeated_keys(text)
-    return Plan(**task_fields.from_tasks(file.tasks, file.queues, file.channels or {}))
+    return _plan(as_text(content))
 
 
 def declares_plan(content: bytes) -> bool:
@@ -110,18 +111,42 @@ def declares_plan(content: bytes) -> bool:
     return {"tasks", "queues"} <= top.keys() or f'"{FORMAT}"'.encode() in labels
 
 
-def _decoded(text: str) -> PlanFile:
+def _plan(text: str) -> Plan:
     try:
-        return msgspec.json.decode(text, type=PlanFile)
-    except msgspec.DecodeError as error:
-        # The type bounds the nesting of a plan, so only a faulty text needs this test.
-        json_text.refuse_deep_nesting(text)
-        if not isinstance(error, msgspec.ValidationError):
-            json_text.refuse_malformed(text, error)
+        outline = msgspec.json.decode(text, type=_Outline)
+        tasks = _tasks(text, outline)
+        return Plan(**task_fields.from_batches(tasks, outline.queues, outline.channels or {}))
+    except (msgspec.DecodeError, RecursionError):
+        return _plan(_mended(text))
+
+
+def _tasks(text: str, outline: _Outline) -> Iterator[list[Task]]:
+    """The tasks in batches. After the last one, this refuses a repeated key anywhere."""
+    decoder = msgspec.json.Decoder(list[Task])
+    colons = json_text.colons_in(msgspec.structs.replace(outline, tasks=[]))
+    for texts in task_fields.batched(outline.tasks):
+        tasks = decoder.decode(b"[%b]" % b",".join(texts))
+        colons += json_text.colons_in(tasks)
+        yield tasks
+    # msgspec keeps the last of two equal keys without a word, which would hide a wait or a queue.
+    if json_text.may_repeat_keys(text, colons):
+        json_text.refuse_repeated_keys(text)
+
+
+def _mended(text: str) -> str:
+    """Raises the first fault of a text that did not decode, unless that is a `64.0` for `64`."""
+    json_text.refuse_deep_nesting(text)
+    try:
+        # Only a decoder of the whole text knows the fault's place in it.
+        msgspec.json.decode(text, type=PlanFile)
+    except msgspec.ValidationError as error:
         message = str(error)
-    if "got `float`" in message and (whole := json_text.without_zero_fractions(text)) != text:
-        return _decoded(whole)
-    raise InputError(_invalid(text, message))
+        if "got `float`" in message and (whole := json_text.without_zero_fractions(text)) != text:
+            return whole
+        raise InputError(_invalid(text, message)) from None
+    except msgspec.DecodeError as error:
+        json_text.refuse_malformed(text, error)
+    raise AssertionError("the text decodes as a whole, but not in batches")
 
 
 def _invalid(text: str, message: str) -> str:

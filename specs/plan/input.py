@@ -22,7 +22,7 @@ from schedproof.specs.plan.columns import (
     Waits,
 )
 from schedproof.specs.plan.task import LIMIT, Cost, Name, Task
-from schedproof.specs.plan.task_fields import Fields, from_tasks, queue_fields
+from schedproof.specs.plan.task_fields import Fields, batched, from_batches, queue_fields
 
 _T = TypeVar("_T")
 
@@ -40,8 +40,8 @@ def from_python(tasks: object, queues: object, channels: object) -> Fields:
     """`Task` does not check its arguments, so they pass through the plan file's decoder."""
     if isinstance(tasks, Iterable) and not isinstance(tasks, str | bytes | Mapping):
         tasks = [_rereadable(index, task) for index, task in enumerate(tasks)]
-    return from_tasks(
-        _converted("tasks", tasks, list[Task]),
+    return from_batches(
+        batched(_converted("tasks", tasks, list[Task])),
         _checked_queues(queues),
         _converted("channels", channels, dict[str, list[str]]),
     )

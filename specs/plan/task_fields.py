@@ -1,9 +1,9 @@
 """Turns `Task`s, which hold a plan row by row, into the fields of `Plan`, which are columns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, count, repeat
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -23,14 +23,19 @@ from schedproof.specs.plan.columns import (
 from schedproof.specs.plan.task import LIMIT, Name, Region, Task
 
 Fields = dict[str, Any]
+_T = TypeVar("_T")
 
 #: So many tasks stay in the processor's cache while each of their fields is taken in turn.
-_BATCH = 512
-_DESCRIPTIONS = ("op", "stage", "where", "cost")
+_BATCH = 256
 
 
-def from_tasks(
-    tasks: Sequence[Task],
+def batched(tasks: list[_T]) -> Iterator[list[_T]]:
+    for first in range(0, len(tasks), _BATCH):
+        yield tasks[first : first + _BATCH]
+
+
+def from_batches(
+    batches: Iterable[list[Task]],
     queues: Mapping[str, Sequence[Name]],
     channels: Mapping[str, Sequence[str]],
 ) -> Fields:
@@ -38,9 +43,9 @@ def from_tasks(
     waits, signals, needs, posts, tags = (_Mentions() for _ in range(5))
     regions = [_Mentions() for _ in Mode]
     thresholds: list[int] = []
-    described: Fields = {}
-    for first in range(0, len(tasks), _BATCH):
-        rows = map(msgspec.structs.astuple, tasks[first : first + _BATCH])
+    descriptions: dict[str, list[Any]] = {field: [] for field in ("op", "stage", "where", "cost")}
+    for batch in batches:
+        first, rows = len(ids), map(msgspec.structs.astuple, batch)
         column = dict(zip(Task.__struct_fields__, zip(*rows, strict=True), strict=True))
         ids += map(str, column["id"])
         waits.add(first, column["waits"])
@@ -51,11 +56,13 @@ def from_tasks(
         tags.add_names(_values(column["posts"]))
         for mode, mentions in zip(Mode, regions, strict=True):
             mentions.add_regions(first, column[mode.field])
-        for field in _DESCRIPTIONS:
-            if column[field].count(None) < len(column[field]):
-                if f"{field}s" not in described:
-                    described[f"{field}s"] = [None] * len(tasks)
-                described[f"{field}s"][first : first + _BATCH] = column[field]
+        for field, values in descriptions.items():
+            values += column[field]
+    described: Fields = {
+        f"{field}s": values
+        for field, values in descriptions.items()
+        if values.count(None) < len(ids)
+    }
     if "costs" in described:
         described["costs"] = np.array(described["costs"], np.float64)
 

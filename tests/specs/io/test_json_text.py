@@ -6,7 +6,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from schedproof import InputError
-from schedproof.specs.io.json_text import may_repeat_keys, refuse_deep_nesting, refuse_repeated_keys
+from schedproof.specs.io.json_text import (
+    colons_in,
+    may_repeat_keys,
+    refuse_deep_nesting,
+    refuse_repeated_keys,
+)
 
 STRINGS = st.sampled_from(['"a"', r'"\u0061"', '":"', r'"\u003a"', r'"\":"', r'"\\"', '"1 a"'])
 
@@ -21,7 +26,7 @@ def objects(values):
 def test_no_repeat_passes_either_test(text):
     repeats = []
     json.loads(text, object_pairs_hook=lambda pairs: repeats.append(len(dict(pairs)) < len(pairs)))
-    suspected = may_repeat_keys(text, msgspec.json.decode(text))
+    suspected = may_repeat_keys(text, colons_in(msgspec.json.decode(text)))
     assert suspected == (any(repeats) or "u003" in text)
     if any(repeats):
         with pytest.raises(InputError, match="is repeated"):

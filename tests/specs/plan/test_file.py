@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schedproof import InputError, Plan, Task, read_plan, write_plan
+from schedproof.specs.io import json_text
 from schedproof.specs.plan.file import decode_plan, schema
 from schedproof.strategies import plans
 from tests.support.plans import document, plan, plan_of, saved
@@ -118,12 +119,45 @@ def test_a_faulty_plan_is_refused_with_its_place(tmp_path, data, message):
         ('"x_ready": 1', '"x_ready": 2, "x_re\\u0061dy": 1', "x_ready"),
         ('"writes": ["y"]', '"writes": ["z"], "writes": []', "writes"),
         ('"writes": ["y"]', '"op": "a\\\\", "op": null', "op"),
+        ('"tasks": [', '"tasks": [{"id": "z"}], "tasks": [', "tasks"),
+        ('"writes": ["y"]', '"op": "", "op": "\\u003a"', "op"),
         ('"dma": ["fetch"]', '"dma": [], "dma": ["fetch"]', "dma"),
     ],
 )
 def test_a_repeated_key_is_refused(old, new, key):
     with pytest.raises(InputError, match=f"line 1, column .*: the key '{key}' is repeated"):
         decode_plan(json.dumps(document()).replace(old, new).encode())
+
+
+def long_plan():
+    """Several batches of tasks, whose fields differ from one batch to the next."""
+    tasks = [{"id": f"t{n}"} for n in range(1300)]
+    tasks[1] |= {"signals": [7], "reads": ["x"], "needs": ["t1299"]}
+    tasks[511] |= {"op": "a:b", "writes": [("y", 1, 2)]}
+    tasks[512] |= {"waits": {"7": 1}, "reads": [("y", 0, 4), "x"], "cost": 2.0}
+    tasks[1299] |= {"waits": {"e": 2, "7": 3}, "posts": {"c": "tag"}, "where": "f.py:3"}
+    return document(tasks, {"q": [task["id"] for task in tasks]}, channels={"c": ["q"]})
+
+
+def test_each_task_of_a_long_file_keeps_its_own_fields(monkeypatch):
+    monkeypatch.delattr(json_text, "refuse_repeated_keys")  # a plain file needs no second parse
+    expected = [Task(**task) for task in long_plan()["tasks"]]
+    expected[1] = Task("t1", signals=["7"], reads=["x"], needs=["t1299"])
+    assert list(decode_plan(json.dumps(long_plan()).encode()).tasks()) == expected
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        ('"e": 9, "e": 2', "the key 'e' is repeated"),
+        ('"e": -2', r"tasks\[1299\].waits \(task 't1299'\)"),
+        ('"e": ' + "[" * 10**5, "nested more than 64"),
+    ],
+    ids=range(3),
+)
+def test_a_fault_at_the_end_of_a_long_file_is_found(new, message):
+    with pytest.raises(InputError, match=message):
+        decode_plan(json.dumps(long_plan()).replace('"e": 2', new).encode())
 
 
 def test_a_whole_number_may_have_a_point():
