@@ -6,15 +6,13 @@ from dataclasses import dataclass
 from schedproof.core.fusion import FusionDefinition, LoadStoreOpType, MemoryType, ParallelType
 from schedproof.core.fusion.correspondence import unmappable
 from schedproof.specs.fusion.expr import evaluate
-from tests.support.shared import ROOT, shared
-
-_FILE = "data/fusion_cases.json"
+from tests.support.shared import DATA
 
 
 def cases():
-    """All of them by id, for parametrising. Empty if the file is absent."""
-    path = ROOT.parent / "shared" / _FILE
-    return {c["id"]: c for c in json.loads(path.read_text())["cases"]} if path.exists() else {}
+    """All of them by id, for parametrising."""
+    listed = json.loads((DATA / "fusion_cases.json").read_text())["cases"]
+    return {case["id"]: case for case in listed}
 
 
 def unmappable_axes(fusion, tensor):
@@ -24,8 +22,7 @@ def unmappable_axes(fusion, tensor):
 
 
 def load(name):
-    """The case, built and scheduled. Skips the test if the file is absent."""
-    shared(_FILE)
+    """The case, built and scheduled."""
     return build(cases()[name]).apply()
 
 

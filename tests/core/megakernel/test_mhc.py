@@ -1,6 +1,5 @@
 import gzip
 import hashlib
-import json
 
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ from schedproof.core.megakernel.mhc import MhcLayer, order_vector_tasks_by_stage
 from schedproof.core.megakernel.mhc_events import backward_tile, forward_tile
 from schedproof.specs.megakernel.config import NONE
 from schedproof.specs.megakernel.image import encode_image
-from tests.support.shared import shared
+from tests.support.shared import DATA, megakernel_figures
 
 FORWARD = ["T128_t32_c20", "T1000_t32_c2", "T4096_t32_c24"]
 BACKWARD = ["T65_t32_c20", "T128_t32_c20", "T128_t64_c20", "T2560_t32_c20", "T4096_t32_c24"]
@@ -35,7 +34,7 @@ def final_event(tokens, tile):
 
 @pytest.mark.parametrize("name", REFERENCES)
 def test_plans_equal_the_reference_and_are_proved(name):
-    reference = json.loads(shared(f"data/megakernel/mhc_{name}.json").read_text())
+    reference = megakernel_figures(f"mhc_{name}")
     asked, derived, expected = reference["config"], reference["derived"], reference["ranks"]["0"]
     layer = MhcLayer(
         tokens=asked["token_count"],
@@ -63,7 +62,7 @@ def test_plans_equal_the_reference_and_are_proved(name):
 
 
 def test_the_image_is_the_reference_image():
-    packed = shared("data/megakernel/mhc_grad_T128_t32_c20.bin.gz").read_bytes()
+    packed = (DATA / "megakernel/mhc_grad_T128_t32_c20.bin.gz").read_bytes()
     config = planned(tokens=128, cube_cores=20, backward=True)
     assert encode_image(config) == gzip.decompress(packed)
 
@@ -127,7 +126,7 @@ def test_the_closed_forms_give_the_first_tile_that_a_search_finds(tokens, reques
 
 
 def test_a_reserve_of_one_slot_overflows_at_the_reference_token_counts():
-    cases = json.loads(shared("data/megakernel/negative_cases.json").read_text())["cases"]
+    cases = megakernel_figures("negative_cases")["cases"]
     spans = cases["old_mhc_grad_overflow_token_ranges_tile32_below70000"]
     found = [n for n in range(1, 70_000) if final_event(n, backward_tile(n, 32, 1)) + 8 > 1024]
     assert found == [n for first, last in spans for n in range(first, last + 1)]

@@ -1,6 +1,5 @@
 import gzip
 import hashlib
-import json
 
 import numpy as np
 import pytest
@@ -19,7 +18,7 @@ from schedproof.core.megakernel.moe import planned_ranks
 from schedproof.specs.megakernel.config import NONE
 from schedproof.specs.megakernel.image import encode_image
 from tests.support.megakernel import TINY, reference_layer, tiny, unordered
-from tests.support.shared import shared
+from tests.support.shared import DATA, megakernel_figures
 
 
 def thresholds(config):
@@ -29,7 +28,7 @@ def thresholds(config):
 @pytest.mark.parametrize("direction", ["fwd", "bwd"])
 @pytest.mark.parametrize("name", ["tiny", "ep1", "default", "pull_asym", "ep64_e1024"])
 def test_plans_equal_the_reference(direction, name):
-    reference = json.loads(shared(f"data/megakernel/moe_{direction}_{name}.json").read_text())
+    reference = megakernel_figures(f"moe_{direction}_{name}")
     layer = reference_layer(reference["config"])
     before, after = plan_moe(layer, reorder=False), plan_moe(layer)
     assert layer.split_value().all_event_num == reference["all_event_num"]
@@ -48,7 +47,7 @@ def test_plans_equal_the_reference(direction, name):
 
 
 def test_the_image_of_a_config_is_the_reference_image():
-    expected = gzip.decompress(shared("data/megakernel/moe_fwd_tiny_rank1.bin.gz").read_bytes())
+    expected = gzip.decompress((DATA / "megakernel/moe_fwd_tiny_rank1.bin.gz").read_bytes())
     assert encode_image(plan_moe(TINY)[1]) == expected
 
 

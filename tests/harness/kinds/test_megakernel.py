@@ -8,7 +8,7 @@ from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel.image_folder import image_name, replacing_images
 from tests.support.cli import run
 from tests.support.megakernel import TINY, tiny, unordered
-from tests.support.shared import shared
+from tests.support.shared import DATA
 
 
 def saved(folder, configs):
@@ -36,7 +36,7 @@ def test_each_folders_images_are_one_schedule(tmp_path):
 
 @pytest.mark.parametrize("direction", ["fwd", "bwd"])
 def test_the_reference_images_are_proved_plain_or_gzipped(tmp_path, direction):
-    files = [shared(f"data/megakernel/moe_{direction}_tiny_rank{rank}.bin.gz") for rank in (0, 1)]
+    files = [DATA / f"megakernel/moe_{direction}_tiny_rank{rank}.bin.gz" for rank in (0, 1)]
     (tmp_path / image_name(0)).write_bytes(gzip.decompress(files[0].read_bytes()))
     (tmp_path / f"{image_name(1)}.gz").write_bytes(files[1].read_bytes())
     report = verify(tmp_path, against=files, reuse_buffers=True)

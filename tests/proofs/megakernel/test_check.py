@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import numpy as np
@@ -21,7 +20,7 @@ from tests.support.megakernel import (
     unchecked_ratr,
     unordered,
 )
-from tests.support.shared import shared
+from tests.support.shared import megakernel_figures
 
 OF_THE_KIND = {"core-placement", "event-table", "rank-sizes"}
 CLAIMS = {"permutation", "deadlock-free", "race-free", "dependencies", "messages", *OF_THE_KIND}
@@ -147,7 +146,7 @@ def test_swiglu_before_dispatch_on_one_rank_hangs_both():
 
 
 def test_the_figures_above_are_those_of_the_reference():
-    cases = json.loads(shared("data/megakernel/negative_cases.json").read_text())["cases"]
+    cases = megakernel_figures("negative_cases")["cases"]
     assert cases["ratr_ep2_E4_n6_rank0"] == {"queue": [0, 3, 1, 4, 4, 5], "lost": [2], "dup": [4]}
     for experts, counts in ((4, (152, 160)), (8, (304, 320))):
         case = cases[f"gmm_24_on_20core_ep2_E{experts}_S128"]

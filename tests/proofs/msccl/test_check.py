@@ -7,7 +7,7 @@ import pytest
 from schedproof.proofs.msccl.check import algorithm_plan
 from tests.support import msccl
 from tests.support.msccl import algo, all_pairs, check, read, ring, simulate, step, tb
-from tests.support.shared import ROOT, shared
+from tests.support.shared import ROOT, public_file
 
 SOUND = [
     ring("allreduce", 3),
@@ -49,7 +49,7 @@ def test_both_engines_prove_a_sound_algorithm(tmp_path, algorithm):
 
 @pytest.mark.parametrize(("name", "tasks"), PUBLIC.items())
 def test_public_algorithms_are_proved(tmp_path, name, tasks):
-    content = shared(f"data/public/msccl/{name}.xml").read_bytes()
+    content = public_file(f"msccl/{name}.xml").read_bytes()
     report = check(tmp_path, content)
     assert (report.verdict, report.notes) == ("proved", [])
     assert "each step fits one" in str(report)

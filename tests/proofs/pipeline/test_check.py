@@ -12,7 +12,7 @@ from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.pipeline.csv_file import read_pipeline
 from schedproof.specs.pipeline.schedule import PipelineSchedule
-from tests.support.shared import ROOT, shared
+from tests.support.shared import ROOT, public_file
 
 TRANSPORTS = ("rank", "pair", "buffered")
 GOOD = "0F0,0SEND_F0,0RECV_B0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0"
@@ -132,7 +132,7 @@ def test_the_example_file_is_proved_and_has_the_makespan_of_1f1b():
     ("name", "size"), [("4-rank", 144), ("8-rank", 240), ("custom_schedule", 96)]
 )
 def test_public_files_are_proved(name, size):
-    schedule = read_pipeline(shared(f"data/public/pipeline/{name}.csv"), 2**20)
+    schedule = read_pipeline(public_file(f"pipeline/{name}.csv"), 2**20)
     assert (codes(schedule), len(pipeline_plan(schedule))) == ("", size)
 
 

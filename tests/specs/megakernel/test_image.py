@@ -1,6 +1,5 @@
 import gzip
 import hashlib
-import json
 import struct
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel.image import decode_image, encode_image
 from schedproof.specs.megakernel.image_folder import image_name, replacing_images
 from tests.support.megakernel import TINY, reference_layer, tiny
-from tests.support.shared import shared
+from tests.support.shared import DATA, megakernel_figures
 
 #: Where the queue lengths of the tiny forward layer lie.
 LENGTHS = 64 + 20 * 1024 + 576 * 32
@@ -41,7 +40,7 @@ def test_an_image_reads_back(changes):
 
 @pytest.mark.parametrize("name", ["fwd_default", "bwd_pull_asym", "bwd_ep1"])
 def test_images_have_the_reference_hashes(name):
-    reference = json.loads(shared(f"data/megakernel/moe_{name}.json").read_text())
+    reference = megakernel_figures(f"moe_{name}")
     configs = plan_moe(reference_layer(reference["config"]))
     for rank, expected in reference["ranks"].items():
         image = encode_image(configs[int(rank)])
@@ -49,7 +48,7 @@ def test_images_have_the_reference_hashes(name):
 
 
 def test_the_reference_mhc_image_reads_back():
-    image = gzip.decompress(shared("data/megakernel/mhc_grad_T128_t32_c20.bin.gz").read_bytes())
+    image = gzip.decompress((DATA / "megakernel/mhc_grad_T128_t32_c20.bin.gz").read_bytes())
     assert encode_image(decode_image(image)) == image
 
 

@@ -1,4 +1,3 @@
-import json
 from itertools import pairwise
 
 import numpy as np
@@ -8,7 +7,7 @@ from schedproof import InputError, verify
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.specs.megakernel.config import NONE, TaskType
 from schedproof.specs.megakernel.lowering import lower
-from tests.support.shared import shared
+from tests.support.shared import megakernel_figures
 
 
 def planned(tokens=200, cube_cores=2, **sizes):
@@ -57,7 +56,7 @@ def test_the_ring_races_without_its_wait():
 
 
 def test_the_unordered_reuses_of_the_ring_are_those_of_the_reference():
-    cases = json.loads(shared("data/megakernel/negative_cases.json").read_text())["cases"]
+    cases = megakernel_figures("negative_cases")["cases"]
     assert cases["mhc_fwd_T1000_C2_ring_races"] == {
         "with_guard": unordered_reuses(planned(tokens=1000)),
         "without_guard": unordered_reuses(without_the_ring_wait()),

@@ -1,5 +1,3 @@
-import json
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -10,7 +8,7 @@ from schedproof.core.megakernel.executor import AccessError, execute, mhc
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.specs.errors import InputError
 from tests.support.executor import differing, mhc_case
-from tests.support.shared import shared
+from tests.support.shared import megakernel_figures
 
 
 def plan(tokens, *, cube_cores=1, **sizes):
@@ -53,7 +51,7 @@ def test_many_more_runs_equal_autograd(tokens, hidden, tile, cores, seed):
 
 
 def test_the_reference_numbers_are_matched():
-    data = json.loads(shared("data/megakernel/numeric_mhc_T3_H8.json").read_text())
+    data = megakernel_figures("numeric_mhc_T3_H8")
 
     def tensors(values, gradients):
         named = data[values] | {f"d_{name}": grad for name, grad in data[gradients].items()}
