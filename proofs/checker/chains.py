@@ -41,29 +41,37 @@ class _Gates(NamedTuple):
     exits: Ragged
 
 
-def gated(run: Execution, sets: Ragged, first: Ints, then: Ints, reach: Ints) -> Mask:
+def gated(run: Execution, sets: Ragged, first: Ints, then: Ints) -> Mask:
     """Rows in which all of the set `first` lead to a gate that all of the set `then` follow."""
     starts, task_in = run.plan.slots
-    queues = (task_in, run.slot, run.queue)
-    onwards = _Direction(*queues, starts[1:] - 1, 1, run.signals, run.full_waiters)
-    back = _Direction(*queues, starts[:-1], -1, run.full_waits, run.givers)
+    onwards = _Direction(
+        task_in=task_in,
+        slot=run.slot,
+        queue=run.queue,
+        edge=starts[1:] - 1,
+        step=1,
+        events=run.signals,
+        beyond=run.full_waiters,
+    )
+    back = onwards._replace(edge=starts[:-1], step=-1, events=run.full_waits, beyond=run.givers)
     sizes = sets.sizes()
     found = np.zeros(len(first), np.bool_)
-    search = sized(_all_arrive, int((sizes[first] + sizes[then]) @ reach))
+    # Most searches that arrive do so at once, and the first one that does not ends its row.
+    search = sized(_all_arrive, int((sizes[first] + sizes[then] + REACH).sum()))
     latest, earliest = sets.values[sets.starts[first + 1] - 1], sets.values[sets.starts[then]]
     for gate, entries, exits in _guesses(run, latest, earliest):
-        rows = np.flatnonzero(~found & (gate >= 0))
-        rows = rows[search(onwards, sets, first[rows], entries, gate[rows], reach[rows])]
-        found[rows] = search(back, sets, then[rows], exits, gate[rows], reach[rows])
         if found.all():
             break
+        rows = np.flatnonzero(~found & (gate >= 0))
+        rows = rows[search(onwards, sets, first[rows], entries, gate[rows])]
+        found[rows] = search(back, sets, then[rows], exits, gate[rows])
     return found
 
 
 def chained(run: Execution, first: Ints, then: Ints) -> Mask:
     """`gated`, for pairs of tasks."""
     alone = Ragged.singletons(np.arange(len(run.plan)))
-    return gated(run, alone, first, then, np.full(len(first), REACH))
+    return gated(run, alone, first, then)
 
 
 def _guesses(run: Execution, latest: Ints, earliest: Ints) -> Iterator[_Gates]:
@@ -86,39 +94,48 @@ def _entry(table: Ragged, rows: Ints, index: int) -> Ints:
     return entries
 
 
-def _all_arrive(
-    links: _Direction, sets: Ragged, origin: Ints, goals: Ragged, goal: Ints, reach: Ints
-) -> Mask:
+def _all_arrive(links: _Direction, sets: Ragged, origin: Ints, goals: Ragged, goal: Ints) -> Mask:
     """Rows in which each task of the set `origin` has a chain to some slot of the set `goal`."""
+    task_in, slot_of, queue, edges, step, events, beyond = links
     met = np.empty(REACH, np.int64)  # the task, and tasks to which it has a chain
 
-    def arrives(source: int, wanted: Ints, most: int) -> bool:
+    def row(table: Ragged, index: int) -> Ints:  # numba cannot call the method
+        return table.values[table.starts[index] : table.starts[index + 1]]
+
+    def any_between(rising: Ints, least: int, most: int) -> bool:
+        # numba has no `bisect`, and `searchsorted` is slow when this is interpreted.
+        low, high = 0, len(rising)
+        while low < high:
+            middle = (low + high) // 2
+            if rising[middle] < least:
+                low = middle + 1
+            elif rising[middle] > most:
+                high = middle
+            else:
+                return True
+        return False
+
+    def arrives(source: int, wanted: Ints) -> bool:
         met[0], visited, count = source, 0, 1
         while visited < count:
             task = met[visited]
             visited += 1
-            slot, edge = links.slot[task], links.edge[links.queue[task]]
-            nearest = np.searchsorted(wanted, min(slot, edge))
-            if nearest < len(wanted) and wanted[nearest] <= max(slot, edge):
+            slot, edge = slot_of[task], edges[queue[task]]
+            if any_between(wanted, min(slot, edge), max(slot, edge)):
                 return True
-            events = links.events.values[links.events.starts[task] : links.events.starts[task + 1]]
-            for event in events[: most - count]:
-                slots = links.beyond.values[
-                    links.beyond.starts[event] : links.beyond.starts[event + 1]
-                ]
-                for other in slots[: most - count]:
-                    met[count] = links.task_in[other]
+            for event in row(events, task)[: REACH - count]:
+                for other in row(beyond, event)[: REACH - count]:
+                    met[count] = task_in[other]
                     count += 1
-            if slot != edge and count < most:
-                met[count] = links.task_in[slot + links.step]
+            if slot != edge and count < REACH:
+                met[count] = task_in[slot + step]
                 count += 1
         return False
 
     found = np.ones(len(origin), np.bool_)
-    for row in range(len(origin)):
-        wanted = goals.values[goals.starts[goal[row]] : goals.starts[goal[row] + 1]]
-        for source in sets.values[sets.starts[origin[row]] : sets.starts[origin[row] + 1]]:
-            if not arrives(source, wanted, min(reach[row], REACH)):
-                found[row] = False
+    for index in range(len(origin)):
+        for source in row(sets, origin[index]):
+            if not arrives(source, row(goals, goal[index])):
+                found[index] = False
                 break
     return found

@@ -1,4 +1,7 @@
-"""The orderings that put every conflicting pair of tasks in a given order."""
+"""The orderings that put every conflicting pair of tasks in a given order.
+
+The package's argument defines groups, wide and narrow accesses, lines and phases.
+"""
 
 import numpy as np
 
@@ -12,16 +15,15 @@ _ALL_WIDE = len(Mode)
 #: The label of a phase of narrow accesses. A phase of wide ones has their mode.
 _NARROW = len(Mode)
 #: Roughly how many groups an access passes through, to judge whether compiling pays.
-_USUAL_DEPTH = 8
+_USUAL_DEPTH = 4
 
 
 def conflicts(accesses: Accesses, time: Ints) -> Orderings:
     """`time` gives each task's place in the order."""
     written = np.bincount(accesses.buffer, accesses.mode != Mode.READ) > 0
     rows = np.flatnonzero(written[accesses.buffer] & (accesses.start < accesses.stop))
-    rows = rows[
-        np.argsort(accesses.buffer[rows] * len(time) + time[accesses.task[rows]], kind="stable")
-    ]
+    by_buffer_and_time = accesses.buffer[rows] * len(time) + time[accesses.task[rows]]
+    rows = rows[np.argsort(by_buffer_and_time, kind="stable")]
     by_buffer = Ragged(offsets(np.bincount(accesses.buffer[rows])), rows)
     members, starts, then, buffer = sized(_phases, _USUAL_DEPTH * len(rows))(accesses, by_buffer)
     return Orderings(Ragged(starts, members), then - 1, then, buffer)
@@ -31,10 +33,14 @@ def _phases(accesses: Accesses, by_buffer: Ragged) -> tuple[Ints, Ints, Ints, In
     """The tasks of all phases; where each phase starts among them; the phases that must follow
     the one before them; and the buffer for whose sake each of those must."""
     task, buffer, start, stop, mode = accesses
-    members, starts, then, shared = [0][:0], [0][:0], [0][:0], [0][:0]  # typed, for numba
+    members: list[int] = []
+    starts: list[int] = []
+    then: list[int] = []
+    shared: list[int] = []
 
     def add_line(group: Ints, line: int, first_stop: int, last_start: int) -> None:
-        previous = -1
+        """Adds the phases of those accesses of `group` that belong to the line."""
+        previous = -1  # the label of the phase that is open
         for access in group:
             if start[access] < first_stop and stop[access] > last_start:
                 if line not in (_ALL_WIDE, mode[access]):
@@ -60,37 +66,43 @@ def _phases(accesses: Accesses, by_buffer: Ragged) -> tuple[Ints, Ints, Ints, In
     ]
     while groups:
         group = groups.pop()
-        if len(group) < 2:
+        if len(group) < 2 or task[group[0]] == task[group[-1]]:
             continue
-        first_stop, last_start, clash = stop[group[0]], start[group[0]], False
+        first_stop, last_start, previous_stop = stop[group[0]], start[group[0]], 0
+        commute, apart = True, True
         for access in group:
-            first_stop, last_start = min(first_stop, stop[access]), max(last_start, start[access])
-            clash |= mode[access] == _WRITE or mode[access] != mode[group[0]]
-        if not clash or task[group[0]] == task[group[-1]]:
+            if stop[access] < first_stop:
+                first_stop = stop[access]
+            if start[access] > last_start:
+                last_start = start[access]
+            commute &= mode[access] == mode[group[0]] and mode[access] != _WRITE
+            apart &= start[access] >= previous_stop
+            previous_stop = stop[access]
+        if commute or apart:
             continue
 
-        cut = first_stop + (last_start - first_stop) // 2
-        left, right = np.empty_like(group), np.empty_like(group)
-        lefts = rights = wides = wide_modes = 0
-        for access in group:
-            if start[access] < first_stop and stop[access] > last_start:
-                wides += 1
-                wide_modes |= 1 << mode[access]
-                continue
-            if start[access] < cut:
-                left[lefts] = access
-                lefts += 1
-            if stop[access] > cut:
-                right[rights] = access
-                rights += 1
-        if wides > 1:
-            add_line(group, _ALL_WIDE, first_stop, last_start)
-        if wides < len(group):
-            for line in range(_ALL_WIDE):
-                if wide_modes & 1 << line:
-                    add_line(group, line, first_stop, last_start)
-            groups.append(right[:rights])
-            groups.append(left[:lefts])
+        lines = 1 << _ALL_WIDE  # a bit for each line that is needed
+        if first_stop <= last_start:  # some accesses are narrow
+            # The range that stops first lies wholly below the cut, and the one that starts last
+            # wholly above it. So both parts are smaller than the group.
+            cut = first_stop + (last_start - first_stop) // 2
+            below, above = np.empty_like(group), np.empty_like(group)
+            lines = belows = aboves = 0
+            for access in group:
+                if start[access] < first_stop and stop[access] > last_start:
+                    lines |= (1 << _ALL_WIDE) | (1 << mode[access])
+                    continue
+                if start[access] < cut:
+                    below[belows] = access
+                    belows += 1
+                if stop[access] > cut:
+                    above[aboves] = access
+                    aboves += 1
+            groups.append(above[:aboves])
+            groups.append(below[:belows])
+        for line in range(_ALL_WIDE + 1):
+            if lines & (1 << line):
+                add_line(group, line, first_stop, last_start)
     starts.append(len(members))
     return (
         np.array(members, np.int64),

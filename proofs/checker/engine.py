@@ -3,6 +3,7 @@
 import math
 import time
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,13 @@ from schedproof.proofs.checker.precedence import unordered
 from schedproof.proofs.problem import Deadlock, Demand, Fault, NoBaselineOrder, Problem, Unordered
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Needs, Ragged
+
+
+class _Tried(NamedTuple):
+    """The orderings of some total order of the tasks, and pairs at which the plan breaks them."""
+
+    orderings: Orderings
+    pairs: Broken
 
 
 class GraphEngine:
@@ -32,18 +40,18 @@ class GraphEngine:
         return [] if self._run.finishes else [Deadlock()]
 
     def race_free(self) -> list[Fault]:
-        return self._conflict_faults(Demand.CONFLICT, self._own_order[1])
+        return self._conflict_faults(Demand.CONFLICT, self._own_order.pairs)
 
     def dependencies(self) -> list[Fault]:
         faults = self._need_faults(Demand.NEEDS, self._plan.needs)
         if self._serial_order is not None:
-            faults += self._conflict_faults(Demand.SERIAL_ORDER, self._serial_order[1])
+            faults += self._conflict_faults(Demand.SERIAL_ORDER, self._serial_order.pairs)
         if self._baseline is None:
             return faults
         try:
             return faults + self._baseline_faults(self._baseline)
         except NoBaselineOrder:
-            if faults:
+            if faults:  # these refute the claim whatever the baseline demands
                 return faults
             raise
 
@@ -52,6 +60,7 @@ class GraphEngine:
 
     @cached_property
     def _twin(self) -> Ints:
+        """Each of the baseline's tasks, as an index of the plan."""
         assert self._baseline is not None
         return translation(self._baseline.ids, self._plan.ids)
 
@@ -59,18 +68,18 @@ class GraphEngine:
     def _run(self) -> Execution:
         return Execution(self._plan)
 
-    def _tried(self, times: Ints) -> tuple[Orderings, Broken]:
+    def _tried(self, times: Ints) -> _Tried:
         orderings = conflicts(self._plan.accesses, times)
-        return orderings, broken(orderings, self._run, self._deadline)
+        return _Tried(orderings, broken(orderings, self._run, self._deadline))
 
     @cached_property
-    def _serial_order(self) -> tuple[Orderings, Broken] | None:
+    def _serial_order(self) -> _Tried | None:
         return None if self._serial is None else self._tried(np.argsort(self._serial))
 
     @cached_property
-    def _own_order(self) -> tuple[Orderings, Broken]:
+    def _own_order(self) -> _Tried:
         """Orderings from any order that the plan keeps will do, so the serial ones are reused."""
-        if self._serial_order is not None and not len(self._serial_order[1].first):
+        if self._serial_order is not None and not len(self._serial_order.pairs.first):
             return self._serial_order
         return self._tried(self._run.time)
 
@@ -93,6 +102,7 @@ class GraphEngine:
             if not baseline_keeps(orderings):
                 raise NoBaselineOrder("has a race")
 
+        # Needs that the plan states too have been checked already.
         size, own = len(baseline), self._plan.needs
         task, needed = self._twin[baseline.needs.task], self._twin[baseline.needs.needed]
         dropped = ~np.isin(task * size + needed, own.task * size + own.needed)
@@ -100,7 +110,7 @@ class GraphEngine:
         return faults + self._conflict_faults(Demand.BASELINE_ORDER, pairs)
 
     def _need_faults(self, demand: Demand, needs: Needs) -> list[Fault]:
-        unmet = needs.needed == needs.task
+        unmet = needs.needed == needs.task  # `unordered` lets these pass
         unmet[unordered(self._run, needs.needed, needs.task, self._deadline)] = True
         then, first = np.unique(np.stack(needs)[:, unmet], axis=1)
         plan = self._plan

@@ -81,16 +81,18 @@ def _inverse(indices: Ints, values: Ints, size: int) -> Ints:
 def _run(obstacles: _Obstacles, held: Mask) -> tuple[Ints, Ints]:
     """Runs what it can, and a task that is `held` only when nothing else can run. Those are of
     one queue. Gives the order, and for each task how many held ones ran before it was ready."""
-    _, follower, signals, waiters, threshold = obstacles
-    left = obstacles.left.copy()
+    at_first, follower, signals, waiters, threshold = obstacles
+    left = np.copy(at_first)
     counter = np.zeros(len(waiters.starts), np.int64)
-    next_waiter = waiters.starts.copy()
+    next_waiter = np.copy(waiters.starts)
     ready = np.empty(len(left), np.int64)
     order = np.empty(len(left), np.int64)
     preceding = np.zeros(len(left), np.int64)
     free = np.flatnonzero(left == 0)
     ready[: len(free)] = free
-    head, tail, finished, parked, released = 0, len(free), 0, -1, 0
+    head, tail = 0, len(free)  # of the tasks in `ready` that have not been looked at
+    parked = -1  # the held task that is ready, if any
+    finished = released = 0
     while head < tail or parked >= 0:
         if head < tail:
             task = ready[head]

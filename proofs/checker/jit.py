@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 #: Steps of work at which the interpreter costs as much as importing numba and loading a kernel.
 COMPILE_ABOVE = 150_000
 
@@ -11,7 +13,17 @@ _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 
 
 def sized(kernel: _Kernel, work: int) -> _Kernel:
-    return cast(_Kernel, _compiled(kernel)) if work > COMPILE_ABOVE else kernel
+    """A kernel may only index, slice and iterate over the flat arrays that it is given."""
+    if work > COMPILE_ABOVE:
+        return cast(_Kernel, _compiled(kernel))
+    return cast(_Kernel, lambda *arguments: kernel(*map(_viewed, arguments)))
+
+
+def _viewed(argument: Any) -> Any:
+    """Memory views give plain numbers, on which the interpreter is twice as quick."""
+    if isinstance(argument, tuple):
+        return type(argument)(*map(_viewed, argument))
+    return argument.data if np.ndim(argument) == 1 else argument
 
 
 @cache

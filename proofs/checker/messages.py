@@ -45,9 +45,11 @@ def _odd_queues(channel: int, posted: dict[int, tuple[int, ...]]) -> list[Mismat
     common = votes.most_common(1)[0][0]
     model = next(queue for queue, tags in posted.items() if tags == common)
     return [
-        Mismatch(
-            channel, (model, queue), [a == b for a, b in zip_longest(common, tags)].index(False)
-        )
+        Mismatch(channel, (model, queue), _first_difference(common, tags))
         for queue, tags in posted.items()
         if tags != common
     ]
+
+
+def _first_difference(ours: tuple[int, ...], theirs: tuple[int, ...]) -> int:
+    return next(index for index, (a, b) in enumerate(zip_longest(ours, theirs)) if a != b)

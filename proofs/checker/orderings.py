@@ -15,8 +15,8 @@ from schedproof.specs.plan.columns import Ints, Ragged, offsets
 
 #: Pairs above which a set is cut down to one task per queue. Faults are then undercounted.
 THIN_ABOVE = 2 * 10**6
-#: The fewest tasks that a search for a gate may visit.
-LEAST_REACH = 1
+#: Pairs in one ordering above which a gate is sought before they are formed.
+GATES_ABOVE = 32
 _PAIRS_AT_ONCE = 3 * 10**6
 _STEPS_A_PAIR = 8
 
@@ -44,24 +44,31 @@ class Broken(NamedTuple):
 def broken(orderings: Orderings, run: Execution, deadline: float) -> Broken:
     """Empty just when every ordering holds. Otherwise it may not list every pair."""
     sets, first, then, buffer = orderings
-    before, after = sets.sizes()[first], sets.sizes()[then]
-    # Seeking a gate may cost about as much as the pairs that it would spare.
-    reach = np.maximum(before * after // (before + after), LEAST_REACH)
-    rows = np.flatnonzero(~gated(run, sets, first, then, reach))
+    pairs = sets.sizes()[first] * sets.sizes()[then]
+    large, settled = np.flatnonzero(pairs > GATES_ABOVE), np.zeros(len(first), np.bool_)
+    if len(large):
+        settled[large] = gated(run, sets, first[large], then[large])
+    rows = np.flatnonzero(~settled)
     sources, targets = sets.take(first[rows]), sets.take(then[rows])
-    attempts = []
-    if before[rows] @ after[rows] > THIN_ABOVE:
-        latest = Ragged.singletons(sources.values[sources.starts[1:] - 1])
-        earliest = Ragged.singletons(targets.values[targets.starts[:-1]])
-        sources, targets = _ends(sources, run, last=True), _ends(targets, run, last=False)
-        if sources.sizes() @ targets.sizes() > len(sources.values) + len(targets.values):
-            # A fault is likeliest between tasks that are close in time, so those few go first.
-            attempts = [(sources, earliest), (latest, targets)]
-    for attempt in [*attempts, (sources, targets)]:
+    attempts = [(sources, targets)]
+    if pairs[rows].sum() > THIN_ABOVE:
+        attempts = _thinned(sources, targets, run)
+    for attempt in attempts:
         a, b, row = _unordered_pairs(*attempt, run, deadline)
         if len(row):
             return _each_pair_once(Broken(a, b, buffer[rows[row]]))
     return Broken(rows[:0], rows[:0], rows[:0])
+
+
+def _thinned(sources: Ragged, targets: Ragged, run: Execution) -> list[tuple[Ragged, Ragged]]:
+    """Parts of the sets, to be tried in turn. The last one stands for all their pairs."""
+    lasts, firsts = _ends(sources, run, last=True), _ends(targets, run, last=False)
+    if lasts.sizes() @ firsts.sizes() <= len(lasts.values) + len(firsts.values):
+        return [(lasts, firsts)]
+    # The pairs are still many. A fault is likeliest between tasks that are close in time.
+    latest = Ragged.singletons(sources.values[sources.starts[1:] - 1])
+    earliest = Ragged.singletons(targets.values[targets.starts[:-1]])
+    return [(lasts, earliest), (latest, firsts), (lasts, firsts)]
 
 
 def _unordered_pairs(

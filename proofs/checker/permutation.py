@@ -58,9 +58,8 @@ def _other_op(plan: Plan, baseline: Plan, twin: Ints) -> Ints:
 
 
 def _other_accesses(plan: Plan, baseline: Plan, twin: Ints) -> Ints:
-    if all(getattr(plan, f) is getattr(baseline, f) for f in ("ids", "buffers")) and all(
-        map(operator.is_, plan.accesses, baseline.accesses)
-    ):
+    same_names = plan.ids is baseline.ids and plan.buffers is baseline.buffers
+    if same_names and all(map(operator.is_, plan.accesses, baseline.accesses)):
         return twin[:0]
     task, buffer, *rest = baseline.accesses
     buffers = translation(baseline.buffers, plan.buffers)

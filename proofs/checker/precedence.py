@@ -1,9 +1,9 @@
 """Whether a precedes b, for many pairs at once, in a plan that does not deadlock.
 
-Vector clocks over the full waits find only true orderings, and all of them if no wait is partial.
-What they leave open is settled by a run that holds a's queue back.
+The greedy run, short chains, vector clocks and held-back runs each take what is still open.
 """
 
+import math
 import time
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from schedproof.proofs.problem import Undecided
 from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: Queues above which a search for short chains first is quicker than the sweeps that it saves.
-CHAINS_ABOVE = 2048
+CHAINS_ABOVE = 1024
 #: Queues per sweep, unless the clocks would then have more than `_CLOCK_CELLS` cells.
 CLOCK_WIDTH = 256
 _CLOCK_CELLS = 2**26
@@ -74,10 +74,11 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
 
 
 def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> Mask:
+    """The pairs that some chain orders. Each sweep watches some of the queues of `first`."""
     queues, events = len(run.plan.queue_names), run.events
     sources, source = np.unique(run.queue[first], return_inverse=True)
     width = max(1, min(len(sources), CLOCK_WIDTH, _CLOCK_CELLS // (queues + events)))
-    sweeps = -(-len(sources) // width)
+    sweeps = math.ceil(len(sources) / width)
     by_time = np.argsort(run.time[then], kind="stable")
     questions = Ragged.grouped(source[by_time] // width, by_time, sweeps)
     ordered = np.zeros(len(first), np.bool_)

@@ -1,13 +1,9 @@
-"""Turns waits on a semaphore into full waits, which vector clocks decide.
-
-If one queue gives all of an event's signals, they come in that queue's order. The event then
-reaches k exactly when the task with the k-th signal finishes.
-"""
+"""Turns partial waits on an event that only one queue signals into full waits."""
 
 import numpy as np
 
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Ints, Signals, Waits, offsets
+from schedproof.specs.plan.columns import Ints, Ragged, Signals, Waits
 
 
 def without_semaphores(plan: Plan, queue: Ints, slot: Ints) -> tuple[Waits, Signals, int]:
@@ -15,15 +11,17 @@ def without_semaphores(plan: Plan, queue: Ints, slot: Ints) -> tuple[Waits, Sign
     real = plan.waits.threshold > 0
     task, event, threshold = (column[real] for column in plan.waits)
     signals, events = plan.signals, len(plan.events)
-    starts = offsets(np.bincount(signals.event, minlength=events))
-    rows = np.flatnonzero(threshold < np.diff(starts)[event])
-    if not len(rows):
+    partial = np.flatnonzero(threshold < np.bincount(signals.event, minlength=events)[event])
+    if not len(partial):
         return Waits(task, event, threshold), signals, events
-    givers = signals.task[np.lexsort((slot[signals.task], signals.event))]
-    rows = rows[queue[givers[starts[event[rows]]]] == queue[givers[starts[event[rows] + 1] - 1]]]
-    awaited, code = np.unique(
-        givers[starts[event[rows]] + threshold[rows] - 1], return_inverse=True
-    )
+
+    starts, slots = Ragged.sorted(signals.event, slot[signals.task], events)
+    givers = plan.slots.values[slots]  # by event, then by queue, then in their queue's order
+    first, last = givers[starts[event[partial]]], givers[starts[event[partial] + 1] - 1]
+    rows = partial[queue[first] == queue[last]]
+    decisive = givers[starts[event[rows]] + threshold[rows] - 1]
+    # Each decisive giver signals one new event.
+    awaited, code = np.unique(decisive, return_inverse=True)
     event[rows], threshold[rows] = events + code, 1
     places = np.searchsorted(signals.task, awaited)
     signals = Signals(

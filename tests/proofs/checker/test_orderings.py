@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from schedproof.proofs.checker import orderings, precedence
-from schedproof.proofs.checker.chains import REACH, gated
+from schedproof.proofs.checker.chains import gated
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.orderings import Orderings, broken
 from schedproof.proofs.problem import Undecided
@@ -56,8 +56,7 @@ def test_one_broken_ordering_among_those_that_hold_is_found(monkeypatch, limits)
 def test_no_broken_ordering_is_taken_for_one_that_a_gate_separates():
     for (subject, _), (sets, _, wrong) in zip(CASES, DEMANDS, strict=True):
         first, then = np.array(wrong).T
-        reach = np.full(len(first), REACH)
-        assert not gated(Execution(subject), Ragged.of(sets), first, then, reach).any()
+        assert not gated(Execution(subject), Ragged.of(sets), first, then).any()
 
 
 def test_a_set_of_several_queues_is_not_implied_by_one_that_starts_later_in_the_first(monkeypatch):
@@ -73,7 +72,7 @@ def test_sets_that_any_of_their_first_events_separates_are_settled_by_it():
     tasks = [{"id": 0, "signals": ["e", "f", "g"]}, {"id": 1, "signals": ["g", "g", "f"]}]
     tasks += [{"id": 2, "waits": {"f": 2}}, {"id": 3, "waits": {"g": 3}}]
     sets = Ragged.of([[0, 1], [2], [3]])
-    assert gated(Execution(plan(tasks)), sets, np.r_[0, 0], np.r_[1, 2], np.r_[1, 1]).all()
+    assert gated(Execution(plan(tasks)), sets, np.r_[0, 0], np.r_[1, 2]).all()
 
 
 def test_time_that_runs_out_between_batches_of_pairs_decides_nothing(monkeypatch):

@@ -35,10 +35,11 @@ PATHS = {
     "small": [],
     "thinned": [(orderings, "THIN_ABOVE", 0)],
     "one-column": [(precedence, "CLOCK_WIDTH", 1)],
-    "chains": [(precedence, "CHAINS_ABOVE", 0), (orderings, "LEAST_REACH", 32)],
+    "chains": [(precedence, "CHAINS_ABOVE", 0)],
+    "gates": [(orderings, "GATES_ABOVE", 0)],
     "compiled": [
         (precedence, "CHAINS_ABOVE", 2),
-        (orderings, "LEAST_REACH", 2),
+        (orderings, "GATES_ABOVE", 1),
         (jit, "COMPILE_ABOVE", -1),
         (orderings, "THIN_ABOVE", 0),
         (precedence, "CLOCK_WIDTH", 2),
