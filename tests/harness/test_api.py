@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import schedproof
-from schedproof import InputError, assert_verified, snapshot, verify
+from schedproof import InputError, PipelineSchedule, assert_verified, snapshot, verify
 from tests.support.plans import document, plan, plan_of, racing, saved
 
 
@@ -72,6 +72,8 @@ def test_a_folders_report_says_what_was_left_out(tmp_path):
         (plan(), {"timeout": 0}, "timeout must be"),
         (plan(), {"timeout": float("nan")}, "timeout must be"),
         (plan(), {"timeout": 10**400}, "timeout must be"),
+        (plan(), {"max_bytes": 0}, "max_bytes must be"),
+        (plan(), {"against": PipelineSchedule([["0F0"]])}, "cannot be checked against a pipeline"),
         (plan(), {"groups": []}, "does not apply to a plan"),
     ],
 )

@@ -1,6 +1,7 @@
 """Discovery knows no kind: a made-up folder format gets all that images and bundles get."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -112,6 +113,8 @@ def test_a_file_is_paired_with_its_namesake_in_a_folder_or_with_the_file_given()
     assert sources("b.json", "old") == [("b.json", None)]
     assert sources("b.json", "old/a.json") == [("b.json", "old/a.json")]
     assert sources("a.json", "/dev/null") == [("a.json", "/dev/null")]
+    write("cut.json", text="{}")
+    assert sources("cut.json", "a.json", only_schedules=True) == [("cut.json", "a.json")]
     with pytest.raises(InputError, match="must be a folder too"):
         found("old", "a.json")
     with pytest.raises(InputError, match="nowhere: the baseline does not exist"):
@@ -137,6 +140,8 @@ def test_two_formats_cannot_share_a_folder():
     write("d/q0.txt", "d/schedproof_bundle.json")
     with pytest.raises(InputError, match=r"^d: this folder holds both a bundle and queues"):
         verify("d")
+    with pytest.raises(InputError, match="would overwrite"):
+        refuse_overwriting(Path("d/q0.txt"), [Path("d")])
 
 
 def test_no_file_of_a_folders_schedule_is_overwritten():
@@ -145,3 +150,45 @@ def test_no_file_of_a_folders_schedule_is_overwritten():
     for name in ("q0.txt", "about.txt", "q1.json"):
         with pytest.raises(InputError, match="would overwrite"):
             refuse_overwriting(Path("d", name), [Path("d/q0.txt")])
+
+
+def test_the_report_on_one_schedule_is_its_own_and_that_on_several_is_named_after_the_folder():
+    write("d/one/q0.txt", "d/two/q0.txt")
+    assert verify("d/one/q0.txt", engine="graph").notes == ["with its folder"]
+    assert "(in " not in verify("d/one", engine="graph").claim("permutation").covered
+    report = verify("d", engine="graph")
+    assert (report.source, "(in d/one" in report.claim("permutation").covered) == ("d", True)
+
+
+def test_a_folder_that_cannot_be_listed_is_not_passed_over(monkeypatch):
+    def scandir(path, real=os.scandir):
+        if Path(path).name == "barred":
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    write("d/q0.txt", "d/barred/q0.txt")
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(InputError, match="d/barred: cannot read it: Permission denied"):
+        found("d")
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        (".", "a file is needed here, or a folder that holds a bundle or rank images or queues"),
+        ("rank0.bin", "an image is known by its name"),
+        ("a.xml", "<algo>"),
+    ],
+)
+def test_what_no_format_claims_is_refused_by_the_one_that_its_name_suggests(name, cause):
+    write("rank0.bin", "a.xml", text="<project/>")
+    with pytest.raises(InputError, match=cause):
+        load(Path(name), max_bytes=99)
+
+
+def test_a_pipe_is_read_only_once():
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb"):
+        with os.fdopen(writer, "w") as stream:
+            json.dump(document(), stream)
+        assert len(load(Path(f"/dev/fd/{reader}"), max_bytes=10**6)) == 2

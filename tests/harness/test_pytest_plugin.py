@@ -145,11 +145,15 @@ def test_hypothesis_finds_the_profiles(pytester, profile, examples):
 
 def test_a_warning_is_listed_and_fails_only_a_strict_run(repo):
     save(repo, {"warned/a.json": plan_of(warned())})
-    lenient = run(repo, "--schedproof=warned", "-W", "error")
+    repo.mkdir("empty")
+    lenient = run(repo, "--schedproof=warned")
     lenient.assert_outcomes(passed=2)
     lenient.stdout.fnmatch_lines(["*= schedproof warnings =*", "warned/a.json: similar-names: *"])
     run(repo, "--schedproof=warned", "--schedproof-strict").assert_outcomes(passed=1, failed=1)
     configure(repo, own='engine = "graph"\nstrict = true')
-    strict = run(repo, "--schedproof=warned", "--schedproof=plans/good.json")
-    strict.assert_outcomes(passed=2, failed=1)
-    strict.stdout.fnmatch_lines(["*similar-names*", "a strict gate allows no warning"])
+    strict = run(repo, "--schedproof=warned", "--schedproof=plans", "--schedproof=empty", "-rP")
+    strict.assert_outcomes(passed=2, failed=3)
+    why = "a strict gate allows no warning"
+    strict.stdout.fnmatch_lines(["warned/a.json: proved", why, "plans/good.json: proved"])
+    strict.stdout.fnmatch_lines(["error: *empty: nothing to check*"])
+    assert strict.stdout.lines.count(why) == 1

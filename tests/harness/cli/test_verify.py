@@ -145,6 +145,11 @@ def test_a_folder_with_nothing_to_check_is_an_error():
     assert (done.returncode, "nothing to check" in done.stderr) == (2, True)
 
 
+def test_no_path_at_all_is_an_error_even_with_only_schedules():
+    done = run("verify", "--only-schedules")
+    assert (done.returncode, "give a PATH" in done.stderr) == (2, True)
+
+
 def test_folders_are_paired_by_relative_name():
     changed = document()
     changed["tasks"][0]["op"] = "other"
