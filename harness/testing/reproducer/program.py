@@ -54,7 +54,9 @@ class Program:
             return repr(value)
         if isinstance(value, list) or kind is tuple:
             items = ", ".join(map(self.value, value))
-            return f"({items}{',' * (len(value) == 1)})" if kind is tuple else f"[{items}]"
+            if kind is not tuple:
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if kind is dict or kind.__name__ == "immutable_dict":
             pairs = (f"{self.value(key)}: {self.value(item)}" for key, item in value.items())
             return f"{{{', '.join(pairs)}}}"
@@ -108,7 +110,8 @@ class Program:
     def _bind(self, name: str, value: object) -> None:
         if isinstance(value, ModuleType):
             self._reach(value)
-            self.need(f"import {value.__name__}" + f" as {name}" * (name != value.__name__))
+            alias = "" if name == value.__name__ else f" as {name}"
+            self.need(f"import {value.__name__}{alias}")
         elif self._names.get(name, self) is not value:
             source = self.value(value)
             if source != name and self._is_new(name, value):
