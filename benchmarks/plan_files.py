@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.plans import expert_layers
+from benchmarks.release import both
 from benchmarks.table import Row, best_seconds, process_cost, schedproof_cost
 
 
@@ -21,12 +22,19 @@ def run():
 
 
 def against_json(saved):
-    for short, what in ((False, "proved"), (True, "one wait a count short, race found")):
-        path = saved(300_000, short=short)
-        seconds, _ = schedproof_cost("verify", path, status=int(short))
-        peer = best_seconds(lambda path=path: json.loads(path.read_text()))
-        measured = f"{seconds / peer:.1f}x `json.load` ({seconds:.1f} s and {peer:.1f} s)"
-        yield Row(f"300,000 tasks, {what}", measured, "6x", seconds <= 6 * peer)
+    with both() as (old, new):
+        for short, what in ((False, "proved"), (True, "one wait a count short, race found")):
+            path = saved(300_000, short=short)
+            before, after = (
+                code.schedproof("verify", path, status=int(short), repeats=3).seconds
+                for code in (old, new)
+            )
+            peer = best_seconds(lambda path=path: json.loads(path.read_text()))
+            measured = (
+                f"{after / peer:.1f}x `json.load` ({after:.1f} s and {peer:.1f} s); "
+                f"{old.name} takes {before / peer:.1f}x"
+            )
+            yield Row(f"300,000 tasks, {what}", measured, "1.5x", after <= 1.5 * peer)
 
 
 def growth(saved):

@@ -50,7 +50,7 @@ class _Heading(msgspec.Struct):
 
 
 def read_plan(path: str | os.PathLike[str], *, max_bytes: int = MAX_BYTES) -> Plan:
-    """Reads a plan file in UTF-8 or UTF-16, gzipped or not, whatever its name."""
+    """Reads a plan file in UTF-8, UTF-16 or UTF-32, gzipped or not, whatever its name."""
     with naming(path):
         return decode_plan(read_bytes(Path(path), max_bytes=max_bytes))
 
