@@ -17,6 +17,8 @@ from schedproof.specs.plan.columns import Ints, Ragged, offsets
 THIN_ABOVE = 2 * 10**6
 #: Pairs in one ordering above which a gate is sought before they are formed.
 GATES_ABOVE = 32
+#: Pairs for each task of the thinned sets above which a few likely pairs are tried first.
+PROBE_ABOVE = 2
 _PAIRS_AT_ONCE = 3 * 10**6
 _STEPS_A_PAIR = 8
 
@@ -63,9 +65,10 @@ def broken(orderings: Orderings, run: Execution, deadline: float) -> Broken:
 def _thinned(sources: Ragged, targets: Ragged, run: Execution) -> list[tuple[Ragged, Ragged]]:
     """Parts of the sets, to be tried in turn. The last one stands for all their pairs."""
     lasts, firsts = _ends(sources, run, last=True), _ends(targets, run, last=False)
-    if lasts.sizes() @ firsts.sizes() <= len(lasts.values) + len(firsts.values):
+    pairs, tasks = lasts.sizes() @ firsts.sizes(), len(lasts.values) + len(firsts.values)
+    if pairs <= PROBE_ABOVE * tasks:
         return [(lasts, firsts)]
-    # The pairs are still many. A fault is likeliest between tasks that are close in time.
+    # A fault is likeliest between tasks that are close in time.
     latest = Ragged.singletons(sources.values[sources.starts[1:] - 1])
     earliest = Ragged.singletons(targets.values[targets.starts[:-1]])
     return [(lasts, earliest), (latest, firsts), (lasts, firsts)]

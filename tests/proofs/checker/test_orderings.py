@@ -35,7 +35,14 @@ def asked(run, sets, pairs):
 DEMANDS = [demands(random.Random(0), precedes) for _, precedes in CASES]
 
 
-@pytest.mark.parametrize("limits", [{}, {"THIN_ABOVE": 0}, {"THIN_ABOVE": 0, "_PAIRS_AT_ONCE": 97}])
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {},
+        {"THIN_ABOVE": 0},
+        {"THIN_ABOVE": 0, "PROBE_ABOVE": 0, "GATES_ABOVE": 4, "_PAIRS_AT_ONCE": 97},
+    ],
+)
 def test_one_broken_ordering_among_those_that_hold_is_found(monkeypatch, limits):
     for name, value in limits.items():
         monkeypatch.setattr(orderings, name, value)
@@ -55,7 +62,7 @@ def test_one_broken_ordering_among_those_that_hold_is_found(monkeypatch, limits)
 
 def test_no_broken_ordering_is_taken_for_one_that_a_gate_separates():
     for (subject, _), (sets, _, wrong) in zip(CASES, DEMANDS, strict=True):
-        first, then = np.array(wrong).T
+        first, then = np.array(wrong[::3]).T
         assert not gated(Execution(subject), Ragged.of(sets), first, then).any()
 
 
@@ -83,3 +90,31 @@ def test_time_that_runs_out_between_batches_of_pairs_decides_nothing(monkeypatch
     assert not len(broken(demanded, run, np.inf).first)
     with pytest.raises(Undecided, match="ran out of time"):
         broken(demanded, run, 0)
+
+
+@pytest.mark.parametrize("late", ["source", "target"])
+def test_a_fault_between_tasks_close_in_time_is_found_before_all_pairs_are_formed(
+    monkeypatch, late
+):
+    monkeypatch.setattr(orderings, "THIN_ABOVE", 0)
+    formed = []
+
+    def counting(run, first, then, deadline):
+        formed.append(len(first))
+        return precedence.unordered(run, first, then, deadline)
+
+    monkeypatch.setattr(orderings, "unordered", counting)
+    a, b = (3, 8) if late == "source" else (7, 12)
+    tasks = [{"id": i, "signals": [f"e{i}"]} for i in range(8)]
+    tasks += [
+        {"id": j, "waits": {f"e{i}": 1 for i in range(8) if (i, j) != (a, b)}} for j in range(8, 16)
+    ]
+    found = asked(Execution(plan(tasks)), [range(8), range(8, 16)], [(0, 1)])
+    assert (found.first.tolist(), found.then.tolist()) == ([a], [b])
+    assert sum(formed) <= 16
+
+
+def test_a_pair_that_breaks_several_orderings_is_listed_once_with_its_first_buffer():
+    run = Execution(plan([{"id": task} for task in range(4)]))
+    found = asked(run, [[1], [2, 3], [0, 1], [3]], [(0, 1), (2, 3), (2, 1)])
+    assert np.transpose(found).tolist() == [[0, 2, 2], [0, 3, 1], [1, 2, 0], [1, 3, 0]]

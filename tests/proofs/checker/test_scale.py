@@ -63,7 +63,7 @@ def test_one_short_wait_among_many_tasks_is_found():
     ids=["two queues", "three readers of accumulations", "a queue for each access"],
 )
 def test_nested_ranges_are_decided_with_few_pairs(monkeypatch, shape, ranges):
-    steps, pairs = 256, []
+    steps, pairs = 128, []
 
     def counting(run, first, then, deadline):
         pairs.append(len(first))

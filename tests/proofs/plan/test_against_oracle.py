@@ -36,7 +36,7 @@ PATHS = {
     "thinned": [(orderings, "THIN_ABOVE", 0)],
     "one-column": [(precedence, "CLOCK_WIDTH", 1)],
     "chains": [(precedence, "CHAINS_ABOVE", 0)],
-    "gates": [(orderings, "GATES_ABOVE", 0)],
+    "gates": [(orderings, name, 0) for name in ("GATES_ABOVE", "THIN_ABOVE", "PROBE_ABOVE")],
     "compiled": [
         (precedence, "CHAINS_ABOVE", 2),
         (orderings, "GATES_ABOVE", 1),
@@ -124,6 +124,41 @@ def test_random_cases_reach_every_verdict_and_finding_code():
 def test_graph_agrees_on_random_plans(graph_path):
     for seed in range(700):
         assert_agrees("graph", *random_case(seed))
+
+
+def nested_case(seed):
+    """Ranges of one buffer that nest and slide, with a full wait for most of the conflicts that
+    no other implies. The baseline, if any, runs the same tasks in one queue."""
+    rng = random.Random(seed)
+    tasks, queues, follows = [], {}, []
+    for id in range(rng.randint(3, 8)):
+        mode = rng.choice(["reads", "reads", "writes", "accumulates"])
+        start = rng.choice([0, rng.randrange(8)])
+        stop = rng.choice([start + 1, rng.randint(start + 1, 8), 8])
+        task = {"id": id, mode: [["x", start, stop]], "signals": [f"e{id}"], "waits": {}}
+        known = set()
+        for other in reversed(tasks):
+            (how,) = other.keys() & {"reads", "writes", "accumulates"}
+            _, low, high = other[how][0]
+            conflict = max(start, low) < min(stop, high) and (how != mode or how == "writes")
+            if conflict and other["id"] not in known and rng.random() < 0.9:
+                task["waits"][f"e{other['id']}"] = 1
+                known |= follows[other["id"]]
+        tasks.append(task)
+        follows.append(known | {id})
+        queues.setdefault(f"q{rng.randrange(5)}", []).append(id)
+    baseline = {"tasks": tasks, "queues": {"q": list(range(len(tasks)))}}
+    return {"tasks": tasks, "queues": queues}, rng.choice([None, baseline])
+
+
+def test_nested_cases_are_both_proved_and_refuted():
+    tally = Counter(judge(*nested_case(seed)).verdicts["race-free"] for seed in range(100))
+    assert min(tally["proved"], tally["refuted"]) > 10
+
+
+def test_graph_agrees_on_nested_ranges(graph_path):
+    for seed in range(100):
+        assert_agrees("graph", *nested_case(seed))
 
 
 def test_z3_agrees_on_random_plans():
