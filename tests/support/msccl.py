@@ -202,3 +202,18 @@ def simulate(algorithm, in_place, seed=0):
         if not faults and due != [memory[cell(gpu, "o", at)] for at in range(len(due))]:
             faults.add("wrong-result")
     return faults
+
+
+def exchange(messages, cnt=1, **attributes):
+    """An alltoall in which both gpus send everything before they receive."""
+    share = messages * cnt
+
+    def block(gpu):
+        starts = range((1 - gpu) * share, (2 - gpu) * share, cnt)
+        steps = [
+            step(type, f"{buffer}{at}", cnt=cnt) for type, buffer in ("si", "ro") for at in starts
+        ]
+        own = step("cpy", f"i{gpu * share}", f"o{gpu * share}", cnt=share)
+        return tb(*steps, own, send=1 - gpu, recv=1 - gpu)
+
+    return algo("alltoall", 2 * share, [[block(0)], [block(1)]], **attributes)

@@ -378,6 +378,17 @@ def test_reuse_is_judged_alike_at_any_tile_heights(tiles):
         assert verify(configs, engine="graph", reuse_buffers=True).verdict == verdict
 
 
+def test_no_note_blames_reuse_without_cause():
+    assert verify(plan_moe(TINY), engine="graph").notes == []
+    configs, odd = plan_moe(tiny(backward=True)), plan_moe(tiny(backward=True))
+    assert verify(configs, engine="graph", reuse_buffers=True).notes == []
+    odd[1].task_num += 1
+    report = verify(configs, odd, engine="graph", reuse_buffers=True)
+    assert (claims(report, "unknown"), report.notes) == ({"dependencies"}, [])
+    assert verify(odd, engine="graph", reuse_buffers=True).notes == []
+    assert verify(odd, unordered(backward=True), engine="graph", reuse_buffers=True).notes == []
+
+
 def test_reuse_says_where_it_has_no_effect_or_no_baseline():
     report = verify(plan_moe(TINY), reuse_buffers=True)
     assert (report.verdict, "changes nothing" in report.notes[0]) == ("proved", True)
@@ -451,6 +462,8 @@ def test_ranks_of_different_sizes_are_refuted(changes, cause):
     [finding] = report.findings
     assert (report.verdict, finding.code) == ("refuted", "mismatched-ranks")
     assert cause in finding.message
+    assert (report.source, report.claim("rank-sizes").engines) == ("runtime configs", ["graph"])
+    assert finding.hint.startswith("plan every rank with the same sizes")
 
 
 def test_ranks_with_different_event_tables_are_refuted():

@@ -6,7 +6,7 @@ import pytest
 
 from schedproof.proofs.msccl.check import algorithm_plan
 from tests.support import msccl
-from tests.support.msccl import algo, all_pairs, check, read, ring, simulate, step, tb
+from tests.support.msccl import algo, all_pairs, check, exchange, read, ring, simulate, step, tb
 from tests.support.shared import ROOT, public_file
 
 SOUND = [
@@ -22,21 +22,6 @@ PUBLIC |= {"ar_hier_12_Simple": 336, "r48ll": 960, "ap2ll": 2672}
 
 def codes(report):
     return {finding.code for finding in report.findings}
-
-
-def exchange(messages, cnt=1, **attributes):
-    """An alltoall in which both gpus send everything before they receive."""
-    share = messages * cnt
-
-    def block(gpu):
-        starts = range((1 - gpu) * share, (2 - gpu) * share, cnt)
-        steps = [
-            step(type, f"{buffer}{at}", cnt=cnt) for type, buffer in ("si", "ro") for at in starts
-        ]
-        own = step("cpy", f"i{gpu * share}", f"o{gpu * share}", cnt=share)
-        return tb(*steps, own, send=1 - gpu, recv=1 - gpu)
-
-    return algo("alltoall", 2 * share, [[block(0)], [block(1)]], **attributes)
 
 
 @pytest.mark.parametrize("algorithm", SOUND, ids=lambda algorithm: algorithm["coll"])

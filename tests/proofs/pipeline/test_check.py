@@ -1,5 +1,6 @@
 import random
 from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -8,10 +9,14 @@ from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
 
 from examples import deferred_receives
 from schedproof import InputError, simulate
+from schedproof.proofs.pipeline import check as checking
 from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import withdraw
 from schedproof.specs.pipeline.csv_file import read_pipeline
-from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
+from schedproof.specs.report import ReportWarning
 from tests.support.shared import ROOT, public_file
 
 TRANSPORTS = ("rank", "pair", "buffered")
@@ -120,6 +125,64 @@ def test_a_baseline_fixes_the_work_and_not_its_form():
     assert codes(GOOD, BOTH_SEND) == "lost-task"
     assert codes("0F0,0B0 / 1F0,1B0", "0F0,0B0") == "extra-task"
     assert codes("0F0,0B0", "0F0,0B0,0REDUCE_GRAD") == "lost-task"
+
+
+def test_mixed_losses_are_placed_and_sought_only_once_all_else_holds(tmp_path):
+    file = tmp_path / "s.csv"
+    file.write_text("0F0,0F1,0B0,0B1\n1F1,1F0,1B0,1B1")
+    report = check(read_pipeline(file, 2**20))
+    (finding,), claim = report.findings, report.claim("losses")
+    assert (claim.engines, claim.covered) == (["graph"], "2 forwards of the last stage")
+    assert finding.tasks == ["1F1", "1F0"]
+    assert finding.where == {"1F1": f"{file}:2:1", "1F0": f"{file}:2:2"}
+    assert finding.hint == "run the forwards of stage 1 in microbatch order"
+    assert codes("0F1,0B0,0F0,0B1") == "broken-dependency"
+
+
+def test_a_baseline_of_the_same_work_hides_no_fault_of_the_order():
+    report = check("0B0,0F0,0REDUCE_GRAD", "0F0,0B0,0REDUCE_GRAD")
+    assert [finding.code for finding in report.findings] == ["broken-dependency"]
+    assert report.claim("permutation").covered.endswith(", with the baseline's 3 actions")
+    assert check(GOOD, BOTH_SEND).findings[0].hint.startswith("the baseline has other stages")
+
+
+def test_a_report_says_how_it_read_the_schedule_and_what_it_assumed():
+    plain, comms = check("0F0,0B0,0REDUCE_GRAD"), check(GOOD)
+    assert plain.notes == ["read as compute_only, with 1 rank, 1 stage and 1 microbatch"]
+    assert comms.notes == ["read as compute_comms, with 2 ranks, 2 stages and 1 microbatch"]
+    assert plain.assumptions[0].endswith("makes no difference")
+    assert comms.assumptions[0].startswith("the transport is p2p=rank")
+    assert "runs its row in order" in comms.assumptions[1]
+    assert comms.warnings[0].where == {}
+
+
+def test_the_notes_of_an_object_and_the_plans_own_notes_and_warnings_are_kept(monkeypatch):
+    schedule, warning = table("0F0,0B0"), ReportWarning(code="w", message="m")
+    schedule.origin = Origin(notes=["of the object"])
+    monkeypatch.setattr(checking, "from_live", lambda _: schedule)
+    monkeypatch.setattr(
+        checking,
+        "check_plan",
+        lambda *args, **options: replace(
+            check_plan(*args, **options), notes=["of the plan"], warnings=[warning]
+        ),
+    )
+    report = check(object())
+    assert (report.notes[1:], report.warnings) == (["of the object", "of the plan"], [warning])
+
+
+def test_only_more_forgiving_transports_are_tried_and_only_for_a_file_with_sends(monkeypatch):
+    assert "goes away under --p2p buffered" in check(BOTH_SEND, p2p="pair").notes[1]
+    assert len(check("0F0,0B0,0F1,0B1 / 1F0,1F1,1B0,1B1").notes) == 1
+    stays = GOOD.replace("1RECV_F0,1F0", "1F0,1RECV_F0")
+    assert check(stays).notes[1:] == ["the deadlock stays under every transport"]
+
+    def undecided_after_the_first(plan, *, settings, wording=None):
+        report = check_plan(plan, settings=settings, wording=wording)
+        return report if wording else withdraw(report, ["deadlock-free"], "", refutations=True)
+
+    monkeypatch.setattr(checking, "check_plan", undecided_after_the_first)
+    assert check(stays).notes[1:] == ["whether the deadlock goes away under --p2p pair is unknown"]
 
 
 def test_the_example_file_is_proved_and_has_the_makespan_of_1f1b():
