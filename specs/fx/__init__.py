@@ -1,5 +1,5 @@
 """What a `torch.fx` graph means as a schedule.
 
 graph -> `records` -> `effects` of each operator -> `aliases` -> `footprints` of each node
-      -> `meetings` of launches across ranks -> `lowering` to one `Plan`
+      -> a rank `program`, which `schedproof.specs.ranks` lowers
 """

@@ -2,6 +2,8 @@
 
 import enum
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache, lru_cache, reduce
 from typing import Any
 
@@ -34,74 +36,97 @@ def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecor
 
     `values=False` leaves attributes unhashed, for callers that compare no graphs.
     """
-    nodes = list(module.graph.nodes)
-    known = {node: Ref(node.name) for node in nodes}
-    if len({ref.name for ref in known.values()}) < len(nodes):
-        names = [node.name for node in nodes]
-        twice = next(name for name in names if names.count(name) > 1)
-        raise InputError(f"two nodes of the graph are named {twice!r}")
+    return _Reader(module, values=values).records()
 
-    def ref(node: fx.Node) -> Ref:
-        return known.get(node) or Ref(f"{node.name} (not in the graph)")
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, fx.Node):
-            return ref(value)
-        if isinstance(value, tuple):
-            return tuple([item if type(item) in _PLAIN else plain(item) for item in value])
+class _Reader:
+    """Every rank's graph passes through here, so the common cases come first."""
+
+    def __init__(self, module: fx.GraphModule, *, values: bool) -> None:
+        self._module, self._values = module, values
+        self._refs = {node: Ref(node.name) for node in module.graph.nodes}
+        self._storages: _Storages = {}
+        self._inputs = 0
+        self._bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
+        #: Nodes whose results may be objects with methods of their own.
+        self._foreign: set[fx.Node] = set()
+
+    def records(self) -> list[NodeRecord]:
+        if len(set(self._refs.values())) < len(self._refs):
+            twice, _ = Counter(node.name for node in self._refs).most_common(1)[0]
+            raise InputError(f"two nodes of the graph are named {twice!r}")
+        return list(map(self._record, self._refs))
+
+    def _record(self, node: fx.Node) -> NodeRecord:
+        kind, target, meta, kwargs = node.op, node.target, node.meta, node.kwargs
+        value = meta["val"] if "val" in meta else meta.get("example_value")
+        if kind == "get_attr":
+            value = attribute(self._module, node)
+        record = NodeRecord(
+            node.name,
+            kind,
+            _target_name(target),
+            tuple(self._each(node.args)),
+            self._plain(kwargs) if kwargs else {},
+            tuple([ref.name for ref in self._each(node._input_nodes)]),
+            None if value is None else _meta(value, self._storages),
+            "",
+            meta.get("stack_trace"),
+        )
+        if type(target) is not OpOverload:
+            record = self._completed(node, record)
+        if record.meta is None and _is_foreign(node, record, value, self._foreign):
+            self._foreign.add(node)
+        return record
+
+    def _completed(self, node: fx.Node, record: NodeRecord) -> NodeRecord:
+        """With the fields that only some kinds of node have."""
+        if node.op == "placeholder":
+            self._inputs += 1
+            return record._replace(detail=f"input {self._inputs - 1}")
+        if node.op in ("get_attr", "call_module"):
+            held = attribute(self._module, node)
+            record = record._replace(detail=_spelling(held) if self._values else "")
+            if node.op == "get_attr" and isinstance(held, fx.GraphModule):
+                self._bodies[node] = tuple(read_graph(held, values=False))
+            if node.op == "call_module" and isinstance(held, torch.nn.Module):
+                state = _state(held, record.target, self._storages)
+                return record._replace(state=state, layer=layer_of(held, record.target))
+        elif node.op == "call_method":
+            receiver = next(iter(node.all_input_nodes), None)
+            return record._replace(foreign=receiver in self._foreign)
+        elif isinstance(node.target, HigherOrderOperator):
+            given = [self._bodies.get(each) for each in node.args if isinstance(each, fx.Node)]
+            return record._replace(bodies=tuple(body for body in given if body is not None))
+        return record
+
+    def _each(self, values: Iterable[Any]) -> list[Any]:
+        refs = self._refs
+        return [
+            value
+            if (kind := type(value)) in _PLAIN
+            else (kind is fx.Node and refs.get(value)) or self._plain(value)
+            for value in values
+        ]
+
+    def _plain(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [item if type(item) in _PLAIN else plain(item) for item in value]
-        if type(value) in _PLAIN:
-            return value
+            return self._each(value)
+        if isinstance(value, tuple):
+            return tuple(self._each(value))
+        if isinstance(value, fx.Node):
+            return self._refs.get(value) or Ref(f"{value.name} (not in the graph)")
         if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
+            return dict(zip(value, self._each(value.values()), strict=True))
         if isinstance(value, slice):
-            return slice(plain(value.start), plain(value.stop), plain(value.step))
+            return slice(*self._each((value.start, value.stop, value.step)))
         return Constant(_spelling(value))
 
-    records = []
-    position = 0
-    storages: _Storages = {}
-    bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
-    #: Nodes whose results may be objects with methods of their own.
-    foreign: set[fx.Node] = set()
-    for node in nodes:
-        kind, target, detail = node.op, node.target, ""
-        value = node.meta.get("val", node.meta.get("example_value"))
-        if kind == "placeholder":
-            detail, position = f"input {position}", position + 1
-        elif kind in ("get_attr", "call_module"):
-            held = attribute(module, node)
-            detail = _spelling(held) if values else ""
-            value = held if kind == "get_attr" else value
-            if kind == "get_attr" and isinstance(held, fx.GraphModule):
-                bodies[node] = tuple(read_graph(held, values=False))
-        records.append(
-            NodeRecord(
-                node.name,
-                kind,
-                target if isinstance(target, str) else function_name(target),
-                plain(node.args),
-                plain(node.kwargs) if node.kwargs else {},
-                tuple([ref(source).name for source in node.all_input_nodes]),
-                None if value is None else _meta(value, storages),
-                detail,
-                node.meta.get("stack_trace"),
-            )
-        )
-        if kind == "call_module" and isinstance(held, torch.nn.Module):
-            path = str(target)
-            records[-1] = records[-1]._replace(
-                state=_state(held, path, storages), layer=layer_of(held, path)
-            )
-        elif kind == "call_method" and any(n in foreign for n in node.all_input_nodes[:1]):
-            records[-1] = records[-1]._replace(foreign=True)
-        elif bodies and isinstance(target, HigherOrderOperator):
-            given = [bodies[a] for a in node.args if isinstance(a, fx.Node) and a in bodies]
-            records[-1] = records[-1]._replace(bodies=tuple(given))
-        if _is_foreign(node, records[-1], value, foreign):
-            foreign.add(node)
-    return records
+
+def _target_name(target: Any) -> str:
+    if type(target) is OpOverload:
+        return _operator_name(target)
+    return target if isinstance(target, str) else function_name(target)
 
 
 def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.Node]) -> bool:
@@ -116,7 +141,7 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
         return True
     if record.target == "builtins.getattr" and node.args[1] not in dir(torch.Tensor):
         return True
-    return any(source in foreign for source in node.all_input_nodes[:1])
+    return next(iter(node.all_input_nodes), None) in foreign
 
 
 def _state(module: torch.nn.Module, path: str, storages: _Storages) -> tuple[NodeRecord, ...]:
@@ -157,11 +182,18 @@ def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None
     address = None if plain is None else plain.untyped_storage()._cdata
     return TensorMeta(
         *_element(tensor.dtype),
-        tuple([size if type(size) is int else None for size in tensor.shape]),
-        tuple([stride if type(stride) is int else None for stride in tensor.stride()]),
+        _static(tuple(tensor.shape)),
+        _static(tensor.stride()),
         offset if type(offset) is int else None,
         None if address is None else storages.setdefault(address, len(storages)),
     )
+
+
+def _static(numbers: tuple[Any, ...]) -> tuple[int | None, ...]:
+    for number in numbers:
+        if type(number) is not int:
+            return tuple([each if type(each) is int else None for each in numbers])
+    return numbers
 
 
 @cache
