@@ -18,7 +18,9 @@ def run():
             for code, sizes in ((old, _SMALL), (new, _SMALL), (new, _LARGE)):
                 small, large = (_measured(code, shape, steps) for steps in sizes)
                 growth = [large[part] / small[part] for part in (1, 2)]
-                times = [f"{small[p]:.2f} to {large[p]:.2f} s, {growth[p - 1]:.1f}x" for p in (1, 2)]
+                times = [
+                    f"{small[p]:.2f} to {large[p]:.2f} s, {growth[p - 1]:.1f}x" for p in (1, 2)
+                ]
                 grid.append([what, code.name, f"{small[0]:,} to {large[0]:,}", *times, large[3]])
                 if code is new:
                     met = max(growth) <= 15 and large[3] == "proved"
