@@ -16,4 +16,5 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends spin gcc
       - run: make test
