@@ -2,15 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal --durations=30
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
-.PHONY: demo test lint gate bench nightly mutation install clean
+.PHONY: demo test pytest lint gate bench nightly mutation install clean
 
 demo: install
 	$(BIN)/python -m examples.demo
 
-test: lint gate
-	$(BIN)/pytest -n 2 --dist loadfile
+# The linters use one core, so they run beside the tests.
+test: install
+	$(MAKE) --no-print-directory -j 3 lint gate pytest
+
+pytest: install
+	$(PYTEST)
 
 lint: install
 	$(BIN)/ruff check .
@@ -26,7 +31,7 @@ bench: install
 
 nightly: install
 	@command -v spin >/dev/null || echo 'The SPIN tests will skip. To run them: apt-get install spin gcc'
-	HYPOTHESIS_PROFILE=schedproof-nightly $(BIN)/pytest -n 2 --dist loadfile -rs -m 'nightly or not nightly'
+	HYPOTHESIS_PROFILE=schedproof-nightly $(PYTEST) -rs -m 'nightly or not nightly'
 	$(MAKE) mutation
 
 mutation: install

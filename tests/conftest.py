@@ -1,3 +1,4 @@
+import gc
 import os
 
 from hypothesis import settings
@@ -9,6 +10,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 register_profiles()
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "schedproof-ci"))
+
+# Scanning what torch and transformers made at import, again and again, is a tenth of the run.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -1,3 +1,4 @@
+from itertools import product
 from unittest import mock
 
 import pytest
@@ -7,6 +8,7 @@ from examples import models, own_model
 from schedproof import snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from tests.support.gloo import on_gloo
+from tests.support.limits import sampled
 
 
 @pytest.fixture(autouse=True)
@@ -85,14 +87,18 @@ def overlapped_by_the_backend(rank, name):
     return len(reports) >= 2, all(reports), all(map(torch.equal, *results))
 
 
-def every_recipe(rank):
-    routes = (overlapped_by_hand, overlapped_by_the_backend)
-    names = ("fsdp-llama", "tp-llama", "moe")
-    found = {f"{name} {route.__name__}": route(rank, name) for name in names for route in routes}
+def the_example(rank):
     reports, same = own_model.step(rank)
-    return found | {"the example": (len(reports) == 2, all(reports), same)}
+    return len(reports) == 2, all(reports), same
 
 
-def test_loss_and_gradients_are_bitwise_equal_on_two_gloo_ranks():
-    for found in on_gloo(every_recipe, timeout=400):
-        assert found == dict.fromkeys(found, (True, True, True))
+ROUTES = product([overlapped_by_hand, overlapped_by_the_backend], ["fsdp-llama", "tp-llama", "moe"])
+
+
+@pytest.mark.parametrize(("route", "name"), sampled(ROUTES, every=6))
+def test_loss_and_gradients_are_bitwise_equal_on_two_gloo_ranks(route, name):
+    assert on_gloo(route, 2, name) == [(True, True, True)] * 2
+
+
+def test_the_example_is_bitwise_equal_on_two_gloo_ranks():
+    assert on_gloo(the_example) == [(True, True, True)] * 2

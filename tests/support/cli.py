@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -15,11 +16,19 @@ def run(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = status_of([*map(str, arguments)])
     stdout, stderr = (stream.buffer.getvalue().decode() for stream in (out, err))
-    return SimpleNamespace(returncode=status, stdout=stdout, stderr=stderr)
+    return SimpleNamespace(returncode=status, stdout=stdout, stderr=_without_progress(stderr))
 
 
 def spawn(*arguments, **options):
     """In a process of its own, as users run it."""
     command = [sys.executable, "-m", "schedproof", *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    return subprocess.run(command, check=False, **options)
+    done = subprocess.run(command, check=False, **options)
+    if isinstance(done.stderr, str):
+        done.stderr = _without_progress(done.stderr)
+    return done
+
+
+def _without_progress(errors):
+    """Whether a command is slow enough to report its progress depends on the machine's load."""
+    return re.sub(r"(?m)^\[\d+ s\] .*\n", "", errors)

@@ -12,13 +12,19 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tests.support.limits import PATIENCE
 
-def on_gloo(function, world_size=2, *args, timeout=110.0):
+#: Importing these is most of a rank's cost, so ranks are forked from a server that has done it.
+_PRELOADED = ["pytest", "torch._dynamo", "transformers.models.llama.modeling_llama"]
+_SERVED_PID = os.getpid()
+
+
+def on_gloo(function, world_size=2, *args, timeout=PATIENCE):
     """Return what the top-level `function(rank, *args)` returns on each rank.
 
     Raises RuntimeError if a rank fails and TimeoutError if one hangs. No process is left behind.
     """
-    context = multiprocessing.get_context("spawn")
+    context = _context()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         processes = [
@@ -35,6 +41,14 @@ def on_gloo(function, world_size=2, *args, timeout=110.0):
                     process.kill()
                     process.join()
         return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(world_size)]
+
+
+def _context():
+    if os.getpid() != _SERVED_PID:  # a fork, as in a mutation run, cannot use its parent's server
+        return multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    return context
 
 
 def _join(processes, folder, deadline):

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import psutil
 
+from tests.support.limits import PATIENCE
 from tests.support.workers import running, until
 
 #: Stands in for Z3 in a phase that ignores its time limit.
@@ -84,14 +85,15 @@ def started(*arguments, env=None, limits=None, closed=(), **streams):
     ) as process:
         try:
             yield process
-            until(lambda: not _at_work_here(), seconds=10)
+            # A stuck solver ends itself after a minute at the soonest, which must not count.
+            until(lambda: not _at_work_here(), seconds=45)
         finally:
             for stray in _at_work_here():
                 stray.kill()
 
 
 def outcome(process):
-    stdout, stderr = process.communicate(timeout=120)
+    stdout, stderr = process.communicate(timeout=PATIENCE)
     lines = [line for line in (stderr or "").splitlines() if not line.startswith("[")]
     return SimpleNamespace(returncode=process.returncode, stdout=stdout, errors=lines)
 

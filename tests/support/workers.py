@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.support.limits import PATIENCE
+
 #: Sizes at which a layer is proved in a moment.
 SMALL = ["--tp", "1", "--seq-size", "128", "--top-k", "2", "--cube-cores", "2"]
 
@@ -27,11 +29,11 @@ def square(item):
 
 def linger(mark):
     """Starts a child, as a proof starts the solver, and waits for it."""
-    with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]):
+    with subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"]):
         Path(mark).touch()
 
 
-def until(condition, seconds=40):
+def until(condition, seconds=PATIENCE):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it did not happen in time"

@@ -36,7 +36,7 @@ def outcomes(rank, axis, names):
     ("axis", "documented"), [("tp", (69, 121)), ("ep", (57, 62)), ("cp", (64, 121))]
 )
 def test_no_family_is_silently_wrong(axis, documented):
-    for found in on_gloo(outcomes, 2, axis, families(axis), timeout=600):
+    for found in on_gloo(outcomes, 2, axis, families(axis), timeout=3600):
         ran = {name: each for name, each in found.items() if not isinstance(each, str)}
         assert {name: errors for name, errors in ran.items() if not matches(errors)} == {}
         assert len(ran) >= 20

@@ -1,6 +1,7 @@
 import os
 import pty
 import sys
+from types import SimpleNamespace
 
 from schedproof.cli import progress
 
@@ -23,8 +24,10 @@ def test_a_terminal_gets_a_bar_and_keeps_its_cursor(monkeypatch):
 
 
 def test_a_log_gets_a_line_only_once_work_is_slow(monkeypatch, capfd):
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    monkeypatch.setattr(progress, "time", clock)
     with progress.progress() as step:
         step("quick")
-        monkeypatch.setattr(progress, "_LOG_SECONDS", 0)
+        clock.monotonic = lambda: 2.0
         step("slow\n")
-    assert capfd.readouterr().err == "[0 s] slow\\n\n"
+    assert capfd.readouterr().err == "[2 s] slow\\n\n"

@@ -3,7 +3,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from schedproof.proofs.theorems import table
 from schedproof.proofs.theorems.table import THEOREMS
+from tests.support.cli import run
 
 
 def prove(*args):
@@ -11,11 +15,20 @@ def prove(*args):
     return subprocess.run(command, capture_output=True, text=True)
 
 
+@pytest.mark.nightly
 def test_every_theorem_is_proved_by_default():
     done = prove("--format", "json")
     results = json.loads(done.stdout)["results"]
     assert done.returncode == 0
     assert [(r["source"], r["verdict"]) for r in results] == [(n, "proved") for n in THEOREMS]
+
+
+def test_no_name_selects_every_theorem(monkeypatch):
+    kept = ["sink-permutation", "padding-in-range"]
+    monkeypatch.setattr(table, "THEOREMS", {name: THEOREMS[name] for name in kept})
+    done = run("prove", "--format", "json")
+    results = json.loads(done.stdout)["results"]
+    assert [(r["source"], r["verdict"]) for r in results] == [(name, "proved") for name in kept]
 
 
 def test_a_name_selects_one_theorem():

@@ -81,7 +81,7 @@ def words(command):
 )
 def test_a_signal_during_a_proof_ends_everything(tmp_path, command, stop):
     with started(*words(command), env=stuck_solver(tmp_path / "z")) as process:
-        until(Path("z/solving").exists, seconds=90)
+        until(Path("z/solving").exists)
         # A terminal sends Ctrl-C to the whole job, and `kill` sends to one process.
         (os.killpg if stop == SIGINT else os.kill)(process.pid, stop)
         done = outcome(process)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from schedproof.running.outcome import WorkerLost
 from schedproof.running.workers import run_all
 from schedproof.specs.errors import InputError
 from tests.support.cli import run, spawn
+from tests.support.limits import PATIENCE
 from tests.support.shared import ROOT
 from tests.support.workers import SMALL, square, until
 
@@ -48,7 +50,7 @@ def dask(tmp_path):
         launch("scheduler", "scheduler", "--port", "0")
         until(lambda: contact.exists() and contact.read_text().rstrip().endswith("}"))
         address = json.loads(contact.read_text())["address"]
-        with Client(address, set_as_default=False, timeout=5) as client:
+        with Client(address, set_as_default=False, timeout=PATIENCE) as client:
             yield SimpleNamespace(address=address, client=client, start=start, processes=processes)
     finally:
         for process in processes.values():
@@ -61,8 +63,10 @@ def test_each_point_is_reported_once_though_a_worker_is_killed(dask, tmp_path):
     path = tmp_path / "results.jsonl"
     grid = [*SMALL, "--ep", "1,2,3,4", "--experts", "4,8", "--mode", "push,pull"]
     options = ["--scheduler", dask.address, "-o", path, "--format", "json"]
+    # Stopped, it keeps what it is given, however slowly this test looks.
+    dask.processes["victim"].send_signal(signal.SIGSTOP)
     with ThreadPoolExecutor() as threads:
-        sweep = threads.submit(spawn, "sweep", "moe", *grid, *options, timeout=120)
+        sweep = threads.submit(spawn, "sweep", "moe", *grid, *options, timeout=PATIENCE)
         until(lambda: any(dask.client.processing(workers=["victim"]).values()))
         dask.processes["victim"].kill()
         done = sweep.result()
@@ -81,6 +85,7 @@ def test_each_point_is_reported_once_though_a_worker_is_killed(dask, tmp_path):
 
 
 def test_work_that_cannot_finish_is_reported_and_never_waited_for(dask, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", PATIENCE)
     dask.start("a", "b")
     with pytest.raises(ValueError, match="invalid literal"):
         list(run_all(int, ["x"], scheduler=dask.address))

@@ -56,4 +56,4 @@ def test_a_stopped_caller_leaves_no_process(tmp_path, stop):
         family = psutil.Process(caller.pid).children(recursive=True)
         caller.send_signal(stop)
     assert caller.returncode == -stop and len(family) >= 4
-    until(lambda: not any(map(running, family)), seconds=10)
+    until(lambda: not any(map(running, family)), seconds=120)

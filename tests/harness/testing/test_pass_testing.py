@@ -246,6 +246,7 @@ def test_bad_arguments_are_refused(some_pass, strategy, options, cause):
         check(some_pass, strategy, **options)
 
 
+@pytest.mark.nightly
 def test_the_example_finds_pytorchs_swapped_draws_in_ten_nodes(capsys):
     if dist.is_initialized():  # An earlier test's group lacks the subgroup that the example makes.
         dist.destroy_process_group()

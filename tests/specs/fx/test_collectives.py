@@ -17,6 +17,7 @@ from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.snapshot import snapshot_graph
 from tests.support.audit import Audit
 from tests.support.fx import aten, c10d, check, graph, outcome, reordered
+from tests.support.limits import PATIENCE
 
 legacy = torch.ops.c10d_functional
 
@@ -56,7 +57,7 @@ def calls(rank):
 
 
 def audit_rank(rank, store):
-    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 2, rank)
+    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=PATIENCE), 2, rank)
     audit = Audit()
     for packet, args, kwargs in calls(rank):
         audit.call("call_function", packet.default, args, kwargs)
@@ -76,7 +77,7 @@ def test_collectives_do_only_what_is_derived_on_gloo(tmp_path):
         for rank in "01"
     ]
     try:
-        assert [rank.communicate(timeout=120)[0] for rank in ranks] == ["29 [] []\n"] * 2
+        assert [rank.communicate(timeout=PATIENCE)[0] for rank in ranks] == ["29 [] []\n"] * 2
     finally:
         for rank in ranks:
             rank.kill()

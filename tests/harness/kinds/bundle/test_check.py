@@ -204,6 +204,7 @@ def generates_alike(bundle, model, ranks, *flags):
     return subprocess.call([*command, *flags], timeout=600) == 0
 
 
+@pytest.mark.nightly
 def test_a_bundle_loads_its_pretrained_weights_under_torchrun(home, bundle):
     assert generates_alike(bundle, home / "model", 2)
 
