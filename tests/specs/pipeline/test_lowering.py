@@ -8,6 +8,7 @@ import pytest
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.pipeline.csv_file import read_pipeline
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.lowering import Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
@@ -51,6 +52,49 @@ def test_each_release_of_parameters_calls_for_another_gathering():
     assert codes(twice.format("0UNSHARD,")) == ""
     queue = lowered(twice.format("0UNSHARD,")).queues["rank0"]
     assert list(queue[::3]) == ["0UNSHARD", "0UNSHARD#2", "0UNSHARD#3"]
+
+
+def test_a_release_of_parameters_needs_its_gathering():
+    assert codes("0UNSHARD,0F0,0B0,0RESHARD,0RESHARD") == "lost-task"
+
+
+def test_an_overlap_joins_its_tasks_and_leaves_out_its_strays():
+    plan = lowered("(0F0;0B0;0B7)OVERLAP_F_B / 1F0,1B0")
+    assert (plan.task("0F0").waits, plan.task("0B0").signals) == ({"1B0": 1}, ["0F0"])
+
+
+def test_a_task_waits_in_vain_for_a_lost_receive():
+    plan = lowered("0F0,0SEND_F0,0B0 / 1F0,1B0,1SEND_B0")
+    assert plan.task("1F0").waits == {"1RECV_F0.transfer": 1}
+    assert plan.task("0B0").waits == {"0RECV_B0.transfer": 1}
+    assert {event for task in plan.tasks() for event in task.signals} == {"0SEND_F0", "1SEND_B0"}
+
+
+def test_a_task_has_the_place_of_its_cell_and_a_transfer_that_of_its_launch(tmp_path):
+    (path := tmp_path / "s.csv").write_text("0F0,0SEND_F0,0B7\n\n1RECV_F0,1F0,1B0\n")
+    plan = Lowering(Layout(read_pipeline(path, 1000)), "rank").plan
+    places = {task.id: task.where.removeprefix(f"{path}:") for task in plan.tasks() if task.where}
+    assert places == {
+        "0F0": "1:1",
+        "0SEND_F0": "1:2",
+        "0SEND_F0.transfer": "1:2",
+        "1RECV_F0": "3:1",
+        "1RECV_F0.transfer": "3:1",
+        "1F0": "3:2",
+        "1B0": "3:3",
+    }
+
+
+def test_a_stray_lends_its_place_to_no_task(tmp_path):
+    (path := tmp_path / "s.csv").write_text("0F0,0B7\n")
+    assert Lowering(Layout(read_pipeline(path, 1000)), "rank").plan.wheres == [f"{path}:1:1", None]
+
+
+def test_rows_from_python_have_ranks_but_no_lines():
+    assert lowered("0F0,0B0").wheres is None
+    with pytest.raises(InputError, match=r"^rank 1, column 1: 0B0 puts stage 0 on rank 1") as error:
+        lowered("0F0 / 0B0")
+    assert error.value.line is None
 
 
 def test_every_overlap_signals_only_once_all_its_parts_are_done():
