@@ -13,7 +13,7 @@ from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
 from schedproof.kinds.table import DEFAULT_FORMAT, FORMATS
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
-from schedproof.specs.io.files import as_utf8, read_head
+from schedproof.specs.io.files import as_text, read_head
 from schedproof.specs.text.prose import counted, listed
 
 
@@ -197,7 +197,7 @@ def _reader_of(path: Path, max_bytes: int) -> FileFormat:
 
 
 def _format_claiming(file: Path, max_bytes: int) -> FileFormat | None:
-    head = as_utf8(read_head(file), errors="replace")
+    head = as_text(read_head(file), errors="replace").encode()
     faults = []
     for each in _file_formats():
         try:

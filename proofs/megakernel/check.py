@@ -17,7 +17,7 @@ from schedproof.proofs.megakernel.reuse import notes_on_reuse
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, skipped, withdraw
-from schedproof.specs.io.files import naming
+from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.megakernel.lowering import Lowered, lower

@@ -12,7 +12,7 @@ from schedproof.proofs.pipeline.wording import BaselineWording, PipelineWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, unchecked
-from schedproof.specs.io.files import naming
+from schedproof.specs.io.errors import naming
 from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.live import from_live

@@ -8,7 +8,7 @@ from schedproof.proofs.smt.obligations import Obligation
 from schedproof.proofs.smt.smtlib import Encoding, script
 from schedproof.proofs.theorems.table import THEOREMS
 from schedproof.specs.errors import InputError
-from schedproof.specs.io.files import replacing
+from schedproof.specs.io.staging import replacing
 
 _LINEARISED = "nothing, since each product is an unknown of its own"
 #: Each encoding's logic, and what `sat` means in it.

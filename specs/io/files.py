@@ -10,10 +10,6 @@ from pathlib import Path
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import error_at
-from schedproof.specs.io.errors import examining as examining
-from schedproof.specs.io.errors import naming as naming
-from schedproof.specs.io.errors import writing as writing
-from schedproof.specs.io.staging import replacing as replacing
 
 MAX_BYTES = 2**30
 _GZIP = b"\x1f\x8b"
@@ -53,11 +49,6 @@ def as_text(content: bytes, *, errors: str = "strict") -> str:
         byte, encoding = error.object[error.start], error.encoding.upper()
         cause = f"byte {byte:#04x} is not valid {encoding}; save the file as UTF-8"
         raise error_at(line, cause) from None
-
-
-def as_utf8(content: bytes, *, errors: str = "strict") -> bytes:
-    """`as_text`, for the parsers that count in bytes."""
-    return as_text(content, errors=errors).encode()
 
 
 @contextmanager
