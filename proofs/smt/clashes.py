@@ -7,22 +7,22 @@ from itertools import groupby
 from operator import itemgetter
 
 from schedproof.proofs.problem import Undecided
-from schedproof.proofs.smt.states import any_of, declared
+from schedproof.proofs.smt.states import declared, smt_or
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Mode
 
-#: Each task that touches some piece of a buffer, with its mode.
-Cell = tuple[tuple[int, int], ...]
+#: A cell is a piece of a buffer. These are the tasks that touch one, each with its mode.
+Sharers = tuple[tuple[int, int], ...]
 
 _MOST_TOUCHES = 2 * 10**6
 
 
-def cells(plan: Plan) -> list[Cell]:
+def cells(plan: Plan) -> list[Sharers]:
     """The distinct ways in which elements are shared, leaving out those with no conflict."""
     by_buffer = defaultdict(list)
     for task, buffer, start, stop, mode in zip(*(c.tolist() for c in plan.accesses), strict=True):
         by_buffer[buffer].append((task, start, stop, mode))
-    found: dict[Cell, None] = {}
+    found: dict[Sharers, None] = {}
     touches = 0
     for accesses in by_buffer.values():
         cuts = sorted({bound for access in accesses for bound in access[1:3]})
@@ -41,7 +41,7 @@ def cells(plan: Plan) -> list[Cell]:
     return list(found)
 
 
-def clash(ordered_cells: Sequence[Cell]) -> str:
+def clash(ordered_cells: Sequence[Sharers]) -> str:
     """Goes along each cell with, for each mode, a term for "some task so far is marked x"."""
     names: dict[tuple[str, ...], str] = {}
 
@@ -59,11 +59,11 @@ def clash(ordered_cells: Sequence[Cell]) -> str:
                 rivals = [term for other, term in earlier.items() if _conflict(mode, other)]
                 options |= {f"(and {rival} {y})": None for rival in rivals}
                 earlier[mode] = some([earlier[mode], x]) if mode in earlier else x
-    meaning = (f"(assert (=> {name} {any_of(terms)}))" for terms, name in names.items())
-    return "\n".join([declared("Bool", names.values()), *meaning, f"(assert {any_of(options)})"])
+    meaning = (f"(assert (=> {name} {smt_or(terms)}))" for terms, name in names.items())
+    return "\n".join([declared("Bool", names.values()), *meaning, f"(assert {smt_or(options)})"])
 
 
-def clashing_pair(ordered_cells: Sequence[Cell], model: Mapping[str, int]) -> tuple[int, int]:
+def clashing_pair(ordered_cells: Sequence[Sharers], model: Mapping[str, int]) -> tuple[int, int]:
     """The two tasks that make a model of `clash` true."""
     for cell in ordered_cells:
         marked: dict[int, int] = {}

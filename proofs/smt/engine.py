@@ -22,9 +22,9 @@ from schedproof.proofs.problem import (
     Unordered,
 )
 from schedproof.proofs.smt.budget import OUT_OF_STEPS, OUT_OF_TIME, Budget
-from schedproof.proofs.smt.clashes import Cell, cells, clash, clashing_pair
+from schedproof.proofs.smt.clashes import Sharers, cells, clash, clashing_pair
 from schedproof.proofs.smt.solver import solve
-from schedproof.proofs.smt.states import States, any_of, declared
+from schedproof.proofs.smt.states import States, declared, smt_or
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Task
 
@@ -52,7 +52,7 @@ class Z3Engine:
         bits = len(names).bit_length()
 
         def among(tasks: Iterable[int]) -> str:
-            return any_of(f"(= t (_ bv{task} {bits}))" for task in tasks)
+            return smt_or(f"(= t (_ bv{task} {bits}))" for task in tasks)
 
         slots = plan.slots.values.tolist()
         is_task, queued = f"(bvult t (_ bv{len(plan)} {bits}))", among(slots)
@@ -73,7 +73,7 @@ class Z3Engine:
                 }
                 for p in (plan, baseline)
             )
-            misfits[Misfit.CHANGED] = any_of(
+            misfits[Misfit.CHANGED] = smt_or(
                 f"(and {among([t])} (distinct {now[t]} {then[t]}))" for t in now if t in then
             )
         faults: list[Fault] = []
@@ -133,7 +133,7 @@ class Z3Engine:
         ):
             for channel, tag in posts.get(task, ()):
                 tags[channel, queue].append(tag)
-                belongs = any_of(f"(= {queue} {member})" for member in members[channel])
+                belongs = smt_or(f"(= {queue} {member})" for member in members[channel])
                 cases.append((Outsider(channel, task), f"(not {belongs})"))
         for channel, queues in enumerate(members):
             for other in queues[1:]:
@@ -151,7 +151,7 @@ class Z3Engine:
         return self._states.reachable()
 
     @cached_property
-    def _cells(self) -> list[Cell]:
+    def _cells(self) -> list[Sharers]:
         return cells(self._plan)
 
     def _defined_order(self) -> list[int]:
@@ -176,7 +176,7 @@ class Z3Engine:
         ordered = [tuple(sorted(cell, key=lambda touch: place[touch[0]])) for cell in self._cells]
         return self._clash(demand, ordered, "(not f{0})", "s{0}")
 
-    def _clash(self, demand: Demand, ordered: list[Cell], first: str, then: str) -> list[Fault]:
+    def _clash(self, demand: Demand, ordered: list[Sharers], first: str, then: str) -> list[Fault]:
         marks = self._states.names("x") + self._states.names("y")
         meaning = (
             f"(assert (=> x{t} {first.format(t)}))(assert (=> y{t} {then.format(t)}))"
@@ -192,7 +192,7 @@ class Z3Engine:
         names = [f"c{index}" for index in range(len(cases))]
         meaning = (f"(assert (= c{index} {case[1]}))" for index, case in enumerate(cases))
         script = "\n".join([context, declared("Bool", names), *meaning])
-        model = self._model(f"{script}(assert {any_of(names)})", names)
+        model = self._model(f"{script}(assert {smt_or(names)})", names)
         if model is None:
             return []
         return [next(case[0] for name, case in zip(names, cases, strict=True) if model[name])]

@@ -2,21 +2,34 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 
 from schedproof.specs.plan import Plan
 
 
-def any_of(terms: Iterable[str]) -> str:
+def smt_or(terms: Iterable[str]) -> str:
     return f"(or false {' '.join(terms)})"
 
 
-def all_of(terms: Iterable[str]) -> str:
+def smt_and(terms: Iterable[str]) -> str:
     return f"(and true {' '.join(terms)})"
 
 
 def declared(sort: str, names: Iterable[str]) -> str:
     return "".join(f"(declare-const {name} {sort})" for name in names)
+
+
+def _finished(task: int) -> str:
+    return f"f{task}"
+
+
+def _before(gate: str, task: int) -> str:
+    return f"(< t{task} t{gate})"
+
+
+def _finished_before(gate: str, task: int) -> str:
+    return smt_and([_finished(task), _before(gate, task)])
 
 
 class States:
@@ -42,9 +55,9 @@ class States:
         Such a set may hold more than a run reaches, but it exists just when runs get stuck.
         """
         lines = [declared("Bool", [*self.names("f"), *self._gates])]
-        lines += [f"(assert (=> {self._reached(g, 'f{}'.format)} {g}))" for g in self._gates]
+        lines += [f"(assert (=> {self._reached(gate, _finished)} {gate}))" for gate in self._gates]
         lines += [f"(assert (=> {self._enabled(task)} f{task}))" for task in self._tasks]
-        return "\n".join([*lines, f"(assert (not {all_of(self.names('f'))}))"])
+        return "\n".join([*lines, f"(assert (not {smt_and(self.names('f'))}))"])
 
     def reachable(self) -> str:
         """Any state that some run passes through, of a plan that does not deadlock.
@@ -61,15 +74,15 @@ class States:
         if timed:
             lines += self._times()
         for gate in self._gates:
-            done = "f{0}" if self._is_full(gate) else f"(and f{{0}} (< t{{0}} t{gate}))"
-            lines.append(f"(assert (=> {gate} {self._reached(gate, done.format)}))")
+            done = _finished if self._is_full(gate) else partial(_finished_before, gate)
+            lines.append(f"(assert (=> {gate} {self._reached(gate, done)}))")
         return "\n".join(lines)
 
     def complete_run(self) -> str:
         """Times, in whose order the tasks can run one by one."""
         lines = list(self._times())
         for gate in self._gates:
-            lines.append(f"(assert {self._reached(gate, f'(< t{{}} t{gate})'.format)})")
+            lines.append(f"(assert {self._reached(gate, partial(_before, gate))})")
         return "\n".join(lines)
 
     def names(self, prefix: str) -> list[str]:
@@ -82,11 +95,11 @@ class States:
         for task, gates in self._waits.items():
             yield from (f"(assert (<= t{gate} t{task}))" for gate in gates)
         for gate in filter(self._is_full, self._gates):
-            yield f"(assert {self._reached(gate, f'(< t{{}} t{gate})'.format)})"
+            yield f"(assert {self._reached(gate, partial(_before, gate))})"
 
     def _enabled(self, task: int) -> str:
         turn = [f"f{self._before[task]}"] if task in self._before else []
-        return all_of([*turn, *self._waits.get(task, ())])
+        return smt_and([*turn, *self._waits.get(task, ())])
 
     def _is_full(self, gate: str) -> bool:
         event, count = self._gates[gate]
@@ -98,6 +111,6 @@ class States:
         if count > signals.total():
             return "false"
         if count == signals.total():
-            return all_of(map(done, signals))
+            return smt_and(map(done, signals))
         weights = " ".join(map(str, signals.values()))
         return f"((_ pbge {count} {weights}) {' '.join(map(done, signals))})"

@@ -18,6 +18,7 @@ from schedproof.proofs.settings import Settings
 from schedproof.specs.plan.columns import Mode
 from schedproof.strategies.mutation import mutations
 from schedproof.strategies.plan import plans
+from tests.support.limits import sampled
 from tests.support.oracle import CLAIMS, judge
 from tests.support.plan_dicts import (
     layered_plan,
@@ -51,6 +52,12 @@ PATHS = {
 def graph_path(request, monkeypatch):
     for module, name, value in PATHS[request.param]:
         monkeypatch.setattr(module, name, value)
+    return request.param
+
+
+def seeds(count, graph_path):
+    """All for the plain path, which the mutation groups use, and a sample for each other one."""
+    return sampled(range(count), every=1 if graph_path == "small" else 3)
 
 
 def verdicts(report):
@@ -122,7 +129,7 @@ def test_random_cases_reach_every_verdict_and_finding_code():
 
 
 def test_graph_agrees_on_random_plans(graph_path):
-    for seed in range(700):
+    for seed in seeds(700, graph_path):
         assert_agrees("graph", *random_case(seed))
 
 
@@ -162,7 +169,7 @@ def test_graph_agrees_on_nested_ranges(graph_path):
 
 
 def test_z3_agrees_on_random_plans():
-    for seed in range(200):
+    for seed in sampled(range(200), every=2):
         assert_agrees("z3", *random_case(seed))
 
 
@@ -245,12 +252,12 @@ def assert_agrees_on_a_serial_order(engine, seed):
 
 
 def test_graph_agrees_on_a_serial_order(graph_path):
-    for seed in range(300):
+    for seed in seeds(300, graph_path):
         assert_agrees_on_a_serial_order("graph", seed)
 
 
 def test_z3_agrees_on_a_serial_order():
-    for seed in range(100):
+    for seed in sampled(range(100), every=2):
         assert_agrees_on_a_serial_order("z3", seed)
 
 

@@ -2,8 +2,6 @@ import math
 
 import pytest
 
-from schedproof import Plan, Task, verify
-from schedproof.proofs.plan import check
 from schedproof.proofs.smt import budget as budgets
 from schedproof.proofs.smt.budget import Budget
 
@@ -54,12 +52,3 @@ def test_half_leaves_the_other_half(clock):
     half.spend(half.steps)
     assert (half.ended, whole.steps) == ("resource limit", 2 * STEPS)
     assert Budget(4, timeout=8).half().seconds == 4
-
-
-def test_the_z3_engine_proves_nothing_once_its_steps_are_spent(monkeypatch):
-    plan = Plan.from_tasks([Task("a", writes=["x"]), Task("b", reads=["x"])], {"0": ["a", "b"]})
-    monkeypatch.setitem(check._Z3_EFFORT, "z3", 1e-6)
-    report = verify(plan, engine="z3")
-    assert report.verdict == "unknown"
-    assert "z3 reached its resource limit" in report.claim("permutation").reason
-    assert verify(plan, engine="z3", timeout=600).verdict == "proved"

@@ -1,10 +1,12 @@
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
+from schedproof import Verdict
 from schedproof.proofs.smt.budget import Budget
-from schedproof.proofs.smt.obligations import discharge
-from schedproof.proofs.theorems import interleave, ratr, sink
+from schedproof.proofs.smt.obligations import Outcome, discharge
+from schedproof.proofs.theorems import interleave, ratr, sink, table
 from schedproof.proofs.theorems.table import THEOREMS, prove_theorem, selected
 from schedproof.specs.errors import InputError
 from schedproof.specs.numbers.integers import where
@@ -76,3 +78,31 @@ def test_names_select_theorems():
     assert selected(["sink-permutation"] * 2) == ["sink-permutation"]
     with pytest.raises(InputError, match=r"'sink'; the theorems are ratr-permutation, "):
         selected(["sink"])
+
+
+def test_a_report_has_each_obligations_outcome(monkeypatch):
+    outcomes = {
+        "holds": Outcome(Verdict.PROVED),
+        "open": Outcome(Verdict.UNKNOWN, reason="why"),
+        "fails": Outcome(Verdict.REFUTED, {"n": 3}),
+    }
+    stated = [SimpleNamespace(name=name, sentence=f"it {name}") for name in outcomes]
+    asked = []
+
+    def decided(obligation, budget, *, seed):
+        asked.append((budget.steps, seed))
+        return outcomes[obligation.name]
+
+    monkeypatch.setitem(THEOREMS, "mixed", table.Theorem("all is well", lambda: stated))
+    monkeypatch.setattr(table, "discharge", decided)
+    report = prove_theorem("mixed", seed=2, seconds=3)
+    assert asked == [(Budget(3).steps, 2)] * 3
+    assert [(c.claim, c.verdict, c.engines, c.covered, c.reason) for c in report.claims] == [
+        ("holds", "proved", ["z3"], "it holds", ""),
+        ("open", "unknown", [], "it open", "why"),
+        ("fails", "refuted", ["z3"], "it fails", ""),
+    ]
+    (finding,) = report.findings
+    assert (finding.claim, finding.counterexample) == ("fails", {"n": 3})
+    assert finding.message == "with n = 3, it is false that it fails"
+    assert (report.source, report.notes) == ("mixed", ["the theorem: all is well"])
