@@ -32,6 +32,7 @@ class Trial:
             pytest.exit("the tests cannot be collected", 2)
         tests = session.items
         self._seconds, reached = self._baseline(tests)
+        gc.unfreeze()  # the suite freezes what it has collected, and frozen objects are not listed
         objects = gc.get_objects()
         self._functions = [item for item in objects if type(item) is FunctionType]
         self._caches = [item for item in objects if _is_our_cache(item)]
