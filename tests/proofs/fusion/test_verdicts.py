@@ -8,6 +8,7 @@ import pytest
 from schedproof.core.fusion import ParallelType
 from schedproof.core.fusion.ring import with_rings
 from schedproof.proofs.fusion import check, ring
+from schedproof.proofs.fusion.decide import Decider, Requirement
 from schedproof.proofs.fusion.sites import Unmodelled
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import Outcome
@@ -29,7 +30,7 @@ def solver(monkeypatch):
     """Gives each claim two requirements that are proved, unless a test lists other outcomes."""
     state = SimpleNamespace(outcomes={}, example=Answer("sat", {"n": 1}))
 
-    class Decider:
+    class Scripted:
         def __init__(self, launch, timeout):
             state.launch, state.timeout = launch, timeout
 
@@ -52,7 +53,7 @@ def solver(monkeypatch):
     def finding(program, claim, requirement, values):
         return Finding(code="c", claim=claim, message=requirement.sentence, counterexample=values)
 
-    monkeypatch.setattr(check, "Decider", Decider)
+    monkeypatch.setattr(check, "Decider", Scripted)
     monkeypatch.setattr(check, "finding", finding)
     monkeypatch.setattr(check, "follows", requirements_of("definition"))
     for name in CLAIMS:
@@ -140,6 +141,42 @@ def test_nothing_is_proved_of_a_kernel_that_plainly_never_launches(solver):
     assert "is always empty" in checked(empty).claim("reads").reason
     false = replace(kernel, checks=(LaunchCheck(const(1) < 0, "1 < 0"),))
     assert "it is false that 1 < 0" in checked(false).claim("reads").reason
+
+
+@pytest.mark.parametrize(
+    ("provable", "search", "no_witness", "verdict", "reason"),
+    [
+        ("shortcut", None, None, "proved", ""),
+        ("guess", None, None, "proved", ""),
+        ("", "unsat", None, "proved", ""),
+        ("", "unknown", None, "unknown", "Z3 gave no answer (tired)"),
+        ("", "sat", True, "refuted", ""),
+        ("", "sat", False, "unknown", "no witness was found that works at all sizes"),
+    ],
+)
+def test_guesses_that_fail_refute_a_requirement_only_if_no_witness_exists(
+    provable, search, no_witness, verdict, reason
+):
+    n, k = var("n"), var("k")
+    goals = {"shortcut": n < 9, "guess": n < 2}
+    shortcut = Requirement("", "", (), goals["shortcut"])
+    requirement = Requirement("", "", (), n < k, ({"k": const(2)},), shortcut)
+    decider = Decider([], None)
+    decider._proves = lambda given, goal: goal is goals.get(provable)
+    decider._small = lambda *_: Answer(search, {"n": 1}, "tired")
+    decider._no_witness = lambda *_: no_witness
+    outcome = decider.decide(requirement)
+    assert (outcome.verdict, outcome.reason) == (verdict, reason)
+
+
+def test_an_answer_is_used_again_only_for_the_same_requirement():
+    n, asked, decider = var("n"), [], Decider([], None)
+    decider._proves = lambda given, goal: False
+    decider._small = lambda given, goals, budget: asked.append(goals) or Answer("sat", {"n": 0})
+    for bound in (1, 1, 2):
+        outcome = decider.decide(Requirement("", "", (), n < bound))
+        assert outcome == Outcome(Verdict.REFUTED, {"n": 0})
+    assert asked == [[n < 1], [n < 2]]
 
 
 @pytest.fixture

@@ -1,0 +1,36 @@
+"""The groups cover the code that decides verdicts, and name only code that exists."""
+
+import ast
+import re
+import tomllib
+from pathlib import Path
+
+from tests.support.shared import ROOT
+
+TARGETS = [
+    target
+    for group in sorted(Path(__file__).parent.glob("*.toml"))
+    for target in tomllib.loads(group.read_text())["targets"].items()
+]
+#: Makes a claim or a verdict, changes one in a report, or acts on one.
+DECIDES = re.compile(r"\bVerdict\.[A-Z]|\b(Claim|withdraw|amend)\(")
+
+
+def test_each_file_that_decides_a_verdict_is_in_a_group():
+    files = (file for layer in ("specs", "proofs") for file in (ROOT / layer).rglob("*.py"))
+    deciding = {str(f.relative_to(ROOT)) for f in files if DECIDES.search(f.read_text())}
+    assert "proofs/plan/check.py" in deciding
+    assert deciding.difference(path for path, _ in TARGETS) == set()
+
+
+def test_each_function_that_a_group_names_exists():
+    def functions(parent, prefix=""):
+        for node in parent.body:
+            if isinstance(node, ast.FunctionDef):
+                yield prefix + node.name
+            elif isinstance(node, ast.ClassDef):
+                yield from functions(node, f"{node.name}.")
+
+    for path, names in TARGETS:
+        defined = {"*", *functions(ast.parse((ROOT / path).read_text()))}
+        assert {name.removeprefix("-") for name in names} - defined == set(), path
