@@ -138,7 +138,7 @@ def _cautions(layout: Layout) -> list[str]:
 
 
 def _warnings(layout: Layout) -> list[ReportWarning]:
-    """torch adds REDUCE_GRAD when it adds the sends and receives, and to no other schedule."""
+    """torch adds REDUCE_GRAD itself only to a schedule that has no sends and receives."""
     kinds = {action.kind for action in layout.present}
     if not layout.communicates or "REDUCE_GRAD" in kinds or kinds.isdisjoint(("B", "I", "W")):
         return []

@@ -1,3 +1,5 @@
+import re
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
 import pytest
@@ -15,6 +17,7 @@ from schedproof.specs.claims import (
     withdraw,
 )
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict, stored
+from tests.support.shared import ROOT
 
 
 def claim(name, verdict="proved"):
@@ -37,6 +40,17 @@ def reasons(report):
 
 def test_every_premise_is_a_claim_and_none_rests_on_itself():
     assert sorted(TopologicalSorter(RESTS_ON).static_order()) == sorted(RESTS_ON)
+
+
+def test_the_manual_gives_the_same_table():
+    page = (ROOT / "docs/reference/model.md").read_text()
+    section = page.split("## What each claim rests on")[1].split("\n## ")[0]
+    documented = defaultdict(set)
+    for cells in re.findall(r"^\|.*?\|(.*)\|(.*)\|$", section, re.M):
+        names, premises = (re.findall(r"`(.*?)`", cell) for cell in cells)
+        for name in names:
+            documented[name].update(premises)
+    assert documented == {name: set(premises) for name, premises in RESTS_ON.items()}
 
 
 def test_a_claim_is_checked_only_if_its_premises_are_proved():
