@@ -142,7 +142,7 @@ def _idle_options(kind: Kind[Any], given: Given, *, has_baseline: bool) -> dict[
         if name not in own:
             idle[name] = f"the option {name} does not apply to a {kind.name}"
         elif own[name].needs_baseline and not has_baseline and given[name] is not None:
-            idle[name] = f"the option {name} needs a baseline, and there is none"
+            idle[name] = f"the option {name} needs a baseline to compare against, and there is none"
     return idle
 
 

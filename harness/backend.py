@@ -23,8 +23,10 @@ def backend(
 ) -> Callable[..., Any]:
     """A graph that can be neither proved nor refuted runs in its own order, with a warning."""
     given = dict(options or {})
-    for name in given.keys() - _OPTIONS:
-        raise InputError(f"the back end has no option {name!r}; it has {', '.join(_OPTIONS)}")
+    if strangers := sorted(given.keys() - _OPTIONS):
+        raise InputError(
+            f"the back end has no option {strangers[0]!r}; it has {', '.join(_OPTIONS)}"
+        )
     on_report = given.pop("on_report", lambda report: None)
     checking = {name: given.pop(name) for name in ("engine", "timeout") if name in given}
     config = PassConfig(**given)

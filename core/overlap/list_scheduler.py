@@ -51,7 +51,7 @@ def list_schedule(step: Step, due: list[int], budget: int | None, *, overrun: fl
             heappush(ready, (due[index], index))
         else:
             # Inputs come first, even in a graph that had them elsewhere.
-            heappush(free, index - count * (step.nodes[index].op == "placeholder"))
+            heappush(free, index - count if step.nodes[index].op == "placeholder" else index)
 
     def gap_filler() -> int | None:
         """The most urgent ready node that does not hold up more urgent work for too long."""

@@ -39,7 +39,7 @@ def of_higher_order(node: NodeRecord, effects_of: EffectsOf) -> Effects:
         return effects
     if name == "cond" and len(node.bodies) == 2 and len(node.args) == 4:
         return _summary(node.bodies, node.args[3], effects_of)
-    if name in _LOOPS and len(node.bodies) == 1 + (name == "while_loop"):
+    if name in _LOOPS and len(node.bodies) == (2 if name == "while_loop" else 1):
         # What one round returns is the next one's input, so no input keeps its place.
         rounds = [_summary([b], [None] * len(_inputs(b)), effects_of) for b in node.bodies]
         if any(effects.opaque or effects.writes or effects.reshapes for effects in rounds):

@@ -81,7 +81,7 @@ def test_a_budget_of_zero_reaches_the_check_from_a_flag_and_from_a_key(budgets):
 
 
 def test_a_file_with_no_baseline_is_checked_without_the_budget_and_says_so(budgets):
-    lacking = "the option max_memory_growth needs a baseline, and there is none"
+    lacking = "the option max_memory_growth needs a baseline to compare against, and there is none"
     paired, added = notes("new", "--against=old", "--max-memory-growth=0.1")
     assert (paired, added[1:], budgets) == ([], [lacking], [0.1, None])
     configure("max_memory_growth = 0.1")
