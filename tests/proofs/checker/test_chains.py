@@ -49,3 +49,8 @@ def test_a_transfer_precedes_all_that_its_host_does_after_the_wait_however_late(
     tasks = [{"id": 0, "signals": ["done"]}, {"id": 1}, {"id": 2, "waits": {"done": 1}}]
     run = Execution(plan([*tasks, {"id": 3}, {"id": 4}], {"stream": [0], "host": [1, 2, 3, 4]}))
     assert chained(run, np.zeros(4, int), np.arange(1, 5)).tolist() == [False, True, True, True]
+
+
+def test_the_waiter_in_a_tasks_own_queue_is_found_among_those_of_many(no_search):
+    tasks = [{"id": 0, "signals": ["e"]}, *({"id": i, "waits": {"e": 1}} for i in range(1, 9))]
+    assert chained(Execution(plan(tasks)), np.zeros(8, int), np.arange(1, 9)).all()
