@@ -13,7 +13,7 @@ from schedproof.proofs.ranks.check import NO_BASELINE, check_programs
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
 from schedproof.specs.ranks.program import Program
-from schedproof.specs.ranks.shared import shared_parts, with_added_transfers_ended
+from schedproof.specs.ranks.shared import shared_parts, with_transfers_ended
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted, listed
 
@@ -24,7 +24,7 @@ def check_rewrite(
     """`changed` names the shared operators that the front end finds to compute something else."""
     now, then = ([each.name for each in side.operators()] for side in (new, old))
     shared = set(now).intersection(then)
-    report = check_programs([with_added_transfers_ended(new, old)], None, settings)
+    report = check_programs([with_transfers_ended(new, old)], None, settings)
     notes = [
         f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
         for verb, side in (("added", now), ("removed", then))
@@ -38,7 +38,8 @@ def check_rewrite(
     for name in ("permutation", "dependencies"):
         claim = order.claim(name)
         if claim.verdict is Verdict.REFUTED:
-            findings = [finding for finding in order.findings if finding.claim == name]
+            shown = [(finding.claim, finding.tasks) for finding in report.findings]
+            findings = [f for f in order.findings if (f.claim, f.tasks) not in shown]
             return amend(report, [claim], findings)
         if claim.verdict is Verdict.UNKNOWN:
             return withdraw(report, [name], claim.reason)

@@ -22,14 +22,13 @@ def shared_parts(new: Program, old: Program, changed: Collection[str]) -> tuple[
     return _cut(new, twins, changed), _cut(old, twins, changed)
 
 
-def with_added_transfers_ended(new: Program, old: Program) -> Program:
+def with_transfers_ended(new: Program, old: Program) -> Program:
     """A caller that had no transfer to wait for is given none."""
     if _in_flight(old):
         return new
-    names = {operator.name for operator in old.operators()}
-    added = [launch + TRANSFER for launch in _in_flight(new) if launch not in names]
+    flying = [launch + TRANSFER for launch in _in_flight(new)]
     instructions = [
-        replace(each, needs=[*each.needs, *added]) if isinstance(each, Return) else each
+        replace(each, needs=[*each.needs, *flying]) if isinstance(each, Return) else each
         for each in new.instructions
     ]
     return replace(new, instructions=instructions)

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 import torch
 from torch._inductor.fx_passes.memory_estimator import MemoryTracker
@@ -5,7 +7,10 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof import InputError, snapshot, verify
 from schedproof.core.overlap.step import Step
+from schedproof.proofs.ranks.memory import with_memory_claim
+from schedproof.specs.report import Report
 from tests.support.fx import aten, c10d, graph, reduce, reordered, wait
+from tests.support.programs import allocate, op, program
 
 #: The bytes of one 4 x 4 tensor.
 UNIT = 64
@@ -38,6 +43,7 @@ def test_growth_past_the_budget_is_refuted():
     report = memory(after, before, 0.33)
     [finding] = report.findings
     assert (report.verdict, finding.code, finding.tasks) == ("refuted", "memory-growth", ["b"])
+    assert finding.where == {}
     assert "256 bytes are live at b" in finding.message
     assert "64 bytes of b are live until t" in finding.witness[0]
 
@@ -105,6 +111,7 @@ def test_a_backward_graph_releases_what_was_saved_for_it():
 
 def test_it_rests_on_the_permutation_and_needs_a_baseline():
     assert memory(graph(), two_temporaries()).claim("memory").verdict == "unknown"
+    assert memory(two_temporaries(), graph()).claim("memory").verdict == "unknown"
     with pytest.raises(InputError, match="against"):
         verify(two_temporaries(), max_memory_growth=0.05)
 
@@ -124,3 +131,33 @@ def test_live_bytes_match_pytorchs_tracker():
     assert peak(module) == tracker.peak_memory
     problem = Step(module)
     assert problem.memory.profile(range(len(problem.nodes)))[-1] == tracker.current_memory_bytes
+
+
+def holding(**sizes):
+    return program(
+        *(allocate(name, size=size) for name, size in sizes.items()), op("a"), unsized=""
+    )
+
+
+def weighed(new, old):
+    return with_memory_claim(Report(claims=[]), new, old, 0)
+
+
+def test_the_claim_shows_the_rank_that_grew_by_the_largest_share():
+    new = [holding(x=90), holding(x=4), holding(x=3), holding()]
+    old = [holding(x=80), holding(x=2), holding(x=1), holding()]
+    claim = weighed(new, old).claim("memory")
+    assert claim.covered.startswith("a peak of 3 live bytes against 1,")
+    assert claim.engines == ["graph"]
+
+
+def test_a_finding_shows_the_largest_new_buffers_and_the_line():
+    [finding] = weighed([holding(a=1, b=9, c=5, kept=50)], [holding(kept=50)]).findings
+    assert [line.split()[3] for line in finding.witness] == ["b", "c", "a"]
+    assert (finding.where, "max_memory_growth" in finding.hint) == ({"a": "train.py:a"}, True)
+
+
+def test_a_rank_without_sizes_on_either_side_is_named():
+    for sides in permutations([[holding(), holding()], [holding(), program(op("a"))]]):
+        claim = weighed(*sides).claim("memory")
+        assert claim.reason == "on rank 1, its allocations are not listed"

@@ -84,3 +84,27 @@ def test_a_deadlock_stands_beside_widened_accesses():
         return program(all_reduce("p", U, group=one), wait, all_reduce("q", V, group=other))
 
     assert outcome(check([rank("g", "h"), rank("h", "g")])) == "deadlock"
+
+
+def test_a_widening_on_one_rank_is_enough():
+    assert outcome(check([program(op("a")), program(FILL, USE)])) == "unknown"
+
+
+def test_each_sure_fault_is_shown_once():
+    first, second = op("first", "a", writes=["y"]), op("second", "b", writes=["y"])
+    report = check(program(first, second, FILL, USE, op("n", needs=["n"])))
+    assert [finding.code for finding in report.findings] == ["race", "broken-dependency"]
+
+
+def test_faults_that_need_no_access_all_stand_where_the_sure_accesses_changed():
+    def rank(part, *launches):
+        return program(*launches, FILL, op("use", "b", reads=[part]), op("n", needs=["n"]))
+
+    p, q, other = all_reduce("p", "y"), all_reduce("q", "z"), X.part("w", "why")
+    report = check([rank(V, p, q), rank(V, q, p)], [rank(other, p, q)] * 2)
+    assert outcome(report) == "broken-dependency mismatched-message"
+
+
+def test_a_claim_that_was_skipped_for_a_lost_task_keeps_its_reason():
+    report = check(program(op("a", writes=[U])), program(op("a", reads=[U]), op("b")))
+    assert "rests on permutation" in report.claim("race-free").reason

@@ -6,8 +6,10 @@ import sys
 from itertools import combinations
 
 import pytest
+from msgspec.structs import replace
 
 from schedproof.specs.ranks.lowering import lower
+from schedproof.specs.ranks.place import Place
 from schedproof.specs.ranks.program import (
     HOST,
     Free,
@@ -18,7 +20,8 @@ from schedproof.specs.ranks.program import (
     Wait,
     WaitEvent,
 )
-from tests.support.programs import all_reduce, allocate, check, op, outcome, program
+from schedproof.specs.ranks.region import Region
+from tests.support.programs import all_reduce, allocate, check, op, outcome, program, touching
 
 FILL, USE = op("fill", "a", writes=["x"]), op("use", "b", reads=["x"])
 ON_HOST = op("use", reads=["x"])
@@ -80,6 +83,20 @@ PROGRAMS = {
 def test_a_program(case):
     expected, instructions = PROGRAMS[case]
     assert outcome(check(program(*instructions))) == expected
+
+
+def test_a_launch_and_its_transfer_each_touch_their_own_rows():
+    even, odd = (Place("x", Region(start, 1, ((8, 2),))) for start in (0, 1))
+    launch = replace(all_reduce("p", even), accesses=touching(writes=[odd]))
+    assert outcome(check(program(launch, op("a", reads=[odd])))) == "proved"
+    assert outcome(check(program(op("a", "s", reads=[odd]), launch))) == "race"
+
+
+def test_a_task_waits_for_no_more_than_it_must():
+    again = op("again", kind=Synchronize)
+    plan = lower([program(op("h"), op("i"), FILL, op("f", "a"), REDUCE, SYNC, again)])[0].plan
+    assert (plan.task("fill").waits, plan.task("i").signals) == ({"i done": 1}, ["i done"])
+    assert set(plan.task("again").waits) == {"sync done", "reduce launched"}
 
 
 def test_a_race_between_streams_shows_the_run_and_both_lines():

@@ -1,0 +1,80 @@
+"""One rank after a pass that adds or removes operators."""
+
+import pytest
+from msgspec.structs import replace
+
+from schedproof.proofs.ranks.rewrite import check_rewrite
+from schedproof.proofs.settings import Settings
+from schedproof.specs.ranks.place import Place
+from schedproof.specs.ranks.program import Payload, Return, Wait
+from tests.support.programs import all_reduce, op, outcome, program
+
+A, B = op("a"), op("b")
+WRITE, READ = op("a", writes=["x"]), op("b", reads=["x"])
+P, END = all_reduce("p", "x"), op("end", kind=Return)
+U, V = (Place("x").part(name, "where it lies") for name in "uv")
+
+
+def wait(name, launch="p"):
+    return op(name, kind=Wait, awaits=[launch])
+
+
+def rewritten(new, old, engine="graph"):
+    return check_rewrite(program(*new), program(*old), Settings(engine=engine), changed=())
+
+
+BROKEN = "broken-dependency"
+#: The outcome, the new program and the old one.
+REWRITES = {
+    "a conflict that only the old one has": (BROKEN, [B, A], [WRITE, READ]),
+    "a conflict that only the new one has": (BROKEN, [READ, WRITE], [A, B]),
+    "a conflict that neither has": ("proved", [READ, A], [WRITE, B]),
+    "a need that only the old one has": (BROKEN, [B, A], [A, op("b", needs=["a"])]),
+    "a need of a removed operator": ("proved", [B], [A, op("b", needs=["a"])]),
+    "a transfer's old conflict": (BROKEN, [READ, all_reduce("p", "y")], [P, wait("w"), READ]),
+    "a transfer's new conflict": (BROKEN, [READ, P], [all_reduce("p", "y"), wait("w"), READ]),
+    "another wait for one transfer": ("proved", [P, wait("v"), READ], [P, wait("w"), READ]),
+    "a payload of another size": (
+        "proved",
+        [replace(P, call=P.call._replace(payloads=(Payload("float32", (8,)),)))],
+        [P],
+    ),
+    "a launch that was none": ("extra-task", [P], [op("p")]),
+    "a launch that is none any more": ("lost-task", [op("p")], [P]),
+    "parts that may conflict": (
+        "unknown",
+        [op("b", reads=[V]), op("a", writes=[U])],
+        [op("a", writes=[U]), op("b", reads=[V])],
+    ),
+    "a baseline that races with what is removed": ("unknown", [READ], [P, READ]),
+    "nothing shared": ("unknown", [A], [B]),
+    "a transfer left in flight at another end": (
+        BROKEN,
+        [P, op("exit", kind=Return)],
+        [P, wait("w"), END],
+    ),
+    "a result that is returned too early": (BROKEN, [op("end", kind=Return, needs=["end"])], [END]),
+}
+
+
+@pytest.mark.parametrize("case", REWRITES)
+def test_a_rewrite(case):
+    expected, new, old = REWRITES[case]
+    assert outcome(rewritten(new, old)).split()[-1] == expected
+
+
+def test_a_transfer_that_is_left_in_flight_is_one_finding_at_the_return():
+    [finding] = rewritten([P, A, END], [P, wait("w"), A, END]).findings
+    assert finding.tasks == ["p", "end"]
+
+
+def test_a_race_is_shown_once_beside_the_order_that_it_breaks():
+    findings = rewritten([P, READ], [P, wait("w"), READ], engine="z3")
+    assert [finding.code for finding in findings.findings] == ["race", BROKEN]
+    assert [note[:8] for note in findings.notes] == ["not comp", "z3 shows"]
+
+
+def test_a_proof_says_how_much_was_compared():
+    report = rewritten([A, B, op("c")], [A, B, op("d")])
+    assert report.claim("dependencies").covered.endswith("and the order of 2 shared nodes")
+    assert report.notes == ["not compared: 1 added node: c", "not compared: 1 removed node: d"]
