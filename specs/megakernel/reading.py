@@ -146,8 +146,8 @@ def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: Ker
     if 0 in reading.odd or first.doubt or own.doubt or _differences(config, declared)[1].any():
         reading.rank_doubts.append(f"the descriptors of ranks 0 and {rank} imply different sizes")
         return
-    if (declared != reading.declared).any():
-        task, word = np.argwhere(declared != reading.declared)[0].tolist()
+    if len(differing := np.argwhere(declared != reading.declared)):
+        task, word = differing[0].tolist()
         raise Disagreement(
             f"{own.task_name(rank, task)} has {WORDS[word]} = {declared[task, word]}, "
             f"but that task of rank 0 has {reading.declared[task, word]}"

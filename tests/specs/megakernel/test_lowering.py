@@ -204,3 +204,9 @@ def test_with_reuse_dx_is_the_receive_buffer():
     assert plan.task("rank1/gate_grad/expert3/part0").accumulates == [("rank1/received", 256, 512)]
     assert plan.task("rank1/combine/expert3/to1/tile1").reads == [("rank1/received", 448, 512)]
     assert "rank1/d_input" not in plan.buffers
+
+
+def test_ranks_of_different_sizes_are_told_apart_by_the_first_word_that_differs():
+    with pytest.raises(reading.Disagreement) as raised:
+        reading.read([unordered()[0], unordered(mode="pull")[1]])
+    assert str(raised.value).startswith("rank1/dispatch/expert2/from0/tile0 has task_type = 141,")
