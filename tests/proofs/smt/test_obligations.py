@@ -6,8 +6,9 @@ from schedproof import CheckerError
 from schedproof.proofs.smt import obligations
 from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge, satisfy
+from schedproof.proofs.smt.smtlib import script
 from schedproof.proofs.smt.solver import Answer
-from schedproof.proofs.smt.symbolic import variables
+from schedproof.proofs.smt.symbolic import negation, variables
 
 x, y, z = variables("x y z")
 
@@ -40,16 +41,17 @@ def test_running_out_of_steps_is_unknown():
 
 
 SPENT, UNSAT = Answer("unknown", reason="resource limit"), Answer("unsat")
+GAVE_UP = Answer("unknown", reason="incomplete")
 
 
 @pytest.fixture
 def z3(monkeypatch):
     """Stands in for Z3. It gives `answers` in turn, uses up each turn, and notes each question."""
-    state = SimpleNamespace(answers=[], asked=[])
+    state = SimpleNamespace(answers=[], asked=[], text="")
 
     def solve(text, budget, *, values, seed, logic):
         state.asked.append((logic, budget.steps / Budget(1).steps, seed))
-        answer = state.answers.pop(0)
+        state.text, answer = text, state.answers.pop(0)
         if answer is SPENT:
             budget.spend(budget.steps)
         if isinstance(answer, int):
@@ -68,12 +70,12 @@ def test_encodings_take_turns_with_three_times_the_effort_and_a_new_seed(z3):
 
 
 def test_an_encoding_that_gives_up_or_gives_false_values_is_not_asked_again(z3):
-    z3.answers = [Answer("unknown", reason="incomplete"), 1, SPENT, UNSAT]
+    z3.answers = [GAVE_UP, 1, SPENT, UNSAT]
     assert satisfy([x * y == 7], Budget(20)) == UNSAT
     assert z3.asked[2:] == [("nonlinear", 1.5, 0), ("nonlinear", 4.5, 1)]
-    z3.answers = [Answer("unknown", reason="incomplete"), 1]
+    z3.answers = [GAVE_UP, 1]
     answer = satisfy([x * y == 7], Budget(20), encodings=["linear", "wide"])
-    assert answer == Answer("unknown", reason="incomplete")
+    assert answer == GAVE_UP
 
 
 def test_false_values_from_the_exact_encoding_are_a_bug(z3):
@@ -83,13 +85,25 @@ def test_false_values_from_the_exact_encoding_are_a_bug(z3):
 
 
 def test_small_values_are_guessed_where_z3_finds_none(z3):
-    z3.answers = [SPENT, 3]
+    z3.answers = [GAVE_UP, 3]
     result = outcome([x == y], x * y != 9)
     assert (result.verdict, result.values) == ("refuted", {"x": 3, "y": 3})
     assert [logic for logic, _, _ in z3.asked] == ["linear", "nonlinear"]
+    assert z3.text == script([x == y, negation(x * y != 9), x == 3, y == 3], "native").text
     z3.answers = [SPENT, UNSAT]
     with pytest.raises(CheckerError, match="rejects the values"):
         outcome([x == y], x * y != 9)
+
+
+def test_a_goal_that_z3_gives_up_on_is_not_proved_by_its_hypotheses_holding(z3):
+    z3.answers = [GAVE_UP] * 4 + [1]
+    result = outcome([x > 0], x >= 0)
+    assert (result.verdict, result.reason) == ("unknown", "Z3 gave no answer (incomplete)")
+
+
+def test_nothing_is_guessed_once_the_budget_has_ended(z3, monkeypatch):
+    monkeypatch.setattr(obligations, "evaluate", None)
+    assert outcome([x > 0], x >= 0, effort=0).verdict == "unknown"
 
 
 def test_a_goal_is_not_proved_while_its_hypotheses_may_never_hold(z3):
