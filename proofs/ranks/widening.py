@@ -8,7 +8,7 @@ the two is unknown, and names the fact that would decide it.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from schedproof.specs.claims import amend
+from schedproof.specs.claims import amend, unknown
 from schedproof.specs.evidence import Misfit, Misfits, Overtaking
 from schedproof.specs.ranks.lowering import Lowered, prefix
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -37,7 +37,7 @@ def without_widening(widest: Report, surest: Report, new: Lowered, old: Lowered 
             findings += standing
         elif own or (doubtful and _is_undecided(claim) and sure.verdict is Verdict.PROVED):
             reason = f"it depends on {_cause((own or doubtful)[0], new, old)}"
-            claims.append(replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason))
+            claims.append(replace(unknown(claim.claim, reason), covered=claim.covered))
     return amend(replace(widest, findings=[]), claims, findings)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result, unknown_effects
+from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, Scalar, TensorMeta, refs
 from schedproof.specs.fx.views import derived_view, outermost_view

@@ -12,7 +12,7 @@ from types import BuiltinFunctionType, MethodDescriptorType
 import torch
 from torch.nn import functional
 
-from schedproof.specs.fx.behaviour import FIRST, INERT, OPAQUE, Effects, Parameter, Result, bound
+from schedproof.specs.fx.effects import FIRST, INERT, OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import Rule, override
 from schedproof.specs.fx.records import NodeRecord, Ref
 from schedproof.specs.fx.schemas import FIXED, of_operator

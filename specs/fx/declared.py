@@ -8,7 +8,7 @@ from torch._library.custom_ops import CustomOpDef
 from torch._ops import OpOverload, OpOverloadPacket
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result, bound
+from schedproof.specs.fx.effects import Effects, Parameter, Result, bound
 from schedproof.specs.fx.live import function_name
 from schedproof.specs.ranks.program import PEERS, WORLD
 

@@ -9,9 +9,9 @@ from typing import Any
 from torch._export.serde import schema, serialize
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.behaviour import FIRST, Parameter, Result
-from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.effects import FIRST, Parameter, Result
 from schedproof.specs.fx.exported_sizes import ExportedSizes
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.pt2 import Archive
 from schedproof.specs.fx.records import (

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from schedproof.specs.fx.behaviour import Result
-from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.effects import Result
 from schedproof.specs.fx.memory import Storage
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, TensorMeta
 from schedproof.specs.text.prose import listed

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from schedproof.specs.fx.aliases import Value, is_basic_index, past_view, places_of, values_of
-from schedproof.specs.fx.behaviour import Effects, Parameter, Result, unknown_effects
-from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
 from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.plan.columns import Mode
@@ -143,7 +143,7 @@ class _Rank:
             type(node.args[1]) in (int, slice) and self._takes_a_list(node)
         ):
             return self._read_by_index(node)
-        if not effects.touched(node) or node.kind == "output" or calls(node, TAKES_SHAPES):
+        if node.kind == "output" or calls(node, TAKES_SHAPES):
             return []
         named = [value for keyword, value in node.kwargs.items() if keyword != "self"]
         return places_of(refs([node.args[1:], named]), self.values)
@@ -176,10 +176,9 @@ class _Rank:
         for place, mode in modes.items():
             if place.buffer in self.reshaped:
                 lineage = place.lineage and (f"the shape of {place.lineage[0]}", *place.lineage[1:])
-                cause = place.widening.cause if place.widening else self.reshaped[place.buffer]
+                cause = self.reshaped[place.buffer]
                 shape = Place(f"the shape of {place.buffer}")
-                widening = None if lineage == shape.lineage else Widening(cause, lineage)
-                accesses.append(Access(shape._replace(widening=widening), mode))
+                accesses.append(Access(shape._replace(widening=Widening(cause, lineage)), mode))
         return accesses
 
     def _copying_past_view(

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from schedproof.specs.fx.behaviour import Result
+from schedproof.specs.fx.effects import Result
 from schedproof.specs.fx.footprints import Footprint, awaited_launches
 from schedproof.specs.fx.records import refs
 from schedproof.specs.plan.columns import Ints

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from schedproof.specs.fx.batches import unbatched
-from schedproof.specs.fx.behaviour import Effects
+from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.footprints import Footprint, awaited_launches, footprints
 from schedproof.specs.fx.memory import Memory, Storages
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs

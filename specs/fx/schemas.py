@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload, OpOverloadPacket
 
-from schedproof.specs.fx.behaviour import FIRST, INERT, OPAQUE, Effects, Parameter, Result
+from schedproof.specs.fx.effects import FIRST, INERT, OPAQUE, Effects, Parameter, Result
 from schedproof.specs.fx.overrides import Rule, override
 
 #: The legacy collectives give a group by its ranks.

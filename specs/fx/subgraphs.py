@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from schedproof.specs.fx.aliases import places_of, values_of
-from schedproof.specs.fx.behaviour import OPAQUE, Effects, Parameter, Result, bound
+from schedproof.specs.fx.effects import OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, refs
 

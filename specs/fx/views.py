@@ -12,30 +12,37 @@ import torch
 from msgspec.structs import replace
 from torch.utils._python_dispatch import _disable_current_modes
 
-from schedproof.specs.fx.records import Meta, NodeRecord, Ref, TensorMeta
+from schedproof.specs.fx.records import Meta, NodeRecord, Scalar, TensorMeta
 
 _SLICE, _SELECT = "torch.ops.aten.slice.Tensor", "torch.ops.aten.select.int"
 _OTHERS = (
-    "alias.default chunk.default detach.default diagonal.default expand.default narrow.default "
-    "permute.default split.Tensor split_with_sizes.default squeeze.default squeeze.dim "
-    "squeeze.dims t.default transpose.int unbind.int unfold.default unsqueeze.default "
-    "view.default _unsafe_view.default"
+    "alias.default detach.default diagonal.default expand.default narrow.default permute.default "
+    "squeeze.default squeeze.dim squeeze.dims t.default transpose.int unfold.default "
+    "unsqueeze.default view.default _unsafe_view.default"
 )
-_VIEWS = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
+_SPLITS = "chunk.default split.Tensor split_with_sizes.default unbind.int"
+_ONE_VIEW = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
+_MANY_VIEWS = {f"torch.ops.aten.{name}" for name in _SPLITS.split()}
 #: A symbolic size is taken to reach this many elements into its storage, which none does.
 _FAR = 2**52
-_MOST_PIECES = 100_000
+_STORAGE_BYTES = 2**60
 
 _Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
 
 def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
     """The layout of the node's result in the storage of `source`, or None if that is not sure."""
-    if None in source.shape:
+    if node.meta is None:
+        return _derived(node, source) if node.target in _ONE_VIEW else None
+    traced = node.meta if isinstance(node.meta, tuple) else (node.meta,)
+    apart = [
+        each for each in traced if isinstance(each, TensorMeta) and each.storage != source.storage
+    ]
+    if node.target not in _ONE_VIEW | _MANY_VIEWS or not apart:
         return None
     view = _derived(node, source)
     # A traced shape that differs shows that one of the two metas is stale.
-    return view if node.meta is None or _shapes(view) == _shapes(node.meta) else None
+    return view if _shapes(view) == _shapes(node.meta) else None
 
 
 def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
@@ -47,18 +54,20 @@ def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
     if node.target not in (_SLICE, _SELECT) or not from_start or source.shape.count(None) != 1:
         return None
     axis = source.shape.index(None)
-    size = _FAR // (source.strides[axis] or 1)
-    shape = (*source.shape[:axis], size, *source.shape[axis + 1 :])
+    stride = source.strides[axis]
+    if not stride:
+        return None
+    shape = (*source.shape[:axis], _FAR // stride, *source.shape[axis + 1 :])
     view = _derived(node, replace(source, shape=shape))
-    return view if isinstance(view, TensorMeta) else None
+    assert not isinstance(view, tuple | Scalar)
+    return view
 
 
 def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
     """Whether `result` is laid out as `source.view(result.shape)` would be."""
-    if not source.region() or (source.dtype, source.offset) != (result.dtype, result.offset):
+    if (source.dtype, source.offset) != (result.dtype, result.offset):
         return False
-    arguments = (result.shape,)
-    view = _run("view.default", source.shape, source.strides, source.offset or 0, arguments)
+    view = _run("view.default", source.shape, source.strides, source.offset, (result.shape,))
     if not isinstance(view, tuple):
         return False
     axes = zip(result.shape, result.strides, view[1], strict=True)
@@ -66,11 +75,8 @@ def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
 
 
 def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
-    if node.target not in _VIEWS or node.kwargs or None in source.strides or source.offset is None:
-        return None
-    first, *rest = node.args
-    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in rest)
-    if not isinstance(first, Ref) or not all(map(_is_index, arguments)):
+    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in node.args[1:])
+    if node.kwargs or not all(map(_is_index, arguments)):
         return None
 
     def meta(layout: _Layout) -> TensorMeta:
@@ -90,29 +96,19 @@ def _is_index(argument: Any) -> bool:
 
 @lru_cache(maxsize=4096)
 def _run(
-    target: str, shape: Any, strides: Any, offset: int, arguments: tuple[Any, ...]
+    target: str, shape: Any, strides: Any, offset: Any, arguments: tuple[Any, ...]
 ) -> _Layout | list[_Layout] | None:
+    if None in (*shape, *strides, offset):
+        return None
     packet, overload = target.split(".")[-2:]
     operator = getattr(getattr(torch.ops.aten, packet), overload)
     with _disable_current_modes():
         try:
-            source = torch.empty(2**60, dtype=torch.uint8, device="meta")
-            source = source.as_strided(shape, strides, offset)
-            if _pieces(packet, source, arguments) > _MOST_PIECES:
-                return None
-            view = operator(source, *arguments)
+            storage = torch.empty(_STORAGE_BYTES, dtype=torch.uint8, device="meta")
+            view = operator(storage.as_strided(shape, strides, offset), *arguments)
         except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
             return None
     return [_layout(each) for each in view] if isinstance(view, list) else _layout(view)
-
-
-def _pieces(operator: str, source: torch.Tensor, arguments: tuple[Any, ...]) -> int:
-    """No fewer than the views that the call returns, which a file may make absurdly many."""
-    if operator == "unbind":
-        return int(source.size(*arguments or (0,)))
-    if operator == "split":
-        return int(source.size(*arguments[1:] or (0,)) // max(arguments[0], 1))
-    return int(arguments[0]) if operator == "chunk" else 1
 
 
 def _layout(view: torch.Tensor) -> _Layout:
@@ -122,4 +118,4 @@ def _layout(view: torch.Tensor) -> _Layout:
 def _shapes(meta: Meta) -> object:
     if isinstance(meta, TensorMeta):
         return meta.shape
-    return [_shapes(item) for item in meta] if isinstance(meta, tuple) else None
+    return list(map(_shapes, meta)) if isinstance(meta, tuple) else None

@@ -170,7 +170,7 @@ class RankPlan:
         self.launched[launch].waiters.append(task)
 
     def _synchronize(self, task: int, stream: str) -> None:
-        self._follow(task, [last for tasks in self.streams.values() for last in tasks[-1:]])
+        self._follow(task, [tasks[-1] for tasks in self.streams.values() if tasks])
         for launch in self._unsynchronized.get(stream, self.launched):
             self._await(task, launch)
         self._unsynchronized[stream] = []

@@ -8,10 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from schedproof.specs.fx.aliases import values_of
-from schedproof.specs.fx.behaviour import Result
-from schedproof.specs.fx.effects import effects_of
+from schedproof.specs.fx.effects import Result
 from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.program import GENERATOR
 

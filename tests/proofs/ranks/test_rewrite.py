@@ -53,7 +53,11 @@ REWRITES = {
         [P, op("exit", kind=Return)],
         [P, wait("w"), END],
     ),
-    "a result that is returned too early": (BROKEN, [op("end", kind=Return, needs=["end"])], [END]),
+    "a result that is returned too early": (
+        BROKEN,
+        [op("early", "s"), op("end", kind=Return, needs=["early"])],
+        [END],
+    ),
 }
 
 

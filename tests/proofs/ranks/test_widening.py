@@ -18,7 +18,8 @@ def test_a_race_between_parts_is_unknown_and_names_the_missing_fact():
     fill = op("fill", "a", writes=[Place("z").part("z", "z"), U])
     report = check(program(unrelated, fill, USE))
     assert verdicts(report) == {"race-free": ("unknown", "it depends on where u lies")}
-    assert (report.findings, report.claim("race-free").engines) == ([], [])
+    claim = report.claim("race-free")
+    assert (report.findings, claim.engines, claim.covered) == ([], [], "4 accesses to 3 buffers")
 
 
 def test_parts_that_are_kept_in_order_are_proved():

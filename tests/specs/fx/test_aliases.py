@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from schedproof.specs.fx.aliases import values_of
-from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.plan.task import LIMIT
 from tests.support.fx import aten, c10d, graph, node, reduce, reduce_in_place, reordered, wait
 
@@ -182,13 +182,50 @@ def test_views_of_a_wait_lie_in_its_argument_whatever_strides_it_was_traced_with
     assert places(module) == [("x", 48, 64)]
 
 
-@pytest.mark.parametrize("traced", [torch.ones(8, 4)[3:4], BASE[1:2]])
-def test_a_view_that_was_not_traced_inside_its_source_is_found_from_its_arguments(traced):
+def test_a_view_that_was_traced_apart_from_its_source_is_found_from_its_arguments():
     module = graph(inputs={"x": BASE[2:]}, r=rows("%x", 1, 2))
+    for traced in (torch.ones(8, 4)[3:4], None):
+        node(module, "r").meta["val"] = traced
+        assert places(module) == [("x", 16, 32)]
+
+
+@pytest.mark.parametrize(
+    ("view", "traced"),
+    [
+        (rows("%x", 1, 2), torch.ones(2, 4)),
+        (rows("%x", 1, 2), BASE[1:2]),
+        ((aten.split.Tensor, "%x", 3), [torch.ones(3, 4), torch.ones(2, 4)]),
+        ((aten.split.Tensor, "%x", 3), None),
+        ((aten.slice.Tensor, "%x", 0, 1, {"end": 7}), torch.ones(5, 4)),
+        ((aten.movedim.int, "%x", 0, 1), torch.ones(4, 6)),
+    ],
+)
+def test_a_view_whose_meta_is_stale_or_that_cannot_be_derived_may_be_all_of_its_source(
+    view, traced
+):
+    module = graph(inputs={"x": BASE[2:]}, r=view)
     node(module, "r").meta["val"] = traced
+    assert set(places(module)) == set(whole("x"))
+
+
+@pytest.mark.parametrize("index", [True, [1, True], slice(1), 9])
+def test_a_view_at_what_is_no_index_of_its_source_may_be_all_of_it(index):
+    module = graph(r=(aten.select.int, "%x", 0, 1))
+    node(module, "r").args, node(module, "r").meta = (node(module, "x"), 0, index), {}
+    assert places(module) == whole("x")
+
+
+def test_each_piece_is_placed_from_the_arguments_if_any_was_traced_apart():
+    module = graph(inputs={"x": BASE}, s=(aten.split.Tensor, "%x", 4), r=item("%s", 1))
+    node(module, "s").meta["val"] = [BASE[:4], torch.ones(4, 4)]
+    assert places(module) == [("x", 64, 128)]
+
+
+def test_a_traced_view_of_a_wait_is_placed_from_the_waits_own_storage():
+    module = graph(inputs={"x": BASE}, w=wait("%x"), r=(aten.movedim.int, "%w", 0, 0))
+    traced = torch.ones(8, 4)
+    node(module, "w").meta["val"], node(module, "r").meta["val"] = traced, traced[1:2]
     assert places(module) == [("x", 16, 32)]
-    node(module, "r").meta["val"] = torch.ones(2, 4)
-    assert places(module) == whole("x"), "another shape shows that some meta is stale"
 
 
 @pytest.mark.parametrize("meta", [True, False])

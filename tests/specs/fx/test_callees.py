@@ -5,8 +5,8 @@ import torch
 from torch import fx, nn
 from torch.nn import functional as F
 
-from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.snapshot import snapshot_graph
 from tests.support.audit import Audit
 from tests.support.fx import check, outcome

@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
-from schedproof.specs.fx.effects import effects_of
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.snapshot import snapshot_graph
 from tests.support.audit import Audit
 from tests.support.fx import aten, c10d, check, graph, outcome, reordered

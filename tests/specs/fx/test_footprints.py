@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from schedproof.specs.fx.footprints import UNSEEN, footprints
+from schedproof.specs.fx.footprints import UNSEEN, awaited_launches, footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.plan.columns import Mode
 from tests.support.fx import (
@@ -14,6 +14,7 @@ from tests.support.fx import (
     c10d,
     check,
     graph,
+    node,
     outcome,
     reduce,
     reduce_in_place,
@@ -48,6 +49,9 @@ def attention(dropout):
 
 def swap_last_two(**nodes):
     before = graph(**nodes)
+    for name, call in nodes.items():
+        if call in COLUMNS.values() and nodes.get("meta", True):
+            node(before, name).meta["val"] = node(before, "x").meta["val"][call[2]]
     *rest, a, b = (name for name in nodes if name not in ("inputs", "meta", "attributes"))
     return check(reordered(before, " ".join([*rest, b, a])), before)
 
@@ -62,6 +66,10 @@ SPARSE = aten._sparse_coo_tensor_with_dims_and_tensors.default
 HALVES = {"u": rows("%x", 0, 2), "v": rows("%x", 2, 4)}
 PAST = (aten.as_strided_copy.default, "%u", [16], [1], 0)
 SCATTER = (aten.slice_scatter.default, "%u", "%u")
+COLUMNS = {
+    "u": (operator.getitem, "%x", (slice(None), slice(2))),
+    "v": (operator.getitem, "%x", (..., slice(2, None))),
+}
 HEADS = (aten.view.default, "%x", [1, 1, 4, 4])
 STATISTICS = {"x": torch.ones(4, 4), "m": torch.ones(4), "v": torch.ones(4)}
 
@@ -279,6 +287,83 @@ SWAPS = {
         "proved",
         {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t_.default, "%z")},
     ),
+    "columns by an index": ("proved", {**COLUMNS, "a": write("%u"), "b": read("%v")}),
+    "taking columns by an index": ("proved", {"a": write("%x"), "b": COLUMNS["u"]}),
+    "an index into what may be no dense tensor": (
+        "unknown",
+        {"meta": False, "a": write("%x"), "b": COLUMNS["u"]},
+    ),
+    "a view by an index, with no meta": (
+        BROKEN,
+        {"meta": False, "u": (operator.getitem, "%x", 0), "a": write("%u"), "b": read("%x")},
+    ),
+    **{
+        f"a write to what {index} gathers": (
+            "unknown",
+            {
+                "inputs": INDEXED,
+                "u": (operator.getitem, "%x", index),
+                "a": write("%u"),
+                "b": read("%x"),
+            },
+        )
+        for index in ("%i", (0, [1]), slice(0, "%i"))
+    },
+    "two results of one node, with no meta": (
+        "unknown",
+        {
+            "meta": False,
+            "s": (aten.var_mean.correction, "%x", [0]),
+            "u": (operator.getitem, "%s", 0),
+            "v": (operator.getitem, "%s", 1),
+            "a": write("%u"),
+            "b": read("%v"),
+        },
+    ),
+    "what Python's += returns": (
+        BROKEN,
+        {**HALVES, "i": (operator.iadd, "%x", 1), "a": write("%i"), "b": read("%v")},
+    ),
+    "a reshape that was traced as a copy": (
+        "unknown",
+        {
+            "t": (aten.t.default, "%x"),
+            "v": (aten.reshape.default, "%t", [16]),
+            "a": write("%v"),
+            "b": read("%x"),
+        },
+    ),
+    "an input whose rows lie between each other": (
+        "unknown",
+        {
+            "inputs": {"x": BASE.as_strided([3, 2], [2, 3]), "z": BASE[0, 1]},
+            "a": read("%x"),
+            "b": write("%z"),
+        },
+    ),
+    "as_strided with no meta": (
+        BROKEN,
+        {
+            "meta": False,
+            "s": (aten.as_strided.default, "%x", [2], [1]),
+            "a": write("%s"),
+            "b": read("%x"),
+        },
+    ),
+    "as_strided at an offset that an input gives": (
+        "unknown",
+        {
+            "inputs": {"x": BASE, "i": 0},
+            "v": rows("%x", 0, 1),
+            "s": (aten.as_strided.default, "%x", [2], [1], "%i"),
+            "a": write("%s"),
+            "b": read("%v"),
+        },
+    ),
+    "a change of one view's shape, and a look at another's": (
+        "unknown",
+        {**HALVES, "a": (aten.t_.default, "%u"), "b": (aten.alias.default, "%v")},
+    ),
     "two draws": (BROKEN, {"a": DRAW, "b": DRAW}),
     "attention without dropout": ("proved", {"q": HEADS, "a": DRAW, "b": attention(0.0)}),
     "running statistics": (BROKEN, {"inputs": STATISTICS, "a": batch_norm(True), "b": read("%m")}),
@@ -488,3 +573,39 @@ def modes(footprint):
 def test_an_unknown_function_may_write_and_reshape_its_argument():
     *_, call, _ = footprints(read_graph(graph(a=(mystery, "%x"))))
     assert modes(call) == dict.fromkeys(["x", "the shape of x", UNSEEN], Mode.WRITE)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "reason"),
+    [
+        (
+            {"v": (aten.type_as.default, "%x", "%z"), "a": write("%v"), "b": read("%x")},
+            "aten.type_as.default, whose effects are not known",
+        ),
+        (
+            {**HALVES, "m": (mystery, "%u"), "a": write("%u"), "b": read("%v")},
+            "mystery, whose effects are not known",
+        ),
+        (
+            {**HALVES, "t": (aten.t_.default, "%u"), "a": write("%u"), "b": read("%v")},
+            "the layout that t leaves, since aten.t_.default may change",
+        ),
+    ],
+)
+def test_an_unknown_verdict_says_what_it_lacks(nodes, reason):
+    assert reason in swap_last_two(**nodes).claim("dependencies").reason
+
+
+def test_an_item_of_a_list_looks_at_no_other():
+    module = graph(
+        s=(aten.var_mean.correction, "%x", [0]),
+        g=(operator.getitem, "%s", 0),
+        t=(aten.t_.default, "%g"),
+        h=(operator.getitem, "%s", 1),
+    )
+    assert footprints(read_graph(module))[-2].accesses == []
+
+
+def test_a_wait_does_not_end_a_blocking_launch_again():
+    reshard = (torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0")
+    assert awaited_launches(footprints(read_graph(graph(a=reshard, w=wait("%a"))))) == {3: []}

@@ -5,11 +5,17 @@ from functools import reduce
 
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof import snapshot, trace_ranks, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.aliases import values_of
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
+from schedproof.specs.fx.records import NodeRecord, Ref, TensorMeta
+from schedproof.specs.fx.views import is_plain_view, outermost_view
 from tests.support.fx import c10d, check, node, order, outcome
 
 MODES = ["fake", "real"]
@@ -113,6 +119,44 @@ def test_the_pass_overlaps_a_transfer_of_some_columns_with_work_on_the_others():
     after = AutoOverlapPass().run(snapshot(before), PassConfig())
     assert order(after).split()[-2:] == ["mul_", "wait_tensor"]
     assert outcome(check(after, before)) == "proved"
+
+
+def layout(shape, strides, offset=0):
+    return TensorMeta("float32", 4, shape, strides, offset, None)
+
+
+@pytest.mark.parametrize(
+    ("result", "expected"),
+    [
+        (layout((2, 4), (4, 1), 3), True),
+        (layout((1, 8), (99, 1), 3), True),
+        (layout((2, 4), (1, 1), 3), False),
+        (layout((2, 4), (4, 1), 0), False),
+        (layout((None,), (1,), 3), False),
+    ],
+)
+def test_a_result_is_a_plain_view_only_with_a_views_layout(result, expected):
+    assert is_plain_view(layout((8,), (1,), 3), result) == expected
+
+
+def test_a_symbolic_size_with_no_stride_has_no_outermost_view():
+    rows = NodeRecord("v", "call_function", "torch.ops.aten.slice.Tensor", (Ref("x"), 0, 2))
+    assert outermost_view(rows, layout((None,), (0,))) is None
+    assert outermost_view(rows, layout((None,), (None,))) is None
+    assert outermost_view(rows, layout((None,), (3,))).offset == 6
+
+
+def test_a_symbolic_view_whose_traced_start_is_stale_places_no_view_of_its_own():
+    def step(x):
+        return x[2:][:1]
+
+    module = make_fx(step, tracing_mode="symbolic")(torch.ones(8))
+    records = read_graph(module)
+    for offset, stop in ((2, 12), (0, 2**54)):
+        records[1] = records[1]._replace(meta=replace(records[1].meta, offset=offset))
+        values = values_of(records, {each.name: effects_of(each) for each in records})
+        [place] = values[records[2].name].places
+        assert (place.region.start, place.region.stop) == (8, stop)
 
 
 def drawn_view(draw):

@@ -50,6 +50,7 @@ def pairs():
         "elsewhere than a copy": (UNSURE, copy.elsewhere("e", "why"), X),
         "a copy and its source": (UNSURE, copy, X),
         "a copy and its part": (OVERLAP, copy, copy.part("u", "why")),
+        "a part of a guess": (UNSURE, *[X.or_nothing("why").part("u", "why")] * 2),
         "a guess": (UNSURE, X.or_nothing("why"), X),
         "one guess twice": (UNSURE, X.or_nothing("why"), X.or_nothing("why")),
         "strides that were given up on": (UNSURE, WILD, OTHER_WILD),

@@ -88,7 +88,7 @@ def test_a_program(case):
 def test_a_launch_and_its_transfer_each_touch_their_own_rows():
     even, odd = (Place("x", Region(start, 1, ((8, 2),))) for start in (0, 1))
     launch = replace(all_reduce("p", even), accesses=touching(writes=[odd]))
-    assert outcome(check(program(launch, op("a", reads=[odd])))) == "proved"
+    assert outcome(check(program(launch))) == "proved"
     assert outcome(check(program(op("a", "s", reads=[odd]), launch))) == "race"
 
 

@@ -1,0 +1,63 @@
+"""The rank program of a graph."""
+
+import pytest
+import torch
+
+from schedproof import snapshot, verify
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.program import program_of
+from schedproof.specs.ranks.program import Computed, Launch, Operator, Return, Wait
+from tests.support.fx import aten, batched_exchange, c10d, graph, node, reduce, reordered, wait
+
+
+def test_each_node_is_an_operator_that_needs_its_inputs():
+    module = graph(n=(aten.neg.default, "%x"), a=reduce("%n"), w=wait("%a"), returns="w")
+    operators = program_of(read_graph(module)).operators()[2:]
+    assert [(type(each), each.name, list(each.needs)) for each in operators] == [
+        (Operator, "n", ["x"]),
+        (Launch, "a", ["n"]),
+        (Wait, "w", ["a"]),
+        (Return, "output", ["w"]),
+    ]
+
+
+def test_the_return_is_ordered_with_what_changes_the_shape_of_its_results():
+    *_, end = program_of(read_graph(graph(t=(aten.t_.default, "%x"), returns="x"))).operators()
+    assert [access.place.buffer for access in end.accesses] == ["the shape of x"]
+
+
+def test_a_call_holds_no_reference_to_a_node():
+    module = graph(a=(c10d.all_to_all_single.default, "%x", [1, "%z"], [2, 2], "0"))
+    node(module, "a").update_arg(0, node(graph(), "x"))
+    call = program_of(read_graph(module)).operators()[2].call
+    assert (call.arguments["output_split_sizes"], call.payloads) == ([1, Computed("%z")], (None,))
+
+
+def test_a_program_says_what_it_assumes_of_layouts_and_unknown_functions():
+    [layouts] = program_of(read_graph(graph())).assumptions
+    first, second = program_of(read_graph(graph(a=(print, "%x")))).assumptions
+    assert (first, "traced layouts" in layouts) == (layouts, True)
+    assert second.startswith("builtins.print can reach no tensor")
+
+
+def weighed(module, against=None):
+    return verify(module, against or snapshot(module), "graph", max_memory_growth=0)
+
+
+@pytest.mark.parametrize(("name", "held"), [("x", "inputs"), ("tangents_1", "parameters")])
+def test_a_program_with_allocations_also_says_what_stays_live(name, held):
+    _, layouts, *_, lifetimes = weighed(graph(inputs={name: torch.ones(1)})).assumptions[:3]
+    assert ("traced layouts" in layouts, lifetimes.split()[0]) == (True, held)
+
+
+def test_the_parts_of_a_batch_share_its_allocations():
+    module = batched_exchange(1)
+    x, z = (node(module, name).meta["val"] for name in "xz")
+    node(module, "b").meta["val"] = [x, z]
+    assert weighed(module).claim("memory").covered.startswith("a peak of 192 live bytes")
+
+
+def test_a_node_above_its_input_has_no_peak():
+    before = graph(a=(aten.neg.default, "%x"), b=(aten.neg.default, "%a"))
+    claim = weighed(reordered(before, "b a"), before).claim("memory")
+    assert claim.reason == "b stands above one of its inputs"
