@@ -101,6 +101,9 @@ class Report:
         """True only if proved, so that `assert verify(...)` cannot pass by accident."""
         return self.verdict is Verdict.PROVED
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"warnings": [], **state})  # a pickle of 0.2.0 has no warnings
+
 
 class NotProvedError(SchedproofError, AssertionError):
     """Something had to be proved, and was not. Its text holds the text report."""
