@@ -1,7 +1,8 @@
-import os
+import queue
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -31,14 +32,58 @@ def test_a_script_that_does_not_parse_is_never_unsat():
         solve("(assert false)(assert undeclared)", Budget(60))
 
 
-def test_a_solver_that_ignores_its_time_limit_is_killed():
+@pytest.fixture
+def stopped():
+    """The process that will get the next question, which cannot run."""
     solver.warm_up()
     process = solver._idle[-1]._process
-    os.kill(process.pid, signal.SIGSTOP)
-    answer = solve("(assert false)", Budget(60, timeout=0.2))
+    process.send_signal(signal.SIGSTOP)
+    yield process
+    process.send_signal(signal.SIGCONT)
+
+
+def test_a_solver_that_ignores_its_time_limit_is_killed(stopped):
+    answer = solve("(assert false)", Budget(0, timeout=0.2))
     assert answer == solver.Answer("unknown", reason="timeout")
-    assert process.returncode == -signal.SIGKILL
+    assert stopped.returncode == -signal.SIGKILL
     assert value_of(5) == 5
+
+
+def test_a_question_that_meets_the_backstop_uses_up_its_steps(monkeypatch):
+    monkeypatch.setattr(solver._Child, "ask", Mock(side_effect=queue.Empty))
+    whole = Budget(3)
+    assert solve("", whole.part(1)).reason == "timeout"
+    assert whole.steps == Budget(2).steps
+
+
+def test_an_interruption_ends_the_solver_and_is_no_answer(stopped, monkeypatch):
+    monkeypatch.setattr(solver._Child, "ask", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        solve("", Budget(1))
+    assert stopped.returncode == -signal.SIGKILL
+
+
+def test_a_solver_that_closes_its_pipe_is_ended_and_gives_no_answer(stopped, monkeypatch):
+    monkeypatch.setattr(solver._Child, "ask", Mock(return_value=None))
+    answer = solve("", Budget(1))
+    assert (answer.status, "process ended" in answer.reason) == ("unknown", True)
+    assert stopped.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize(
+    ("status", "steps", "timeout", "reason"),
+    [
+        ("unknown", 4_999_999, None, "incomplete"),
+        ("unknown", 5_000_000, None, "resource limit"),
+        ("unknown", 5_000_000, 600, "incomplete"),
+        ("unsat", 5_000_000, None, "incomplete"),
+    ],
+)
+def test_only_an_unknown_at_the_limit_is_blamed_on_it(monkeypatch, status, steps, timeout, reason):
+    ask = Mock(return_value={"status": status, "reason": "incomplete", "steps": steps})
+    monkeypatch.setattr(solver._Child, "ask", ask)
+    assert solve("", Budget(1, timeout)) == solver.Answer(status, reason=reason)
+    assert ask.call_args.args[0]["limit"] == (None if timeout else 5_000_000)
 
 
 def test_a_hard_question_ends_after_the_same_steps_in_any_process():
@@ -51,12 +96,9 @@ def test_a_hard_question_ends_after_the_same_steps_in_any_process():
     assert left[0] == left[1] == pytest.approx(Budget(0.95).steps, rel=0.01)
 
 
-def test_an_answer_does_not_depend_on_how_long_the_solver_is_kept_waiting():
+def test_an_answer_does_not_depend_on_how_long_the_solver_is_kept_waiting(stopped):
     """A stopped process is the extreme of a busy machine."""
-    solver.warm_up()
-    pid = solver._idle[-1]._process.pid
-    os.kill(pid, signal.SIGSTOP)
-    threading.Timer(0.3, os.kill, (pid, signal.SIGCONT)).start()
+    threading.Timer(0.3, stopped.send_signal, [signal.SIGCONT]).start()
     assert solve("(assert false)", Budget(0.001)).status == "unsat"
 
 
