@@ -3,7 +3,20 @@
 import sys
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from importlib.util import find_spec
+
+#: The optional packages that the homes of lazy names import.
+_NEEDS = {
+    "core.inline.applier": ("libcst",),
+    "core.inline.bundle": ("libcst", "torch", "transformers", "yaml"),
+    "core.overlap.graph_pass": ("torch",),
+    "core.overlap.schedule": ("torch",),
+    "frontends.checked_pass": ("torch",),
+    "frontends.tracing": ("torch",),
+    "specs.fx.declared": ("torch",),
+    "strategies.fusions": ("torch",),
+    "strategies.graphs": ("torch",),
+}
 
 
 def exports(package: str, **homes: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
@@ -21,15 +34,12 @@ def exports(package: str, **homes: str) -> tuple[Callable[[str], object], Callab
             raise ModuleNotFoundError(cause, name="torch") from None
 
     def names() -> list[str]:
-        return sorted({*vars(sys.modules[package]), *homes})
+        # `help` and `inspect.getmembers` get every name that is listed, so each has to load.
+        usable = [n for n, home in homes.items() if all(map(_is_installed, _NEEDS.get(home, ())))]
+        return sorted({*vars(sys.modules[package]), *usable})
 
     return attribute, names
 
 
-def on_use(module: str, name: str) -> Callable[..., Any]:
-    """Stands for a function of a module below `schedproof`."""
-
-    def call(*arguments: Any, **options: Any) -> Any:
-        return getattr(import_module(f"schedproof.{module}"), name)(*arguments, **options)
-
-    return call
+def _is_installed(package: str) -> bool:
+    return sys.modules.get(package) is not None or find_spec(package) is not None

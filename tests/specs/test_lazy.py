@@ -15,6 +15,33 @@ for package in schedproof, schedproof.strategies:
         except ImportError as error:
             print(error)
 """
+LISTING = """
+import importlib, inspect, pydoc, sys
+packages = ["", ".strategies", ".core.overlap", ".core.inline"]
+packages = [importlib.import_module(f"schedproof{name}") for name in packages]
+print([name for package in packages for name in package.__all__ if name not in dir(package)])
+print("torch" in sys.modules)
+for missing in ("torch", "libcst"):
+    sys.modules[missing] = None
+    sys.modules.pop("schedproof.core.inline.applier", None)
+    hidden = []
+    for package in packages:
+        pydoc.render_doc(package)
+        hidden += sorted(set(package.__all__) - dict(inspect.getmembers(package)).keys())
+    print(*hidden)
+"""
+
+
+def test_help_works_without_the_extras_and_leaves_out_only_what_needs_them():
+    lines = subprocess.check_output([sys.executable, "-c", LISTING], text=True).splitlines()
+    torch = "checked declare_effects trace_ranks fx_graphs fx_inputs fx_mutations scheduled_fusions"
+    torch += " AutoOverlapPass GraphPass PassConfig"
+    assert lines == [
+        "[]",
+        "False",
+        f"{torch} generate load",
+        f"{torch} apply_patches generate load",
+    ]
 
 
 def test_only_the_names_for_graphs_and_kernels_need_torch_and_they_name_the_extra():
@@ -27,7 +54,7 @@ def test_only_the_names_for_graphs_and_kernels_need_torch_and_they_name_the_extr
     )
 
 
-@pytest.mark.parametrize("package", ["", ".strategies", ".core.inline"])
+@pytest.mark.parametrize("package", ["", ".strategies", ".core.inline", ".core.overlap"])
 def test_dir_shows_the_public_names(package):
     module = importlib.import_module(f"schedproof{package}")
     assert {*module.__all__, "__name__"} <= set(dir(module))
