@@ -62,6 +62,13 @@ CODES = {
         "microbatch.",
         "Run the last stage's forwards in microbatch order.",
     ),
+    "unreduced-gradients": Code(
+        "Only some stages of a pipeline reduce their gradients",
+        "torch reduces a stage's gradients under FSDP, and divides them by the number of "
+        "microbatches, only in REDUCE_GRAD. A stage without one trains on other gradients, with "
+        "no error.",
+        "Add REDUCE_GRAD after the last backward of each stage that the finding names.",
+    ),
     "wrong-result": Code(
         "The steps compute something else",
         "An algorithm's output chunk does not hold what its collective defines, or a parallel "
@@ -193,8 +200,10 @@ CODES = {
     "unscaled-gradients": Code(
         "No stage reduces its gradients (a warning)",
         "The file has sends and receives, so torch runs it as it is written, but no stage has "
-        "REDUCE_GRAD. That action is where torch scales gradients by the number of microbatches.",
-        "Add REDUCE_GRAD after each stage's last backward, or run with scale_grads=False.",
+        "REDUCE_GRAD. That action is where torch reduces gradients under FSDP, and divides them by "
+        "the number of microbatches.",
+        "Add REDUCE_GRAD after each stage's last backward. Without FSDP it is not needed for one "
+        "microbatch, or with scale_grads=False.",
     ),
     "unknown": Code(
         "A claim is neither proved nor refuted",

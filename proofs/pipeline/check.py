@@ -28,6 +28,7 @@ _RUNTIME = (
     "each rank runs its row in order and skips idle cells, as torch's _PipelineScheduleRuntime "
     "does, and collectives inside a stage never block a transfer"
 )
+_STAGES_SHOWN = 4
 
 
 def pipeline_plan(schedule: object, *, p2p: str = "rank") -> Plan:
@@ -48,6 +49,8 @@ def check_pipeline(
         report = _with_baseline(report, layout, baseline, settings)
     if not unchecked("losses", report.claims):
         report = _with_losses(report, lowering)
+    if _runs_as_written(layout) and not unchecked("gradients", report.claims):
+        report = _with_gradients(report, layout)
     notes = [_shape(layout), *table.origin.notes, *_cautions(layout), *report.notes]
     if layout.communicates and report.claim("deadlock-free").verdict is Verdict.REFUTED:
         notes += _other_transports(lowering, settings)
@@ -111,6 +114,56 @@ def _with_losses(report: Report, lowering: Lowering) -> Report:
     return report
 
 
+def _runs_as_written(layout: Layout) -> bool:
+    """For a schedule with a REDUCE_GRAD, which torch loads only as `compute_comms`."""
+    return layout.communicates or len(layout.rows) == 1
+
+
+def _partly_reduced(layout: Layout) -> list[int]:
+    """The stages without a REDUCE_GRAD, provided that some other stage has one."""
+    bare = [s for s in range(layout.stages) if Action(s, "REDUCE_GRAD") not in layout.present]
+    return bare if len(bare) < layout.stages else []
+
+
+def _with_gradients(report: Report, layout: Layout) -> Report:
+    """Adds a refuted claim if torch would finish the gradients of only some stages."""
+    if not (bare := _partly_reduced(layout)):
+        return report
+    # Each stage's last backward. `permutation` holds, so every stage has one.
+    last = {
+        action.stage: (str(action), rank, index)
+        for rank, row in enumerate(layout.rows)
+        for index, cell in enumerate(row)
+        for action in cell
+        if action.kind in ("B", "W")
+    }
+    shown = {stage: last[stage] for stage in bare[:_STAGES_SHOWN]}
+    edits = [
+        f"{stage}REDUCE_GRAD after {name} ({layout.place(*cell)})"
+        for stage, (name, *cell) in shown.items()
+    ]
+    finding = Finding(
+        code="unreduced-gradients",
+        claim="gradients",
+        tasks=[name for name, _, _ in shown.values()],
+        message=f"some stages have a REDUCE_GRAD, but not stage {listed(list(map(str, bare)))}, "
+        f"so there torch never {_effect_of_reducing(layout)}",
+        count=len(bare),
+        where={name: at for name, *cell in shown.values() if (at := layout.where(*cell))},
+        hint=f"add {listed(edits, total=len(bare))}",
+    )
+    covered = counted(layout.stages, "stage")
+    claim = Claim(claim="gradients", verdict=Verdict.REFUTED, engines=["graph"], covered=covered)
+    return amend(report, [claim], [finding])
+
+
+def _effect_of_reducing(layout: Layout) -> str:
+    reduces = "reduces the gradients under FSDP"
+    if layout.microbatches == 1:
+        return reduces
+    return f"{reduces} or divides them by the number of microbatches ({layout.microbatches:,})"
+
+
 def _outline(actions: list[Action]) -> Plan:
     names = list(map(str, actions))
     return Plan.from_tasks([Task(id=name) for name in names], {"actions": names})
@@ -127,14 +180,9 @@ def _shape(layout: Layout) -> str:
 
 def _cautions(layout: Layout) -> list[str]:
     """What no claim covers, but torch would stumble over."""
-    notes = []
-    bare = [s for s in range(layout.stages) if Action(s, "REDUCE_GRAD") not in layout.present]
-    if 0 < len(bare) < layout.stages:
-        notes.append(
-            f"some stages have a REDUCE_GRAD, but not stage {listed(list(map(str, bare)))}, "
-            "where torch would neither reduce nor scale the gradients"
-        )
-    return notes
+    if _partly_reduced(layout) and not _runs_as_written(layout):
+        return ["torch refuses REDUCE_GRAD in a compute_only schedule, and adds it to every stage"]
+    return []
 
 
 def _warnings(layout: Layout) -> list[ReportWarning]:
@@ -142,10 +190,10 @@ def _warnings(layout: Layout) -> list[ReportWarning]:
     kinds = {action.kind for action in layout.present}
     if not layout.communicates or "REDUCE_GRAD" in kinds or kinds.isdisjoint(("B", "I", "W")):
         return []
+    unless = "FSDP" if layout.microbatches == 1 else "FSDP and with scale_grads=False"
     message = (
-        "no stage has a REDUCE_GRAD, which is where torch divides the gradients by the number of "
-        f"microbatches ({layout.microbatches:,}): add one after each stage's last backward, "
-        "unless the schedule runs with scale_grads=False"
+        f"no stage has a REDUCE_GRAD, so torch never {_effect_of_reducing(layout)}: add one after "
+        f"each stage's last backward, unless the schedule runs without {unless}"
     )
     row = layout.where(0, 0)
     where = {"the row of rank 0": row} if row else {}

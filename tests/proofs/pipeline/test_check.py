@@ -89,7 +89,52 @@ def test_findings_speak_of_the_pipeline():
     assert "stops at 0F1: it waits for 1B0, which stands behind 1F1" in cycle
     assert "waits for 0F1 to finish its overlap with 0B0" in cycle
     assert "no stage after stage 1" in str(check(GOOD + ",1SEND_F0"))
-    assert "but not stage 0" in str(check(GOOD + ",1REDUCE_GRAD"))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "noted"),
+    [
+        (GOOD + ",1REDUCE_GRAD", "unreduced-gradients", False),
+        (GOOD.replace("0B0", "0B0,0REDUCE_GRAD"), "unreduced-gradients", False),
+        ("0F0,1F0,1B0,0B0,1REDUCE_GRAD", "unreduced-gradients", False),
+        (BOTH_SEND + ",1REDUCE_GRAD", "deadlock unreduced-gradients", False),
+        (GOOD.replace(",0B0", "") + ",1REDUCE_GRAD", "lost-task", False),
+        (GOOD.replace("0B0", "0B0,0REDUCE_GRAD") + ",1REDUCE_GRAD", "", False),
+        ("0F0,0B0 / 1F0,1B0,1REDUCE_GRAD", "", True),
+        ("0F0,0B0 / 1F0,1B0", "", False),
+    ],
+)
+def test_every_stage_reduces_its_gradients_if_one_does(text, expected, noted):
+    assert codes(text) == expected
+    assert ("torch refuses REDUCE_GRAD" in str(check(text))) == noted
+
+
+def test_a_missing_reduction_is_placed_after_the_stages_last_backward(tmp_path):
+    file = tmp_path / "s.csv"
+    last = "1RECV_F0,1F0,1RECV_F1,1F1,1I0,1SEND_B0,1I1,1W1,1W0,1SEND_B1"
+    file.write_text(f"{SENDER},0REDUCE_GRAD\n{last}\n")
+    report = check(read_pipeline(file, 2**20))
+    (finding,), claim = report.findings, report.claim("gradients")
+    assert (claim.verdict, claim.engines, claim.covered) == ("refuted", ["graph"], "2 stages")
+    assert (finding.tasks, finding.where) == (["1W0"], {"1W0": f"{file}:2:9"})
+    assert finding.hint == "add 1REDUCE_GRAD after 1W0 (line 2, column 9)"
+    assert finding.message == (
+        "some stages have a REDUCE_GRAD, but not stage 1, so there torch never reduces the "
+        "gradients under FSDP or divides them by the number of microbatches (2)"
+    )
+
+
+def test_many_missing_reductions_are_one_finding():
+    row = [*(f"{s}F0" for s in range(7)), *(f"{s}B0" for s in range(6, -1, -1)), "0REDUCE_GRAD"]
+    (finding,) = check(",".join(row)).findings
+    assert (finding.count, finding.tasks, finding.where) == (6, ["1B0", "2B0", "3B0", "4B0"], {})
+    assert finding.hint.endswith("4REDUCE_GRAD after 4B0 (rank 0, column 10) and 2 more")
+
+
+def test_the_warning_speaks_of_a_division_only_where_there_is_one():
+    (one,), (two,) = check(GOOD).warnings, check(BOTH_SEND).warnings
+    assert "divides" not in one.message and one.message.endswith("without FSDP")
+    assert "microbatches (2)" in two.message and two.message.endswith("scale_grads=False")
 
 
 @pytest.mark.parametrize(
