@@ -12,7 +12,7 @@ from schedproof.specs.text.prose import clipped, printable
 _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
-_UNSTORED = ("unmet", "evidence")
+_UNSTORED = ("unmet", "evidence", "shown_at")
 
 
 class Verdict(StrEnum):
@@ -72,6 +72,8 @@ class ReportWarning:
     message: str
     #: The source locations of what it names, for those that have one.
     where: dict[str, str] = field(default_factory=dict)
+    #: The tasks at whose lines of a plan file to show it.
+    shown_at: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)

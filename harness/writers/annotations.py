@@ -10,6 +10,7 @@ from schedproof.specs.report import Report, Verdict, finding_lines
 from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Result
 
+#: `where` is text that users write in their plans, as `file:line` or `file:line:column`.
 _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
 
 
@@ -50,7 +51,7 @@ def annotations(result: Result, *, strict: bool) -> Iterator[Annotation]:
         yield Annotation(source, "unknown", text, [_location(source, 1)], "")
     for warning in result.warnings:
         text = printable(f"{warning.code}: {warning.message}")
-        places = _places(source, [], warning.where, lines)
+        places = _places(source, warning.shown_at, warning.where, lines)
         yield Annotation(source, warning.code, text, places, warning.message, fails=strict)
 
 
@@ -72,6 +73,7 @@ def _lines_in_plan_file(report: Report) -> dict[str, int]:
     from schedproof.specs.plan.file import lines_of
 
     tasks = {task for finding in report.findings for task in finding.tasks[:8]}
+    tasks.update(task for warning in report.warnings for task in warning.shown_at)
     return lines_of(Path(report.source), tasks) if tasks and _is_file(report.source) else {}
 
 

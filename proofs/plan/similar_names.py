@@ -10,8 +10,6 @@ from schedproof.specs.plan.columns import Ints, Names
 from schedproof.specs.report import Report, ReportWarning
 from schedproof.specs.text.prose import clipped, counted, listed
 
-#: Spaces that have no width, and that `str.split` does not know.
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
 _NAMES_SHOWN = 4
 
 
@@ -33,8 +31,12 @@ def with_similar_names(report: Report, plan: Plan) -> Report:
         )
         if others:
             message += f"; the same goes for {counted(len(others), 'more set')} of names"
-        where = _places(plan, uses, shown)
-        warnings.append(ReportWarning(code="similar-names", message=message, where=where))
+        users = _first_users(uses, shown)
+        where = {plan.ids[t]: at for t in users if plan.wheres and (at := plan.wheres[t])}
+        tasks = tuple(plan.ids[task] for task in users)
+        warnings.append(
+            ReportWarning(code="similar-names", message=message, where=where, shown_at=tasks)
+        )
     return replace(report, warnings=warnings)
 
 
@@ -52,7 +54,9 @@ def _look_alikes(names: Sequence[str]) -> list[list[int]]:
 
 def _folded(name: str) -> str:
     if not name.isascii():
-        name = unicodedata.normalize("NFKD", name).translate(_INVISIBLE)
+        name = unicodedata.normalize("NFKD", name)
+        # Format characters, such as a joiner or a soft hyphen, have no width.
+        name = name.translate({ord(c): None for c in set(name) if unicodedata.category(c) == "Cf"})
     return "".join(name.casefold().split())
 
 
@@ -62,12 +66,11 @@ def _quoted(names: list[str]) -> list[str]:
     return [clipped(ascii(name) if alike else repr(name)) for name in names]
 
 
-def _places(plan: Plan, uses: Sequence[Sequence[Ints]], names: list[int]) -> dict[str, str]:
-    """Where each name is first used. Each of `uses` has a column of tasks, and one of names."""
-    where = {}
+def _first_users(uses: Sequence[Sequence[Ints]], names: list[int]) -> list[int]:
+    """A task for each name that has one. Each of `uses` has a column of tasks, and one of names."""
+    first = []
     for name in names:
         users = (int(task) for tasks, used in uses for task in tasks[used == name])
-        task = next(users, None)
-        if task is not None and plan.wheres and (place := plan.wheres[task]):
-            where[plan.ids[task]] = place
-    return where
+        if (task := next(users, None)) is not None:
+            first.append(task)
+    return first

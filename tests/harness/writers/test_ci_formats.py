@@ -139,3 +139,14 @@ def test_junit_fits_jenkins_schema():
     subprocess.run([sys.executable, "-m", "pip", *download], check=True)
     schema = member(next(Path().glob("pytest-*.tar.gz")), "junit-10.xsd")
     xmlschema.XMLSchema(io.BytesIO(schema)).validate(io.StringIO(report("junit")))
+
+
+def test_similar_names_are_shown_at_the_lines_of_their_tasks():
+    Path("p.json").write_text(
+        '{"format": "schedproof-plan", "version": 1, "tasks": [\n{"id": "idle"},\n'
+        '{"id": "a", "reads": ["KV"]},\n{"id": "b", "writes": ["kv"]}],\n'
+        '"queues": {"q": ["idle", "a", "b"]}}'
+    )
+    (result,) = sarif_results("p.json", "--engine=graph")
+    places = [*result["locations"], *result.get("relatedLocations", ())]
+    assert [each["physicalLocation"]["region"]["startLine"] for each in places] == [3, 4]

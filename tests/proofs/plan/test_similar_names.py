@@ -22,6 +22,8 @@ def sharing(first, second):
         ("caf\xe9", "cafe\u0301", "'cafe\\u0301' and 'caf\\xe9'"),
         ("x", "\uff58", "'x' and '\\uff58'"),
         ("x", "x\u200b", "'x' and 'x\\u200b'"),
+        ("kv", "k\u200dv", "'kv' and 'k\\u200dv'"),
+        ("kv", "k\xadv", "'kv' and 'k\\xadv'"),
     ],
 )
 def test_a_slip_that_hides_a_race_gets_a_warning(first, second, shown):
