@@ -107,7 +107,7 @@ def verify_source(source: discovery.Source, request: Request) -> Report:
 
 def lowered(schedule: object, request: Request) -> Plan:
     """The plan that a picture shows."""
-    kind, recognised = kind_of(_loaded(schedule, request.max_bytes), "the subject")
+    kind, recognised = kind_of(_loaded(schedule, request.max_bytes, to_draw=True), "the subject")
     if not isinstance(kind, LoweredKind):
         raise InputError(f"a {kind.name} has no timeline to draw")
     return kind.lower(recognised, request.given)
@@ -146,14 +146,14 @@ def _idle_options(kind: Kind[Any], given: Given, *, has_baseline: bool) -> dict[
     return idle
 
 
-def _loaded(value: object, max_bytes: int) -> object:
+def _loaded(value: object, max_bytes: int, *, to_draw: bool = False) -> object:
     if isinstance(value, list | tuple):
         return [
             discovery.load_rank(path, max_bytes=max_bytes) if (path := _path(rank)) else rank
             for rank in value
         ]
     path = _path(value)
-    return discovery.load(path, max_bytes=max_bytes) if path else value
+    return discovery.load(path, max_bytes=max_bytes, to_draw=to_draw) if path else value
 
 
 def _path(value: object) -> Path | None:

@@ -31,7 +31,7 @@ class Found:
     notes: list[str] = field(default_factory=list)
 
 
-def load(path: Path, *, max_bytes: int) -> object:
+def load(path: Path, *, max_bytes: int, to_draw: bool = False) -> object:
     with examining(path):
         folder = _folder_for(path)
         held = _formats_in(folder) if folder.is_dir() else []
@@ -42,7 +42,8 @@ def load(path: Path, *, max_bytes: int) -> object:
         if held:
             return held[0].read(folder, max_bytes)
         if path.is_dir():
-            wanted = " or ".join(each.contents for each in _folder_formats())
+            useful = [each for each in _folder_formats() if each.has_timeline or not to_draw]
+            wanted = " or ".join(each.contents for each in useful)
             raise InputError(f"a file is needed here, or a folder that holds {wanted}")
         return _reader_of(path, max_bytes).read(path, max_bytes)
 

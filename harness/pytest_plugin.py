@@ -55,8 +55,11 @@ def pytest_configure(config: pytest.Config) -> None:
         from schedproof.testing.items import ASKED, asked_of
 
         config.stash[ASKED] = asked_of(config)
-    elif config.getoption("--schedproof-against") is not None and not config.getini("schedproof"):
-        raise pytest.UsageError("--schedproof-against needs --schedproof DIR")
+    elif not config.getini("schedproof"):
+        if config.getoption("--schedproof-against") is not None:
+            raise pytest.UsageError("--schedproof-against needs --schedproof DIR")
+        if config.getoption("--schedproof-strict"):
+            raise pytest.UsageError("--schedproof-strict needs --schedproof DIR")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -10,7 +10,7 @@ _COMMANDS = ("verify", "prove", "inline", "show", "explain", "plan", "sweep")
 
 def main() -> None:
     # Ctrl-C ends the process as SIGTERM does: at once, even inside a compiled kernel, and with no
-    # exception that a library could swallow. What needs tidying asks for it in `specs.stopping`.
+    # exception that a library could swallow. What needs tidying asks `specs.io.stopping`.
     # A container's first process gets only the signals that it handles.
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler and os.getpid() != 1:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -30,6 +30,7 @@ class FolderFormat(ABC):
     #: Follows "this folder holds" in messages.
     contents: str
     takes_baseline: bool = True
+    has_timeline: bool = True
     #: For the report, when someone names one of the files and gets the folder's result.
     note_for_file: str = ""
 

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,10 @@ def _table(file: Path) -> Any:
         table = tools.get("schedproof", {}) if isinstance(tools, dict) else {}
         repr(table)  # a hexadecimal number meets the limit on digits only when it is shown
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"this is not valid TOML ({error})") from None
+        # Before Python 3.14, tomllib gives the line only in its message.
+        place = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        line = int(place[1]) if place else None
+        raise InputError(f"this is not valid TOML ({error})", line=line) from None
     except ValueError:  # Python's limit on digits
         raise InputError("a number in it is too long") from None
     if not isinstance(table, dict):

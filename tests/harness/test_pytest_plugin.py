@@ -125,7 +125,9 @@ def test_the_baseline_comes_from_the_flag_the_ini_option_or_the_project(repo):
     run(repo, "--schedproof-against=same").assert_outcomes(passed=2)
 
 
-@pytest.mark.parametrize("flag", ["--schedproof", "--schedproof=", "--schedproof-against=plans"])
+@pytest.mark.parametrize(
+    "flag", ["--schedproof", "--schedproof=", "--schedproof-against=plans", "--schedproof-strict"]
+)
 def test_a_gate_without_a_folder_is_a_usage_error(repo, flag):
     assert run(repo, flag).ret == pytest.ExitCode.USAGE_ERROR
 

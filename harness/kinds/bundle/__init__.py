@@ -42,6 +42,7 @@ class BundleKind(Kind["Bundle"]):
 
 class BundleFolder(FolderFormat):
     contents = "a bundle"
+    has_timeline = False
     takes_baseline = False
 
     def marks(self, file: Path) -> bool:

@@ -47,7 +47,7 @@ def test_a_json_output_is_a_trace_with_the_baseline_first():
         ("missing.json -o out.html", "missing.json: cannot read it"),
         ("good.json --against missing.json -o out.html", "missing.json"),
         ("good.json --against= -o out.html", "a path is empty"),
-        (". -o out.html", "a file is needed here, or a folder that holds"),
+        (". -o out.html", "a file is needed here, or a folder that holds rank images"),
         ("pipe -o out.html", "cannot read a pipe"),
         ("good.json -o no/out.html", "cannot write it"),
     ],

@@ -67,3 +67,10 @@ def test_a_faulty_setting_is_refused(line, message):
     configure(line)
     with pytest.raises(InputError, match=f"pyproject.toml: .*{message}"):
         project_defaults(Path())
+
+
+def test_an_error_in_the_toml_has_its_file_and_line():
+    configure("jobs = 1\njobs 2\n")
+    with pytest.raises(InputError) as caught:
+        project_defaults(Path())
+    assert (Path(caught.value.file).name, caught.value.line) == ("pyproject.toml", 3)
