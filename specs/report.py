@@ -1,6 +1,6 @@
 """What a check answers: a verdict for each claim, and a finding for each cause of failure."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
@@ -11,6 +11,7 @@ from schedproof.specs.text.prose import clipped, printable
 
 _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
+_VERDICT_COLUMN = 9
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
 _UNSTORED = ("unmet", "evidence", "shown_at")
 
@@ -97,7 +98,7 @@ class Report:
         return {claim.claim: claim for claim in self.claims}[name]
 
     def __str__(self) -> str:
-        return "\n".join(printable(clipped(line, _LONGEST_LINE)) for line in _lines(self))
+        return text_of(self)
 
     def __bool__(self) -> bool:
         """True only if proved, so that `assert verify(...)` cannot pass by accident."""
@@ -154,13 +155,23 @@ def stored(result: Any) -> dict[str, Any]:
     return asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _UNSTORED})
 
 
-def _lines(report: Report) -> Iterator[str]:
-    yield f"{report.source}: {report.verdict}" if report.source else str(report.verdict)
+def text_of(report: Report, paint: Callable[[Verdict], str] = str) -> str:
+    """The text report. `paint` writes each verdict, and only its output is not escaped."""
+    lines = [(f"{_shown(report.source)}: " if report.source else "") + paint(report.verdict)]
     width = max((len(claim.claim) for claim in report.claims), default=0)
     for claim in report.claims:
         engines = f" [{', '.join(claim.engines)}]" if claim.engines else ""
-        detail = claim.reason or claim.covered
-        yield f"  {claim.verdict:<8} {claim.claim:<{width}}  {detail}{engines}".rstrip()
+        rest = f"{claim.claim:<{width}}  {claim.reason or claim.covered}{engines}".rstrip()
+        gap = " " * (_VERDICT_COLUMN - len(claim.verdict))
+        lines.append(f"  {paint(claim.verdict)}{gap}{_shown(rest)}")
+    return "\n".join([*lines, *map(_shown, _details(report))])
+
+
+def _shown(text: str) -> str:
+    return printable(clipped(text, _LONGEST_LINE))
+
+
+def _details(report: Report) -> Iterator[str]:
     paragraphs = [*map(finding_lines, report.findings), *map(warning_lines, report.warnings)]
     for paragraph in paragraphs:
         yield ""

@@ -1,9 +1,9 @@
 """A command's report, on standard output or in a file."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from schedproof.specs.io.staging import replacing
 from schedproof.writers.results import Result, exit_status
 
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
-_VERDICT = r"(?m)(?<=^  )(proved|refuted|unknown)(?= )|(?<=: )(proved|refuted|unknown)$"
 
 #: For a command that gates, and reads no project's defaults.
 report_flags = flags(STRICT, FORMAT, defaults=True)
@@ -31,12 +30,14 @@ def finish(
     output: str | None = None,
 ) -> int:
     """Writes the report, and gives the exit status that it calls for."""
-    text = import_module(f"schedproof.writers.{format}").write(results, notes, strict=strict)
+    write = import_module(f"schedproof.writers.{format}").write
+    on_screen = output is None and is_terminal(sys.stdout)
+    if format == "text" and on_screen and not os.environ.get("NO_COLOR"):
+        write = partial(write, paint=lambda verdict: click.style(verdict, _COLOURS[verdict]))
+    text = write(results, notes, strict=strict)
     if output is not None:
         with replacing(Path(output)) as stream:
             stream.write(text.encode(errors="backslashreplace"))
     else:
-        if format == "text" and is_terminal(sys.stdout) and not os.environ.get("NO_COLOR"):
-            text = re.sub(_VERDICT, lambda found: click.style(found[0], _COLOURS[found[0]]), text)
         write_out(text)
     return exit_status(results, strict=strict)
