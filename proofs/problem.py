@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from schedproof.specs.evidence import Demand as Demand
-from schedproof.specs.evidence import Misfit as Misfit
+from schedproof.specs.evidence_base import Demand as Demand
+from schedproof.specs.evidence_base import Misfit as Misfit
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints
 

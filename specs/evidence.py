@@ -4,27 +4,17 @@ Tasks, queues, events and buffers are given by name, so that evidence can be rea
 that is lowered again.
 """
 
-from dataclasses import dataclass, field
-from enum import StrEnum, auto
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from schedproof.specs.evidence_base import MOST_TASKS as MOST_TASKS
+from schedproof.specs.evidence_base import Demand as Demand
+from schedproof.specs.evidence_base import Evidence as Evidence
+from schedproof.specs.evidence_base import Misfit as Misfit
 
 if TYPE_CHECKING:  # a report is read and written without numpy
     from schedproof.specs.plan.columns import Mode
     from schedproof.specs.plan.task import Region
-
-#: The most tasks that `Evidence.tasks` lists.
-MOST_TASKS = 100
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evidence:
-    #: The tasks at fault.
-    tasks: tuple[str, ...]
-    #: The source locations of `tasks`, for those that have one.
-    where: dict[str, str] = field(default_factory=dict, hash=False)
-    #: How many faults share this cause. For a standstill: how many tasks never run.
-    count: int = 1
-
 
 # An edit is aimed at the one fault that it comes with. The plan may have others, and a move may
 # make a new one, so the edited plan has to be checked again.
@@ -64,17 +54,6 @@ class DropNeed:
 
 
 Edit = MoveAhead | SetWait | AddEvent | DropNeed
-
-
-class Misfit(StrEnum):
-    """The ways in which queues are no permutation of the tasks."""
-
-    UNQUEUED = auto()
-    REPEATED = auto()
-    STRAY = auto()  # queued, but no task
-    DROPPED = auto()  # only in the baseline
-    ADDED = auto()
-    CHANGED = auto()
 
 
 @dataclass(frozen=True)
@@ -164,16 +143,6 @@ class WaitCycle(Evidence):
     links: tuple[Link, ...]
     #: None if every task that owes a signal is itself stopped.
     edit: MoveAhead | None
-
-
-class Demand(StrEnum):
-    """Why two tasks have to be ordered."""
-
-    CONFLICT = auto()  # either order would do
-    NEEDS = auto()
-    BASELINE_NEEDS = auto()
-    BASELINE_ORDER = auto()
-    SERIAL_ORDER = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

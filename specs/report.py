@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from schedproof.specs.errors import SchedproofError
-from schedproof.specs.evidence import Evidence
+from schedproof.specs.evidence_base import Evidence
 from schedproof.specs.text.prose import clipped, printable
 
 _PLACES_SHOWN = 4

@@ -1,19 +1,23 @@
 """Puts evidence in an algorithm's own terms: gpu, tb, step, depid and slots."""
 
+from __future__ import annotations
+
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from schedproof.proofs.plan.wording import Wording, Words, held_up
-from schedproof.specs.evidence import (
-    Link,
-    MoveAhead,
-    Overtaking,
-    Starvation,
-    Stop,
-    UnlikePosts,
-    WaitCycle,
-)
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
 from schedproof.specs.text.prose import counted
+
+if TYPE_CHECKING:  # `evidence_base` says why
+    from schedproof.specs.evidence import (
+        Link,
+        Overtaking,
+        Starvation,
+        Stop,
+        UnlikePosts,
+        WaitCycle,
+    )
 
 
 class AlgorithmWording(Wording):
@@ -51,6 +55,8 @@ class AlgorithmWording(Wording):
         return ""
 
     def mend(self, seen: Overtaking) -> str:
+        from schedproof.specs.evidence import MoveAhead
+
         first, then = self._pieces[seen.held.task], self._pieces[seen.other.task]
         if isinstance(seen.edit, MoveAhead):
             return f"move {first.name} ahead of {then.name}"
@@ -72,6 +78,8 @@ class AlgorithmWording(Wording):
 
     def _need(self, stop: Stop) -> Need:
         """Which of its needs a step is stopped at. No piece meets that of a starved step."""
+        from schedproof.specs.evidence import Link
+
         giver = self._pieces[stop.owed_by] if isinstance(stop, Link) else None
         return next(need for need, by in self._pieces[stop.task].waits.items() if by is giver)
 

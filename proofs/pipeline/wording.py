@@ -1,10 +1,17 @@
 """Puts evidence in the terms of a pipeline: ranks, stages, microbatches and messages."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from schedproof.proofs.plan.wording import Wording, Words, and_more, held_up
-from schedproof.specs.evidence import Link, Misfit, Misfits, Overtaking, UnlikePosts, WaitCycle
+from schedproof.specs.evidence_base import Misfit
 from schedproof.specs.pipeline.actions import COMPUTE, RECEIVES, SENDS
 from schedproof.specs.pipeline.lowering import TRANSFER, Lowering
 from schedproof.specs.text.prose import counted, listed
+
+if TYPE_CHECKING:  # `evidence_base` says why
+    from schedproof.specs.evidence import Link, Misfits, Overtaking, UnlikePosts, WaitCycle
 
 _PLACES_SHOWN = 4
 _MEANINGS = {

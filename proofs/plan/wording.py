@@ -1,35 +1,31 @@
 """Puts evidence into words. A kind of schedule overrides what it has better words for."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from __future__ import annotations
 
-from schedproof.specs.evidence import (
-    AccessChange,
-    AddEvent,
-    Change,
-    Conflict,
-    Demand,
-    DropNeed,
-    Link,
-    Misfit,
-    Misfits,
-    MisfitTask,
-    MoveAhead,
-    OpChange,
-    Overtaking,
-    PlanEvidence,
-    PostChange,
-    SetWait,
-    Starvation,
-    Stop,
-    StrayPost,
-    UnlikePosts,
-    WaitCycle,
-)
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from schedproof.specs.evidence_base import Demand, Misfit
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.plan.task import LIMIT, Region
 from schedproof.specs.report import Finding
 from schedproof.specs.text.prose import counted, listed
+
+if TYPE_CHECKING:  # `evidence_base` says why
+    from schedproof.specs.evidence import (
+        Change,
+        Conflict,
+        Link,
+        Misfits,
+        MisfitTask,
+        Overtaking,
+        PlanEvidence,
+        Starvation,
+        Stop,
+        StrayPost,
+        UnlikePosts,
+        WaitCycle,
+    )
 
 _STOPS_SHOWN = 3
 _LINKS_SHOWN = 6
@@ -65,6 +61,15 @@ class Wording:
         return [self.finding(each) for each in evidence]
 
     def finding(self, evidence: PlanEvidence) -> Finding:
+        from schedproof.specs.evidence import (
+            Misfits,
+            Overtaking,
+            Starvation,
+            StrayPost,
+            UnlikePosts,
+            WaitCycle,
+        )
+
         match evidence:
             case Misfits():
                 code, claim = _MISFITS[evidence.how][0], "permutation"
@@ -161,6 +166,8 @@ class Wording:
 
     def mend(self, seen: Overtaking) -> str:
         """The hint of a race or a broken dependency."""
+        from schedproof.specs.evidence import AddEvent, DropNeed, MoveAhead, SetWait
+
         a, b = seen.held.task, seen.other.task
         either_way = ", or order them the other way round" if seen.is_race else ""
         match seen.edit:
@@ -259,6 +266,8 @@ def _misfit(how: Misfit, each: MisfitTask) -> list[str]:
 
 
 def _change(change: Change) -> list[str]:
+    from schedproof.specs.evidence import AccessChange, OpChange, PostChange
+
     match change:
         case OpChange(old, new):
             differ = [*map(str.__eq__, old or "", new or ""), False].index(False)

@@ -1,6 +1,9 @@
 """From a fault to its evidence."""
 
+from __future__ import annotations
+
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from schedproof.proofs.problem import (
     Deadlock,
@@ -11,12 +14,10 @@ from schedproof.proofs.problem import (
     Problem,
     Unordered,
 )
-from schedproof.proofs.replay.deadlock import standstill
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.proofs.replay.mismatch import stray_post, unlike_posts
-from schedproof.proofs.replay.misqueued import misfits
-from schedproof.proofs.replay.unordered import overtaking
-from schedproof.specs.evidence import PlanEvidence
+
+if TYPE_CHECKING:  # `evidence_base` says why
+    from schedproof.specs.evidence import PlanEvidence
 
 
 class Replayer:
@@ -24,6 +25,11 @@ class Replayer:
         self._problem = problem
 
     def evidence(self, fault: Fault) -> PlanEvidence:
+        from schedproof.proofs.replay.deadlock import standstill
+        from schedproof.proofs.replay.mismatch import stray_post, unlike_posts
+        from schedproof.proofs.replay.misqueued import misfits
+        from schedproof.proofs.replay.unordered import overtaking
+
         match fault:
             case Misqueued():
                 return misfits(self._problem, fault)

@@ -267,7 +267,7 @@ def test_a_small_plan_file_pays_for_no_other_command_or_kind():
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     ours = "core cli.plan cli.show writers.codes pictures running.sweep proofs.theorems"
-    ours += " specs.fx specs.megakernel specs.msccl specs.pipeline"
+    ours += " specs.evidence specs.fx specs.megakernel specs.msccl specs.pipeline"
     others = "distributed hypothesis multiprocessing numba pydantic rich torch z3"
     assert "schedproof.proofs.smt.engine" in loaded
     assert not loaded & {*others.split(), *(f"schedproof.{name}" for name in ours.split())}

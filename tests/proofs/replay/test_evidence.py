@@ -3,6 +3,8 @@
 import json
 import pickle
 import random
+import subprocess
+import sys
 from collections import Counter
 from copy import deepcopy
 from dataclasses import asdict, replace
@@ -31,6 +33,7 @@ from schedproof.specs.plan.columns import Mode
 from schedproof.specs.report import stored
 from tests.support.plan_dicts import random_plan, to_dict
 from tests.support.plans import document, plan, plan_of, racing
+from tests.support.shared import ROOT
 
 
 def seen(data, against=None):
@@ -174,3 +177,14 @@ def test_evidence_survives_pickling_but_is_neither_compared_nor_stored():
     assert replace(finding, evidence=None) == finding
     assert "evidence" not in stored(report)["findings"][0]
     assert json.loads(json.dumps(asdict(report)))["findings"][0]["code"] == "race"
+
+
+def test_proving_a_file_makes_none_of_its_classes():
+    code = (
+        "import pathlib, sys, schedproof\n"
+        "for file in pathlib.Path(sys.argv[1]).iterdir():\n"
+        "    print(schedproof.verify(file, engine='graph').verdict)\n"
+        "print('schedproof.specs.evidence' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code, ROOT / "examples/schedules"])
+    assert printed.split() == [b"proved", b"proved", b"proved", b"False"]
