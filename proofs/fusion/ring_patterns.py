@@ -90,7 +90,7 @@ class Pattern:
         if ring.prefetch:
             load = (If(hole(name, "loads_at"), load),)
             first = at(site.load_of(var(f"{name}_first")), "first_slot")
-            prologue = (Barrier(),) * bool(produced)
+            prologue = (Barrier(),) if produced else ()
             prologue += (For(f"{name}_first", const(ring.prefetch), first),)
         uses = edited(inner.body, lambda s: () if s is site.alloc else (s,))
         step = edited(uses, lambda s: load if s is site.load else at((s,), "read_slot"))

@@ -98,7 +98,7 @@ def _launches(
         single.append(as_int(symbolic(site.items)) == 1)
     shapes = {name for each in arguments for extent in each.shape for name in extent.variables}
     # Whole tiles keep every thread busy, and hide no read behind a guard.
-    whole = [parameters[name] % 32 == 0 for name in sorted(shapes)[-1:]]
+    whole = [parameters[max(shapes)] % 32 == 0] if shapes else []
     pinned = [parameters[n] == value for n, value in counterexample.items() if n in parameters]
     tried = []
     for wish in (laps + whole, laps, pinned, single):

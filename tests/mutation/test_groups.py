@@ -14,13 +14,20 @@ TARGETS = [
 ]
 #: Makes a claim or a verdict, changes one in a report, or acts on one.
 DECIDES = re.compile(r"\bVerdict\.[A-Z]|\b(Claim|withdraw|amend)\(")
+#: Files that match, and yet pass or fail nothing.
+ONLY_TELL = {
+    "harness/backend.py": "raises or warns after `checked` has refused the pass's output",
+    "harness/running/sweep/table.py": "names the undecided claims in a row",
+    "harness/writers/annotations.py": "words the undecided claims for a CI system",
+}
 
 
 def test_each_file_that_decides_a_verdict_is_in_a_group():
-    files = (file for layer in ("specs", "proofs") for file in (ROOT / layer).rglob("*.py"))
+    layers = ("specs", "proofs", "harness")
+    files = (file for layer in layers for file in (ROOT / layer).rglob("*.py"))
     deciding = {str(f.relative_to(ROOT)) for f in files if DECIDES.search(f.read_text())}
     assert "proofs/plan/check.py" in deciding
-    assert deciding.difference(path for path, _ in TARGETS) == set()
+    assert deciding.difference(path for path, _ in TARGETS) == ONLY_TELL.keys()
 
 
 def test_each_function_that_a_group_names_exists():
