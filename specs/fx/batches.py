@@ -50,6 +50,7 @@ def _parts(batch: NodeRecord) -> list[NodeRecord]:
                 inputs=tuple(dict.fromkeys(arg.name for arg in args if isinstance(arg, Ref))),
                 detail="in a batch",
                 stack_trace=batch.stack_trace,
+                step_of=batch.name,
             )
         )
     return parts

@@ -66,6 +66,8 @@ class Effects(NamedTuple):
     #: For a launch, what its peers must match: "isend", "irecv", "all_reduce" and so on. Its
     #: parameters have the names that `_c10d_functional` gives them, and the payload is the first.
     collective: str = ""
+    #: A launch that works on contiguous copies. Any other may ignore strides, as gloo does.
+    packs: bool = False
     #: A launch that returns only once its transfer has ended.
     blocking: bool = False
     #: The nodes whose results it touches, if those are not all of its inputs.

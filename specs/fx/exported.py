@@ -11,6 +11,7 @@ from torch._export.serde import schema, serialize
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.effects import FIRST, Parameter, Result
 from schedproof.specs.fx.exported_sizes import ExportedSizes
+from schedproof.specs.fx.layouts import is_plain_view
 from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.pt2 import Archive
@@ -24,7 +25,6 @@ from schedproof.specs.fx.records import (
     digest,
     refs,
 )
-from schedproof.specs.fx.views import is_plain_view
 
 _PLAIN = {"int", "ints", "bool", "bools", "string", "strings", "int_lists"}
 _NAMED = {"tensor", "custom_obj"}

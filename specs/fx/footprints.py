@@ -6,11 +6,13 @@ A storage has two buffers, its data and its shape. Three more stand for what is 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from schedproof.specs.fx.aliases import Value, is_basic_index, past_view, places_of, values_of
+from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
 from schedproof.specs.fx.records import NodeRecord, Ref, refs
+from schedproof.specs.fx.value import Value
+from schedproof.specs.fx.views import is_basic_index, past_view
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import GENERATOR
@@ -89,6 +91,11 @@ class _Rank:
         if effects.launch is not None:
             storages = [item.storage for item in result.items or [result]]
             transfer = self._data(inputs, [*result.places, *written])
+            if not effects.packs:
+                cause = (
+                    f"how {node.name} treats a tensor that is not contiguous; hand it one that is"
+                )
+                transfer = [Access(place.or_gaps(cause), mode) for place, mode in transfer]
             accesses = []
         elif effects.wait:
             storages = [result.storage]

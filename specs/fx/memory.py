@@ -30,6 +30,9 @@ class Storage(NamedTuple):
 class Storages(Protocol):
     """The memory of each node's result, from a live graph or from an archive."""
 
+    #: How to supply a size that is not known.
+    remedy: str
+
     def of(self, node: str) -> list[Storage] | tuple[list[Storage], ...] | None:
         """A list for each element, if the result is a tuple or a list. None if it is not known."""
 
@@ -109,7 +112,7 @@ class Memory:
         # Whether an operator such as `reshape` copied shows in the traced storages.
         known = self._inputs if maker < 0 else {}
         if result is not Result.FRESH:
-            for source in self._held.keys() & record.inputs:
+            for source in filter(self._held.__contains__, record.inputs):
                 for storage in _flat(self._storages.of(source)):
                     known[storage.key] = known.get(storage.key, set()) | self._held[source]
         parts = stored if isinstance(stored, tuple) else (stored,)

@@ -47,7 +47,8 @@ _LEGACY = "torch.ops.c10d_functional"
 _TABLE = (
     (_ATEN, Rule.VIEW, "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift"),
     (_ATEN, Rule.VIEW, "chunk expand_as view_as movedim swapaxes unflatten"),
-    (_ATEN, Rule.VIEW, "narrow.default"),
+    (_ATEN, Rule.VIEW, "narrow.default numpy_T mT mH matrix_H adjoint broadcast_to moveaxis"),
+    (_ATEN, Rule.VIEW, "swapdims tensor_split.sections tensor_split.indices hsplit vsplit dsplit"),
     (_ATEN, Rule.RESTRIDED, "as_strided _reshape_alias slice_inverse"),
     (_ATEN, Rule.SHAPE_ONLY, "sym_size sym_stride sym_numel sym_storage_offset size dim numel"),
     (_ATEN, Rule.SHAPE_ONLY, "_assert_tensor_metadata empty_like.default zeros_like.default"),
@@ -117,7 +118,8 @@ _KEEPS_ELEMENTS = frozenset(
     {"alias", "detach", "lift", "lift_fresh", "view", "_unsafe_view", "view_as", "reshape", "t"}
     | {"reshape_as", "flatten", "unflatten", "ravel", "transpose", "permute", "movedim", "to"}
     | {"swapaxes", "squeeze", "unsqueeze", "expand", "expand_as", "contiguous", "dequantize"}
-    | {"type_as", "dropout"}
+    | {"type_as", "dropout", "numpy_T", "mT", "mH", "matrix_H", "adjoint", "broadcast_to"}
+    | {"moveaxis", "swapdims"}
 )
 #: These look only at the shape of their second tensor.
 TAKES_SHAPES = frozenset({"view_as", "expand_as"})

@@ -26,8 +26,6 @@ from schedproof.specs.ranks.program import (
 )
 from schedproof.specs.text.prose import listed
 
-#: What follows the name of a blocking launch in the name of its wait.
-_RETURN = "'s return"
 _LAYOUTS = (
     "values have their traced layouts and are tensors where nothing says otherwise, "
     "and inputs share memory only where meta['val'] shows it"
@@ -68,8 +66,8 @@ def with_allocations(
     positions = {node.name: position for position, node in enumerate(nodes)}
 
     def position_of(operator: Operator) -> int:
-        name = operator.name.removesuffix(_RETURN)
-        return positions[name if name in positions else name.rpartition("[")[0]]
+        assert isinstance(operator.origin, NodeRecord)
+        return positions[operator.origin.step_of or operator.name]
 
     instructions: list[Instruction] = []
     for position, operators in groupby(program.operators(), position_of):
@@ -82,7 +80,7 @@ def with_allocations(
     return msgspec.structs.replace(
         program,
         instructions=instructions,
-        unsized=_unsized(nodes, memory),
+        unsized=_unsized(nodes, memory, storages.remedy),
         assumptions=[*program.assumptions, lifetimes, *storages.assumptions()],
     )
 
@@ -103,7 +101,11 @@ def _instructions(found: Sequence[Footprint]) -> Iterator[Operator]:
             )
             if effects.blocking:
                 end = NodeRecord(
-                    name + _RETURN, node.kind, node.target, stack_trace=node.stack_trace
+                    f"{name}'s return",
+                    node.kind,
+                    node.target,
+                    stack_trace=node.stack_trace,
+                    step_of=name,
                 )
                 yield Wait(name=end.name, origin=end, needs=[name], awaits=[name])
         elif effects.wait:
@@ -131,12 +133,10 @@ def _argument(value: Any) -> object:
     return Computed(repr(value)) if isinstance(value, Ref | Constant) else value
 
 
-def _unsized(nodes: Sequence[NodeRecord], memory: Memory) -> str:
+def _unsized(nodes: Sequence[NodeRecord], memory: Memory, remedy: str) -> str:
     seen: set[str] = set()
     for node in nodes:
         if not seen.issuperset(node.inputs):
             return f"{node.name} stands above one of its inputs"
         seen.add(node.name)
-    return (
-        f"no size is known for {listed(memory.unsized)}: set meta['val']" if memory.unsized else ""
-    )
+    return f"no size is known for {listed(memory.unsized)}: {remedy}" if memory.unsized else ""

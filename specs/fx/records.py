@@ -96,6 +96,8 @@ class NodeRecord(NamedTuple):
     bodies: tuple[tuple["NodeRecord", ...], ...] = ()
     #: For `call_method`: the receiver may be something other than a tensor.
     foreign: bool = False
+    #: The node of the graph that it is one step of, if it is not itself a node.
+    step_of: str | None = None
 
     @property
     def operator(self) -> str:

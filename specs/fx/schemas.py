@@ -39,9 +39,9 @@ def of_operator(
     target: str, keywords: tuple[str, ...], *, bound_in_python: bool = False
 ) -> Effects:
     """`bound_in_python` leaves out the overloads that only TorchScript has."""
-    overloads = _overloads(target, keywords)
+    overloads = overloads_of(target, keywords)
     if bound_in_python:
-        overloads = [o for o in overloads if not _only_in_torchscript(o)]
+        overloads = [o for o in overloads if not only_in_torchscript(o)]
     if not overloads:
         return OPAQUE if bound_in_python else FIXED.get(override(target), OPAQUE)
     return reduce(_join, (_of_overload(o, override(f"torch.ops.{o}")) for o in overloads))
@@ -65,7 +65,7 @@ def _join(one: Effects, other: Effects) -> Effects:
 _RESULT: dict[str, Any] = dict.fromkeys(("result", "aliases", "reads", "many", "guessed"))
 
 
-def _overloads(target: str, keywords: tuple[str, ...]) -> list[Any]:
+def overloads_of(target: str, keywords: tuple[str, ...]) -> list[Any]:
     if not target.startswith("torch.ops."):
         return []
     try:
@@ -85,7 +85,7 @@ def _overloads(target: str, keywords: tuple[str, ...]) -> list[Any]:
     return [overload for overload in overloads if callable_so(overload._schema)]
 
 
-def _only_in_torchscript(operator: Any) -> bool:
+def only_in_torchscript(operator: Any) -> bool:
     return not torch._C._dispatch_has_kernel(operator.name())
 
 
@@ -102,7 +102,7 @@ def _of_overload(operator: Any, rule: Rule) -> Effects:
     writes = tuple(parameters[a.name] for a in annotated if a.alias_info.is_write)
     if rule in (Rule.LAUNCH, Rule.RECEIVE, Rule.BLOCKING):
         return _launch(schema.name, list(parameters.values()), writes, rule)._replace(many=many)
-    if _only_in_torchscript(operator):
+    if only_in_torchscript(operator):
         return OPAQUE  # Their schemas leave out writes and draws.
 
     effects = Effects(writes=writes, many=many)
@@ -159,5 +159,6 @@ def _launch(
             p._replace(name=_LEGACY_NAMES.get(p.name, p.name), keyword=p.name) for p in parameters
         ),
         collective=name.partition("::")[2].removesuffix("_out").removesuffix("_"),
+        packs=not writes and not name.endswith("isend"),
         blocking=rule is Rule.BLOCKING,
     )

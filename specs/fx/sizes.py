@@ -28,6 +28,8 @@ _LOG = logging.getLogger(FakeTensorMode.__module__)
 
 
 class Sizes:
+    remedy = "set meta['val']"
+
     def __init__(self, module: fx.GraphModule, footprints: Sequence[Footprint]) -> None:
         self.nodes: list[fx.Node] = list(module.graph.nodes)
         self.values: dict[fx.Node, Any] = {}

@@ -1,121 +1,103 @@
-"""Where a view lies in its source, where the trace does not say.
+"""Where a view lies in its source: as traced, else as its arguments say, else anywhere in it."""
 
-`make_fx`'s default mode gives each traced value a storage of its own, and a symbolic size hides
-where a view ends. PyTorch's own kernel then works the layout out from the view's arguments, on a
-tensor that has no data.
-"""
-
-from functools import lru_cache
 from typing import Any
 
-import torch
-from msgspec.structs import replace
-from torch.utils._python_dispatch import _disable_current_modes
-
-from schedproof.specs.fx.records import Meta, NodeRecord, Scalar, TensorMeta
-
-_SLICE, _SELECT = "torch.ops.aten.slice.Tensor", "torch.ops.aten.select.int"
-_OTHERS = (
-    "alias.default detach.default diagonal.default expand.default narrow.default permute.default "
-    "squeeze.default squeeze.dim squeeze.dims t.default transpose.int unfold.default "
-    "unsqueeze.default view.default _unsafe_view.default"
-)
-_SPLITS = "chunk.default split.Tensor split_with_sizes.default unbind.int"
-_ONE_VIEW = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
-_MANY_VIEWS = {f"torch.ops.aten.{name}" for name in _SPLITS.split()}
-#: A symbolic size is taken to reach this many elements into its storage, which none does.
-_FAR = 2**52
-_STORAGE_BYTES = 2**60
-
-_Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+from schedproof.specs.fx.layouts import derived_view, outermost_view
+from schedproof.specs.fx.overrides import keeps_elements
+from schedproof.specs.fx.records import Meta, NodeRecord, TensorMeta
+from schedproof.specs.fx.value import Value, container, parts
+from schedproof.specs.ranks.place import Place
+from schedproof.specs.ranks.region import Region
 
 
-def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
-    """The layout of the node's result in the storage of `source`, or None if that is not sure."""
-    if node.meta is None:
-        return _derived(node, source) if node.target in _ONE_VIEW else None
-    traced = node.meta if isinstance(node.meta, tuple) else (node.meta,)
-    apart = [
-        each for each in traced if isinstance(each, TensorMeta) and each.storage != source.storage
-    ]
-    if node.target not in _ONE_VIEW | _MANY_VIEWS or not apart:
+def view(node: NodeRecord, source: Value, *, settled: bool, many: bool = False) -> Value:
+    """`settled` says that the source has its traced shape in every run."""
+    # Where a view lies may depend on another node's result, and the trace shows only one.
+    if source.layout is None or len(node.inputs) > 1:
+        return _unplaced(node, node.name, source, node.meta, many=many)
+    if _lies_in(node.meta, source.layout):
+        return _placed(node.name, source, node.meta)
+    if settled and (outermost := outermost_view(node, source.layout)):
+        return _bounded(node, source, outermost)
+    if settled and (derived := derived_view(node, source.layout)):
+        return _placed(node.name, source, derived)
+    return _unplaced(node, node.name, source, node.meta, many=many)
+
+
+def restrided(node: NodeRecord, source: Value) -> Value:
+    """It has the bytes that the trace shows, and with other real strides it may have any others."""
+    cause = past_view(node)
+    places = [place.elsewhere(node.name, cause) for place in source.places]
+    if source.layout and len(node.inputs) == 1 and _lies_in(node.meta, source.layout):
+        places = [place.or_beyond(cause) for place in _placed(node.name, source, node.meta).places]
+    return Value(source.storage, tuple(places), None, source.launched)
+
+
+def past_view(node: NodeRecord) -> str:
+    """Why the node is taken to reach its argument's whole storage."""
+    return f"which bytes {node.name} reaches, since {node.operator} may leave its view"
+
+
+def is_basic_index(index: Any) -> bool:
+    """Whether `tensor[index]` is a view, and always the same one."""
+    for axis in index if isinstance(index, tuple) else (index,):
+        numbers = (axis.start, axis.stop, axis.step) if isinstance(axis, slice) else (axis,)
+        if not all(each is None or each is ... or type(each) is int for each in numbers):
+            return False
+    return True
+
+
+def located(name: str, buffer: str, layout: TensorMeta, *, shift: int = 0) -> Place | None:
+    """None if the layout has a symbolic number."""
+    if (found := layout.region()) is None:
         return None
-    view = _derived(node, source)
-    # A traced shape that differs shows that one of the two metas is stale.
-    return view if _shapes(view) == _shapes(node.meta) else None
+    (start, length, repeats), exact = found
+    place = Place(buffer, Region(start + shift, length, repeats))
+    if exact:
+        return place
+    return place.part(name, f"which bytes {name} has, whose rows lie between each other")
 
 
-def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
-    """A layout that holds the node's result, whatever the symbolic sizes of `source` are."""
-    # An index that counts from the end moves with the size.
-    from_start = all(
-        index is None or (type(index) is int and index >= 0) for index in node.args[2:]
+def _placed(name: str, source: Value, meta: Meta) -> Value:
+    if isinstance(meta, tuple):
+        items = [_placed(f"{name}[{index}]", source, item) for index, item in enumerate(meta)]
+        return container(source.storage, items)
+    assert isinstance(meta, TensorMeta) and source.layout and source.layout.offset is not None
+    # A source's place starts at its first element, wherever the trace has that.
+    [(buffer, region, _)] = source.places
+    shift = region.start - source.layout.offset * source.layout.itemsize
+    place = located(name, buffer, meta, shift=shift)
+    assert place is not None
+    return Value(source.storage, (place,), meta, source.launched)
+
+
+def _bounded(node: NodeRecord, source: Value, outermost: TensorMeta) -> Value:
+    """A view with a symbolic size. It starts where `outermost` does, and may end sooner."""
+    [part], [bound] = parts(source.places, node.name), _placed(node.name, source, outermost).places
+    meta, start = node.meta, (outermost.offset, outermost.strides)
+    layout = meta if isinstance(meta, TensorMeta) and (meta.offset, meta.strides) == start else None
+    return Value(source.storage, (part._replace(region=bound.region),), layout, source.launched)
+
+
+def _unplaced(node: NodeRecord, name: str, source: Value, meta: Meta, *, many: bool) -> Value:
+    if isinstance(meta, tuple):
+        names = (f"{name}[{index}]" for index in range(len(meta)))
+        items = [_unplaced(node, each, source, None, many=False) for each in names]
+        return container(source.storage, items)
+    places = source.places if keeps_elements(node) else parts(source.places, name)
+    return Value(source.storage, places, None, source.launched, many)
+
+
+def _lies_in(meta: Meta, source: TensorMeta) -> bool:
+    """Whether the two layouts say where a view is, counting from its source."""
+    if isinstance(meta, tuple):
+        return all(_lies_in(item, source) for item in meta)
+    return (
+        isinstance(meta, TensorMeta)
+        and meta.storage == source.storage is not None
+        and meta.offset is not None
+        and source.offset is not None
+        and meta.offset * meta.itemsize >= source.offset * source.itemsize
+        and None not in meta.shape
+        and None not in meta.strides
     )
-    if node.target not in (_SLICE, _SELECT) or not from_start or source.shape.count(None) != 1:
-        return None
-    axis = source.shape.index(None)
-    stride = source.strides[axis]
-    if not stride:
-        return None
-    shape = (*source.shape[:axis], _FAR // stride, *source.shape[axis + 1 :])
-    view = _derived(node, replace(source, shape=shape))
-    assert not isinstance(view, tuple | Scalar)
-    return view
-
-
-def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
-    """Whether `result` is laid out as `source.view(result.shape)` would be."""
-    if (source.dtype, source.offset) != (result.dtype, result.offset):
-        return False
-    view = _run("view.default", source.shape, source.strides, source.offset, (result.shape,))
-    if not isinstance(view, tuple):
-        return False
-    axes = zip(result.shape, result.strides, view[1], strict=True)
-    return all(size == 1 or ours == theirs for size, ours, theirs in axes)
-
-
-def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
-    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in node.args[1:])
-    if node.kwargs or not all(map(_is_index, arguments)):
-        return None
-
-    def meta(layout: _Layout) -> TensorMeta:
-        return replace(source, shape=layout[0], strides=layout[1], offset=layout[2])
-
-    found = _run(node.target, source.shape, source.strides, source.offset, arguments)
-    if isinstance(found, list):
-        return tuple(map(meta, found))
-    return found and meta(found)
-
-
-def _is_index(argument: Any) -> bool:
-    if isinstance(argument, tuple):
-        return all(type(each) is int for each in argument)
-    return argument is None or type(argument) is int
-
-
-@lru_cache(maxsize=4096)
-def _run(
-    target: str, shape: Any, strides: Any, offset: Any, arguments: tuple[Any, ...]
-) -> _Layout | list[_Layout] | None:
-    if None in (*shape, *strides, offset):
-        return None
-    packet, overload = target.split(".")[-2:]
-    operator = getattr(getattr(torch.ops.aten, packet), overload)
-    with _disable_current_modes():
-        try:
-            storage = torch.empty(_STORAGE_BYTES, dtype=torch.uint8, device="meta")
-            view = operator(storage.as_strided(shape, strides, offset), *arguments)
-        except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
-            return None
-    return [_layout(each) for each in view] if isinstance(view, list) else _layout(view)
-
-
-def _layout(view: torch.Tensor) -> _Layout:
-    return tuple(view.shape), view.stride(), int(view.storage_offset())
-
-
-def _shapes(meta: Meta) -> object:
-    if isinstance(meta, TensorMeta):
-        return meta.shape
-    return list(map(_shapes, meta)) if isinstance(meta, tuple) else None

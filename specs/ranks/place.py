@@ -50,6 +50,15 @@ class Place(NamedTuple):
             return self
         return Place(self.buffer, WHOLE, Widening(self._cause(cause), self.lineage, self.core))
 
+    def or_gaps(self, cause: str) -> "Place":
+        """Its first run, and perhaps any byte from there to its last."""
+        start, length, repeats = self.region
+        if not repeats:
+            return self
+        lineage = self.part("its first run", cause).lineage
+        widening = Widening(self._cause(cause), lineage, self.core and Region(start, length))
+        return Place(self.buffer, Region(start, self.region.stop - start), widening)
+
     def elsewhere(self, name: str, cause: str) -> "Place":
         """Some bytes of the same memory, which need not be any of these."""
         lineage = (self.lineage[0], name) if self.lineage else ()

@@ -242,6 +242,31 @@ def test_the_parts_of_a_batch_are_shared_nodes_too():
         checked(edit, same_nodes=False)(module)
 
 
+@pytest.mark.parametrize("same_nodes", [True, False])
+def test_a_budget_adds_the_claim_on_memory(same_nodes):
+    def hoist(module):
+        node(module, "y").prepend(node(module, "dead"))
+        node(module, "m").append(node(module, "use"))
+
+    def temporary():
+        negated = (aten.neg.default, "%z")
+        return graph(
+            y=negated, m=(aten.neg.default, "%y"), dead=negated, use=(aten.neg_.default, "%dead")
+        )
+
+    lenient = checked(hoist, same_nodes=same_nodes)
+    lenient(temporary())
+    assert "memory" not in [claim.claim for claim in lenient.report.claims]
+    with pytest.raises(NotProvedError, match="memory-growth"):
+        checked(hoist, same_nodes=same_nodes, max_memory_growth=0)(temporary())
+
+
+def test_an_attribute_that_a_rewrite_edits_is_a_change():
+    module = graph(attributes={"p": torch.ones(2)}, a=(aten.neg.default, "%p"))
+    with pytest.raises(NotProvedError, match="changed-task"):
+        checked(lambda gm: gm.p.add_(1), same_nodes=False)(module)
+
+
 def test_a_graph_that_shares_nothing_is_not_proved():
     with pytest.raises(NotProvedError, match="share no operator node"):
         other = graph(m2=(aten.neg.default, "%x"), returns="m2")

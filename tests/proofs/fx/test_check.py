@@ -4,7 +4,10 @@ import torch
 from examples import overlap_llama
 from examples.models import RECIPES, ROUTES, fsdp_graph
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.proofs.fx.check import check_graphs, graphs_plan
+from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.groups import record_groups
 from schedproof.specs.fx.snapshot import snapshot_graph
 from tests.support.fx import aten, check, graph, node, order, outcome, reduce, reordered, wait
 
@@ -125,3 +128,30 @@ def test_renamed_nodes_are_explained():
 def test_the_baseline_needs_as_many_ranks():
     with pytest.raises(InputError, match="2 ranks, but the baseline has 1"):
         check([graph(), graph()], [graph()])
+
+
+@pytest.mark.parametrize(("growth", "cause"), [(-1, "must be a share"), (0, "needs a baseline")])
+def test_a_memory_budget_is_checked_before_any_graph_is_read(growth, cause):
+    steps = []
+    with pytest.raises(InputError, match=cause):
+        check_graphs([graph()], None, Settings(progress=steps.append), max_memory_growth=growth)
+    assert steps == []
+    check_graphs([graph()], None, Settings(engine="graph", progress=steps.append))
+    assert steps[0] == "reading the graphs"
+
+
+def test_the_groups_that_a_trace_recorded_serve_unless_others_are_given():
+    def recorded():
+        ranks = [graph(a=reduce("%x"), u=wait("%a")), graph()]
+        for rank, module in enumerate(ranks):
+            record_groups(module, rank, 2, {"0": [0, 1]})
+        return ranks
+
+    alone = [{"0": [0]}, {}]
+    assert outcome(check(recorded())) == "deadlock mismatched-message"
+    assert outcome(check([graph(a=reduce("%x"), u=wait("%a")), graph()], recorded())) != "unknown"
+    assert outcome(check(recorded(), groups=alone)) == "proved"
+    assert list(graphs_plan(recorded()).channels) == ["group 0 [0, 1]"]
+    assert list(graphs_plan(recorded(), groups=alone).channels) == ["group 0 [0]"]
+    with pytest.raises(InputError, match="one dict for each rank"):
+        graphs_plan(recorded(), groups=[{}])

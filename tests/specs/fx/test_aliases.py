@@ -92,17 +92,13 @@ PLACES = {
         whole("x"),
         {"meta": False, "s": SPLIT, "r": (operator.mul, "%s", 2)},
     ),
-    "a repeated list of what may be views": (
-        whole("x"),
-        {"meta": False, "s": (aten.hsplit.int, "%x", 2), "r": (operator.mul, "%s", 2)},
-    ),
     "a repeated list of what may be any argument": (
         whole("x"),
         {"meta": False, "s": (aten.atleast_2d.Sequence, ["%x"]), "r": (operator.mul, "%s", 2)},
     ),
     "a repeated list with meta of what may be views": (
         whole("x"),
-        {"s": (aten.hsplit.int, "%x", 2), "r": (operator.mul, "%s", 2)},
+        {"s": (aten.atleast_2d.Sequence, ["%x"]), "r": (operator.mul, "%s", 2)},
     ),
     "a list that is repeated a computed number of times": (
         whole("s[0]", "s[1]"),

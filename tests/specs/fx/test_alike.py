@@ -2,9 +2,10 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from schedproof import verify
+from schedproof import snapshot, verify
 from schedproof.specs.fx.alike import DistinctGraphs
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.records import NodeRecord
 from tests.support.fx import aten, check, graph, outcome, reduce, reordered
 
 BASE = torch.ones(8, 4)
@@ -57,3 +58,18 @@ def test_equal_graphs_with_other_hints_have_peaks_of_their_own():
 
     report = verify([rank(4), rank(8)], [rank(4), rank(4)], "graph", max_memory_growth=0)
     assert [finding.tasks for finding in report.findings] == [["rank1:neg"]]
+
+
+def test_equal_graphs_whose_inputs_lie_in_other_storages_have_peaks_of_their_own():
+    small, large = (graph(inputs={"x": torch.ones(size)[:4]}) for size in (4, 8))
+    report = verify([small, large], [snapshot(small)] * 2, "graph", max_memory_growth=0)
+    assert outcome(report) == "memory-growth"
+
+
+def test_a_constant_in_a_body_tells_graphs_apart():
+    def holding(constant):
+        body = (NodeRecord("a", "call_function", "f", (constant,)),)
+        return [NodeRecord("b", "placeholder", "b", bodies=(body,))]
+
+    seen = DistinctGraphs()
+    assert seen.find(holding(0)) is seen.find(holding(0)) is not seen.find(holding(False))

@@ -4,6 +4,9 @@ import pytest
 import torch
 
 from schedproof import snapshot, verify
+from schedproof.specs.fx.exported_sizes import ExportedSizes
+from schedproof.specs.fx.memory import Storage
+from schedproof.specs.fx.records import SCALAR, NodeRecord, TensorMeta
 from tests.support.fx import c10d, node
 
 
@@ -24,7 +27,11 @@ def memory(subject, against):
 STEPS = {
     "new tensors": lambda x: (x + 1).sum() * x,
     "views": lambda x: (-x).t()[1:].split(2)[0],
-    "several results": lambda x: torch.var_mean(-x, 0),
+    "views by composite operators": lambda x: (-x).T.mT.broadcast_to(2, 4, 8).tensor_split(2)[1],
+    "a composite result too large to be a view": lambda x: torch.kron(x, x),
+    "a composite result of another type": lambda x: torch.isfinite(x),
+    "a result that has no element": lambda x: -x[:0],
+    "several results": lambda x: torch.max(-x, 0).values,
     "a reshape that is a view": lambda x: (-x).reshape(-1),
     "a reshape that copies": lambda x: (-x).t().reshape(-1),
     "a contiguous tensor": lambda x: (-x)[2:].contiguous(),
@@ -73,6 +80,28 @@ def test_a_symbolic_size_takes_its_hint_and_one_with_none_is_unknown(tmp_path):
     assert "no size is known for nonzero" in memory(path, path).claim("memory").reason
 
 
-def test_a_result_that_may_be_its_argument_is_listed_as_an_assumption(tmp_path):
-    path = saved(exported(torch.atleast_3d, torch.ones(6)), tmp_path / "a.pt2")
-    assert "the results of aten.atleast_3d.default are new" in str(memory(path, path))
+def test_a_result_that_may_be_a_view_or_new_memory_makes_the_claim_unknown(tmp_path):
+    for step in (torch.atleast_3d, lambda x: torch.einsum("ij->ji", x), torch.real):
+        x = torch.ones(2, 3, dtype=torch.complex64)
+        path = saved(exported(step, x), tmp_path / "a.pt2")
+        assert "run_decompositions" in memory(path, path).claim("memory").reason
+
+
+def test_a_view_by_a_composite_operator_hides_no_growth(tmp_path):
+    program = exported(lambda x: x.repeat(1, 99).T.sum() + x.repeat(99).sum(), torch.ones(8))
+    before = saved(program, tmp_path / "before.pt2")
+    node(program.graph_module, "sum_2").append(node(program.graph_module, "sum_1"))
+    [finding] = memory(saved(program, tmp_path / "after.pt2"), before).findings
+    assert finding.code == "memory-growth"
+
+
+def test_a_program_with_no_symbolic_size_takes_no_hint(tmp_path):
+    path = saved(exported(torch.neg, torch.ones(6)), tmp_path / "a.pt2")
+    assert memory(path, path).assumptions[-1].startswith("a storage ends with")
+
+
+def test_results_in_nested_lists_are_sized_only_if_each_is():
+    tensor = TensorMeta("int8", 1, (3,), (1,), 0, "t")
+    hinted = {"known": ((tensor, SCALAR), tensor), "unknown": ((tensor, None), tensor)}
+    sizes = ExportedSizes([NodeRecord(name, "placeholder", name) for name in hinted], hinted, {})
+    assert (sizes.of("known"), sizes.of("unknown")) == (([Storage("t", 3)],) * 2, None)

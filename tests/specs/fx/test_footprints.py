@@ -307,7 +307,7 @@ SWAPS = {
                 "b": read("%x"),
             },
         )
-        for index in ("%i", (0, [1]), slice(0, "%i"))
+        for index in ("%i", (0, [1]), ((0, 2), 1), slice(0, "%i"))
     },
     "two results of one node, with no meta": (
         "unknown",

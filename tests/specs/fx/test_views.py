@@ -12,11 +12,12 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from schedproof import snapshot, trace_ranks, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.aliases import values_of
+from schedproof.specs.fx.layouts import is_plain_view, may_change_shape, outermost_view
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.records import NodeRecord, Ref, TensorMeta
-from schedproof.specs.fx.views import is_plain_view, outermost_view
-from tests.support.fx import c10d, check, node, order, outcome
+from tests.support.fx import aten, c10d, check, graph, node, order, outcome, reordered
+from tests.support.gloo import on_gloo
 
 MODES = ["fake", "real"]
 
@@ -109,16 +110,131 @@ def test_transfers_into_the_halves_of_a_flat_buffer_do_not_race(mode):
     assert verify(ranks, engine="graph").verdict == "proved"
 
 
+def beside_columns(launch):
+    """The verdict on a write to some columns while a transfer of the others is in flight."""
+
+    def step(x):
+        left, right = x[:, :2], x[:, 2:]
+        done = launch(left)
+        right.mul_(2)
+        return c10d.wait_tensor(done)
+
+    return make_fx(step, tracing_mode="fake")(torch.empty(2, 4))
+
+
+#: Each launch, and whether it keeps to its own columns.
+LAUNCHES = {
+    "all_reduce": (lambda x: c10d.all_reduce(x, "sum", "0"), True),
+    "broadcast": (lambda x: c10d.broadcast(x, 0, "0"), True),
+    "all_gather": (lambda x: c10d.all_gather_into_tensor(x, 2, "0"), True),
+    "reduce_scatter": (lambda x: c10d.reduce_scatter_tensor(x, "sum", 2, "0"), True),
+    "all_to_all": (lambda x: c10d.all_to_all_single(x, [1, 1], [1, 1], "0"), True),
+    "coalesced all_reduce": (lambda x: c10d.all_reduce_coalesced([x], "sum", "0")[0], True),
+    "coalesced all_gather": (lambda x: c10d.all_gather_into_tensor_coalesced([x], 2, "0")[0], True),
+    "coalesced reduce_scatter": (
+        lambda x: c10d.reduce_scatter_tensor_coalesced([x], "sum", 2, "0")[0],
+        True,
+    ),
+    "all_reduce_": (lambda x: c10d.all_reduce_(x, "sum", "0"), False),
+    "broadcast_": (lambda x: c10d.broadcast_(x, 0, "0"), False),
+}
+
+
+@pytest.mark.parametrize("case", LAUNCHES)
+def test_only_a_launch_that_packs_its_tensor_is_proved_apart_from_other_columns(case):
+    launch, packs = LAUNCHES[case]
+    assert outcome(check(beside_columns(launch))) == ("proved" if packs else "unknown")
+
+
+def test_a_send_may_ignore_strides_too():
+    assert outcome(check(beside_columns(lambda x: c10d.isend(x, 1, 0, "0")))) == "unknown"
+
+
+def keeps_to_its_columns(rank):
+    kept = {}
+    for case, (launch, _) in LAUNCHES.items():
+        x = torch.arange(8.0).view(2, 4) + 10 * rank
+        right, packed = x[:, 2:].clone(), c10d.wait_tensor(launch(x[:, :2].contiguous()))
+        same = torch.equal(c10d.wait_tensor(launch(x[:, :2])), packed)
+        kept[case] = same and torch.equal(x[:, 2:], right)
+    return kept
+
+
+def test_on_gloo_just_the_launches_that_are_said_to_keep_to_their_columns():
+    assert on_gloo(keeps_to_its_columns)[1] == {
+        case: packs for case, (_, packs) in LAUNCHES.items()
+    }
+
+
 def test_the_pass_overlaps_a_transfer_of_some_columns_with_work_on_the_others():
     def step(x):
         left, right = x[:, :512], x[:, 512:]
-        c10d.wait_tensor(c10d.all_reduce_(left, "sum", "0"))
-        return right.mul_(2)
+        total = c10d.wait_tensor(c10d.all_reduce(left, "sum", "0"))
+        return total, right.mul_(2)
 
     before = make_fx(step, tracing_mode="fake")(torch.empty(4096, 1024))
     after = AutoOverlapPass().run(snapshot(before), PassConfig())
     assert order(after).split()[-2:] == ["mul_", "wait_tensor"]
     assert outcome(check(after, before)) == "proved"
+
+
+def swapped_writes_to(make, x):
+    def step(x):
+        y = make(x)
+        head, tail = y[:2], y[-2:]
+        head.add_(1)
+        tail.mul_(2)
+        return y
+
+    before = make_fx(step)(x)
+    after = snapshot(before)
+    node(after, "add_").prepend(node(after, "mul_"))
+    return outcome(check(after, before, engine="graph"))
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda x: x[x > 0], "unknown"),
+        (lambda x: x[x > 0] * 2, "unknown"),
+        (lambda x: x.nonzero(), "unknown"),
+        (lambda x: (x * 2).unsqueeze_(1), "unknown"),
+        (lambda x: x * 2, "proved"),
+        (lambda x: (x * 2).split(6)[0], "proved"),
+    ],
+)
+def test_no_view_is_placed_by_a_size_that_a_real_trace_only_happened_to_see(make, expected):
+    assert swapped_writes_to(make, torch.ones(6)) == expected
+
+
+@pytest.mark.parametrize(
+    ("target", "args", "settled"),
+    [
+        ("torch.ops.aten.where.default", (), False),
+        ("torch.ops.aten._local_scalar_dense.default", (), False),
+        ("torch.ops.aten.cpu.default", (), False),
+        ("torch.ops.aten.no_such.default", (), False),
+        ("torch.ops.aten.index", (), False),
+        ("torch.ops.prims.neg.default", (), False),
+        ("_operator.getitem", (Ref("x"), Ref("mask")), False),
+        ("torch.ops.aten.reshape.default", (), True),
+        ("torch.ops._c10d_functional.all_reduce.default", (), True),
+        ("torch.ops._c10d_functional.wait_tensor.default", (), True),
+    ],
+)
+def test_a_shape_is_settled_only_where_pytorch_says_so(target, args, settled):
+    record = NodeRecord("a", "call_function", target, args)
+    assert may_change_shape(record, effects_of(record)) != settled
+
+
+def test_a_result_that_may_alias_an_empty_view_has_bytes_of_its_own():
+    module = graph(
+        e=(aten.slice.Tensor, "%x", 0, 4, 4),
+        g=(aten.einsum.default, "ti,tj->ij", ["%e", "%e"]),
+        a=(aten.sum.default, "%g"),
+        b=(aten.add_.Tensor, "%g", 1),
+    )
+    assert outcome(check(reordered(module, "e g b a"), module)) == "broken-dependency"
 
 
 def layout(shape, strides, offset=0):

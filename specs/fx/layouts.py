@@ -1,0 +1,157 @@
+"""The layout of a view, where the trace does not give it.
+
+`make_fx`'s default mode gives each traced value a storage of its own, and a symbolic size hides
+where a view ends. PyTorch's own kernel then works the layout out from the view's arguments, on a
+tensor that has no data.
+"""
+
+from functools import lru_cache
+from typing import Any
+
+import torch
+from msgspec.structs import replace
+from torch.utils._python_dispatch import _disable_current_modes
+
+from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.records import Meta, NodeRecord, Scalar, TensorMeta
+from schedproof.specs.fx.schemas import only_in_torchscript, overloads_of
+
+_SLICE, _SELECT = "torch.ops.aten.slice.Tensor", "torch.ops.aten.select.int"
+_OTHERS = (
+    "alias.default detach.default diagonal.default expand.default narrow.default permute.default "
+    "squeeze.default squeeze.dim squeeze.dims t.default transpose.int unfold.default "
+    "unsqueeze.default view.default _unsafe_view.default"
+)
+_SPLITS = "chunk.default split.Tensor split_with_sizes.default unbind.int"
+_ONE_VIEW = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
+_MANY_VIEWS = {f"torch.ops.aten.{name}" for name in _SPLITS.split()}
+#: A symbolic size is taken to reach this many elements into its storage, which none does.
+_FAR = 2**52
+_STORAGE_BYTES = 2**60
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...], int]
+
+
+def may_change_shape(node: NodeRecord, effects: Effects) -> bool:
+    """Whether its result's shape may depend on more than its arguments' shapes."""
+    if effects.reshapes:
+        return True
+    if not node.kind.startswith("call") or effects.wait or effects.launch is not None:
+        return False
+    return not _takes_an_item(node) and not _has_settled_shapes(node.target)
+
+
+def _takes_an_item(node: NodeRecord) -> bool:
+    return node.target == "_operator.getitem" and type(node.args[1]) is int
+
+
+@lru_cache(maxsize=4096)
+def _has_settled_shapes(target: str) -> bool:
+    """Only PyTorch's tags say so. A composite operator, such as `where(mask)`, may lack them."""
+    if not target.startswith("torch.ops.aten."):
+        return False
+    overloads = overloads_of(target, ())
+    return bool(overloads) and all(map(_is_settled, overloads))
+
+
+def _is_settled(operator: Any) -> bool:
+    if (
+        torch.Tag.dynamic_output_shape in operator.tags
+        or torch.Tag.data_dependent_output in operator.tags
+    ):
+        return False
+    if only_in_torchscript(operator):
+        return False
+    composite = operator.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    return bool(operator.is_view or not composite)
+
+
+def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
+    """The layout of the node's result in the storage of `source`, or None if that is not sure."""
+    if node.meta is None:
+        return _derived(node, source) if node.target in _ONE_VIEW else None
+    traced = node.meta if isinstance(node.meta, tuple) else (node.meta,)
+    apart = [
+        each for each in traced if isinstance(each, TensorMeta) and each.storage != source.storage
+    ]
+    if node.target not in _ONE_VIEW | _MANY_VIEWS or not apart:
+        return None
+    view = _derived(node, source)
+    # A traced shape that differs shows that one of the two metas is stale.
+    return view if _shapes(view) == _shapes(node.meta) else None
+
+
+def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
+    """A layout that holds the node's result, whatever the symbolic sizes of `source` are."""
+    # An index that counts from the end moves with the size.
+    from_start = all(
+        index is None or (type(index) is int and index >= 0) for index in node.args[2:]
+    )
+    if node.target not in (_SLICE, _SELECT) or not from_start or source.shape.count(None) != 1:
+        return None
+    axis = source.shape.index(None)
+    stride = source.strides[axis]
+    if not stride:
+        return None
+    shape = (*source.shape[:axis], _FAR // stride, *source.shape[axis + 1 :])
+    view = _derived(node, replace(source, shape=shape))
+    assert not isinstance(view, tuple | Scalar)
+    return view
+
+
+def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
+    """Whether `result` is laid out as `source.view(result.shape)` would be."""
+    if (source.dtype, source.offset) != (result.dtype, result.offset):
+        return False
+    view = _run("view.default", source.shape, source.strides, source.offset, (result.shape,))
+    if not isinstance(view, tuple):
+        return False
+    axes = zip(result.shape, result.strides, view[1], strict=True)
+    return all(size == 1 or ours == theirs for size, ours, theirs in axes)
+
+
+def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
+    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in node.args[1:])
+    if node.kwargs or not all(map(_is_index, arguments)):
+        return None
+
+    def meta(layout: _Layout) -> TensorMeta:
+        return replace(source, shape=layout[0], strides=layout[1], offset=layout[2])
+
+    found = _run(node.target, source.shape, source.strides, source.offset, arguments)
+    if isinstance(found, list):
+        return tuple(map(meta, found))
+    return found and meta(found)
+
+
+def _is_index(argument: Any) -> bool:
+    if isinstance(argument, tuple):
+        return all(type(each) is int for each in argument)
+    return argument is None or type(argument) is int
+
+
+@lru_cache(maxsize=4096)
+def _run(
+    target: str, shape: Any, strides: Any, offset: Any, arguments: tuple[Any, ...]
+) -> _Layout | list[_Layout] | None:
+    if None in (*shape, *strides, offset):
+        return None
+    packet, overload = target.split(".")[-2:]
+    operator = getattr(getattr(torch.ops.aten, packet), overload)
+    with _disable_current_modes():
+        try:
+            storage = torch.empty(_STORAGE_BYTES, dtype=torch.uint8, device="meta")
+            view = operator(storage.as_strided(shape, strides, offset), *arguments)
+        except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
+            return None
+    return [_layout(each) for each in view] if isinstance(view, list) else _layout(view)
+
+
+def _layout(view: torch.Tensor) -> _Layout:
+    return tuple(view.shape), view.stride(), int(view.storage_offset())
+
+
+def _shapes(meta: Meta) -> object:
+    if isinstance(meta, TensorMeta):
+        return meta.shape
+    return list(map(_shapes, meta)) if isinstance(meta, tuple) else None

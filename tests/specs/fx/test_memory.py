@@ -1,0 +1,87 @@
+"""Which storages each node makes and needs."""
+
+import operator
+
+import torch
+from torch.testing._internal.two_tensor import TwoTensor
+
+from schedproof.specs.fx.footprints import footprints
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.memory import Memory
+from schedproof.specs.fx.sizes import Sizes
+from tests.support.fx import aten, c10d, graph, node, reduce, wait
+
+NEG = (aten.neg.default, "%x")
+BASE = torch.ones(8, 4)
+
+
+def lives(module):
+    """For each storage: its bytes, and the first and the last node at which it is live."""
+    found = footprints(read_graph(module))
+    memory, names = Memory(found, Sizes(module, found)), [each.node.name for each in found]
+    spans = zip(memory.names, memory.bytes, *memory.lifetimes(range(len(names))), strict=True)
+    return {name: (size, names[first], names[last]) for name, size, first, last in spans}
+
+
+def test_inputs_live_throughout_and_share_what_they_were_traced_to_share():
+    module = graph(inputs={"x": BASE[:4], "y": torch.ones(1), "z": BASE[4:]}, a=NEG)
+    assert lives(module) == {
+        "x": (128, "x", "output"),
+        "y": (4, "x", "output"),
+        "a": (64, "a", "a"),
+    }
+
+
+def test_a_new_result_is_new_whatever_storage_it_was_traced_with():
+    module = graph(a=NEG)
+    node(module, "a").meta["val"] = node(module, "x").meta["val"]
+    assert lives(module)["a"] == (64, "a", "a")
+
+
+def test_a_view_is_no_new_storage_whatever_it_was_traced_with():
+    module = graph(a=NEG, v=(aten.t.default, "%a"), b=(aten.neg.default, "%v"))
+    node(module, "v").meta["val"] = torch.ones(4, 4)
+    assert (lives(module)["a"], "v" in lives(module)) == ((64, "a", "b"), False)
+
+
+def test_each_of_several_results_lives_as_long_as_it_is_used():
+    module = graph(
+        s=(aten.var_mean.correction, "%x", [0]),
+        u=(operator.getitem, "%s", -2),
+        v=(operator.getitem, "%s", 1),
+        b=(aten.neg.default, "%u"),
+    )
+    node(module, "u").meta["val"] = node(module, "v").meta["val"] = torch.ones(4)
+    found = lives(module)
+    assert (found["s[0]"], found["s[1]"], "u" in found) == ((16, "s", "b"), (16, "s", "v"), False)
+
+
+def test_a_wrapper_holds_each_tensor_that_it_wraps():
+    module = graph(inputs={"x": TwoTensor(torch.ones(2), torch.ones(2))})
+    assert list(lives(module)) == ["x", "x, part 2"]
+
+
+def test_a_result_of_no_known_size_counts_as_its_largest_input_and_may_hold_them():
+    inputs = {"x": torch.ones(4), "z": torch.ones(8)}
+    for target, until in ((print, "b"), (aten.cat.default, "u")):
+        module = graph(inputs=inputs, meta=True, a=NEG, u=(print, ["%a", "%z"], 7), b=(print, "%u"))
+        node(module, "u").target = target
+        assert (lives(module)["u"], lives(module)["a"][2]) == ((32, "u", "b"), until)
+    assert lives(graph(u=(print,), returns="u"))["u"][0] == 1
+
+
+def test_a_transfer_holds_its_input_until_each_of_its_results_is_waited_for():
+    def coalesced(**waits):
+        launch = (c10d.all_reduce_coalesced.default, ["%a", "%z"], "sum", "0")
+        items = {name: (operator.getitem, "%y", index) for index, name in enumerate("gh")}
+        return lives(graph(a=NEG, k=NEG, y=launch, **items, **waits, late=NEG, returns="k"))
+
+    assert coalesced(u=wait("%g"), v=wait("%h"))["a"] == (64, "a", "v")
+    flying = coalesced(u=wait("%g"))
+    assert (flying["a"][2], flying["k"][2]) == ("output", "output")
+
+
+def test_a_wait_needs_its_own_argument_too():
+    module = graph(y=reduce("%x"), a=NEG, w=wait("%y"))
+    node(module, "w").update_kwarg("after", node(module, "a"))
+    assert lives(module)["a"] == (64, "a", "w")
