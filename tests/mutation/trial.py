@@ -7,6 +7,7 @@ import resource
 import signal
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -83,11 +84,16 @@ class Trial:
         reader, writer = os.pipe()
         if not (child := os.fork()):
             try:
+                os.setpgid(0, 0)
                 self._run(mutant, tests, writer)
             finally:
                 os._exit(0)
         os.close(writer)
-        os.waitpid(child, 0)
+        try:
+            os.waitpid(child, 0)
+        finally:
+            with suppress(ProcessLookupError):  # a mutant may leave a solver or a worker behind
+                os.killpg(child, signal.SIGKILL)
         with os.fdopen(reader, "rb") as pipe:
             marks = pipe.read()
         assert marks, f"{mutant.key} could not be put in place"

@@ -102,6 +102,14 @@ def test_an_answer_does_not_depend_on_how_long_the_solver_is_kept_waiting(stoppe
     assert solve("(assert false)", Budget(0.001)).status == "unsat"
 
 
+def test_the_process_is_kept_for_the_next_question(monkeypatch):
+    child = Mock(**{"ask.return_value": {"status": "unsat", "steps": 7}})
+    monkeypatch.setattr(solver, "_idle", [child])
+    budget = Budget(1)
+    assert solve("", budget).status == "unsat"
+    assert (solver._idle, budget.steps) == ([child], Budget(1).steps - 7)
+
+
 def test_a_budget_that_has_ended_asks_nothing():
     assert solve("(assert false)", Budget(0)) == solver.Answer("unknown", reason="resource limit")
 
