@@ -116,7 +116,7 @@ def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints)
         for event in waits.values[waits.starts[task] : waits.starts[task + 1]]:
             if event_live[event]:
                 queue_live[own] = True
-                queue_clock[own] = np.maximum(queue_clock[own], event_clock[event])
+                np.maximum(queue_clock[own], event_clock[event], queue_clock[own])
         while pair < len(then) and then[pair] == task:
             ordered[pair] = queue_clock[own, column[queue[first[pair]]]] > slot[first[pair]]
             pair += 1
@@ -126,5 +126,5 @@ def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints)
         if queue_live[own]:
             for event in signals.values[signals.starts[task] : signals.starts[task + 1]]:
                 event_live[event] = True
-                event_clock[event] = np.maximum(event_clock[event], queue_clock[own])
+                np.maximum(event_clock[event], queue_clock[own], event_clock[event])
     return ordered
