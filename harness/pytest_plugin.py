@@ -69,10 +69,10 @@ def pytest_make_collect_report(
     """Schedules hang from the session itself, since they may lie outside the test paths."""
     report = yield
     if isinstance(collector, pytest.Session) and _is_asked_for(collector.config):
-        from schedproof.testing.items import Schedules
+        from schedproof.testing.items import ScheduleCollector
 
         report.result.append(
-            Schedules.from_parent(collector, name="schedproof", nodeid="schedproof")
+            ScheduleCollector.from_parent(collector, name="schedproof", nodeid="schedproof")
         )
     return report
 

@@ -23,11 +23,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.core.fusion.c_runtime import DEADLOCK, NO_MEMORY, POISON, UNDECLARED
-from schedproof.core.fusion.c_source import Source
+from schedproof.core.fusion.c_source import CSource
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import addresses_of, as_array, dimensions_of
-from schedproof.specs.fusion.loops import Buffer, Kernel
+from schedproof.specs.fusion.loops import LoopBuffer, LoopKernel
 from schedproof.specs.fusion.operators import FLOATING
 from schedproof.specs.fusion.thread_program import value_of
 
@@ -87,11 +87,11 @@ def _name(key: str, library: Path) -> str:
     return f"{key}-{hashlib.sha256(library.read_bytes()).hexdigest()[:16]}.so"
 
 
-def _typed(cells: NDArray[np.int64], buffer: Buffer) -> NDArray[Any]:
+def _typed(cells: NDArray[np.int64], buffer: LoopBuffer) -> NDArray[Any]:
     return cells.view(np.float64) if buffer.dtype in FLOATING else cells
 
 
-def _error(status: int, report: list[int], source: Source, indices: list[str]) -> Exception:
+def _error(status: int, report: list[int], source: CSource, indices: list[str]) -> Exception:
     if status == NO_MEMORY:
         return FusionError("the launch's threads and their buffers do not fit in memory")
     thread = dict(zip(indices, report, strict=False))
@@ -107,10 +107,14 @@ def _error(status: int, report: list[int], source: Source, indices: list[str]) -
 
 
 def run(
-    kernel: Kernel, parameters: Mapping[str, int], inputs: Sequence[NDArray[Any]], *, seed: int = 0
+    kernel: LoopKernel,
+    parameters: Mapping[str, int],
+    inputs: Sequence[NDArray[Any]],
+    *,
+    seed: int = 0,
 ) -> list[NDArray[Any]]:
     """As `interpreter.run`. An odd seed runs the threads from the last to the first."""
-    source, dimensions = Source(kernel), dimensions_of(kernel, parameters)
+    source, dimensions = CSource(kernel), dimensions_of(kernel, parameters)
     sizes = [max(0, value_of(size, parameters)) for size in source.sizes]
     if sum(sizes) > MAX_ELEMENTS:
         raise FusionError(f"the launch needs more than {MAX_ELEMENTS:,} elements of memory")

@@ -71,16 +71,18 @@ def _assign(target: str, dtype: str, op: str, operands: list[tuple[str, bool]]) 
     return f"{{ {'double' if real else 'I'} {names}; {target} = {value}; }}"
 
 
-class Source:
+class CSource:
     """`text` takes `parameters`, and the `sizes` of `names`, whose first are the `globals`."""
 
-    def __init__(self, kernel: loops.Kernel) -> None:
+    def __init__(self, kernel: loops.LoopKernel) -> None:
         statements = [statement for statement, _ in loops.walk(kernel.body)]
         buffers = [each.buffer for each in kernel.arguments]
         self.globals = len({buffer.name for buffer in buffers})
         buffers += [each.buffer for each in statements if isinstance(each, loops.Alloc)]
         rings = [each for each in statements if isinstance(each, loops.InitBarriers)]
-        buffers += [loops.Buffer(x.name, "int64", MemoryType.shared, const(x.slots)) for x in rings]
+        buffers += [
+            loops.LoopBuffer(x.name, "int64", MemoryType.shared, const(x.slots)) for x in rings
+        ]
         by_name = {buffer.name: buffer for buffer in buffers}
         self.names, self.sizes = list(by_name), [buffer.size for buffer in by_name.values()]
         self.parameters: list[str] = []
@@ -138,7 +140,7 @@ class Source:
         slot = f"t->loop[{next(self._loops)}]"
         return slot, self._closed(f"{slot} = {self._expr(expr)};")
 
-    def _cell(self, access: loops.Access) -> tuple[str, bool]:
+    def _cell(self, access: loops.ElementAt) -> tuple[str, bool]:
         buffer, number = access.buffer, self.names.index(access.buffer.name)
         start = f"l->global[{number}]"
         if buffer.memory is not MemoryType.global_:
@@ -170,7 +172,9 @@ class Source:
     def _store(self, store: loops.Store) -> str:
         sources = (store.target, *store.sources) if store.accumulate else store.sources
         guard = self._expr(store.guard)
-        operands = [self._cell(x) if isinstance(x, loops.Access) else _literal(x) for x in sources]
+        operands = [
+            self._cell(x) if isinstance(x, loops.ElementAt) else _literal(x) for x in sources
+        ]
         assign = _assign(self._cell(store.target)[0], store.target.buffer.dtype, store.op, operands)
         return self._closed(f"if ({guard}) {assign}")
 
@@ -205,7 +209,7 @@ class Source:
             case loops.Arrive(name, slot):
                 number = self.names.index(name)
                 return self._closed(f"++*counter(l, t, {number}, {self._expr(slot)});")
-            case loops.Wait(name, slot, parity):
+            case loops.PhaseWait(name, slot, parity):
                 (at, odd, arrivals), saves = zip(
                     *map(self._saved, (slot, parity, self._arrivals[name])), strict=True
                 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from schedproof.core.fusion.domains import ancestors, history, inputs_of, outputs_of
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Split, Tensor
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Split
 
 
 class Partition:
@@ -25,7 +25,7 @@ class Partition:
         return member
 
 
-def pairing(one: Tensor, other: Tensor) -> dict[Axis, Axis]:
+def pairing(one: FusionTensor, other: FusionTensor) -> dict[Axis, Axis]:
     """From `one` to its neighbour: a producer's logical axes pair with its consumer's root."""
     if one not in other.producers:
         return {a: b for b, a in pairing(other, one).items()} if other in one.producers else {}
@@ -35,12 +35,12 @@ def pairing(one: Tensor, other: Tensor) -> dict[Axis, Axis]:
     return {axis: other.root[place] for axis, place in paired if place is not None}
 
 
-def paired_axes(consumer: Tensor) -> list[tuple[Axis, Axis]]:
+def paired_axes(consumer: FusionTensor) -> list[tuple[Axis, Axis]]:
     """Each producer's axes, with the consumer's that they pair with."""
     return [pair for each in consumer.producers for pair in pairing(each, consumer).items()]
 
 
-def keys(tensor: Tensor, base: dict[Axis, Hashable]) -> dict[Axis, Hashable]:
+def keys(tensor: FusionTensor, base: dict[Axis, Hashable]) -> dict[Axis, Hashable]:
     """Names each axis by how it is made from `base`. One made from none of them has no name.
 
     A merge with a nameless axis keeps the other's name, so that it forwards past a broadcast.
@@ -56,18 +56,18 @@ def keys(tensor: Tensor, base: dict[Axis, Hashable]) -> dict[Axis, Hashable]:
     return named
 
 
-def edge_keys(one: Tensor, other: Tensor) -> dict[Axis, Hashable]:
+def edge_keys(one: FusionTensor, other: FusionTensor) -> dict[Axis, Hashable]:
     """Axes of the two neighbours that correspond have equal keys."""
     pairs = pairing(one, other)
     ours = keys(one, {axis: n for n, axis in enumerate(pairs)})
     return ours | keys(other, {axis: n for n, axis in enumerate(pairs.values())})
 
 
-def match(source: Tensor, target: Tensor, position: int) -> int | None:
+def match(source: FusionTensor, target: FusionTensor, position: int) -> int | None:
     """The position in its neighbour `target` that `position` in `source` stands for, if any."""
     named = edge_keys(source, target)
 
-    def shared(tensor: Tensor, neighbour: Tensor) -> list[tuple[int, Axis]]:
+    def shared(tensor: FusionTensor, neighbour: FusionTensor) -> list[tuple[int, Axis]]:
         produces = tensor in neighbour.producers
         return [
             (place, axis)
@@ -86,13 +86,13 @@ def match(source: Tensor, target: Tensor, position: int) -> int | None:
     return theirs[-1][0] + 1 if theirs else 0
 
 
-def produce_position(tensor: Tensor) -> int:
+def produce_position(tensor: FusionTensor) -> int:
     """One past its last loop that a producer is inlined into."""
     inlined = (each for each in tensor.producers if each.compute_at)
     return max((match(each, tensor, each.compute_at) or 0 for each in inlined), default=0)
 
 
-def fixed_loops(tensor: Tensor) -> int:
+def fixed_loops(tensor: FusionTensor) -> int:
     """How many of its outer loops it shares with a neighbour, and so must keep."""
     return max(tensor.compute_at, produce_position(tensor))
 
@@ -113,14 +113,14 @@ class _Loop:
     """Axes that inlining could make one loop. It cannot both feed a reduction and follow it."""
 
     axes: list[Axis]
-    feeds: set[Tensor]
-    follows: set[Tensor]
+    feeds: set[FusionTensor]
+    follows: set[FusionTensor]
 
 
 def unmappable(fusion: Fusion) -> set[Axis]:
     """The logical axes whose consumers cannot share one loop, broadcast axes included."""
     tensors = fusion.tensors()
-    upstream: dict[Tensor, set[Tensor]] = {}
+    upstream: dict[FusionTensor, set[FusionTensor]] = {}
     partners: dict[Axis, list[Axis]] = {}
     for tensor in tensors:
         upstream[tensor] = set(tensor.producers).union(*(upstream[p] for p in tensor.producers))

@@ -14,10 +14,10 @@ from schedproof.core.fusion.propagation import replay, spanning_tree
 from schedproof.core.fusion.ring_options import request_ring
 from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.tensors import BLOCK, ParallelType, Tensor
+from schedproof.specs.fusion.tensors import BLOCK, FusionTensor, ParallelType
 
 
-def _fusion_of(call: str, first: Sequence[Tensor], others: Collection[Tensor]) -> Graph:
+def _fusion_of(call: str, first: Sequence[FusionTensor], others: Collection[FusionTensor]) -> Graph:
     if not isinstance(others, list | tuple | set | frozenset):
         raise FusionError(f"{call}: expected a list of tensors, not {type(others).__name__}")
     views = []
@@ -35,12 +35,16 @@ def _fusion_of(call: str, first: Sequence[Tensor], others: Collection[Tensor]) -
     return fusion
 
 
-def _position(call: str, tensor: Tensor, pos: int) -> int:
+def _position(call: str, tensor: FusionTensor, pos: int) -> int:
     return wrap(pos, len(tensor.loop) + 1, f"{call}: {tensor.name}'s position")
 
 
 def _propagate(
-    call: str, fusion: Graph, reference: Tensor, position: int, within: Collection[Tensor] | None
+    call: str,
+    fusion: Graph,
+    reference: FusionTensor,
+    position: int,
+    within: Collection[FusionTensor] | None,
 ) -> None:
     fixed = {tensor: tensor.loop[: fixed_loops(tensor)] for tensor in fusion.tensors()}
     positions = {reference: position}
@@ -50,7 +54,9 @@ def _propagate(
             raise FusionError(f"{call} would change a loop of {target.name} that is inlined")
 
 
-def transform_like(reference_tv: Tensor, selected_tensors: Collection[Tensor] = ()) -> None:
+def transform_like(
+    reference_tv: FusionTensor, selected_tensors: Collection[FusionTensor] = ()
+) -> None:
     """Replays the reference's splits and merges. The walk does not cross unselected tensors."""
     call = "transform_like"
     fusion = _fusion_of(call, [reference_tv], selected_tensors)
@@ -59,14 +65,17 @@ def transform_like(reference_tv: Tensor, selected_tensors: Collection[Tensor] = 
 
 
 def bounded_transform_backward(
-    from_tv: Tensor, pos: int, to: Collection[Tensor], propagate_parallel_type: bool = False
+    from_tv: FusionTensor,
+    pos: int,
+    to: Collection[FusionTensor],
+    propagate_parallel_type: bool = False,
 ) -> None:
     """Replays the first `pos` loops on the tensors between `to`, or the inputs, and `from_tv`."""
     call = "bounded_transform_backward"
     fusion = _fusion_of(call, [from_tv], to)
     position = _position(call, from_tv, pos)
     boundary = set(to or fusion.inputs)
-    between: set[Tensor] = set()
+    between: set[FusionTensor] = set()
     for tensor in Graph(outputs=[from_tv]).tensors():
         if any(each in boundary or each in between for each in tensor.producers):
             between.add(tensor)
@@ -80,9 +89,9 @@ def bounded_transform_backward(
 
 
 def parallelize_like(
-    reference_tv: Tensor,
+    reference_tv: FusionTensor,
     pos: int = -1,
-    selected_tensors: Collection[Tensor] = (),
+    selected_tensors: Collection[FusionTensor] = (),
     selected_parallel_types: Collection[ParallelType] = frozenset(),
     propagate_padding: bool = True,
 ) -> None:
@@ -113,7 +122,7 @@ def parallelize_like(
         axis.parallel_type = parallel_type
 
 
-def inline_most(selected_tensors: Collection[Tensor] = ()) -> None:
+def inline_most(selected_tensors: Collection[FusionTensor] = ()) -> None:
     """Inlines each tensor as deeply as it can be."""
     fusion = _fusion_of("inline_most", [], selected_tensors)
     tensors = selected_tensors or fusion.tensors()
@@ -121,10 +130,10 @@ def inline_most(selected_tensors: Collection[Tensor] = ()) -> None:
 
 
 def inline_at(
-    reference_tv: Tensor,
+    reference_tv: FusionTensor,
     pos: int = -1,
     best_effort: bool = False,
-    selected_tensors: Collection[Tensor] = (),
+    selected_tensors: Collection[FusionTensor] = (),
 ) -> None:
     """Inlines tensors where `pos` falls in them. With `best_effort`, as near to it as is legal."""
     fusion = _fusion_of("inline_at", [reference_tv], selected_tensors)
@@ -134,7 +143,7 @@ def inline_at(
 
 
 def warp_specialize(
-    tv: Tensor,
+    tv: FusionTensor,
     number_of_stages: int,
     prefetch_distance: int,
     parallel_type: ParallelType,

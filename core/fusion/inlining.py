@@ -8,11 +8,15 @@ from schedproof.core.fusion.correspondence import match, unmappable
 from schedproof.core.fusion.domains import ancestors
 from schedproof.core.fusion.propagation import spanning_tree
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, ParallelType, Tensor
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, ParallelType
 
 
 def _obstacle(
-    tensor: Tensor, place: int, consumers: list[Tensor], held: set[Axis], best_effort: bool
+    tensor: FusionTensor,
+    place: int,
+    consumers: list[FusionTensor],
+    held: set[Axis],
+    best_effort: bool,
 ) -> str | None:
     """Why the loop at `place` cannot be shared, given that those outside it can."""
     apart = [ParallelType.vectorize, ParallelType.tma]
@@ -33,7 +37,7 @@ def _obstacle(
     return None
 
 
-def inline(fusion: Fusion, positions: Mapping[Tensor, int], *, best_effort: bool) -> None:
+def inline(fusion: Fusion, positions: Mapping[FusionTensor, int], *, best_effort: bool) -> None:
     """Sets all of these compute-at positions, or none. A position never falls."""
     held, uses = unmappable(fusion), fusion.consumers()
     settled = {}
@@ -54,7 +58,9 @@ def inline(fusion: Fusion, positions: Mapping[Tensor, int], *, best_effort: bool
         tensor.compute_at = position
 
 
-def corresponding_positions(fusion: Fusion, reference: Tensor, position: int) -> dict[Tensor, int]:
+def corresponding_positions(
+    fusion: Fusion, reference: FusionTensor, position: int
+) -> dict[FusionTensor, int]:
     """Carries a position outwards, lowering it wherever the loops stop matching."""
     feeding = ancestors(reference.loop[:position])
     axes = [axis for axis in reference.logical if axis in feeding]

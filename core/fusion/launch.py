@@ -14,7 +14,7 @@ from schedproof.core.fusion.reference import as_tensors, reference
 from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.loops import Argument, For, Kernel, Store, walk
+from schedproof.specs.fusion.loops import Argument, For, LoopKernel, Store, walk
 from schedproof.specs.fusion.tensors import Fusion
 from schedproof.specs.fusion.thread_program import value_of
 
@@ -23,7 +23,7 @@ BACKENDS = ("auto", "interpreter", "c")
 _LARGE = 500_000
 
 
-def _tensors(kernel: Kernel, inputs: Sequence[Any]) -> list[torch.Tensor]:
+def _tensors(kernel: LoopKernel, inputs: Sequence[Any]) -> list[torch.Tensor]:
     declared = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in kernel.inputs]
     return as_tensors(declared, inputs)
 
@@ -57,7 +57,7 @@ def _check_layout(argument: Argument, tensor: torch.Tensor, parameters: Mapping[
             )
 
 
-def parameters_of(kernel: Kernel, inputs: Sequence[Any]) -> dict[str, int]:
+def parameters_of(kernel: LoopKernel, inputs: Sequence[Any]) -> dict[str, int]:
     """The sizes, strides and offsets of inputs that pass every launch check."""
     pairs = list(zip(kernel.inputs, _tensors(kernel, inputs), strict=True))
     parameters = {name: value for pair in pairs for name, value in _bind(*pair).items()}
@@ -71,7 +71,7 @@ def parameters_of(kernel: Kernel, inputs: Sequence[Any]) -> dict[str, int]:
     return parameters
 
 
-def _stores(kernel: Kernel, parameters: Mapping[str, int]) -> int:
+def _stores(kernel: LoopKernel, parameters: Mapping[str, int]) -> int:
     """Roughly how many stores a launch makes. Starting a thread costs about ten."""
     each_thread = 10
     for statement, around in walk(kernel.body):
@@ -83,7 +83,7 @@ def _stores(kernel: Kernel, parameters: Mapping[str, int]) -> int:
 
 
 def run_kernel(
-    kernel: Kernel, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
+    kernel: LoopKernel, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
 ) -> list[torch.Tensor]:
     """`inputs` are CPU tensors, or Python numbers for those of rank 0. They are never changed."""
     if backend not in BACKENDS:

@@ -6,7 +6,7 @@ from schedproof.core.fusion.nests import Loop, Nest, Placed, arranged, nests_of
 from schedproof.core.fusion.ring_options import ring_place
 from schedproof.core.fusion.spans import Span, Spans, backward, bases, forward
 from schedproof.core.fusion.storage import (
-    Storage,
+    Allocation,
     global_storage,
     merged_axes,
     shrunk_storage,
@@ -16,14 +16,14 @@ from schedproof.core.fusion.unswitch import unswitched
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import TRUE, ZERO, Expr, all_of, const, product, var
 from schedproof.specs.fusion.loops import (
-    Access,
     Alloc,
     AllReduce,
     Barrier,
     Domain,
+    ElementAt,
     For,
-    Kernel,
     LaunchCheck,
+    LoopKernel,
     Statement,
     Store,
 )
@@ -33,16 +33,16 @@ from schedproof.specs.fusion.tensors import (
     GRID,
     MAX_BLOCK_THREADS,
     Fusion,
+    FusionTensor,
     MemoryType,
     ParallelType,
     Ring,
-    Tensor,
 )
 
 _LOCAL, _SHARED, _GLOBAL = MemoryType.local, MemoryType.shared, MemoryType.global_
 
 
-def lower(fusion: Fusion) -> Kernel:
+def lower(fusion: Fusion) -> LoopKernel:
     """Rings are only recorded: `with_rings` makes them."""
     if not fusion.outputs:
         raise FusionError("the fusion has no output")
@@ -58,10 +58,10 @@ class _Lowering:
         self.storage = {tensor: self._storage(tensor) for tensor in fusion.tensors()}
         self.placed: list[Placed] = []
         #: For each tensor, the statement after which its values are there.
-        self.done: dict[Tensor, Placed] = {}
-        self.foreign_readers: dict[Tensor, list[Placed]] = {}
+        self.done: dict[FusionTensor, Placed] = {}
+        self.foreign_readers: dict[FusionTensor, list[Placed]] = {}
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> LoopKernel:
         fusion, computed = self.fusion, list(reversed(self.nests))
         for tensor in computed:
             self._compute(tensor)
@@ -76,7 +76,7 @@ class _Lowering:
                     self.checks.append(LaunchCheck(const(-1) < step, f"{step} is not negative"))
         checks = {check.condition: check for check in self.checks}
         inner = (self.storage[tensor] for tensor in computed if tensor not in fusion.outputs)
-        return Kernel(
+        return LoopKernel(
             inputs=tuple(
                 self.storage[t].argument([a.extent for a in t.elements]) for t in fusion.inputs
             ),
@@ -104,7 +104,7 @@ class _Lowering:
         self.checks.append(LaunchCheck(threads < MAX_BLOCK_THREADS + 1, sentence))
         return dimensions
 
-    def _storage(self, tensor: Tensor) -> Storage:
+    def _storage(self, tensor: FusionTensor) -> Allocation:
         if tensor.memory_type is _GLOBAL or tensor in self.fusion.inputs + self.fusion.outputs:
             return global_storage(tensor, self.spans)
         if tensor.memory_type not in (_LOCAL, _SHARED):
@@ -114,12 +114,16 @@ class _Lowering:
         )
 
     def _place(
-        self, tensor: Tensor, statements: list[Statement], loops: list[Loop], after: list[Placed]
+        self,
+        tensor: FusionTensor,
+        statements: list[Statement],
+        loops: list[Loop],
+        after: list[Placed],
     ) -> Placed:
         self.placed.append(Placed(tensor.name, statements, loops, after))
         return self.placed[-1]
 
-    def _compute(self, tensor: Tensor) -> None:
+    def _compute(self, tensor: FusionTensor) -> None:
         operation, nest, storage = tensor.definition, self.nests[tensor], self.storage[tensor]
         assert operation is not None
         outside, reduces = nest.loops[: nest.shared], operation.name in COMBINER
@@ -128,13 +132,15 @@ class _Lowering:
             target = shrunk_storage(tensor, nest, self.spans, _LOCAL, f"{tensor.name}_partial")
         buffers = dict.fromkeys(each.buffer for each in (storage, target))
         prologue: list[Statement] = [Alloc(each) for each in buffers if each.memory is not _GLOBAL]
-        everywhere = Access(target.buffer, var("lane"), ())
+        everywhere = ElementAt(target.buffer, var("lane"), ())
         if reduces:
             fill = Store(everywhere, "set", (identity(operation.name, tensor.dtype),))
             prologue.append(For("lane", target.buffer.size, (fill,)))
 
         self._check_vector(tensor, nest)
-        sources = [self.storage[x] if isinstance(x, Tensor) else x for x in operation.operands]
+        sources = [
+            self.storage[x] if isinstance(x, FusionTensor) else x for x in operation.operands
+        ]
         roots = self.spans.of_all(tensor.root)
         store, known = self._store(target, operation.name, sources, nest.loops, roots)
         needs = [
@@ -162,9 +168,9 @@ class _Lowering:
 
     def _store(
         self,
-        target: Storage,
+        target: Allocation,
         op: str,
-        sources: list[Storage | float],
+        sources: list[Allocation | float],
         loops: list[Loop],
         roots: list[Span],
     ) -> tuple[Store, dict[Span, Expr]]:
@@ -183,21 +189,23 @@ class _Lowering:
             point=tuple(known[span] for span in point),
             witness=witness | dict.fromkeys((type.name for type in idle), ZERO),
             elements=tuple(
-                each.element(point) if isinstance(each, Storage) else ()
+                each.element(point) if isinstance(each, Allocation) else ()
                 for each in (target, *sources)
             ),
         )
         guard = all_of([*indexing.guards, *(var(type.name).equals(0) for type in idle)])
-        reads = tuple(each.access(known) if isinstance(each, Storage) else each for each in sources)
+        reads = tuple(
+            each.access(known) if isinstance(each, Allocation) else each for each in sources
+        )
         return Store(target.access(known), op, reads, guard, domain=domain), known
 
-    def _idle(self, target: Storage, loops: list[Loop]) -> list[ParallelType]:
+    def _idle(self, target: Allocation, loops: list[Loop]) -> list[ParallelType]:
         """The dimensions along which threads would repeat each other's writes."""
         seen_by = {_LOCAL: (), _SHARED: BLOCK, _GLOBAL: BLOCK + GRID}[target.buffer.memory]
         used = {loop.type for loop in loops}
         return [type for type in self.dimensions if type in seen_by and type not in used]
 
-    def _ready(self, producer: Tensor, loops: list[Loop], known: dict[Span, Expr]) -> Placed:
+    def _ready(self, producer: FusionTensor, loops: list[Loop], known: dict[Span, Expr]) -> Placed:
         """What a reader in `loops` has to follow: the producer, or a barrier after it."""
         done, nest, storage = self.done[producer], self.nests[producer], self.storage[producer]
         theirs = [loop for position, loop in enumerate(nest.loops) if position not in nest.reduced]
@@ -218,7 +226,7 @@ class _Lowering:
         common = [a for a, b in zip(done.loops, loops, strict=False) if a is b]
         return self._place(producer, [Barrier(grid)], common, [done])
 
-    def _check_vector(self, tensor: Tensor, nest: Nest) -> None:
+    def _check_vector(self, tensor: FusionTensor, nest: Nest) -> None:
         for loop in nest.loops:
             if loop.type is not ParallelType.vectorize:
                 continue
@@ -234,7 +242,7 @@ class _Lowering:
                 is_input = each in self.fusion.inputs
                 self.checks += vector_checks(loop.span, self.storage[each], is_input=is_input)
 
-    def _ring_loop(self, tensor: Tensor, ring: Ring) -> str:
+    def _ring_loop(self, tensor: FusionTensor, ring: Ring) -> str:
         """Inlining may have added loops since the ring was asked for, or changed their types."""
         nest = self.nests[tensor]
         place = ring_place(dict(enumerate(x.type for x in nest.loops[: nest.shared])), ring)

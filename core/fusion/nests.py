@@ -11,7 +11,14 @@ from schedproof.core.fusion.spans import Joined, Span, Spans, ancestry, bases
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import Expr, var
 from schedproof.specs.fusion.loops import Barrier, For, Statement
-from schedproof.specs.fusion.tensors import BLOCK, GRID, AxisKind, Fusion, ParallelType, Tensor
+from schedproof.specs.fusion.tensors import (
+    BLOCK,
+    GRID,
+    AxisKind,
+    Fusion,
+    FusionTensor,
+    ParallelType,
+)
 
 _SERIAL = ParallelType.serial
 
@@ -41,9 +48,9 @@ class Nest:
     reduced: set[int]
 
 
-def nests_of(fusion: Fusion, spans: Spans) -> dict[Tensor, Nest]:
+def nests_of(fusion: Fusion, spans: Spans) -> dict[FusionTensor, Nest]:
     """Consumers come first, since an inlined producer takes its outer loops from them."""
-    nests: dict[Tensor, Nest] = {}
+    nests: dict[FusionTensor, Nest] = {}
     for tensor, consumers in reversed(fusion.consumers().items()):
         if tensor.definition is not None:
             nests[tensor] = _nest(tensor, [nests[each] for each in consumers], spans, nests)
@@ -58,7 +65,9 @@ def nests_of(fusion: Fusion, spans: Spans) -> dict[Tensor, Nest]:
     return nests
 
 
-def _nest(tensor: Tensor, consumers: list[Nest], spans: Spans, nests: dict[Tensor, Nest]) -> Nest:
+def _nest(
+    tensor: FusionTensor, consumers: list[Nest], spans: Spans, nests: dict[FusionTensor, Nest]
+) -> Nest:
     for axis in tensor.loop:
         check_parallel_type(axis, axis.parallel_type)
     inlined = tensor.compute_at if consumers else 0
@@ -87,7 +96,7 @@ def _nest(tensor: Tensor, consumers: list[Nest], spans: Spans, nests: dict[Tenso
 
 
 def _place(
-    tensor: Tensor, inlined: int, loops: list[Loop], spans: Spans
+    tensor: FusionTensor, inlined: int, loops: list[Loop], spans: Spans
 ) -> tuple[list[Loop], dict[Span, Span]]:
     """The consumer's loops that the tensor goes inside, and how they widen its broadcasts."""
     own = {base for span in spans.of_all(tensor.root) for base in bases(span)}
@@ -103,7 +112,7 @@ def _place(
     raise FusionError(f"the first {inlined} loops of {tensor.name} are not those of its consumer")
 
 
-def _retype(loop: Loop, wanted: ParallelType, tensor: Tensor) -> None:
+def _retype(loop: Loop, wanted: ParallelType, tensor: FusionTensor) -> None:
     if wanted is not _SERIAL and loop.type not in (_SERIAL, wanted):
         raise FusionError(
             f"a loop that {tensor.name} shares is both {loop.type.name} and {wanted.name}"

@@ -14,7 +14,7 @@ from schedproof.core.fusion.view import Graph, TensorView, copy_of
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE
 from schedproof.specs.fusion.operators import ARITY, COMPARISONS, FLOATING, ITEMSIZE, REAL_VALUED
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Operation, Tensor
+from schedproof.specs.fusion.tensors import Axis, AxisKind, FusionTensor, Operation
 
 Dims = int | Sequence[int] | None
 
@@ -40,8 +40,8 @@ def dtype_name(dtype: object) -> str:
     return name
 
 
-def _promote(operands: Sequence[Tensor | float], *, real: bool = False) -> str:
-    dtypes = {each.dtype for each in operands if isinstance(each, Tensor)}
+def _promote(operands: Sequence[FusionTensor | float], *, real: bool = False) -> str:
+    dtypes = {each.dtype for each in operands if isinstance(each, FusionTensor)}
     if real or dtypes & FLOATING or any(isinstance(each, float) for each in operands):
         return "float64" if "float64" in dtypes else "float32"
     if dtypes >= {"uint8", "int8"}:
@@ -70,7 +70,9 @@ class Operators:
             raise FusionError(f"ops.{name} is not supported")
         return partial(self._elementwise, name)
 
-    def _elementwise(self, name: str, *operands: Tensor | float, **options: object) -> TensorView:
+    def _elementwise(
+        self, name: str, *operands: FusionTensor | float, **options: object
+    ) -> TensorView:
         """Operands of lower rank are aligned on the right, as in torch."""
         if options:
             raise FusionError(f"{name}: the argument {next(iter(options))} is not supported")
@@ -91,14 +93,14 @@ class Operators:
             root.append(fresh((real or axes)[0]))
         values = operands[1:] if name == "where" else operands
         dtype = "bool" if name in COMPARISONS else _promote(values, real=name in REAL_VALUED)
-        wider: dict[object, Tensor] = {
+        wider: dict[object, FusionTensor] = {
             each: self.broadcast(each, [n < rank - each.ndim for n in range(rank)])
             for each in dict.fromkeys(tensors)
             if 0 < each.ndim < rank
         }
         used = [wider.get(each, each) for each in operands]
         pairs: list[tuple[int | None, ...]] = [
-            tuple(range(len(x.elements))) if isinstance(x, Tensor) else () for x in used
+            tuple(range(len(x.elements))) if isinstance(x, FusionTensor) else () for x in used
         ]
         return self._fusion.new(dtype, root, Operation(name, used, pairs, name))
 

@@ -7,13 +7,13 @@ from collections.abc import Collection
 from schedproof.core.fusion import domains
 from schedproof.core.fusion.correspondence import edge_keys, match, pairing
 from schedproof.core.fusion.domains import Transform, ancestors, history, inputs_of, outputs_of
-from schedproof.specs.fusion.tensors import Axis, Fusion, Merge, Split, Tensor
+from schedproof.specs.fusion.tensors import Axis, Fusion, FusionTensor, Merge, Split
 
 #: For each axis of the reference that survives: what it has become, and whether that is all of it.
 _Carried = list[tuple[set[Axis], bool]]
 
 
-def _carry(carried: _Carried, source: Tensor, target: Tensor) -> _Carried:
+def _carry(carried: _Carried, source: FusionTensor, target: FusionTensor) -> _Carried:
     pairs = pairing(source, target)
     side = source.root if target in source.producers else source.logical
     result = []
@@ -27,20 +27,20 @@ def _carry(carried: _Carried, source: Tensor, target: Tensor) -> _Carried:
 
 def spanning_tree(
     fusion: Fusion,
-    reference: Tensor,
+    reference: FusionTensor,
     *,
     axes: Collection[Axis] | None = None,
-    within: Collection[Tensor] | None = None,
-) -> list[tuple[Tensor, Tensor]]:
+    within: Collection[FusionTensor] | None = None,
+) -> list[tuple[FusionTensor, FusionTensor]]:
     """The hops, by Prim's algorithm, that keep the most of the reference's `axes`.
 
     Of equal hops the latest wins, so producers come before consumers.
     """
     consumers = fusion.consumers()
-    queue: dict[Tensor, tuple[tuple[int, int], Tensor, _Carried]] = {}
+    queue: dict[FusionTensor, tuple[tuple[int, int], FusionTensor, _Carried]] = {}
     carried: _Carried = [({axis}, True) for axis in (reference.root if axes is None else axes)]
     tensor, visited = reference, {reference}
-    hops: list[tuple[Tensor, Tensor]] = []
+    hops: list[tuple[FusionTensor, FusionTensor]] = []
     while True:
         expands = carried or tensor is reference
         neighbours = consumers[tensor] + tensor.producers if expands else []
@@ -63,7 +63,7 @@ def spanning_tree(
 class _Replay:
     """Rebuilds a tensor's loops after a neighbour's, reusing the transforms that it has."""
 
-    def __init__(self, source: Tensor, target: Tensor) -> None:
+    def __init__(self, source: FusionTensor, target: FusionTensor) -> None:
         self.target = target
         self.named = edge_keys(source, target)
         self.pairs = pairing(source, target)
@@ -124,7 +124,7 @@ def _alike(one: Transform, other: Transform) -> bool:
     return type(one) is type(other)
 
 
-def replay(source: Tensor, target: Tensor, position: int) -> tuple[list[Axis], int]:
+def replay(source: FusionTensor, target: FusionTensor, position: int) -> tuple[list[Axis], int]:
     """Loops for `target` that follow the first `position` of `source`, and how many of them do."""
     if (matched := match(source, target, position)) is not None:
         return target.loop, matched

@@ -9,7 +9,7 @@ import torch
 
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, FLOATING, REAL_VALUED, identity
-from schedproof.specs.fusion.tensors import Fusion, Operation, Tensor
+from schedproof.specs.fusion.tensors import Fusion, FusionTensor, Operation
 
 _NOT_IN_TORCH: dict[str, Callable[..., torch.Tensor]] = {
     "set": torch.clone,
@@ -62,10 +62,12 @@ def _reduced(name: str, value: torch.Tensor, axes: list[int], dtype: str) -> tor
     return value.amax(axes, keepdim=True) if value.numel() else total.fill_(identity(name, dtype))
 
 
-def _computed(tensor: Tensor, op: Operation, values: dict[Tensor, torch.Tensor]) -> torch.Tensor:
+def _computed(
+    tensor: FusionTensor, op: Operation, values: dict[FusionTensor, torch.Tensor]
+) -> torch.Tensor:
     given = [
         _placed(values[x], pairs, len(tensor.root))
-        if isinstance(x, Tensor)
+        if isinstance(x, FusionTensor)
         else torch.tensor(x, dtype=torch.float64 if isinstance(x, float) else torch.int64)
         for x, pairs in zip(op.operands, op.pairs, strict=True)
     ]

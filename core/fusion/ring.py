@@ -15,18 +15,18 @@ from schedproof.specs.fusion.loops import (
     Arrive,
     AsyncCopy,
     Barrier,
-    Body,
     For,
     If,
     InitBarriers,
-    Kernel,
     LaunchCheck,
+    LoopKernel,
+    PhaseWait,
     Statement,
-    Wait,
+    Statements,
     walk,
 )
 from schedproof.specs.fusion.ring_sites import (
-    Site,
+    RingSite,
     edited,
     in_slot,
     ring_of,
@@ -50,7 +50,7 @@ def released_slot(item: Any, stages: Any, prefetch: Any) -> Any:
     return slot(item + (prefetch + 1), stages)
 
 
-def with_rings(kernel: Kernel) -> Kernel:
+def with_rings(kernel: LoopKernel) -> LoopKernel:
     """The result keeps `rings`, which hold the register counts."""
     first_on: dict[str, str] = {}
     for name, (ring, loop) in kernel.rings.items():
@@ -64,7 +64,7 @@ def with_rings(kernel: Kernel) -> Kernel:
     return _specialized(kernel, specialized) if specialized else kernel
 
 
-def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
+def _pipelined(kernel: LoopKernel, site: RingSite, ring: Ring) -> LoopKernel:
     buffer, outer, stages, name = site.buffer, site.loops[0], ring.stages, site.buffer.name
     if inside := site.sources & written(outer.body):
         raise FusionError(f"{min(inside)}, the source of {name}, is inlined into its ring loop")
@@ -74,7 +74,7 @@ def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
     if produced and any(each == Barrier(grid=True) for each, _ in walk(outer.body)):
         raise FusionError(f"{name} cannot be loaded ahead of the grid barrier in its ring loop")
 
-    def load(item: Any) -> Body:
+    def load(item: Any) -> Statements:
         return in_slot(site.load_of(item), buffer, stages, slot(item, stages))
 
     ahead = site.counter + ring.prefetch
@@ -86,7 +86,7 @@ def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
             step += in_slot((each,), buffer, stages, slot(site.counter, stages))
     if buffer.memory is MemoryType.shared and not isinstance(step[-1], Barrier):
         step.append(Barrier())
-    before: Body = (Alloc(ring_of(buffer, stages)),)
+    before: Statements = (Alloc(ring_of(buffer, stages)),)
     if ring.prefetch:
         # The barrier that publishes the source may stand inside the loop, after the prologue.
         before += (Barrier(),) if produced else ()
@@ -101,7 +101,7 @@ def _pipelined(kernel: Kernel, site: Site, ring: Ring) -> Kernel:
     return replace(kernel, body=body, checks=(*kernel.checks, check))
 
 
-def _specialized(kernel: Kernel, rings: dict[str, Ring]) -> Kernel:
+def _specialized(kernel: LoopKernel, rings: dict[str, Ring]) -> LoopKernel:
     sites = [(site_of(kernel.body, name, None), ring) for name, ring in rings.items()]
     dimension, extent, checks = grown_block(kernel, sites)
     block = {each: kernel.dimensions.get(each, ONE) for each in BLOCK}
@@ -129,27 +129,27 @@ def _specialized(kernel: Kernel, rings: dict[str, Ring]) -> Kernel:
     )
 
 
-def _loader(body: Body, sites: list[tuple[Site, Ring]], kernel: Kernel) -> Body:
+def _loader(body: Statements, sites: list[tuple[RingSite, Ring]], kernel: LoopKernel) -> Statements:
     result: list[Statement] = []
     for each in body:
         for site, ring in sites:
             if each is site.load:
                 name, at = site.buffer.name, slot(site.counter, ring.stages)
                 copy = in_slot(site.load_by_one_thread(kernel), site.buffer, ring.stages, at)
-                result.append(Wait(f"{name}_empty", at, parity(site.counter, ring.stages)))
+                result.append(PhaseWait(f"{name}_empty", at, parity(site.counter, ring.stages)))
                 result.append(AsyncCopy(copy, Arrive(f"{name}_full", at)))
         if isinstance(each, For) and (inner := _loader(each.body, sites, kernel)):
             result.append(replace(each, body=inner))
     return tuple(result)
 
 
-def _compute(body: Body, sites: list[tuple[Site, Ring]]) -> Body:
-    def edit(each: Statement) -> Body | None:
+def _compute(body: Statements, sites: list[tuple[RingSite, Ring]]) -> Statements:
+    def edit(each: Statement) -> Statements | None:
         releases = []
         for site, ring in sites:
             name, item, stages = site.buffer.name, site.counter, ring.stages
             if each is site.load:
-                return (Wait(f"{name}_full", slot(item, stages), parity(item, stages)),)
+                return (PhaseWait(f"{name}_full", slot(item, stages), parity(item, stages)),)
             if each is site.alloc:
                 return ()
             if each is site.loops[-1]:

@@ -4,8 +4,8 @@ from math import prod
 
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, Expr
-from schedproof.specs.fusion.loops import AllReduce, For, Kernel, LaunchCheck, walk
-from schedproof.specs.fusion.ring_sites import Site, accesses, needs_block_barriers, written
+from schedproof.specs.fusion.loops import AllReduce, For, LaunchCheck, LoopKernel, walk
+from schedproof.specs.fusion.ring_sites import RingSite, accesses, needs_block_barriers, written
 from schedproof.specs.fusion.tensors import BLOCK, MAX_BLOCK_THREADS, MemoryType, ParallelType, Ring
 
 _LOADERS = 128
@@ -13,7 +13,7 @@ _DEEPEST_BLOCK = 64
 
 
 def grown_block(
-    kernel: Kernel, sites: list[tuple[Site, Ring]]
+    kernel: LoopKernel, sites: list[tuple[RingSite, Ring]]
 ) -> tuple[ParallelType, Expr, tuple[LaunchCheck, ...]]:
     """The specialised dimension, its extent with the loaders, and the launch checks that adds."""
     dimension, registers = sites[0][1].specialized_on, sites[0][1].registers
@@ -52,7 +52,7 @@ def grown_block(
     return dimension, extent, checks
 
 
-def _check_load(kernel: Kernel, site: Site, dimension: ParallelType) -> None:
+def _check_load(kernel: LoopKernel, site: RingSite, dimension: ParallelType) -> None:
     name = site.buffer.name
     kinds = {each.kind for each, _ in walk((site.load,)) if isinstance(each, For)}
     if ParallelType.tma not in kinds or site.buffer.memory is not MemoryType.shared:
@@ -63,7 +63,7 @@ def _check_load(kernel: Kernel, site: Site, dimension: ParallelType) -> None:
         raise FusionError(f"the loader of {name} reads only inputs, and {min(produced)} is not one")
 
 
-def _check_roles(kernel: Kernel, rings: set[str], dimension: ParallelType) -> None:
+def _check_roles(kernel: LoopKernel, rings: set[str], dimension: ParallelType) -> None:
     if cause := needs_block_barriers(kernel, rings):
         raise FusionError(
             f"{cause} may need a block barrier among the compute threads, which the loaders would "

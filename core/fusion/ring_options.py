@@ -10,10 +10,10 @@ from schedproof.core.fusion.domains import integer
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import (
     AxisKind,
+    FusionTensor,
     MemoryType,
     ParallelType,
     Ring,
-    Tensor,
 )
 
 _ROUTES = (
@@ -34,7 +34,7 @@ def ring_place(shared: Mapping[int, ParallelType], ring: Ring) -> int | None:
 
 
 def request_ring(
-    tensor: Tensor,
+    tensor: FusionTensor,
     stages: int,
     prefetch: int,
     specialized_on: ParallelType | None = None,

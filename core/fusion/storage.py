@@ -7,23 +7,23 @@ from schedproof.core.fusion.nests import Loop, Nest
 from schedproof.core.fusion.spans import Joined, Part, Span, Spans, forward, strides
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, product, var
-from schedproof.specs.fusion.loops import Access, Argument, Buffer, LaunchCheck
+from schedproof.specs.fusion.loops import Argument, ElementAt, LaunchCheck, LoopBuffer
 from schedproof.specs.fusion.operators import ITEMSIZE
-from schedproof.specs.fusion.tensors import BLOCK, VECTOR_BYTES, MemoryType, Tensor
+from schedproof.specs.fusion.tensors import BLOCK, VECTOR_BYTES, FusionTensor, MemoryType
 
 
 @dataclass(frozen=True)
-class Storage:
-    buffer: Buffer
+class Allocation:
+    buffer: LoopBuffer
     #: The stride of each span that the buffer is laid out over.
     layout: Mapping[Span, Expr]
     elements: list[Span | None]
 
-    def access(self, known: Mapping[Span, Expr]) -> Access:
+    def access(self, known: Mapping[Span, Expr]) -> ElementAt:
         indices = {span: forward(span, known) for span in self.layout}
         address = sum((indices[span] * stride for span, stride in self.layout.items()), ZERO)
         digits = tuple((index, span.extent) for span, index in indices.items())
-        return Access(self.buffer, address, self.element(known), digits)
+        return ElementAt(self.buffer, address, self.element(known), digits)
 
     def element(self, known: Mapping[Span, Expr]) -> tuple[Expr, ...]:
         return tuple(forward(span, known) for span in self.elements)
@@ -34,7 +34,7 @@ class Storage:
         return Argument(self.buffer, tuple(shape or extents), tuple(steps))
 
 
-def global_storage(tensor: Tensor, spans: Spans) -> Storage:
+def global_storage(tensor: FusionTensor, spans: Spans) -> Allocation:
     elements = list(map(spans.of, tensor.elements))
     layout: dict[Span, Expr] = {}
     dense = ONE
@@ -46,12 +46,14 @@ def global_storage(tensor: Tensor, spans: Spans) -> Storage:
     layout = dict(reversed(layout.items()))
     last = sum(((span.extent - 1) * stride for span, stride in layout.items()), ZERO)
     size = dense if all(tensor.contiguity) else last + 1
-    return Storage(Buffer(tensor.name, tensor.dtype, MemoryType.global_, size), layout, elements)
+    return Allocation(
+        LoopBuffer(tensor.name, tensor.dtype, MemoryType.global_, size), layout, elements
+    )
 
 
 def shrunk_storage(
-    tensor: Tensor, nest: Nest, spans: Spans, memory: MemoryType, name: str
-) -> Storage:
+    tensor: FusionTensor, nest: Nest, spans: Spans, memory: MemoryType, name: str
+) -> Allocation:
     """Only the loops inside its allocation need room, and for shared memory the threads."""
 
     def needs_room(position: int, loop: Loop) -> bool:
@@ -63,9 +65,9 @@ def shrunk_storage(
 
     over = [loop.span for position, loop in enumerate(nest.loops) if needs_room(position, loop)]
     extents = [span.extent for span in over]
-    buffer = Buffer(name, tensor.dtype, memory, product(extents))
+    buffer = LoopBuffer(name, tensor.dtype, memory, product(extents))
     layout = dict(zip(over, strides(extents), strict=True))
-    return Storage(buffer, layout, list(map(spans.of, tensor.elements)))
+    return Allocation(buffer, layout, list(map(spans.of, tensor.elements)))
 
 
 def merged_axes(vector: Span) -> tuple[list[Span], list[Span]]:
@@ -81,7 +83,7 @@ def merged_axes(vector: Span) -> tuple[list[Span], list[Span]]:
     return cut, flat(span)
 
 
-def vector_checks(vector: Span, storage: Storage, *, is_input: bool) -> Iterator[LaunchCheck]:
+def vector_checks(vector: Span, storage: Allocation, *, is_input: bool) -> Iterator[LaunchCheck]:
     name, width = storage.buffer.name, vector.extent.value
     if (
         width is None

@@ -4,11 +4,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from schedproof.specs.fusion.expr import TRUE, Expr, all_of, binary, conjuncts
-from schedproof.specs.fusion.loops import AllReduce, Barrier, Body, For, If, Statement, Store, walk
+from schedproof.specs.fusion.loops import (
+    AllReduce,
+    Barrier,
+    For,
+    If,
+    Statement,
+    Statements,
+    Store,
+    walk,
+)
 from schedproof.specs.fusion.tensors import ParallelType
 
 
-def unswitched(body: Body, rings: Collection[str]) -> Body:
+def unswitched(body: Statements, rings: Collection[str]) -> Statements:
     return tuple(_loop(each, rings) if isinstance(each, For) else each for each in body)
 
 
@@ -45,7 +54,7 @@ def _largest(index: Expr, last: Mapping[str, Expr]) -> Expr:
     return binary(index.op, _largest(left, last), _largest(right, last))
 
 
-def _unguarded(body: Body) -> Body:
+def _unguarded(body: Statements) -> Statements:
     def bare(each: Statement) -> Statement:
         if isinstance(each, Store):
             return replace(each, guard=all_of(c for c in conjuncts(each.guard) if c.op != "<"))

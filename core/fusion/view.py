@@ -19,10 +19,10 @@ from schedproof.specs.fusion.tensors import (
     Axis,
     AxisKind,
     Fusion,
+    FusionTensor,
     MemoryType,
     Operation,
     ParallelType,
-    Tensor,
 )
 
 #: The fusion of the innermost `with FusionDefinition()` block.
@@ -78,7 +78,7 @@ class Graph(Fusion):
             raise
 
 
-def copy_of(source: Tensor, name: str = "set", *, bulk: bool = False) -> Operation:
+def copy_of(source: FusionTensor, name: str = "set", *, bulk: bool = False) -> Operation:
     return Operation(name, [source], [tuple(range(len(source.elements)))], name, bulk)
 
 
@@ -88,7 +88,7 @@ def _is_bulk(op_type: LoadStoreOpType) -> bool:
     return op_type is not LoadStoreOpType.set
 
 
-class TensorView(Tensor):
+class TensorView(FusionTensor):
     fusion: Graph
     #: Whether it lies between the two stages of an rfactor, so that its shape is the schedule's.
     is_partial = False
@@ -195,7 +195,7 @@ class TensorView(Tensor):
         """Pipelines this copy through `stages` slots, `prefetch` iterations ahead of its use."""
         request_ring(self, stages, prefetch)
 
-    def _refuse_inlined(self, call: str, tensors: Sequence[Tensor]) -> None:
+    def _refuse_inlined(self, call: str, tensors: Sequence[FusionTensor]) -> None:
         for tensor in tensors:
             if tensor.compute_at:
                 raise FusionError(f"{self.name}.{call}: {tensor.name} is already inlined")

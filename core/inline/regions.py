@@ -26,7 +26,7 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
     if ep > 1 and tp * cp > 1:
         raise InputError(f"ep together with {'tp' if tp > 1 else 'cp'} is not supported")
     st.check_overrides(overrides, degrees)
-    regions: list[s.Region] = []
+    regions: list[s.ParallelRegion] = []
     if tp > 1:
         plan = st.styles(model, "tp", overrides.get("tp", {}))
         regions += _merged(_tensor_regions(model, plan, tp))
@@ -40,7 +40,7 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
     return s.Steps(tp, ep, cp, tuple(regions))
 
 
-def plan_entry(model: Any, region: s.Region) -> dict[str, Any]:
+def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:
     """What `parallelize` does to a region: bind a group, split parameters, divide counts."""
     modules, split, divide = list(region.modules), {}, []
     match region:
@@ -66,9 +66,9 @@ def plan_entry(model: Any, region: s.Region) -> dict[str, Any]:
     return entry | {"split": split, "divide": divide}
 
 
-def _merged(regions: Iterable[s.Region]) -> list[s.Region]:
+def _merged(regions: Iterable[s.ParallelRegion]) -> list[s.ParallelRegion]:
     """One region for all the layers that are alike."""
-    alike: dict[s.Region, list[str]] = {}
+    alike: dict[s.ParallelRegion, list[str]] = {}
     for region in regions:
         alike.setdefault(replace(region, modules=()), []).extend(region.modules)
     return [replace(region, modules=tuple(paths)) for region, paths in alike.items()]

@@ -121,7 +121,7 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
     return patches + InlinePatchSet(forward_bodies=redirects)
 
 
-def _forward(stock: Any, region: s.Region) -> Any:
+def _forward(stock: Any, region: s.ParallelRegion) -> Any:
     """The one `forward` that all of a region's modules run, which must be in the model's file."""
     try:
         modules = [stock.get_submodule(path) for path in region.modules]

@@ -11,18 +11,18 @@ import click
 
 from schedproof.cli.options import flags
 from schedproof.cli.streams import is_terminal, write_out
-from schedproof.running.options import FORMAT, STRICT
+from schedproof.running.options import REPORT_FORMAT, STRICT
 from schedproof.specs.io.staging import replacing
-from schedproof.writers.results import Result, exit_status
+from schedproof.writers.results import SourceResult, exit_status
 
 _COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
 
 #: For a command that gates, and reads no project's defaults.
-report_flags = flags(STRICT, FORMAT, defaults=True)
+report_flags = flags(STRICT, REPORT_FORMAT, defaults=True)
 
 
 def finish(
-    results: Sequence[Result],
+    results: Sequence[SourceResult],
     format: str,
     *,
     strict: bool,

@@ -14,10 +14,10 @@ from schedproof.proofs.smt.solver import warm_up
 from schedproof.running.options import (
     AGAINST,
     ENGINE,
-    FORMAT,
     JOBS,
-    MAX_BYTES,
     PATHS,
+    REPORT_FORMAT,
+    SIZE_LIMIT,
     STRICT,
     TIMEOUT,
 )
@@ -28,11 +28,11 @@ from schedproof.writers.results import Failure
 
 @options.command
 @click.argument("paths", metavar="PATH...", nargs=-1, callback=options.not_empty)
-@options.flags(AGAINST, ENGINE, TIMEOUT, *kind_options(), MAX_BYTES, STRICT)
+@options.flags(AGAINST, ENGINE, TIMEOUT, *kind_options(), SIZE_LIMIT, STRICT)
 @click.option("--only-schedules", is_flag=True, help="Pass over named files that are no schedule.")
 @options.flags(JOBS)
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster that sees the same files.")
-@options.flags(FORMAT)
+@options.flags(REPORT_FORMAT)
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")
 def verify(only_schedules: bool, scheduler: str | None, output: str | None, **flags: Any) -> int:
     """Prove schedules safe, or show a run that goes wrong.
@@ -46,7 +46,7 @@ def verify(only_schedules: bool, scheduler: str | None, output: str | None, **fl
         project.pop(AGAINST.name, None)
     given = project | flags
     paths, against = PATHS.of(given), AGAINST.of(given)
-    format, strict = FORMAT.of(given), STRICT.of(given)
+    format, strict = REPORT_FORMAT.of(given), STRICT.of(given)
     if not paths:
         raise InputError("nothing to check: give a PATH, or set `paths` under [tool.schedproof]")
     if against is None:

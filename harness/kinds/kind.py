@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
 
-Schedule = TypeVar("Schedule")
+ScheduleT = TypeVar("ScheduleT")
 _Rank = TypeVar("_Rank")
 
 
-class Kind(ABC, Generic[Schedule]):
+class Kind(ABC, Generic[ScheduleT]):
     #: Follows "a" in messages.
     name: str
     #: What a caller may pass, for the error that lists it. Empty if only a format makes one.
@@ -24,7 +24,7 @@ class Kind(ABC, Generic[Schedule]):
     options: tuple[Option[Any], ...] = ()
 
     @abstractmethod
-    def recognise(self, value: object) -> Schedule | None:
+    def recognise(self, value: object) -> ScheduleT | None:
         """The schedule that `value` is, or None if it is not of this kind.
 
         Every kind is asked about every value. An object exists only once the module of its class
@@ -33,19 +33,19 @@ class Kind(ABC, Generic[Schedule]):
 
     @abstractmethod
     def check(
-        self, subject: Schedule, against: Schedule | None, settings: Settings, given: Given
+        self, subject: ScheduleT, against: ScheduleT | None, settings: Settings, given: Given
     ) -> Report: ...
 
-    def copy(self, schedule: Schedule) -> Schedule:
+    def copy(self, schedule: ScheduleT) -> ScheduleT:
         """A baseline that stays as it is while a pass edits `schedule`, if a pass can."""
         return schedule
 
 
-class LoweredKind(Kind[Schedule]):
+class LoweredKind(Kind[ScheduleT]):
     """A kind of concrete tasks, which has a timeline to draw."""
 
     @abstractmethod
-    def lower(self, schedule: Schedule, given: Given) -> Plan: ...
+    def lower(self, schedule: ScheduleT, given: Given) -> Plan: ...
 
 
 def parts_of(value: object) -> list[object]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
-Value = TypeVar("Value")
+ValueT = TypeVar("ValueT")
 
 #: The options that a caller has set, by keyword. The code that takes a value checks it.
 Given = Mapping[str, Any]
@@ -13,23 +13,23 @@ _LARGEST = 2**63 - 1  # of TOML's integers
 _PATH = r"\A[^\x00]+\Z"
 
 
-class Option(Generic[Value]):
+class Option(Generic[ValueT]):
     """A keyword of `verify`. With `needs_baseline`, it says nothing of one schedule alone."""
 
-    def __init__(self, name: str, default: Value, *, needs_baseline: bool = False) -> None:
+    def __init__(self, name: str, default: ValueT, *, needs_baseline: bool = False) -> None:
         self.name, self.default, self.needs_baseline = name, default, needs_baseline
 
-    def of(self, given: Given) -> Value:
-        return cast(Value, given.get(self.name, self.default))
+    def of(self, given: Given) -> ValueT:
+        return cast(ValueT, given.get(self.name, self.default))
 
 
-class Flag(Option[Value], ABC):
+class Flag(Option[ValueT], ABC):
     """An option that text can give: a flag, and with `in_project` a key of `[tool.schedproof]`."""
 
     def __init__(
         self,
         name: str,
-        default: Value,
+        default: ValueT,
         help: str,
         *,
         metavar: str | None = None,
@@ -57,11 +57,11 @@ class Switch(Flag[bool]):
         return "true or false"
 
 
-class Choice(Flag[Value]):
+class Choice(Flag[ValueT]):
     """`names` is called only when they are needed, so it may import the code that defines them."""
 
     def __init__(
-        self, name: str, default: Value, help: str, *, names: Callable[[], Collection[Value]]
+        self, name: str, default: ValueT, help: str, *, names: Callable[[], Collection[ValueT]]
     ) -> None:
         super().__init__(name, default, help)
         self.names = names

@@ -43,7 +43,7 @@ class PlanKind(LoweredKind["Plan"]):
         return schedule.with_queues(schedule.queues)
 
 
-class PlanFile(FileFormat):
+class PlanFormat(FileFormat):
     suffix = ".json"
 
     def claims(self, path: Path, head: bytes, max_bytes: int) -> bool:

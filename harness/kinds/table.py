@@ -22,7 +22,7 @@ KINDS: list[Kind[Any]] = [
 #: A file goes to the first format that claims it.
 FORMATS: list[FileFormat | FolderFormat] = [
     exported.ArchiveFile(),
-    plan.PlanFile(),
+    plan.PlanFormat(),
     msccl.AlgorithmFile(),
     pipeline.PipelineFile(),
     bundle.BundleFolder(),
@@ -30,7 +30,7 @@ FORMATS: list[FileFormat | FolderFormat] = [
 ]
 
 #: Reads what has neither content to go by nor a known suffix, such as a pipe.
-DEFAULT_FORMAT: FileFormat = plan.PlanFile()
+DEFAULT_FORMAT: FileFormat = plan.PlanFormat()
 
 
 def kind_options(*, drawn: bool = False) -> list[Option[Any]]:

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any
 
 from schedproof import __version__
-from schedproof.running.outcome import Outcome, WorkerLost
+from schedproof.running.outcome import CallResult, WorkerLost
 from schedproof.specs.errors import InputError
 
 CONNECT_SECONDS = 5.0
@@ -52,11 +52,11 @@ def on_cluster(
                 yield index, WorkerLost(f"{address}: {error}")
 
 
-def _call(version: str, function: Callable[[Any], Any], item: object) -> Outcome:
+def _call(version: str, function: Callable[[Any], Any], item: object) -> CallResult:
     if version != __version__:
         mismatch = f"a Dask worker has schedproof {__version__}, and this is {version}"
-        return Outcome(error=InputError(f"{mismatch}: install one version on both"))
-    return Outcome.of(function, item)
+        return CallResult(error=InputError(f"{mismatch}: install one version on both"))
+    return CallResult.of(function, item)
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _gather(
-    client: Any, call: Callable[[Any], Outcome], items: dict[int, Any]
+    client: Any, call: Callable[[Any], CallResult], items: dict[int, Any]
 ) -> Iterator[tuple[int, Any]]:
     with _asking():
         # A partial hides each item from Dask, which would look for keys and tasks inside it.
@@ -104,16 +104,18 @@ def _gather(
                 raise _ClusterGoneError(f"the cluster had no workers for {EMPTY_SECONDS:g} s")
 
 
-def _fetch(future: Any) -> Outcome | None:
+def _fetch(future: Any) -> CallResult | None:
     """None if the value died with its worker, and is being computed again."""
     from distributed import KilledWorker
 
     try:
-        outcome: Outcome = future.result(timeout=5)
+        outcome: CallResult = future.result(timeout=5)
     except TimeoutError:
         return None
     except KilledWorker:
-        return Outcome(WorkerLost("each Dask worker that ran it died, perhaps for lack of memory"))
+        return CallResult(
+            WorkerLost("each Dask worker that ran it died, perhaps for lack of memory")
+        )
     except (CancelledError, OSError):
         raise _ClusterGoneError("the scheduler was lost, or cancelled the work") from None
     except Exception as error:

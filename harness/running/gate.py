@@ -10,17 +10,17 @@ from schedproof.discovery import Source, find, passed_over, refuse_overwriting
 from schedproof.kinds.options import Given, Option
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.settings import Settings
-from schedproof.running.options import ENGINE, MAX_BYTES, TIMEOUT
+from schedproof.running.options import ENGINE, SIZE_LIMIT, TIMEOUT
 from schedproof.running.outcome import WorkerLost
 from schedproof.running.workers import run_all
-from schedproof.writers.results import Failure, Result
+from schedproof.writers.results import Failure, SourceResult
 
 
 def request_of(given: Given) -> Request:
     """What flags and a project's keys ask of each check."""
     settings = Settings(engine=ENGINE.of(given), timeout=TIMEOUT.of(given))
     asked = {option.name: option.of(given) for option in kind_options() if _is_on(option, given)}
-    return Request(settings, MAX_BYTES.of(given), asked)
+    return Request(settings, SIZE_LIMIT.of(given), asked)
 
 
 def _is_on(option: Option[object], given: Given) -> bool:
@@ -57,13 +57,15 @@ class Gate:
         paths = (path for source in self._sources() for path in (source.path, source.against))
         refuse_overwriting(output, filter(None, paths))
 
-    def run(self, step: Callable[[str], None], *, jobs: int, scheduler: str | None) -> list[Result]:
+    def run(
+        self, step: Callable[[str], None], *, jobs: int, scheduler: str | None
+    ) -> list[SourceResult]:
         """One result for each entry, in the order in which they were added."""
         sources, request = self._sources(), self.request
         if scheduler is None and (jobs := max(1, min(jobs, len(sources)))) == 1:
             request = replace(request, settings=replace(request.settings, progress=step))
         check = partial(_check, request, Path.cwd())
-        done: dict[int, Result] = {}
+        done: dict[int, SourceResult] = {}
         for index, value in run_all(check, sources, jobs=jobs, scheduler=scheduler):
             path = sources[index].path
             done[index] = (
@@ -77,7 +79,7 @@ class Gate:
         return [entry for entry in self.entries if isinstance(entry, Source)]
 
 
-def _check(request: Request, folder: Path, source: Source) -> Result:
+def _check(request: Request, folder: Path, source: Source) -> SourceResult:
     name = str(source.path)
     if Path.cwd() != folder:  # a worker of a cluster
         source = replace(

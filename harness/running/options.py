@@ -4,7 +4,7 @@ from typing import get_args
 
 from schedproof.kinds.options import Choice, Count, OnePath, Paths, Seconds, Switch
 from schedproof.proofs.settings import Engine
-from schedproof.specs.io.files import MAX_BYTES as _MAX_BYTES
+from schedproof.specs.io.files import MAX_BYTES
 
 PATHS = Paths("paths", (), "The files and folders to check.")
 AGAINST = OnePath(
@@ -17,15 +17,15 @@ ENGINE: Choice[Engine] = Choice(
     names=lambda: get_args(Engine),
 )
 TIMEOUT = Seconds("timeout", None, "Each engine's time for a schedule.", metavar="SECONDS")
-MAX_BYTES = Count("max_bytes", _MAX_BYTES, "The most that a file may hold; 1 GiB by default.")
+SIZE_LIMIT = Count("max_bytes", MAX_BYTES, "The most that a file may hold; 1 GiB by default.")
 STRICT = Switch("strict", False, "Fail on a warning too.")
 JOBS = Count("jobs", 1, "Schedules to check at once.")
 #: Each has a module of its name in `writers`.
-FORMAT = Choice(
+REPORT_FORMAT = Choice(
     "format",
     "text",
     "The report's format.",
     names=lambda: ("text", "json", "sarif", "junit", "github"),
 )
 
-COMMON = (PATHS, AGAINST, ENGINE, TIMEOUT, MAX_BYTES, STRICT, JOBS, FORMAT)
+COMMON = (PATHS, AGAINST, ENGINE, TIMEOUT, SIZE_LIMIT, STRICT, JOBS, REPORT_FORMAT)

@@ -18,14 +18,14 @@ class WorkerLost:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallResult:
     """What a call returned or raised, which a failure of the worker cannot be mistaken for."""
 
     value: Any = None
     error: Exception | None = None
 
     @classmethod
-    def of(cls, function: Callable[[_Item], object], item: _Item) -> "Outcome":
+    def of(cls, function: Callable[[_Item], object], item: _Item) -> "CallResult":
         try:
             return cls(function(item))
         except Exception as error:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, TypeVar
 
-from schedproof.running.outcome import Outcome, WorkerLost
+from schedproof.running.outcome import CallResult, WorkerLost
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.stopping import tidying, uninterrupted
 
@@ -154,7 +154,7 @@ def _serve(pipe: "Connection") -> None:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(Outcome.of(*pipe.recv()))
+            pipe.send(CallResult.of(*pipe.recv()))
 
 
 def _die_with_parent() -> None:

@@ -63,8 +63,8 @@ def asked_of(config: pytest.Config) -> Asked:
     )
 
 
-class Schedules(pytest.Collector):
-    def collect(self) -> Iterator["Schedule"]:
+class ScheduleCollector(pytest.Collector):
+    def collect(self) -> Iterator["ScheduleItem"]:
         asked = self.config.stash[ASKED]
         gate, seen = Gate(asked.request), set()
         for path in asked.paths:
@@ -74,10 +74,10 @@ class Schedules(pytest.Collector):
             shown = printable(Path(os.path.relpath(path, self.config.rootpath)).as_posix())
             if shown not in seen:  # the folders given may overlap
                 seen.add(shown)
-                yield Schedule.from_parent(self, name=shown, path=path, entry=entry)
+                yield ScheduleItem.from_parent(self, name=shown, path=path, entry=entry)
 
 
-class Schedule(pytest.Item):
+class ScheduleItem(pytest.Item):
     def __init__(self, *, name: str, entry: Source | Failure, **node: Any) -> None:
         super().__init__(name=name, nodeid=f"{name}::schedproof", **node)
         self.entry = entry

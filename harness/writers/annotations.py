@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from schedproof.specs.report import Report, Verdict, finding_lines
 from schedproof.specs.text.prose import printable
-from schedproof.writers.results import Result
+from schedproof.writers.results import SourceResult
 
 #: `where` is text that users write in their plans, as `file:line` or `file:line:column`.
 _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
@@ -33,7 +33,7 @@ class Annotation:
     fails: bool = True
 
 
-def annotations(result: Result, *, strict: bool) -> Iterator[Annotation]:
+def annotations(result: SourceResult, *, strict: bool) -> Iterator[Annotation]:
     """Warnings come last."""
     source = result.source
     if not isinstance(result, Report):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from schedproof.specs.text.prose import printable
 from schedproof.writers.annotations import annotations
-from schedproof.writers.results import Result, tally
+from schedproof.writers.results import SourceResult, tally
 
 
-def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
+def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool) -> str:
     """Users' text appears only inside a command, escaped, so that it cannot be one."""
     lines = []
     for annotation in (each for result in results for each in annotations(result, strict=strict)):

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 
 from schedproof.specs.report import stored
-from schedproof.writers.results import Result
+from schedproof.writers.results import SourceResult
 
 
-def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
+def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool) -> str:
     entries = [{"source": r.source, "verdict": r.verdict, **stored(r)} for r in results]
     for entry in entries:
         entry.setdefault("warnings", [])  # a failure has none

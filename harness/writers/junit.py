@@ -7,10 +7,10 @@ from schedproof.proofs.passing import passes
 from schedproof.specs.report import Report
 from schedproof.specs.text.prose import printable
 from schedproof.writers.annotations import annotations
-from schedproof.writers.results import Result
+from schedproof.writers.results import SourceResult
 
 
-def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
+def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool) -> str:
     errors = sum(not isinstance(result, Report) for result in results)
     failures = sum(
         isinstance(result, Report) and not passes(result, strict=strict) for result in results

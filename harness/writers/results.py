@@ -29,10 +29,10 @@ class Failure:
         return cls(source, f"{source}: {explained(error)}" if source else explained(error))
 
 
-Result = Report | Failure
+SourceResult = Report | Failure
 
 
-def tally(results: Sequence[Result], *, strict: bool) -> str:
+def tally(results: Sequence[SourceResult], *, strict: bool) -> str:
     counts = Counter(str(result.verdict) for result in results)
     parts = [f"{count:,} {verdict}" for verdict, count in counts.items()]
     if warnings := sum(len(result.warnings) for result in results if isinstance(result, Report)):
@@ -42,7 +42,7 @@ def tally(results: Sequence[Result], *, strict: bool) -> str:
     return ", ".join(parts) or "nothing checked"
 
 
-def exit_status(results: Sequence[Result], *, strict: bool) -> int:
+def exit_status(results: Sequence[SourceResult], *, strict: bool) -> int:
     """An error wins, then a fault, then an unknown. Checking nothing is an error."""
     reports = [result for result in results if isinstance(result, Report)]
     if not reports or len(reports) < len(results):

@@ -11,10 +11,10 @@ from urllib.parse import quote
 from schedproof import __version__
 from schedproof.writers.annotations import Annotation, Location, annotations
 from schedproof.writers.codes import CODES
-from schedproof.writers.results import Result, exit_status
+from schedproof.writers.results import SourceResult, exit_status
 
 
-def write(results: Sequence[Result], notes: Sequence[str], *, strict: bool) -> str:
+def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool) -> str:
     found = [annotation for result in results for annotation in annotations(result, strict=strict)]
     rules = [
         {

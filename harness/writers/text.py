@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from schedproof.specs.report import Report, Verdict, text_of
 from schedproof.specs.text.prose import printable
-from schedproof.writers.results import Result, tally
+from schedproof.writers.results import SourceResult, tally
 
 
 def write(
-    results: Sequence[Result],
+    results: Sequence[SourceResult],
     notes: Sequence[str],
     *,
     strict: bool,

@@ -6,7 +6,7 @@ from dataclasses import replace
 from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     PARAMETER,
-    Program,
+    KernelSites,
     Site,
     Unmodelled,
     at,
@@ -16,7 +16,7 @@ from schedproof.proofs.fusion.sites import (
     within,
 )
 from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const, product, substitute, var
-from schedproof.specs.fusion.loops import Access, Argument, Domain, Store
+from schedproof.specs.fusion.loops import Argument, Domain, ElementAt, Store
 from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 
 
@@ -64,7 +64,7 @@ def _any_element(argument: Argument, mark: str = "") -> list[Expr]:
     return [var(f"element.{k}{mark}") for k in range(len(argument.shape))]
 
 
-def well_formed(program: Program) -> Iterator[Requirement]:
+def well_formed(program: KernelSites) -> Iterator[Requirement]:
     """What all other proofs lean on: no loop is empty, and divisors are positive."""
     kernel = program.kernel
     fixed = [check.condition for check in kernel.checks]
@@ -110,7 +110,7 @@ def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
     return exprs
 
 
-def in_range(program: Program) -> Iterator[Requirement]:
+def in_range(program: KernelSites) -> Iterator[Requirement]:
     """An argument's address is its element's, and the rest is a question about its layout."""
     kernel = program.kernel
     arguments = {each.buffer: each for each in kernel.arguments}
@@ -148,7 +148,7 @@ def in_range(program: Program) -> Iterator[Requirement]:
             yield Requirement("out-of-range", sentence, site.runs, goal, shortcut=shortcut)
 
 
-def once(program: Program) -> Iterator[Requirement]:
+def once(program: KernelSites) -> Iterator[Requirement]:
     for site in program.stores:
         if is_fill(site):
             continue
@@ -156,7 +156,7 @@ def once(program: Program) -> Iterator[Requirement]:
         sentence = f"{site.name} is computed only at points of its domain"
         yield Requirement("stray-point", sentence, site.runs, within(domain.point, domain.extents))
         for access, claimed in zip((store.target, *store.sources), domain.elements, strict=True):
-            if isinstance(access, Access):
+            if isinstance(access, ElementAt):
                 if len(claimed) != len(access.element):
                     raise Unmodelled(f"the store to {site.name} claims elements of another rank")
                 goal = equal(access.element, at(claimed, coordinates(domain.point)))
@@ -180,11 +180,11 @@ def once(program: Program) -> Iterator[Requirement]:
         )
 
 
-def _scopes(program: Program, site: Site) -> list[list[str]]:
+def _scopes(program: KernelSites, site: Site) -> list[list[str]]:
     return [site.shared_loops(other) for other in program.writers(site.target.buffer)]
 
 
-def reached(program: Program) -> Iterator[Requirement]:
+def reached(program: KernelSites) -> Iterator[Requirement]:
     for site in program.stores:
         if not is_fill(site):
             domain, other = domain_of(site), site.another()
@@ -232,7 +232,7 @@ def _decodable(argument: Argument, element: list[Expr]) -> Expr:
     return all_of(parts)
 
 
-def vectors(program: Program) -> Iterator[Requirement]:
+def vectors(program: KernelSites) -> Iterator[Requirement]:
     inputs = {each.buffer for each in program.kernel.inputs}
     for site in program.stores:
         for loop in (each.statement for each in site.loops):
@@ -265,7 +265,7 @@ def vectors(program: Program) -> Iterator[Requirement]:
                 )
 
 
-def hoisted(program: Program) -> Iterator[Requirement]:
+def hoisted(program: KernelSites) -> Iterator[Requirement]:
     for condition, fast, slow in program.hoists:
         sentence = f"the unswitch's condition implies the guard that it drops from {slow.name}"
         yield Requirement("weak-hoist", sentence, (*fast.runs, condition), slow.guard)

@@ -16,16 +16,16 @@ from schedproof.proofs.fusion.definition import follows
 from schedproof.proofs.fusion.races import races
 from schedproof.proofs.fusion.reads import reads
 from schedproof.proofs.fusion.replay import finding, parameters_of
-from schedproof.proofs.fusion.sites import Program, Unmodelled
+from schedproof.proofs.fusion.sites import KernelSites, Unmodelled
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, skipped, unknown
 from schedproof.specs.fusion.expr import ZERO, var
-from schedproof.specs.fusion.loops import Kernel
+from schedproof.specs.fusion.loops import LoopKernel
 from schedproof.specs.fusion.tensors import Fusion
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
-_Requirements = Callable[[Program], Iterator[Requirement]]
+_Requirements = Callable[[KernelSites], Iterator[Requirement]]
 _CLAIMS: dict[str, _Requirements] = {
     "defined": accesses.well_formed,
     "hoisted": accesses.hoisted,
@@ -42,7 +42,7 @@ _ASSUMPTIONS = (
 )
 
 
-def check_kernel(kernel: Kernel, settings: Settings, fusion: Fusion | None = None) -> Report:
+def check_kernel(kernel: LoopKernel, settings: Settings, fusion: Fusion | None = None) -> Report:
     """Without the `fusion` that it was lowered from, the kernel is held only to its domains."""
     wanted = _CLAIMS | ({"definition": partial(follows, fusion=fusion)} if fusion else {})
     assumptions = [*_ASSUMPTIONS, *(f"at launch, {check.sentence}" for check in kernel.checks)]
@@ -51,7 +51,7 @@ def check_kernel(kernel: Kernel, settings: Settings, fusion: Fusion | None = Non
         return Report(claims=[unknown(name, reason) for name in wanted], assumptions=assumptions)
 
     try:
-        program = Program(kernel)
+        program = KernelSites(kernel)
     except Unmodelled as error:
         return nothing_proved(f"not modelled: {error}")
     if cause := _never_launched(kernel):
@@ -78,7 +78,7 @@ def check_kernel(kernel: Kernel, settings: Settings, fusion: Fusion | None = Non
     return amend(Report(claims=[], assumptions=assumptions, notes=notes), claims.values(), findings)
 
 
-def _never_launched(kernel: Kernel) -> str | None:
+def _never_launched(kernel: LoopKernel) -> str | None:
     """A cause that needs no solver."""
     causes = [f"{each.buffer.name} is always empty" for each in kernel.inputs if ZERO in each.shape]
     causes += [f"it is false that {x.sentence}" for x in kernel.checks if x.condition.value == 0]
@@ -88,7 +88,7 @@ def _never_launched(kernel: Kernel) -> str | None:
 def _claim(
     name: str,
     requirements: _Requirements,
-    program: Program,
+    program: KernelSites,
     decider: Decider,
     findings: list[Finding],
 ) -> Claim:

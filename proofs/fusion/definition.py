@@ -9,17 +9,17 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from schedproof.proofs.fusion.accesses import box, domain_of, is_fill, used_coordinates
 from schedproof.proofs.fusion.decide import Requirement
-from schedproof.proofs.fusion.sites import Program, Site, equal, within
+from schedproof.proofs.fusion.sites import KernelSites, Site, equal, within
 from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const
-from schedproof.specs.fusion.loops import Access
+from schedproof.specs.fusion.loops import ElementAt
 from schedproof.specs.fusion.operators import COMBINER
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split, Tensor
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Merge, Split
 
 #: A constant, or a buffer's name and, for each index of its element, the axis that gives it.
 _Operand = float | tuple[str, Sequence[Axis | None]]
 
 
-def follows(program: Program, fusion: Fusion) -> Iterator[Requirement]:
+def follows(program: KernelSites, fusion: Fusion) -> Iterator[Requirement]:
     kernel = program.kernel
     for arguments, tensors in ((kernel.inputs, fusion.inputs), (kernel.outputs, fusion.outputs)):
         found = [(x.buffer.name, x.buffer.dtype, len(x.shape)) for x in arguments]
@@ -37,7 +37,7 @@ def follows(program: Program, fusion: Fusion) -> Iterator[Requirement]:
             continue
         operands: list[_Operand] = []
         for each, places in zip(operation.operands, operation.pairs, strict=True):
-            if not isinstance(each, Tensor):
+            if not isinstance(each, FusionTensor):
                 operands.append(each)
                 continue
             axes = [
@@ -60,14 +60,14 @@ def follows(program: Program, fusion: Fusion) -> Iterator[Requirement]:
 
 
 def _computes(
-    sites: list[Site], tensor: Tensor, op: str, root: list[Axis], operands: list[_Operand]
+    sites: list[Site], tensor: FusionTensor, op: str, root: list[Axis], operands: list[_Operand]
 ) -> Iterator[Requirement]:
     name = tensor.name
     yield _requirement(f"one store computes {name}", const(len(sites) == 1))
     for site in sites:
         store, domain = site.store, domain_of(site)
         # As text, since 1 == 1.0 and 0.0 == -0.0, and a NaN does not equal itself.
-        found = [x.buffer.name if isinstance(x, Access) else repr(x) for x in store.sources]
+        found = [x.buffer.name if isinstance(x, ElementAt) else repr(x) for x in store.sources]
         wanted = [x[0] if isinstance(x, tuple) else repr(x) for x in operands]
         sentence = f"{name} is stored as the {tensor.dtype} {op}({', '.join(wanted)})"
         form = (store.op, store.accumulate, store.target.buffer.dtype, found)

@@ -5,16 +5,16 @@ from itertools import product
 from typing import Any
 
 from schedproof.proofs.fusion.accesses import box, domain_of, is_fill, used_coordinates
-from schedproof.proofs.fusion.sites import Program
+from schedproof.proofs.fusion.sites import KernelSites
 from schedproof.specs.fusion.expr import evaluate
 from schedproof.specs.fusion.interpreter import seeded_inputs
-from schedproof.specs.fusion.loops import Access
+from schedproof.specs.fusion.loops import ElementAt
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, MEANING
 
 Values = Mapping[tuple[int, ...], Any]
 
 
-def intended(program: Program, launch: Mapping[str, int]) -> list[Values]:
+def intended(program: KernelSites, launch: Mapping[str, int]) -> list[Values]:
     """Each output by element, on the interpreter's default inputs. A `KeyError` if undefined."""
     kernel, identities = program.kernel, {}
     tensors: dict[str, Values] = {}
@@ -34,7 +34,7 @@ def intended(program: Program, launch: Mapping[str, int]) -> list[Values]:
             target, *read = (tuple(evaluate(x, known) for x in each) for each in domain.elements)
             operands = []
             for source, element in zip(store.sources, read, strict=True):
-                if isinstance(source, Access):
+                if isinstance(source, ElementAt):
                     name = source.buffer.name
                     source = (
                         tensors[name][element] if element in tensors[name] else identities[name]

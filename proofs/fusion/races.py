@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from schedproof.proofs.fusion.accesses import box, domain_of, used_coordinates, witness_at
 from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.reads import digits
-from schedproof.proofs.fusion.sites import BLOCKS, THREADS, Program, Site, at, unchanged
+from schedproof.proofs.fusion.sites import BLOCKS, THREADS, KernelSites, Site, at, unchanged
 from schedproof.specs.fusion.expr import TRUE, ZERO, Expr, substitute, var
-from schedproof.specs.fusion.loops import Access, Barrier
+from schedproof.specs.fusion.loops import Barrier, ElementAt
 from schedproof.specs.fusion.tensors import MemoryType
 
 
-def races(program: Program) -> Iterator[Requirement]:
+def races(program: KernelSites) -> Iterator[Requirement]:
     for writer in program.stores:
         buffer = writer.target.buffer
         if buffer.memory is MemoryType.local:
@@ -29,7 +29,7 @@ def races(program: Program) -> Iterator[Requirement]:
 
 
 def _conflicts(
-    program: Program, writer: Site, site: Site, access: Access, grid: bool
+    program: KernelSites, writer: Site, site: Site, access: ElementAt, grid: bool
 ) -> Iterator[Requirement]:
     """Between threads of one block, or with `grid` between blocks."""
     names, same = (BLOCKS, ()) if grid else (THREADS, BLOCKS)
@@ -68,7 +68,7 @@ def _conflicts(
 
 
 def _unordered(
-    program: Program, ours: Site, theirs: Site, grid: bool
+    program: KernelSites, ours: Site, theirs: Site, grid: bool
 ) -> Iterator[tuple[list[Expr], str]]:
     """Each relation between two runs' loop variables under which no barrier parts them."""
     position = program.sites.index

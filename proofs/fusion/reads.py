@@ -21,7 +21,7 @@ from schedproof.proofs.fusion.accesses import (
 from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     OWNERS,
-    Program,
+    KernelSites,
     Site,
     Unmodelled,
     at,
@@ -32,12 +32,12 @@ from schedproof.proofs.fusion.sites import (
 )
 from schedproof.proofs.smt.symbolic import as_int, variables
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, evaluate, substitute, var
-from schedproof.specs.fusion.loops import Access, AllReduce, Store
+from schedproof.specs.fusion.loops import AllReduce, ElementAt, Store
 from schedproof.specs.fusion.operators import COMBINER, identity
 from schedproof.specs.fusion.tensors import MemoryType
 
 
-def reads(program: Program) -> Iterator[Requirement]:
+def reads(program: KernelSites) -> Iterator[Requirement]:
     kernel, position = program.kernel, program.sites.index
     inputs = {each.buffer for each in kernel.inputs}
     for buffer in dict.fromkeys(site.target.buffer for site in program.accesses):
@@ -70,7 +70,7 @@ def reads(program: Program) -> Iterator[Requirement]:
                     yield _kept(writer, same, writer.target.element)
 
 
-def _found(writer: Site, reader: Site, access: Access, same: list[str]) -> Requirement:
+def _found(writer: Site, reader: Site, access: ElementAt, same: list[str]) -> Requirement:
     domain, other, target = domain_of(writer), writer.another(same), writer.target
     if len(target.element) != len(access.element):
         raise Unmodelled(f"{reader.name} reads {writer.name} with another rank")
@@ -156,7 +156,7 @@ def _matched(writer: Site, reader: Site, address: Expr) -> dict[str, Expr]:
     return found
 
 
-def _reduction(writers: list[Site], reader: Site, access: Access) -> Iterator[Requirement]:
+def _reduction(writers: list[Site], reader: Site, access: ElementAt) -> Iterator[Requirement]:
     name = access.buffer.name
     if len(writers) == 1:
         sentence = f"{name} is set to the identity before it accumulates"

@@ -5,7 +5,7 @@ import numpy as np
 from schedproof.proofs.fusion.accesses import address_of
 from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.meaning import intended
-from schedproof.proofs.fusion.sites import PARAMETER, Program, Unmodelled
+from schedproof.proofs.fusion.sites import PARAMETER, KernelSites, Unmodelled
 from schedproof.specs.fusion.expr import evaluate, product
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
@@ -30,7 +30,7 @@ _HINTS = {
 }
 
 
-def parameters_of(program: Program) -> list[str]:
+def parameters_of(program: KernelSites) -> list[str]:
     kernel = program.kernel
     exprs = [check.condition for check in kernel.checks] + list(kernel.dimensions.values())
     exprs += [x for each in kernel.arguments for x in (*each.shape, *each.strides)]
@@ -42,7 +42,7 @@ def parameters_of(program: Program) -> list[str]:
 
 
 def finding(
-    program: Program, claim: str, requirement: Requirement, values: dict[str, int]
+    program: KernelSites, claim: str, requirement: Requirement, values: dict[str, int]
 ) -> Finding:
     free = requirement.witnesses[0] if requirement.witnesses else {}
     launch = {name: values.get(name, 0) for name in parameters_of(program)}
@@ -69,7 +69,7 @@ def _listed(values: dict[str, int]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
-def _replayed(program: Program, launch: dict[str, int]) -> str:
+def _replayed(program: KernelSites, launch: dict[str, int]) -> str:
     """The smallest shape can hide a fault, as when the term that a sum loses is only padding."""
     if not _runnable(program, launch):
         return "not replayed: the interpreter cannot hold this launch"
@@ -82,7 +82,7 @@ def _replayed(program: Program, launch: dict[str, int]) -> str:
     return f"replayed: it did no harm that showed in {_SEEDS} interleavings"
 
 
-def _runnable(program: Program, launch: dict[str, int]) -> bool:
+def _runnable(program: KernelSites, launch: dict[str, int]) -> bool:
     kernel = program.kernel
     arguments = kernel.arguments
     conditions = [check.condition for check in kernel.checks]
@@ -93,7 +93,7 @@ def _runnable(program: Program, launch: dict[str, int]) -> bool:
     return small and all(evaluate(each, launch) for each in conditions)
 
 
-def misbehaviour(program: Program, launch: dict[str, int]) -> str:
+def misbehaviour(program: KernelSites, launch: dict[str, int]) -> str:
     """What the interpreter shows to be wrong at this launch, if anything."""
     kernel = program.kernel
     launch = {f"{each.buffer.name}_offset": 0 for each in kernel.inputs} | launch

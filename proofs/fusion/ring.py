@@ -29,8 +29,8 @@ from schedproof.specs.claims import unknown
 from schedproof.specs.errors import InputError
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, TRUE, Expr, var
-from schedproof.specs.fusion.loops import Kernel
-from schedproof.specs.fusion.ring_sites import Site
+from schedproof.specs.fusion.loops import LoopKernel
+from schedproof.specs.fusion.ring_sites import RingSite
 from schedproof.specs.fusion.tensors import BLOCK, Ring
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
@@ -40,7 +40,7 @@ _LOADERS = 128
 _ASSUMPTION = "register counts that fit the block's budget can be handed over"
 
 
-def check_rings(plain: Kernel, ringed: Kernel, settings: Settings) -> Report:
+def check_rings(plain: LoopKernel, ringed: LoopKernel, settings: Settings) -> Report:
     ring, failures = _ring_claim(plain, ringed, settings)
     registers, excesses = _register_claim(ringed)
     shares = any(each.registers for each, _ in ringed.rings.values())
@@ -51,7 +51,9 @@ def check_rings(plain: Kernel, ringed: Kernel, settings: Settings) -> Report:
     )
 
 
-def _ring_claim(plain: Kernel, ringed: Kernel, settings: Settings) -> tuple[Claim, list[Finding]]:
+def _ring_claim(
+    plain: LoopKernel, ringed: LoopKernel, settings: Settings
+) -> tuple[Claim, list[Finding]]:
     if not plain.rings and plain == ringed:
         return Claim(claim="ring", verdict=Verdict.PROVED, covered="no rings"), []
     doubt, values = "", {}
@@ -79,7 +81,7 @@ def _ring_claim(plain: Kernel, ringed: Kernel, settings: Settings) -> tuple[Clai
     return Claim(claim="ring", verdict=Verdict.UNKNOWN, covered=rings, reason=reason), []
 
 
-def _obligations(plain: Kernel, ringed: Kernel) -> Iterator[tuple[str, Obligation]]:
+def _obligations(plain: LoopKernel, ringed: LoopKernel) -> Iterator[tuple[str, Obligation]]:
     pattern = Pattern(plain)
     found = pattern.match(ringed)
     if found is None or not plain.rings:
@@ -93,7 +95,9 @@ def _obligations(plain: Kernel, ringed: Kernel) -> Iterator[tuple[str, Obligatio
                 yield name, each
 
 
-def _of_ring(ringed: Kernel, site: Site, ring: Ring, found: dict[str, Expr]) -> list[Obligation]:
+def _of_ring(
+    ringed: LoopKernel, site: RingSite, ring: Ring, found: dict[str, Expr]
+) -> list[Obligation]:
     name, sizes, stages = site.buffer.name, site.items.variables, as_int(ring.stages)
 
     def emitted(role: str) -> Expr:
@@ -141,7 +145,7 @@ def _abstracted(expr: Expr, argument: Expr) -> Expr:
     return Expr(expr.op, *(_abstracted(each, argument) for each in expr.args))
 
 
-def _register_claim(kernel: Kernel) -> tuple[Claim, list[Finding]]:
+def _register_claim(kernel: LoopKernel) -> tuple[Claim, list[Finding]]:
     pairs = {ring.registers for ring, _ in kernel.rings.values() if ring.registers}
     if not pairs:
         return Claim(claim="registers", verdict=Verdict.PROVED, covered="no register sharing"), []

@@ -17,17 +17,17 @@ from schedproof.specs.fusion.loops import (
     Arrive,
     AsyncCopy,
     Barrier,
-    Body,
     For,
     If,
     InitBarriers,
-    Kernel,
+    LoopKernel,
+    PhaseWait,
     Statement,
-    Wait,
+    Statements,
     walk,
 )
 from schedproof.specs.fusion.ring_sites import (
-    Site,
+    RingSite,
     edited,
     in_slot,
     needs_block_barriers,
@@ -42,9 +42,9 @@ from schedproof.specs.fusion.tensors import BLOCK, MemoryType, ParallelType, Rin
 class Pattern:
     """Raises `FusionError` if `plain` is not a kernel whose loads may be moved."""
 
-    def __init__(self, plain: Kernel) -> None:
+    def __init__(self, plain: LoopKernel) -> None:
         self.kernel = plain
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, RingSite] = {}
         self.specialized_on: ParallelType | None = None
         for name, (ring, loop) in plain.rings.items():
             if ring.specialized_on is None:
@@ -55,7 +55,7 @@ class Pattern:
             self.sites |= {name: site_of(self.kernel.body, name, None) for name in rest}
             self._split_roles(rest)
 
-    def match(self, ringed: Kernel) -> dict[str, Expr] | None:
+    def match(self, ringed: LoopKernel) -> dict[str, Expr] | None:
         """What fills each hole, or None if `ringed` is anything else."""
         found: dict[str, Expr] = {}
         _bind(self.kernel.body, ringed.body, found)
@@ -75,18 +75,18 @@ class Pattern:
         keeps_checks = set(self.kernel.checks) <= set(ringed.checks)
         return found if filled == ringed and keeps_checks else None
 
-    def _load_ahead(self, site: Site, ring: Ring) -> None:
+    def _load_ahead(self, site: RingSite, ring: Ring) -> None:
         name, outer, inner = site.buffer.name, site.loops[0], site.loops[-1]
         produced = site.sources & written(self.kernel.body)
         across_blocks = Barrier(grid=True) in (each for each, _ in walk(outer.body))
         if site.sources & written(outer.body) or (produced and across_blocks):
             raise FusionError(f"the source of {name} may change while its ring loop runs")
 
-        def at(body: Body, role: str) -> Body:
+        def at(body: Statements, role: str) -> Statements:
             return in_slot(body, site.buffer, ring.stages, hole(name, role))
 
         load = at(site.load_of(hole(name, "loaded")), "write_slot")
-        prologue: Body = ()
+        prologue: Statements = ()
         if ring.prefetch:
             load = (If(hole(name, "loads_at"), load),)
             first = at(site.load_of(var(f"{name}_first")), "first_slot")
@@ -114,7 +114,7 @@ class Pattern:
             if site.sources & written(kernel.body) or site.buffer.memory is not MemoryType.shared:
                 raise FusionError(f"{name} is not a copy of an input into shared memory")
 
-        def loading(each: Statement) -> Body:
+        def loading(each: Statement) -> Statements:
             for name, site in sites.items():
                 if each is site.load:
                     copy, stages = site.load_by_one_thread(kernel), rings[name].stages
@@ -125,7 +125,7 @@ class Pattern:
                 return (replace(each, body=edited(each.body, loading)),)
             return ()
 
-        def computing(each: Statement) -> Body | None:
+        def computing(each: Statement) -> Statements | None:
             if isinstance(each, Barrier) or any(each is site.alloc for site in sites.values()):
                 return ()
             if isinstance(each, For) and (
@@ -136,8 +136,8 @@ class Pattern:
             return tuple(_wait(n, "full") for n, s in sites.items() if each is s.load) or None
 
         extents = {each: kernel.dimensions.get(each, ONE) for each in BLOCK}
-        setup: Body = ()
-        first: Body = ()
+        setup: Statements = ()
+        first: Statements = ()
         compute = edited(kernel.body, computing)
         for name, site in sites.items():
             stages, arrive = rings[name].stages, Arrive(f"{name}_empty", hole(name, "first"))
@@ -159,8 +159,8 @@ def hole(ring: str, role: str) -> Expr:
     return var(f"?{ring} {role}")
 
 
-def _wait(ring: str, side: str) -> Wait:
-    return Wait(f"{ring}_{side}", hole(ring, f"{side}_slot"), hole(ring, f"{side}_parity"))
+def _wait(ring: str, side: str) -> PhaseWait:
+    return PhaseWait(f"{ring}_{side}", hole(ring, f"{side}_slot"), hole(ring, f"{side}_parity"))
 
 
 def _bind(pattern: Any, actual: Any, found: dict[str, Expr]) -> None:

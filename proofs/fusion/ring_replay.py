@@ -12,7 +12,7 @@ from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import Expr, evaluate
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
-from schedproof.specs.fusion.loops import Kernel
+from schedproof.specs.fusion.loops import LoopKernel
 from schedproof.specs.fusion.ring_sites import site_of
 from schedproof.specs.report import Finding
 
@@ -32,7 +32,7 @@ def symbolic(expr: Expr, bound: Mapping[str, Int] | None = None) -> Any:
 
 
 def failing_run(
-    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], budget: Budget
+    plain: LoopKernel, ringed: LoopKernel, counterexample: Mapping[str, int], budget: Budget
 ) -> Finding | None:
     for sizes in _launches(plain, ringed, counterexample, budget):
         try:
@@ -57,7 +57,7 @@ def failing_run(
 
 
 def _fault(
-    ringed: Kernel, sizes: dict[str, int], seed: int, expected: list[Any]
+    ringed: LoopKernel, sizes: dict[str, int], seed: int, expected: list[Any]
 ) -> tuple[str, str] | None:
     try:
         results = run(ringed, sizes, seed=seed)
@@ -76,7 +76,7 @@ def _fault(
 
 
 def _launches(
-    plain: Kernel, ringed: Kernel, counterexample: Mapping[str, int], budget: Budget
+    plain: LoopKernel, ringed: LoopKernel, counterexample: Mapping[str, int], budget: Budget
 ) -> Iterator[dict[str, int]]:
     """Small ones: some laps of each ring, then the solver's sizes, then the shortest loops."""
     arguments = ringed.inputs + ringed.outputs

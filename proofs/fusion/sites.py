@@ -23,7 +23,7 @@ class Unmodelled(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Loop:
+class LoopOccurrence:
     """One occurrence of a `For`: equal statements may stand in two places."""
 
     statement: ir.For
@@ -32,13 +32,13 @@ class Loop:
 @dataclass(frozen=True, eq=False)
 class Site:
     statement: ir.Store | ir.AllReduce | ir.Barrier
-    loops: tuple[Loop, ...]
+    loops: tuple[LoopOccurrence, ...]
     #: The extent of each thread, block and loop variable.
     extents: Mapping[str, Expr]
     #: Its own guard and the conditions around it.
     guard: Expr
     #: For each live buffer, a token of its allocation.
-    live: Mapping[ir.Buffer, object]
+    live: Mapping[ir.LoopBuffer, object]
 
     @property
     def store(self) -> ir.Store:
@@ -46,7 +46,7 @@ class Site:
         return self.statement
 
     @property
-    def target(self) -> ir.Access:
+    def target(self) -> ir.ElementAt:
         assert not isinstance(self.statement, ir.Barrier)
         return self.statement.target
 
@@ -55,9 +55,9 @@ class Site:
         return self.target.buffer.name
 
     @property
-    def sources(self) -> list[ir.Access]:
+    def sources(self) -> list[ir.ElementAt]:
         sources = self.statement.sources if isinstance(self.statement, ir.Store) else ()
-        return [each for each in sources if isinstance(each, ir.Access)]
+        return [each for each in sources if isinstance(each, ir.ElementAt)]
 
     @property
     def ranges(self) -> tuple[Expr, ...]:
@@ -106,10 +106,10 @@ def unchanged(exprs: Iterable[Expr], values: Mapping[str, Expr]) -> Expr:
 
 
 @dataclass
-class Program:
+class KernelSites:
     """An unswitch stands as its guarded branch, which `hoists` pairs with the other."""
 
-    kernel: ir.Kernel
+    kernel: ir.LoopKernel
     sites: list[Site] = field(default_factory=list)
     #: The condition, a statement of the fast branch, and the same one in the guarded branch.
     hoists: list[tuple[Expr, Site, Site]] = field(default_factory=list)
@@ -131,7 +131,7 @@ class Program:
     def stores(self) -> list[Site]:
         return [site for site in self.sites if isinstance(site.statement, ir.Store)]
 
-    def writers(self, buffer: ir.Buffer) -> list[Site]:
+    def writers(self, buffer: ir.LoopBuffer) -> list[Site]:
         return [site for site in self.accesses if site.name == buffer.name]
 
     def _flat(self, body: tuple[ir.Statement, ...], here: Site) -> Iterator[Site]:
@@ -144,7 +144,9 @@ class Program:
                     if each.var in here.extents or not re.fullmatch(r"(?!p\d+$)\w+", each.var):
                         raise Unmodelled(f"the loop variable {each.var} hides another")
                     extents = {**here.extents, each.var: each.extent}
-                    inside = replace(here, loops=(*here.loops, Loop(each)), extents=extents)
+                    inside = replace(
+                        here, loops=(*here.loops, LoopOccurrence(each)), extents=extents
+                    )
                     yield from self._flat(each.body, inside)
                 case ir.If(hoisted=True):
                     yield from self._unswitched(each, here)

@@ -55,13 +55,13 @@ class _Sum(NamedTuple):
         return (self.own == 1) & (self.others == 1)
 
 
-def foreign_steps(region: s.Region) -> list[str]:
+def foreign_steps(region: s.ParallelRegion) -> list[str]:
     """The steps that have no meaning in this kind of region. `goals` takes none of them."""
     known = get_args(_KINDS_OF_STEP[type(region)])
     return [type(step).__name__ for step in region.steps if type(step) not in known]
 
 
-def goals(region: s.Region) -> list[Goal]:
+def goals(region: s.ParallelRegion) -> list[Goal]:
     if s.Compute() not in region.steps:
         raise Misstep("Compute", "is missing")
     match region:
@@ -75,12 +75,12 @@ def goals(region: s.Region) -> list[Goal]:
             return list(_model(region))
 
 
-def _before_compute(region: s.Region) -> tuple[s.RegionStep, ...]:
+def _before_compute(region: s.ParallelRegion) -> tuple[s.RegionStep, ...]:
     """Only these can affect the last `Compute`, whose result is the one that counts."""
     return region.steps[: -1 - region.steps[::-1].index(s.Compute())]
 
 
-def _cached_once(region: s.Region) -> Goal:
+def _cached_once(region: s.ParallelRegion) -> Goal:
     """Each `Compute` appends to the caller's cache, also one whose result is dropped."""
     cached = length * region.steps.count(s.Compute())
     return Goal("forward", "the cache gets each key once", "Compute", cached == length, _TOKEN)

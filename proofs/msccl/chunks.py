@@ -29,7 +29,7 @@ class ChunkRun(NamedTuple):
         return ChunkRun(length, terms, self.writer)
 
 
-class Budget:
+class Allowance:
     """Copies can double the number of runs at each step, so the work is capped."""
 
     def __init__(self, *, runs: int, terms: int) -> None:
@@ -43,8 +43,8 @@ class Budget:
         return run
 
 
-class Buffer:
-    def __init__(self, budget: Budget) -> None:
+class ChunkBuffer:
+    def __init__(self, budget: Allowance) -> None:
         self._budget = budget
         self._starts = [0]
         self._runs = [ChunkRun(2**64, {(UNWRITTEN, 0): 1})]
@@ -73,7 +73,7 @@ class Buffer:
         return index + 1
 
 
-def added(ours: list[ChunkRun], theirs: list[ChunkRun], budget: Budget) -> list[ChunkRun]:
+def added(ours: list[ChunkRun], theirs: list[ChunkRun], budget: Allowance) -> list[ChunkRun]:
     """The chunkwise sum of two stretches of one length."""
     total = []
     stacks = ours[::-1], theirs[::-1]

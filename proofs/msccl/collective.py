@@ -11,12 +11,12 @@ from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
-from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, ChunkRun, Sum, added
+from schedproof.proofs.msccl.chunks import UNWRITTEN, Allowance, ChunkBuffer, ChunkRun, Sum, added
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.specs.claims import unchecked, unknown
 from schedproof.specs.msccl import collectives
-from schedproof.specs.msccl.algorithm import Place
+from schedproof.specs.msccl.algorithm import Chunk
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import clipped, counted, listed
@@ -116,12 +116,14 @@ class _Replay:
         self._algorithm = algorithm = lowering.algorithm
         self._in_place = lowering.in_place
         runs = 8 * sum(min(piece.count, 128) + 4 for piece in lowering.pieces)
-        self._budget = Budget(runs=200_000 + runs, terms=200_000 + runs * algorithm.gpus)
-        self._buffers: dict[tuple[int, str], Buffer] = defaultdict(lambda: Buffer(self._budget))
+        self._budget = Allowance(runs=200_000 + runs, terms=200_000 + runs * algorithm.gpus)
+        self._buffers: dict[tuple[int, str], ChunkBuffer] = defaultdict(
+            lambda: ChunkBuffer(self._budget)
+        )
         self._in_flight: dict[Piece | None, list[ChunkRun]] = {}
         size = collectives.buffer_sizes(algorithm.collective, algorithm.gpus, algorithm.chunks)["i"]
         for gpu in range(algorithm.gpus):
-            buffer, offset = algorithm.located(gpu, Place("i", 0), in_place=self._in_place)
+            buffer, offset = algorithm.located(gpu, Chunk("i", 0), in_place=self._in_place)
             self._buffers[gpu, buffer].write(offset, [ChunkRun(size, {(gpu, 0): 1})], "")
         for task in Interpreter(lowering.plan).run().started:
             if lowering.pieces[task].count:
@@ -150,7 +152,7 @@ class _Replay:
             self._in_flight[piece] = total
 
     def _output(self, gpu: int, start: int, length: int) -> list[ChunkRun]:
-        buffer, offset = self._algorithm.located(gpu, Place("o", start), in_place=self._in_place)
+        buffer, offset = self._algorithm.located(gpu, Chunk("o", start), in_place=self._in_place)
         return self._buffers[gpu, buffer].read(offset, length)
 
     def likeliest_root(self) -> int:

@@ -10,7 +10,7 @@ from schedproof.specs.plan import Plan
 
 
 @dataclass
-class Run:
+class RunState:
     counters: list[int]
     #: Each queue's first unfinished place.
     heads: list[int]
@@ -45,9 +45,9 @@ class Interpreter:
         events: list[int] = self._signals[self._signal_starts[task] : self._signal_starts[task + 1]]
         return events
 
-    def run(self, *, held: Collection[int] = (), until: Collection[int] = ()) -> Run:
+    def run(self, *, held: Collection[int] = (), until: Collection[int] = ()) -> RunState:
         """Runs until all of `until` have started, or nothing can move. `held` never finish."""
-        run = Run([0] * len(self.plan.events), [0] * len(self.queues))
+        run = RunState([0] * len(self.plan.events), [0] * len(self.queues))
         counters, (events, counts), starts = run.counters, self._waits, self._wait_starts
         passed = [0] * len(self.queues)  # waits of the head task that are already met
         last_signal = [-1] * len(counters)

@@ -4,7 +4,7 @@ import numpy as np
 
 from schedproof.proofs.problem import Problem, Unordered
 from schedproof.proofs.replay.common import confirm, ids, places, unconfirmed
-from schedproof.proofs.replay.interpreter import Interpreter, Run
+from schedproof.proofs.replay.interpreter import Interpreter, RunState
 from schedproof.specs.evidence import (
     AddEvent,
     Conflict,
@@ -90,7 +90,7 @@ def _conflict(plan: Plan, held: int, other: int) -> Conflict:
     raise unconfirmed(f"a conflict between {plan.ids[held]} and {plan.ids[other]}")
 
 
-def _lead_up(run: Run, task: int) -> list[int]:
+def _lead_up(run: RunState, task: int) -> list[int]:
     """The run's last steps on the way to `task`, leaving out those that do not lead there."""
     chain: list[int] = []
     while len(chain) < _LEAD_UP and (task := run.started[task]) >= 0:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.fault import KernelFault
-from schedproof.specs.fusion.loops import AllReduce, Argument, Barrier, Kernel, walk
+from schedproof.specs.fusion.loops import AllReduce, Argument, Barrier, LoopKernel, walk
 from schedproof.specs.fusion.operators import CONVERT, FLOATING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, ParallelType
 from schedproof.specs.fusion.thread_program import compile_thread, value_of
@@ -29,19 +29,19 @@ MAX_ELEMENTS = 1 << 26
 _WAVE = 4096
 
 
-def dimensions_of(kernel: Kernel, parameters: Mapping[str, int]) -> dict[ParallelType, int]:
+def dimensions_of(kernel: LoopKernel, parameters: Mapping[str, int]) -> dict[ParallelType, int]:
     used = {each: value_of(extent, parameters) for each, extent in kernel.dimensions.items()}
     return {each: used.get(each, 1) for each in BLOCK + GRID}
 
 
-def holds(kernel: Kernel, parameters: Mapping[str, int]) -> bool:
+def holds(kernel: LoopKernel, parameters: Mapping[str, int]) -> bool:
     """Whether the launch is within the interpreter's limits."""
     threads = prod(dimensions_of(kernel, parameters).values())
     elements = sum(value_of(each.buffer.size, parameters) for each in kernel.arguments)
     return threads <= MAX_THREADS and elements <= MAX_ELEMENTS
 
 
-def spans_grid(kernel: Kernel) -> bool:
+def spans_grid(kernel: LoopKernel) -> bool:
     """Whether blocks wait for one another, and so must all be live at once."""
     return any(
         (isinstance(each, Barrier) and each.grid)
@@ -62,7 +62,7 @@ def as_array(values: Any, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
     return np.array(values, "float32" if dtype == "bfloat16" else dtype).reshape(shape)
 
 
-def seeded_inputs(kernel: Kernel, parameters: Mapping[str, int]) -> list[NDArray[Any]]:
+def seeded_inputs(kernel: LoopKernel, parameters: Mapping[str, int]) -> list[NDArray[Any]]:
     """Positive data, the same on every call. Elements that share an address agree."""
     generator, arrays = np.random.default_rng(0), []
     for argument in kernel.inputs:
@@ -84,7 +84,7 @@ def _output(argument: Argument, parameters: Mapping[str, int], cells: list[Any])
 
 
 def run(
-    kernel: Kernel,
+    kernel: LoopKernel,
     parameters: Mapping[str, int],
     inputs: Sequence[NDArray[Any]] | None = None,
     *,

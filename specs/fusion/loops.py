@@ -1,4 +1,4 @@
-"""The loop IR. Every thread of every block runs `Kernel.body`.
+"""The loop IR. Every thread of every block runs `LoopKernel.body`.
 
 A thread knows its indices as the variables `block_x` to `grid_z`, named as their parallel types, so
 an axis bound to one has no loop. Launch parameters are variables too: `T0_size1`, `T0_stride0`, and
@@ -15,7 +15,7 @@ from schedproof.specs.fusion.tensors import MemoryType, ParallelType, Ring
 
 
 @dataclass(frozen=True)
-class Buffer:
+class LoopBuffer:
     """A thread has its own copy of a local buffer, and a block of a shared one."""
 
     name: str
@@ -25,8 +25,8 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Access:
-    buffer: Buffer
+class ElementAt:
+    buffer: LoopBuffer
     #: In elements.
     address: Expr
     #: The element of the buffer's tensor that is meant to be there. Executors ignore it.
@@ -59,9 +59,9 @@ class Store:
     With `accumulate`, `op` is "sum" or "max", and the target is combined with its one source.
     """
 
-    target: Access
+    target: ElementAt
     op: str
-    sources: tuple[Access | float, ...]
+    sources: tuple[ElementAt | float, ...]
     guard: Expr = TRUE
     accumulate: bool = False
     domain: Domain | None = None
@@ -74,7 +74,7 @@ class AllReduce:
     Every one of them must arrive. It orders no other memory.
     """
 
-    target: Access
+    target: ElementAt
     op: str
     over: tuple[ParallelType, ...]
 
@@ -86,7 +86,7 @@ class Alloc:
     Shared storage is really reused from one iteration to the next, with no barrier implied.
     """
 
-    buffer: Buffer
+    buffer: LoopBuffer
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Arrive:
 
 
 @dataclass(frozen=True)
-class Wait:
+class PhaseWait:
     """Passes once the parity of the barrier's phase, which starts at 0, differs from `parity`."""
 
     barriers: str
@@ -152,16 +152,16 @@ class AsyncCopy:
 
 
 Statement = (
-    Store | AllReduce | Alloc | For | If | Barrier | InitBarriers | Arrive | Wait | AsyncCopy
+    Store | AllReduce | Alloc | For | If | Barrier | InitBarriers | Arrive | PhaseWait | AsyncCopy
 )
-Body = tuple[Statement, ...]
+Statements = tuple[Statement, ...]
 
 
 @dataclass(frozen=True)
 class Argument:
     """An input, an output or a workspace. Its buffer starts at its first element."""
 
-    buffer: Buffer
+    buffer: LoopBuffer
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
 
@@ -174,7 +174,7 @@ class LaunchCheck:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class LoopKernel:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     #: Tensors in global memory that are neither.

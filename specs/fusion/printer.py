@@ -15,8 +15,8 @@ def _listed(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
 
 
-def _operand(source: loops.Access | float) -> str:
-    if isinstance(source, loops.Access):
+def _operand(source: loops.ElementAt | float) -> str:
+    if isinstance(source, loops.ElementAt):
         return f"{source.buffer.name}[{source.address}]"
     return repr(source)
 
@@ -29,14 +29,14 @@ def _assignment(store: loops.Store) -> str:
         return f"{target} = {operands[0]} {_INFIX[store.op]} {operands[1]}"
     if store.op == "set":
         source, dtype = store.sources[0], store.target.buffer.dtype
-        cast = isinstance(source, loops.Access) and source.buffer.dtype != dtype
+        cast = isinstance(source, loops.ElementAt) and source.buffer.dtype != dtype
         return f"{target} = {dtype}({operands[0]})" if cast else f"{target} = {operands[0]}"
     if store.accumulate:
         operands = [target, *operands]
     return f"{target} = {store.op}({_listed(operands)})"
 
 
-def _declaration(buffer: loops.Buffer) -> str:
+def _declaration(buffer: loops.LoopBuffer) -> str:
     return f"{buffer.name} = {buffer.memory.name.rstrip('_')}({buffer.dtype}, {buffer.size})"
 
 
@@ -72,13 +72,13 @@ def _lines(statement: loops.Statement) -> Iterator[str]:
             yield f"{name} = phase_barriers({slots}, arrivals={arrivals})"
         case loops.Arrive(name, slot):
             yield f"arrive({name}[{slot}])"
-        case loops.Wait(name, slot, parity):
+        case loops.PhaseWait(name, slot, parity):
             yield f"wait({name}[{slot}], parity={parity})"
         case loops.AsyncCopy(body, arrive):
             yield from _block("with async_copy():", (*body, arrive))
 
 
-def code(kernel: loops.Kernel) -> str:
+def code(kernel: loops.LoopKernel) -> str:
     """The launch, its checks, and the program of one thread."""
     lines = [
         f"# {role} {each.buffer.name}: {each.buffer.dtype}[{_listed(each.shape)}]"

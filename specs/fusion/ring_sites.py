@@ -9,17 +9,17 @@ from typing import Any
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, conjuncts, product, substitute, var
 from schedproof.specs.fusion.loops import (
-    Access,
     Alloc,
     AllReduce,
     Barrier,
-    Body,
-    Buffer,
     Domain,
+    ElementAt,
     For,
     If,
-    Kernel,
+    LoopBuffer,
+    LoopKernel,
     Statement,
+    Statements,
     Store,
     walk,
 )
@@ -27,7 +27,7 @@ from schedproof.specs.fusion.tensors import BLOCK, MemoryType, ParallelType
 
 
 @dataclass(frozen=True)
-class Site:
+class RingSite:
     """An item is one pass through the body of the last of `loops`, which allocates and loads."""
 
     alloc: Alloc
@@ -35,7 +35,7 @@ class Site:
     load: Statement
 
     @property
-    def buffer(self) -> Buffer:
+    def buffer(self) -> LoopBuffer:
         return self.alloc.buffer
 
     @property
@@ -54,15 +54,15 @@ class Site:
     def sources(self) -> set[str]:
         return {access.buffer.name for access in accesses((self.load,))} - {self.buffer.name}
 
-    def load_of(self, item: Expr) -> Body:
+    def load_of(self, item: Expr) -> Statements:
         indices = {}
         for loop in reversed(self.loops[1:]):
             indices[loop.var], item = item % loop.extent, item // loop.extent
         return substituted((self.load,), {**indices, self.loops[0].var: item})
 
-    def load_by_one_thread(self, kernel: Kernel) -> Body:
+    def load_by_one_thread(self, kernel: LoopKernel) -> Statements:
         """What all the threads of a block load, as loops."""
-        body: Body = (self.load,)
+        body: Statements = (self.load,)
         for dimension in BLOCK:
             name, first = dimension.name, var(dimension.name).equals(0)
             stores = [each for each, _ in walk(body) if isinstance(each, Store)]
@@ -74,7 +74,7 @@ class Site:
         return body
 
 
-def site_of(body: Body, name: str, loop_variable: str | None) -> Site:
+def site_of(body: Statements, name: str, loop_variable: str | None) -> RingSite:
     """Counts items from the loop of `loop_variable` inwards, or else in all enclosing loops."""
     found = [(s, up) for s, up in walk(body) if isinstance(s, Alloc) and s.buffer.name == name]
     if len(found) != 1 or not all(isinstance(each, For) for each in found[0][1]):
@@ -89,7 +89,7 @@ def site_of(body: Body, name: str, loop_variable: str | None) -> Site:
     loads = [each for each in loops[-1].body if name in written((each,))]
     if len(loads) != 1 or not all(_copies(each, name) for each, _ in walk((loads[0],))):
         raise FusionError(f"the ring {name} must be a plain copy, in loops of its own")
-    return Site(alloc, tuple(loops[indices.index(loop_variable or indices[0]) :]), loads[0])
+    return RingSite(alloc, tuple(loops[indices.index(loop_variable or indices[0]) :]), loads[0])
 
 
 def _copies(statement: Statement, name: str) -> bool:
@@ -99,19 +99,19 @@ def _copies(statement: Statement, name: str) -> bool:
     return statement.op == "set" and not statement.accumulate and name not in names[1:]
 
 
-def accesses(body: Body) -> Iterator[Access]:
+def accesses(body: Statements) -> Iterator[ElementAt]:
     for statement, _ in walk(body):
         if isinstance(statement, Store | AllReduce):
             yield statement.target
         if isinstance(statement, Store):
-            yield from (source for source in statement.sources if isinstance(source, Access))
+            yield from (source for source in statement.sources if isinstance(source, ElementAt))
 
 
-def written(body: Body) -> set[str]:
+def written(body: Statements) -> set[str]:
     return {s.target.buffer.name for s, _ in walk(body) if isinstance(s, Store | AllReduce)}
 
 
-def needs_block_barriers(kernel: Kernel, rings: set[str]) -> str | None:
+def needs_block_barriers(kernel: LoopKernel, rings: set[str]) -> str | None:
     """What, besides `rings`, the kernel's barriers may be there for."""
     barriers = [each for each, _ in walk(kernel.body) if isinstance(each, Barrier)]
     if not barriers:
@@ -127,7 +127,7 @@ def needs_block_barriers(kernel: Kernel, rings: set[str]) -> str | None:
     return None
 
 
-def edited(body: Body, edit: Callable[[Statement], Body | None]) -> Body:
+def edited(body: Statements, edit: Callable[[Statement], Statements | None]) -> Statements:
     """Replaces each statement by what `edit` gives. Where that is None, it looks inside."""
     result: list[Statement] = []
     for each in body:
@@ -141,24 +141,26 @@ def edited(body: Body, edit: Callable[[Statement], Body | None]) -> Body:
     return tuple(result)
 
 
-def substituted(body: Body, values: Mapping[str, Expr]) -> Body:
-    result: Body = _mapped(body, Expr, lambda expr: substitute(expr, values))
+def substituted(body: Statements, values: Mapping[str, Expr]) -> Statements:
+    result: Statements = _mapped(body, Expr, lambda expr: substitute(expr, values))
     return result
 
 
-def in_slot(body: Body, buffer: Buffer, stages: int, slot: Expr) -> Body:
+def in_slot(body: Statements, buffer: LoopBuffer, stages: int, slot: Expr) -> Statements:
     """With each access to `buffer` moved to one slot of its ring."""
 
-    def moved(access: Access) -> Access:
+    def moved(access: ElementAt) -> ElementAt:
         if access.buffer != buffer:
             return access
-        return Access(ring_of(buffer, stages), access.address + slot * buffer.size, access.element)
+        return ElementAt(
+            ring_of(buffer, stages), access.address + slot * buffer.size, access.element
+        )
 
-    result: Body = _mapped(body, Access, moved)
+    result: Statements = _mapped(body, ElementAt, moved)
     return result
 
 
-def ring_of(buffer: Buffer, stages: int) -> Buffer:
+def ring_of(buffer: LoopBuffer, stages: int) -> LoopBuffer:
     return replace(buffer, size=buffer.size * stages)
 
 
@@ -167,7 +169,7 @@ def _mapped(node: Any, kind: type, change: Callable[[Any], Any]) -> Any:
         return change(node)
     if isinstance(node, tuple):
         return tuple(_mapped(each, kind, change) for each in node)
-    if is_dataclass(node) and not isinstance(node, type | Buffer | Domain):
+    if is_dataclass(node) and not isinstance(node, type | LoopBuffer | Domain):
         parts = {f.name: _mapped(getattr(node, f.name), kind, change) for f in fields(node)}
         return replace(node, **parts)
     return node

@@ -93,7 +93,7 @@ class Operation:
 
     name: str
     #: Tensors, which may have rank 0, and constants.
-    operands: list[Tensor | float]
+    operands: list[FusionTensor | float]
     #: For each operand: the position in the result's root of each of the operand's `elements`, or
     #: None for one that is squeezed. Empty for a constant.
     pairs: list[tuple[int | None, ...]]
@@ -115,7 +115,7 @@ class Ring:
 
 
 @dataclass(eq=False)
-class Tensor:
+class FusionTensor:
     """`logical` and `loop` descend from `root` through splits and merges.
 
     `logical` is `root` reordered, except on an rfactor producer, where it holds transformed axes.
@@ -142,19 +142,19 @@ class Tensor:
         return [axis for axis in self.logical if axis.kind is not AxisKind.REDUCTION]
 
     @property
-    def producers(self) -> list[Tensor]:
+    def producers(self) -> list[FusionTensor]:
         operands: list[Any] = self.definition.operands if self.definition else []
-        return list(dict.fromkeys(each for each in operands if isinstance(each, Tensor)))
+        return list(dict.fromkeys(each for each in operands if isinstance(each, FusionTensor)))
 
 
 @dataclass(eq=False)
 class Fusion:
     """A symbolic extent of input T0's axis 1 is the variable `T0_size1`."""
 
-    inputs: list[Tensor] = field(default_factory=list)
-    outputs: list[Tensor] = field(default_factory=list)
+    inputs: list[FusionTensor] = field(default_factory=list)
+    outputs: list[FusionTensor] = field(default_factory=list)
 
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[FusionTensor]:
         """The inputs, then all that the outputs need, each after its producers."""
         found, stack = dict.fromkeys(self.inputs), self.outputs[::-1]
         while stack:
@@ -164,9 +164,9 @@ class Fusion:
                 found[stack.pop()] = None
         return list(found)
 
-    def consumers(self) -> dict[Tensor, list[Tensor]]:
+    def consumers(self) -> dict[FusionTensor, list[FusionTensor]]:
         """For each of `tensors`, in that order."""
-        found: dict[Tensor, list[Tensor]] = {each: [] for each in self.tensors()}
+        found: dict[FusionTensor, list[FusionTensor]] = {each: [] for each in self.tensors()}
         for tensor in found:
             for producer in tensor.producers:
                 found[producer].append(tensor)

@@ -16,7 +16,7 @@ from schedproof.specs.fusion.expr import OPERATORS, TRUE, Expr
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, ITEMSIZE, MEANING
 from schedproof.specs.fusion.tensors import BLOCK, GRID, VECTOR_BYTES, MemoryType, ParallelType
 
-Program = Callable[..., Iterator[bool | None]]
+ThreadProgram = Callable[..., Iterator[bool | None]]
 #: Python compiles at most 20 nested loops in one function.
 _NESTING = 16
 
@@ -44,7 +44,7 @@ def _indented(lines: list[str]) -> list[str]:
 
 class _Compiler:
     def __init__(
-        self, kernel: loops.Kernel, parameters: Mapping[str, int], memory: Mapping[str, Any]
+        self, kernel: loops.LoopKernel, parameters: Mapping[str, int], memory: Mapping[str, Any]
     ) -> None:
         self.parameters, self.memory = parameters, memory
         self.inputs = {argument.buffer.name for argument in kernel.inputs}
@@ -54,7 +54,7 @@ class _Compiler:
         self.numbers = count()
         self.scopes = [_Scope({each.name: each.name for each in BLOCK + GRID})]
         #: Inside a vectorized loop: the list of addresses of each global access, and its buffer.
-        self.lanes: list[tuple[str, loops.Buffer]] | None = None
+        self.lanes: list[tuple[str, loops.LoopBuffer]] | None = None
 
     def fresh(self) -> str:
         return f"n{next(self.numbers)}"
@@ -92,7 +92,7 @@ class _Compiler:
     def body(self, body: tuple[loops.Statement, ...]) -> list[str]:
         return [line for statement in body for line in self.statement(statement)]
 
-    def cell(self, access: loops.Access, lines: list[str]) -> str:
+    def cell(self, access: loops.ElementAt, lines: list[str]) -> str:
         buffer, address = access.buffer, self.expr(access.address)
         if buffer.memory is MemoryType.global_:
             storage = self.constant(self.memory[buffer.name])
@@ -113,7 +113,7 @@ class _Compiler:
         sources = (store.target, *store.sources) if store.accumulate else store.sources
         operands, defined = [], ["True"]
         for number, source in enumerate(sources):
-            if isinstance(source, loops.Access):
+            if isinstance(source, loops.ElementAt):
                 cell = self.cell(source, lines)
                 lines.append(f"x{number} = {cell}")
                 operands.append(f"x{number}")
@@ -177,7 +177,7 @@ class _Compiler:
             case loops.Arrive(name, slot):
                 arrive = f"me.arrive({self.constant(name)}, {self.expr(slot)}, {self.place()})"
                 return ["yield", arrive]
-            case loops.Wait(name, slot, parity):
+            case loops.PhaseWait(name, slot, parity):
                 what = f"{self.constant(name)}, {self.expr(slot)}, {self.expr(parity)}"
                 return ["yield", f"while me.must_wait({what}, {self.place()}): yield True"]
             case loops.AsyncCopy(body, arrival):
@@ -188,13 +188,13 @@ class _Compiler:
 
 
 def compile_thread(
-    kernel: loops.Kernel, parameters: Mapping[str, int], memory: Mapping[str, Any]
-) -> Program:
+    kernel: loops.LoopKernel, parameters: Mapping[str, int], memory: Mapping[str, Any]
+) -> ThreadProgram:
     """The program takes the interpreter's thread, then its block and grid indices."""
     compiler = _Compiler(kernel, parameters, memory)
     lines = compiler.body(kernel.body)
     head = f"def thread(me, {', '.join(compiler.variables())}):"
     source = "\n".join([head, *_indented([*compiler.scopes[0].lines, *lines, "yield"])])
     exec(compile(source, "<kernel>", "exec"), compiler.constants)
-    program: Program = compiler.constants["thread"]
+    program: ThreadProgram = compiler.constants["thread"]
     return program

@@ -1,9 +1,10 @@
 """The steps that a parallel method's body is generated from, and their index arithmetic.
 
-A `Region` is a piece of a model that runs on the `degree` ranks of one group. Its fields are facts
-about the stock model; its `steps` are what we do about them, one statement of the body each, in
-order. Backward runs them in reverse. Any list of a region's own kinds of step can be rendered and
-run, right or wrong: judging it is the proof's job. These are the lists that the pass makes:
+A `ParallelRegion` is a piece of a model that runs on the `degree` ranks of one group. Its fields
+are facts about the stock model; its `steps` are what we do about them, one statement of the body
+each, in order. Backward runs them in reverse. Any list of a region's own kinds of step can be
+rendered and run, right or wrong: judging it is the proof's job. These are the lists that the pass
+makes:
 
     TensorRegion   SumInputGradient, [SumGradients], Compute, SumOutput, [AddBias]
     ExpertRegion   SortByExpert, ExchangeCounts, Dispatch, PadRow, Compute, Combine, WeightedSum
@@ -182,7 +183,7 @@ class ModelRegion(_Region, frozen=True):
     steps: tuple[ModelStep, ...]
 
 
-Region = TensorRegion | ExpertRegion | ContextRegion | ModelRegion
+ParallelRegion = TensorRegion | ExpertRegion | ContextRegion | ModelRegion
 
 
 class Steps(_Data, frozen=True):
@@ -191,7 +192,7 @@ class Steps(_Data, frozen=True):
     tp: int
     ep: int
     cp: int
-    regions: tuple[Region, ...]
+    regions: tuple[ParallelRegion, ...]
 
 
 def shard_start(size: IntT, rank: IntT, degree: IntT) -> IntT:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Action(NamedTuple):
+class StepType(NamedTuple):
     """A step adds up what it receives and reads, then writes and sends the sum."""
 
     receives: bool = False
@@ -15,21 +15,21 @@ class Action(NamedTuple):
 
 
 ACTIONS = {
-    "s": Action(reads=True, sends=True),
-    "r": Action(receives=True, writes=True),
-    "rcs": Action(receives=True, writes=True, sends=True),
-    "rrs": Action(receives=True, reads=True, sends=True),
-    "rrc": Action(receives=True, reads=True, writes=True),
-    "rrcs": Action(receives=True, reads=True, writes=True, sends=True),
-    "cpy": Action(reads=True, writes=True),
-    "re": Action(reads=True, writes=True),  # also adds what the destination held
-    "nop": Action(),
+    "s": StepType(reads=True, sends=True),
+    "r": StepType(receives=True, writes=True),
+    "rcs": StepType(receives=True, writes=True, sends=True),
+    "rrs": StepType(receives=True, reads=True, sends=True),
+    "rrc": StepType(receives=True, reads=True, writes=True),
+    "rrcs": StepType(receives=True, reads=True, writes=True, sends=True),
+    "cpy": StepType(reads=True, writes=True),
+    "re": StepType(reads=True, writes=True),  # also adds what the destination held
+    "nop": StepType(),
 }
 #: The bytes that one slot of a connection holds.
 SLOT_BYTES = {"Simple": 2 * 2**20, "LL": 16 * 2**10, "LL128": 49 * 2**10}
 
 
-class Place(NamedTuple):
+class Chunk(NamedTuple):
     buffer: str
     offset: int
 
@@ -38,8 +38,8 @@ class Place(NamedTuple):
 class BlockStep:
     type: str
     #: None where the type does not use it.
-    source: Place | None
-    destination: Place | None
+    source: Chunk | None
+    destination: Chunk | None
     count: int
     #: `depid` and `deps`.
     dependency: tuple[int, int] | None
@@ -121,10 +121,10 @@ class Algorithm:
         coarsest = max(finest, room // max(1, self.min_bytes))
         return range(finest, min(coarsest + 1, self.longest_message))
 
-    def located(self, gpu: int, place: Place, *, in_place: bool) -> Place:
+    def located(self, gpu: int, place: Chunk, *, in_place: bool) -> Chunk:
         """In place, the input and the output are one buffer, under the name of the larger."""
         if not in_place or place.buffer == "s":
             return place
         whole = "o" if self.collective == "allgather" else "i"
         inside = place.buffer != whole and self.collective in ("allgather", "reducescatter")
-        return Place(whole, place.offset + inside * gpu * (self.chunks // self.gpus))
+        return Chunk(whole, place.offset + inside * gpu * (self.chunks // self.gpus))

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from schedproof.specs.msccl.algorithm import Algorithm, Block, BlockStep, Connection, Place
+from schedproof.specs.msccl.algorithm import Algorithm, Block, BlockStep, Chunk, Connection
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Region, Task
 
@@ -36,8 +36,8 @@ class Piece:
     start: int
     count: int
     #: Where they lie in memory, given that in place the input and the output are one buffer.
-    source: Place | None
-    destination: Place | None
+    source: Chunk | None
+    destination: Chunk | None
     #: The piece whose end meets each need, or None if there is no such piece.
     waits: dict[Need, "Piece | None"] = field(default_factory=dict)
 
@@ -81,11 +81,11 @@ class Lowering:
         return Plan.from_tasks(map(self._task, self.pieces), queues, channels=channels)
 
     def _pieces(self, block: Block) -> Iterator[Piece]:
-        def moved(place: Place | None, by: int) -> Place | None:
+        def moved(place: Chunk | None, by: int) -> Chunk | None:
             if place is None:
                 return None
             buffer, offset = self.algorithm.located(block.gpu, place, in_place=self.in_place)
-            return Place(buffer, offset + by)
+            return Chunk(buffer, offset + by)
 
         for position, step in enumerate(block.steps):
             size = self.cut if self.cut and (step.sends or step.receives) else max(1, step.count)
@@ -104,7 +104,7 @@ class Lowering:
     def _task(self, piece: Piece) -> Task:
         block, step = piece.block, piece.step
 
-        def regions(place: Place | None) -> list[Region]:
+        def regions(place: Chunk | None) -> list[Region]:
             if place is None or not piece.count:
                 return []
             return [(f"gpu{block.gpu}.{place.buffer}", place.offset, place.offset + piece.count)]

@@ -10,8 +10,8 @@ from schedproof.specs.msccl.algorithm import (
     Algorithm,
     Block,
     BlockStep,
+    Chunk,
     Connection,
-    Place,
 )
 from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
 from schedproof.specs.text.prose import counted
@@ -120,14 +120,14 @@ def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) ->
         element.fail(f"a step of type {type} receives, but its tb has recv=-1")
     count = 0 if type == "nop" else element.integer("cnt")
 
-    def place(side: str) -> Place:
+    def place(side: str) -> Chunk:
         buffer, offset = element.choice(f"{side}buf", _BUFFERS), element.integer(f"{side}off")
         if offset + count > sizes[buffer]:
             element.fail(
                 f"{side}off and cnt give the chunks {buffer}[{offset}:{offset + count}], "
                 f"but gpu {block.gpu} has {buffer}_chunks={sizes[buffer]}"
             )
-        return Place(buffer, offset)
+        return Chunk(buffer, offset)
 
     other = element.integer("depid", least=-1)
     return BlockStep(

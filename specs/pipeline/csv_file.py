@@ -12,7 +12,7 @@ from schedproof.specs.io.errors import error_at
 from schedproof.specs.io.files import as_text, read_bytes, read_head
 from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, parse_cell
 from schedproof.specs.pipeline.layout import Layout
-from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
+from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
 from schedproof.specs.text.prose import counted
 
 _MOST_CELLS = 1_000_000
@@ -77,7 +77,7 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
         )
     elif OLD_FULL in kinds:
         raise _mixed_dialects(lines)
-    schedule = PipelineSchedule.from_origin(Origin(path=str(path), lines=lines, notes=notes))
+    schedule = PipelineSchedule.from_origin(Provenance(path=str(path), lines=lines, notes=notes))
     layout = Layout(schedule)
     if not text.endswith(("\n", "\r")):
         _check_last_row(layout)

@@ -5,7 +5,7 @@ from typing import Any
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.layout import Layout
-from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
+from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
 
 
 def from_live(schedule: Any) -> PipelineSchedule:
@@ -33,7 +33,7 @@ def from_live(schedule: Any) -> PipelineSchedule:
     if not rows:
         raise InputError(f"this {name} has no {table} to check")
     result = PipelineSchedule(rows, microbatches=schedule._n_microbatches)
-    result.origin = Origin(notes=notes)
+    result.origin = Provenance(notes=notes)
     if (stages := Layout(result).stages) != schedule._num_stages:
         raise InputError(f"{name} has {schedule._num_stages} stages, but its {table} has {stages}")
     return result

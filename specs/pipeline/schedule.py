@@ -15,13 +15,17 @@ Rows = Iterable[Iterable[object]] | Mapping[int, Iterable[object]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Origin:
+class Provenance:
     """What a reader knows beyond the cells."""
 
     path: str = ""
     #: Each rank's line in the file, and its cells as they were read.
     lines: list[tuple[int, list[Cell]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+
+#: The name under which 0.2.0 pickled it.
+Origin = Provenance
 
 
 class PipelineSchedule:
@@ -39,10 +43,10 @@ class PipelineSchedule:
             raise InputError(f"microbatches must be a positive integer, not {microbatches!r}")
         self._fill(_parsed(rows, {}))
         self.microbatches = microbatches
-        self.origin = Origin()
+        self.origin = Provenance()
 
     @classmethod
-    def from_origin(cls, origin: Origin) -> "PipelineSchedule":
+    def from_origin(cls, origin: Provenance) -> "PipelineSchedule":
         """For a reader, which has parsed the cells already."""
         schedule = cls([])
         schedule._fill([row for _, row in origin.lines])

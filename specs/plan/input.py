@@ -21,7 +21,7 @@ from schedproof.specs.plan.columns import (
     Signals,
     Waits,
 )
-from schedproof.specs.plan.task import LIMIT, Cost, Name, Task
+from schedproof.specs.plan.task import LIMIT, Duration, Name, Task
 from schedproof.specs.plan.task_fields import Fields, batched, from_batches, queue_fields
 
 _T = TypeVar("_T")
@@ -106,7 +106,7 @@ def descriptions(ops: object, stages: object, costs: ArrayLike | None) -> Fields
         if given is not None
     }
     if costs is not None:
-        fields["costs"] = np.array(_converted("costs", costs, list[Cost]), np.float64)
+        fields["costs"] = np.array(_converted("costs", costs, list[Duration]), np.float64)
     return fields
 
 

@@ -10,7 +10,7 @@ LIMIT = 2**63 - 1
 
 Name = str | int
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
-Cost = Annotated[float, msgspec.Meta(ge=0)]
+Duration = Annotated[float, msgspec.Meta(ge=0)]
 Region = str | tuple[str, Natural, Natural]
 
 
@@ -31,5 +31,5 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     needs: Sequence[Name] = ()
     posts: Mapping[str, Name] | None = None
     stage: str | None = None
-    cost: Cost | None = None
+    cost: Duration | None = None
     where: str | None = None

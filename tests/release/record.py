@@ -24,7 +24,16 @@ import yaml
 from transformers import LlamaConfig
 
 import schedproof
-from schedproof import Plan, Task, check_pass, read_plan, strategies, verify, write_plan
+from schedproof import (
+    PipelineSchedule,
+    Plan,
+    Task,
+    check_pass,
+    read_plan,
+    strategies,
+    verify,
+    write_plan,
+)
 from schedproof.core.inline import generate
 from schedproof.core.overlap import AutoOverlapPass
 from tests.release.interface import STORED, commands, members, parameters, resolved
@@ -207,6 +216,7 @@ def pickles():
         write_plan(plan, f"pickles/{name}.json.gz")
         Path(f"pickles/{name}.plan.pickle").write_bytes(pickle.dumps(plan))
         Path(f"pickles/{name}.report.pickle").write_bytes(pickle.dumps(report))
+    Path("pickles/pipeline.pickle").write_bytes(pickle.dumps(PipelineSchedule([["0F0", "0B0"]])))
 
 
 def interface():

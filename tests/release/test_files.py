@@ -109,3 +109,9 @@ def test_a_pickled_report_loads_whole(name):
     assert isinstance(report, Report)
     assert str(report) == str(today)
     assert dataclasses.replace(report, notes=["copied"]).claims == today.claims
+
+
+def test_a_pickled_pipeline_schedule_loads():
+    schedule = pickle.loads((STORED / "pickles/pipeline.pickle").read_bytes())
+    assert schedule.rows == [["0F0", "0B0"]]
+    assert verify(schedule, engine="graph")

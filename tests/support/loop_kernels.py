@@ -2,16 +2,16 @@
 
 from schedproof.specs.fusion import loops
 from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, ceil_div, const, var
-from schedproof.specs.fusion.loops import Alloc, AllReduce, Arrive, For, If, Store, Wait
+from schedproof.specs.fusion.loops import Alloc, AllReduce, Arrive, For, If, PhaseWait, Store
 from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 
 N, THREAD, BLOCK, STEP = var("T0_size0"), var("block_x"), var("grid_x"), var("i")
-IN, OUT = (loops.Buffer(name, "float32", MemoryType.global_, N) for name in ("T0", "T1"))
-TILE = loops.Buffer("tile", "float32", MemoryType.shared, const(4))
+IN, OUT = (loops.LoopBuffer(name, "float32", MemoryType.global_, N) for name in ("T0", "T1"))
+TILE = loops.LoopBuffer("tile", "float32", MemoryType.shared, const(4))
 
 
 def at(buffer, address):
-    return loops.Access(buffer, address, ())
+    return loops.ElementAt(buffer, address, ())
 
 
 def copy(target, source, guard=TRUE):
@@ -21,7 +21,7 @@ def copy(target, source, guard=TRUE):
 def kernel(*body, threads=4, blocks=ONE):
     dimensions = {ParallelType.block_x: const(threads), ParallelType.grid_x: blocks}
     source, result = (loops.Argument(buffer, (N,), (ONE,)) for buffer in (IN, OUT))
-    return loops.Kernel((source,), (result,), (), dimensions, (), body)
+    return loops.LoopKernel((source,), (result,), (), dimensions, (), body)
 
 
 def guarded_copy(limit=N):
@@ -44,7 +44,7 @@ def reversed_tiles(*, filled=True, drained=True):
 
 def totals(*over, who=TRUE):
     """Gives each element the sum over its group."""
-    mine = at(loops.Buffer("mine", "float32", MemoryType.local, ONE), ZERO)
+    mine = at(loops.LoopBuffer("mine", "float32", MemoryType.local, ONE), ZERO)
     index = BLOCK * 4 + THREAD
     return kernel(
         Alloc(mine.buffer),
@@ -60,8 +60,8 @@ def ring(*, released=2, parity=STEP // 2 % 2, waits=True):
     slot = STEP % 2
     load = loops.AsyncCopy((copy(at(TILE, slot), at(IN, STEP)),), Arrive("full", slot))
     use = (copy(at(OUT, STEP), at(TILE, slot)), Arrive("empty", slot))
-    loader = For("i", N, (Wait("empty", slot, STEP // 2 % 2), load))
-    consumer = For("i", N, (*[Wait("full", slot, parity)] * waits, *use))
+    loader = For("i", N, (PhaseWait("empty", slot, STEP // 2 % 2), load))
+    consumer = For("i", N, (*[PhaseWait("full", slot, parity)] * waits, *use))
     first = For("i", const(released), (Arrive("empty", STEP),))
     return kernel(
         Alloc(TILE),

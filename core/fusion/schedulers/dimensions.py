@@ -9,14 +9,14 @@ from typing import Any
 from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.operators import ITEMSIZE
-from schedproof.specs.fusion.tensors import VECTOR_BYTES, Axis, AxisKind, Fusion, Tensor
+from schedproof.specs.fusion.tensors import VECTOR_BYTES, Axis, AxisKind, Fusion, FusionTensor
 
 
 class Unsuited(FusionError):
     """A scheduler's reason to refuse. It opens with a code, such as `no_reference`."""
 
 
-def item_size(tensor: Tensor) -> int:
+def item_size(tensor: FusionTensor) -> int:
     return ITEMSIZE[tensor.dtype]
 
 
@@ -40,14 +40,14 @@ class Dimensions:
     def of(self, axes: Iterable[Axis]) -> list[Axis]:
         return [self._classes[axis] for axis in axes if axis.kind is not AxisKind.BROADCAST]
 
-    def reduced(self, tensor: Tensor) -> list[Axis]:
+    def reduced(self, tensor: FusionTensor) -> list[Axis]:
         return self.of(axis for axis in tensor.logical if axis.kind is AxisKind.REDUCTION)
 
-    def innermost(self, tensor: Tensor) -> Axis | None:
+    def innermost(self, tensor: FusionTensor) -> Axis | None:
         """The dimension along which the tensor's memory runs."""
         return next(reversed(self.of(tensor.elements)), None)
 
-    def is_reference(self, tensor: Tensor) -> bool:
+    def is_reference(self, tensor: FusionTensor) -> bool:
         """Whether it has every dimension, so that its loops can be everyone's."""
         own = set(self.of(tensor.logical))
         return all(own.issuperset(self.of(each.logical)) for each in self.tensors)
@@ -87,7 +87,7 @@ class Dimensions:
             raise Unsuited(f"has_reduction: {self.reductions[0].name} is a reduction")
 
 
-class Sizes:
+class SampleSizes:
     """The sizes, strides and addresses of sample inputs. Meta tensors will do."""
 
     def __init__(self, dimensions: Dimensions, inputs: Iterable[Any]) -> None:
@@ -114,7 +114,7 @@ class Sizes:
     def count(self, axes: Iterable[Axis]) -> int:
         return prod(self._sizes[dimension] for dimension in self._dimensions.of(axes))
 
-    def vector_width(self, tensors: list[Tensor]) -> int:
+    def vector_width(self, tensors: list[FusionTensor]) -> int:
         """The widest vector that can be cut from the innermost axis of each."""
         if not tensors:
             return 1

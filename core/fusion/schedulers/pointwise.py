@@ -9,17 +9,22 @@ from schedproof.core.fusion.directives import (
     transform_like,
 )
 from schedproof.core.fusion.schedulers import steps
-from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited, item_size
+from schedproof.core.fusion.schedulers.dimensions import (
+    Dimensions,
+    SampleSizes,
+    Unsuited,
+    item_size,
+)
 from schedproof.core.fusion.schedulers.parameters import MAX_GRID_Y, DeviceProfile, PointwiseParams
-from schedproof.core.fusion.schedulers.steps import Tiling
+from schedproof.core.fusion.schedulers.steps import LoopCutter
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.tensors import ParallelType, Tensor
+from schedproof.specs.fusion.tensors import FusionTensor, ParallelType
 
 _WAVES = 8
 _WARP = 32
 
 
-def find_reference(dimensions: Dimensions) -> Tensor:
+def find_reference(dimensions: Dimensions) -> FusionTensor:
     outputs = [each for each in dimensions.outputs if dimensions.is_reference(each)]
     if not outputs:
         raise Unsuited("no_reference: no computed output has all of the fusion's dimensions")
@@ -28,7 +33,9 @@ def find_reference(dimensions: Dimensions) -> Tensor:
     return max(outputs, key=lambda each: len(each.logical))
 
 
-def heuristics(dimensions: Dimensions, sizes: Sizes, device: DeviceProfile) -> PointwiseParams:
+def heuristics(
+    dimensions: Dimensions, sizes: SampleSizes, device: DeviceProfile
+) -> PointwiseParams:
     reference = find_reference(dimensions)
     params = PointwiseParams(tag="pointwise")
     threads, count = params.lparams.bdimx, sizes.count(reference.logical)
@@ -49,7 +56,7 @@ def heuristics(dimensions: Dimensions, sizes: Sizes, device: DeviceProfile) -> P
     return params
 
 
-def _forced_break_point(dimensions: Dimensions, reference: Tensor) -> int:
+def _forced_break_point(dimensions: Dimensions, reference: FusionTensor) -> int:
     """An output that has only the leading axes makes those the rows. Otherwise 0."""
     least = min(len(dimensions.of(each.logical)) for each in dimensions.outputs)
     axes = reference.logical
@@ -59,7 +66,9 @@ def _forced_break_point(dimensions: Dimensions, reference: Tensor) -> int:
     return point
 
 
-def _break_point(dimensions: Dimensions, sizes: Sizes, reference: Tensor, width: int) -> int:
+def _break_point(
+    dimensions: Dimensions, sizes: SampleSizes, reference: FusionTensor, width: int
+) -> int:
     """An argument that lies wholly on one side is not read again for each step on the other."""
 
     def traffic(sides: list[slice]) -> int:
@@ -94,7 +103,7 @@ def apply(dimensions: Dimensions, params: PointwiseParams) -> None:
     copies = steps.cache_arguments(dimensions)
 
     left, right = reference.loop[:point], reference.loop[point:]
-    rows, columns = Tiling(reference, left), Tiling(reference, right)
+    rows, columns = LoopCutter(reference, left), LoopCutter(reference, right)
     columns.cut(params.vectorization_factor).cut(params.lparams.bdimx, ParallelType.block_x)
     columns.cut(params.unroll_factor_inner).cut(1, ParallelType.unswitch)
     if params.split_block:

@@ -9,15 +9,26 @@ from __future__ import annotations
 from schedproof.core.fusion.correspondence import unmappable
 from schedproof.core.fusion.directives import inline_most, parallelize_like, transform_like
 from schedproof.core.fusion.schedulers import steps
-from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited, item_size
+from schedproof.core.fusion.schedulers.dimensions import (
+    Dimensions,
+    SampleSizes,
+    Unsuited,
+    item_size,
+)
 from schedproof.core.fusion.schedulers.parameters import (
     DeviceProfile,
     LaunchParams,
     ReductionParams,
     SchedulerType,
 )
-from schedproof.core.fusion.schedulers.steps import Tiling
-from schedproof.specs.fusion.tensors import MAX_BLOCK_THREADS, Axis, AxisKind, ParallelType, Tensor
+from schedproof.core.fusion.schedulers.steps import LoopCutter
+from schedproof.specs.fusion.tensors import (
+    MAX_BLOCK_THREADS,
+    Axis,
+    AxisKind,
+    FusionTensor,
+    ParallelType,
+)
 
 _WARP = 32
 _THREADS = 128
@@ -25,14 +36,14 @@ _THREADS = 128
 _SHARE = 32
 
 
-def persistent_buffers(dimensions: Dimensions) -> dict[Tensor, list[Axis]]:
+def persistent_buffers(dimensions: Dimensions) -> dict[FusionTensor, list[Axis]]:
     """The tensors that are needed both before and after a reduction, with the axes to keep."""
     found = unmappable(dimensions.fusion)
     kept = {t: dimensions.of(a for a in t.elements if a in found) for t in dimensions.tensors}
     return {tensor: axes for tensor, axes in kept.items() if axes}
 
 
-def persistent_bytes(dimensions: Dimensions, sizes: Sizes) -> int:
+def persistent_bytes(dimensions: Dimensions, sizes: SampleSizes) -> int:
     """The most that one row's buffers hold at a time."""
     step = {tensor: at for at, tensor in enumerate(dimensions.tensors)}
     consumers = dimensions.fusion.consumers()
@@ -46,7 +57,7 @@ def persistent_bytes(dimensions: Dimensions, sizes: Sizes) -> int:
     return max(sum(size for life, size in lives if now in life) for now in step.values())
 
 
-def find_reference(dimensions: Dimensions, *, persistent: bool) -> Tensor:
+def find_reference(dimensions: Dimensions, *, persistent: bool) -> FusionTensor:
     if not dimensions.reductions:
         raise Unsuited("no_reduction: the fusion has no sum or max")
     first = dimensions.reductions[0]
@@ -70,7 +81,7 @@ def find_reference(dimensions: Dimensions, *, persistent: bool) -> Tensor:
 
 
 def heuristics(
-    dimensions: Dimensions, sizes: Sizes, device: DeviceProfile, *, persistent: bool
+    dimensions: Dimensions, sizes: SampleSizes, device: DeviceProfile, *, persistent: bool
 ) -> ReductionParams:
     reference = find_reference(dimensions, persistent=persistent)
     if persistent and (size := persistent_bytes(dimensions, sizes)) > device.persistent_bytes:
@@ -119,11 +130,11 @@ def apply(dimensions: Dimensions, params: ReductionParams) -> None:
         (ParallelType.block_y, params.lparams.bdimy),
     )[:: 1 if params.fastest_dim else -1]
     reduced = [axis for axis in reference.loop if axis.kind is AxisKind.REDUCTION]
-    rows = Tiling(reference, [axis for axis in reference.loop if axis not in reduced])
+    rows = LoopCutter(reference, [axis for axis in reference.loop if axis not in reduced])
     if params.multiple_reds_per_blk:
         rows.cut(across[1], across[0])
     rows.cut(params.unroll_factor_iter_dom).bind(ParallelType.grid_x)
-    row = Tiling(reference, reduced).cut(width)
+    row = LoopCutter(reference, reduced).cut(width)
     if params.cross_block_inner_reduction:
         row.cut(along[1], along[0])
     steps.order(reference, rows.loops + row.loops)

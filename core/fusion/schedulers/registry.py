@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any, overload
 
 from schedproof.core.fusion.schedulers import pointwise, reduction, transpose, unscheduled
-from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited
+from schedproof.core.fusion.schedulers.dimensions import Dimensions, SampleSizes, Unsuited
 from schedproof.core.fusion.schedulers.parameters import (
     DeviceProfile,
     HeuristicParams,
@@ -75,7 +75,7 @@ def compute_heuristics(
     if not isinstance(device, DeviceProfile):
         raise FusionError(f"device must be a DeviceProfile, not {device!r}")
     with _asking(fusion, scheduler_type) as dimensions:
-        sizes = Sizes(dimensions, inputs)
+        sizes = SampleSizes(dimensions, inputs)
         match scheduler_type:
             case SchedulerType.pointwise:
                 return pointwise.heuristics(dimensions, sizes, device)

@@ -12,18 +12,18 @@ from schedproof.specs.fusion.tensors import (
     VECTOR_BYTES,
     Axis,
     AxisKind,
+    FusionTensor,
     ParallelType,
-    Tensor,
 )
 
 
-def view(tensor: Tensor) -> TensorView:
+def view(tensor: FusionTensor) -> TensorView:
     return cast(TensorView, tensor)
 
 
-def cache_arguments(dimensions: Dimensions) -> dict[Tensor, TensorView]:
+def cache_arguments(dimensions: Dimensions) -> dict[FusionTensor, TensorView]:
     """Leaves only plain copies to touch global memory. Gives the copy that moves each argument."""
-    copies: dict[Tensor, TensorView] = {
+    copies: dict[FusionTensor, TensorView] = {
         each: view(each).cache_after() for each in dimensions.inputs
     }
     for output in dimensions.outputs:
@@ -37,7 +37,7 @@ def cache_arguments(dimensions: Dimensions) -> dict[Tensor, TensorView]:
     return copies
 
 
-def vectorizable(dimensions: Dimensions, along: Axis | None) -> list[Tensor]:
+def vectorizable(dimensions: Dimensions, along: Axis | None) -> list[FusionTensor]:
     """The arguments whose memory runs along a dimension."""
     return [
         each
@@ -62,7 +62,7 @@ def vectorize(copies: Iterable[TensorView], width: int) -> None:
             raise FusionError(f"{mover.name} has no loop of {width} to vectorize")
 
 
-class Tiling:
+class LoopCutter:
     """Merges loops, the first slowest, and cuts the result into several from the inside out."""
 
     def __init__(self, tensor: TensorView, axes: list[Axis]) -> None:
@@ -73,7 +73,7 @@ class Tiling:
             outer, inner = tensor.loop.index(self.loops[0]), tensor.loop.index(axis)
             self.loops = [tensor.merge(outer, inner).loop[min(outer, inner)]]
 
-    def cut(self, factor: int, parallel_type: ParallelType = ParallelType.serial) -> Tiling:
+    def cut(self, factor: int, parallel_type: ParallelType = ParallelType.serial) -> LoopCutter:
         """Splits an inner loop off the outermost. A serial one of extent 1 is left out."""
         if self.loops and (factor > 1 or parallel_type is not ParallelType.serial):
             at = self._tensor.loop.index(self.loops[0])
@@ -82,7 +82,7 @@ class Tiling:
             self.loops[:1] = self._tensor.loop[at : at + 2]
         return self
 
-    def bind(self, parallel_type: ParallelType) -> Tiling:
+    def bind(self, parallel_type: ParallelType) -> LoopCutter:
         """Binds the outermost loop."""
         if self.loops:
             self._tensor.axis(self._tensor.loop.index(self.loops[0])).parallelize(parallel_type)

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from schedproof.core.fusion.directives import inline_most, parallelize_like, transform_like
 from schedproof.core.fusion.schedulers import steps
-from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes, Unsuited
+from schedproof.core.fusion.schedulers.dimensions import Dimensions, SampleSizes, Unsuited
 from schedproof.core.fusion.schedulers.parameters import MAX_GRID_Y, DeviceProfile, TransposeParams
-from schedproof.core.fusion.schedulers.steps import Tiling
-from schedproof.specs.fusion.tensors import Axis, MemoryType, ParallelType, Tensor
+from schedproof.core.fusion.schedulers.steps import LoopCutter
+from schedproof.specs.fusion.tensors import Axis, FusionTensor, MemoryType, ParallelType
 
 _TILE = 1024
 
 
-def find_references(dimensions: Dimensions) -> list[Tensor]:
+def find_references(dimensions: Dimensions) -> list[FusionTensor]:
     """One argument of each of the two groups."""
     dimensions.check_no_reduction()
     dimensions.check_broadcasts()
-    groups: dict[Axis, list[Tensor]] = {}
+    groups: dict[Axis, list[FusionTensor]] = {}
     for tensor in dimensions.outputs + dimensions.inputs:
         if inner := dimensions.innermost(tensor):
             groups.setdefault(inner, []).append(tensor)
@@ -34,7 +34,9 @@ def find_references(dimensions: Dimensions) -> list[Tensor]:
     return [group[0] for group in valid]
 
 
-def heuristics(dimensions: Dimensions, sizes: Sizes, device: DeviceProfile) -> TransposeParams:
+def heuristics(
+    dimensions: Dimensions, sizes: SampleSizes, device: DeviceProfile
+) -> TransposeParams:
     first, second = find_references(dimensions)
     own = dimensions.of(first.logical)
     count, least = sizes.count(own), device.multiprocessors * _TILE
@@ -71,18 +73,18 @@ def apply(dimensions: Dimensions, params: TransposeParams) -> None:
     outer2, tile2 = _tile(reference, axis2, params.tile_size2)
     steps.order(reference, [*others, outer2, outer1, tile2, tile1])
     if params.flatten_grid:
-        Tiling(reference, [*others, outer2, outer1]).bind(ParallelType.grid_x)
+        LoopCutter(reference, [*others, outer2, outer1]).bind(ParallelType.grid_x)
     else:
-        Tiling(reference, [*others, outer2]).bind(ParallelType.grid_x)
-        Tiling(reference, [outer1]).bind(ParallelType.grid_y)
+        LoopCutter(reference, [*others, outer2]).bind(ParallelType.grid_x)
+        LoopCutter(reference, [outer1]).bind(ParallelType.grid_y)
     grid = len(reference.loop) - 2
     transform_like(reference)
 
     movers = [copies[each] for each in turned]
     for mover in movers:
         slow, fast = mover.loop[grid : grid + 2]
-        Tiling(mover, [fast, slow]).cut(params.lparams.bdimx, ParallelType.block_x)
-    Tiling(reference, [tile2, tile1]).cut(params.lparams.bdimx, ParallelType.block_x)
+        LoopCutter(mover, [fast, slow]).cut(params.lparams.bdimx, ParallelType.block_x)
+    LoopCutter(reference, [tile2, tile1]).cut(params.lparams.bdimx, ParallelType.block_x)
     rest = [steps.view(each) for each in dimensions.fusion.tensors() if each not in movers]
     transform_like(reference, rest)
     parallelize_like(reference, grid)
@@ -90,7 +92,7 @@ def apply(dimensions: Dimensions, params: TransposeParams) -> None:
     inline_most([*rest, *movers])
 
 
-def _tile(tensor: Tensor, axis: Axis, size: int) -> list[Axis]:
+def _tile(tensor: FusionTensor, axis: Axis, size: int) -> list[Axis]:
     at = tensor.loop.index(axis)
     steps.view(tensor).split(at, size)
     return tensor.loop[at : at + 2]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from schedproof.core.fusion.schedulers.dimensions import Dimensions, Unsuited
 from schedproof.specs.fusion.expr import ZERO
-from schedproof.specs.fusion.tensors import Tensor
+from schedproof.specs.fusion.tensors import FusionTensor
 
 
 def check_views(dimensions: Dimensions) -> None:
@@ -28,5 +28,5 @@ def check_no_loops(dimensions: Dimensions) -> None:
             raise Unsuited(f"has_axes: the output {tensor.name} can hold more than one element")
 
 
-def _is_empty(tensor: Tensor) -> bool:
+def _is_empty(tensor: FusionTensor) -> bool:
     return any(axis.extent is ZERO for axis in tensor.elements)

@@ -8,7 +8,7 @@ from typing import Any
 
 from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.specs.errors import InputError
-from schedproof.writers.results import Failure, Result
+from schedproof.writers.results import Failure, SourceResult
 
 MAX_POINTS = 10_000
 
@@ -56,7 +56,7 @@ def layer_at(point: Point) -> MoeLayer:
     return MoeLayer(**sizes)
 
 
-def prove_point(point: Point) -> Result:
+def prove_point(point: Point) -> SourceResult:
     """Proves the bytes of the point's images, as `plan moe` does. This runs on a worker."""
     from schedproof.proofs.megakernel.check import check_lowered
     from schedproof.proofs.settings import Settings

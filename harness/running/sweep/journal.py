@@ -21,7 +21,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import writing
 from schedproof.specs.io.stopping import uninterrupted
 from schedproof.specs.report import Report, Verdict, stored
-from schedproof.writers.results import Failure, Result
+from schedproof.writers.results import Failure, SourceResult
 
 _FORMAT, _VERSION = "schedproof-sweep", 1
 _HEADER = json.dumps({"format": _FORMAT, "version": _VERSION}).encode() + b"\n"
@@ -32,7 +32,7 @@ _UNREADABLE = (ValueError, RecursionError, msgspec.MsgspecError)
 class Journal:
     def __init__(self, path: Path, stream: BinaryIO) -> None:
         self._path, self._stream = path, stream
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, SourceResult] = {}
         #: The numbers of the lines that could not be read.
         self.damaged: list[int] = []
         self._read_header()
@@ -45,7 +45,7 @@ class Journal:
             return result
         return None
 
-    def append(self, point: Point, result: Result) -> None:
+    def append(self, point: Point, result: SourceResult) -> None:
         if self._results.get(_key(point)) == replace(result, source=""):
             return  # a refused point is refused again by each run
         about = {"schedproof": __version__, "kernel": _KERNEL, "point": point}

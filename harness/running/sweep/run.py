@@ -11,7 +11,7 @@ from schedproof.running.sweep.journal import open_journal
 from schedproof.running.workers import run_all
 from schedproof.specs.errors import InputError
 from schedproof.specs.text.prose import counted, listed
-from schedproof.writers.results import Failure, Result
+from schedproof.writers.results import Failure, SourceResult
 
 
 def run_sweep(
@@ -21,13 +21,13 @@ def run_sweep(
     jobs: int,
     scheduler: str | None,
     progress: Callable[[str], None],
-) -> tuple[list[Result], list[str]]:
+) -> tuple[list[SourceResult], list[str]]:
     """A result for each point, in the grid's order, and notes about the run."""
-    results: dict[int, Result] = {}
+    results: dict[int, SourceResult] = {}
     notes = []
     with open_journal(output) if output else nullcontext() as journal:
 
-        def settle(index: int, result: Result) -> None:
+        def settle(index: int, result: SourceResult) -> None:
             point = grid.points[index]
             name = grid.name(point)
             results[index] = result = replace(result, source=name)

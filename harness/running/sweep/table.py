@@ -6,11 +6,11 @@ from dataclasses import replace
 from schedproof.running.sweep.grid import Grid, flag
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import clipped, printable
-from schedproof.writers.results import Failure, Result, tally
+from schedproof.writers.results import Failure, SourceResult, tally
 
 
 def write_table(
-    grid: Grid, results: Sequence[Result], notes: Sequence[str], *, strict: bool
+    grid: Grid, results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
 ) -> str:
     rows = [[*(flag(name)[2:] for name in grid.varying), "verdict", ""]]
     for point, result in zip(grid.points, results, strict=True):
@@ -36,7 +36,7 @@ def _cell(value: object) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
-def _cause(result: Result) -> str:
+def _cause(result: SourceResult) -> str:
     if isinstance(result, Failure):
         return printable(clipped(result.error))
     codes = [finding.code for finding in result.findings]

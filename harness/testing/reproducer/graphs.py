@@ -9,7 +9,7 @@ from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map
 
 from schedproof.specs.fx.live import attribute
-from schedproof.testing.reproducer.program import Program, Source, Unwritable
+from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 
 _OPENING = """\
 graph = fx.Graph()
@@ -23,7 +23,7 @@ with FakeTensorMode():"""
 _TAKEN = ("graph", "node", "fx", "torch", "pickle", "getitem", "float", "slice")
 
 
-def graph_lines(program: Program, module: fx.GraphModule) -> list[str]:
+def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
     program.need("import torch", "from torch import fx")
     program.need("from torch._subclasses.fake_tensor import FakeTensorMode")
     nodes = list(module.graph.nodes)
@@ -31,7 +31,7 @@ def graph_lines(program: Program, module: fx.GraphModule) -> list[str]:
         program.need("import torch.distributed._functional_collectives")
     targets = {node: program.value(node.target) for node in nodes}
     taken = {*_TAKEN, *targets.values()}
-    names = {node: Source(_variable(node.name, at, taken)) for at, node in enumerate(nodes)}
+    names = {node: Verbatim(_variable(node.name, at, taken)) for at, node in enumerate(nodes)}
     values = _Values(program, [node.meta.get("val") for node in nodes])
     lines, attributes = [], {}
     for node in nodes:
@@ -44,7 +44,7 @@ def graph_lines(program: Program, module: fx.GraphModule) -> list[str]:
         extras: dict[str, Any] = {"op": node.op} if node.op != "call_function" else {}
         extras |= {"kwargs": kwargs} if kwargs else {}
         extras |= {"val": tree_map(values.of, node.meta["val"])} if "val" in node.meta else {}
-        made = program.call("node", node.name, Source(targets[node]), *args, **extras)
+        made = program.call("node", node.name, Verbatim(targets[node]), *args, **extras)
         lines.append(f"{names[node].text} = {made}")
     body = [f"    {line}" for line in (*values.storages.values(), *lines)]
     return [
@@ -62,7 +62,7 @@ def _variable(name: str, index: int, taken: set[str]) -> str:
 class _Values:
     """Fake tensors that overlap where the given ones do."""
 
-    def __init__(self, program: Program, values: list[Any]) -> None:
+    def __init__(self, program: ReproducerScript, values: list[Any]) -> None:
         tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
         if any(t.layout is not torch.strided or t.is_nested for t in tensors):
             raise Unwritable("the graph has sparse or nested tensors")
@@ -82,7 +82,7 @@ class _Values:
         kind |= {} if value.device.type == "cpu" else {"device": value.device}
         length = storage.nbytes() // value.itemsize
         if self._uses[storage] == 1 and value.is_contiguous() and value.numel() == length:
-            return Source(call("torch.empty", layout[0], **kind))
+            return Verbatim(call("torch.empty", layout[0], **kind))
         line = f"_memory{len(self.storages)} = {call('torch.empty', length, **kind)}"
         name = self.storages.setdefault(storage, line).partition(" ")[0]
-        return Source(call(f"{name}.as_strided", *layout))
+        return Verbatim(call(f"{name}.as_strided", *layout))

@@ -22,7 +22,7 @@ class Unwritable(Exception):
     """No source gives this value."""
 
 
-class Program:
+class ReproducerScript:
     def __init__(self) -> None:
         self._folders: dict[str, None] = {}
         self._imports: set[str] = set()
@@ -46,7 +46,7 @@ class Program:
     def value(self, value: Any) -> str:
         """An expression that gives `value`."""
         kind = type(value)
-        if kind is Source:
+        if kind is Verbatim:
             return value.text  # type: ignore[no-any-return]
         if kind is float and not math.isfinite(value):
             return f"float('{value}')"
@@ -143,7 +143,7 @@ class Program:
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class Verbatim:
     """An expression that is written already."""
 
     text: str

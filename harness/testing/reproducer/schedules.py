@@ -8,10 +8,10 @@ from schedproof.core.megakernel import MoeLayer
 from schedproof.kinds.graph import GraphKind
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.plan import Plan
-from schedproof.testing.reproducer.program import Program
+from schedproof.testing.reproducer.program import ReproducerScript
 
 
-def building(program: Program, drawn: Any, name: str = "build") -> list[str]:
+def building(program: ReproducerScript, drawn: Any, name: str = "build") -> list[str]:
     """Defines `name()`, which gives `drawn`."""
     lines = []
     if isinstance(drawn, list | tuple):
@@ -36,7 +36,7 @@ def building(program: Program, drawn: Any, name: str = "build") -> list[str]:
     return [*lines, f"def {name}():", *(f"    {line}".rstrip() for line in body), ""]
 
 
-def _plan(program: Program, plan: Plan) -> list[str]:
+def _plan(program: ReproducerScript, plan: Plan) -> list[str]:
     program.need("from schedproof import Plan, Task")
     tasks = []
     for task in plan.tasks():

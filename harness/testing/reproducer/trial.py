@@ -16,7 +16,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report
 from schedproof.specs.text.prose import printable
-from schedproof.testing.reproducer.program import Program, Source, Unwritable
+from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 from schedproof.testing.reproducer.schedules import building
 
 
@@ -78,7 +78,7 @@ class Trial:
         return result
 
     def program(self) -> str:
-        program = Program()
+        program = ReproducerScript()
         program.need("from schedproof import assert_verified, snapshot")
         try:
             lines = building(program, self.drawn)
@@ -101,7 +101,7 @@ class Trial:
             program.need("from schedproof.core.overlap import PassConfig")
             args += ", PassConfig()"
         check = program.call(
-            "assert_verified", Source(self._output), Source("before"), **self.options
+            "assert_verified", Verbatim(self._output), Verbatim("before"), **self.options
         )
         body += ["subject = snapshot(before)", f"result = {function}({args})", check]
         return program.text(

@@ -7,7 +7,7 @@ import torch
 from hypothesis import assume, given, settings
 
 from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
-from schedproof.core.fusion.c_source import Source
+from schedproof.core.fusion.c_source import CSource
 from schedproof.core.fusion.launch import execute, parameters_of, run_kernel
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.reference import reference
@@ -245,7 +245,7 @@ def test_names_stay_out_of_generated_source(backend):
     cell, result = k.at(odd, k.THREAD), k.at(k.OUT, k.THREAD)
     kernel = k.kernel(Alloc(odd), k.copy(cell, k.at(k.IN, k.THREAD)), k.copy(result, cell))
     assert listed(kernel, 4, backend=backend) == [0, 1, 2, 3]
-    assert 'odd"' not in Source(kernel).text
+    assert 'odd"' not in CSource(kernel).text
 
 
 @pytest.mark.parametrize(("backend", "examples"), [("interpreter", 150), ("c", 10)])

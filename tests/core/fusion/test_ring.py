@@ -9,7 +9,7 @@ from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
 from schedproof.specs.fusion.expr import ZERO, const, evaluate, var
 from schedproof.specs.fusion.interpreter import run, seeded_inputs
-from schedproof.specs.fusion.loops import Access, Alloc, AllReduce, Buffer, walk
+from schedproof.specs.fusion.loops import Alloc, AllReduce, ElementAt, LoopBuffer, walk
 from tests.support.ring_kernels import pipelined, scheduled, sizes, specialized, two_levels
 
 X, Y, Z = ParallelType.block_x, ParallelType.block_y, ParallelType.block_z
@@ -106,7 +106,7 @@ def test_a_block_barrier_inside_one_role_is_refused():
 
 
 def test_a_reduction_over_the_specialised_dimension_is_refused():
-    plain, total = specialized(on=X), Buffer("total", "float32", MemoryType.local, const(1))
-    body = (*plain.body, Alloc(total), AllReduce(Access(total, ZERO, ()), "sum", (X,)))
+    plain, total = specialized(on=X), LoopBuffer("total", "float32", MemoryType.local, const(1))
+    body = (*plain.body, Alloc(total), AllReduce(ElementAt(total, ZERO, ()), "sum", (X,)))
     with pytest.raises(FusionError, match="total is reduced over block_x"):
         with_rings(replace(plain, body=body))

@@ -7,7 +7,7 @@ from schedproof.core.fusion import FusionDefinition, MemoryType
 from schedproof.core.fusion.lowering import lower
 from schedproof.proofs.fusion.check import check_kernel
 from schedproof.proofs.fusion.replay import misbehaviour, parameters_of
-from schedproof.proofs.fusion.sites import Program
+from schedproof.proofs.fusion.sites import KernelSites
 from schedproof.proofs.settings import Settings
 from schedproof.specs.fusion.expr import (
     ONE,
@@ -65,7 +65,7 @@ def test_a_lowered_kernel_is_proved(make):
 
 
 def goes_wrong(kernel):
-    program = Program(kernel)
+    program = KernelSites(kernel)
     names = parameters_of(program)
     choices = [(1, 4, 7, 12) if "size" in n else (1,) if "stride" in n else (0,) for n in names]
     launches = (dict(zip(names, values, strict=True)) for values in product(*choices))

@@ -21,8 +21,8 @@ from schedproof.specs.fusion.loops import (
     For,
     If,
     LaunchCheck,
+    PhaseWait,
     Store,
-    Wait,
 )
 from schedproof.specs.fusion.ring_sites import edited, substituted
 from schedproof.specs.report import Verdict
@@ -57,12 +57,12 @@ def full_parity(kernel, parity):
     def change(wait):
         return (replace(wait, parity=parity(wait.parity)),) if "full" in wait.barriers else None
 
-    return mutated(kernel, Wait, change)
+    return mutated(kernel, PhaseWait, change)
 
 
 def released_before_use(kernel):
     def change(loop):
-        if isinstance(loop.body[0], Wait) and isinstance(loop.body[-1], Arrive):
+        if isinstance(loop.body[0], PhaseWait) and isinstance(loop.body[-1], Arrive):
             return (replace(loop, body=(loop.body[0], loop.body[-1], *loop.body[1:-1])),)
         return None
 
@@ -161,7 +161,7 @@ def test_a_counter_that_restarts_is_refuted():
     restart = {plain.rings["T3"][1]: ZERO}
     assert_refuted(
         plain,
-        mutated(with_rings(plain), Wait, lambda w: substituted((w,), restart)),
+        mutated(with_rings(plain), PhaseWait, lambda w: substituted((w,), restart)),
         DEADLOCK,
         WRONG,
     )

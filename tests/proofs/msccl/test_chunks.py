@@ -1,7 +1,7 @@
 import random
 from collections import Counter
 
-from schedproof.proofs.msccl.chunks import UNWRITTEN, Budget, Buffer, ChunkRun, added
+from schedproof.proofs.msccl.chunks import UNWRITTEN, Allowance, ChunkBuffer, ChunkRun, added
 
 SIZE, FAR = 12, 2**62
 
@@ -17,8 +17,8 @@ def chunkwise(runs):
 def test_runs_hold_what_a_list_with_one_sum_for_each_chunk_does():
     rng = random.Random(0)
     for _ in range(30):
-        budget = Budget(runs=10**6, terms=10**6)
-        buffer, plain = Buffer(budget), [{(UNWRITTEN, FAR + at): 1} for at in range(SIZE)]
+        budget = Allowance(runs=10**6, terms=10**6)
+        buffer, plain = ChunkBuffer(budget), [{(UNWRITTEN, FAR + at): 1} for at in range(SIZE)]
         for gpu in range(8):
             length = rng.randint(1, SIZE // 2)
             a, b, target = (rng.randint(0, SIZE - length) for _ in range(3))

@@ -15,7 +15,7 @@ from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import withdraw
 from schedproof.specs.pipeline.csv_file import read_pipeline
-from schedproof.specs.pipeline.schedule import Origin, PipelineSchedule
+from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
 from schedproof.specs.report import ReportWarning
 from tests.support.shared import ROOT, public_file
 
@@ -203,7 +203,7 @@ def test_a_report_says_how_it_read_the_schedule_and_what_it_assumed():
 
 def test_the_notes_of_an_object_and_the_plans_own_notes_and_warnings_are_kept(monkeypatch):
     schedule, warning = table("0F0,0B0"), ReportWarning(code="w", message="m")
-    schedule.origin = Origin(notes=["of the object"])
+    schedule.origin = Provenance(notes=["of the object"])
     monkeypatch.setattr(checking, "from_live", lambda _: schedule)
     monkeypatch.setattr(
         checking,

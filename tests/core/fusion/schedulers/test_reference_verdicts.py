@@ -7,7 +7,7 @@ from schedproof.core.fusion.schedulers import (
     compute_heuristics,
     find_compatible_schedulers,
 )
-from schedproof.core.fusion.schedulers.dimensions import Dimensions, Sizes
+from schedproof.core.fusion.schedulers.dimensions import Dimensions, SampleSizes
 from schedproof.core.fusion.schedulers.reduction import persistent_buffers, persistent_bytes
 from tests.support import fusion_cases
 
@@ -63,5 +63,5 @@ def test_the_persistent_buffer_has_the_reference_size():
     built = fusion_cases.build(shared_case)
     dimensions, expected = Dimensions(built.fd.fusion), shared_case["expect"]
     assert list(persistent_buffers(dimensions)) == [built[name] for name in expected["persistent"]]
-    size = persistent_bytes(dimensions, Sizes(dimensions, built.inputs("meta")))
+    size = persistent_bytes(dimensions, SampleSizes(dimensions, built.inputs("meta")))
     assert 8 * size == expected["persistent_bits"]
