@@ -186,6 +186,11 @@ def test_what_no_format_claims_is_refused_by_the_one_that_its_name_suggests(name
         load(Path(name), max_bytes=99)
 
 
+def test_a_folder_to_draw_is_told_only_of_what_has_a_timeline():
+    with pytest.raises(InputError, match="a folder that holds rank images or queues"):
+        load(Path(), max_bytes=99, to_draw=True)
+
+
 def test_a_pipe_is_read_only_once():
     reader, writer = os.pipe()
     with os.fdopen(reader, "rb"):

@@ -111,7 +111,7 @@ def test_warnings_are_listed_only_if_there_are_any(tab):
     tab.open(plan())
     assert not tab.find("#warnings").is_displayed()
     tab.open(plan([{"id": "a", "writes": ["<b>x", "<b>X"], "where": "f.py:3"}]))
-    for text in ("similar-names", "'<b>x' and '<b>X' differ", "a is at f.py:3"):
+    for text in ("similar-names", "'<b>X' and '<b>x' differ", "a is at f.py:3"):
         assert text in tab.find("#warnings").text
 
 

@@ -9,15 +9,16 @@ import torch
 import torch.distributed as dist
 from hypothesis import strategies as st
 from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.infra.pass_base import PassResult
 
 from examples import find_swapped_draws
-from schedproof import InputError, NotProvedError, Plan, Task
+from schedproof import InputError, NotProvedError, PipelineSchedule, Plan, Task
 from schedproof.core.megakernel import revise_task_queue
 from schedproof.core.overlap import GraphPass
 from schedproof.strategies import fx_graphs, moe_topologies, plans
 from schedproof.strategies.pipelines import pipeline_schedules
-from schedproof.testing.pass_testing import check_pass
+from schedproof.testing.pass_testing import PassError, check_pass
 
 check = partial(check_pass, engine="graph", max_examples=30)
 TASKS = [Task("a", writes=["x"]), Task("b", reads=["x"])]
@@ -82,7 +83,7 @@ def test_the_program_fails_as_the_pass_did(some_pass, strategy):
 
 def test_a_scripts_program_runs_alone_in_another_folder(tmp_path):
     script = """
-from schedproof.testing.pass_testing import check_pass
+from schedproof.testing.pass_testing import PassError, check_pass
 from schedproof.strategies import plans
 STEP = -1
 def turn(queue): return queue[::STEP]
@@ -228,6 +229,23 @@ def test_unsafe_inputs_are_not_blamed_on_the_pass():
     assert (summary.examples, summary.skipped) == (1, 1)
     with pytest.raises(InputError, match="no schedule that is safe"):
         check(lambda plan: plan, st.just(racy))
+
+
+def test_the_input_is_judged_with_the_options_that_need_no_baseline():
+    rows = ["0RECV_B0,0F0,0SEND_F0,0B0", "1RECV_F0,1F0,1B0,1SEND_B0"]
+    buffered_only = PipelineSchedule(row.split(",") for row in rows)
+    with pytest.raises(PassError, match="lost-task"):
+        check(
+            lambda schedule: schedule.rows[0].remove("0B0"), st.just(buffered_only), p2p="buffered"
+        )
+
+    def negate_twice(module):
+        _, first, second, _ = module.graph.nodes
+        second.target = first.target
+
+    module = make_fx(lambda x: x.neg().relu())(torch.ones(2))
+    with pytest.raises(PassError, match="changed-task"):
+        check(negate_twice, st.just(module), max_memory_growth=0.5)
 
 
 @pytest.mark.parametrize(
