@@ -124,6 +124,10 @@ PLACES = {
         whole("r"),
         {"t": item("%x", slice(1)), "r": (operator.mul, "%t", 2)},
     ),
+    "a product of a gather": (
+        whole("r"),
+        {"t": item("%x", [0]), "r": (operator.mul, "%t", 2)},
+    ),
     "a transfer's result": (whole("r"), {"r": reduce("%x")}),
     "a transfer in place": ([("x", 16, 32)], {"v": rows("%x", 1, 2), "r": reduce_in_place("%v")}),
     "a transfer in place of no node": (whole("r"), {"r": reduce_in_place(None)}),
@@ -240,3 +244,21 @@ def test_the_results_of_a_transfer_of_a_computed_list_are_counted_from_its_meta(
     module = graph(s=PAIR, y=(c10d.all_reduce_coalesced.default, "%s", "sum", "0"), r=item("%y", 1))
     node(module, "y").meta["val"] = [torch.ones(4), torch.ones(4)]
     assert (places(module), values(module)["r"].launched) == (whole("y[1]"), True)
+
+
+def test_pieces_that_cannot_be_placed_are_a_list_of_tensors():
+    module = graph(s=SPLIT, t=item("%s", 0), r=(operator.mul, "%t", 2), q=(operator.mul, "%s", 2))
+    node(module, "x").meta.clear()
+    assert (places(module), places(module, "q")) == (whole("r"), whole(*"xxxx"))
+
+
+def test_an_index_that_gives_a_number_holds_no_memory():
+    module = graph(r=item("%x", 0))
+    node(module, "r").meta["val"] = 3
+    assert places(module) == []
+
+
+def test_a_view_with_a_size_that_is_no_integer_is_not_derived():
+    module = graph(v=rows("%x", 1, 2), r=(aten.view.default, "%v", [1, 4]))
+    node(module, "r").args, node(module, "r").meta = (node(module, "v"), [True, [4]]), {}
+    assert places(module) == [("x", 16, 32)]

@@ -105,3 +105,13 @@ def test_results_in_nested_lists_are_sized_only_if_each_is():
     hinted = {"known": ((tensor, SCALAR), tensor), "unknown": ((tensor, None), tensor)}
     sizes = ExportedSizes([NodeRecord(name, "placeholder", name) for name in hinted], hinted, {})
     assert (sizes.of("known"), sizes.of("unknown")) == (([Storage("t", 3)],) * 2, None)
+
+
+def test_a_result_may_be_a_view_of_any_one_of_its_arguments():
+    def tensor(name, size):
+        return TensorMeta("int8", 1, (size,), (1,), 0, name)
+
+    call = NodeRecord("r", "call_function", "torch.ops.aten.einsum.default", inputs=("a", "b"))
+    hinted = {"a": tensor("a", 1), "b": tensor("b", 4), "r": tensor("r", 4)}
+    assert ExportedSizes([call], hinted, {}).of("r") is None
+    assert ExportedSizes([call], hinted | {"b": hinted["a"]}, {}).of("r") == [Storage("r", 4)]

@@ -47,11 +47,10 @@ def attention(dropout):
     return (aten._scaled_dot_product_flash_attention_for_cpu.default, "%q", "%q", "%q", dropout)
 
 
-def swap_last_two(**nodes):
+def swap_last_two(traced=None, **nodes):
     before = graph(**nodes)
-    for name, call in nodes.items():
-        if call in COLUMNS.values() and nodes.get("meta", True):
-            node(before, name).meta["val"] = node(before, "x").meta["val"][call[2]]
+    for name, value in (traced or {}).items():
+        node(before, name).meta["val"] = value
     *rest, a, b = (name for name in nodes if name not in ("inputs", "meta", "attributes"))
     return check(reordered(before, " ".join([*rest, b, a])), before)
 
@@ -287,8 +286,15 @@ SWAPS = {
         "proved",
         {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t_.default, "%z")},
     ),
-    "columns by an index": ("proved", {**COLUMNS, "a": write("%u"), "b": read("%v")}),
-    "taking columns by an index": ("proved", {"a": write("%x"), "b": COLUMNS["u"]}),
+    "columns by an index": (
+        "proved",
+        {"inputs": {"x": BASE}, "traced": {"u": BASE[:, :2], "v": BASE[:, 2:]}}
+        | {**COLUMNS, "a": write("%u"), "b": read("%v")},
+    ),
+    "taking columns by an index": (
+        "proved",
+        {"inputs": {"x": BASE}, "traced": {"b": BASE[:, :2]}, "a": write("%x"), "b": COLUMNS["u"]},
+    ),
     "an index into what may be no dense tensor": (
         "unknown",
         {"meta": False, "a": write("%x"), "b": COLUMNS["u"]},
@@ -332,6 +338,23 @@ SWAPS = {
             "a": write("%v"),
             "b": read("%x"),
         },
+    ),
+    "a cast with no meta": (
+        "unknown",
+        {"meta": False, "v": (aten.to.dtype, "%x", torch.half), "a": write("%v"), "b": read("%x")},
+    ),
+    "a wrapper that was traced as a copy": (
+        "unknown",
+        {
+            "v": (torch.ops.prims.device_put.default, "%x", "cpu"),
+            "traced": {"v": torch.ones(4, 4)},
+            "a": write("%v"),
+            "b": read("%x"),
+        },
+    ),
+    "a look at the shape of an empty view": (
+        "unknown",
+        {"e": rows("%x", 0, 0), "a": (aten.t_.default, "%x"), "b": (aten.alias.default, "%e")},
     ),
     "an input whose rows lie between each other": (
         "unknown",

@@ -85,3 +85,9 @@ def test_a_wait_needs_its_own_argument_too():
     module = graph(y=reduce("%x"), a=NEG, w=wait("%y"))
     node(module, "w").update_kwarg("after", node(module, "a"))
     assert lives(module)["a"] == (64, "a", "w")
+
+
+def test_a_row_of_a_tensor_is_not_taken_for_an_item_of_a_list():
+    module = graph(a=NEG, g=(operator.getitem, "%a", 0))
+    node(module, "g").meta["val"] = torch.ones(4)
+    assert lives(module)["g"] == (16, "g", "g")

@@ -61,3 +61,9 @@ def test_a_node_above_its_input_has_no_peak():
     before = graph(a=(aten.neg.default, "%x"), b=(aten.neg.default, "%a"))
     claim = weighed(reordered(before, "b a"), before).claim("memory")
     assert claim.reason == "b stands above one of its inputs"
+
+
+def test_a_blocking_launch_and_its_wait_share_its_allocations():
+    module = graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0"))
+    node(module, "a").meta["val"] = torch.ones(4, 4)
+    assert weighed(module).claim("memory").covered.startswith("a peak of 192 live bytes")

@@ -11,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof import snapshot, trace_ranks, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx import layouts
 from schedproof.specs.fx.aliases import values_of
 from schedproof.specs.fx.layouts import is_plain_view, may_change_shape, outermost_view
 from schedproof.specs.fx.live import read_graph
@@ -217,12 +218,17 @@ def test_no_view_is_placed_by_a_size_that_a_real_trace_only_happened_to_see(make
         ("torch.ops.aten.index", (), False),
         ("torch.ops.prims.neg.default", (), False),
         ("_operator.getitem", (Ref("x"), Ref("mask")), False),
+        ("torch.ops.aten.t_.default", (), False),
+        ("torch.ops.aten.max_pool2d_with_indices", (), True),
+        ("torch.ops.aten.var_mean", (), False),
+        ("torch.ops.aten.neg.default", (), True),
         ("torch.ops.aten.reshape.default", (), True),
         ("torch.ops._c10d_functional.all_reduce.default", (), True),
         ("torch.ops._c10d_functional.wait_tensor.default", (), True),
     ],
 )
 def test_a_shape_is_settled_only_where_pytorch_says_so(target, args, settled):
+    layouts._has_settled_shapes.cache_clear()
     record = NodeRecord("a", "call_function", target, args)
     assert may_change_shape(record, effects_of(record)) != settled
 
