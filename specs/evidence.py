@@ -14,7 +14,7 @@ from schedproof.specs.evidence_base import Misfit as Misfit
 
 if TYPE_CHECKING:  # a report is read and written without numpy
     from schedproof.specs.plan.columns import Mode
-    from schedproof.specs.plan.task import Region
+    from schedproof.specs.plan.task import DeclaredRegion
 
 # An edit is aimed at the one fault that it comes with. The plan may have others, and a move may
 # make a new one, so the edited plan has to be checked again.
@@ -73,8 +73,8 @@ class AccessChange:
     """The regions that only the baseline's task touches in this mode, and only this one."""
 
     mode: "Mode"
-    was: "tuple[Region, ...]"
-    now: "tuple[Region, ...]"
+    was: "tuple[DeclaredRegion, ...]"
+    now: "tuple[DeclaredRegion, ...]"
 
 
 @dataclass(frozen=True)

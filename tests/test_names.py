@@ -11,11 +11,6 @@ REPEATS = {
     "Graph": (2, "0.2.0 pickled a fusion's under this name; a megakernel has one too"),
     "Lowering": (2, "one meaning: a kind's way to its plan"),
     "Origin": (2, "the pipelines' is only there for pickles of 0.2.0"),
-    "Lowered": (2, "still to be renamed in specs/megakernel"),
-    "Operand": (2, "still to be renamed in specs/megakernel or proofs/smt"),
-    "Operator": (2, "still to be renamed in core/megakernel"),
-    "Region": (2, "still to be renamed in specs/plan"),
-    "Words": (2, "still to be renamed in specs/megakernel or proofs/plan"),
 }
 
 

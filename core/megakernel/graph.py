@@ -48,7 +48,7 @@ Filler = Callable[[Ints, int], Wiring]
 
 
 @dataclass(eq=False)
-class Operator:
+class GraphOperator:
     stage: Stage
     inputs: list[Tensor]
     outputs: list[Tensor]
@@ -65,18 +65,18 @@ class Graph:
         self.layout = layout
         self.barriers: Barriers | None = None
         self.tensors: dict[int, Tensor] = {}
-        self.operators: dict[str, Operator] = {}
+        self.operators: dict[str, GraphOperator] = {}
         self._successors: dict[str, list[str]] = {}
 
     def add(
         self, name: str, filler: Filler, *, split: SplitSpec, after: Iterable[str] = ()
-    ) -> Operator:
+    ) -> GraphOperator:
         stage = {stage.name: stage for stage in self.layout.stages}[name]
         inputs, outputs = (
             [self.tensors.setdefault(o.slot, Tensor(o.name, o.slot)) for o in operands]
             for operands in (stage.inputs, stage.outputs)
         )
-        self.operators[name] = Operator(stage, inputs, outputs, split, filler)
+        self.operators[name] = GraphOperator(stage, inputs, outputs, split, filler)
         self._successors[name] = []
         for earlier in after:
             self.add_edge(earlier, name)
@@ -85,7 +85,7 @@ class Graph:
     def add_edge(self, earlier: str, later: str) -> None:
         self._successors[earlier].append(later)
 
-    def topological_order(self) -> list[Operator]:
+    def topological_order(self) -> list[GraphOperator]:
         """Kahn's order, with ties broken by the order of insertion."""
         waiting = dict.fromkeys(self.operators, 0)
         for successors in self._successors.values():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.task import Region
+from schedproof.specs.plan.task import DeclaredRegion
 from schedproof.specs.text.prose import clipped, listed
 
 _NOT_A_KIND = re.compile(r"[(\[].*|[\d_.:\s]*\d[\d_.:\s]*", re.S)
@@ -38,7 +38,7 @@ def kinds(plan: Plan) -> list[str]:
     ]
 
 
-def _some(items: Sequence[Region | int]) -> str:
+def _some(items: Sequence[DeclaredRegion | int]) -> str:
     if not items:
         return ""
     texts = [

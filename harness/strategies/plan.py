@@ -14,7 +14,7 @@ from hypothesis.errors import InvalidArgument
 
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Mode
-from schedproof.specs.plan.task import LIMIT, Region, Task
+from schedproof.specs.plan.task import LIMIT, DeclaredRegion, Task
 
 
 class _Access(NamedTuple):
@@ -24,7 +24,7 @@ class _Access(NamedTuple):
     stop: int
 
     @property
-    def region(self) -> Region:
+    def region(self) -> DeclaredRegion:
         return self.buffer if self.stop == LIMIT else (self.buffer, self.start, self.stop)
 
     def conflicts(self, other: "_Access") -> bool:

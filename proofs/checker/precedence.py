@@ -111,12 +111,14 @@ def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints)
     queue_live = np.zeros(len(queue_clock), np.bool_)
     event_live = np.zeros(len(event_clock), np.bool_)
     pair = 0
+    # Clocks are merged in place. numba takes a ufunc's output only by position, which NumPy allows
+    # for `fmax` but not for `maximum`. On integers the two are the same.
     for task in order:
         own = queue[task]
         for event in waits.values[waits.starts[task] : waits.starts[task + 1]]:
             if event_live[event]:
                 queue_live[own] = True
-                np.maximum(queue_clock[own], event_clock[event], queue_clock[own])
+                np.fmax(queue_clock[own], event_clock[event], queue_clock[own])
         while pair < len(then) and then[pair] == task:
             ordered[pair] = queue_clock[own, column[queue[first[pair]]]] > slot[first[pair]]
             pair += 1
@@ -126,5 +128,5 @@ def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints)
         if queue_live[own]:
             for event in signals.values[signals.starts[task] : signals.starts[task + 1]]:
                 event_live[event] = True
-                np.maximum(event_clock[event], queue_clock[own], event_clock[event])
+                np.fmax(event_clock[event], queue_clock[own], event_clock[event])
     return ordered

@@ -20,7 +20,7 @@ from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, skipped, withdraw
 from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
-from schedproof.specs.megakernel.lowering import Lowered, lower
+from schedproof.specs.megakernel.lowering import LoweredConfigs, lower
 from schedproof.specs.megakernel.reading import Disagreement
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
@@ -40,7 +40,7 @@ def check_configs(
     *,
     reuse_buffers: bool = False,
 ) -> Report:
-    def lowered(ranks: Iterable[RuntimeConfigC], like: Lowered | None) -> Lowered:
+    def lowered(ranks: Iterable[RuntimeConfigC], like: LoweredConfigs | None) -> LoweredConfigs:
         settings.progress(f"lowering the {'baseline' if like else 'runtime configs'}")
         complete = isinstance(ranks, ImageFolder)
         return lower(ranks, like=like, reuse_buffers=reuse_buffers, complete=complete)
@@ -54,7 +54,9 @@ def check_configs(
     return check_lowered(subject, baseline, settings)
 
 
-def check_lowered(subject: Lowered, baseline: Lowered | None, settings: Settings) -> Report:
+def check_lowered(
+    subject: LoweredConfigs, baseline: LoweredConfigs | None, settings: Settings
+) -> Report:
     report = check_plan(
         subject.plan,
         against=baseline.plan if baseline else None,
@@ -84,7 +86,7 @@ def _disagreeing(how: str) -> Report:
     return Report(source="runtime configs", claims=[*others, sizes], findings=[finding])
 
 
-def _in_doubt(subject: Lowered, baseline: Lowered | None) -> dict[str, str]:
+def _in_doubt(subject: LoweredConfigs, baseline: LoweredConfigs | None) -> dict[str, str]:
     """Each claim that rests on a guess at what the configs mean, with the first such guess."""
     reasons = {_SIZES: subject.reading.rank_doubts[0]} if subject.reading.rank_doubts else {}
     for doubt in subject.reading.doubts:

@@ -10,14 +10,14 @@ import numpy as np
 
 from schedproof.specs.claims import amend, unchecked
 from schedproof.specs.megakernel.config import Core
-from schedproof.specs.megakernel.lowering import Lowered
+from schedproof.specs.megakernel.lowering import LoweredConfigs
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
 _CLAIM = "core-placement"
 
 
-def with_placement(report: Report, subject: Lowered) -> Report:
+def with_placement(report: Report, subject: LoweredConfigs) -> Report:
     if skipped := unchecked(_CLAIM, report.claims):
         return amend(report, [skipped])
     layout, findings = subject.reading.layout, list(_misplaced(subject))
@@ -31,7 +31,7 @@ def with_placement(report: Report, subject: Lowered) -> Report:
     return amend(report, [claim], findings)
 
 
-def _misplaced(subject: Lowered) -> Iterator[Finding]:
+def _misplaced(subject: LoweredConfigs) -> Iterator[Finding]:
     """At most one finding for each stage and cause. The queues must be a permutation."""
     plan, layout = subject.plan, subject.reading.layout
     queue_of = np.empty(len(plan), np.int64)

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
-from schedproof.specs.megakernel.lowering import Lowered
+from schedproof.specs.megakernel.lowering import LoweredConfigs
 from schedproof.specs.megakernel.moe import can_reuse_buffers
 from schedproof.specs.report import Report, Verdict
 
 
 def notes_on_reuse(
-    report: Report, subject: Lowered, baseline: Lowered | None, settings: Settings
+    report: Report, subject: LoweredConfigs, baseline: LoweredConfigs | None, settings: Settings
 ) -> Iterator[str]:
     if not subject.reuse_buffers:
         return

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from schedproof.specs.evidence_base import Demand, Misfit
 from schedproof.specs.plan.columns import Mode
-from schedproof.specs.plan.task import LIMIT, Region
+from schedproof.specs.plan.task import LIMIT, DeclaredRegion
 from schedproof.specs.report import Finding
 from schedproof.specs.text.prose import counted, listed
 
@@ -252,7 +252,7 @@ def touches(conflict: Conflict) -> tuple[str, str]:
     return f"{_VERBS[conflict.held]} {_region(region)}", f"{_VERBS[conflict.other]} it"
 
 
-def _region(region: Region) -> str:
+def _region(region: DeclaredRegion) -> str:
     return region if isinstance(region, str) else "{}[{}:{}]".format(*region)
 
 

@@ -103,14 +103,15 @@ class Memory:
             items = self._items.get(record.inputs[0], ())
             if -len(items) <= item < len(items):
                 return items[item]
-        maker = -1 if record.kind in ("placeholder", "get_attr") else index
+        is_input = record.kind in ("placeholder", "get_attr")
+        maker = -1 if is_input else index
         stored = self._storages.of(name)
         if stored is None:
             size = max([1, *(self.bytes[storage] for storage in used)])
             own = self._allocate(name, maker, Storage(name, size, known=False))
             return own if result is Result.FRESH else own | used
         # Whether an operator such as `reshape` copied shows in the traced storages.
-        known = self._inputs if maker < 0 else {}
+        known = self._inputs if is_input else {}
         if result is not Result.FRESH:
             for source in filter(self._held.__contains__, record.inputs):
                 for storage in _flat(self._storages.of(source)):

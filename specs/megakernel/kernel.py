@@ -24,7 +24,7 @@ from schedproof.specs.plan.columns import Ints, Mode
 
 
 @dataclass(frozen=True)
-class Operand:
+class StageOperand:
     """A kernel argument as one stage's descriptors name it."""
 
     name: str
@@ -61,8 +61,8 @@ class Stage:
     group: int = 1
     #: A group computes one result, and the core that runs a task decides which part is its own.
     one_per_core: bool = False
-    inputs: tuple[Operand, ...] = ()
-    outputs: tuple[Operand, ...] = ()
+    inputs: tuple[StageOperand, ...] = ()
+    outputs: tuple[StageOperand, ...] = ()
     tiling_slot: int = 0
     split_value: int = 0
     #: Microseconds between looks at an awaited counter. 0 leaves it to the device.

@@ -23,7 +23,7 @@ from schedproof.specs.plan.columns import Accesses, Ints, Mode, Names, Ragged, S
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lowered:
+class LoweredConfigs:
     plan: Plan
     reading: Reading
     ranks: int
@@ -36,10 +36,10 @@ class Lowered:
 def lower(
     configs: Iterable[RuntimeConfigC],
     *,
-    like: Lowered | None = None,
+    like: LoweredConfigs | None = None,
     reuse_buffers: bool = False,
     complete: bool = False,
-) -> Lowered:
+) -> LoweredConfigs:
     """Columns that equal those of `like` are shared with it, which spares comparing them. The
     result keeps no config alive. With `complete`, one rank of several is an error."""
     if not isinstance(reuse_buffers, bool):
@@ -59,7 +59,7 @@ def lower(
     else:
         tasks, ops = _tasks(layout, ranks), _ops(reading, ranks)
     plan = Plan(**tasks, ops=ops, **_queues(wirings, layout), **_events(wirings, layout))
-    return Lowered(plan=plan, reading=reading, ranks=ranks, reuse_buffers=reuse_buffers)
+    return LoweredConfigs(plan=plan, reading=reading, ranks=ranks, reuse_buffers=reuse_buffers)
 
 
 def _tasks(layout: KernelLayout, ranks: int) -> dict[str, Any]:
@@ -110,9 +110,9 @@ def _ops(reading: Reading, ranks: int) -> Names:
     @cache
     def text(odd_rank: int, task: int) -> str:
         row = reading.odd.get(odd_rank, reading.declared)[task].tolist()
-        fields = [(*w.rpartition(".")[::2], v) for w, v in zip(WORDS, row, strict=True) if v]
+        fields = [(*word.rpartition("."), n) for word, n in zip(WORDS, row, strict=True) if n]
         parts = [
-            (tensor, " ".join(f"{name}={value}" for _, name, value in values))
+            (tensor, " ".join(f"{name}={value}" for _, _, name, value in values))
             for tensor, values in groupby(fields, lambda field: field[0])
         ]
         scalars = [values for tensor, values in parts if not tensor]

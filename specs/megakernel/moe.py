@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, Operand, Stage, usual
+from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, Stage, StageOperand, usual
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
 
 #: A matmul's tiling slot is all that tells it from the other matmuls.
@@ -103,11 +103,11 @@ class MoeSizes:
         down = self._rows("down", 11, h)
         w1, w2 = self._weight("w1", 5, h, 2 * i), self._weight("w2", 9, i, h)
         return [
-            self._transfer("dispatch", Operand("tokens", 2), received, (1, 3, 4)),
+            self._transfer("dispatch", StageOperand("tokens", 2), received, (1, 3, 4)),
             self._matmul("up_proj", 17, received, w1, 6, replace(up, listed=False)),
             self._activation("swiglu", TaskType.SWIGLU, 18, (up,), hidden),
             self._matmul("down_proj", 19, hidden, w2, 10, down),
-            self._transfer("combine", down, Operand("output", 12), (13, 14, 15)),
+            self._transfer("combine", down, StageOperand("output", 12), (13, 14, 15)),
         ]
 
     def _backward(self) -> list[Stage]:
@@ -125,7 +125,7 @@ class MoeSizes:
             )
         )
         d_output, d_w2, d_tokens, d_w1 = (
-            Operand(name, slot, listed=True)
+            StageOperand(name, slot, listed=True)
             for name, slot in (("d_output", 2), ("d_w2", 6), ("d_tokens", 13), ("d_w1", 18))
         )
         return [
@@ -138,11 +138,11 @@ class MoeSizes:
             self._matmul("w1_grad", 22, tokens, d_up, 19, d_w1),
         ]
 
-    def _rows(self, name: str, slot: int, width: int) -> Operand:
-        return Operand(name, slot, (self.rows, width), listed=True, dynamic=True)
+    def _rows(self, name: str, slot: int, width: int) -> StageOperand:
+        return StageOperand(name, slot, (self.rows, width), listed=True, dynamic=True)
 
-    def _weight(self, name: str, slot: int, *dims: int) -> Operand:
-        return Operand(name, slot, (self.local_experts, *dims), listed=True)
+    def _weight(self, name: str, slot: int, *dims: int) -> StageOperand:
+        return StageOperand(name, slot, (self.local_experts, *dims), listed=True)
 
     def _experts(self) -> dict[str, Any]:
         return {
@@ -152,7 +152,7 @@ class MoeSizes:
         }
 
     def _transfer(
-        self, name: str, data: Operand, target: Operand, tables: tuple[int, int, int]
+        self, name: str, data: StageOperand, target: StageOperand, tables: tuple[int, int, int]
     ) -> Stage:
         outbound = name == "dispatch"
         tiling = self.dispatch if outbound else self.combine
@@ -163,10 +163,10 @@ class MoeSizes:
             count=self.ranks * self.local_experts * tiling.tiles,
             group=tiling.tiles,
             inputs=(
-                Operand(f"{name}_target_offsets", tables[0], element_size=8, step=1),
+                StageOperand(f"{name}_target_offsets", tables[0], element_size=8, step=1),
                 replace(data, dims=()),
-                Operand(f"{name}_source_offsets", tables[1], element_size=8, step=1),
-                Operand(f"{name}_sizes", tables[2], element_size=4, step=1),
+                StageOperand(f"{name}_source_offsets", tables[1], element_size=8, step=1),
+                StageOperand(f"{name}_sizes", tables[2], element_size=4, step=1),
             ),
             outputs=(replace(target, dims=()),),
             tiling_slot=NONE,
@@ -176,9 +176,15 @@ class MoeSizes:
         )
 
     def _matmul(
-        self, name: str, tiling_slot: int, left: Operand, right: Operand, ends: int, out: Operand
+        self,
+        name: str,
+        tiling_slot: int,
+        left: StageOperand,
+        right: StageOperand,
+        ends: int,
+        out: StageOperand,
     ) -> Stage:
-        group_list = Operand("group_list", ends, (self.local_experts,), element_size=8)
+        group_list = StageOperand("group_list", ends, (self.local_experts,), element_size=8)
         return Matmul(
             name=name,
             task_type=TaskType.GROUPED_MATMUL,
@@ -194,7 +200,12 @@ class MoeSizes:
         )
 
     def _activation(
-        self, name: str, kind: TaskType, tiling_slot: int, inputs: tuple[Operand, ...], out: Operand
+        self,
+        name: str,
+        kind: TaskType,
+        tiling_slot: int,
+        inputs: tuple[StageOperand, ...],
+        out: StageOperand,
     ) -> Stage:
         return Activation(
             name=name,
@@ -222,7 +233,7 @@ def with_reused_buffers(layout: KernelLayout) -> KernelLayout:
     if not can_reuse_buffers(layout):
         return layout
 
-    def moved(operands: tuple[Operand, ...]) -> tuple[Operand, ...]:
+    def moved(operands: tuple[StageOperand, ...]) -> tuple[StageOperand, ...]:
         return tuple(replace(o, name="received") if o.name == "d_input" else o for o in operands)
 
     stages = (replace(s, inputs=moved(s.inputs), outputs=moved(s.outputs)) for s in layout.stages)
@@ -245,7 +256,7 @@ def planned_rank(config: RuntimeConfigC, layout: KernelLayout) -> int | None:
     return rank if awaited == own and 0 <= rank < layout.ranks else None
 
 
-def _stepping(rows: int, *operands: Operand) -> tuple[Operand, ...]:
+def _stepping(rows: int, *operands: StageOperand) -> tuple[StageOperand, ...]:
     return tuple(replace(o, step=rows * o.dims[1]) if o.dynamic else o for o in operands)
 
 

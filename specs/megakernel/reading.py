@@ -38,7 +38,7 @@ _BARRIERS = ("ready_event", "completion_event")
 _HEADER = ("task_num", "num_workers", "protocol_version", "queue_layout", *_BARRIERS)
 _COLUMNS = ("cube_task_indices", "vector_task_indices", "mix_task_indices", "thresholds")
 
-Words = NDArray[np.uint32]
+Descriptors = NDArray[np.uint32]
 
 
 class Doubt(NamedTuple):
@@ -77,9 +77,9 @@ class RankWiring:
 class Reading:
     layout: KernelLayout
     #: What each task of a rank should compute: its descriptor, with the other words zeroed.
-    declared: Words
+    declared: Descriptors
     #: The same as found, for the ranks on which it differs.
-    odd: dict[int, Words]
+    odd: dict[int, Descriptors]
     wirings: list[RankWiring]
     doubts: list[Doubt]
     overflows: list[Overflow]
@@ -118,15 +118,17 @@ def read(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> Readin
     return reading
 
 
-def _declared(layout: KernelLayout) -> Words:
+def _declared(layout: KernelLayout) -> Descriptors:
     table = np.zeros(layout.task_count, TASK)
     for stage, rows in layout.spans():
         stage.describe(table[rows])
-    declared: Words = words(table) * _COMPUTES
+    declared: Descriptors = words(table) * _COMPUTES
     return declared
 
 
-def _differences(config: RuntimeConfigC, declared: Words) -> tuple[Words, NDArray[np.bool_]]:
+def _differences(
+    config: RuntimeConfigC, declared: Descriptors
+) -> tuple[Descriptors, NDArray[np.bool_]]:
     found = words(np.ascontiguousarray(config.tasks[: len(declared)]))
     return found, (found != declared) & _COMPUTES
 

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from schedproof.specs.msccl.algorithm import Algorithm, Block, BlockStep, Chunk, Connection
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.task import Region, Task
+from schedproof.specs.plan.task import DeclaredRegion, Task
 
 
 class Need(Enum):
@@ -104,7 +104,7 @@ class Lowering:
     def _task(self, piece: Piece) -> Task:
         block, step = piece.block, piece.step
 
-        def regions(place: Chunk | None) -> list[Region]:
+        def regions(place: Chunk | None) -> list[DeclaredRegion]:
             if place is None or not piece.count:
                 return []
             return [(f"gpu{block.gpu}.{place.buffer}", place.offset, place.offset + piece.count)]

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import input as plan_input
 from schedproof.specs.plan.columns import Accesses, Mode, Needs, Posts, Ragged, Signals, Waits
-from schedproof.specs.plan.task import LIMIT, Name, Region, Task
+from schedproof.specs.plan.task import LIMIT, DeclaredRegion, Name, Task
 
 _Table = TypeVar("_Table", Waits, Signals, Accesses, Needs, Posts)
 
@@ -183,7 +183,7 @@ class Plan:
         verbs = [mode.field for mode in Mode]
         for task, buffer, low, high, mode in rows(self.accesses):
             name = self.buffers[buffer]
-            region: Region = name if (low, high) == (0, LIMIT) else (name, low, high)
+            region: DeclaredRegion = name if (low, high) == (0, LIMIT) else (name, low, high)
             fields[task].setdefault(verbs[mode], []).append(region)
         for task, needed in rows(self.needs):
             fields[task].setdefault("needs", []).append(self.ids[needed])

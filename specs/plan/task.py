@@ -11,7 +11,7 @@ LIMIT = 2**63 - 1
 Name = str | int
 Natural = Annotated[int, msgspec.Meta(ge=0, le=LIMIT)]
 Duration = Annotated[float, msgspec.Meta(ge=0)]
-Region = str | tuple[str, Natural, Natural]
+DeclaredRegion = str | tuple[str, Natural, Natural]
 
 
 class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
@@ -25,9 +25,9 @@ class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_default
     op: str | None = None
     waits: Mapping[str, Natural] | None = None
     signals: Sequence[Name] = ()
-    reads: Sequence[Region] = ()
-    writes: Sequence[Region] = ()
-    accumulates: Sequence[Region] = ()
+    reads: Sequence[DeclaredRegion] = ()
+    writes: Sequence[DeclaredRegion] = ()
+    accumulates: Sequence[DeclaredRegion] = ()
     needs: Sequence[Name] = ()
     posts: Mapping[str, Name] | None = None
     stage: str | None = None

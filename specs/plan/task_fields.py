@@ -20,7 +20,7 @@ from schedproof.specs.plan.columns import (
     Waits,
     offsets,
 )
-from schedproof.specs.plan.task import LIMIT, Name, Region, Task
+from schedproof.specs.plan.task import LIMIT, DeclaredRegion, Name, Task
 
 Fields = dict[str, Any]
 _T = TypeVar("_T")
@@ -128,7 +128,7 @@ class _Mentions:
         """`lists` holds the field of the task `first`, and of those that follow it."""
         self.add_names(self._flattened(first, lists))
 
-    def add_regions(self, first: int, lists: Sequence[Collection[Region]]) -> None:
+    def add_regions(self, first: int, lists: Sequence[Collection[DeclaredRegion]]) -> None:
         if regions := self._flattened(first, lists):
             ranges = [(each, 0, LIMIT) if type(each) is str else each for each in regions]
             names, starts, stops = zip(*ranges, strict=True)

@@ -14,7 +14,7 @@ from schedproof.core.megakernel.executor.errors import HangError
 from schedproof.core.megakernel.executor.task import RunningTask
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC
-from schedproof.specs.megakernel.lowering import Lowered
+from schedproof.specs.megakernel.lowering import LoweredConfigs
 from schedproof.specs.text.prose import counted
 
 #: Step times are log-normal, and this wide, so that now and then one core falls far behind.
@@ -41,7 +41,7 @@ class Cores:
     def __init__(
         self,
         configs: Sequence[RuntimeConfigC],
-        lowered: Lowered,
+        lowered: LoweredConfigs,
         body: Callable[[RunningTask], None],
         hold: Hold | None,
     ) -> None:

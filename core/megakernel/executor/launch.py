@@ -11,7 +11,7 @@ from schedproof.core.megakernel.executor.mhc import MhcLaunch
 from schedproof.core.megakernel.executor.moe import MoeLaunch
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
-from schedproof.specs.megakernel.lowering import Lowered, lower
+from schedproof.specs.megakernel.lowering import LoweredConfigs, lower
 from schedproof.specs.report import Finding
 from schedproof.specs.text.prose import clipped
 
@@ -51,7 +51,7 @@ def execute(
     return launch.results()
 
 
-def _hold(witness: Finding, lowered: Lowered) -> Hold | None:
+def _hold(witness: Finding, lowered: LoweredConfigs) -> Hold | None:
     if not isinstance(witness, Finding):
         raise InputError(
             f"witness must be one of a report's findings, not {type(witness).__name__}"

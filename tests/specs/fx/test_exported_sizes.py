@@ -114,4 +114,13 @@ def test_a_result_may_be_a_view_of_any_one_of_its_arguments():
     call = NodeRecord("r", "call_function", "torch.ops.aten.einsum.default", inputs=("a", "b"))
     hinted = {"a": tensor("a", 1), "b": tensor("b", 4), "r": tensor("r", 4)}
     assert ExportedSizes([call], hinted, {}).of("r") is None
+    for other in ((hinted["b"], SCALAR), tensor("b", None)):
+        assert ExportedSizes([call], hinted | {"b": other}, {}).of("r") is None
     assert ExportedSizes([call], hinted | {"b": hinted["a"]}, {}).of("r") == [Storage("r", 4)]
+
+
+def test_archives_keep_no_record_of_their_groups(tmp_path):
+    step = STEPS["a transfer"]
+    ranks = [saved(exported(step, torch.ones(4)), tmp_path / f"{rank}.pt2") for rank in range(2)]
+    report = verify(ranks, list(map(str, ranks)), "graph")
+    assert (report.verdict, "members are the ranks that name it" in str(report)) == ("proved", True)

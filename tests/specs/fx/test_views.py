@@ -218,7 +218,7 @@ def test_no_view_is_placed_by_a_size_that_a_real_trace_only_happened_to_see(make
         ("torch.ops.aten.index", (), False),
         ("torch.ops.prims.neg.default", (), False),
         ("_operator.getitem", (Ref("x"), Ref("mask")), False),
-        ("torch.ops.aten.t_.default", (), False),
+        ("torch.ops.aten.resize_.default", (Ref("x"), [2]), False),
         ("torch.ops.aten.max_pool2d_with_indices", (), True),
         ("torch.ops.aten.var_mean", (), False),
         ("torch.ops.aten.neg.default", (), True),
@@ -229,7 +229,7 @@ def test_no_view_is_placed_by_a_size_that_a_real_trace_only_happened_to_see(make
 )
 def test_a_shape_is_settled_only_where_pytorch_says_so(target, args, settled):
     layouts._has_settled_shapes.cache_clear()
-    record = NodeRecord("a", "call_function", target, args)
+    record = NodeRecord("a", "call_function", target, args, inputs=("x",))
     assert may_change_shape(record, effects_of(record)) != settled
 
 
