@@ -1,7 +1,7 @@
 """Checks FX graphs, live or saved, by reading each as a rank program."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 from torch.fx import GraphModule
 
@@ -82,10 +82,9 @@ def graphs_plan(graphs: Sequence[_Graph], *, groups: Groups | None = None) -> Pl
 
 
 def _recorded_groups(graphs: Sequence[_Graph], against: Sequence[_Graph] | None) -> Groups | None:
-    """An archive keeps no record of its groups."""
-    live = [graph for graph in graphs if isinstance(graph, GraphModule)]
-    old = None if against is None else [each for each in against if isinstance(each, GraphModule)]
-    return recorded_groups(live, old)
+    if any(isinstance(graph, ExportedGraph) for graph in graphs):
+        return None  # An archive keeps no record of its groups.
+    return recorded_groups(cast(Any, graphs), cast(Any, against))
 
 
 class _Reader:

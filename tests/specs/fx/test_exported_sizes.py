@@ -114,7 +114,7 @@ def test_a_result_may_be_a_view_of_any_one_of_its_arguments():
     call = NodeRecord("r", "call_function", "torch.ops.aten.einsum.default", inputs=("a", "b"))
     hinted = {"a": tensor("a", 1), "b": tensor("b", 4), "r": tensor("r", 4)}
     assert ExportedSizes([call], hinted, {}).of("r") is None
-    for other in ((hinted["b"], SCALAR), tensor("b", None)):
+    for other in ((SCALAR, hinted["b"]), tensor("b", None)):
         assert ExportedSizes([call], hinted | {"b": other}, {}).of("r") is None
     assert ExportedSizes([call], hinted | {"b": hinted["a"]}, {}).of("r") == [Storage("r", 4)]
 

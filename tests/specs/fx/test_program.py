@@ -67,3 +67,7 @@ def test_a_blocking_launch_and_its_wait_share_its_allocations():
     module = graph(a=(torch.ops._dtensor.shard_dim_alltoall.default, "%x", 0, 1, "0"))
     node(module, "a").meta["val"] = torch.ones(4, 4)
     assert weighed(module).claim("memory").covered.startswith("a peak of 192 live bytes")
+
+
+def test_without_a_budget_nothing_is_assumed_of_memory():
+    assert "stay live" not in str(verify(graph(), graph(), "graph"))

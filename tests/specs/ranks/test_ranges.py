@@ -94,7 +94,10 @@ def test_a_place_keeps_the_first_reason_for_which_it_was_widened():
     first = HEAD.part("u", "first")
     later = [first.part("v", "later"), first.or_beyond("later"), first.elsewhere("v", "later")]
     assert Ranges(touching(later)).causes == ["first"]
-    assert Ranges(touching([X.or_beyond("none is needed"), EVEN])).causes == []
+    assert (
+        Ranges(touching([X.or_beyond("none is needed"), HEAD.or_gaps("nor here"), EVEN])).causes
+        == []
+    )
 
 
 def test_a_range_and_a_part_of_its_buffer_can_be_put_in_order():
