@@ -13,7 +13,7 @@ from schedproof.proofs.smt.symbolic import negation, variables
 x, y, z = variables("x y z")
 
 
-def outcome(given, goal, effort=20):
+def outcome(given, goal, effort=4):
     return discharge(Obligation("it", "it holds", given, goal), Budget(effort))
 
 
@@ -86,10 +86,10 @@ def test_false_values_from_the_exact_encoding_are_a_bug(z3):
 
 def test_small_values_are_guessed_where_z3_finds_none(z3):
     z3.answers = [GAVE_UP, 3]
-    result = outcome([x == y], x * y != 9)
+    result = outcome([x == y], x * y // 2 != 4)
     assert (result.verdict, result.values) == ("refuted", {"x": 3, "y": 3})
     assert [logic for logic, _, _ in z3.asked] == ["linear", "nonlinear"]
-    assert z3.text == script([x == y, negation(x * y != 9), x == 3, y == 3], "native").text
+    assert z3.text == script([x == y, negation(x * y // 2 != 4), x == 3, y == 3], "native").text
     z3.answers = [SPENT, UNSAT]
     with pytest.raises(CheckerError, match="rejects the values"):
         outcome([x == y], x * y != 9)

@@ -83,7 +83,9 @@ def test_only_an_unknown_at_the_limit_is_blamed_on_it(monkeypatch, status, steps
     ask = Mock(return_value={"status": status, "reason": "incomplete", "steps": steps})
     monkeypatch.setattr(solver._Child, "ask", ask)
     assert solve("", Budget(1, timeout)) == solver.Answer(status, reason=reason)
-    assert ask.call_args.args[0]["limit"] == (None if timeout else 5_000_000)
+    question, seconds = ask.call_args.args
+    assert question["limit"] == (None if timeout else 5_000_000)
+    assert seconds <= (timeout or 50)
 
 
 def test_a_hard_question_ends_after_the_same_steps_in_any_process():
