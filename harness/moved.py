@@ -28,6 +28,7 @@ MOVED = {
     "specs.amounts": "specs.numbers.amounts",
     "specs.columns": "specs.plan.columns",
     "specs.files": "specs.io.files",
+    "specs.fx.behaviour": "specs.fx.effects",
     "specs.integers": "specs.numbers.integers",
     "specs.json_text": "specs.io.json_text",
     "specs.plan_file": "specs.plan.file",
