@@ -205,6 +205,11 @@ CODES = {
         "Add REDUCE_GRAD after each stage's last backward. Without FSDP it is not needed for one "
         "microbatch, or with scale_grads=False.",
     ),
+    "runtime-rejects": Code(
+        "The runtime would not load the schedule (a warning)",
+        "The schedule is safe, but its runtime refuses it as it is written, before anything runs.",
+        "Rewrite the place that the warning names, as it says.",
+    ),
     "unknown": Code(
         "A claim is neither proved nor refuted",
         "Time ran out, the baseline defines no order, or something is not modelled.",
