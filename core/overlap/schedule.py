@@ -12,8 +12,9 @@ from schedproof.core.overlap.index_maps import sunk_position
 from schedproof.core.overlap.list_scheduler import deadlines, list_schedule
 from schedproof.core.overlap.sinking import sink_waits
 from schedproof.core.overlap.step import Step
-from schedproof.specs.fx.footprints import awaited_launches, footprints
+from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.ranks.memory import budget
 
 #: One schedule is tried for each: see `list_schedule`.

@@ -12,10 +12,11 @@ from torch import fx
 from schedproof.core.overlap.dependencies import predecessors
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.costs import estimate
-from schedproof.specs.fx.footprints import Footprint, awaited_launches, footprints
+from schedproof.specs.fx.footprints import Footprint, footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.memory import Memory
 from schedproof.specs.fx.sizes import Sizes
+from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.numbers.amounts import is_amount
 
 Cost = Callable[[fx.Node], float]

@@ -13,6 +13,7 @@ from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAK
 from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.fx.value import Value
 from schedproof.specs.fx.views import is_basic_index, past_view
+from schedproof.specs.fx.waits import communication
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import GENERATOR
@@ -40,23 +41,6 @@ def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
     effects = {node.name: effects_of(node) for node in nodes}
     rank = _Rank(nodes, effects)
     return [rank.footprint(node, effects[node.name]) for node in nodes]
-
-
-def awaited_launches(footprints: Sequence[Footprint]) -> dict[int, list[int]]:
-    """For each wait, the launches into its storage since the last wait on it.
-
-    Nodes are known by position. A blocking launch is awaited by none: it ends its own transfer,
-    and no other.
-    """
-    flying: dict[str, list[int]] = {}
-    awaited = {}
-    for index, footprint in enumerate(footprints):
-        if footprint.effects.wait:
-            awaited[index] = flying.pop(footprint.storages[0], [])
-        elif not footprint.effects.blocking:
-            for storage in footprint.storages:
-                flying.setdefault(storage, []).append(index)
-    return awaited
 
 
 class _Rank:
@@ -87,22 +71,10 @@ class _Rank:
         written = self._places(node, effects.writes) if active else []
         storages: list[str] = []
         transfer: list[Access] = []
-        result = self.values[node.name]
-        if effects.launch is not None:
-            storages = [item.storage for item in result.items or [result]]
-            transfer = self._data(inputs, [*result.places, *written])
-            if not effects.packs:
-                cause = (
-                    f"how {node.name} treats a tensor that is not contiguous; hand it one that is"
-                )
-                transfer = [Access(place.or_gaps(cause), mode) for place, mode in transfer]
-            accesses = []
-        elif effects.wait:
-            storages = [result.storage]
-            cause = f"which transfer {node.name} waits for, since no node launches it"
-            written = [place.or_beyond(cause) for place in inputs]
-            # Unless a launch returned its argument, the transfer may have begun before this graph.
-            accesses = [] if result.launched else self._data((), written)
+        if effects.launch is not None or effects.wait:
+            accesses, transfer, storages = communication(
+                node, effects, self.values, inputs, written, self._data
+            )
         else:
             written = inputs if effects.opaque else written
             read = inputs if effects.reads else self._read_as_numbers(node, effects)

@@ -12,8 +12,9 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from schedproof.specs.fx.effects import Result
-from schedproof.specs.fx.footprints import Footprint, awaited_launches
+from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.records import refs
+from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.plan.columns import Ints
 
 _ALIASES = (Result.SAME, Result.VIEW, Result.RESTRIDED)

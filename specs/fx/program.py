@@ -8,9 +8,10 @@ import msgspec
 
 from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.effects import Effects
-from schedproof.specs.fx.footprints import Footprint, awaited_launches, footprints
+from schedproof.specs.fx.footprints import Footprint, footprints
 from schedproof.specs.fx.memory import Memory, Storages
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.ranks.program import (
     Allocate,
     Call,

@@ -6,8 +6,9 @@ import pytest
 import torch
 from torch.testing._internal.two_tensor import TwoTensor
 
-from schedproof.specs.fx.footprints import UNSEEN, awaited_launches, footprints
+from schedproof.specs.fx.footprints import UNSEEN, footprints
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.plan.columns import Mode
 from tests.support.fx import (
     aten,
