@@ -24,7 +24,7 @@ def on_gloo(function, world_size=2, *args, timeout=PATIENCE):
 
     Raises RuntimeError if a rank fails and TimeoutError if one hangs. No process is left behind.
     """
-    context = _context()
+    context = rank_context()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         processes = [
@@ -43,7 +43,8 @@ def on_gloo(function, world_size=2, *args, timeout=PATIENCE):
         return [torch.load(folder / f"{rank}.pt", weights_only=False) for rank in range(world_size)]
 
 
-def _context():
+def rank_context():
+    """The multiprocessing context in which ranks start."""
     if os.getpid() != _SERVED_PID:  # a fork, as in a mutation run, cannot use its parent's server
         return multiprocessing.get_context("spawn")
     context = multiprocessing.get_context("forkserver")
@@ -64,17 +65,22 @@ def _join(processes, folder, deadline):
                 raise RuntimeError(f"rank {rank} ended with status {code}\n{errors}")
 
 
-def _rank(function, rank, world_size, folder, timeout, args):
+def join_world(rank, world_size, folder, timeout=PATIENCE):
+    """Make this process a rank of the default group, which meets in `folder`."""
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
+    dist.init_process_group(
+        "gloo",
+        store=dist.FileStore(str(folder / "store"), world_size),
+        rank=rank,
+        world_size=world_size,
+        timeout=timedelta(seconds=timeout),
+    )
+
+
+def _rank(function, rank, world_size, folder, timeout, args):
     try:
-        dist.init_process_group(
-            "gloo",
-            store=dist.FileStore(str(folder / "store"), world_size),
-            rank=rank,
-            world_size=world_size,
-            timeout=timedelta(seconds=timeout),
-        )
+        join_world(rank, world_size, folder, timeout)
         torch.save(function(rank, *args), folder / f"{rank}.pt")
         dist.barrier()  # A rank that leaves early would cut its peers' transfers.
     except Exception:
