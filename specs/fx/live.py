@@ -17,7 +17,16 @@ from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wr
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.layers import layer_of
-from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Ref, TensorMeta, digest
+from schedproof.specs.fx.records import (
+    SCALAR,
+    Constant,
+    Meta,
+    NodeRecord,
+    Ref,
+    TensorMeta,
+    digest,
+    graph_digest,
+)
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
 _PLAIN_TENSORS = (FakeTensor, torch.Tensor, torch.nn.Parameter)
@@ -48,6 +57,8 @@ class _Reader:
         self._storages: _Storages = {}
         self._inputs = 0
         self._bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
+        #: For each graph that the module holds: its records, and its detail.
+        self._held: dict[fx.GraphModule, tuple[tuple[NodeRecord, ...], str]] = {}
         #: Nodes whose results may be objects with methods of their own.
         self._foreign: set[fx.Node] = set()
 
@@ -86,9 +97,13 @@ class _Reader:
             return record._replace(detail=f"input {self._inputs - 1}")
         if node.op in ("get_attr", "call_module"):
             held = attribute(self._module, node)
-            record = record._replace(detail=_spelling(held) if self._values else "")
-            if node.op == "get_attr" and isinstance(held, fx.GraphModule):
-                self._bodies[node] = tuple(read_graph(held, values=False))
+            if isinstance(held, fx.GraphModule):
+                body, detail = self._body(held)
+                record = record._replace(body=body, detail=detail)
+                if node.op == "get_attr":
+                    self._bodies[node] = body
+            elif self._values:
+                record = record._replace(detail=_spelling(held))
             if node.op == "call_module" and isinstance(held, torch.nn.Module):
                 state = _state(held, record.target, self._storages)
                 return record._replace(state=state, layer=layer_of(held, record.target))
@@ -99,6 +114,12 @@ class _Reader:
             given = [self._bodies.get(each) for each in node.args if isinstance(each, fx.Node)]
             return record._replace(bodies=tuple(body for body in given if body is not None))
         return record
+
+    def _body(self, held: fx.GraphModule) -> tuple[tuple[NodeRecord, ...], str]:
+        if held not in self._held:
+            body = tuple(read_graph(held, values=self._values))
+            self._held[held] = body, graph_digest(body) if self._values else ""
+        return self._held[held]
 
     def _each(self, values: Iterable[Any]) -> list[Any]:
         refs = self._refs
@@ -233,8 +254,7 @@ def _spelling(value: Any) -> str:
     if isinstance(value, dict):
         return _spelling(list(value.items()))
     if isinstance(value, fx.GraphModule):
-        body = [(record.name, record.computation()) for record in read_graph(value)]
-        return f"graph {digest(repr(body).encode())}"
+        return graph_digest(read_graph(value))
     if isinstance(value, torch.nn.Module):
         state = {key: item for key, item in vars(value).items() if key not in _MODULE_PLUMBING}
         return f"{function_name(type(value))} {digest(_spelling(state).encode())}"

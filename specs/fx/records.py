@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -98,6 +98,8 @@ class NodeRecord(NamedTuple):
     foreign: bool = False
     #: The node of the graph that it is one step of, if it is not itself a node.
     step_of: str | None = None
+    #: For `get_attr` and `call_module`: the graph that it names, if it names one.
+    body: tuple["NodeRecord", ...] = ()
 
     @property
     def operator(self) -> str:
@@ -134,3 +136,8 @@ def refs(argument: Any) -> Iterator[str]:
 
 def digest(data: bytes | memoryview) -> str:
     return f"sha256 {hashlib.sha256(data).hexdigest()[:24]}"
+
+
+def graph_digest(nodes: Sequence[NodeRecord]) -> str:
+    """Equal for graphs that have the same nodes in the same order."""
+    return f"graph {digest(repr([(node.name, node.computation()) for node in nodes]).encode())}"
