@@ -22,7 +22,12 @@ PLAN = {
     "messages": ("permutation",),
 }
 GRAPH = {"memory": ("permutation",)}
-PIPELINE = {"losses": tuple(PLAN), "gradients": ("permutation",)}
+PIPELINE = {
+    "losses": tuple(PLAN),
+    "gradients": ("permutation",),
+    "sharding": ("permutation", "dependencies"),
+    "stages": (),
+}
 ALGORITHM = {"collective": ("permutation", "deadlock-free", "race-free", "messages")}
 #: If `rank-sizes` is refuted there is no plan, and so nothing else is checked. If it is only
 #: unknown, the other claims are still decided for the configs as they were given.

@@ -62,8 +62,26 @@ CODES = {
         "microbatch.",
         "Run the last stage's forwards in microbatch order.",
     ),
+    "unused-unshard": Code(
+        "A pipeline gathers parameters that nothing uses",
+        "torch ends an UNSHARD only at the stage's next compute action. Under FSDP it raises if a "
+        "RESHARD, or the end of the step, comes first.",
+        "Remove that UNSHARD, with the RESHARD that follows it.",
+    ),
+    "missing-reshard": Code(
+        "A pipeline's step ends with parameters gathered",
+        "torch remembers which stages are unsharded. Under FSDP the first step runs, and the "
+        "second raises at the stage's UNSHARD.",
+        "Add a RESHARD after the stage's last compute action.",
+    ),
+    "unfit-stages": Code(
+        "A live schedule cannot run on the stages that it was given",
+        "The actions are in order, but this rank's stage objects do not fit them. torch raises, "
+        "hangs, or trains on wrong gradients.",
+        "Build the stages, or the schedule, as the finding says.",
+    ),
     "unreduced-gradients": Code(
-        "Only some stages of a pipeline reduce their gradients",
+        "A stage of a pipeline never finishes its gradients",
         "torch reduces a stage's gradients under FSDP, and divides them by the number of "
         "microbatches, only in REDUCE_GRAD. A stage without one trains on other gradients, with "
         "no error.",

@@ -37,6 +37,11 @@ def read_head(path: Path, size: int = 2**16) -> bytes:
         return stream.read(size)
 
 
+def is_gzip(path: Path) -> bool:
+    with _opened(path) as (_, zipped):
+        return zipped
+
+
 def as_text(content: bytes, *, errors: str = "strict") -> str:
     """Text in UTF-8, UTF-16 or UTF-32, with or without a byte order mark.
 
