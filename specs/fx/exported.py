@@ -95,7 +95,10 @@ class _Reader:
         if not isinstance(given, Ref):
             given, detail = Ref(fields["name"]), f"{detail}, fixed at {given!r}"
         # Tied weights are saved as one entry.
-        record = NodeRecord(given.name, "placeholder", given.name, detail=detail)
+        trained = self._tensors.get(given.name, {}).get("requires_grad") is True
+        record = NodeRecord(
+            given.name, "placeholder", given.name, detail=detail, requires_grad=trained
+        )
         self._add_result(record, given, entry)
 
     def _add_node(self, index: int, node: dict[str, Any]) -> None:

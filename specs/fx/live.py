@@ -27,6 +27,7 @@ from schedproof.specs.fx.records import (
     digest,
     graph_digest,
 )
+from schedproof.specs.fx.sources import Source, families, has_storage, requires_grad, subclass_name
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
 _PLAIN_TENSORS = (FakeTensor, torch.Tensor, torch.nn.Parameter)
@@ -61,12 +62,18 @@ class _Reader:
         self._held: dict[fx.GraphModule, tuple[tuple[NodeRecord, ...], str]] = {}
         #: Nodes whose results may be objects with methods of their own.
         self._foreign: set[fx.Node] = set()
+        self._placeholders: dict[str, Source] = {}
+        self._attributes: dict[str, Source] = {}
 
     def records(self) -> list[NodeRecord]:
         if len(set(self._refs.values())) < len(self._refs):
             twice, _ = Counter(node.name for node in self._refs).most_common(1)[0]
             raise InputError(f"two nodes of the graph are named {twice!r}")
-        return list(map(self._record, self._refs))
+        records = list(map(self._record, self._refs))
+        sources = self._placeholders | dict(sorted(self._attributes.items()))
+        if numbers := families(sources, self._module.graph):
+            return [_in_family(record, numbers) for record in records]
+        return records
 
     def _record(self, node: fx.Node) -> NodeRecord:
         kind, target, meta, kwargs = node.op, node.target, node.meta, node.kwargs
@@ -86,6 +93,11 @@ class _Reader:
         )
         if type(target) is not OpOverload:
             record = self._completed(node, record)
+            if kind != "output" and requires_grad(node, value):
+                record = record._replace(requires_grad=True)
+            if kind in ("placeholder", "get_attr"):
+                sources = self._placeholders if kind == "placeholder" else self._attributes
+                sources[node.name] = Source(node, tensors_in(value))
         if record.meta is None and _is_foreign(node, record, value, self._foreign):
             self._foreign.add(node)
         return record
@@ -105,7 +117,9 @@ class _Reader:
             elif self._values:
                 record = record._replace(detail=_spelling(held))
             if node.op == "call_module" and isinstance(held, torch.nn.Module):
-                state = _state(held, record.target, self._storages)
+                tensors = _tensors_of(held, record.target)
+                self._attributes |= {p: Source(None, tensors_in(t)) for p, t in tensors.items()}
+                state = _state(tensors, self._storages)
                 return record._replace(state=state, layer=layer_of(held, record.target))
         elif node.op == "call_method":
             receiver = next(iter(node.all_input_nodes), None)
@@ -165,14 +179,29 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
     return next(iter(node.all_input_nodes), None) in foreign
 
 
-def _state(module: torch.nn.Module, path: str, storages: _Storages) -> tuple[NodeRecord, ...]:
-    tensors = dict(module.named_parameters(path, remove_duplicate=False))
-    everything = {**tensors, **dict(module.named_buffers(path, remove_duplicate=False))}
+def _in_family(record: NodeRecord, numbers: dict[str, int]) -> NodeRecord:
+    if record.state:
+        return record._replace(state=tuple(_in_family(held, numbers) for held in record.state))
+    return record._replace(family=numbers[record.name]) if record.name in numbers else record
+
+
+def _tensors_of(module: torch.nn.Module, path: str) -> dict[str, torch.Tensor | None]:
+    """None for one that a lazy module has yet to make."""
+    parameters = module.named_parameters(path, remove_duplicate=False)
+    buffers = module.named_buffers(path, remove_duplicate=False)
+    return {name: None if is_lazy(tensor) else tensor for name, tensor in (*parameters, *buffers)}
+
+
+def _state(tensors: dict[str, torch.Tensor | None], storages: _Storages) -> tuple[NodeRecord, ...]:
     return tuple(
         NodeRecord(
-            name, "get_attr", name, meta=None if is_lazy(tensor) else _meta(tensor, storages)
+            name,
+            "get_attr",
+            name,
+            meta=None if tensor is None else _meta(tensor, storages),
+            requires_grad=tensor is None or tensor.requires_grad,
         )
-        for name, tensor in everything.items()
+        for name, tensor in tensors.items()
     )
 
 
@@ -193,12 +222,14 @@ def _meta(value: Any, storages: _Storages) -> Meta:
 
 
 def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None:
-    if tensor.layout is not torch.strided or tensor.is_nested:
+    if not has_storage(tensor):
         return None
     # A wrapper such as DTensor lies somewhere in the storage of the tensor that it wraps.
     plain: torch.Tensor | None = tensor
+    subclass = ""
     if type(tensor) not in _PLAIN_TENSORS:
-        plain = next((t for t in tensors_in(tensor) if t.layout is torch.strided), None)
+        plain = next(filter(has_storage, tensors_in(tensor)), None)
+        subclass = subclass_name(type(tensor))
     offset = tensor.storage_offset() if plain is tensor else None
     address = None if plain is None else plain.untyped_storage()._cdata
     return TensorMeta(
@@ -207,6 +238,7 @@ def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None
         _static(tensor.stride()),
         offset if type(offset) is int else None,
         None if address is None else storages.setdefault(address, len(storages)),
+        subclass,
     )
 
 
@@ -263,6 +295,10 @@ def _spelling(value: Any) -> str:
 
 def _tensor_spelling(tensor: torch.Tensor) -> str:
     layout = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}"
+    if tensor.requires_grad:
+        layout += ", requires_grad"
+    if subclass := subclass_name(type(tensor)):
+        layout = f"{subclass} {layout}"
     if is_traceable_wrapper_subclass(tensor):
         parts, context = tensor.__tensor_flatten__()
         return f"{layout} {context} {_spelling([getattr(tensor, part) for part in parts])}"

@@ -42,6 +42,8 @@ class TensorMeta(msgspec.Struct, frozen=True, gc=False):
     offset: int | None
     #: Equal for tensors of one graph that shared a storage; None if that is not known.
     storage: Hashable | None
+    #: Its class, if that changes what operators do, as DTensor does.
+    subclass: str = ""
 
     def region(self) -> tuple[Region, bool] | None:
         """Its bytes, and whether they are exact, if every number is known."""
@@ -100,6 +102,10 @@ class NodeRecord(NamedTuple):
     step_of: str | None = None
     #: For `get_attr` and `call_module`: the graph that it names, if it names one.
     body: tuple["NodeRecord", ...] = ()
+    #: Autograd may record what is done with it. An operator's result follows from its arguments.
+    requires_grad: bool = False
+    #: Inputs and attributes with different numbers, neither of them 0, may share memory unseen.
+    family: int = 0
 
     @property
     def operator(self) -> str:

@@ -58,4 +58,6 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
         if isinstance(value, torch.nn.Parameter):
             # A parameter's own deep copy would part it from its views.
             return torch.nn.Parameter(copy.deepcopy(value.detach(), memo), value.requires_grad)
-        return copy.deepcopy(value if value.is_leaf else value.detach(), memo)
+        if value.is_leaf:
+            return copy.deepcopy(value, memo)
+        return copy.deepcopy(value.detach(), memo).requires_grad_()

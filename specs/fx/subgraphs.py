@@ -7,6 +7,7 @@ from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, refs
+from schedproof.specs.fx.schemas import overloads_of
 
 HIGHER_ORDER = "torch.ops.higher_order."
 
@@ -55,9 +56,21 @@ def _functionalized(node: NodeRecord, effects_of: EffectsOf) -> Effects:
     inner = effects_of(NodeRecord(node.name, node.kind, node.args[0].text, inputs=node.inputs))
     if not _is_local(inner):
         return _unknown([inner])
+    # Only what the schema marks is copied. Any other declared write reaches the original.
+    copied = {
+        argument.name
+        for overload in overloads_of(node.args[0].text, ())
+        for argument in overload._schema.arguments
+        if argument.is_write
+    }
+    writes, reshapes = (
+        tuple(Parameter(p.name, None) for p in parameters if p.name not in copied)
+        for parameters in (inner.writes, inner.reshapes)
+    )
+    effects = Effects(writes=writes, reshapes=reshapes, random=inner.random, many=True)
     if inner.result is Result.FRESH:
-        return Effects(random=inner.random, many=True)
-    return Effects(Result.EITHER, None, random=inner.random, many=True, guessed=True)
+        return effects
+    return effects._replace(result=Result.EITHER, aliases=None, guessed=True)
 
 
 def _communication(body: Body, operands: Sequence[Any], effects_of: EffectsOf) -> Effects | None:
@@ -140,7 +153,7 @@ def _inputs(body: Body) -> list[str]:
 
 
 def _is_local(effects: Effects) -> bool:
-    return not (effects.opaque or effects.wait) and effects.launch is None
+    return not (effects.opaque or effects.barrier or effects.wait) and effects.launch is None
 
 
 def _unknown(inner: Sequence[Effects]) -> Effects:
