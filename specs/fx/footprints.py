@@ -75,6 +75,8 @@ class _Rank:
             accesses, transfer, storages = communication(
                 node, effects, self.values, inputs, written, self._data
             )
+            if effects.wait:
+                written = inputs
         else:
             written = inputs if effects.opaque else written
             read = inputs if effects.reads else self._read_as_numbers(node, effects)
