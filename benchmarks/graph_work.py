@@ -69,11 +69,15 @@ def buckets(steps):
 
 def overlap(shape, steps):
     before = {"kv_cache": kv_cache, "buckets": buckets}[shape](int(steps))
-    after = snapshot(before)
     verify(in_queues(100_000, "buckets"))  # loads the compiled kernels
-    passed, _ = _timed(AutoOverlapPass().reorder, after, PassConfig())
-    proved, report = _timed(verify, after, before, "graph")
-    print(json.dumps([len(after.graph.nodes), passed, proved, report.verdict]))
+    verify(buckets(2))  # pays for the imports
+    passed, proved = [], []
+    while len(passed) < 5 and sum(proved) < 5:
+        after = snapshot(before)
+        passed.append(_timed(AutoOverlapPass().reorder, after, PassConfig())[0])
+        seconds, report = _timed(verify, after, before, "graph")
+        proved.append(seconds)
+    print(json.dumps([len(after.graph.nodes), min(passed), min(proved), report.verdict]))
 
 
 def all_ranks(world_size):
@@ -88,6 +92,7 @@ def all_ranks(world_size):
         for rank, graph in enumerate(sides[-1]):
             record_groups(graph, rank, world_size, {"0": range(world_size)})
     verify(in_queues(100_000, "buckets"))  # loads the compiled kernels
+    verify(traced)  # pays for the imports
     alone, first = _timed(verify, sides[0])
     against, second = _timed(verify, *sides)
     assert first and second

@@ -1,7 +1,9 @@
 """Checks FX graphs, live or saved, by reading each as a rank program."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from torch.fx import GraphModule
 
@@ -13,10 +15,10 @@ from schedproof.specs.claims import withdraw
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
 from schedproof.specs.fx.changes import changed_nodes, share_a_call
-from schedproof.specs.fx.exported import ExportedGraph
 from schedproof.specs.fx.groups import recorded_groups
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.sizes import Sizes
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.ranks.lowering import lower
@@ -24,9 +26,13 @@ from schedproof.specs.ranks.memory import check_growth
 from schedproof.specs.ranks.program import Program
 from schedproof.specs.report import Report
 
-_Graph = TypeVar("_Graph", GraphModule, ExportedGraph)
+if TYPE_CHECKING:  # Reading archives imports Dynamo, which takes a second.
+    from schedproof.specs.fx.exported import ExportedGraph
+
+_Graph = TypeVar("_Graph", GraphModule, "ExportedGraph")
 
 
+@without_gc()
 def check_graphs(
     graphs: Sequence[_Graph],
     against: Sequence[_Graph] | None,
@@ -82,7 +88,7 @@ def graphs_plan(graphs: Sequence[_Graph], *, groups: Groups | None = None) -> Pl
 
 
 def _recorded_groups(graphs: Sequence[_Graph], against: Sequence[_Graph] | None) -> Groups | None:
-    if any(isinstance(graph, ExportedGraph) for graph in graphs):
+    if not all(isinstance(graph, GraphModule) for graph in graphs):
         return None  # An archive keeps no record of its groups.
     return recorded_groups(cast(Any, graphs), cast(Any, against))
 
@@ -108,6 +114,6 @@ class _Reader:
         distinct = self.graph(graph)
         if not self._sized:
             return distinct.program
-        if isinstance(graph, ExportedGraph):
-            return distinct.sized(graph.sizes)
-        return distinct.sized(Sizes(graph, distinct.footprints))
+        if isinstance(graph, GraphModule):
+            return distinct.sized(Sizes(graph, distinct.footprints))
+        return distinct.sized(graph.sizes)

@@ -1,4 +1,4 @@
-"""Pausing Python's garbage collector while a reader builds a large schedule."""
+"""Pausing Python's garbage collector while a large schedule is read or lowered."""
 
 import gc
 from collections.abc import Iterator

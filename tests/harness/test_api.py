@@ -94,3 +94,11 @@ def test_checking_a_small_plan_file_imports_nothing_heavy(tmp_path):
     )
     command = [sys.executable, "-c", program, saved(tmp_path / "a.json", document())]
     assert subprocess.check_output(command, text=True) == "[]\n"
+
+
+def test_checking_a_live_graph_does_not_import_dynamo():
+    program = (
+        "import sys, schedproof, torch; gm = torch.fx.symbolic_trace(torch.nn.ReLU());"
+        "assert schedproof.verify(gm); print('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
