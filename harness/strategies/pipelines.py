@@ -19,7 +19,8 @@ def pipeline_schedules(
     """Looped and V-shaped pipelines, with whole, split and overlapped backwards.
 
     `comms` says whether the rows hold sends, receives and FSDP actions; None draws both forms.
-    The rows are cut from one serial run, so they are safe under every transport.
+    The rows are cut from one serial run, so they are safe under every transport, and torch
+    loads them as they are.
     """
     if min(max_ranks, max_stages_per_rank, max_microbatches) < 1:
         raise InputError("max_ranks, max_stages_per_rank and max_microbatches must be at least 1")
@@ -45,10 +46,12 @@ def _schedules(
         rows[rank_of[cell[0].stage]].append(cell)
         for launch in _launches(cell, rank_of) if comms else ():
             rows[rank_of[launch.stage]].append((launch,))
-    if comms and draw(st.booleans()):
-        for stage, rank in enumerate(rank_of):
+    sharded = comms and draw(st.booleans())
+    for stage, rank in enumerate(rank_of if comms else ()):
+        rows[rank].append((Action(stage, "REDUCE_GRAD"),))
+        if sharded:
             rows[rank].insert(0, (Action(stage, "UNSHARD"),))
-            rows[rank] += [(Action(stage, "REDUCE_GRAD"),), (Action(stage, "RESHARD"),)]
+            rows[rank].append((Action(stage, "RESHARD"),))
     return PipelineSchedule(map(cell_text, row) for row in rows)
 
 

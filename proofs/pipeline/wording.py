@@ -33,9 +33,7 @@ class BaselineWording(Wording):
     """For the comparison of a schedule's work with its baseline's."""
 
     def misfits(self, seen: Misfits) -> Words:
-        hint = (
-            "the baseline has other stages, microbatches, splits of the backward, or FSDP actions"
-        )
+        hint = "the baseline has other stages, microbatches or FSDP actions"
         return super().misfits(seen)._replace(hint=hint)
 
 
@@ -85,6 +83,8 @@ class PipelineWording(Wording):
         )
 
     def unlike_posts(self, seen: UnlikePosts) -> Words:
+        if seen.edit is None:  # a batch on one side, and none on the other
+            return super().unlike_posts(seen)
         actions, messages = self._lowering.actions, self._lowering.messages
         send, receive = (
             next(name for name in seen.tasks if actions[name].kind in kinds)

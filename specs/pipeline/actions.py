@@ -31,6 +31,10 @@ class Action(NamedTuple):
     def __str__(self) -> str:
         return f"{self.stage}{self.kind}{'' if self.microbatch is None else self.microbatch}"
 
+    def numbered(self, number: int) -> str:
+        """The name of an UNSHARD or a RESHARD, which may come again. The first has number 1."""
+        return f"{self}#{number}" if number > 1 else str(self)
+
 
 #: No action for an idle cell, and several for an `OVERLAP_F_B`.
 Cell = tuple[Action, ...]

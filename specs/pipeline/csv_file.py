@@ -4,15 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.collector import without_gc
 from schedproof.specs.io.errors import error_at
-from schedproof.specs.io.files import as_text, read_bytes, read_head
+from schedproof.specs.io.files import as_text, is_gzip, read_bytes, read_head
 from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, parse_cell
 from schedproof.specs.pipeline.layout import Layout
-from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
+from schedproof.specs.pipeline.schedule import Objection, PipelineSchedule, Provenance
+from schedproof.specs.pipeline.torch_reader import objection_to
 from schedproof.specs.text.prose import counted
 
 _MOST_CELLS = 1_000_000
@@ -69,7 +71,12 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
             "torch's own loader takes every line for a rank"
         )
     kinds = {action.kind for _, row in lines for cell in row for action in cell}
+    objections: list[Objection | None] = []
     if kinds & {"W", OLD_FULL} and "I" not in kinds:
+        remedy = "write I for each B, and then B for each BW"
+        objections.append(
+            Objection(*_first(lines, "W", OLD_FULL), "it is in the older dialect", remedy)
+        )
         lines = [(line, [_modernised(cell) for cell in row]) for line, row in lines]
         notes.append(
             "the file has W or BW but no I, so it is in the older dialect, which torch 2.13 "
@@ -81,6 +88,10 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
     layout = Layout(schedule)
     if not text.endswith(("\n", "\r")):
         _check_last_row(layout)
+    objections.append(
+        objection_to(content, dict(lines), zipped=is_gzip(path), communicates=layout.communicates)
+    )
+    schedule.origin = replace(schedule.origin, objections=tuple(filter(None, objections)))
     return schedule
 
 
@@ -163,13 +174,18 @@ def _modernised(cell: Cell) -> Cell:
     return tuple(action._replace(kind=kinds.get(action.kind, action.kind)) for action in cell)
 
 
-def _mixed_dialects(lines: list[_Line]) -> InputError:
-    line, column = next(
+def _first(lines: list[_Line], *kinds: str) -> tuple[int, int]:
+    """The line and column of the first action of one of these kinds."""
+    return next(
         (line, column)
         for line, row in lines
         for column, cell in enumerate(row, 1)
-        if any(action.kind == OLD_FULL for action in cell)
+        if any(action.kind in kinds for action in cell)
     )
+
+
+def _mixed_dialects(lines: list[_Line]) -> InputError:
+    line, column = _first(lines, OLD_FULL)
     cause = (
         "BW belongs to the older dialect, but the file also has I actions; "
         "write B for a full backward"

@@ -1,10 +1,11 @@
 """Where a schedule's stages lie, and which actions it therefore ought to have."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.pipeline.actions import RECEIVES, SENDS, SHARDING, Action
+from schedproof.specs.pipeline.actions import RECEIVES, SENDS, SHARDING, STAGE_WIDE, Action, Cell
+from schedproof.specs.pipeline.loops import RecordedLoop
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.text.prose import counted
 
@@ -12,37 +13,61 @@ _MOST_FORWARDS = 200_000
 
 
 class Layout:
-    def __init__(self, schedule: PipelineSchedule) -> None:
+    def __init__(
+        self,
+        schedule: PipelineSchedule,
+        *,
+        loaded: bool = False,
+        fsdp: Collection[int] = (),
+        loop: RecordedLoop | None = None,
+    ) -> None:
+        """`loaded` says that torch has taken these rows, and adds nothing to them.
+
+        `fsdp` has the stages that are known to be wrapped in FSDP, and `loop` gave the rows.
+        """
         self.rows = schedule.actions()
-        self._origin = schedule.origin
+        self.origin = schedule.origin
+        self.loop = loop
         # Once a pass has edited a row, the file no longer says where its cells are.
         self._lines = {
             rank: line
-            for rank, (line, read) in enumerate(self._origin.lines[: len(self.rows)])
+            for rank, (line, read) in enumerate(self.origin.lines[: len(self.rows)])
             if read == self.rows[rank]
         }
         self.present = {action for row in self.rows for cell in row for action in cell}
         self.rank_of = self._placement()
         self.stages = len(self.rank_of)
         self.microbatches = schedule.microbatches or self._usual_forwards()
-        #: Whether the rows spell out their sends and receives: torch's `compute_comms`.
-        self.communicates = any(action.kind in SENDS + RECEIVES for action in self.present)
+        # A single rank has nothing to send, so only its other actions tell the two forms apart.
+        telling = SENDS + RECEIVES + (STAGE_WIDE if len(self.rows) == 1 else ())
+        #: Whether torch runs the rows as they are, and adds no action: its `compute_comms`.
+        self.communicates = loaded or any(action.kind in telling for action in self.present)
         #: The stages that gather and release their parameters.
         self.sharded = {
             stage
             for stage in self.rank_of
-            if any(Action(stage, kind) in self.present for kind in SHARDING)
+            if stage in fsdp or any(Action(stage, kind) in self.present for kind in SHARDING)
         }
         self._check_size()
 
     def where(self, rank: int, index: int) -> str | None:
         line = self._lines.get(rank)
-        return f"{self._origin.path}:{line}:{index + 1}" if line else None
+        return f"{self.origin.path}:{line}:{index + 1}" if line else None
 
     def place(self, rank: int, index: int) -> str:
         line = self._lines.get(rank)
         row = f"line {line}" if line else f"rank {rank}"
         return f"{row}, column {index + 1}"
+
+    def cells(self) -> Iterator[tuple[tuple[int, int], Cell]]:
+        """Each cell, with its rank and index."""
+        for rank, row in enumerate(self.rows):
+            for index, cell in enumerate(row):
+                yield (rank, index), cell
+
+    def places(self, cells: Mapping[str, tuple[int, int]]) -> dict[str, str]:
+        """The `where` of a finding that has these names for these cells."""
+        return {name: place for name, cell in cells.items() if (place := self.where(*cell))}
 
     def error(self, cell: tuple[int, int], cause: str) -> InputError:
         """An error in the cell at this rank and index."""
@@ -66,6 +91,15 @@ class Layout:
                 if backward.kind == "I":
                     needs[Action(stage, "W", microbatch)] = [backward]
         return needs
+
+    def last_backwards(self) -> dict[int, tuple[Action, tuple[int, int]]]:
+        """Each stage's last action that adds to its weights' gradients, with its cell."""
+        return {
+            action.stage: (action, at)
+            for at, cell in self.cells()
+            for action in cell
+            if action.kind in ("B", "W")
+        }
 
     def hops(self) -> Iterator[tuple[Action, Action]]:
         """Each producer of an activation or a gradient, with its consumer in the next stage."""

@@ -2,13 +2,14 @@
 
 The tasks that ought to exist are declared, and the cells that do exist are queued, so a missing,
 repeated or stray action fails `permutation`. A send or a receive only launches a transfer, which
-runs in a second queue. Messages carry no label: a rank's nth send to a peer meets the peer's nth
-receive from it. Each event is signalled once, and is named after the task that it tells of.
+runs in a second queue. Messages carry no label: on each communicator, a rank's nth send to a peer
+meets the peer's nth receive from it. Each event is signalled once, and is named after the task that
+it tells of.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, count
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +25,8 @@ from schedproof.specs.plan.columns import Ints, Needs, Posts, Ragged, Signals, W
 
 _T = TypeVar("_T")
 _Pair = tuple[int, int]
+#: A sender, a receiver and a communicator.
+_Channel = tuple[int, int, str]
 
 TRANSFER = ".transfer"
 #: In units of one forward. The other actions only launch work.
@@ -70,6 +73,9 @@ class Lowering:
         self._never: list[str] = []
         #: What each launch is meant to carry.
         self._message_of: dict[int, Message] = {}
+        #: The channel and the transfer of each launch that stands in a row.
+        self._channel_of: dict[int, _Channel] = {}
+        self._transfer_of: dict[int, int] = {}
         with without_gc():
             self._computation()
             for producer, consumer in layout.hops():
@@ -80,6 +86,7 @@ class Lowering:
             for user, makers in self._remote_inputs.items():
                 self._waits += [(user, maker) for maker in makers]
             self._transfers()
+            self._await_transfers()
             self.plan = self._plan()
 
     @cached_property
@@ -190,49 +197,77 @@ class Lowering:
         key = stage, kind, earlier
         if key not in self._sharding_tasks:
             action = Action(stage, kind)
-            name = f"{action}#{earlier + 1}" if earlier else str(action)
-            self._sharding_tasks[key] = self._add_task(name, action, kind)
+            self._sharding_tasks[key] = self._add_task(action.numbered(earlier + 1), action, kind)
         return self._sharding_tasks[key]
 
     def _transfers(self) -> None:
-        transport = TRANSPORTS[self.p2p]
-        transfer_of: dict[int, int] = {}
-        #: The launches on the way from each sender to each receiver, in order.
-        sends: dict[_Pair, list[int]] = defaultdict(list)
-        receives: dict[_Pair, list[int]] = defaultdict(list)
-        #: For a receive, the transfer that is queued just ahead of its own.
-        ahead: dict[int, int] = {}
+        carry = TRANSPORTS[self.p2p].carry
+        batches = dict(self._tasks(self.layout.loop.batches.items())) if self.layout.loop else {}
+
+        @cache
+        def route(kind: str, sender: int, receiver: int, batched: bool) -> tuple[_Channel, str]:
+            sends = kind in SENDS
+            rank, peer = (sender, receiver) if sends else (receiver, sender)
+            communicator, queue = carry(
+                rank, peer, sends=sends, forward=kind.endswith("F"), batched=batched
+            )
+            return (sender, receiver, communicator), queue
+
+        #: The sends on each channel, in order.
+        sends: dict[_Channel, list[int]] = defaultdict(list)
+        #: Its receives, each with all that has to be done before its transfer can begin.
+        receives: dict[_Channel, list[tuple[int, list[int]]]] = defaultdict(list)
+        #: Each queue's latest launch or batch: its start, the transfers ahead of it, and its own.
+        latest: dict[str, tuple[int | None, list[int], list[int]]] = {}
         for launch in dict.fromkeys(chain.from_iterable(self._queues.values())):
             if launch not in self._message_of:
                 continue
-            sender, receiver, _ = self._message_of[launch]
-            name = self._ids[launch] + TRANSFER
-            transfer = transfer_of[launch] = self._add_task(name, self._actions[launch], "transfer")
-            self._waits.append((transfer, launch))
+            (sender, receiver, _), kind = self._message_of[launch], self._kinds[launch]
+            channel, queue = route(kind, sender, receiver, launch in batches)
+            transfer = self._add_task(
+                self._ids[launch] + TRANSFER, self._actions[launch], "transfer"
+            )
             self._wheres[transfer] = self._wheres[launch]
-            if self._kinds[launch] in SENDS:
-                queue = self._queues[transport.send_queue(sender, receiver)]
-                sends[sender, receiver].append(launch)
+            self._channel_of[launch], self._transfer_of[launch] = channel, transfer
+            start = batches.get(launch, launch)
+            self._waits.append((transfer, start))
+            last_start, ahead, parts = latest.get(queue, (None, [], []))
+            if start == last_start:
+                # The parts of a batch move side by side, so only the first has the queue itself.
+                self._queues[f"{queue}#{len(parts) + 1}"].append(transfer)
+                self._waits += [(transfer, earlier) for earlier in ahead]
+                parts.append(transfer)
             else:
-                queue = self._queues[transport.receive_queue(receiver, sender)]
-                receives[sender, receiver].append(launch)
-                if queue:
-                    ahead[launch] = queue[-1]
-            queue.append(transfer)
-        for way, launches in sends.items():
-            # The lengths differ only if a launch is lost, and then `permutation` fails.
-            for send, receive in zip(launches, receives[way], strict=False):
-                self._waits.append((transfer_of[receive], transfer_of[send]))
-                if transport.rendezvous:
-                    self._waits.append((transfer_of[send], receive))
-                    if receive in ahead:
-                        self._waits.append((transfer_of[send], ahead[receive]))
+                ahead = parts
+                self._queues[queue].append(transfer)
+                self._waits += [(transfer, earlier) for earlier in ahead[1:]]
+                latest[queue] = start, ahead, [transfer]
+            if kind in SENDS:
+                sends[channel].append(transfer)
+            else:
+                receives[channel].append((transfer, [start, *ahead]))
+        for channel, transfers in sends.items():
+            # If the lengths differ, then `permutation` or `messages` fails.
+            for send, (receive, before) in zip(transfers, receives[channel], strict=False):
+                self._waits.append((receive, send))
+                self._waits += [(send, task) for task in before]
+
+    def _await_transfers(self) -> None:
+        """The runtime waits for a receive where it uses the load. A loop waits where it likes."""
+        loop = self.layout.loop
         for receive, user in self._user_of.items():
-            if receive in transfer_of:
-                self._waits.append((user, transfer_of[receive]))
+            if receive in self._transfer_of:
+                (self._needs if loop else self._waits).append((user, self._transfer_of[receive]))
             else:
                 self._waits.append((user, len(self._ids) + len(self._never)))
                 self._never.append(self._ids[receive] + TRANSFER)
+        for waiter, launch in self._tasks(loop.waits if loop else ()):
+            self._waits.append((waiter, self._transfer_of[launch]))
+
+    def _tasks(self, pairs: Iterable[tuple[Action, Action]]) -> list[_Pair]:
+        """Leaves out the pairs with a stray, for which `permutation` fails."""
+        tasks = self._task_of
+        return [(tasks[one], tasks[other]) for one, other in pairs if {one, other} <= tasks.keys()]
 
     def _plan(self) -> Plan:
         size, names = len(self._ids), self._ids + self._never
@@ -242,9 +277,9 @@ class Lowering:
         events, event = _numbered(awaited.tolist())
         signallers = np.array([self._signaller.get(task, task) for task in events], np.int64)
         signalled = np.flatnonzero(signallers < size)
-        messages = self._message_of.values()
-        ways, way = _numbered((message.sender, message.receiver) for message in messages)
-        tags, tag = _numbered(message.tag for message in messages)
+        launches = [launch for launch in self._message_of if launch in self._channel_of]
+        ways, way = _numbered(map(self._channel_of.__getitem__, launches))
+        tags, tag = _numbered(self._message_of[launch].tag for launch in launches)
         return Plan(
             ids=self._ids,
             queue_names=list(self._queues),
@@ -252,11 +287,11 @@ class Lowering:
             strays=list(map(str, self._strays)),
             events=[names[task] for task in events],
             tags=tags,
-            channels={f"rank{a}->rank{b}": [f"rank{a}", f"rank{b}"] for a, b in ways},
+            channels={f"rank{a}->rank{b}{name}": [f"rank{a}", f"rank{b}"] for a, b, name in ways},
             waits=Waits(waiters, event, np.ones_like(event)),
             signals=Signals(signallers[signalled], signalled),
             needs=Needs(*_columns(self._needs)),
-            posts=Posts(np.array(list(self._message_of), np.int64), way, tag),
+            posts=Posts(np.array(launches, np.int64), way, tag),
             stages=self._kinds,
             wheres=self._wheres if any(self._wheres) else None,
             costs=np.array([_COSTS.get(kind, 0.0) for kind in self._kinds]),

@@ -6,12 +6,22 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
+from typing import NamedTuple
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.staging import replacing
 from schedproof.specs.pipeline.actions import Cell, cell_text, parse_cell
 
 Rows = Iterable[Iterable[object]] | Mapping[int, Iterable[object]]
+
+
+class Objection(NamedTuple):
+    """Why torch would not read a file as it is written."""
+
+    line: int
+    column: int
+    cause: str
+    remedy: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +32,7 @@ class Provenance:
     #: Each rank's line in the file, and its cells as they were read.
     lines: list[tuple[int, list[Cell]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    objections: tuple[Objection, ...] = ()
 
 
 #: The name under which 0.2.0 pickled it.

@@ -15,7 +15,12 @@ import torch.distributed as dist
 from tests.support.limits import PATIENCE
 
 #: Importing these is most of a rank's cost, so ranks are forked from a server that has done it.
-_PRELOADED = ["pytest", "torch._dynamo", "transformers.models.llama.modeling_llama"]
+_PRELOADED = [
+    "pytest",
+    "torch._dynamo",
+    "torch.distributed.pipelining",
+    "transformers.models.llama.modeling_llama",
+]
 _SERVED_PID = os.getpid()
 
 

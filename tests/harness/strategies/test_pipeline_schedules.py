@@ -11,9 +11,10 @@ GRAPH = Settings(engine="graph")
 
 @settings(max_examples=40)
 @given(pipeline_schedules())
-def test_every_schedule_is_proved_under_every_transport(schedule):
-    for p2p in ("rank", "pair", "buffered"):
-        assert check_pipeline(schedule, None, GRAPH, p2p=p2p)
+def test_every_schedule_is_proved_with_no_warning_under_every_transport(schedule):
+    for p2p in ("rank", "pair", "direction", "buffered"):
+        report = check_pipeline(schedule, None, GRAPH, p2p=p2p)
+        assert report and not report.warnings
 
 
 @settings(max_examples=30)
@@ -27,4 +28,6 @@ def test_torch_can_add_the_communication_and_its_result_is_proved(schedule):
 
 def test_a_failure_shrinks_to_a_small_schedule():
     smallest = find(pipeline_schedules(), lambda schedule: "SEND" in schedule.to_csv())
-    assert smallest.to_csv() == "0F0,0SEND_F0,0RECV_B0,0B0\n1RECV_F0,1F0,1B0,1SEND_B0\n"
+    assert smallest.to_csv() == (
+        "0F0,0SEND_F0,0RECV_B0,0B0,0REDUCE_GRAD\n1RECV_F0,1F0,1B0,1SEND_B0,1REDUCE_GRAD\n"
+    )

@@ -1,7 +1,6 @@
 import random
 from contextlib import suppress
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from torch.distributed.pipelining import schedules
@@ -10,36 +9,24 @@ from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
 from examples import deferred_receives
 from schedproof import InputError, simulate
 from schedproof.proofs.pipeline import check as checking
-from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
+from schedproof.proofs.pipeline.check import pipeline_plan
 from schedproof.proofs.plan.check import check_plan
-from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import withdraw
 from schedproof.specs.pipeline.csv_file import read_pipeline
 from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
 from schedproof.specs.report import ReportWarning
+from tests.support.pipelines import (
+    BOTH_RECEIVE,
+    BOTH_SEND,
+    CROSSED,
+    GOOD,
+    SENDER,
+    TRANSPORTS,
+    check,
+    codes,
+    table,
+)
 from tests.support.shared import ROOT, public_file
-
-TRANSPORTS = ("rank", "pair", "buffered")
-GOOD = "0F0,0SEND_F0,0RECV_B0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0"
-SENDER = "0F0,0SEND_F0,0F1,0SEND_F1,0RECV_B0,0B0,0RECV_B1,0B1"
-CROSSED = SENDER + " / 1RECV_F1,1RECV_F0,1F0,1F1,1B0,1SEND_B0,1B1,1SEND_B1"
-BOTH_SEND = SENDER + " / 1RECV_F0,1F0,1B0,1SEND_B0,1RECV_F1,1F1,1B1,1SEND_B1"
-BOTH_RECEIVE = "0RECV_B0,0F0,0SEND_F0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0"
-
-
-def table(text):
-    return PipelineSchedule(row.split(",") for row in text.split(" / "))
-
-
-def check(schedule, against=None, engine="graph", **options):
-    schedule, against = (table(s) if isinstance(s, str) else s for s in (schedule, against))
-    return check_pipeline(schedule, against, Settings(engine=engine), **options)
-
-
-def codes(*args, **options):
-    report = check(*args, **options)
-    assert report.verdict == ("refuted" if report.findings else "proved")
-    return " ".join(sorted({finding.code for finding in report.findings}))
 
 
 @pytest.mark.parametrize(
@@ -76,8 +63,11 @@ def test_both_engines_find_each_small_fault(text, expected):
 
 @pytest.mark.parametrize("text", [BOTH_SEND, BOTH_RECEIVE])
 def test_the_report_names_a_transport_without_the_deadlock(text):
-    assert [codes(text, p2p=p2p) for p2p in TRANSPORTS] == ["deadlock", "deadlock", ""]
-    assert "goes away under --p2p buffered" in str(check(text))
+    assert [codes(text, p2p=p2p) for p2p in TRANSPORTS] == ["deadlock", "deadlock", "", ""]
+    assert [note.split(",")[0] for note in check(text).notes[1:]] == [
+        "the deadlock goes away under --p2p direction",
+        "the deadlock goes away under --p2p buffered",
+    ]
     assert "p2p=pair" in check(text, p2p="pair").assumptions[0]
 
 
@@ -92,7 +82,7 @@ def test_findings_speak_of_the_pipeline():
 
 
 @pytest.mark.parametrize(
-    ("text", "expected", "noted"),
+    ("text", "expected", "rejected"),
     [
         (GOOD + ",1REDUCE_GRAD", "unreduced-gradients", False),
         (GOOD.replace("0B0", "0B0,0REDUCE_GRAD"), "unreduced-gradients", False),
@@ -104,9 +94,9 @@ def test_findings_speak_of_the_pipeline():
         ("0F0,0B0 / 1F0,1B0", "", False),
     ],
 )
-def test_every_stage_reduces_its_gradients_if_one_does(text, expected, noted):
+def test_every_stage_reduces_its_gradients_if_one_does(text, expected, rejected):
     assert codes(text) == expected
-    assert ("torch refuses REDUCE_GRAD" in str(check(text))) == noted
+    assert ("runtime-rejects" in str(check(text))) == rejected
 
 
 def test_a_missing_reduction_is_placed_after_the_stages_last_backward(tmp_path):
@@ -145,6 +135,8 @@ def test_the_warning_speaks_of_a_division_only_where_there_is_one():
         (GOOD.replace("0B0", "0B0,0REDUCE_GRAD") + ",1REDUCE_GRAD", False),
         (GOOD + ",1REDUCE_GRAD", False),
         ("0F0,0B0 / 1F0,1B0", False),
+        ("0F0,0B0", False),
+        ("0UNSHARD,0F0,0B0,0RESHARD", True),
         ("0F0,0SEND_F0 / 1RECV_F0,1F0", False),
     ],
 )
@@ -172,6 +164,20 @@ def test_a_baseline_fixes_the_work_and_not_its_form():
     assert codes("0F0,0B0", "0F0,0B0,0REDUCE_GRAD") == "lost-task"
 
 
+def test_a_backward_may_be_split_and_joined_again():
+    whole, split = "0F0,0B0 / 1F0,1B0", "0F0,0I0,0W0 / 1F0,1I0,1W0"
+    assert codes(split, whole) == codes(whole, split) == ""
+    assert check(whole, split).claim("permutation").covered.endswith("baseline's 6 actions")
+    assert codes("0F0,0I0 / 1F0,1I0,1W0", whole) == "lost-task"
+    assert codes("0F0,0I0,0W0", whole) == "lost-task"
+
+
+def test_only_a_table_that_torch_completes_may_lack_the_baselines_fsdp_actions():
+    reduced = GOOD.replace("0B0", "0B0,0REDUCE_GRAD") + ",1REDUCE_GRAD"
+    assert codes("0F0,0B0 / 1F0,1B0", reduced) == codes(reduced, reduced) == ""
+    assert codes(GOOD, reduced) == "lost-task"
+
+
 def test_mixed_losses_are_placed_and_sought_only_once_all_else_holds(tmp_path):
     file = tmp_path / "s.csv"
     file.write_text("0F0,0F1,0B0,0B1\n1F1,1F0,1B0,1B1")
@@ -192,19 +198,19 @@ def test_a_baseline_of_the_same_work_hides_no_fault_of_the_order():
 
 
 def test_a_report_says_how_it_read_the_schedule_and_what_it_assumed():
-    plain, comms = check("0F0,0B0,0REDUCE_GRAD"), check(GOOD)
+    plain, comms = check("0F0,0B0"), check(GOOD)
     assert plain.notes == ["read as compute_only, with 1 rank, 1 stage and 1 microbatch"]
     assert comms.notes == ["read as compute_comms, with 2 ranks, 2 stages and 1 microbatch"]
     assert plain.assumptions[0].endswith("makes no difference")
     assert comms.assumptions[0].startswith("the transport is p2p=rank")
     assert "runs its row in order" in comms.assumptions[1]
     assert comms.warnings[0].where == {}
+    assert check("0F0,0B0,0REDUCE_GRAD").notes[0].startswith("read as compute_comms")
 
 
 def test_the_notes_of_an_object_and_the_plans_own_notes_and_warnings_are_kept(monkeypatch):
     schedule, warning = table("0F0,0B0"), ReportWarning(code="w", message="m")
     schedule.origin = Provenance(notes=["of the object"])
-    monkeypatch.setattr(checking, "from_live", lambda _: schedule)
     monkeypatch.setattr(
         checking,
         "check_plan",
@@ -212,12 +218,12 @@ def test_the_notes_of_an_object_and_the_plans_own_notes_and_warnings_are_kept(mo
             check_plan(*args, **options), notes=["of the plan"], warnings=[warning]
         ),
     )
-    report = check(object())
+    report = check(schedule)
     assert (report.notes[1:], report.warnings) == (["of the object", "of the plan"], [warning])
 
 
 def test_only_more_forgiving_transports_are_tried_and_only_for_a_file_with_sends(monkeypatch):
-    assert "goes away under --p2p buffered" in check(BOTH_SEND, p2p="pair").notes[1]
+    assert "goes away under --p2p buffered" in check(BOTH_SEND, p2p="pair").notes[2]
     assert len(check("0F0,0B0,0F1,0B1 / 1F0,1F1,1B0,1B1").notes) == 1
     stays = GOOD.replace("1RECV_F0,1F0", "1F0,1RECV_F0")
     assert check(stays).notes[1:] == ["the deadlock stays under every transport"]
@@ -227,7 +233,22 @@ def test_only_more_forgiving_transports_are_tried_and_only_for_a_file_with_sends
         return report if wording else withdraw(report, ["deadlock-free"], "", refutations=True)
 
     monkeypatch.setattr(checking, "check_plan", undecided_after_the_first)
-    assert check(stays).notes[1:] == ["whether the deadlock goes away under --p2p pair is unknown"]
+    assert check(stays, p2p="direction").notes[1:] == [
+        f"whether the deadlock goes away under --p2p {p2p} is unknown"
+        for p2p in ("pair", "buffered")
+    ]
+
+
+def test_with_a_communicator_for_each_direction_only_like_loads_can_cross():
+    first = "0F0,0SEND_F0,2RECV_F0,2F0,2B0,0F1,0SEND_F1,2SEND_B0,2RECV_F1,2F1,2B1,2SEND_B1"
+    second = "1RECV_F0,1F0,1SEND_F0,1RECV_B0,1RECV_F1,1F1,1SEND_F1,1RECV_B1"
+    text = f"{first},0RECV_B0,0B0,0RECV_B1,0B1 / {second},1B0,1SEND_B0,1B1,1SEND_B1"
+    crossed = "mismatched-message"
+    assert [codes(text, p2p=p2p) for p2p in TRANSPORTS] == [crossed, crossed, "", crossed]
+    (note,) = check(text).notes[1:]
+    assert note.startswith("the mismatch goes away under --p2p direction, where")
+    assert codes(CROSSED, p2p="direction") == crossed
+    assert check(CROSSED).notes[1:] == []
 
 
 def test_the_example_file_is_proved_and_has_the_makespan_of_1f1b():
@@ -237,11 +258,13 @@ def test_the_example_file_is_proved_and_has_the_makespan_of_1f1b():
 
 
 @pytest.mark.parametrize(
-    ("name", "size"), [("4-rank", 144), ("8-rank", 240), ("custom_schedule", 96)]
+    ("name", "size", "old"),
+    [("4-rank", 144, True), ("8-rank", 240, True), ("custom_schedule", 96, False)],
 )
-def test_public_files_are_proved(name, size):
+def test_public_files_are_proved(name, size, old):
     schedule = read_pipeline(public_file(f"pipeline/{name}.csv"), 2**20)
     assert (codes(schedule), len(pipeline_plan(schedule))) == ("", size)
+    assert [each.code for each in check(schedule).warnings] == ["runtime-rejects"] * old
 
 
 @pytest.mark.parametrize("name", deferred_receives.NAMES)
@@ -250,32 +273,11 @@ def test_built_in_schedules_are_proved_unless_receives_are_deferred(name):
         schedule = PipelineSchedule(get_schedule_ops(name, 4, 8, **options))
         return [codes(schedule, p2p=p2p) for p2p in TRANSPORTS]
 
-    assert verdicts() == verdicts(with_comms=True) == ["", "", ""]
+    assert verdicts() == verdicts(with_comms=True) == ["", "", "", ""]
     crossed = "mismatched-message" * (name in ("ZBVZeroBubble", "DualPipeV"))
     hung = f"deadlock {crossed}".strip()
-    expected = [hung, "" if name == "LoopedBFS" else hung, crossed]
+    expected = [hung, "" if name == "LoopedBFS" else hung, "deadlock", crossed]
     assert verdicts(with_comms=True, defer_pp_recv=True) == expected
-
-
-def test_live_schedules_with_one_stage_for_each_rank():
-    stage = SimpleNamespace(num_stages=4, group_size=4, group_rank=0, stage_index=0, submod=None)
-    gpipe = schedules.ScheduleGPipe(stage, 8)
-    assert (codes(gpipe), len(pipeline_plan(gpipe))) == ("", 68)
-    report = check(schedules.Schedule1F1B(stage, 8))
-    found = {finding.code: finding.tasks for finding in report.findings}
-    assert found == {"lost-task": ["3F0"], "extra-task": ["3F8"]}
-    assert "only describes" in str(report)
-    with pytest.raises(InputError, match="lock step"):
-        check(schedules.PipelineScheduleMulti([stage], 8))
-    with pytest.raises(InputError, match="no pipeline_order_with_comms"):
-        check(schedules._PipelineScheduleRuntime([stage], 8))
-
-
-def test_a_live_schedule_knows_how_many_microbatches_it_needs():
-    live = deferred_receives.on_paper("LoopedBFS", False)
-    for row in live.pipeline_order_with_comms.values():
-        row[:] = [action for action in row if action.microbatch_index != 3]
-    assert codes(live) == "lost-task"
 
 
 def test_shuffled_schedules_get_the_verdict_of_torchs_own_lowering():

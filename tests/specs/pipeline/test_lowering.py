@@ -118,10 +118,10 @@ THREE_FORWARDS_FIRST = (
 
 @pytest.mark.parametrize("p2p", TRANSPORTS)
 @pytest.mark.parametrize("n", [1, 2])
-def test_a_send_waits_until_its_receive_is_next_unless_it_is_buffered(p2p, n):
+def test_a_send_waits_until_its_receive_is_next(p2p, n):
     send, receive = f"0SEND_F{n}", f"1RECV_F{n}"
     plan = lowered(THREE_FORWARDS_FIRST, p2p)
-    peer = set() if p2p == "buffered" else {receive, f"1RECV_F{n - 1}.transfer"}
+    peer = {receive, f"1RECV_F{n - 1}.transfer"}
     assert set(plan.task(f"{send}.transfer").waits) == {send, *peer}
     assert set(plan.task(f"{receive}.transfer").waits) == {receive, f"{send}.transfer"}
 
@@ -160,20 +160,21 @@ def hangs(rows, rank_of, p2p):
                 return False
         else:
             peer = rank_of[stage + 1 if kind in ("SEND_F", "RECV_B") else stage - 1]
-            key = {"rank": (), "pair": (peer,), "buffered": (peer, kind[0])}[p2p]
-            queues[rank, *key].append((rank, peer, kind[0], action))
+            group = kind[-1] if p2p == "direction" else ""
+            key = {"pair": (peer,), "buffered": (peer, kind[0])}.get(p2p, (group,))
+            queues[rank, *key].append((rank, peer, kind[0], group, action))
         at[rank] += 1
         return True
 
     def transfer():
-        heads = {queue[0][:3]: queue for queue in queues.values() if queue}
-        for (rank, peer, way), queue in heads.items():
+        heads = {queue[0][:4]: queue for queue in queues.values() if queue}
+        for (rank, peer, way, group), queue in heads.items():
             if p2p == "buffered" and (way == "S" or mail[peer, rank]):
                 mail[(rank, peer) if way == "S" else (peer, rank)] += 1 if way == "S" else -1
-                moved.add(queue.pop(0)[3])
+                moved.add(queue.pop(0)[4])
                 return True
-            if p2p != "buffered" and way == "S" and (other := heads.get((peer, rank, "R"))):
-                moved.update([queue.pop(0)[3], other.pop(0)[3]])
+            if p2p != "buffered" and way == "S" and (other := heads.get((peer, rank, "R", group))):
+                moved.update([queue.pop(0)[4], other.pop(0)[4]])
                 return True
         return False
 
@@ -206,4 +207,4 @@ def test_moved_launches_hang_exactly_when_a_plain_simulation_does():
         expected = tuple(hangs(rows, rank_of, p2p) for p2p in TRANSPORTS)
         assert tuple("deadlock" in codes(text, p2p) for p2p in TRANSPORTS) == expected, text
         seen.add(sum(expected))
-    assert seen == {0, 1, 2, 3}
+    assert seen == {0, 1, 2, 3, 4}

@@ -1,0 +1,31 @@
+"""torch stores losses in the order of the last stage's forwards, and reads them by microbatch."""
+
+from itertools import pairwise
+
+from schedproof.specs.pipeline.layout import Layout
+from schedproof.specs.report import Finding
+
+
+def mixed_losses(layout: Layout) -> list[Finding]:
+    last = layout.stages - 1
+    rank = layout.rank_of[last]
+    forwards = {
+        action: (rank, index)
+        for index, cell in enumerate(layout.rows[rank])
+        for action in cell
+        if (action.stage, action.kind) == (last, "F")
+    }
+    for early, late in pairwise(forwards):
+        if (early.microbatch or 0) > (late.microbatch or 0):
+            cells = {str(action): forwards[action] for action in (early, late)}
+            finding = Finding(
+                code="mixed-losses",
+                claim="losses",
+                tasks=list(cells),
+                message=f"the last stage runs {early} before {late}, so torch would give a "
+                "backward the loss of another microbatch",
+                where=layout.places(cells),
+                hint=f"run the forwards of stage {last} in microbatch order",
+            )
+            return [finding]
+    return []
