@@ -9,7 +9,8 @@ _NAMED = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
 
 def in_json(old, new, at="$"):
-    """Each key or value of `old` that `new` lacks. Objects may gain keys, and results claims."""
+    """Each key or value of `old` that `new` lacks. Objects may gain keys, and results claims
+    and assumptions."""
     if isinstance(old, dict) and isinstance(new, dict):
         breaks = [f"{at}.{key} is gone" for key in old if key not in new]
         for key in (key for key in old if key in new):
@@ -19,6 +20,8 @@ def in_json(old, new, at="$"):
         if at.endswith(".claims"):
             names = [claim["claim"] for claim in old]
             new = [claim for claim in new if claim["claim"] in names]
+        if at.endswith(".assumptions"):
+            new = [line for line in new if line in old]
         if len(old) == len(new):
             return [b for i in range(len(old)) for b in in_json(old[i], new[i], f"{at}[{i}]")]
     return [] if (type(old), old) == (type(new), new) else [f"{at} was {old!r}, and is {new!r}"]

@@ -35,6 +35,11 @@ def test_a_report_may_gain_keys_and_lose_or_change_none(new, found):
     assert breaks.in_json(REPORT, new) == found
 
 
+def test_a_report_may_own_up_to_a_further_assumption_and_drop_none():
+    assert breaks.in_json({"assumptions": ["a"]}, {"assumptions": ["b", "a"]}) == []
+    assert breaks.in_json({"assumptions": ["a"]}, {"assumptions": ["b"]}) != []
+
+
 @pytest.mark.parametrize(
     ("new", "found"),
     [
