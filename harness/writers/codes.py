@@ -223,6 +223,13 @@ CODES = {
         "Add REDUCE_GRAD after each stage's last backward. Without FSDP it is not needed for one "
         "microbatch, or with scale_grads=False.",
     ),
+    "ranks-differ": Code(
+        "The ranks of an allreduce add in different orders (a warning)",
+        "Floating-point addition does not associate, so the ranks may end with different bits, "
+        "and the replicas of a model may drift apart.",
+        "Add up each chunk on one rank and send that sum to the others, or add in one order on "
+        "every rank.",
+    ),
     "runtime-rejects": Code(
         "The runtime would not load the schedule (a warning)",
         "The schedule is safe, but its runtime refuses it as it is written, before anything runs.",

@@ -2,24 +2,26 @@
 
 A file serves calls in place, out of place or both, and a large call makes the runtime cut messages
 into pieces that fit a slot. Each form is a plan, and a claim is proved only if it holds in each.
-The runtime's limits on the numbers of blocks, steps and channels are left out.
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from schedproof.proofs.msccl.collective import CLAIM, check_collective
+from schedproof.proofs.msccl.doubts import doubt_about, doubt_about_streams
+from schedproof.proofs.msccl.limits import rejections
 from schedproof.proofs.msccl.slots import slots_note
 from schedproof.proofs.msccl.wording import AlgorithmWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
-from schedproof.specs.msccl.algorithm import SLOT_BYTES, Algorithm
-from schedproof.specs.msccl.collectives import DEFINED
+from schedproof.specs.msccl.algorithm import Algorithm
+from schedproof.specs.msccl.collectives import DEFINED, NESTED, ROOTED
 from schedproof.specs.msccl.lowering import Lowering
 from schedproof.specs.plan import Plan
-from schedproof.specs.report import Report, Verdict, conjunction
-from schedproof.specs.text.prose import counted
+from schedproof.specs.report import Report, ReportWarning, Verdict, conjunction
+from schedproof.specs.text.prose import counted, listed
 
 #: The largest `cnt` that is cut. Each piece size is a plan, so a huge one must not be.
 _MOST_CUT = 128
@@ -27,6 +29,8 @@ _MOST_CUT = 128
 _MOST_PIECES = 2_000_000
 #: The claims that are not proved if the runtime may run something other than the plans.
 _ABOUT_RUNS = ("deadlock-free", "race-free", "dependencies", CLAIM)
+_NOT_IN_EVERY_BUILD = {"rcs", "rrs", "rrc", "rrcs"}
+_MOST_SHOWN = 6
 
 
 def algorithm_plan(algorithm: Algorithm) -> Plan:
@@ -50,12 +54,14 @@ def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: S
     report = conjunction(reports) if len(reports) > 1 else replace(reports[0], source="")
     # A claim may quote its premise's verdict in one form, and another form has a worse one.
     report = amend(report, [])
-    if doubt := _why_unconnected(algorithm) or uncut:
+    if doubt := doubt_about(algorithm) or uncut:
         report = withdraw(report, _ABOUT_RUNS, doubt)
+    rejected = [] if report.verdict is Verdict.REFUTED else _rejected(algorithm)
     return replace(
         report,
         assumptions=[*_assumptions(algorithm), *report.assumptions],
-        notes=[*report.notes, *_numbering_notes(algorithm)],
+        notes=[*report.notes, *_departure_notes(algorithm)],
+        warnings=[*rejected, *report.warnings],
     )
 
 
@@ -65,6 +71,8 @@ def _checked(
     """The report on one form, without the kinds of fault that an earlier form has shown."""
     wording = AlgorithmWording(lowering)
     report = check_plan(lowering.plan, against=baseline, settings=settings, wording=wording)
+    if not lowering.cut and (doubt := doubt_about_streams(lowering)):
+        report = withdraw(report, ["race-free"], doubt)
     settings.progress("replay: collective")
     # A cut cannot save a result that is not proved of whole steps.
     lost = lowering.cut and any(
@@ -75,6 +83,7 @@ def _checked(
     result = Report(claims=[]) if lost else check_collective(lowering, report)
     shown = {finding.code for each in earlier for finding in each.findings}
     findings = [f for f in report.findings + result.findings if f.code not in shown]
+    warned = {warning.code for each in earlier for warning in each.warnings}
     notes = report.notes + result.notes
     if any(finding.code == "deadlock" for finding in findings):
         notes += filter(None, [slots_note(lowering)])
@@ -87,7 +96,7 @@ def _checked(
         claims=report.claims + result.claims,
         findings=findings,
         assumptions=report.assumptions + result.assumptions,
-        warnings=report.warnings + result.warnings,
+        warnings=[w for w in report.warnings + result.warnings if w.code not in warned],
         notes=[note for note in notes if all(note not in each.notes for each in earlier)],
     )
 
@@ -105,36 +114,45 @@ def _why_uncut(algorithm: Algorithm) -> str | None:
     return f"a step with cnt={longest} may not fit one slot, and {limit}; lower cnt or maxBytes"
 
 
-def _why_unconnected(algorithm: Algorithm) -> str | None:
-    if algorithm.channels is None:
-        return None
-    for block in algorithm.blocks:
-        link = block.outgoing or block.incoming
-        used = any(step.sends or step.receives for step in block.steps)
-        if link and used and link.channel >= algorithm.channels:
-            return (
-                f"{block.name} uses chan={link.channel}, but the runtime connects only the "
-                f"channels below nchannels={algorithm.channels}; raise nchannels"
-            )
-    return None
-
-
-def _assumptions(algorithm: Algorithm) -> list[str]:
+def _assumptions(algorithm: Algorithm) -> Iterator[str]:
     fit = "a larger step is cut into pieces that fit" if algorithm.cuts() else "each step fits one"
-    lines = [
+    yield (
         f"the transport is the runtime's {algorithm.protocol} protocol: a connection has "
-        f"{algorithm.slots} slots of {SLOT_BYTES[algorithm.protocol] // 1024:,} KiB, and {fit}"
-    ]
-    if True in algorithm.placements and algorithm.collective not in DEFINED:
-        lines.append("in place, the buffers i and o start at the same address")
-    return lines
+        f"{algorithm.slots} slots of {algorithm.message_bytes // 1024:,} KiB, and {fit}"
+    )
+    if algorithm.protocol == "Simple" and algorithm.collective in ROOTED:
+        yield (
+            "no connection crosses a network, where RCCL's proxy would count the slots of a "
+            f"{algorithm.collective} otherwise than its kernel"
+        )
+    if algorithm.protocol == "LL" and any(step.type == "s" for step in algorithm.steps()):
+        yield "all threads of a tb end a send before it goes on, although LL has no barrier there"
+    if types := sorted({step.type for step in algorithm.steps()} & _NOT_IN_EVERY_BUILD):
+        yield (
+            f"the runtime is built with steps of type {listed(types)}; "
+            "RCCL's stock build fails each call that needs them"
+        )
+    if True in algorithm.placements and algorithm.collective not in (*DEFINED, *NESTED):
+        yield "in place, the buffers i and o start at the same address"
 
 
-def _numbering_notes(algorithm: Algorithm) -> list[str]:
-    odd = [step for step in algorithm.steps() if step.type != "nop" and step.label != step.number]
-    if not odd:
-        return []
+def _departure_notes(algorithm: Algorithm) -> list[str]:
+    notes = [str(remark) for remark in algorithm.departures[:_MOST_SHOWN]]
+    if hidden := len(algorithm.departures[_MOST_SHOWN:]):
+        notes.append(f"the runtime departs from the file in {counted(hidden, 'more place')}")
+    steps = (step for step in algorithm.steps() if step.type != "nop")
+    if odd := next((step for step in steps if step.label not in (None, step.number)), None):
+        notes.append(
+            f'the step at line {odd.line} has s="{odd.label}", but the runtime numbers steps by '
+            f"position, so deps knows it as {odd.number}"
+        )
+    return notes
+
+
+def _rejected(algorithm: Algorithm) -> list[ReportWarning]:
     return [
-        f'the step at line {odd[0].line} has s="{odd[0].label}", but the runtime numbers steps by '
-        f"position, so deps knows it as {odd[0].number}"
+        ReportWarning(
+            code="runtime-rejects", message=text, where={"the cause": f"{algorithm.path}:{line}"}
+        )
+        for line, text in rejections(algorithm)[:_MOST_SHOWN]
     ]

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
+from schedproof.proofs.msccl.orders import Orders
 from schedproof.proofs.problem import Undecided
 
 #: Each (gpu, input chunk) of a sum, with how often it is added: 1, or 2 for more than once.
@@ -21,12 +22,14 @@ class ChunkRun(NamedTuple):
 
     length: int
     terms: Sum
+    #: How they were added up, as `Orders` numbers it.
+    order: int = UNWRITTEN
     #: The task that stored it, if any did.
     writer: str = ""
 
     def part(self, start: int, length: int) -> "ChunkRun":
         terms = {(g, c + start): n for (g, c), n in self.terms.items()} if start else self.terms
-        return ChunkRun(length, terms, self.writer)
+        return ChunkRun(length, terms, self.order, self.writer)
 
 
 class Allowance:
@@ -73,17 +76,21 @@ class ChunkBuffer:
         return index + 1
 
 
-def added(ours: list[ChunkRun], theirs: list[ChunkRun], budget: Allowance) -> list[ChunkRun]:
+def added(
+    ours: list[ChunkRun], theirs: list[ChunkRun], budget: Allowance, orders: Orders
+) -> list[ChunkRun]:
     """The chunkwise sum of two stretches of one length."""
     total = []
     stacks = ours[::-1], theirs[::-1]
     while stacks[0]:
         length = min(stack[-1].length for stack in stacks)
+        order = orders.added(*(stack[-1].order for stack in stacks))
         terms: Counter[tuple[int, int]] = Counter()
         for stack in stacks:
             run = stack.pop()
             terms.update(run.terms)
             if run.length > length:
                 stack.append(run.part(length, run.length - length))
-        total.append(budget.spend(ChunkRun(length, {term: min(n, 2) for term, n in terms.items()})))
+        capped = {term: min(n, 2) for term, n in terms.items()}
+        total.append(budget.spend(ChunkRun(length, capped, order)))
     return total

@@ -2,23 +2,25 @@
 
 If a plan has no deadlock, race or mismatched message, every run computes the same values. So one
 run is replayed, with each chunk held as a formal sum of input chunks. That covers every input and
-every reduction that is associative and commutative. It leaves out rounding.
+every reduction that is associative and commutative. It leaves out rounding, but for an allreduce
+it compares the orders in which the gpus add.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import reduce
-from itertools import pairwise
 from typing import NamedTuple
 
 from schedproof.proofs.msccl.chunks import UNWRITTEN, Allowance, ChunkBuffer, ChunkRun, Sum, added
+from schedproof.proofs.msccl.doubts import overlap_in_part
+from schedproof.proofs.msccl.orders import Orders
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.specs.claims import unchecked, unknown
 from schedproof.specs.msccl import collectives
 from schedproof.specs.msccl.algorithm import Chunk
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
-from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from schedproof.specs.text.prose import clipped, counted, listed
 
 CLAIM = "collective"
@@ -29,6 +31,14 @@ class _Wrong(NamedTuple):
     chunk: int
     run: ChunkRun
     due: Sum
+
+
+class _Unlike(NamedTuple):
+    """An output chunk that `gpu` adds up in another order than gpu 0."""
+
+    gpu: int
+    chunk: int
+    runs: tuple[ChunkRun, ChunkRun]
 
 
 def check_collective(lowering: Lowering, premises: Report) -> Report:
@@ -50,14 +60,15 @@ def _decided(lowering: Lowering) -> Report:
         raise Undecided(f"{given}, and a result is defined only for {known}")
     if name in collectives.SHARED_OUT and chunks % gpus:
         raise Undecided(f"{name} is not defined: ngpus={gpus} does not divide {chunks} chunks")
-    _check_chains(lowering)
     covered = f"{name} of {counted(chunks, 'chunk')} on {counted(gpus, 'gpu')}"
-    assumptions, notes = [], []
+    assumptions, notes, warnings = [], [], []
     if not (finding := _overrun(lowering)):
         replay = _Replay(lowering)
         root = replay.likeliest_root()
         if wrong := list(replay.wrong(root)):
             finding = _wrong_result(lowering, wrong)
+        elif name == "allreduce" and (unlike := next(replay.unlike_orders(), None)):
+            warnings.append(_ranks_differ(lowering, unlike, replay.orders))
         if name in collectives.ROOTED:
             covered += f", with root {root}"
             assumptions.append(f"the {lowering.call} has root {root}, which the file does not say")
@@ -70,25 +81,8 @@ def _decided(lowering: Lowering) -> Report:
         findings=[finding] if finding else [],
         assumptions=assumptions,
         notes=notes,
+        warnings=warnings,
     )
-
-
-def _check_chains(lowering: Lowering) -> None:
-    """The runtime merges a chain of `re` into one sum, with one count and the old operands."""
-    # It drops a `nop` that waits for nothing, so such a step breaks no chain.
-    kept = (piece for piece in lowering.pieces if piece.step.type != "nop" or piece.step.dependency)
-    for a, b in pairwise(kept):
-        chained = (
-            a.block is b.block
-            and a.step.type == b.step.type == "re"
-            and a.step.destination == b.step.destination
-            and not (a.step.publishes or b.step.dependency)
-        )
-        if chained and (a.count != b.count or b.source == b.destination):
-            raise Undecided(
-                f"the runtime may merge {a.name} and {b.name} (line {b.step.line}) into one "
-                "reduction, which would compute something else than the two in turn"
-            )
 
 
 def _overrun(lowering: Lowering) -> Finding | None:
@@ -121,32 +115,36 @@ class _Replay:
             lambda: ChunkBuffer(self._budget)
         )
         self._in_flight: dict[Piece | None, list[ChunkRun]] = {}
+        #: The sum so far of each block that is between two fused steps.
+        self._unstored: dict[str, list[ChunkRun]] = {}
+        self.orders = Orders(algorithm.gpus)
         size = collectives.buffer_sizes(algorithm.collective, algorithm.gpus, algorithm.chunks)["i"]
         for gpu in range(algorithm.gpus):
             buffer, offset = algorithm.located(gpu, Chunk("i", 0), in_place=self._in_place)
-            self._buffers[gpu, buffer].write(offset, [ChunkRun(size, {(gpu, 0): 1})], "")
+            self._buffers[gpu, buffer].write(offset, [ChunkRun(size, {(gpu, 0): 1}, gpu)], "")
         for task in Interpreter(lowering.plan).run().started:
             if lowering.pieces[task].count:
                 self._run(lowering.pieces[task])
 
     def _run(self, piece: Piece) -> None:
         gpu, source, destination = piece.block.gpu, piece.source, piece.destination
-        if (
-            source
-            and destination
-            and source.buffer == destination.buffer
-            and 0 < abs(source.offset - destination.offset) < piece.count
-        ):
+        if overlap_in_part(source, destination, piece.count):
             raise Undecided(
                 f"the source and destination of {piece.name} (line {piece.step.line}) "
                 "overlap in part, so its result depends on the order of its threads"
             )
-        places = filter(None, (source, destination if piece.step.type == "re" else None))
+        so_far = self._unstored.pop(piece.block.name, None)
+        begins_sum = piece.step.type == "re" and not so_far
+        places = filter(None, (source, destination if begins_sum else None))
         operands = [self._buffers[gpu, name].read(at, piece.count) for name, at in places]
+        if so_far:
+            operands.append(so_far)
         if piece.step.receives:
             operands.append(self._in_flight.pop(piece.waits[Need.MESSAGE]))
-        total = reduce(lambda a, b: added(a, b, self._budget), operands)
-        if destination:
+        total = reduce(lambda a, b: added(a, b, self._budget, self.orders), operands)
+        if piece.step.fused:
+            self._unstored[piece.block.name] = total
+        elif destination:
             self._buffers[gpu, destination.buffer].write(destination.offset, total, piece.name)
         if piece.step.sends:
             self._in_flight[piece] = total
@@ -166,6 +164,18 @@ class _Replay:
             right = (root for root in gpus if not any(self._wrong_on(root, root)))
             return next(right, max(gpus, key=lambda gpu: len(self._output(gpu, 0, 1)[0].terms)))
         return 0
+
+    def unlike_orders(self) -> Iterator[_Unlike]:
+        algorithm = self._algorithm
+        at = 0
+        for ours in self._output(0, 0, algorithm.chunks):
+            for gpu in range(1, algorithm.gpus):
+                chunk = at
+                for theirs in self._output(gpu, at, ours.length):
+                    if theirs.order != ours.order:
+                        yield _Unlike(gpu, chunk, (ours, theirs))
+                    chunk += theirs.length
+            at += ours.length
 
     def wrong(self, root: int) -> Iterator[_Wrong]:
         for gpu in range(self._algorithm.gpus):
@@ -211,6 +221,16 @@ def _wrong_result(lowering: Lowering, wrong: list[_Wrong]) -> Finding:
         hint=f"check the type and offsets of {writer}, then of the steps that feed it"
         if writer
         else f"add a step on gpu {gpu} that receives or copies into that chunk",
+    )
+
+
+def _ranks_differ(lowering: Lowering, unlike: _Unlike, orders: Orders) -> ReportWarning:
+    ours, theirs = (orders.written(run.order) for run in unlike.runs)
+    return ReportWarning(
+        code="ranks-differ",
+        message=f"gpu0 adds up output chunk {unlike.chunk} as {ours}, and gpu{unlike.gpu} as "
+        f"{theirs}, so their floating-point results may differ",
+        where={run.writer: str(lowering.plan.task(run.writer).where) for run in unlike.runs},
     )
 
 

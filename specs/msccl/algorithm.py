@@ -1,8 +1,10 @@
 """An MSCCL algorithm: thread blocks of steps that move and reduce chunks between GPUs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from schedproof.specs.msccl.collectives import NESTED, ROOTED
 
 
 class StepType(NamedTuple):
@@ -25,8 +27,19 @@ ACTIONS = {
     "re": StepType(reads=True, writes=True),  # also adds what the destination held
     "nop": StepType(),
 }
+BUFFERS = ("i", "o", "s")
 #: The bytes that one slot of a connection holds.
 SLOT_BYTES = {"Simple": 2 * 2**20, "LL": 16 * 2**10, "LL128": 49 * 2**10}
+#: Under `Simple`, the host cuts the messages of a broadcast or reduce as if a slot held only this.
+_ROOTED_BYTES = 512 * 2**10
+
+
+class Remark(NamedTuple):
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.text}"
 
 
 class Chunk(NamedTuple):
@@ -43,13 +56,21 @@ class BlockStep:
     count: int
     #: `depid` and `deps`.
     dependency: tuple[int, int] | None
-    #: Whether other blocks learn of its end: it has `hasdep` and is no `nop`.
-    publishes: bool
-    #: What `deps` calls it: its position, counting no `nop` that lacks a dependency.
-    number: int
-    #: Its `s`, which the runtime ignores.
-    label: int
+    hasdep: int
+    #: Its place among its block's steps in the file.
+    position: int
+    #: What `deps` calls it, as the kernel counts. A `nop` has no number.
+    number: int = -1
+    #: Whether it is an `re` that hands its sum to the next one without storing it.
+    fused: bool = False
+    #: Its `s`, if it has one. The runtime only checks its range.
+    label: int | None
     line: int
+
+    @property
+    def publishes(self) -> bool:
+        """Whether other blocks learn of its end."""
+        return self.hasdep > 0 and self.type != "nop"
 
     # With a count of 0, the runtime's loop over the chunks does nothing.
     @property
@@ -74,9 +95,12 @@ class Connection(NamedTuple):
 class Block:
     gpu: int
     id: int
+    channel: int
     outgoing: Connection | None
     incoming: Connection | None
+    #: In the order in which they run.
     steps: list[BlockStep]
+    line: int
 
     @property
     def name(self) -> str:
@@ -101,6 +125,12 @@ class Algorithm:
     min_bytes: int
     max_bytes: int
     blocks: list[Block]
+    line: int
+    #: Where the runtime runs steps otherwise than the file has them. `blocks` follows the runtime.
+    departures: list[Remark]
+    #: Why RCCL would refuse the file's spelling, and where it would read another algorithm in it.
+    rejections: list[Remark] = field(compare=False)
+    misreadings: list[Remark] = field(compare=False)
 
     def steps(self) -> Iterator[BlockStep]:
         return (step for block in self.blocks for step in block.steps)
@@ -108,7 +138,13 @@ class Algorithm:
     @property
     def slots(self) -> int:
         """How many messages a connection holds before its sender has to wait."""
-        return 8 if self.protocol != "Simple" or self.collective in ("broadcast", "reduce") else 2
+        return 2 if self.protocol == "Simple" else 8
+
+    @property
+    def message_bytes(self) -> int:
+        """The size to which the host cuts a message of several chunks."""
+        rooted = self.protocol == "Simple" and self.collective in ROOTED
+        return _ROOTED_BYTES if rooted else SLOT_BYTES[self.protocol]
 
     @property
     def longest_message(self) -> int:
@@ -116,7 +152,7 @@ class Algorithm:
 
     def cuts(self) -> range:
         """The piece sizes, in chunks, at which some call makes the runtime cut a message."""
-        room = SLOT_BYTES[self.protocol] * self.chunks
+        room = self.message_bytes * self.chunks
         finest = max(1, room // self.max_bytes) if self.max_bytes else 1
         coarsest = max(finest, room // max(1, self.min_bytes))
         return range(finest, min(coarsest + 1, self.longest_message))
@@ -125,6 +161,11 @@ class Algorithm:
         """In place, the input and the output are one buffer, under the name of the larger."""
         if not in_place or place.buffer == "s":
             return place
-        whole = "o" if self.collective == "allgather" else "i"
-        inside = place.buffer != whole and self.collective in ("allgather", "reducescatter")
-        return Chunk(whole, place.offset + inside * gpu * (self.chunks // self.gpus))
+        whole = "o" if self.collective in ("allgather", "gather") else "i"
+        if place.buffer == whole or self.collective not in NESTED:
+            return Chunk(whole, place.offset)
+        # For a gather or scatter, the runtime takes `nchunksperloop` as the chunks of one share.
+        share = (
+            self.chunks if self.collective in ("gather", "scatter") else self.chunks // self.gpus
+        )
+        return Chunk(whole, place.offset + gpu * share)

@@ -7,6 +7,8 @@ from typing import NamedTuple
 ROOTED = ("broadcast", "reduce")
 #: These split a buffer into one share for each GPU.
 SHARED_OUT = ("allgather", "reducescatter", "alltoall")
+#: In place, the smaller buffer of these is its gpu's share of the larger.
+NESTED = ("allgather", "reducescatter", "gather", "scatter")
 DEFINED = ("allreduce", *SHARED_OUT, *ROOTED)
 
 

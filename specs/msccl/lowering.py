@@ -87,12 +87,12 @@ class Lowering:
             buffer, offset = self.algorithm.located(block.gpu, place, in_place=self.in_place)
             return Chunk(buffer, offset + by)
 
-        for position, step in enumerate(block.steps):
+        for step in block.steps:
             size = self.cut if self.cut and (step.sends or step.receives) else max(1, step.count)
             for start in range(0, max(1, step.count), size):
                 part = f".part{start // size}" if size < step.count else ""
                 yield Piece(
-                    name=f"{block.name}.step{position}{part}",
+                    name=f"{block.name}.step{step.position}{part}",
                     block=block,
                     step=step,
                     start=start,

@@ -3,20 +3,23 @@
 import re
 from pathlib import Path
 
+from schedproof.specs.io.errors import error_at
 from schedproof.specs.io.files import as_text, read_bytes
 from schedproof.specs.msccl.algorithm import (
     ACTIONS,
+    BUFFERS,
     SLOT_BYTES,
     Algorithm,
     Block,
     BlockStep,
     Chunk,
     Connection,
+    Remark,
 )
 from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
+from schedproof.specs.msccl.loading import as_run
+from schedproof.specs.msccl.spelling import spelling_of
 from schedproof.specs.text.prose import counted
-
-_BUFFERS = ("i", "o", "s")
 
 
 def looks_like_algorithm(path: Path, head: bytes, max_bytes: int) -> bool:
@@ -27,7 +30,7 @@ def looks_like_algorithm(path: Path, head: bytes, max_bytes: int) -> bool:
     root = root_name(head)
     if root == "algo" or (root and not named):
         return root == "algo"
-    text = _text(path, max_bytes)
+    text = _text(read_bytes(path, max_bytes=max_bytes))
     # A file that breaks off inside its first tag has no root yet.
     if root_name(text) == "algo" or re.match(rb"\s*<algo\s", head, re.IGNORECASE):
         return True
@@ -37,12 +40,15 @@ def looks_like_algorithm(path: Path, head: bytes, max_bytes: int) -> bool:
 
 
 def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
-    root = parse(_text(path, max_bytes), ("algo", "gpu", "tb", "step"))
+    content = read_bytes(path, max_bytes=max_bytes)
+    root = parse(_text(content), ("algo", "gpu", "tb", "step"))
     gpus = root.integer("ngpus", least=1)
     in_place = root.integer("inplace") > 0
     out_of_place = root.integer("outofplace", default=int(not in_place)) > 0
     if not in_place and not out_of_place:
         root.fail("inplace and outofplace are both 0, so no call would use this algorithm")
+    departures: list[Remark] = []
+    spelling = spelling_of(content)
     algorithm = Algorithm(
         path=str(path),
         collective=re.sub(r"[\s_-]", "", root.attributes.get("coll", "")).lower(),
@@ -55,7 +61,15 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
         ),
         min_bytes=root.integer("minBytes", default=0),
         max_bytes=root.integer("maxBytes", default=0),
-        blocks=[block for id, gpu in _by_id(root).items() for block in _blocks(gpu, id, gpus)],
+        blocks=[
+            block
+            for id, gpu in _by_id(root).items()
+            for block in _blocks(gpu, id, gpus, departures)
+        ],
+        line=root.line,
+        departures=departures,
+        rejections=spelling.rejections,
+        misreadings=spelling.misreadings,
     )
     if len(root.children) != gpus:
         root.fail(f"ngpus is {gpus}, but the file has {counted(len(root.children), '<gpu>')}")
@@ -64,9 +78,9 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
     return algorithm
 
 
-def _text(path: Path, max_bytes: int) -> bytes:
+def _text(content: bytes) -> bytes:
     # All that matters is ASCII, so a comment in a legacy encoding does no harm.
-    return as_text(read_bytes(path, max_bytes=max_bytes), errors="replace").encode()
+    return as_text(content, errors="replace").encode()
 
 
 def _by_id(parent: Element) -> dict[int, Element]:
@@ -78,10 +92,11 @@ def _by_id(parent: Element) -> dict[int, Element]:
     return dict(sorted(children.items()))
 
 
-def _blocks(element: Element, gpu: int, gpus: int) -> list[Block]:
+def _blocks(element: Element, gpu: int, gpus: int, departures: list[Remark]) -> list[Block]:
+    """Adds to `departures`."""
     if gpu >= gpus:
         element.fail(f"there is no gpu {gpu}, since ngpus is {gpus}")
-    sizes = {buffer: element.integer(f"{buffer}_chunks") for buffer in _BUFFERS}
+    sizes = {buffer: element.integer(f"{buffer}_chunks") for buffer in BUFFERS}
     blocks = []
     ends: dict[Connection, int] = {}
     for id, tb in _by_id(element).items():
@@ -100,18 +115,38 @@ def _blocks(element: Element, gpu: int, gpus: int) -> list[Block]:
                         f"{channel}; a connection has one tb at each end"
                     )
         outgoing, incoming = connections.get("send"), connections.get("recv")
-        block = Block(gpu=gpu, id=id, outgoing=outgoing, incoming=incoming, steps=[])
-        number = 0
-        for child in tb.children:
-            step = _step(child, block, number, sizes)
-            block.steps.append(step)
-            if step.type != "nop" or step.dependency is not None:
-                number += 1
+        block = Block(
+            gpu=gpu,
+            id=id,
+            channel=channel,
+            outgoing=outgoing,
+            incoming=incoming,
+            steps=[],
+            line=tb.line,
+        )
+        written = [_step(child, block, position) for position, child in enumerate(tb.children)]
+        for step in written:
+            _check_range(step, gpu, sizes, "cnt")
+        steps, remarks = as_run(written)
+        for step in steps:
+            _check_range(step, gpu, sizes, "the cnt of the last re that is fused with it")
+        block.steps.extend(steps)
+        departures += remarks
         blocks.append(block)
     return blocks
 
 
-def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) -> BlockStep:
+def _check_range(step: BlockStep, gpu: int, sizes: dict[str, int], count: str) -> None:
+    for side, place in (("src", step.source), ("dst", step.destination)):
+        if place and (stop := place.offset + step.count) > sizes[place.buffer]:
+            raise error_at(
+                step.line,
+                f"{side}off and {count} give the chunks {place.buffer}[{place.offset}:{stop}], "
+                f"but gpu {gpu} has {place.buffer}_chunks={sizes[place.buffer]}",
+            )
+
+
+def _step(element: Element, block: Block, position: int) -> BlockStep:
     type = element.choice("type", ACTIONS)
     action = ACTIONS[type]
     if action.sends and not block.outgoing:
@@ -121,13 +156,7 @@ def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) ->
     count = 0 if type == "nop" else element.integer("cnt")
 
     def place(side: str) -> Chunk:
-        buffer, offset = element.choice(f"{side}buf", _BUFFERS), element.integer(f"{side}off")
-        if offset + count > sizes[buffer]:
-            element.fail(
-                f"{side}off and cnt give the chunks {buffer}[{offset}:{offset + count}], "
-                f"but gpu {block.gpu} has {buffer}_chunks={sizes[buffer]}"
-            )
-        return Chunk(buffer, offset)
+        return Chunk(element.choice(f"{side}buf", BUFFERS), element.integer(f"{side}off"))
 
     other = element.integer("depid", least=-1)
     return BlockStep(
@@ -136,8 +165,8 @@ def _step(element: Element, block: Block, number: int, sizes: dict[str, int]) ->
         destination=place("dst") if action.writes else None,
         count=count,
         dependency=(other, element.integer("deps", least=-1)) if other >= 0 else None,
-        publishes=element.integer("hasdep") > 0 and type != "nop",
-        number=number,
-        label=element.integer("s", default=number),
+        hasdep=element.integer("hasdep"),
+        position=position,
+        label=element.integer("s") if element.has("s") else None,
         line=element.line,
     )

@@ -1,11 +1,14 @@
 """MSCCL algorithms as plain dicts: generators, an XML writer, and a simulation of the runtime.
 
 The simulation shares nothing with the product. It moves numbers through bounded queues, and finds
-races with vector clocks.
+races with vector clocks. Like the runtime's kernel it runs transfers, not steps.
 """
 
 import random
 from collections import defaultdict
+from xml.etree import ElementTree
+
+import numpy as np
 
 from schedproof.proofs.msccl.check import check_algorithm
 from schedproof.proofs.settings import Settings
@@ -50,6 +53,15 @@ def xml(algorithm):
             lines.append("    </tb>")
         lines.append("  </gpu>")
     return "\n".join([*lines, "</algo>\n"])
+
+
+def from_xml(path):
+    def fields(element):
+        return {k: int(v) if v.lstrip("-").isdigit() else v for k, v in element.items()}
+
+    root = ElementTree.parse(path).getroot()
+    gpus = [[fields(b) | {"steps": list(map(fields, b))} for b in gpu] for gpu in root]
+    return fields(root) | {"gpus": gpus}
 
 
 def read(folder, content):
@@ -111,23 +123,64 @@ def all_pairs(coll, n):
     return algo(coll, n, [blocks(g) for g in range(n)], inplace=in_place, outofplace=1 - in_place)
 
 
+def transfers(steps):
+    """Each has its `waits`, the offsets of its `sources`, and the `flag` that it may publish."""
+    made, waits, open_sum, reductions = [], [], None, 0
+    for now in steps:
+        waits += [(now["depid"], now["deps"])] * (now["depid"] >= 0)
+        if now["type"] == "nop":
+            continue
+        sum_of = now["type"] == "re" and (now["srcbuf"], now["dstbuf"], now["dstoff"])
+        if sum_of == open_sum and now["depid"] < 0:
+            made[-1] |= now | {"sources": [*made[-1]["sources"], now["srcoff"]]}
+        else:
+            made.append(now | {"first": now, "waits": waits, "sources": [now["srcoff"]]})
+            waits = []
+        reductions += bool(sum_of)
+        open_sum = sum_of if sum_of and not now["hasdep"] and reductions != 16 else None
+    flag = -1
+    for now in made:
+        flag += max(1, len(now["waits"])) + (len(now["sources"]) - 1) * (now["cnt"] > 0)
+        now["flag"] = flag
+    return made
+
+
 def simulate(algorithm, in_place, seed=0):
     """The codes of the faults that one random run with whole steps shows."""
     rng = random.Random(seed)
+    return _run(algorithm, in_place, rng, lambda: rng.getrandbits(60))[0]
+
+
+def outputs_in_float32(algorithm, in_place, width=256):
+    """Each gpu's output, from random inputs of `width` numbers a chunk."""
+    numbers = np.random.default_rng(0)
+    run = _run(
+        algorithm,
+        in_place,
+        random.Random(0),
+        lambda: numbers.normal(size=width).astype("f4"),
+        judge=False,
+    )
+    return [np.array(output) for output in run[1]]
+
+
+def _run(algorithm, in_place, rng, draw, *, judge=True):
     coll, n, chunks = algorithm["coll"], algorithm["ngpus"], algorithm["nchunksperloop"]
     k, slots = chunks // n, 2 if algorithm["proto"] == "Simple" else 8
-    inputs = [
-        [rng.getrandbits(60) for _ in range(k if coll == "allgather" else chunks)] for _ in range(n)
-    ]
+    inputs = [[draw() for _ in range(k if coll == "allgather" else chunks)] for _ in range(n)]
 
     def cell(gpu, buffer, at):
         if in_place and (coll, buffer) in (("allgather", "i"), ("reducescatter", "o")):
             at += gpu * k
         return gpu, "io" if in_place and buffer != "s" else buffer, at
 
-    memory = defaultdict(lambda: rng.getrandbits(60))
+    memory = defaultdict(draw)
     memory.update({cell(g, "i", at): x for g in range(n) for at, x in enumerate(inputs[g])})
-    blocks = {(g, t): b for g, each in enumerate(algorithm["gpus"]) for t, b in enumerate(each)}
+    blocks = {
+        (g, t): b | {"steps": transfers(b["steps"])}
+        for g, each in enumerate(algorithm["gpus"])
+        for t, b in enumerate(each)
+    }
     done, clocks = dict.fromkeys(blocks, 0), {key: {} for key in blocks}
     sent, freed, flags, touched = (defaultdict(list) for _ in range(4))
     faults = set()
@@ -139,9 +192,10 @@ def simulate(algorithm, in_place, seed=0):
         now = block["steps"][done[key]]
         type, count = now["type"], now["cnt"]
         out, into = (gpu, block["send"], block["chan"]), (block["recv"], gpu, block["chan"])
-        seen = []
-        if now["depid"] >= 0:
-            seen.append(next((c for s, c in flags[gpu, now["depid"]] if s >= now["deps"]), None))
+        seen = [
+            next((c for flag, c in flags[gpu, other] if flag >= goal), None)
+            for other, goal in now["waits"]
+        ]
         if type in RECEIVES:
             seen.append(sent[into][len(freed[into])][0] if sent[into][len(freed[into]) :] else None)
         if type in SENDS and (late := len(sent[out]) - slots) >= 0:
@@ -155,11 +209,13 @@ def simulate(algorithm, in_place, seed=0):
         if type in RECEIVES:
             values = (sent[into][len(freed[into])][1] + values)[:count]
             freed[into].append(clock)
-        source, target = (
-            [cell(gpu, now[f"{side}buf"], now[f"{side}off"] + at) for at in range(count)]
-            for side in ("src", "dst")
+        target, *sources = (
+            [cell(gpu, buffer, start + at) for at in range(count)]
+            for buffer, start in [(now["dstbuf"], now["dstoff"])]
+            + [(now["srcbuf"], start) for start in now["sources"]]
         )
-        for cells in [source] * (type in READS) + [target] * (type == "re"):
+        source = [at for cells in sources for at in cells]
+        for cells in [target] * (type == "re") + sources * (type in READS):
             values = [value + memory[at] for value, at in zip(values, cells, strict=True)]
         writes = type in WRITES and not (type == "cpy" and source == target)
         for at, writing in [(c, False) for c in source * (type in READS)] + [
@@ -172,7 +228,7 @@ def simulate(algorithm, in_place, seed=0):
         if type in SENDS:
             sent[out].append((clock, values))
         if now["hasdep"]:
-            flags[key].append((done[key] - 1, clock))
+            flags[key].append((now["flag"], clock))
         return True
 
     while any(advance(key) for key in rng.sample(list(blocks), len(blocks))):
@@ -190,6 +246,7 @@ def simulate(algorithm, in_place, seed=0):
             )
     if any(sends != receives for sends, receives in posted.values()):
         faults.add("mismatched-message")
+    outputs = [[memory[cell(gpu, "o", at)] for at in range(chunks)] for gpu in range(n)]
     sums = [sum(column) for column in zip(*inputs, strict=True)]
     for gpu in range(n):
         mine = slice(gpu * k, gpu * k + k)
@@ -199,9 +256,9 @@ def simulate(algorithm, in_place, seed=0):
             "allgather": [x for each in inputs for x in each],
             "alltoall": [x for each in inputs for x in each[mine]],
         }[coll]
-        if not faults and due != [memory[cell(gpu, "o", at)] for at in range(len(due))]:
+        if judge and not faults and due != outputs[gpu][: len(due)]:
             faults.add("wrong-result")
-    return faults
+    return faults, outputs
 
 
 def exchange(messages, cnt=1, **attributes):

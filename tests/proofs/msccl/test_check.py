@@ -36,7 +36,7 @@ def test_both_engines_prove_a_sound_algorithm(tmp_path, algorithm):
 def test_public_algorithms_are_proved(tmp_path, name, tasks):
     content = public_file(f"msccl/{name}.xml").read_bytes()
     report = check(tmp_path, content)
-    assert (report.verdict, report.notes) == ("proved", [])
+    assert (report.verdict, report.notes, report.warnings) == ("proved", [], [])
     assert "each step fits one" in str(report)
     assert len(algorithm_plan(read(tmp_path, content))) == tasks
 
@@ -178,7 +178,7 @@ def test_deps_counts_positions_and_takes_the_next_step_that_publishes(tmp_path, 
     blocks = [tb(*steps), tb(step("cpy", "s0", "o0", dep=(0, deps)))]
     report = check(tmp_path, algo("custom", 2, [blocks]))
     assert codes(report) == faults
-    assert 'has s="1", but the runtime numbers steps by position' in report.notes[0]
+    assert 'has s="1", but the runtime numbers steps by position' in report.notes[-1]
 
 
 def test_a_send_needs_a_block_at_the_other_end(tmp_path):
@@ -196,7 +196,8 @@ def test_a_rooted_collective_is_proved_for_the_root_that_it_serves(tmp_path, col
     report = check(tmp_path, algorithm)
     assert report.verdict == "proved"
     assert f"has root {int(coll == 'broadcast')}" in report.assumptions[-1]
-    assert "8 slots" in report.assumptions[0]
+    assert "2 slots of 512 KiB" in report.assumptions[0]
+    assert report.assumptions[1].startswith("no connection crosses a network")
     gpus[0][0]["steps"][0]["type"] = {"r": "rrc", "rrc": "r"}[received]
     assert codes(check(tmp_path, algorithm)) == {"wrong-result"}
 
@@ -211,32 +212,12 @@ def test_a_rooted_collective_is_proved_for_the_root_that_it_serves(tmp_path, col
         (SOUND[3] | {"nchunksperloop": 4}, "does not divide"),
         (algo("allreduce", 3, [[tb(step("cpy", "s0", "s1", cnt=2))]]), "overlap in part"),
         (algo("allreduce", 5, [[tb(step("cpy", "s3", "s2", cnt=2))]]), "overlap in part"),
-        (
-            algo("allreduce", 2, [[tb(step("re", "s0", "o0", cnt=2), step("re", "i0", "o0"))]]),
-            "merge",
-        ),
     ],
 )
 def test_a_result_that_cannot_be_known_is_unknown(tmp_path, algorithm, reason):
     report = check(tmp_path, algorithm)
     assert (report.verdict, report.claim("race-free").verdict) == ("unknown", "proved")
     assert reason in report.claim("collective").reason
-
-
-@pytest.mark.parametrize(
-    ("steps", "merged"),
-    [
-        ([step("re", "s0", "o0"), step("re", "o0")], True),
-        ([step("re", "s0", "o0"), step("nop"), step("re", "o0")], True),
-        ([step("re", "s0", "o0"), step("re", "i0", "o0")], False),
-        ([step("re", "s0", "o0", hasdep=1), step("re", "o0")], False),
-        ([step("re", "s0", "o0"), step("re", "o0", dep=(0, 0))], False),
-    ],
-)
-def test_reductions_are_doubted_only_where_merging_changes_them(tmp_path, steps, merged):
-    block = tb(step("cpy", "i0", "s0", hasdep=1), *steps)
-    reason = check(tmp_path, algo("allreduce", 1, [[block]])).claim("collective").reason
-    assert ("may merge" in reason) == merged
 
 
 def test_a_doubt_takes_back_only_the_proofs_about_runs(tmp_path):
@@ -264,7 +245,6 @@ def test_a_channel_that_the_runtime_never_connects_is_not_proved(tmp_path, chann
     algorithm = exchange(1, nchannels=channels)
     for (block,) in algorithm["gpus"]:
         block["chan"] = 1
-    algorithm["gpus"][0].append(tb(step("nop"), send=1, chan=5))
     report = check(tmp_path, {key: value for key, value in algorithm.items() if value is not None})
     assert report.verdict == verdict
     assert ("gpu0.tb0 uses chan=1" in report.claim("deadlock-free").reason) == (channels == 1)

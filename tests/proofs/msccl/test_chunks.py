@@ -2,6 +2,7 @@ import random
 from collections import Counter
 
 from schedproof.proofs.msccl.chunks import UNWRITTEN, Allowance, ChunkBuffer, ChunkRun, added
+from schedproof.proofs.msccl.orders import Orders
 
 SIZE, FAR = 12, 2**62
 
@@ -28,7 +29,9 @@ def test_runs_hold_what_a_list_with_one_sum_for_each_chunk_does():
                     [{(gpu, a + n): 1} for n in range(length)],
                 )
             else:
-                runs = added(buffer.read(FAR + a, length), buffer.read(FAR + b, length), budget)
+                runs = added(
+                    buffer.read(FAR + a, length), buffer.read(FAR + b, length), budget, Orders(4)
+                )
                 totals = (Counter(plain[a + n]) + Counter(plain[b + n]) for n in range(length))
                 sums = [{term: min(times, 2) for term, times in each.items()} for each in totals]
             buffer.write(FAR + target, runs, "")

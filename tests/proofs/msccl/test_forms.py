@@ -35,7 +35,7 @@ def calls(monkeypatch):
 def test_only_whole_steps_get_a_second_opinion(tmp_path, calls, engine, on_cuts):
     report = check(tmp_path, exchange(1, cnt=2, maxBytes=0), engine=engine)
     assert calls == ([engine, on_cuts], [None, 1])
-    assert (report.verdict, len(report.warnings)) == ("proved", 2)
+    assert (report.verdict, len(report.warnings)) == ("proved", 1)
     assert report.notes == ["the out-of-place call: of the plan"]
 
 
@@ -116,6 +116,14 @@ def test_a_block_that_only_sends_or_only_receives_needs_its_channel_too(tmp_path
         (all_pairs("allreduce", 2) | {"inplace": 1}, ["each step fits one"]),
         (exchange(1) | {"coll": "custom"}, ["each step fits one"]),
         (exchange(1) | {"coll": "custom", "inplace": 1}, ["fits one", "at the same address"]),
+        (exchange(1) | {"coll": "gather", "inplace": 1}, ["fits one"]),
+        (exchange(1, proto="LL"), ["fits one", "although LL has no barrier there"]),
+        (algo("custom", 1, [[tb(step("cpy"))]], proto="LL"), ["fits one"]),
+        (ring("allgather", 2), ["fits one"]),
+        (
+            ring("allgather", 3),
+            ["fits one", "rcs; RCCL's stock build fails each call that needs them"],
+        ),
     ],
 )
 def test_a_report_assumes_only_what_its_algorithm_needs(tmp_path, algorithm, assumed):

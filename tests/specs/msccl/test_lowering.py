@@ -35,6 +35,40 @@ def test_the_longest_message_is_cut_at_each_size_that_a_call_can_cause(
     assert list(algorithm.cuts()) == cuts
 
 
+@pytest.mark.parametrize(
+    ("coll", "proto", "room"),
+    [
+        ("broadcast", "Simple", 2**19),
+        ("reduce", "Simple", 2**19),
+        ("allreduce", "Simple", 2**21),
+        ("broadcast", "LL", SLOT),
+        ("reduce", "LL128", 49 * 2**10),
+    ],
+)
+def test_the_host_cuts_by_collective_and_protocol(tmp_path, coll, proto, room):
+    def cuts(largest):
+        algorithm = one_way(2, maxBytes=largest) | {"coll": coll, "proto": proto}
+        return list(read(tmp_path, algorithm).cuts())
+
+    assert (cuts(4 * room), cuts(4 * room + 8)) == ([], [1])
+
+
+@pytest.mark.parametrize(
+    ("coll", "reads", "writes"),
+    [
+        ("allgather", ("gpu1.o", 2, 3), ("gpu1.o", 1, 2)),
+        ("gather", ("gpu1.o", 4, 5), ("gpu1.o", 1, 2)),
+        ("reducescatter", ("gpu1.i", 0, 1), ("gpu1.i", 3, 4)),
+        ("scatter", ("gpu1.i", 0, 1), ("gpu1.i", 5, 6)),
+        ("alltoall", ("gpu1.i", 0, 1), ("gpu1.i", 1, 2)),
+    ],
+)
+def test_in_place_the_smaller_buffer_lies_inside_the_larger(tmp_path, coll, reads, writes):
+    algorithm = read(tmp_path, algo(coll, 4, [[], [tb(step("cpy", "i0", "o1"))]]))
+    task = Lowering(algorithm, in_place=True, slots=2).plan.task("gpu1.tb0.step0")
+    assert (list(task.reads), list(task.writes)) == ([reads], [writes])
+
+
 def test_the_last_piece_of_a_step_holds_only_the_rest(tmp_path):
     cut = plan(tmp_path, one_way(5), cut=3)
     pieces = [cut.task(name) for name in cut.queues["gpu1.tb0"]]
