@@ -64,9 +64,12 @@ def _extreme(better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 def _pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    if isinstance(condition, Bool):
-        return choice(condition, chosen, otherwise)
-    return chosen if condition else otherwise
+    if not isinstance(condition, Bool):
+        return chosen if condition else otherwise
+    picked = choice(condition, chosen, otherwise)
+    # On ints the result is one of the two objects itself, and so may be an array with other names.
+    may_be_array = isinstance(chosen, _Array) or isinstance(otherwise, _Array)
+    return _Array(picked.terms) if may_be_array else picked
 
 
 class _Array(Int):
@@ -83,6 +86,11 @@ def _array_where(condition: Any, chosen: Any, otherwise: Any) -> Int:
     return _Array(choice(condition, chosen, otherwise).terms)
 
 
+def _scalar(value: Any) -> Any:
+    """For a call that makes a new number of an array."""
+    return Int(value.terms) if isinstance(value, _Array) else value
+
+
 def _eager(join: Callable[[Any], Bool]) -> Callable[[Any], Bool]:
     def eager(conditions: Any) -> Bool:
         if not isinstance(conditions, list | tuple):  # on ints it might stop before a division
@@ -93,7 +101,7 @@ def _eager(join: Callable[[Any], Bool]) -> Callable[[Any], Bool]:
 
 
 def _int(value: Any) -> Any:
-    return as_int(value) if isinstance(value, Int | Bool) else int(value)
+    return _scalar(as_int(value)) if isinstance(value, Int | Bool) else int(value)
 
 
 _min, _max = _extreme(operator.lt), _extreme(operator.gt)
@@ -109,8 +117,8 @@ _STAND_INS: dict[int, Any] = {
         (any, _eager(any_of)),
         (where, _array_where),
         (np.where, _array_where),
-        (np.minimum, lambda a, b: _min(a, b)),
-        (np.maximum, lambda a, b: _max(a, b)),
+        (np.minimum, lambda a, b: _scalar(_min(a, b))),
+        (np.maximum, lambda a, b: _scalar(_max(a, b))),
         (np.abs, abs),
         (np.divmod, divmod),
     ]

@@ -94,6 +94,58 @@ def test_what_could_differ_on_ints_is_refused(function, cause):
         trace(function, x)
 
 
+def updating(passed_on):
+    """Updates in place what `passed_on` makes of an array, and returns that array."""
+
+    def function(i):
+        array = np.where(i > 0, i, 0)
+        other = passed_on(array, i)
+        other -= 1
+        return array
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "passed_on",
+    [
+        lambda a, i: max(a, 0),
+        lambda a, i: max(0, a),
+        lambda a, i: min([9, a, i + 1]),
+        lambda a, i: max(min(a, 9), -1),
+        lambda a, i: max([a]),
+        lambda a, i: max(each for each in (a, -1)),
+        lambda a, i: sum([], a),
+        lambda a, i: math.prod([], start=a),
+        lambda a, i: tuple(reversed((a, 0)))[1],
+    ],
+)
+def test_an_array_is_still_one_after_a_call_that_hands_it_back(passed_on):
+    function = updating(passed_on)
+    assert function(3) == 2
+    with pytest.raises(InputError, match="in place"):
+        trace(function, x)
+
+
+@pytest.mark.parametrize(
+    "passed_on",
+    [
+        lambda a, i: np.maximum(a, 0),
+        lambda a, i: np.minimum(9, a),
+        lambda a, i: int(a),
+        lambda a, i: abs(a),
+        lambda a, i: sum([a]),
+        lambda a, i: math.prod([a]),
+        lambda a, i: a**1,
+        lambda a, i: divmod(a, 1)[0],
+        lambda a, i: max(i, 0),
+    ],
+)
+def test_a_new_number_made_of_an_array_may_be_updated_in_place(passed_on):
+    function = updating(passed_on)
+    assert evaluate(as_int(trace(function, x).value), {"x": 3}) == function(3) == 3
+
+
 def clamp(i, low=None, *, high=4):
     return min(max(i, -2 if low is None else low), high)
 
