@@ -1,7 +1,11 @@
 """Each kernel has one source, interpreted for small plans and compiled by numba for large ones."""
 
+import hashlib
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -27,10 +31,55 @@ def _viewed(argument: Any) -> Any:
 
 
 @cache
-def _compiled(kernel: Callable[..., Any]) -> Any:
+def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     import numba
 
+    uncached = numba.njit(kernel, nogil=True)
     try:
-        return numba.njit(kernel, cache=True, nogil=True)
-    except RuntimeError:  # no folder to keep a cache in
-        return numba.njit(kernel, nogil=True)
+        cached = numba.njit(kernel, cache=True, nogil=True)
+        files = _CacheFiles(Path(cached.stats.cache_path), f"*.{kernel.__name__}-*.nb[ic]")
+        files.remove_damaged()
+    except (RuntimeError, OSError):  # no folder to keep a cache in, or none that can be mended
+        return cast(Callable[..., Any], uncached)
+
+    def call(*arguments: Any) -> Any:
+        known = len(cached.signatures)
+        try:
+            result = cached(*arguments)
+        except OSError:  # such as a full disk; no kernel does I/O, so it has not run yet
+            return uncached(*arguments)
+        if len(cached.signatures) > known and cached.stats.cache_misses:
+            with suppress(OSError):
+                files.seal()
+        return result
+
+    return call
+
+
+@dataclass(frozen=True)
+class _CacheFiles:
+    """numba raises on a cut file, and runs damaged machine code, so each file gets a checksum.
+
+    A file that another process has not sealed yet counts as damaged. That costs only a compilation.
+    """
+
+    folder: Path
+    pattern: str
+
+    def remove_damaged(self) -> None:
+        for file in self.folder.glob(self.pattern):
+            seal = _seal_of(file)
+            if not seal.is_file() or seal.read_bytes() != _checksum(file):
+                file.unlink(missing_ok=True)
+
+    def seal(self) -> None:
+        for file in self.folder.glob(self.pattern):
+            _seal_of(file).write_bytes(_checksum(file))
+
+
+def _seal_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}.sha256")
+
+
+def _checksum(file: Path) -> bytes:
+    return hashlib.sha256(file.read_bytes()).hexdigest().encode()
