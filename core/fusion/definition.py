@@ -13,7 +13,7 @@ from schedproof.core.fusion import schedule
 from schedproof.core.fusion.domains import IterDomain, integer
 from schedproof.core.fusion.ops import DataType, Operators, dtype_name
 from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
-from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import const, var
 from schedproof.specs.fusion.tensors import Axis, AxisKind, MemoryType
 
@@ -28,7 +28,7 @@ class _Schedule:
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and name not in schedule.__all__:
-            raise FusionError(f"sched.{name} is not supported")
+            raise UnsupportedNameError(f"sched.{name} is not supported")
         return getattr(schedule, name)
 
     def inline_most(self, selected_tensors: Sequence[TensorView] = ()) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 
 from schedproof.core.fusion.domains import IterDomain, fresh, wrap
 from schedproof.core.fusion.view import Graph, TensorView, copy_of
-from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import ONE
 from schedproof.specs.fusion.operators import ARITY, COMPARISONS, FLOATING, ITEMSIZE, REAL_VALUED
 from schedproof.specs.fusion.tensors import Axis, AxisKind, FusionTensor, Operation
@@ -67,7 +67,7 @@ class Operators:
         if name.startswith("_"):
             raise AttributeError(name)
         if name not in ARITY:
-            raise FusionError(f"ops.{name} is not supported")
+            raise UnsupportedNameError(f"ops.{name} is not supported")
         return partial(self._elementwise, name)
 
     def _elementwise(

@@ -14,7 +14,7 @@ from schedproof.core.fusion import domains
 from schedproof.core.fusion.correspondence import fixed_loops
 from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
 from schedproof.core.fusion.ring_options import request_ring
-from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.tensors import (
     Axis,
     AxisKind,
@@ -99,7 +99,7 @@ class TensorView(FusionTensor):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("swizzle", "set_allocation_domain", "set_loop_domain", "set_device_mesh"):
-            raise FusionError(f"TensorView.{name} is not supported")
+            raise UnsupportedNameError(f"TensorView.{name} is not supported")
         raise AttributeError(f"TensorView has no attribute {name!r}")
 
     @property

@@ -171,3 +171,12 @@ def test_operators_equal_torch():
     fd.manual_validate([x, bias, 2.0])
     with pytest.raises(FusionError, match="differs from its reference"):
         fd.manual_validate([x, bias, 2.1], expected)
+
+
+def test_a_name_that_is_left_out_can_be_asked_for():
+    fd, _, copy, _, _ = row_sums()
+    for owner, name in ((fd.sched, "split"), (fd.ops, "reshape"), (copy, "swizzle")):
+        assert not hasattr(owner, name)
+        with pytest.raises(FusionError, match=f"{name} is not supported"):
+            getattr(owner, name)
+    assert hasattr(fd.sched, "inline_at")
