@@ -26,7 +26,9 @@ runs:
         EXTRAS: ${{ inputs.extras }}
       run: |
         "$PYTHON" -m venv "$RUNNER_TEMP/schedproof"
-        "$RUNNER_TEMP/schedproof/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+        bin="$RUNNER_TEMP/schedproof/bin"
+        if [ "$RUNNER_OS" = Windows ]; then bin="$RUNNER_TEMP/schedproof/Scripts"; fi
+        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
     - name: Verify
       shell: bash
       env:
@@ -34,7 +36,9 @@ runs:
         AGAINST: ${{ inputs.against }}
         ARGUMENTS: ${{ inputs.arguments }}
       run: |
-        command=("$RUNNER_TEMP/schedproof/bin/schedproof" verify --format github)
+        bin="$RUNNER_TEMP/schedproof/bin"
+        if [ "$RUNNER_OS" = Windows ]; then bin="$RUNNER_TEMP/schedproof/Scripts"; fi
+        command=("$bin/schedproof" verify --format github)
         if [ -n "$AGAINST" ]; then command+=(--against "$AGAINST"); fi
         set -f
         command+=($ARGUMENTS --)

@@ -26,12 +26,12 @@ def repository(tmp_path, monkeypatch):
     saved(Path("package.json"), {"name": "x"})
 
 
-def step(index, temp, **inputs):
+def step(index, temp, system="Linux", **inputs):
     """Runs one step of the action as GitHub would, and gives its status."""
     values = {name: inputs.get(name, spec["default"]) for name, spec in ACTION["inputs"].items()}
     entry = ACTION["runs"]["steps"][index]
     env = {key: values[value.split(".")[1].rstrip(" }")] for key, value in entry["env"].items()}
-    env |= {"RUNNER_TEMP": str(temp), "GITHUB_ACTION_PATH": str(ROOT)}
+    env |= {"RUNNER_TEMP": str(temp), "GITHUB_ACTION_PATH": str(ROOT), "RUNNER_OS": system}
     return subprocess.call(["bash", "-eo", "pipefail", "-c", entry["run"]], env=os.environ | env)
 
 
@@ -45,6 +45,15 @@ def assert_the_action_gates(temp):
 def test_the_action_passes_a_good_schedule_and_fails_a_bad_one(tmp_path):
     (tmp_path / "schedproof").symlink_to(sys.prefix)
     assert_the_action_gates(tmp_path)
+
+
+@pytest.mark.parametrize(("system", "folder"), [("Windows", "Scripts"), ("macOS", "bin")])
+def test_the_action_looks_for_programs_where_the_systems_venv_has_them(tmp_path, system, folder):
+    (programs := tmp_path / "schedproof" / folder).mkdir(parents=True)
+    for name, status in (("python", 7), ("schedproof", 8)):
+        (programs / name).write_text(f"#!/bin/sh\nexit {status}\n")
+        (programs / name).chmod(0o755)
+    assert (step(0, tmp_path, system, python="true"), step(1, tmp_path, system)) == (7, 8)
 
 
 @pytest.mark.nightly

@@ -23,7 +23,7 @@ def write_error(text: str) -> None:
     """Where nobody listens, the exit status has to say it all."""
     if sys.stderr is not None:
         with suppress(OSError):
-            _write(sys.stderr, text)
+            _write(sys.stderr, "\n".join(map(printable, text.split("\n"))))
 
 
 def complain(message: str) -> None:

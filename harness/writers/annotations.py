@@ -1,5 +1,6 @@
 """Results as a CI system wants them: one entry for each thing to act on, at a file and a line."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
 
 
 class Location(NamedTuple):
-    #: Relative to the working folder if it lies inside it, with forward slashes.
+    #: Relative to the repository if it lies inside it, with forward slashes.
     file: str
     line: int = 1
 
@@ -79,9 +80,27 @@ def _lines_in_plan_file(report: Report) -> dict[str, int]:
 
 def _location(file: str, line: int) -> Location:
     path = Path(file)
-    if path.is_absolute() and path.is_relative_to(Path.cwd()):
-        path = path.relative_to(Path.cwd())
+    if os.path.lexists(file) or path.is_absolute():  # a source may be a name, such as a theorem's
+        path = _in_repository(path)
     return Location(path.as_posix(), max(line, 1))
+
+
+def _in_repository(path: Path) -> Path:
+    """GitHub counts from the repository's root, in whichever folder the command ran."""
+    here = Path.cwd()
+    full = Path(os.path.normpath(here / path))
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE") or here)
+    # A checkout may lie below the working folder, and one that was downloaded has no .git.
+    root = _checkout_of(here) or _checkout_of(full) or workspace
+    for spelling in (full, Path(os.path.realpath(full))):
+        for base in (root, Path(os.path.realpath(root)), here):
+            if spelling.is_relative_to(base):
+                return spelling.relative_to(base)
+    return full
+
+
+def _checkout_of(path: Path) -> Path | None:
+    return next((each for each in (path, *path.parents) if os.path.lexists(each / ".git")), None)
 
 
 def _is_file(name: str) -> bool:

@@ -12,4 +12,9 @@ def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
     for entry in entries:
         entry.setdefault("warnings", [])  # a failure has none
     document = {"format": "schedproof-report", "version": 1, "results": entries, "notes": notes}
-    return json.dumps(document, indent=2) + "\n"
+    return json_text(document)
+
+
+def json_text(document: object) -> str:
+    """GitHub's runner obeys `##[` anywhere in a log. In JSON it can stand only inside a string."""
+    return json.dumps(document, indent=2).replace("##[", "##\\u005b") + "\n"

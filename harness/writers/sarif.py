@@ -1,9 +1,10 @@
 """SARIF 2.1.0, for code scanning."""
 
 import hashlib
-import json
 import os
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from urllib.parse import quote
 from schedproof import __version__
 from schedproof.writers.annotations import Annotation, Location, annotations
 from schedproof.writers.codes import CODES
+from schedproof.writers.json import json_text
 from schedproof.writers.results import SourceResult, exit_status
 
 
@@ -19,9 +21,9 @@ def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
     rules = [
         {
             "id": name,
-            "shortDescription": {"text": code.summary},
-            "fullDescription": {"text": code.meaning},
-            "help": {"text": code.remedy},
+            "shortDescription": _message(code.summary),
+            "fullDescription": _message(code.meaning),
+            "help": _message(code.remedy),
         }
         for name, code in CODES.items()
     ]
@@ -35,28 +37,38 @@ def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
     run = {
         "tool": {"driver": {"name": "schedproof", "version": __version__, "rules": rules}},
         "invocations": [invocation],
-        "results": list(map(_result, found)),
+        "results": list(map(_result, found, _fingerprints(found))),
     }
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
-    return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2) + "\n"
+    return json_text({"$schema": schema, "version": "2.1.0", "runs": [run]})
 
 
-def _result(annotation: Annotation) -> dict[str, Any]:
+def _fingerprints(found: Sequence[Annotation]) -> Iterator[dict[str, str]]:
+    """GitHub reads only `primaryLocationLineHash`, and merges results that have the same one."""
+    seen: Counter[str] = Counter()
+    for annotation in found:
+        identity = ascii((annotation.locations[0].file, annotation.code, annotation.subject))
+        digest = hashlib.sha256(identity.encode()).hexdigest()
+        seen[digest] += 1
+        yield {"schedproof/v1": digest, "primaryLocationLineHash": f"{digest[:16]}:{seen[digest]}"}
+
+
+def _result(annotation: Annotation, fingerprints: dict[str, str]) -> dict[str, Any]:
     first, *others = annotation.locations
-    identity = ascii((first.file, annotation.code, annotation.subject))
     return {
         "ruleId": annotation.code,
         "level": "error" if annotation.fails and annotation.code != "unknown" else "warning",
         "message": _message(annotation.text),
         "locations": [_place(first)],
         "relatedLocations": [{"id": id, **_place(place)} for id, place in enumerate(others)],
-        "partialFingerprints": {"schedproof/v1": hashlib.sha256(identity.encode()).hexdigest()},
+        "partialFingerprints": fingerprints,
     }
 
 
 def _message(text: str) -> dict[str, str]:
-    """SARIF reads `[text](target)` as a link, so a name must not be able to make one."""
-    return {"text": text.replace("](", "\\](")}
+    """SARIF reads `[text](target)` as a link and `{0}` as a placeholder. Names make neither."""
+    unlinked = re.sub(r"(?<!\\)(\\*)\]\(", r"\1\1\\](", text)
+    return {"text": unlinked.replace("{", "{{").replace("}", "}}")}
 
 
 def _place(location: Location) -> dict[str, Any]:

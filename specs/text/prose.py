@@ -23,7 +23,12 @@ def clipped(text: str, most: int = 200) -> str:
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, so that a name cannot forge a line or steer the terminal."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """Escapes control characters, so that a name cannot forge a line or steer the terminal.
+
+    Nor can it give an order to GitHub's runner, which obeys a leading `::`, and `##[` anywhere.
+    """
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.lstrip().startswith("::"):
+        text = text.replace(":", r"\x3a", 1)
+    return text.replace("##[", r"##\x5b")

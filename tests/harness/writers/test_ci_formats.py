@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,7 @@ HOSTILE = "a\n::warning::x%0A <b>&]]> \x00\x1b [link](http://example.com) é"
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("GITHUB_WORKSPACE", raising=False)
     saved(Path("d/good.json"), document())
     saved(Path("d/my race,1.json"), racing())
     saved(Path("d/names.json"), document([{"id": HOSTILE}], {}))
@@ -115,6 +117,80 @@ def test_a_name_cannot_forge_a_github_command():
     assert [line.split()[0] for line in lines] == ["::error"] * 4 + ["::notice", "schedproof:"]
     assert lines[1].startswith("::error file=d/my race%2C1.json,line=6,title=schedproof%3A race::")
     assert "x%250A" in lines[3]
+
+
+COMMANDS = ("##[warning]x", "::warning::x", " ::warning::x", "a\n::warning::x", "a\r##[warning]x")
+
+
+def obeyed(log):
+    """The lines that GitHub's runner takes as commands, by its two syntaxes."""
+    return [line for line in log.splitlines() if re.search(r"^\s*::.*::|##\[", line)]
+
+
+@pytest.mark.parametrize("format", ["text", "json", "sarif", "junit", "github"])
+def test_no_text_of_a_user_becomes_a_command_in_a_log(format):
+    for at, text in enumerate(COMMANDS):
+        saved(Path(f"{text}.json"), document([{"id": text, "where": text}], {}))
+        Path(f"{text}.csv").write_text(f'0F0,0B0,"{text}"\n1F0,1B0\n')
+        saved(Path(text, "a.json"), document())
+        Path(text, f"{at}.txt").touch()
+    names = [name for text in COMMANDS for name in (f"{text}.json", f"{text}.csv", text)]
+    done = run("verify", *names, "--engine", "graph", "--format", format)
+    ours = ("::error file=", "::notice title=") if format == "github" else ()
+    lines = obeyed(f"{done.stdout}\n{done.stderr}")
+    assert [line for line in lines if not line.startswith(ours) or "##[" in line] == []
+    assert (done.returncode, done.stdout.count("warning") >= 10) == (2, True)
+    if format == "json":
+        assert [result["source"] for result in json.loads(done.stdout)["results"]][:2] == names[:2]
+
+
+@pytest.mark.parametrize("text", COMMANDS)
+def test_nor_does_an_argument_that_is_refused(text):
+    done = run("explain", "race", text)
+    assert (done.returncode, "warning" in done.stderr, obeyed(done.stderr)) == (2, True, [])
+
+
+def test_sarif_doubles_braces_and_lets_no_name_make_a_link():
+    saved(Path("a.json"), document([{"id": "{0} [a\\](b)"}], {}))
+    assert "{{0}} [a\\\\\\](b)" in sarif_results("a.json")[0]["message"]["text"]
+
+
+def test_each_result_has_a_fingerprint_of_its_own_under_the_name_that_github_reads():
+    results = sarif_results("d", "d/my race,1.json")
+    prints = [result["partialFingerprints"]["primaryLocationLineHash"] for result in results]
+    assert len(set(prints)) == len(prints) == 6
+    assert (prints[1][-2:], prints[4]) == (":1", f"{prints[1][:-2]}:2")
+
+
+@pytest.mark.parametrize(
+    ("git", "workspace", "folder", "named", "shown"),
+    [
+        ("repo", None, "repo/sub", "a.json", "sub/a.json"),
+        ("repo", ".", "repo/other", "../sub/a.json", "sub/a.json"),
+        ("repo", None, "repo/other", "{top}/repo/sub/a.json", "sub/a.json"),
+        ("repo", None, "repo/other", "{top}/link/sub/a.json", "sub/a.json"),
+        ("repo", ".", ".", "repo/sub/a.json", "sub/a.json"),
+        (None, "link", "repo/sub", "a.json", "sub/a.json"),
+        (None, None, "repo/sub", "a.json", "a.json"),
+        (None, "d", "repo/sub", "a.json", "a.json"),
+        ("repo/other", None, "repo/other", "../sub/a.json", "{top}/repo/sub/a.json"),
+    ],
+)
+def test_a_path_counts_from_the_repositorys_root(
+    tmp_path, monkeypatch, git, workspace, folder, named, shown
+):
+    saved(Path("repo/sub/a.json"), racing())
+    Path("repo/other").mkdir()
+    Path("link").symlink_to("repo")
+    if git:
+        Path(git, ".git").mkdir()
+    if workspace:
+        monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path / workspace))
+    monkeypatch.chdir(folder)
+    arguments = named.format(top=tmp_path), "--engine=graph"
+    shown = shown.format(top=tmp_path)
+    assert report("github", *arguments).startswith(f"::error file={shown},line=6,")
+    assert place(sarif_results(*arguments)[0]["locations"][0])[0].removeprefix("file://") == shown
 
 
 def member(archive, suffix):
