@@ -13,13 +13,16 @@ from schedproof.specs.text.prose import counted, listed
 
 if TYPE_CHECKING:  # `evidence_base` says why
     from schedproof.specs.evidence import (
+        AccessChange,
         Change,
         Conflict,
         Link,
         Misfits,
         MisfitTask,
+        OpChange,
         Overtaking,
         PlanEvidence,
+        PostChange,
         Starvation,
         Stop,
         StrayPost,
@@ -29,8 +32,8 @@ if TYPE_CHECKING:  # `evidence_base` says why
 
 _STOPS_SHOWN = 3
 _LINKS_SHOWN = 6
-#: How much of an op is shown on each side of its first difference.
-_OP_CONTEXT = 150
+#: How much of an op is shown on each side of its first difference: in a witness, and in a message.
+_OP_CONTEXT, _OP_SUMMARY = 150, 60
 _MISFITS = {
     Misfit.UNQUEUED: ("lost-task", "in no queue"),
     Misfit.REPEATED: ("repeated-task", "queued more than once"),
@@ -104,6 +107,10 @@ class Wording:
         if seen.count > 1:
             names = listed(seen.tasks, total=seen.count)
             message = f"{counted(seen.count, 'task')} are {state}: {names}"
+        if seen.how is Misfit.CHANGED:
+            first = seen.examples[0]
+            whose = f". In {first.task}, " if seen.count > 1 else ": "
+            message += whose + _summary(first.changes[0])
         return Words(message, [line for each in seen.examples for line in _misfit(seen.how, each)])
 
     def starvation(self, seen: Starvation) -> Words:
@@ -266,18 +273,40 @@ def _misfit(how: Misfit, each: MisfitTask) -> list[str]:
 
 
 def _change(change: Change) -> list[str]:
-    from schedproof.specs.evidence import AccessChange, OpChange, PostChange
+    from schedproof.specs.evidence import OpChange
 
-    match change:
-        case OpChange(old, new):
-            differ = [*map(str.__eq__, old or "", new or ""), False].index(False)
-            return [f"op was {_around(old, differ)}", f"op is  {_around(new, differ)}"]
-        case AccessChange():
-            verb, sides = change.mode.field, [map(_region, change.was), map(_region, change.now)]
-        case PostChange():
-            verb, sides = "posts", [map(_post, change.was), map(_post, change.now)]
-    was, now = (listed(sorted(side)) or "nothing of the kind" for side in sides)
+    if isinstance(change, OpChange):
+        was, now = _ops(change, _OP_CONTEXT)
+        return [f"op was {was}", f"op is  {now}"]
+    verb, was, now = _sides(change)
     return [f"{verb} {was} in the baseline, and {now} here"]
+
+
+def _summary(change: Change) -> str:
+    """For the message, since some formats show no witness."""
+    from schedproof.specs.evidence import OpChange
+
+    if isinstance(change, OpChange):
+        return "the op was {}, and is now {}".format(*_ops(change, _OP_SUMMARY))
+    return "what it {} was {}, and is now {}".format(*_sides(change))
+
+
+def _ops(change: OpChange, context: int) -> tuple[str, str]:
+    old, new = change.was, change.now
+    differ = [*map(str.__eq__, old or "", new or ""), False].index(False)
+    return _around(old, differ, context), _around(new, differ, context)
+
+
+def _sides(change: AccessChange | PostChange) -> tuple[str, str, str]:
+    """A verb, and its objects that only the baseline has, and only this schedule."""
+    from schedproof.specs.evidence import AccessChange
+
+    if isinstance(change, AccessChange):
+        verb, sides = change.mode.field, [map(_region, change.was), map(_region, change.now)]
+    else:
+        verb, sides = "posts", [map(_post, change.was), map(_post, change.now)]
+    was, now = (listed(sorted(side)) or "nothing of the kind" for side in sides)
+    return verb, was, now
 
 
 def _post(post: tuple[str, str]) -> str:
@@ -285,8 +314,8 @@ def _post(post: tuple[str, str]) -> str:
     return f"{tag} on {channel}"
 
 
-def _around(op: str | None, place: int) -> str:
+def _around(op: str | None, place: int, context: int) -> str:
     if not op:
         return "absent" if op is None else "empty"
-    start, stop = max(place - _OP_CONTEXT, 0), place + _OP_CONTEXT
+    start, stop = max(place - context, 0), place + context
     return f"{'...' if start else ''}{op[start:stop]}{'...' if stop < len(op) else ''}"

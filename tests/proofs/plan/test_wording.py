@@ -68,6 +68,14 @@ def test_a_changed_task_shows_the_difference():
     before = plan([{"id": "a", "reads": [["x", 0, 8], "y"]}])
     finding = only(verify(plan([{"id": "a", "reads": ["y", ["x", 0, 9]]}]), before))
     assert finding.witness == ["a: reads x[0:8] in the baseline, and x[0:9] here"]
+    assert finding.message.endswith("baseline: what it reads was x[0:8], and is now x[0:9]")
+
+
+def test_a_message_about_many_changed_tasks_says_how_the_first_has_changed():
+    old, new = (plan([{"id": id, "op": op} for id in "ab"]) for op in ("add", "mul"))
+    assert only(verify(new, old)).message == (
+        "2 tasks are not the same as in the baseline: a and b. In a, the op was add, and is now mul"
+    )
 
 
 def test_a_long_op_is_shown_where_it_differs():
