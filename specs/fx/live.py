@@ -16,6 +16,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.freed import is_freed
 from schedproof.specs.fx.layers import layer_of
 from schedproof.specs.fx.records import (
     SCALAR,
@@ -304,6 +305,8 @@ def _tensor_spelling(tensor: torch.Tensor) -> str:
         return f"{layout} {context} {_spelling([getattr(tensor, part) for part in parts])}"
     if is_fake(tensor) or tensor.is_meta:
         return layout
+    if is_freed(tensor):
+        return f"{layout}, freed"
     with _disable_current_modes():
         dense = tensor.detach().cpu()
         dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
