@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map
 
+from schedproof.specs.fx.freed import reach
 from schedproof.specs.fx.live import attribute
 from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 
@@ -68,6 +69,13 @@ class _Values:
             raise Unwritable("the graph has sparse or nested tensors")
         self._program = program
         self._uses = Counter(tensor.untyped_storage() for tensor in tensors)
+        self._reaches: Counter[torch.UntypedStorage] = Counter()
+        for tensor in tensors:
+            layout = (tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+            if any(type(size) is not int for size in tree_leaves(layout)):
+                raise Unwritable("the graph has symbolic sizes")
+            storage = tensor.untyped_storage()
+            self._reaches[storage] = max(self._reaches[storage], reach(tensor))
         #: The line that makes each storage which needs a name.
         self.storages: dict[torch.UntypedStorage, str] = {}
 
@@ -75,12 +83,11 @@ class _Values:
         if not isinstance(value, torch.Tensor):
             return value
         layout = (tuple(value.shape), value.stride(), value.storage_offset())
-        if any(type(size) is not int for size in tree_leaves(layout)):
-            raise Unwritable("the graph has symbolic sizes")
         call, storage = self._program.call, value.untyped_storage()
         kind: dict[str, Any] = {} if value.dtype is torch.float32 else {"dtype": value.dtype}
         kind |= {} if value.device.type == "cpu" else {"device": value.device}
-        length = storage.nbytes() // value.itemsize
+        # A storage that the graph frees is traced as empty.
+        length = max(storage.nbytes(), self._reaches[storage]) // value.itemsize
         if self._uses[storage] == 1 and value.is_contiguous() and value.numel() == length:
             return Verbatim(call("torch.empty", layout[0], **kind))
         line = f"_memory{len(self.storages)} = {call('torch.empty', length, **kind)}"

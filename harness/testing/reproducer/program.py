@@ -12,7 +12,7 @@ import pickle
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,7 +27,8 @@ class ReproducerScript:
         self._folders: dict[str, None] = {}
         self._imports: set[str] = set()
         self._definitions: list[str] = []
-        self._names: dict[str, object] = {}
+        #: The program defines the first two itself.
+        self._names: dict[str, object] = {"build": object(), "reproduce": object()}
 
     def text(self, body: Sequence[str]) -> str:
         paths = [f"sys.path.insert(0, {folder!r})" for folder in self._folders]
@@ -64,8 +65,11 @@ class ReproducerScript:
             return self.call("slice", value.start, value.stop, value.step)
         if kind is partial:
             return self.call(self.value(partial), value.func, *value.args, **value.keywords)
-        if kind.__module__ in ("torch", "torch._ops") and (source := _torch_name(value)):
+        if isinstance(value, ModuleType):
+            return self._module(value)
+        if kind.__module__.partition(".")[0] == "torch" and (source := _torch_name(value)):
             self.need("import torch")
+            self._import(_home_of_operator(value))
             return source
         if inspect.ismethod(value):
             return f"{self.value(value.__self__)}.{value.__name__}"
@@ -102,20 +106,43 @@ class ReproducerScript:
         for used in dict.fromkeys(_global_names(compile(source, "<pass>", "exec"))):
             if used in scope and used != "__name__":
                 self._bind(used, scope[used])
+        for reached in _attributes_of_modules(ast.parse(source), scope):
+            self._import(reached if isinstance(reached, ModuleType) else _home_of_operator(reached))
         if name == "<lambda>":
             return f"({source})"
         self._definitions.append(source)
         return name
 
     def _bind(self, name: str, value: object) -> None:
-        if isinstance(value, ModuleType):
-            self._reach(value)
+        if self._names.get(name, self) is value:
+            return
+        if isinstance(value, ModuleType) and self._can_import(value):
             alias = "" if name == value.__name__ else f" as {name}"
+            self._is_new(name, value)
             self.need(f"import {value.__name__}{alias}")
-        elif self._names.get(name, self) is not value:
-            source = self.value(value)
-            if source != name and self._is_new(name, value):
-                self._definitions.append(f"{name} = {source}")
+            return
+        source = self.value(value)
+        if source != name and self._is_new(name, value):
+            self._definitions.append(f"{name} = {source}")
+
+    def _module(self, module: ModuleType) -> str:
+        """Some modules, such as those of `torch.ops`, are only attributes of another one."""
+        parts = module.__name__.split(".")
+        for length in range(len(parts), 0, -1):
+            home = sys.modules.get(".".join(parts[:length]))
+            found = reduce(lambda owner, part: getattr(owner, part, None), parts[length:], home)
+            if found is module and self._import(home):
+                return module.__name__
+        raise Unwritable(f"the module {module.__name__} cannot be imported")
+
+    def _import(self, module: ModuleType | None) -> bool:
+        if module is None or not self._can_import(module):
+            return False
+        self.need(f"import {module.__name__}")
+        return True
+
+    def _can_import(self, module: ModuleType) -> bool:
+        return sys.modules.get(module.__name__) is module and self._reach(module)
 
     def _is_new(self, name: str, value: object) -> bool:
         new = name not in self._names
@@ -149,13 +176,44 @@ class Verbatim:
     text: str
 
 
-def _torch_name(value: object) -> str:
+def _torch_name(value: Any) -> str:
     kind = type(value).__name__
     if kind in ("OpOverload", "OpOverloadPacket"):
         return f"torch.ops.{value}"
+    if _is_higher_order(value):
+        return f"torch.ops.higher_order.{value.name()}"
     if kind == "device":
         return f"torch.device({str(value)!r})"
     return str(value) if kind in ("dtype", "layout", "memory_format") else ""
+
+
+def _is_higher_order(value: object) -> bool:
+    return any(each.__name__ == "HigherOrderOperator" for each in type(value).__mro__)
+
+
+def _home_of_operator(value: Any) -> ModuleType | None:
+    """The module that has to be imported before `torch.ops` has this operator."""
+    if _is_higher_order(value):
+        return sys.modules.get(type(value).__module__)
+    if type(value).__name__ not in ("OpOverload", "OpOverloadPacket"):
+        return None
+    from torch._library.custom_ops import OPDEFS
+
+    definition = OPDEFS.get("::".join(str(value).split(".")[:2]))
+    return sys.modules.get(definition._init_fn.__module__) if definition else None
+
+
+def _attributes_of_modules(tree: ast.AST, scope: Mapping[str, object]) -> Iterator[object]:
+    """What the source reaches through a module. Importing a package imports none of its parts."""
+
+    def reached(node: ast.AST) -> object:
+        if isinstance(node, ast.Name):
+            return scope.get(node.id)
+        if isinstance(node, ast.Attribute) and isinstance(owner := reached(node.value), ModuleType):
+            return getattr(owner, node.attr, None)
+        return None
+
+    return (reached(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute))
 
 
 def _source(value: Any) -> str:

@@ -209,6 +209,21 @@ def test_each_way_to_give_back_a_graph_is_checked(returning):
     reproduced(failure(drop_output, fx_graphs(max_steps=1)))
 
 
+def test_a_pass_that_names_a_namespace_of_operators_is_reproduced():
+    c10d = torch.ops._c10d_functional
+
+    def drop_waits(module):
+        for wait in module.graph.find_nodes(op="call_function", target=c10d.wait_tensor.default):
+            wait.replace_all_uses_with(wait.args[0])
+            module.graph.erase_node(wait)
+
+    module = make_fx(lambda x: c10d.wait_tensor(x), tracing_mode="fake")(torch.ones(2))
+    assert (
+        "c10d = torch.ops._c10d_functional"
+        in reproduced(failure(drop_waits, st.just(module))).program
+    )
+
+
 def test_a_graph_with_attributes_and_odd_names_is_reproduced():
     graph = fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(2, 2)))
     next(iter(graph.graph.nodes)).name = "graph"
