@@ -84,13 +84,15 @@ def snapshot(schedule: _Schedule) -> _Schedule:
     return cast(_Schedule, copies if isinstance(schedule, list | tuple) else copies[0])
 
 
-def answer(subject: object, against: object, request: Request) -> Report:
-    """`verify`, once its keywords are gathered."""
+def answer(subject: object, against: object, request: Request, *, drawn: bool = False) -> Report:
+    """`verify`, once its keywords are gathered. What is `drawn` of a folder is its own schedule."""
     path, baseline = _path(subject), _path(against)
     if path and (baseline or against is None):
         found = discovery.find(path, baseline, max_bytes=request.max_bytes)
-        reports = [verify_source(source, request) for source in found.sources]
-        several = path.is_dir() and [source.path for source in found.sources] != [path]
+        own = [source for source in found.sources if drawn and source.path == path]
+        sources = own or found.sources
+        reports = [verify_source(source, request) for source in sources]
+        several = path.is_dir() and [source.path for source in sources] != [path]
         report = conjunction(reports, source=str(path)) if several else reports[0]
         return replace(report, notes=[*report.notes, *found.notes])
     subject, against = _loaded(subject, request.max_bytes), _loaded(against, request.max_bytes)

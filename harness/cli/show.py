@@ -35,7 +35,7 @@ _PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
 def show(path: str, output: str, against: str | None, **flags: Any) -> int:
     """Draw a schedule's simulated timeline, with the findings on it.
 
-    PATH is a file, or a folder of images.
+    PATH is a file, or a folder of images or of rank<N>.pt2 files.
     Exit status: 0 once the picture is written, whatever the verdict; 2 bad input.
     """
     draw = _PAINTERS.get(Path(output).suffix.lower())
@@ -65,7 +65,7 @@ def show(path: str, output: str, against: str | None, **flags: Any) -> int:
                     raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
                 layouts[title] = lay_out(plan)
         step(f"checking {path}")
-        report = answer(path, against, request)
+        report = answer(path, against, request, drawn=True)
         step(f"writing {output}")
         picture = draw(report, layouts)
     with replacing(Path(output)) as stream:

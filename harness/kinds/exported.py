@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from schedproof.kinds.formats import FileFormat, has_suffix
+from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
 from schedproof.kinds.graph import GROUPS, MAX_MEMORY_GROWTH
 from schedproof.kinds.kind import LoweredKind, ranks_of
 from schedproof.specs.errors import InputError
@@ -15,36 +17,49 @@ if TYPE_CHECKING:
     from schedproof.kinds.options import Given
     from schedproof.proofs.settings import Settings
     from schedproof.specs.fx.exported import ExportedGraph
+    from schedproof.specs.fx.rank_folder import RankFolder
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
 
 
-class ExportedKind(LoweredKind["list[ExportedGraph]"]):
+class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
     name = ".pt2 archive"
     options = (GROUPS, MAX_MEMORY_GROWTH)
 
-    def recognise(self, value: object) -> list[ExportedGraph] | None:
+    def recognise(self, value: object) -> Sequence[ExportedGraph] | None:
         if "schedproof.specs.fx.exported" not in sys.modules:
             return None
         from schedproof.specs.fx.exported import ExportedGraph
+        from schedproof.specs.fx.rank_folder import RankFolder
 
-        return ranks_of(value, ExportedGraph)
+        return value if isinstance(value, RankFolder) else ranks_of(value, ExportedGraph)
 
     def check(
         self,
-        subject: list[ExportedGraph],
-        against: list[ExportedGraph] | None,
+        subject: Sequence[ExportedGraph],
+        against: Sequence[ExportedGraph] | None,
         settings: Settings,
         given: Given,
     ) -> Report:
         from schedproof.proofs.fx.check import check_graphs
+        from schedproof.proofs.fx.rank_folder import if_whole
 
-        groups, growth = GROUPS.of(given), MAX_MEMORY_GROWTH.of(given)
-        return check_graphs(subject, against, settings, groups=groups, max_memory_growth=growth)
+        check = partial(
+            check_graphs,
+            subject,
+            against,
+            settings,
+            groups=GROUPS.of(given),
+            max_memory_growth=MAX_MEMORY_GROWTH.of(given),
+        )
+        return if_whole(subject, against, check)
 
-    def lower(self, schedule: list[ExportedGraph], given: Given) -> Plan:
+    def lower(self, schedule: Sequence[ExportedGraph], given: Given) -> Plan:
         from schedproof.proofs.fx.check import graphs_plan
+        from schedproof.specs.fx.rank_folder import RankFolder
 
+        if isinstance(schedule, RankFolder) and schedule.missing:
+            raise InputError(schedule.missing)
         return graphs_plan(schedule, groups=GROUPS.of(given))
 
 
@@ -69,3 +84,22 @@ class ArchiveFile(FileFormat):
         except ImportError as error:
             raise InputError(f"reading it needs the extra schedproof[torch] ({error})") from None
         return exported_graph(archive)
+
+
+class ArchivesFolder(FolderFormat):
+    contents = "files named rank<N>.pt2"
+
+    def marks(self, file: Path) -> bool:
+        if not has_suffix(file, ArchiveFile.suffix):
+            return False
+        from schedproof.specs.fx.rank_folder import rank_of
+
+        return rank_of(file) is not None
+
+    def absorbs(self, file: Path) -> bool:
+        return False
+
+    def read(self, folder: Path, max_bytes: int) -> RankFolder:
+        from schedproof.specs.fx.rank_folder import read_folder
+
+        return read_folder(folder, lambda file: ArchiveFile().read(file, max_bytes))

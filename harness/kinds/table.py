@@ -27,6 +27,7 @@ FORMATS: list[FileFormat | FolderFormat] = [
     pipeline.PipelineFile(),
     bundle.BundleFolder(),
     megakernel.ImagesFolder(),
+    exported.ArchivesFolder(),
 ]
 
 #: Reads what has neither content to go by nor a known suffix, such as a pipe.
