@@ -7,23 +7,20 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from torch.fx import GraphModule
 
-from schedproof.proofs.ranks.check import check_programs
-from schedproof.proofs.ranks.memory import with_memory_claim
-from schedproof.proofs.ranks.rewrite import check_rewrite
+from schedproof.proofs.fx.comparison import Comparison
+from schedproof.proofs.fx.readings import weighed, with_memory_readings
 from schedproof.proofs.settings import Settings
-from schedproof.specs.claims import withdraw
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
-from schedproof.specs.fx.changes import changed_nodes, share_a_call
 from schedproof.specs.fx.groups import recorded_groups
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.memory import Storages
 from schedproof.specs.fx.sizes import Sizes
 from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.ranks.lowering import lower
 from schedproof.specs.ranks.memory import check_growth
-from schedproof.specs.ranks.program import Program
 from schedproof.specs.report import Report
 
 if TYPE_CHECKING:  # Reading archives imports Dynamo, which takes a second.
@@ -49,13 +46,14 @@ def check_graphs(
     settings.progress("reading the graphs")
     if groups is None:
         groups = _recorded_groups(graphs, against)
-    reader = _Reader(values=against is not None, sized=max_memory_growth is not None)
-    new = list(map(reader.program, graphs))
-    old = None if against is None else list(map(reader.program, against))
-    report = check_programs(new, old, settings, groups=groups)
-    if old is None or max_memory_growth is None:
+    reader = _Reader(values=against is not None)
+    new = list(map(reader.graph, graphs))
+    old = None if against is None else list(map(reader.graph, against))
+    report = Comparison(reader.distinct, settings).reorder(new, old, groups)
+    if against is None or max_memory_growth is None:
         return report
-    return with_memory_claim(report, new, old, max_memory_growth)
+    ours, theirs = (list(map(reader.sized, side)) for side in (graphs, against))
+    return with_memory_readings(report, ours, theirs, max_memory_growth)
 
 
 def check_rewritten_graph(
@@ -66,15 +64,14 @@ def check_rewritten_graph(
     max_memory_growth: float | None = None,
 ) -> Report:
     """One rank after a pass that may add and remove nodes."""
-    reader = _Reader(values=True, sized=max_memory_growth is not None)
-    now, then = reader.graph(graph).records, reader.graph(against).records
-    new, old = reader.program(graph), reader.program(against)
-    report = check_rewrite(new, old, settings, changed=changed_nodes(now, then))
-    if not share_a_call(now, then):
-        report = withdraw(report, ["dependencies"], "the graphs share no operator node by name")
+    reader = _Reader(values=True)
+    report = Comparison(reader.distinct, settings).rewrite(
+        reader.graph(graph), reader.graph(against)
+    )
     if max_memory_growth is None:
         return report
-    return with_memory_claim(report, [new], [old], max_memory_growth)
+    new, old = (read.sized(sizes) for read, sizes in map(reader.sized, (graph, against)))
+    return weighed(report, [new], [old], max_memory_growth)
 
 
 def graphs_plan(graphs: Sequence[_Graph], *, groups: Groups | None = None) -> Plan:
@@ -83,7 +80,7 @@ def graphs_plan(graphs: Sequence[_Graph], *, groups: Groups | None = None) -> Pl
         groups = _recorded_groups(graphs, None)
     else:
         check_groups(groups, len(graphs))
-    programs = list(map(_Reader(values=False, sized=False).program, graphs))
+    programs = [read.program for read in map(_Reader(values=False).graph, graphs)]
     return lower(programs, groups=groups)[0].plan
 
 
@@ -94,10 +91,10 @@ def _recorded_groups(graphs: Sequence[_Graph], against: Sequence[_Graph] | None)
 
 
 class _Reader:
-    def __init__(self, *, values: bool, sized: bool) -> None:
-        """`values` is for graphs that are compared, and `sized` for the claim on memory."""
-        self._values, self._sized = values, sized
-        self._distinct = DistinctGraphs()
+    def __init__(self, *, values: bool) -> None:
+        """`values` is for graphs that are compared."""
+        self._values = values
+        self.distinct = DistinctGraphs()
         self._read: dict[int, DistinctGraph] = {}
 
     def graph(self, graph: GraphModule | ExportedGraph) -> DistinctGraph:
@@ -107,13 +104,11 @@ class _Reader:
                 if isinstance(graph, GraphModule)
                 else graph.records
             )
-            self._read[id(graph)] = self._distinct.find(records)
+            self._read[id(graph)] = self.distinct.find(records)
         return self._read[id(graph)]
 
-    def program(self, graph: GraphModule | ExportedGraph) -> Program:
-        distinct = self.graph(graph)
-        if not self._sized:
-            return distinct.program
-        if isinstance(graph, GraphModule):
-            return distinct.sized(Sizes(graph, distinct.footprints))
-        return distinct.sized(graph.sizes)
+    def sized(self, graph: GraphModule | ExportedGraph) -> tuple[DistinctGraph, Storages]:
+        read = self.graph(graph)
+        return read, Sizes(graph, read.footprints) if isinstance(
+            graph, GraphModule
+        ) else graph.sizes

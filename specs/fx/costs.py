@@ -12,7 +12,7 @@ from torch.utils.flop_counter import flop_registry
 
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.live import tensors_in
-from schedproof.specs.fx.sizes import UNKNOWN, Sizes
+from schedproof.specs.fx.sizes import UNKNOWN, Sizes, call_of
 
 #: Per microsecond.
 FLOPS, MEMORY_BYTES, NETWORK_BYTES = 400e6, 2e6, 100e3
@@ -42,7 +42,8 @@ def estimate(node: fx.Node, footprint: Footprint, sizes: Sizes) -> float:
 
 
 def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
-    packet = getattr(node.target, "overloadpacket", node.target)
+    target, given, named = call_of(node)
+    packet = getattr(target, "overloadpacket", target)
     name = getattr(packet, "__name__", "")
     if not (name in _PRODUCTS or "scaled_dot_product" in name or packet in flop_registry):
         return 0
@@ -51,7 +52,7 @@ def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
         value = sizes.values[source]
         return sizes.shape(value) if isinstance(value, torch.Tensor) else sizes.number(value)
 
-    args: Any = fx.map_arg(node.args, shape)
+    args: Any = fx.map_arg(given, shape)
     try:
         if name in _PRODUCTS:
             return float(2 * math.prod(sizes.shape(results[0])) * args[_PRODUCTS[name]][-1])
@@ -59,7 +60,7 @@ def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
             backward = "backward" in name
             query, key = args[backward], args[backward + 1]
             return float((10 if backward else 4) * math.prod(query) * key[-2])
-        values: Any = fx.map_arg((node.args, node.kwargs), sizes.values.__getitem__)
+        values: Any = fx.map_arg((given, named), sizes.values.__getitem__)
         count = flop_registry[packet](*values[0], **values[1], out_val=sizes.values[node])
         return float(sizes.number(count))
     except (TypeError, IndexError, AssertionError):  # An operand has no known shape.

@@ -14,7 +14,7 @@ from schedproof.specs.fx.exported_sizes import ExportedSizes
 from schedproof.specs.fx.layouts import is_plain_view
 from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import keeps_elements
-from schedproof.specs.fx.pt2 import Archive
+from schedproof.specs.fx.pt2 import Archive, check_tensors
 from schedproof.specs.fx.records import (
     SCALAR,
     Constant,
@@ -23,6 +23,7 @@ from schedproof.specs.fx.records import (
     Ref,
     TensorMeta,
     digest,
+    graph_digest,
     refs,
 )
 
@@ -45,10 +46,11 @@ class ExportedGraph:
 
 
 def exported_graph(archive: Archive) -> ExportedGraph:
-    reader = _Reader(archive)
+    reader = _Reader(archive, archive.module["graph"])
     try:
-        records = reader.read()
-        return ExportedGraph(records, ExportedSizes(records, reader.hinted, reader.hints))
+        return reader.program()
+    except RecursionError:
+        raise InputError("its graphs are nested too deeply") from None
     except InputError as error:
         raise InputError(f"{reader.place}: {error}") from None
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -58,32 +60,66 @@ def exported_graph(archive: Archive) -> ExportedGraph:
 class _Reader:
     """The archive folds each `getitem` into its source, so they come back right below it."""
 
-    def __init__(self, archive: Archive) -> None:
-        self.place = "the graph"
-        self._archive = archive
+    def __init__(self, archive: Archive, graph: dict[str, Any]) -> None:
+        self._place = "the graph"
+        self._archive, self._graph = archive, graph
+        self._tensors = graph["tensor_values"]
         self._records: dict[str, NodeRecord] = {}
         #: Each node's meta with its symbolic numbers at their hints, and those hints.
         self.hinted: dict[str, Meta] = {}
         self.hints: dict[str, int] = {}
+        self._bodies: dict[str, ExportedSizes] = {}
+        #: The reader of the body that is being read.
+        self._inner: _Reader | None = None
 
-    def read(self) -> list[NodeRecord]:
-        graph = self._archive.module["graph"]
-        self._tensors = graph["tensor_values"]
-        specs = self._archive.module["signature"]["input_specs"]
-        for position, (given, spec) in enumerate(zip(graph["inputs"], specs, strict=True)):
-            self.place = f"input {position}"
+    @property
+    def place(self) -> str:
+        return f"{self._inner.place} in the body of {self._place}" if self._inner else self._place
+
+    def program(self) -> ExportedGraph:
+        signature = self._archive.module["signature"]
+        inputs = zip(self._graph["inputs"], signature["input_specs"], strict=True)
+        for position, (given, spec) in enumerate(inputs):
+            self._place = f"input {position}"
             self._add_input(position, _argument(given), spec)
-        for index, node in enumerate(graph["nodes"]):
-            self.place = f"node {index}"
-            self._add_node(index, node)
-        self.place = "the outputs"
-        results = tuple(map(_argument, graph["outputs"]))
-        name = "(output)" if "output" in self._records else "output"
         # The signature says which results are written back, and into what.
-        roles = json.dumps(self._archive.module["signature"]["output_specs"], sort_keys=True)
-        self._add(NodeRecord(name, "output", "output", (results,), detail=digest(roles.encode())))
+        return self._finished(
+            digest(json.dumps(signature["output_specs"], sort_keys=True).encode())
+        )
+
+    def _body(self) -> ExportedGraph:
+        for position, given in enumerate(map(_argument, self._graph["inputs"])):
+            self._place = detail = f"input {position}"
+            name = given.name if isinstance(given, Ref) else detail
+            self._add_result(NodeRecord(name, "placeholder", name, detail=detail), given, None)
+        return self._finished("")
+
+    def _finished(self, roles: str) -> ExportedGraph:
+        for index, node in enumerate(self._graph["nodes"]):
+            self._place = f"node {index}"
+            self._add_node(index, node)
+        self._place = "the outputs"
+        results = tuple(map(_argument, self._graph["outputs"]))
+        args = results if self._graph.get("is_single_tensor_return") else (results,)
+        name = "(output)" if "output" in self._records else "output"
+        self._add(NodeRecord(name, "output", "output", args, detail=roles))
         self.hinted[name] = SCALAR
-        return list(self._records.values())
+        records = list(self._records.values())
+        return ExportedGraph(records, ExportedSizes(records, self.hinted, self.hints, self._bodies))
+
+    def _add_body(self, given: dict[str, Any]) -> Ref:
+        """The archive has a copy of a body at each use, where a live graph has a `get_attr`."""
+        check_tensors(given["graph"])
+        self._inner = _Reader(self._archive, given["graph"])
+        inner, self._inner = self._inner._body(), None
+        target = _text(given["name"])
+        name = f"({target})" if target in self._tensors else target
+        body = tuple(inner.records)
+        record = NodeRecord(name, "get_attr", target, detail=graph_digest(body), body=body)
+        if name not in self._bodies or self._records[name].detail != record.detail:
+            self._add(record)
+            self.hinted[name], self._bodies[name] = SCALAR, inner.sizes
+        return Ref(name)
 
     def _add_input(self, position: int, given: Any, spec: dict[str, Any]) -> None:
         ((role, fields),) = spec.items()
@@ -104,10 +140,12 @@ class _Reader:
     def _add_node(self, index: int, node: dict[str, Any]) -> None:
         args, kwargs = [], {}
         for given in node["inputs"]:
+            arg = given["arg"]
+            value = self._add_body(arg["as_graph"]) if "as_graph" in arg else _argument(arg)
             if given["kind"] == _KEYWORD:
-                kwargs[_text(given["name"])] = _argument(given["arg"])
+                kwargs[_text(given["name"])] = value
             else:
-                args.append(_argument(given["arg"]))
+                args.append(value)
         outputs = [_argument(output) for output in node["outputs"]]
         target = _text(node["target"])
         in_tuple = ".higher_order." in target and not node.get("is_hop_single_tensor_return")
@@ -117,6 +155,8 @@ class _Reader:
         record = NodeRecord(
             name, "call_function", target, tuple(args), kwargs, stack_trace=trace and _text(trace)
         )
+        named = (each.name for each in args if isinstance(each, Ref) and each.name in self._bodies)
+        record = record._replace(bodies=tuple(self._records[name].body for name in named))
         self._add_result(record, result, self._shared_storage(record, result))
 
     def _add_result(self, record: NodeRecord, result: Any, storage: object) -> None:
@@ -128,7 +168,7 @@ class _Reader:
                 name = item.name if isinstance(item, Ref) else f"{record.name}[{index}]"
                 args = (Ref(record.name), index)
                 getitem = record._replace(
-                    name=name, target="_operator.getitem", args=args, kwargs={}
+                    name=name, target="_operator.getitem", args=args, kwargs={}, bodies=()
                 )
                 self._add_result(getitem, item, storage)
 
@@ -158,7 +198,7 @@ class _Reader:
     def _meta(self, value: Any, storage: Any, size: Callable[[Any], int | None]) -> Meta:
         if isinstance(value, list):
             return tuple(self._meta(item, storage, size) for item in value)
-        graph = self._archive.module["graph"]
+        graph = self._graph
         if not isinstance(value, Ref) or any(
             value.name in graph.get(f"sym_{kind}_values", ()) for kind in ("int", "bool", "float")
         ):
@@ -213,7 +253,9 @@ def _argument(union: dict[str, Any]) -> Any:
     if kind == "graph":
         body = json.dumps(_without_metadata(value["graph"]), sort_keys=True)
         return Constant(f"graph {digest(body.encode())}")
-    if kind in ("scalar_type", "memory_format", "layout", "device", "operator", "complex"):
+    if kind == "operator":
+        return Constant(_text(value))
+    if kind in ("scalar_type", "memory_format", "layout", "device", "complex"):
         return Constant(f"{kind} {json.dumps(value, sort_keys=True)}")
     # It could hide a tensor, and with it a dependency.
     raise InputError(f"arguments of the kind {tag!r} are not supported")

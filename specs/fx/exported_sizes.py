@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from schedproof.specs.fx.effects import Result
+from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.memory import Storage
 from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, TensorMeta
+from schedproof.specs.fx.stale import recorded_disagreement
 from schedproof.specs.text.prose import listed
 
 
@@ -15,11 +17,15 @@ class ExportedSizes:
     remedy = "export with static sizes, and call run_decompositions() before saving"
 
     def __init__(
-        self, records: Sequence[NodeRecord], hinted: Mapping[str, Meta], hints: Mapping[str, int]
+        self,
+        records: Sequence[NodeRecord],
+        hinted: Mapping[str, Meta],
+        hints: Mapping[str, int],
+        bodies: Mapping[str, "ExportedSizes"],
     ) -> None:
         """`hinted` has each node's meta with every symbolic number replaced by its hint."""
         self._records = {record.name: record for record in records}
-        self._hinted, self._hints = hinted, hints
+        self._hinted, self._hints, self._bodies = hinted, hints, bodies
 
     def of(self, node: str) -> list[Storage] | tuple[list[Storage], ...] | None:
         meta = self._hinted[node]
@@ -28,6 +34,18 @@ class ExportedSizes:
         if len(known) < len(parts) or self._may_be_a_view(self._records[node]):
             return None
         return tuple(known) if isinstance(meta, tuple) else known[0]
+
+    def inside(self, node: str, footprints: Sequence[Footprint]) -> "ExportedSizes":
+        return self._bodies[node]
+
+    def contradiction(self) -> str:
+        for record in self._records.values():
+            if fault := recorded_disagreement(record, effects_of(record), self._hinted):
+                return (
+                    f"the layout of {record.name} or of an input of it is stale: {fault}. "
+                    "Refresh meta['val'] before saving, as FakeTensorProp does"
+                )
+        return ""
 
     def assumptions(self) -> Iterator[str]:
         yield "a storage ends with the last element of the tensor that it was made for"
@@ -65,7 +83,7 @@ def _end(tensor: TensorMeta) -> float:
 def _storages(meta: Meta) -> list[Storage] | None:
     if isinstance(meta, TensorMeta):
         found = meta.region()
-        return found and [Storage(meta.storage, found[0].stop)]
+        return found and [Storage(meta.storage, found[0].stop, found[0].stop)]
     if isinstance(meta, tuple):
         parts = [_storages(item) for item in meta]
         return None if None in parts else [storage for part in parts for storage in part or ()]

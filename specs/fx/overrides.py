@@ -94,6 +94,9 @@ _TABLE = (
     (_LEGACY, Rule.WAIT, "wait_tensor"),
     ("torch.ops._dtensor", Rule.BLOCKING, "shard_dim_alltoall"),
     ("torch.ops.bucketing", Rule.PURE, "_pre_bucket_all_gather _pre_bucket_reduce_scatter"),
+    # Every optimizer's step lies between these two, which touch no tensor.
+    ("torch.ops.profiler", Rule.SHAPE_ONLY, "_record_function_enter_new _record_function_exit"),
+    ("torch.ops.rngprims", Rule.RANDOM, "philox_rand"),
     ("torch.ops.fsdp", Rule.SCHEMA, "chunk_cat copy_ split_with_sizes_copy"),
     ("torch.ops.inductor", Rule.FREE, "resize_storage_bytes_"),
     ("_operator", Rule.IN_PLACE, "setitem"),

@@ -74,15 +74,20 @@ def with_allocations(
     for position, operators in groupby(program.operators(), position_of):
         instructions += [*made.get(position, ()), *operators, *freed.get(position, ())]
     held = "parameters" if memory.backward else "inputs"
-    lifetimes = (
+    assumptions = [
         f"{held} stay live throughout, any other tensor is freed after its last use, "
-        "and operators need no workspace"
-    )
+        "and operators need no workspace",
+        *storages.assumptions(),
+    ]
+    if program.opaque:
+        assumptions.append(f"no storage is resized or kept by {listed(program.opaque)}")
+    if memory.empty:
+        assumptions.append(f"inputs are empty until they are resized: {listed(memory.empty)}")
     return msgspec.structs.replace(
         program,
         instructions=instructions,
-        unsized=_unsized(nodes, memory, storages.remedy),
-        assumptions=[*program.assumptions, lifetimes, *storages.assumptions()],
+        unsized=memory.doubt(),
+        assumptions=[*program.assumptions, *assumptions],
     )
 
 
@@ -132,12 +137,3 @@ def _argument(value: Any) -> object:
     if isinstance(value, tuple | list):
         return [_argument(item) for item in value]
     return Computed(repr(value)) if isinstance(value, Ref | Constant) else value
-
-
-def _unsized(nodes: Sequence[NodeRecord], memory: Memory, remedy: str) -> str:
-    seen: set[str] = set()
-    for node in nodes:
-        if not seen.issuperset(node.inputs):
-            return f"{node.name} stands above one of its inputs"
-        seen.add(node.name)
-    return f"no size is known for {listed(memory.unsized)}: {remedy}" if memory.unsized else ""

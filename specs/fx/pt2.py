@@ -85,7 +85,7 @@ def read_archive(path: Path, *, max_bytes: int) -> Archive:
                 f"and this schedproof reads version {SCHEMA_MAJOR}"
             )
         with naming(models[0]):
-            _check_tensors(program.graph_module.get("graph"))
+            check_tensors(program.graph_module.get("graph"))
         root, _, model = models[0].removesuffix(".json").rpartition("models/")
         digests = {i.filename: f"{i.file_size} bytes, CRC {i.CRC:08x}" for i in archive.infolist()}
         entries: dict[str, str] = {}
@@ -96,7 +96,7 @@ def read_archive(path: Path, *, max_bytes: int) -> Archive:
         return Archive(program.graph_module, entries, digests)
 
 
-def _check_tensors(graph: object) -> None:
+def check_tensors(graph: object) -> None:
     try:
         tensors = msgspec.convert(graph, _Graph).tensor_values
     except msgspec.ValidationError as error:

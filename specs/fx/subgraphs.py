@@ -7,6 +7,7 @@ from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, refs
+from schedproof.specs.fx.rng_calls import REPLAYS, SAVES, InnerCall, inner_call
 from schedproof.specs.fx.schemas import overloads_of
 
 HIGHER_ORDER = "torch.ops.higher_order."
@@ -18,6 +19,7 @@ EffectsOf = Callable[[NodeRecord], Effects]
 _CALLS = {
     "wrap": 1,
     "tag_activation_checkpoint": 1,
+    "wrap_activation_checkpoint": 1,
     "control_deps": 2,
     "invoke_subgraph": 2,
     "wrap_with_set_grad_enabled": 2,
@@ -30,6 +32,8 @@ def of_higher_order(node: NodeRecord, effects_of: EffectsOf) -> Effects:
     name = node.target.removeprefix(HIGHER_ORDER)
     if name in ("auto_functionalized", "auto_functionalized_v2"):
         return _functionalized(node, effects_of)
+    if call := inner_call(name, node.args, node.kwargs):
+        return _around_a_draw(node, name, call, effects_of)
     if name in _CALLS and len(node.bodies) == 1:
         operands = node.args[_CALLS[name] :]
         effects = _communication(node.bodies[0], operands, effects_of)
@@ -47,6 +51,42 @@ def of_higher_order(node: NodeRecord, effects_of: EffectsOf) -> Effects:
             return _unknown(rounds)
         return Effects(Result.EITHER, None, random=any(e.random for e in rounds), guessed=True)
     return OPAQUE
+
+
+def runs_once(node: NodeRecord) -> bool:
+    """Whether it hands its own arguments to a body, and nothing else."""
+    return node.target.removeprefix(HIGHER_ORDER) in (*_CALLS, "cond")
+
+
+def _around_a_draw(node: NodeRecord, name: str, call: InnerCall, effects_of: EffectsOf) -> Effects:
+    """A saved state is a result, so saving keeps its place among the draws even if none follows.
+
+    A replay puts the generator back as it was. That does not cover one that the operator is given.
+    """
+    if not isinstance(call.operator, Constant):
+        return OPAQUE
+    inner = node._replace(target=call.operator.text, args=call.args, kwargs=call.kwargs)
+    effects = effects_of(inner)
+    if not _is_local(effects):
+        return _unknown([effects])
+    writes, reshapes = (
+        tuple(bound(p.name, p.of(inner)) for p in parameters)
+        for parameters in (effects.writes, effects.reshapes)
+    )
+    own_generator = any(
+        Parameter("generator", None if argument.kwarg_only else position).of(inner) is not None
+        for overload in overloads_of(inner.target, tuple(inner.kwargs))
+        for position, argument in enumerate(overload._schema.arguments)
+        if argument.name == "generator"
+    )
+    stock = inner.target.startswith("torch.ops.aten.")
+    replayed = name == REPLAYS and (not effects.random or (stock and not own_generator))
+    around = Effects(
+        writes=writes, reshapes=reshapes, random=not replayed, many=effects.many or name == SAVES
+    )
+    if effects.result is Result.FRESH:
+        return around
+    return around._replace(result=Result.EITHER, aliases=None, guessed=True)
 
 
 def _functionalized(node: NodeRecord, effects_of: EffectsOf) -> Effects:
@@ -114,7 +154,7 @@ def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Ef
             or any(calls(node, READS_PAST_VIEW) for node in body)
             or any(node.state or (node.kind == "get_attr" and node.meta) for node in body)
         ):
-            return _unknown(list(effects.values()))
+            return _unknown([effects[name] for name in _unended(body, effects)])
         values = values_of(body, effects)
         returned = [name for node in body if node.kind == "output" for name in refs(node.args)]
         touched: dict[str, list[str]] = {"writes": [], "reshapes": [], "aliases": returned}
@@ -146,6 +186,17 @@ def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Ef
         random=random,
         guessed=shares and guessed,
     )
+
+
+def _unended(body: Body, effects: Mapping[str, Effects]) -> list[str]:
+    """Its nodes, without the launches that surely end inside. Its own check covers those."""
+    waits = [node for node in body if effects[node.name].wait]
+    waited = set(refs([p.of(node) for node in waits for p in effects[node.name].aliases or ()]))
+    return [
+        name
+        for name, own in effects.items()
+        if own.launch is None or not (own.blocking or (name in waited and not own.many))
+    ]
 
 
 def _inputs(body: Body) -> list[str]:

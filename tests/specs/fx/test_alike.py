@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from schedproof import snapshot, verify
+from schedproof import verify
 from schedproof.specs.fx.alike import DistinctGraphs
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.records import NodeRecord
@@ -52,18 +52,25 @@ def test_a_fault_on_one_of_many_ranks_names_that_rank():
     assert outcome(check([before] * 40, engine="graph")) == "proved"
 
 
-def test_equal_graphs_with_other_hints_have_peaks_of_their_own():
-    def rank(size):
-        return make_fx(lambda x: -x, tracing_mode="symbolic")(torch.ones(size))
+def growing_ranks(befores):
+    """Each rank makes two temporaries at once, which its baseline makes in turn."""
+    afters = [reordered(each, "neg neg_1 sum_1 sum_2") for each in befores]
+    report = verify(afters, befores, "graph", max_memory_growth=0.2)
+    return [finding.tasks for finding in report.findings]
 
-    report = verify([rank(4), rank(8)], [rank(4), rank(4)], "graph", max_memory_growth=0)
-    assert [finding.tasks for finding in report.findings] == [["rank1:neg"]]
+
+def two_sums(x):
+    return (-x).sum(), (-x).sum()
+
+
+def test_equal_graphs_with_other_hints_have_peaks_of_their_own():
+    ranks = [make_fx(two_sums, tracing_mode="symbolic")(torch.ones(size)) for size in (2, 64)]
+    assert growing_ranks(ranks) == [["rank1:sum_1"]]
 
 
 def test_equal_graphs_whose_inputs_lie_in_other_storages_have_peaks_of_their_own():
-    small, large = (graph(inputs={"x": torch.ones(size)[:4]}) for size in (4, 8))
-    report = verify([small, large], [snapshot(small)] * 2, "graph", max_memory_growth=0)
-    assert outcome(report) == "memory-growth"
+    ranks = [make_fx(two_sums, tracing_mode="fake")(torch.ones(n)[:64]) for n in (1024, 64)]
+    assert growing_ranks(ranks) == [["rank1:sum_1"]]
 
 
 def test_a_constant_in_a_body_tells_graphs_apart():

@@ -103,8 +103,10 @@ def test_a_program_with_no_symbolic_size_takes_no_hint(tmp_path):
 def test_results_in_nested_lists_are_sized_only_if_each_is():
     tensor = TensorMeta("int8", 1, (3,), (1,), 0, "t")
     hinted = {"known": ((tensor, SCALAR), tensor), "unknown": ((tensor, None), tensor)}
-    sizes = ExportedSizes([NodeRecord(name, "placeholder", name) for name in hinted], hinted, {})
-    assert (sizes.of("known"), sizes.of("unknown")) == (([Storage("t", 3)],) * 2, None)
+    sizes = ExportedSizes(
+        [NodeRecord(name, "placeholder", name) for name in hinted], hinted, {}, {}
+    )
+    assert (sizes.of("known"), sizes.of("unknown")) == (([Storage("t", 3, 3)],) * 2, None)
 
 
 def test_a_result_may_be_a_view_of_any_one_of_its_arguments():
@@ -113,10 +115,12 @@ def test_a_result_may_be_a_view_of_any_one_of_its_arguments():
 
     call = NodeRecord("r", "call_function", "torch.ops.aten.einsum.default", inputs=("a", "b"))
     hinted = {"a": tensor("a", 1), "b": tensor("b", 4), "r": tensor("r", 4)}
-    assert ExportedSizes([call], hinted, {}).of("r") is None
+    assert ExportedSizes([call], hinted, {}, {}).of("r") is None
     for other in ((SCALAR, hinted["b"]), tensor("b", None)):
-        assert ExportedSizes([call], hinted | {"b": other}, {}).of("r") is None
-    assert ExportedSizes([call], hinted | {"b": hinted["a"]}, {}).of("r") == [Storage("r", 4)]
+        assert ExportedSizes([call], hinted | {"b": other}, {}, {}).of("r") is None
+    assert ExportedSizes([call], hinted | {"b": hinted["a"]}, {}, {}).of("r") == [
+        Storage("r", 4, 4)
+    ]
 
 
 def test_archives_keep_no_record_of_their_groups(tmp_path):

@@ -563,7 +563,7 @@ def test_a_pass_cannot_hide_a_conflict_by_dropping_the_layouts():
     after = reordered(before, "b a")
     for each in after.graph.nodes:
         each.meta.clear()
-    assert outcome(check(after, before)) == "changed-task"
+    assert outcome(check(after, before)) == BROKEN
 
 
 @pytest.mark.parametrize(

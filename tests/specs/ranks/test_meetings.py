@@ -97,7 +97,7 @@ def test_wrong_groups_are_refused(groups):
 def test_a_baseline_does_not_hide_a_new_size():
     before = graph(a=reduce("%x"), inputs={"x": torch.ones(4)})
     grown = graph(a=reduce("%x"), inputs={"x": torch.ones(5)})
-    assert outcome(check([before, grown], [before, before])) == "changed-task"
+    assert outcome(check([before, grown], [before, before])) == "mismatched-message"
 
 
 def test_a_baseline_without_layouts_still_serves():

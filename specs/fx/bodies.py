@@ -1,0 +1,168 @@
+"""The bodies of a graph that need a check of their own, and what such a check cannot see.
+
+The node that runs a body has the effects of all that the body does, in whatever order. So a
+reorder inside is safe if it is safe for the body alone. But alone, the body takes its inputs to be
+apart, and its caller may hand it one tensor twice.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from schedproof.specs.fx.aliases import places_of, values_of
+from schedproof.specs.fx.node_effects import effects_of
+from schedproof.specs.fx.records import NodeRecord, refs
+from schedproof.specs.fx.subgraphs import runs_once
+from schedproof.specs.fx.value import Value
+
+Records = Sequence[NodeRecord]
+
+
+class Body(NamedTuple):
+    #: The attribute that holds it.
+    name: str
+    nodes: Records
+    #: None if it is new, or if there is no baseline.
+    baseline: Records | None
+    #: Its callers hand it tensors that share no storage, and it can reach no others.
+    apart: bool
+
+    def launches(self) -> bool:
+        return _launches(self.nodes)
+
+    def tangled(self) -> str | None:
+        """A node that is safe where it stands only if the body's inputs share no memory."""
+        if self.apart:
+            return None
+        sides = [_Outside(nodes) for nodes in (self.nodes, self.baseline) if nodes is not None]
+        writers = {name for side in sides for name in side.writers}
+        if writers and self.launches():
+            return next((node.name for node in self.nodes if node.name in writers), None)
+        users = {name for side in sides for name in side.users}
+        users.intersection_update(*({node.name for node in side.nodes} for side in sides))
+        now, then = (_writers_above(side.nodes, users, writers) for side in (sides[0], sides[-1]))
+        return next((name for name in now if now[name] != then[name]), None)
+
+
+def bodies_to_check(nodes: Records, baseline: Records | None, *, apart: bool) -> Iterator[Body]:
+    """Those that differ from the baseline's, and those that may be wrong as they are.
+
+    `apart` is false if the inputs of this graph may share more than it shows.
+    """
+    twins = {node.name: node for node in baseline or () if node.body}
+    holders: dict[tuple[str, str | None], list[NodeRecord]] = defaultdict(list)
+    for node in nodes:
+        if node.body:
+            twin = twins.get(node.name)
+            holders[node.target, twin.detail if twin else None].append(node)
+    graphs = [_Callers(each) for each in (nodes, baseline) if each is not None]
+    for (name, old_detail), held in holders.items():
+        first = held[0]
+        if old_detail not in (None, first.detail) or _may_be_wrong(first.body):
+            old = twins[first.name].body if first.name in twins else None
+            names = {holder.name for holder in held}
+            kept = apart and all(graph.keep_apart(names) for graph in graphs)
+            yield Body(
+                name, first.body, old, kept and not _reaches_further([first.body, old or ()])
+            )
+
+
+def _may_be_wrong(body: Records) -> bool:
+    """One call at a time cannot race. A lone launch is judged as the node that runs it."""
+    seen: set[str] = set()
+    for node in body:
+        if not seen.issuperset(node.inputs) or (node.body and _may_be_wrong(node.body)):
+            return True
+        seen.add(node.name)
+    calls = [node for node in body if node.kind.startswith("call")]
+    return body[-1].kind != "output" or (len(calls) > 1 and _launches(body))
+
+
+def _launches(body: Records) -> bool:
+    return any(effects_of(node).launch is not None or _launches(node.body) for node in body)
+
+
+def _reaches_further(bodies: Sequence[Records]) -> bool:
+    """An operand may be an attribute of the body too, or state that an unknown operator keeps."""
+    return any(_attributes(body) or any(effects_of(n).opaque for n in body) for body in bodies)
+
+
+def _attributes(body: Records) -> list[str]:
+    held = [node.name for node in body if node.kind == "get_attr" and not node.body]
+    return held + [each.name for node in body for each in node.state]
+
+
+def _values(nodes: Records) -> Mapping[str, Value]:
+    return values_of(nodes, {node.name: effects_of(node) for node in nodes})
+
+
+class _Callers:
+    def __init__(self, nodes: Records) -> None:
+        self._nodes = nodes
+
+    @cached_property
+    def _values(self) -> Mapping[str, Value]:
+        return _values(self._nodes)
+
+    @cached_property
+    def _callers(self) -> dict[str, list[NodeRecord]]:
+        """For each node that names a body, the nodes that run it."""
+        holders = {node.name for node in self._nodes if node.body and node.kind == "get_attr"}
+        callers = defaultdict(list)
+        for node in self._nodes:
+            for name in [node.name] if node.body else holders.intersection(node.inputs):
+                if node.kind != "get_attr":
+                    callers[name].append(node)
+        return callers
+
+    @cached_property
+    def _families(self) -> dict[str, int]:
+        sources = [node for each in self._nodes for node in (each, *each.state) if node.family]
+        return {p.buffer: node.family for node in sources for p in self._values[node.name].places}
+
+    def keep_apart(self, holders: set[str]) -> bool:
+        return all(self._keeps_apart(node) for name in holders for node in self._callers[name])
+
+    def _keeps_apart(self, caller: NodeRecord) -> bool:
+        """In a loop, what one round returns is the next one's input."""
+        if not (caller.body or runs_once(caller)):
+            return False
+        operands = [self._values[name] for name in refs([caller.args, dict(caller.kwargs)])]
+        buffers = [each for value in operands for each in {p.buffer for p in value.places}]
+        if len({self._families[each] for each in buffers if each in self._families}) > 1:
+            return False
+        return len(set(buffers)) == len(buffers) and not any(value.many for value in operands)
+
+
+class _Outside:
+    """The nodes of a body that use or change memory that the body did not make."""
+
+    def __init__(self, nodes: Records) -> None:
+        self.nodes = nodes
+        effects, values = {node.name: effects_of(node) for node in nodes}, _values(nodes)
+        opaque = [node.name for node in nodes if effects[node.name].opaque]
+        inputs = [node.name for node in nodes if node.kind == "placeholder"]
+        outside = {
+            place.buffer for place in places_of([*inputs, *_attributes(nodes), *opaque], values)
+        }
+
+        def is_outside(names: Iterator[str] | Sequence[str]) -> bool:
+            return any(place.buffer in outside for place in places_of(names, values))
+
+        self.writers = set(opaque)
+        for node in nodes:
+            own = effects[node.name]
+            written = refs([parameter.of(node) for parameter in (*own.writes, *own.reshapes)])
+            if is_outside(node.inputs if own.wait else written):
+                self.writers.add(node.name)
+        self.users = self.writers | {n.name for n in nodes if n.state or is_outside(n.inputs)}
+
+
+def _writers_above(nodes: Records, users: set[str], writers: set[str]) -> dict[str, int]:
+    counts, above = {}, 0
+    for node in nodes:
+        if node.name in users:
+            counts[node.name] = above
+            above += node.name in writers
+    return counts

@@ -1,0 +1,211 @@
+"""A body is checked as a graph of its own, against its baseline's body."""
+
+import pytest
+import torch
+from torch import fx
+from torch._higher_order_ops.wrap import tag_activation_checkpoint, wrap
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from schedproof import NotProvedError, checked, snapshot, verify
+from tests.support.fx import aten, check, graph, node, outcome, reduce, reordered, wait
+
+HIGHER = torch.ops.higher_order
+BROKEN = "broken-dependency"
+NEG, BUMP, READ = (aten.neg.default, "%x"), (aten.neg_.default, "%x"), (aten.abs.default, "%z")
+
+
+def calling(body, call=(wrap, "%f", "%x", "%z"), **more):
+    return graph(attributes={"f": body, **more}, run=call)
+
+
+def judged(body, order, *call, **more):
+    after, before = (calling(each, *call, **more) for each in (reordered(body, order), body))
+    return check(after, before, engine="graph")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (wrap, "%f", "%x", "%z"),
+        (tag_activation_checkpoint, "%f", "%x", "%z"),
+        (HIGHER.invoke_subgraph, "%f", "name", "%x", "%z"),
+        (HIGHER.wrap_with_set_grad_enabled, False, "%f", "%x", "%z"),
+        (HIGHER.cond, True, "%g", "%f", ("%x", "%z")),
+        (HIGHER.map_impl, "%f", ["%x"], ["%z"]),
+        (print, ["%f"]),
+    ],
+)
+def test_a_sound_reorder_inside_is_proved_and_a_wrong_one_names_its_nodes(call):
+    draws = {name: (aten.rand.default, [4]) for name in "cd"}
+    body = graph(a=NEG, b=READ, **draws, returns="a b c d")
+    sound = judged(body, "c b d a", call, g=body)
+    assert (outcome(sound), sound.notes) == ("proved", ["checked as a graph of its own: f"])
+    [finding] = judged(body, "a b d c", call, g=body).findings
+    assert (finding.code, finding.tasks) == (BROKEN, ["f.c", "f.d"])
+    assert finding.message.startswith("in f, in the baseline, c writes the random generator")
+
+
+def test_a_change_inside_says_what_changed_there():
+    before, after = (calling(graph(a=(aten.mul.Tensor, "%x", n))) for n in (2, 3))
+    [finding] = check(after, before).findings
+    assert (finding.code, finding.tasks) == ("changed-task", ["f.a"])
+    assert "was aten.mul.Tensor(%x, 2), and is now aten.mul.Tensor(%x, 3)" in finding.message
+    assert outcome(check(calling(graph()), before)) == "lost-task"
+    held = [calling(graph(attributes={"w": torch.full((1,), n)})) for n in (1, 2)]
+    assert check(*held).findings[0].tasks == ["f.w"]
+
+
+def test_another_body_in_its_place_is_a_change():
+    body = graph(a=NEG)
+    before, after = calling(body, g=body), calling(body, g=body)
+    node(after, "f").target = "g"
+    assert check(after, before).findings[0].tasks == ["f"]
+
+
+def test_bodies_nest_and_each_rank_has_its_own():
+    body = graph(a=BUMP, b=NEG, c=READ)
+    before = calling(calling(body))
+    sound, wrong = (calling(calling(reordered(body, each))) for each in ("c a b", "b a c"))
+    assert outcome(check([sound, before], [before, before])) == "proved"
+    [finding] = check([sound, wrong, wrong], [before] * 3).findings
+    assert finding.tasks == ["rank1:f.f.a", "rank1:f.f.b"]
+
+
+def test_a_submodule_that_is_a_graph_is_a_body_too():
+    def module(body):
+        outer = fx.Graph()
+        outer.output(outer.call_module("f", (outer.placeholder("x"), outer.placeholder("z"))))
+        for each in outer.find_nodes(op="placeholder"):
+            each.meta["val"] = torch.ones(4, 4)
+        return fx.GraphModule({"f": body}, outer)
+
+    body = graph(a=BUMP, b=NEG, c=READ)
+    found = [check(module(reordered(body, each)), module(body)) for each in ("c a b", "b a c")]
+    assert list(map(outcome, found)) == ["proved", BROKEN]
+
+
+def test_a_swap_that_is_wrong_if_the_operands_share_memory_is_proved_only_if_they_do_not():
+    body = graph(a=BUMP, b=READ, c=(aten.ones.default, [1]), returns="b")
+    swapped, twice = reordered(body, "b a c"), (wrap, "%f", "%x", "%x")
+    x = torch.ones(4, 4)
+    assert outcome(judged(body, "b a c")) == "proved"
+    report = judged(body, "b a c", twice)
+    assert report.claim("race-free").reason.startswith("in f, the place of b matters if")
+    assert outcome(judged(body, "c a b", twice)) == "proved"
+    assert outcome(judged(body, "b a c", (HIGHER.map_impl, "%f", ["%x"], ["%z"]))) == "unknown"
+    assert (
+        outcome(check(calling(calling(swapped), twice), calling(calling(body), twice))) == "unknown"
+    )
+    adding = graph(a=(aten.add_.Tensor, "%x", 1), b=READ, returns="b")
+    results = [calling(b, twice) for b in (adding, reordered(adding, "b a"))]
+    for module in results:
+        module.graph.output_node().args = (node(module, "run"),)
+        module.recompile()
+    assert [int(module(x.clone(), x)[0][0, 0]) for module in results] == [2, 1]
+
+
+def test_inputs_whose_sharing_the_trace_lost_are_not_apart():
+    def outer(body):
+        module = calling(body)
+        traced = make_fx(lambda x, z: (x, z))(torch.ones(4, 4), torch.ones(4, 4))
+        for name, source in zip("xz", traced.graph.nodes, strict=False):
+            node(module, name).meta = source.meta
+        return module
+
+    body = graph(a=BUMP, b=READ)
+    assert outcome(check(outer(reordered(body, "b a")), outer(body))) == "unknown"
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [{"attributes": {"w": torch.ones(4, 4)}, "a": (aten.neg_.default, "%w")}, {"a": (print, "%x")}],
+)
+def test_an_operand_may_be_what_the_body_reaches_by_itself(extra):
+    body = graph(**extra, b=READ)
+    assert outcome(check(reordered(body, "b a"), body)) == "proved"
+    assert outcome(judged(body, "b a")) == "unknown"
+
+
+def communicating(**more):
+    return graph(y=reduce("%x"), w=wait("%y"), a=READ, b=(aten.neg.default, "%w"), **more)
+
+
+def test_a_body_that_waits_for_its_own_transfers_is_proved_on_one_rank():
+    body = communicating()
+    assert outcome(judged(body, "y a w b")) == "proved"
+    after, before = calling(reordered(body, "y a w b")), calling(body)
+    reason = check([after] * 2, [before] * 2).claim("deadlock-free").reason
+    assert reason.startswith("in rank0:f, its launches are not matched across ranks")
+    assert outcome(judged(graph(y=reduce("%x"), a=READ), "a y")) == "unknown"
+
+
+def test_a_body_that_is_wrong_as_it_stands_is_refuted_though_it_is_unchanged():
+    racy = calling(graph(y=reduce("%x"), a=(aten.neg.default, "%y"), w=wait("%y")))
+    assert outcome(check(racy)) == outcome(check(racy, snapshot(racy))) == "race"
+    assert outcome(check(calling(racy))) == "race"
+    upside_down = reordered(graph(a=NEG, b=(aten.neg.default, "%a")), "b a")
+    assert check(calling(upside_down)).findings[0].tasks == ["f.a", "f.b"]
+
+
+def test_a_write_beside_a_transfer_needs_operands_that_are_apart():
+    body = graph(y=reduce("%z"), a=BUMP, w=wait("%y"))
+    assert outcome(judged(body, "y a w")) == "proved"
+    assert outcome(judged(body, "y a w", (wrap, "%f", "%x", "%x"))) == "unknown"
+
+
+def test_launches_that_every_rank_swaps_inside_are_no_alarm():
+    body = communicating(u=reduce("%z"), v=wait("%u"))
+    after, before = calling(reordered(body, "u v y w a b")), calling(body)
+    assert outcome(check(after, before)) == BROKEN
+    assert outcome(check([after] * 2, [before] * 2)) == "unknown"
+
+
+def test_growth_inside_a_body_is_growth():
+    sums = {"a": NEG, "s": (aten.sum.default, "%a"), "b": NEG, "t": (aten.sum.default, "%b")}
+    body = graph(**sums)
+    after, before = calling(reordered(body, "a b s t")), calling(body)
+    assert outcome(verify(after, before, "graph", max_memory_growth=0.1)) == "memory-growth"
+    assert outcome(verify(before, after, "graph", max_memory_growth=0)) == "proved"
+
+
+def test_a_pass_that_may_remove_nodes_may_do_so_inside():
+    def edit(order):
+        def run(module):
+            module.f = reordered(module.f, order)
+            module.f.graph.erase_node(node(module.f, "c"))
+
+        return checked(run, same_nodes=False)
+
+    body = graph(a=BUMP, b=NEG, c=READ)
+    (sound := edit("a b c"))(calling(body))
+    assert "in f, not compared: 1 removed node: c" in sound.report.notes
+    with pytest.raises(NotProvedError, match="broken-dependency: in f"):
+        edit("b a c")(calling(body))
+
+
+class Region(torch.nn.Module):
+    def forward(self, x):
+        with torch.autocast("cpu"):
+            y = x.clone()
+            return x.sin() + x.cos() + y.sum() + y.neg_()
+
+
+@pytest.mark.parametrize(
+    ("upper", "lower", "expected"), [("sin", "cos", "proved"), ("sum_1", "neg_", BROKEN)]
+)
+def test_an_exported_region_live_and_from_its_archives(upper, lower, expected, tmp_path):
+    program = torch.export.export(Region(), (torch.ones(2),))
+    module, before = program.graph_module, snapshot(program.graph_module)
+    torch.export.save(program, tmp_path / "before.pt2")
+    [(name, body)] = module.named_children()
+    node(body, upper).prepend(node(body, lower))
+    body.recompile()
+    torch.export.save(program, tmp_path / "after.pt2")
+    assert torch.equal(module(torch.ones(2))[0], before(torch.ones(2))[0]) == (expected == "proved")
+    pairs = [(module, before), (tmp_path / "after.pt2", tmp_path / "before.pt2")]
+    live, saved = (verify(*pair, "graph", max_memory_growth=1) for pair in pairs)
+    assert outcome(live) == outcome(saved) == expected
+    assert live.claim("memory") == saved.claim("memory")
+    for finding in (*live.findings, *saved.findings):
+        assert finding.tasks == [f"{name}.{upper}", f"{name}.{lower}"]
+        assert "test_bodies.py:" in finding.where[f"{name}.{lower}"]

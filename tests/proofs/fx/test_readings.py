@@ -1,0 +1,135 @@
+"""A node is what it computes. Its `meta["val"]` may be refreshed, dropped or wrong."""
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from schedproof import snapshot, trace_ranks, verify
+from tests.support.fx import aten, c10d, check, graph, node, outcome, reordered
+
+BASE, BROKEN = torch.ones(8, 4), "broken-dependency"
+APART, SHARED = {"x": BASE[:4], "z": BASE[4:]}, {"x": BASE[:5], "z": BASE[4:]}
+
+
+def step(x):
+    y = x * 2
+    return y[:2].add_(1), y[2:].mul_(2), y.sum()
+
+
+def refreshed(module, *inputs):
+    module = snapshot(module)
+    FakeTensorProp(module, FakeTensorMode()).propagate(*inputs)
+    return module
+
+
+def bare(module):
+    module = snapshot(module)
+    for each in module.graph.nodes:
+        each.meta.clear()
+    return module
+
+
+@pytest.mark.parametrize("mode", ["fake", "real", "none"])
+def test_refreshed_values_are_no_change_and_hide_no_fault(mode):
+    before = make_fx(step, tracing_mode=mode.replace("none", "fake"))(torch.ones(4))
+    before = bare(before) if mode == "none" else before
+    after = refreshed(before, torch.ones(4))
+    node(after, "mul").append(node(after, "slice_2"))
+    node(after, "add_").prepend(node(after, "mul_"))
+    assert outcome(check(after, before)) == outcome(check(before, after)) == "proved"
+    node(after, "add_").prepend(node(after, "sum_1"))
+    assert check(after, before).findings[0].tasks == ["add_", "sum_1"]
+
+
+def test_a_refresh_that_makes_sizes_static_is_no_change_but_proves_no_more():
+    before = make_fx(lambda x: step(x.t()), tracing_mode="symbolic")(torch.ones(3, 4))
+    after = refreshed(before, torch.ones(3, 4))
+    assert outcome(check(after, before)) == "proved"
+    node(after, "mul").append(node(after, "slice_2"))
+    node(after, "add_").prepend(node(after, "mul_"))
+    assert check(after, before).verdict == check(before, bare(after)).verdict
+
+
+def touching(inputs, order="a b"):
+    return reordered(
+        graph(inputs=inputs, a=(aten.neg_.default, "%x"), b=(aten.abs.default, "%z")), order
+    )
+
+
+def test_where_layouts_disagree_a_proof_needs_both():
+    assert outcome(check(touching(APART), touching(SHARED))) == "proved"
+    assert outcome(check(touching(SHARED, "b a"), touching(APART))) == BROKEN
+    claim = check(touching(APART, "b a"), touching(SHARED)).claim("dependencies")
+    assert claim.verdict == "unknown"
+    assert claim.reason.startswith(
+        "the graph and its baseline differ in meta['val'], first in x, and by the baseline's, "
+    )
+    ranks = check([touching(SHARED), touching(APART, "b a")], [touching(SHARED)] * 2)
+    assert "first in rank1:x" in ranks.claim("dependencies").reason
+
+
+def test_a_fault_that_the_baseline_shows_stands_if_the_subject_leaves_it_open():
+    traced = make_fx(lambda x, z: (x.neg_(), z.abs()), tracing_mode="fake")
+    before = traced(*SHARED.values())
+    after = make_fx(lambda x, z: (x.neg_(), z.abs()), tracing_mode="symbolic")(*SHARED.values())
+    node(after, "neg_").prepend(node(after, "abs_1"))
+    unshared = snapshot(after)
+    node(unshared, "abs_1").prepend(node(unshared, "neg_"))
+    assert [outcome(check(after, each)) for each in (unshared, before)] == ["unknown", BROKEN]
+
+
+def test_values_that_only_one_side_has_serve_both():
+    assert outcome(check(bare(touching(APART, "b a")), touching(APART))) == "proved"
+    assert outcome(check(touching(APART, "b a"), bare(touching(APART)))) == "proved"
+    assert outcome(check(touching(SHARED, "b a"), bare(touching(APART)))) == BROKEN
+
+
+def test_only_the_node_that_computes_something_else_is_changed():
+    before = make_fx(step, tracing_mode="fake")(torch.ones(4))
+    after = snapshot(before)
+    node(after, "slice_1").update_arg(3, 3)
+    [finding] = check(refreshed(after, torch.ones(4)), before).findings
+    assert finding.tasks == ["slice_1"]
+    assert finding.message == (
+        "slice_1 is not the same as in the baseline: the op was "
+        "aten.slice.Tensor(%mul, 0, 0, 2), and is now aten.slice.Tensor(%mul, 0, 0, 3)"
+    )
+
+
+def temporaries(size, order="a s b t"):
+    """The large input weighs the same at any `size`."""
+    inputs = {"x": torch.ones(size), "z": torch.ones(1000)}
+    negated = (aten.neg.default, "%x")
+    nodes = {
+        "a": negated,
+        "s": (aten.sum.default, "%a"),
+        "b": negated,
+        "t": (aten.sum.default, "%b"),
+    }
+    return reordered(graph(inputs=inputs, **nodes), order)
+
+
+def test_peaks_are_compared_at_one_set_of_sizes():
+    def memory(after, before):
+        return verify(after, before, "graph", max_memory_growth=0.05).claim("memory")
+
+    assert memory(temporaries(1000), temporaries(4)).verdict == "proved"
+    assert memory(temporaries(1000, "a b s t"), temporaries(4)).verdict == "refuted"
+    claim = memory(temporaries(4, "a b s t"), temporaries(1000))
+    assert (claim.verdict, "by the baseline's, 16,004 bytes" in claim.reason) == ("unknown", True)
+    stale = temporaries(1000)
+    node(stale, "a").meta["val"] = torch.ones(4)
+    assert memory(temporaries(4, "a b s t"), stale).verdict == "proved"
+    assert memory(stale, temporaries(1000)).verdict == "unknown"
+
+
+@pytest.mark.parametrize("mode", ["fake", "real", "symbolic"])
+def test_the_halves_of_a_flat_buffer_may_be_reduced_at_once(mode):
+    def halves(flat):
+        launches = [c10d.all_reduce_(half, "sum", "0") for half in (flat[:4], flat[4:])]
+        return list(map(c10d.wait_tensor, launches))
+
+    ranks = trace_ranks(lambda _: make_fx(halves, tracing_mode=mode)(torch.ones(8)), 2)
+    assert outcome(verify(ranks)) == "proved"
