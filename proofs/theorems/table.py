@@ -145,4 +145,7 @@ def prove_theorem(name: str, *, seed: int = 0, seconds: float = 60.0) -> Report:
                 )
             )
     notes = [f"the theorem: {theorem.statement}"]
-    return Report(source=name, claims=claims, findings=findings, notes=notes)
+    assumptions = ["integers do not overflow"]
+    return Report(
+        source=name, claims=claims, findings=findings, notes=notes, assumptions=assumptions
+    )

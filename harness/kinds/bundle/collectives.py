@@ -57,7 +57,8 @@ def check_collectives(rendered: Rendered, settings: Settings, trust_remote_code:
             return _undecided(f"the model could not be traced ({cause(error)})")
     report = check_graphs(graphs, None, settings)
     traced = "a step on other tokens, and each later layer like a traced one, communicates alike"
-    return replace(report, assumptions=[traced, *report.assumptions])
+    mode = "the model communicates in training mode as it does in eval mode, which was traced"
+    return replace(report, assumptions=[traced, mode, *report.assumptions])
 
 
 def _training_step(module: ModuleType, rendered: Rendered, trust_remote_code: bool) -> Any:

@@ -23,6 +23,10 @@ def test_every_theorem_is_proved_by_default():
     assert [(r["source"], r["verdict"]) for r in results] == [(n, "proved") for n in THEOREMS]
 
 
+def test_a_theorem_says_that_its_integers_are_unbounded():
+    assert "assumes: integers do not overflow" in run("prove", "sink-permutation").stdout
+
+
 def test_no_name_selects_every_theorem(monkeypatch):
     kept = ["sink-permutation", "padding-in-range"]
     monkeypatch.setattr(table, "THEOREMS", {name: THEOREMS[name] for name in kept})

@@ -147,7 +147,8 @@ def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
     report = traced(monkeypatch, lambda build, ranks: f"{ranks} of {build(0)}")
     assert verdicts(report) == {"30 of new\n": "refuted"}
     assert report.assumptions[0].endswith("communicates alike")
-    assert report.assumptions[1:] == ["30 of new\n"]
+    assert "eval mode" in report.assumptions[1]
+    assert report.assumptions[2:] == ["30 of new\n"]
 
 
 def test_what_is_not_traced_is_unknown(monkeypatch):
