@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 
 import pytest
@@ -51,3 +52,15 @@ def test_an_install_from_a_git_url_works(source, tmp_path):
     subprocess.run([tmp_path / "env/bin/pip", "install", f"git+{source.as_uri()}"], check=True)
     assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
     plans_and_verifies([tmp_path / "env/bin/schedproof"], tmp_path)
+
+
+@pytest.mark.nightly
+def test_every_theorem_is_proved_with_the_oldest_z3_that_is_allowed(tmp_path):
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (floor,) = (need.removeprefix("z3-solver>=") for need in needs if need.startswith("z3-solver"))
+    install = ["install", "--no-deps", "--only-binary=:all:", "--target", tmp_path]
+    subprocess.run([sys.executable, "-m", "pip", *install, f"z3-solver=={floor}"], check=True)
+    environment = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    asked = [sys.executable, "-c", "import z3; print(z3.get_version_string() + '.0')"]
+    assert subprocess.check_output(asked, env=environment, text=True).startswith(f"{floor}.")
+    assert subprocess.call([sys.executable, "-m", "schedproof", "prove"], env=environment) == 0
