@@ -76,6 +76,10 @@ def test_nested_ranges_are_decided_with_few_pairs(monkeypatch, shape, ranges):
     assert sum(pairs) < steps**2 / 4
 
 
+def test_a_cache_of_20_000_steps_is_proved_although_200_million_pairs_conflict():
+    assert verify(in_queues(20_000), engine="graph").verdict == "proved"
+
+
 def test_graph_out_of_time_is_unknown(monkeypatch):
     monkeypatch.setattr(precedence, "_UNTIMED_WORK", -1)
     report = verify(plan(), engine="graph", timeout=1e-9)
