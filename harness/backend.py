@@ -30,7 +30,8 @@ def backend(
     on_report = given.pop("on_report", lambda report: None)
     checking = {name: given.pop(name) for name in ("engine", "timeout") if name in given}
     config = PassConfig(**given)
-    overlap = checked(AutoOverlapPass(), max_memory_growth=config.max_memory_growth, **checking)
+    reorder = AutoOverlapPass()
+    overlap = checked(reorder, max_memory_growth=config.max_memory_growth, **checking)
 
     def compiler(module: fx.GraphModule, _inputs: Sequence[Any]) -> Any:
         try:
@@ -39,6 +40,11 @@ def backend(
             if error.report.verdict is Verdict.REFUTED:
                 raise
             warnings.warn(f"a graph runs without overlap, since {error}", stacklevel=1)
+        for hold_up in reorder.held_back[:1]:
+            others = len(reorder.held_back) - 1
+            _log.warning(
+                "%s%s", hold_up, f" (and {others:,} more: see the report)" if others else ""
+            )
         _log.info("%s", overlap.report)
         on_report(overlap.report)
         return make_boxed_func(module.forward)

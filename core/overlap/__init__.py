@@ -6,6 +6,7 @@ from schedproof.specs.lazy import exports
 
 if TYPE_CHECKING:
     from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
+    from schedproof.core.overlap.hold_ups import HoldUp, Obstacle
     from schedproof.core.overlap.schedule import AutoOverlapPass
 else:
     # The theorems import `index_maps` from this package, and must run without torch.
@@ -13,7 +14,9 @@ else:
         __name__,
         AutoOverlapPass="core.overlap.schedule",
         GraphPass="core.overlap.graph_pass",
+        HoldUp="core.overlap.hold_ups",
+        Obstacle="core.overlap.hold_ups",
         PassConfig="core.overlap.graph_pass",
     )
 
-__all__ = ["AutoOverlapPass", "GraphPass", "PassConfig"]
+__all__ = ["AutoOverlapPass", "GraphPass", "HoldUp", "Obstacle", "PassConfig"]

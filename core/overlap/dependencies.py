@@ -12,13 +12,14 @@ from schedproof.specs.ranks.ranges import Ranges
 
 
 def predecessors(
-    footprints: Sequence[Footprint], awaited: Mapping[int, Sequence[int]]
+    footprints: Sequence[Footprint], awaited: Mapping[int, Sequence[int]], *, widened: bool = True
 ) -> list[set[int]]:
-    """For each node, those that must stand above it."""
+    """For each node, those that must stand above it. Without `widened`: surely must."""
     above = _data_edges(footprints)
     accesses = [access for each in footprints for access in (*each.accesses, *each.transfer)]
     written = {place.buffer for place, mode in accesses if mode != Mode.READ}
     ranges = Ranges(access for access in accesses if access.place.buffer in written)
+    ranges_of = ranges.most if widened else ranges.least
     histories: dict[str, History] = defaultdict(History)
     last_waits: dict[str, int] = {}
     last_launch = None
@@ -37,7 +38,7 @@ def predecessors(
         ended = (footprints[launch].transfer for launch in awaited.get(index, ()))
         for place, mode in chain(footprint.accesses, footprint.transfer, *ended):
             if place.buffer in written:
-                for buffer, start, stop in ranges.most(place):
+                for buffer, start, stop in ranges_of(place):
                     before |= histories[buffer].touch(index, start, stop, writes=mode != Mode.READ)
         before.discard(index)
     above[-1].update(set(range(len(above) - 1)).difference(*above))

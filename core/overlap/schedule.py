@@ -8,6 +8,7 @@ from torch import fx
 
 from schedproof.core.overlap.dependencies import predecessors
 from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
+from schedproof.core.overlap.hold_ups import HoldUp, broken_doubts, unmodelled
 from schedproof.core.overlap.index_maps import sunk_position
 from schedproof.core.overlap.list_scheduler import deadlines, list_schedule
 from schedproof.core.overlap.sinking import sink_waits
@@ -25,10 +26,13 @@ class AutoOverlapPass(GraphPass):
     """Launches keep their order and no wait rises above one, so ranks cannot diverge."""
 
     name = "auto_overlap"
+    #: What cost overlap in its latest run, and what to do about it.
+    held_back: Sequence[HoldUp] = ()
 
     def run(
         self, graph_module: fx.GraphModule, pass_config: PassConfig, **kwargs: Any
     ) -> fx.GraphModule:
+        self.held_back = ()
         if pass_config.enable_overlap:
             self.reorder(graph_module, pass_config)
             graph_module.recompile()
@@ -42,10 +46,16 @@ class AutoOverlapPass(GraphPass):
             getattr(pass_config, "cost", PassConfig.cost),
             getattr(pass_config, "max_memory_growth", PassConfig.max_memory_growth),
         )
-        if config.enable_overlap:
-            step = Step(graph_module, config.cost)
-            if step.transfers or step.awaited:
-                _arrange(step.nodes, best_order(step, config.max_memory_growth))
+        self.held_back = ()
+        if not config.enable_overlap:
+            return
+        step = Step(graph_module, config.cost)
+        if stoppers := unmodelled(step):
+            self.held_back = tuple(stoppers)
+        elif step.transfers or step.awaited:
+            order = best_order(step, config.max_memory_growth)
+            self.held_back = _hold_ups(step, order, config.max_memory_growth)
+            _arrange(step.nodes, order)
 
     def _find_wait_nodes(self, graph: fx.Graph) -> list[fx.Node]:
         calls = (node for node in graph.nodes if node.op == "call_function")
@@ -55,6 +65,8 @@ class AutoOverlapPass(GraphPass):
         """Sinks one wait to the first node that must follow it, whatever memory that takes."""
         nodes = list(graph_module.graph.nodes)
         effects = footprints(read_graph(graph_module, values=False))
+        if any(each.effects.unmodelled for each in effects):
+            return graph_module
         above, old = predecessors(effects, awaited_launches(effects)), nodes.index(wait_node)
         first = next(index for index, before in enumerate(above) if old in before)
         positions = sunk_position(np.arange(len(nodes)), old, first - 1)
@@ -69,6 +81,16 @@ def best_order(step: Step, max_memory_growth: float | None) -> list[int]:
     due = deadlines(step)
     orders = [list_schedule(step, due, limit, overrun=overrun) for overrun in _OVERRUNS]
     return sink_waits(step, min([*orders, given], key=step.time), limit)
+
+
+def _hold_ups(step: Step, order: Sequence[int], growth: float | None) -> tuple[HoldUp, ...]:
+    if (sure := step.without_doubts()) is None:
+        return ()
+    unsafe = best_order(sure, growth)
+    # The same times, added in another order, differ in their last bits.
+    if step.time(unsafe) >= step.time(order) * (1 - 1e-9):
+        return ()
+    return tuple(broken_doubts(step, sure, unsafe))
 
 
 def _arrange(nodes: Sequence[fx.Node], order: Sequence[int]) -> None:

@@ -6,6 +6,7 @@ launch takes no time on the stream, and a wait holds the stream until its transf
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import copy
 
 from torch import fx
 
@@ -30,10 +31,7 @@ class Step:
         #: For each wait, the launches that it waits for.
         self.awaited = awaited_launches(self.footprints)
         self.above = predecessors(self.footprints, self.awaited)
-        self.below: list[list[int]] = [[] for _ in self.above]
-        for index, before in enumerate(self.above):
-            for other in before:
-                self.below[other].append(index)
+        self.below = _successors(self.above)
         sizes = Sizes(module, self.footprints)
         self.nodes = sizes.nodes
         self.memory = Memory(self.footprints, sizes)
@@ -56,6 +54,16 @@ class Step:
         for maker, size in zip(self.memory.makers, self.memory.bytes, strict=True):
             if maker >= 0:
                 self.allocated[maker] += size
+
+    def without_doubts(self) -> "Step | None":
+        """With only the conflicts that are sure. None if those are all."""
+        accesses = (a for each in self.footprints for a in (*each.accesses, *each.transfer))
+        if not any(access.place.widening for access in accesses):
+            return None
+        sure = copy(self)
+        sure.above = predecessors(self.footprints, self.awaited, widened=False)
+        sure.below = _successors(sure.above)
+        return None if sure.above == self.above else sure
 
     def time(self, order: Sequence[int]) -> float:
         """When the last node and the last transfer have ended."""
@@ -80,6 +88,14 @@ class Step:
 
     def peak(self, order: Sequence[int]) -> int:
         return int(self.memory.profile(order).max())
+
+
+def _successors(above: Sequence[set[int]]) -> list[list[int]]:
+    below: list[list[int]] = [[] for _ in above]
+    for index, before in enumerate(above):
+        for other in before:
+            below[other].append(index)
+    return below
 
 
 def _asked(cost: Cost, node: fx.Node) -> float:

@@ -1,11 +1,12 @@
 """Wraps anyone's FX pass, so that only a proved output leaves it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from torch import fx
 
-from schedproof.core.overlap import PassConfig
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.frontends.checkpoint import Checkpoint
 from schedproof.proofs.fx.check import check_graphs, check_rewritten_graph
 from schedproof.proofs.passing import passes
@@ -14,6 +15,8 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.memory import check_growth
 from schedproof.specs.report import NotProvedError, Report
+
+_HOLD_UPS_SHOWN = 5
 
 
 def checked(
@@ -70,7 +73,8 @@ class CheckedPass:
         try:
             result = self._apply(subject, module, args, kwargs)
             for output in _outputs(subject, module, result):
-                self.report = self._check(output, before)
+                report = self._check(output, before)
+                self.report = replace(report, notes=[*report.notes, *self._hold_ups()])
                 if not passes(self.report, strict=self._strict):
                     fault = "has a warning, and strict=True" if self.report else "is not proved"
                     raise NotProvedError(self.report, f"the output of {self.name} {fault}")
@@ -80,6 +84,13 @@ class CheckedPass:
         return result
 
     __call__ = run
+
+    def _hold_ups(self) -> list[str]:
+        held_back = self._pass.held_back if isinstance(self._pass, AutoOverlapPass) else ()
+        notes = list(map(str, held_back[:_HOLD_UPS_SHOWN]))
+        if rest := len(held_back) - len(notes):
+            notes.append(f"the pass's held_back lists {rest:,} more")
+        return notes
 
     def _apply(self, subject: object, module: fx.GraphModule, args: Any, kwargs: Any) -> Any:
         if not hasattr(self._pass, "run"):

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.layouts import may_change_shape
+from schedproof.specs.fx.lists import JOINS, PossibleLists
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import Meta, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.fx.value import NO_MEMORY, Value, borrowing, container, copies, fresh, parts
@@ -21,7 +22,7 @@ from schedproof.specs.ranks.place import Place
 
 def values_of(nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> dict[str, Value]:
     aliases = _Aliases(nodes)
-    for node in _in_data_order(nodes):
+    for node in in_data_order(nodes):
         if node.name not in aliases.values:
             aliases.add(node, effects[node.name])
     return aliases.values
@@ -31,7 +32,7 @@ def places_of(names: Iterable[str], values: Mapping[str, Value]) -> list[Place]:
     return [place for name in names for place in values[name].places]
 
 
-def _in_data_order(nodes: Sequence[NodeRecord]) -> Iterator[NodeRecord]:
+def in_data_order(nodes: Sequence[NodeRecord]) -> Iterator[NodeRecord]:
     pending = {node.name: node for node in nodes}
     for node in nodes:
         stack = [node] if pending.pop(node.name, None) else []
@@ -87,23 +88,24 @@ class _Aliases:
         #: Results whose shape may differ from the traced one, though no input's does. A trace on
         #: real tensors gives the size of `x[x > 0]` as a plain number.
         self._unsettled: set[str] = set()
+        self._lists = PossibleLists(nodes)
 
     def add(self, node: NodeRecord, effects: Effects) -> None:
         if may_change_shape(node, effects) or not self._unsettled.isdisjoint(node.inputs):
             self._unsettled.add(node.name)
+        if node.meta is None:
+            self._lists.add(node, effects)
         self.values[node.name] = self._result(node, effects)
 
     def _result(self, node: NodeRecord, effects: Effects) -> Value:
         values = self.values
         if effects.launch is not None:
             return _launched(node, effects, (effects.aliases or effects.launch)[0], values)
+        if effects.declared and (undeclared := self._beyond_its_declaration(node, effects)):
+            return undeclared
         if effects.result is Result.FRESH:
-            # Python's `+` and `*` join lists of tensors, too.
-            if node.target in ("_operator.add", "_operator.mul") and (
-                any(values[name].many for name in node.inputs)
-                or any(isinstance(argument, tuple | list) for argument in node.args)
-            ):
-                return borrowing(node, places_of(node.inputs, values), many=True)
+            if node.target in JOINS and (joined := self._joined(node)):
+                return joined
             return fresh(node.name, node.meta, many=effects.many)
         if effects.aliases is None:
             return self._either(node, effects, effects.touched(node))
@@ -119,11 +121,42 @@ class _Aliases:
             return view(node, source, settled=node.name not in self._unsettled, many=effects.many)
         return _item(node, source)
 
+    def _joined(self, node: NodeRecord) -> Value | None:
+        """The result of `+` or `*`, if it is or may be a list."""
+        if any(self.values[name].many for name in node.inputs) or any(
+            isinstance(argument, tuple | list) for argument in node.args
+        ):
+            return borrowing(node, places_of(node.inputs, self.values), many=True)
+        if not self._lists.may_join(node):
+            return None
+        cause = (
+            f"whether {node.name} is a tensor or a list; annotate the inputs, or set meta['val']"
+        )
+        places = [place.or_copy(node.name, cause) for place in places_of(node.inputs, self.values)]
+        return borrowing(node, places, many=False)
+
+    def _beyond_its_declaration(self, node: NodeRecord, effects: Effects) -> Value | None:
+        """The result, if it was traced in memory that the declaration does not give it."""
+        declared = list(refs([parameter.of(node) for parameter in effects.aliases or ()]))
+        own = _storages(node.meta)
+        undeclared = set(own).difference(*(_storages(self._metas.get(name)) for name in declared))
+        sources = [
+            n for n in node.inputs if not undeclared.isdisjoint(_storages(self._metas.get(n)))
+        ]
+        if not sources and (declared or len(set(own)) == len(own)):
+            return None
+        cause = (
+            f"the memory that the results of {node.name} share in the trace, with each other or "
+            f"with an argument; declare the aliases of {node.operator}, or return clones"
+        )
+        places = places_of([*declared, *sources], self.values) or [Place(node.name)]
+        return borrowing(node, [place.or_copy(node.name, cause) for place in places], many=False)
+
     def _either(self, node: NodeRecord, effects: Effects, sources: Sequence[str]) -> Value:
         """A result that may be a copy or an alias of its sources."""
         places = places_of(sources, self.values)
         if effects.guessed:
-            cause = unknown_effects([node.operator])
+            cause = unknown_effects([effects.callee(node)])
             guesses = [place.or_copy(node.name, cause) for place in places]
             return borrowing(node, guesses, many=effects.many)
         if effects.writes == effects.aliases and len(sources) == 1:
@@ -134,6 +167,12 @@ class _Aliases:
         if keeps_elements(node) or set(shared) == {False}:
             return borrowing(node, copies(places, node.name), many=effects.many)
         return borrowing(node, parts(places, node.name), many=effects.many)
+
+
+def _storages(meta: Meta) -> list[Hashable]:
+    if isinstance(meta, tuple):
+        return [storage for item in meta for storage in _storages(item)]
+    return [meta.storage] if isinstance(meta, TensorMeta) and meta.storage is not None else []
 
 
 def _shares_storage(result: Meta, source: Meta) -> bool | None:

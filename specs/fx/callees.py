@@ -27,8 +27,7 @@ _TABLE = (
     (_METHOD, FIXED[Rule.COPY_OR_SAME], "bfloat16 long int short bool byte char"),
     (_METHOD, FIXED[Rule.VIEW], "unflatten"),
     (_METHOD, FIXED[Rule.VIEW]._replace(many=True), "split"),
-    # What autograd records of later nodes depends on these.
-    (_METHOD, OPAQUE, "requires_grad_ detach_"),
+    (_METHOD, Effects(Result.SAME, FIRST, reads=False, reshapes=FIRST), "requires_grad_ detach_"),
     ("torch.functional", FIXED[Rule.VIEW]._replace(many=True), "split"),
     ("torch.functional", FIXED[Rule.PURE], "norm cdist tensordot"),
     ("torch.functional", FIXED[Rule.WRAPS]._replace(guessed=True), "einsum"),
@@ -59,6 +58,8 @@ def of_callee(node: NodeRecord) -> Effects:
     effects = _of_target(node.target, tuple(node.kwargs))
     if effects is OPAQUE and node.target.startswith(_FUNCTIONAL):
         return _of_functional(node.target.removeprefix(f"{_FUNCTIONAL}."), node)
+    if node.target in _LISTED and (out := _out_of(node.target)).of(node) is not None:
+        return Effects(Result.EITHER, (out,), writes=(out,), reshapes=(out,))
     # The tables know the first parameter only by its position.
     if not node.args and "self" not in node.kwargs and FIRST in (effects.aliases, effects.writes):
         return OPAQUE
@@ -86,7 +87,7 @@ def _of_target(target: str, keywords: tuple[str, ...]) -> Effects:
     if target.startswith("torch.ops."):
         return of_operator(target, keywords)
     if target in _LISTED:
-        return OPAQUE if "out" in keywords else _LISTED[target]
+        return _LISTED[target]
     home, _, name = target.rpartition(".")
     owner = torch.Tensor if home == _METHOD else sys.modules[home] if home in _BINDINGS else None
     rule = override(target)
@@ -96,6 +97,15 @@ def _of_target(target: str, keywords: tuple[str, ...]) -> Effects:
         keywords = tuple(keyword for keyword in keywords if keyword != "requires_grad")
         return of_operator(f"torch.ops.aten.{name}", keywords, bound_in_python=True)
     return FIXED[rule]
+
+
+@lru_cache(maxsize=256)
+def _out_of(target: str) -> Parameter:
+    """A function that is written in Python may take `out` by position, too."""
+    home, _, name = target.rpartition(".")
+    function = getattr(sys.modules.get(home), name, None)
+    names = list(inspect.signature(function).parameters) if inspect.isfunction(function) else []
+    return Parameter("out", names.index("out") if "out" in names else None)
 
 
 def _of_functional(name: str, node: NodeRecord) -> Effects:

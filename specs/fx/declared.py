@@ -129,7 +129,7 @@ class _Signature:
         written = (*self.named("writes", writes), *self.named("writes", self.written), *resized)
         aliased = (*self.named("aliases", aliases), *self.named("aliases", self.aliased))
         result = Result.EITHER if aliased else Result.FRESH
-        return Effects(result, aliased, writes=written, reshapes=resized)
+        return Effects(result, aliased, writes=written, reshapes=resized, declared=True)
 
     def launch(self, effects: Effects, kind: str, group: str | None, peer: str | None) -> Effects:
         def role(name: str, option: str, given: str | None) -> Parameter:

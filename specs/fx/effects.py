@@ -55,7 +55,7 @@ class Effects(NamedTuple):
     #: For a launch, all its parameters. Its reads and writes are then its transfer's.
     launch: tuple[Parameter, ...] | None = None
     wait: bool = False
-    #: It changes how every other node runs, as autocast does.
+    #: It changes how other nodes run, as autocast does.
     barrier: bool = False
     #: Nothing is known of it: it may write and alias its arguments, and do anything unseen.
     opaque: bool = False
@@ -72,6 +72,16 @@ class Effects(NamedTuple):
     blocking: bool = False
     #: The nodes whose results it touches, if those are not all of its inputs.
     operands: tuple[str, ...] | None = None
+    #: For a barrier that is known to do nothing else, the mode that it switches.
+    switches: str = ""
+    #: These are its user's word.
+    declared: bool = False
+    #: The class of an argument, if that is why nothing is known of it.
+    subclass: str = ""
+
+    def callee(self, node: NodeRecord) -> str:
+        """What to call the node's target where its effects are in doubt."""
+        return f"{node.operator} on a {self.subclass}" if self.subclass else node.operator
 
     def active(self, node: NodeRecord) -> bool:
         return self.switch is None or self.switch.of(node) not in (0, False)

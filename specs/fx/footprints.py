@@ -1,17 +1,28 @@
 """What each node of one rank reads and writes. No footprint depends on the order of the nodes.
 
-A storage has two buffers, its data and its shape. Three more stand for what is not memory.
+A storage has two buffers, its data and its shape. Others stand for what is not memory: the random
+generator, what unknown operators keep, and those of `modes`, `autograd` and `sharing`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from schedproof.specs.fx.aliases import places_of, values_of
+from schedproof.specs.fx.autograd import add_versions
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
-from schedproof.specs.fx.node_effects import effects_of
-from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, TAKES_SHAPES, calls
+from schedproof.specs.fx.modes import Modes
+from schedproof.specs.fx.node_effects import effects_in
+from schedproof.specs.fx.overrides import (
+    COPIES_PAST_VIEW,
+    DRAWS_UNLESS_COMPILED,
+    READS_PAST_VIEW,
+    SETS_REQUIRES_GRAD,
+    TAKES_SHAPES,
+    calls,
+)
 from schedproof.specs.fx.records import NodeRecord, Ref, refs
-from schedproof.specs.fx.value import Value
+from schedproof.specs.fx.sharing import add_sharing, families_of
+from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.views import is_basic_index, past_view
 from schedproof.specs.fx.waits import communication
 from schedproof.specs.plan.columns import Mode
@@ -20,8 +31,6 @@ from schedproof.specs.ranks.program import GENERATOR
 
 #: Opaque nodes write it, and nodes with any effect read it.
 UNSEEN = "unseen state"
-#: Barriers write it, and every other node reads it.
-MODES = "the grad and autocast modes"
 
 _READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
 
@@ -29,18 +38,23 @@ _READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
 class Footprint(NamedTuple):
     node: NodeRecord
     effects: Effects
-    accesses: Sequence[Access]
+    accesses: list[Access]
     #: For a launch: what its transfer touches, at any time until it is waited for.
-    transfer: Sequence[Access] = ()
+    transfer: list[Access]
     #: The storages that a launch fills, or that a wait waits on.
     storages: Sequence[str] = ()
 
 
 def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
     """One for each node. What a node is not known to touch is a widened access."""
-    effects = {node.name: effects_of(node) for node in nodes}
+    effects = effects_in(nodes)
     rank = _Rank(nodes, effects)
-    return [rank.footprint(node, effects[node.name]) for node in nodes]
+    found = [rank.footprint(node, effects[node.name]) for node in nodes]
+    families = families_of(nodes, rank.values)
+    add_versions(found, rank.values, rank.taken, shared=families.keys())
+    if families:
+        add_sharing(found, families, rank.taken, rank.reshaped_by)
+    return found
 
 
 class _Rank:
@@ -49,8 +63,8 @@ class _Rank:
     def __init__(self, nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> None:
         self.values: Mapping[str, Value] = values_of(nodes, effects)
         opaque = [node for node in nodes if effects[node.name].opaque]
-        self.opaque = list(dict.fromkeys(node.operator for node in opaque))
-        self.barriers = list(dict.fromkeys(n.operator for n in nodes if effects[n.name].barrier))
+        self.opaque = list(dict.fromkeys(effects[node.name].callee(node) for node in opaque))
+        self.modes = Modes(nodes, effects)
         #: The storages whose strides may change, with why their traced ranges may be stale.
         self.reshaped = {
             place.buffer: _restrides(node, effects[node.name])
@@ -59,9 +73,9 @@ class _Rank:
         }
         attributes = [node.name for node in nodes if node.kind == "get_attr"]
         attributes += [held.name for node in nodes for held in node.state]
-        attributes += [node.name for node in opaque]
-        #: What an opaque node can reach without being handed it: the module's attributes, and the
-        #: result of any opaque node, which may be state that it keeps. These may alias each other.
+        attributes += [name for node in opaque for name in (node.name, *node.inputs)]
+        #: What an opaque node can reach without being handed it: the module's attributes, and what
+        #: any opaque node takes or returns, which it may keep. These may alias each other.
         self.reachable = {place.buffer for place in places_of(attributes, self.values)}
         self.copiers = self._copying_past_view(nodes, effects)
 
@@ -87,22 +101,27 @@ class _Rank:
             accesses += self._shapes(inputs, reshapes)
             transfer += self._shapes([access.place for access in transfer], ())
         if effects.random and active:
-            accesses.append(Access(Place(GENERATOR), _WRITE))
+            accesses.append(Access(_generator(node), _WRITE))
         if self.opaque:
             unseen = Place(UNSEEN).or_nothing(unknown_effects(self.opaque))
             if effects.opaque or self._is_reachable([*written, *reshapes]):
                 accesses.append(Access(unseen, _WRITE))
             elif storages or self._is_reachable(inputs) or any(a.mode == _WRITE for a in accesses):
                 accesses.append(Access(unseen, _READ))
-        if self.barriers and node.kind.startswith("call"):
-            modes = Place(MODES).or_nothing(unknown_effects(self.barriers))
-            accesses.append(Access(modes, _WRITE if effects.barrier else _READ))
         if effects.opaque:
-            cause = unknown_effects([node.operator])
+            cause = unknown_effects([effects.callee(node)])
             accesses = [Access(place.or_nothing(cause), mode) for place, mode in accesses]
+        accesses += self.modes.accesses(node, effects)
         if effects.writes and self._edits_a_list(node):
             effects = effects._replace(unmodelled=True)
         return Footprint(node, effects, accesses, transfer, storages)
+
+    def taken(self, footprint: Footprint) -> list[Place]:
+        """All that a node is handed, whether it reads it or not."""
+        return self._inputs(footprint.node, footprint.effects)
+
+    def reshaped_by(self, footprint: Footprint) -> list[Place]:
+        return self._reshapes(footprint.node, footprint.effects)
 
     def _inputs(self, node: NodeRecord, effects: Effects) -> list[Place]:
         is_item = effects.result is Result.ITEM and type(node.args[1]) is int
@@ -156,9 +175,9 @@ class _Rank:
         accesses = []
         for place, mode in modes.items():
             if place.buffer in self.reshaped:
-                lineage = place.lineage and (f"the shape of {place.lineage[0]}", *place.lineage[1:])
+                lineage = place.lineage and (f"{SHAPE}{place.lineage[0]}", *place.lineage[1:])
                 cause = self.reshaped[place.buffer]
-                shape = Place(f"the shape of {place.buffer}")
+                shape = Place(SHAPE + place.buffer)
                 accesses.append(Access(shape._replace(widening=Widening(cause, lineage)), mode))
         return accesses
 
@@ -187,7 +206,11 @@ class _Rank:
     def _reshapes(self, node: NodeRecord, effects: Effects) -> list[Place]:
         if effects.opaque:
             return places_of(node.inputs, self.values)
-        return self._places(node, effects.reshapes)
+        places = self._places(node, effects.reshapes)
+        if places and calls(node, SETS_REQUIRES_GRAD):
+            # The flag may be as it was, and a transfer never looks at it.
+            return [place.or_nothing(_restrides(node, effects)) for place in places]
+        return places
 
     def _places(self, node: NodeRecord, parameters: Sequence[Parameter]) -> list[Place]:
         if not parameters:
@@ -195,7 +218,18 @@ class _Rank:
         return places_of(refs([parameter.of(node) for parameter in parameters]), self.values)
 
 
+def _generator(node: NodeRecord) -> Place:
+    if not calls(node, DRAWS_UNLESS_COMPILED):
+        return Place(GENERATOR)
+    cause = (
+        f"whether Inductor compiles {node.name}, which draws if it does not; keep draws in order"
+    )
+    return Place(GENERATOR).or_nothing(cause)
+
+
 def _restrides(node: NodeRecord, effects: Effects) -> str:
     if effects.opaque:
-        return unknown_effects([node.operator])
+        return unknown_effects([effects.callee(node)])
+    if calls(node, SETS_REQUIRES_GRAD):
+        return f"what autograd records after {node.name}; call it before the graph, or on a clone"
     return f"the layout that {node.name} leaves, since {node.operator} may change a tensor's shape"

@@ -25,6 +25,9 @@ _OTHERS = (
 _SPLITS = "chunk.default split.Tensor split_with_sizes.default unbind.int"
 _ONE_VIEW = {_SLICE, _SELECT, *(f"torch.ops.aten.{name}" for name in _OTHERS.split())}
 _MANY_VIEWS = {f"torch.ops.aten.{name}" for name in _SPLITS.split()}
+_GETITEM = "_operator.getitem"
+_METHODS = {"select", *(name.partition(".")[0] for name in f"{_OTHERS} {_SPLITS}".split())}
+_METHODS -= {"alias", "_unsafe_view"}
 #: A symbolic size is taken to reach this many elements into its storage, which none does.
 _FAR = 2**52
 _STORAGE_BYTES = 2**60
@@ -81,6 +84,22 @@ def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
     return view if _shapes(view) == _shapes(node.meta) else None
 
 
+def is_stale(node: NodeRecord, source: TensorMeta) -> bool:
+    """Whether the node's arguments put its result elsewhere in `source` than its meta does."""
+    view = _derived(node, source)
+    return view is not None and _elements(view) != _elements(node.meta)
+
+
+def _elements(meta: Meta) -> object:
+    """All of a layout that decides where its elements lie."""
+    if not isinstance(meta, TensorMeta):
+        return list(map(_elements, meta)) if isinstance(meta, tuple) else None
+    if 0 in meta.shape:
+        return meta.shape
+    axes = zip(meta.shape, meta.strides, strict=True)
+    return meta.offset, [(size, stride if size != 1 else 0) for size, stride in axes]
+
+
 def outermost_view(node: NodeRecord, source: TensorMeta) -> TensorMeta | None:
     """A layout that holds the node's result, whatever the symbolic sizes of `source` are."""
     # An index that counts from the end moves with the size.
@@ -111,40 +130,68 @@ def is_plain_view(source: TensorMeta, result: TensorMeta) -> bool:
 
 
 def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
-    arguments = tuple(tuple(each) if isinstance(each, list) else each for each in node.args[1:])
-    if node.kwargs or not all(map(_is_index, arguments)):
+    if (target := _callee(node.kind, node.target)) is None or not node.args:
+        return None
+    given = (*node.args[1:], *node.kwargs.values())
+    if target == _GETITEM:
+        index = given[0] if isinstance(given[0], tuple) else given
+        arguments = tuple((i.start, i.stop, i.step) if type(i) is slice else i for i in index)
+    else:
+        arguments = tuple(tuple(each) if isinstance(each, list) else each for each in given)
+    if not all(map(_is_index, arguments)):
         return None
 
     def meta(layout: _Layout) -> TensorMeta:
         return replace(source, shape=layout[0], strides=layout[1], offset=layout[2])
 
-    found = _run(node.target, source.shape, source.strides, source.offset, arguments)
+    found = _run(target, source.shape, source.strides, source.offset, arguments, tuple(node.kwargs))
     if isinstance(found, list):
         return tuple(map(meta, found))
     return found and meta(found)
 
 
+@lru_cache(maxsize=4096)
+def _callee(kind: str, target: str) -> str | None:
+    """The operator, or the name of the method, that takes this view. None if it is not listed."""
+    if target in _ONE_VIEW or target in _MANY_VIEWS or target == _GETITEM:
+        return target
+    home, _, name = target.rpartition(".")
+    stock = kind == "call_method" or home in ("torch", "torch.Tensor", "torch.functional")
+    return name if stock and name in _METHODS else None
+
+
 def _is_index(argument: Any) -> bool:
     if isinstance(argument, tuple):
-        return all(type(each) is int for each in argument)
-    return argument is None or type(argument) is int
+        return all(each is None or type(each) is int for each in argument)
+    return argument is None or argument is ... or type(argument) is int
 
 
 @lru_cache(maxsize=4096)
 def _run(
-    target: str, shape: Any, strides: Any, offset: Any, arguments: tuple[Any, ...]
+    target: str,
+    shape: Any,
+    strides: Any,
+    offset: Any,
+    arguments: tuple[Any, ...],
+    keywords: tuple[str, ...] = (),
 ) -> _Layout | list[_Layout] | None:
+    """`keywords` name the last of the `arguments`. In an index, a tuple stands for a slice."""
     if None in (*shape, *strides, offset):
         return None
-    packet, overload = target.split(".")[-2:]
-    operator = getattr(getattr(torch.ops.aten, packet), overload)
+    if target == _GETITEM:
+        target = "__getitem__"
+        arguments = (tuple(slice(*each) if type(each) is tuple else each for each in arguments),)
+    *packet, name = target.split(".")[-2:]
+    operator = getattr(getattr(torch.ops.aten, *packet) if packet else torch.Tensor, name)
+    positional = arguments[: len(arguments) - len(keywords)]
+    named = dict(zip(keywords, arguments[len(positional) :], strict=True))
     with _disable_current_modes():
         try:
             storage = torch.empty(_STORAGE_BYTES, dtype=torch.uint8, device="meta")
-            view = operator(storage.as_strided(shape, strides, offset), *arguments)
+            view = operator(storage.as_strided(shape, strides, offset), *positional, **named)
         except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
             return None
-    return [_layout(each) for each in view] if isinstance(view, list) else _layout(view)
+    return [_layout(each) for each in view] if isinstance(view, list | tuple) else _layout(view)
 
 
 def _layout(view: torch.Tensor) -> _Layout:

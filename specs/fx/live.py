@@ -32,6 +32,7 @@ from schedproof.specs.fx.sources import Source, families, has_storage, requires_
 
 _PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
 _PLAIN_TENSORS = (FakeTensor, torch.Tensor, torch.nn.Parameter)
+_TENSOR = (torch.Tensor, "torch.Tensor", "Tensor")
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _SPELT_OUT = (torch.dtype, torch.device, torch.layout, torch.memory_format, enum.Enum, np.generic)
 _TENSOR_MAKERS = ("torch.", "_operator.", "builtins.getattr")
@@ -101,6 +102,8 @@ class _Reader:
                 sources[node.name] = Source(node, tensors_in(value))
         if record.meta is None and _is_foreign(node, record, value, self._foreign):
             self._foreign.add(node)
+        elif record.meta is None and (isinstance(value, torch.Tensor) or node.type in _TENSOR):
+            record = record._replace(is_tensor=True)
         return record
 
     def _completed(self, node: fx.Node, record: NodeRecord) -> NodeRecord:
@@ -170,7 +173,7 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
     if value is not None:
         return not isinstance(value, torch.Tensor) and record.meta is None
     if node.op == "placeholder":
-        return node.type not in (None, torch.Tensor, "torch.Tensor", "Tensor")
+        return node.type not in (None, *_TENSOR)
     if node.op == "call_module":
         return record.layer is None
     if node.op == "call_function" and not record.target.startswith(_TENSOR_MAKERS):

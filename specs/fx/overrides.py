@@ -35,7 +35,6 @@ class Rule(Enum):
     #: A launch that fills and returns its argument.
     RECEIVE = auto()
     WAIT = auto()
-    BARRIER = auto()
     OPAQUE = auto()
     UNMODELLED = auto()
 
@@ -75,6 +74,7 @@ _TABLE = (
     ("torch.ops.prims", Rule.RESTRIDED, "as_strided"),
     ("torch.ops.prims", Rule.RANDOM, "normal uniform inductor_seed inductor_seeds"),
     ("torch.ops.prims", Rule.RANDOM, "inductor_rand_eager_offset inductor_rand_eager_offsets"),
+    ("torch.ops.prims", Rule.RANDOM, "inductor_random inductor_randint"),
     ("torch.ops.prims", Rule.COPY_OR_SAME, "inductor_force_stride_order inductor_lookup_seed"),
     ("torch.ops.prims", Rule.COPY_OR_SAME, "device_put"),
     (_FUNCTIONAL, Rule.LAUNCH, "all_reduce all_reduce_ all_reduce_coalesced all_reduce_coalesced_"),
@@ -106,8 +106,7 @@ _TABLE = (
     ("_operator", Rule.IN_PLACE, "iadd isub imul itruediv ifloordiv imod ipow iand ior ixor"),
     ("math", Rule.PURE, "ceil floor trunc sqrt"),
     ("torch", Rule.PURE, "sym_max sym_min sym_not sym_int sym_float sym_sum"),
-    ("torch._C", Rule.BARRIER, "_set_grad_enabled"),
-    ("torch.amp.autocast_mode", Rule.BARRIER, "_enter_autocast _exit_autocast"),
+    ("torch.nn.attention", Rule.PURE, "_backend_from_string"),
 )
 _RULES = {f"{home}.{name}": rule for home, rule, names in _TABLE for name in names.split()}
 
@@ -124,6 +123,10 @@ _KEEPS_ELEMENTS = frozenset(
     | {"type_as", "dropout", "numpy_T", "mT", "mH", "matrix_H", "adjoint", "broadcast_to"}
     | {"moveaxis", "swapdims"}
 )
+#: These change what autograd records of later nodes. They count as changing a shape.
+SETS_REQUIRES_GRAD = frozenset({"requires_grad_", "detach_"})
+#: Inductor compiles these into functions of their seed. Run as they are, they draw.
+DRAWS_UNLESS_COMPILED = frozenset({"inductor_random", "inductor_randint"})
 #: These look only at the shape of their second tensor.
 TAKES_SHAPES = frozenset({"view_as", "expand_as"})
 

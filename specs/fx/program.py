@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from schedproof.specs.fx.assumptions import assumptions_of
 from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.footprints import Footprint, footprints
@@ -27,21 +28,11 @@ from schedproof.specs.ranks.program import (
 )
 from schedproof.specs.text.prose import listed
 
-_LAYOUTS = (
-    "values have their traced layouts and are tensors where nothing says otherwise, "
-    "and inputs share memory only where meta['val'] shows it"
-)
-
 
 def program_of(nodes: Sequence[NodeRecord]) -> Program:
     found = footprints(unbatched(nodes))
     opaque = _operators(found, lambda effects: effects.opaque)
-    assumptions = [_LAYOUTS]
-    if opaque:
-        assumptions.append(
-            f"{listed(opaque)} can reach no tensor but arguments and attributes, and any "
-            "communication in there is matched across ranks"
-        )
+    assumptions = list(assumptions_of(found))
     return Program(
         instructions=list(_instructions(found)),
         opaque=opaque,
@@ -92,7 +83,9 @@ def with_allocations(
 
 
 def _operators(found: Sequence[Footprint], chosen: Callable[[Effects], bool]) -> list[str]:
-    return list(dict.fromkeys(each.node.operator for each in found if chosen(each.effects)))
+    return list(
+        dict.fromkeys(each.effects.callee(each.node) for each in found if chosen(each.effects))
+    )
 
 
 def _instructions(found: Sequence[Footprint]) -> Iterator[Operator]:

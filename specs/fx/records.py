@@ -106,6 +106,8 @@ class NodeRecord(NamedTuple):
     requires_grad: bool = False
     #: Inputs and attributes with different numbers, neither of them 0, may share memory unseen.
     family: int = 0
+    #: It is a tensor, though it has no `meta`: by its annotation, or since it is sparse.
+    is_tensor: bool = False
 
     @property
     def operator(self) -> str:

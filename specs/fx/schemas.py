@@ -29,7 +29,6 @@ FIXED = {
     Rule.IN_PLACE: Effects(Result.EITHER, FIRST, writes=FIRST),
     Rule.FREE: Effects(writes=FIRST, reshapes=FIRST),
     Rule.WAIT: Effects(Result.SAME, (Parameter("tensor", 0),), reads=False, wait=True),
-    Rule.BARRIER: OPAQUE._replace(barrier=True),
     Rule.OPAQUE: OPAQUE,
     Rule.UNMODELLED: OPAQUE._replace(unmodelled=True),
 }
@@ -129,7 +128,7 @@ def _of_overload(operator: Any, rule: Rule) -> Effects:
     if torch.Tag.inplace_view in operator.tags:
         kept = writes if "resize" in schema.name else ()
         effects = effects._replace(reads=bool(kept), writes=kept, reshapes=writes)
-    if outs := tuple(parameter for parameter in writes if parameter.position is None):
+    if outs := tuple(p for p in writes if p.position is None or p.name == "out"):
         effects = effects._replace(reshapes=outs)  # `out=` is resized to fit.
     if rule is Rule.RUNNING_STATISTICS and "running_mean" in parameters:
         hidden = (parameters["running_mean"], parameters["running_var"])

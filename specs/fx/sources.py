@@ -164,7 +164,7 @@ def _loses_storages(graph: fx.Graph) -> bool:
     return lost
 
 
-def _aliasing_pairs(graph: fx.Graph) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+def _aliasing_pairs(graph: fx.Graph) -> Iterator[tuple[Any, Any]]:
     for node in graph.nodes:
         if type(node.target) is OpOverload and _returns_its_first(node.target) and node.args:
             first = node.args[0]

@@ -30,6 +30,8 @@ class Value:
 
 
 NO_MEMORY = Value("", ())
+#: What comes before a storage's name in the name of the buffer for its views' shapes.
+SHAPE = "the shape of "
 
 
 def fresh(storage: str, meta: Meta, *, many: bool = False) -> Value:

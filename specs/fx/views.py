@@ -1,12 +1,13 @@
 """Where a view lies in its source: as traced, else as its arguments say, else anywhere in it."""
 
+from dataclasses import replace
 from typing import Any
 
-from schedproof.specs.fx.layouts import derived_view, outermost_view
+from schedproof.specs.fx.layouts import derived_view, is_stale, outermost_view
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import Meta, NodeRecord, TensorMeta
 from schedproof.specs.fx.value import Value, container, parts
-from schedproof.specs.ranks.place import Place
+from schedproof.specs.ranks.place import Place, Widening
 from schedproof.specs.ranks.region import Region
 
 
@@ -16,6 +17,8 @@ def view(node: NodeRecord, source: Value, *, settled: bool, many: bool = False) 
     if source.layout is None or len(node.inputs) > 1:
         return _unplaced(node, node.name, source, node.meta, many=many)
     if _lies_in(node.meta, source.layout):
+        if is_stale(node, source.layout):
+            return _unplaced(node, node.name, _doubted(node, source), node.meta, many=many)
         return _placed(node.name, source, node.meta)
     if settled and (outermost := outermost_view(node, source.layout)):
         return _bounded(node, source, outermost)
@@ -77,6 +80,15 @@ def _bounded(node: NodeRecord, source: Value, outermost: TensorMeta) -> Value:
     meta, start = node.meta, (outermost.offset, outermost.strides)
     layout = meta if isinstance(meta, TensorMeta) and (meta.offset, meta.strides) == start else None
     return Value(source.storage, (part._replace(region=bound.region),), layout, source.launched)
+
+
+def _doubted(node: NodeRecord, source: Value) -> Value:
+    cause = (
+        f"where {node.name} lies, since its arguments and its meta['val'] disagree; "
+        "refresh the metas with FakeTensorProp"
+    )
+    places = [p._replace(widening=p.widening or Widening(cause, p.lineage)) for p in source.places]
+    return replace(source, places=tuple(places))
 
 
 def _unplaced(node: NodeRecord, name: str, source: Value, meta: Meta, *, many: bool) -> Value:

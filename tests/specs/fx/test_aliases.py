@@ -182,8 +182,9 @@ def test_views_of_a_wait_lie_in_its_argument_whatever_strides_it_was_traced_with
     assert places(module) == [("x", 48, 64)]
 
 
-def test_a_view_that_was_traced_apart_from_its_source_is_found_from_its_arguments():
-    module = graph(inputs={"x": BASE[2:]}, r=rows("%x", 1, 2))
+@pytest.mark.parametrize("row", [rows("%x", 1, 2), (aten.slice.Tensor, "%x", 0, 1, {"end": 2})])
+def test_a_view_that_was_traced_apart_from_its_source_is_found_from_its_arguments(row):
+    module = graph(inputs={"x": BASE[2:]}, r=row)
     for traced in (torch.ones(8, 4)[3:4], None):
         node(module, "r").meta["val"] = traced
         assert places(module) == [("x", 16, 32)]
@@ -196,7 +197,7 @@ def test_a_view_that_was_traced_apart_from_its_source_is_found_from_its_argument
         (rows("%x", 1, 2), BASE[1:2]),
         ((aten.split.Tensor, "%x", 3), [torch.ones(3, 4), torch.ones(2, 4)]),
         ((aten.split.Tensor, "%x", 3), None),
-        ((aten.slice.Tensor, "%x", 0, 1, {"end": 7}), torch.ones(5, 4)),
+        ((aten.slice.Tensor, "%x", 0, 1, {"end": 3}), torch.ones(5, 4)),
         ((aten.movedim.int, "%x", 0, 1), torch.ones(4, 6)),
     ],
 )

@@ -230,7 +230,7 @@ SWAPS = {
     ),
     "other memory than an operator of TorchScript's takes": (
         "proved",
-        {"meta": False, "a": (aten.cpu.default, "%x"), "b": (aten.rsqrt.default, "%z")},
+        {"a": (aten.cpu.default, "%x"), "b": (aten.rsqrt.default, "%z")},
     ),
     "two wrappers of one tensor": (
         "unknown",
@@ -596,7 +596,8 @@ def modes(footprint):
 
 def test_an_unknown_function_may_write_and_reshape_its_argument():
     *_, call, _ = footprints(read_graph(graph(a=(mystery, "%x"))))
-    assert modes(call) == dict.fromkeys(["x", "the shape of x", UNSEEN], Mode.WRITE)
+    buffers = ["x", "the shape of x", "autograd's version of x", UNSEEN]
+    assert modes(call) == dict.fromkeys(buffers, Mode.WRITE)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_a_call_holds_no_reference_to_a_node():
 
 def test_a_program_says_what_it_assumes_of_layouts_and_unknown_functions():
     [layouts] = program_of(read_graph(graph())).assumptions
-    first, second = program_of(read_graph(graph(a=(print, "%x")))).assumptions
+    first, _, second, *_ = program_of(read_graph(graph(a=(print, "%x")))).assumptions
     assert (first, "traced layouts" in layouts) == (layouts, True)
     assert second.startswith("builtins.print can reach no tensor")
 

@@ -1,0 +1,152 @@
+"""What autograd keeps for each storage: one version counter, and one history for all its views.
+
+Bytes that are apart do not part these. A write to one view makes a backward pass raise, if another
+view was saved for it before. And a write of a value that needs gradients gives every view of that
+storage a history. So where autograd may record a node, that node keeps its order with any write to
+a storage that it is handed. Writes that autograd does not record only raise the counter, so they
+commute. Nothing says which tensors an operator saves, so all these accesses are widened.
+
+Taking a view counts too. The pieces of a split may not be used once their storage is written. And a
+view learns of a new history only when it is next used: until then it counts as a leaf, which may
+not be written.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from schedproof.specs.fx.effects import Effects, Result
+from schedproof.specs.fx.modes import without_autograd
+from schedproof.specs.fx.overrides import SETS_REQUIRES_GRAD, calls, keeps_elements
+from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.value import SHAPE, Value
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.ranks.place import Access, Place
+
+if TYPE_CHECKING:
+    from schedproof.specs.fx.footprints import Footprint
+
+#: What comes before a storage's name in the name of this buffer.
+VERSION = "autograd's version of "
+_DETACHES = frozenset({"detach"})
+
+
+def starts_a_history(node: NodeRecord, effects: Effects) -> bool:
+    """Its result, or a tensor that it changes, may require gradients though no argument does."""
+    if node.requires_grad or (node.kwargs and node.kwargs.get("requires_grad")):
+        return True
+    if effects.reshapes:
+        return bool(node.bodies) or calls(node, SETS_REQUIRES_GRAD)
+    return effects.opaque and node.meta is None
+
+
+def add_versions(
+    footprints: Sequence["Footprint"],
+    values: Mapping[str, Value],
+    taken: Callable[["Footprint"], Iterable[Place]],
+    *,
+    shared: Iterable[str],
+) -> None:
+    """`taken` gives all that a node is handed. The `shared` buffers may be one storage."""
+    writes = {
+        each.node.name: _written(each, taken(each))
+        for each in footprints
+        if each.effects.writes or each.effects.reshapes or each.effects.opaque
+    }
+    if not writes or not (recorded := _recorded(footprints, values, writes, set(shared))):
+        return
+    written = set().union(*writes.values())
+    handed = {
+        each.node.name: written.intersection(place.buffer for place in taken(each))
+        for each in footprints
+        if each.node.name in recorded
+    }
+    watched = set().union(*handed.values())
+    for each in footprints:
+        name = each.node.name
+        modes = dict.fromkeys(handed.get(name, ()), Mode.READ)
+        bump = Mode.WRITE if name in recorded else Mode.ACCUMULATE
+        modes |= dict.fromkeys(watched.intersection(writes.get(name, ())), bump)
+        each.accesses.extend(
+            Access(_version(buffer), int(modes[buffer])) for buffer in sorted(modes)
+        )
+
+
+def _written(footprint: "Footprint", taken: Iterable[Place]) -> set[str]:
+    """A change of shape raises the counter too, and so may a transfer into an argument."""
+    handed = {place.buffer for place in taken}
+    accesses = (*footprint.accesses, *footprint.transfer)
+    changed = {place.buffer for place, mode in accesses if mode == Mode.WRITE}
+    return {buffer for buffer in handed if not changed.isdisjoint((buffer, SHAPE + buffer))}
+
+
+def _recorded(
+    footprints: Sequence["Footprint"],
+    values: Mapping[str, Value],
+    writes: Mapping[str, set[str]],
+    shared: set[str],
+) -> set[str]:
+    """The calls that autograd may record, in any order of the nodes."""
+    starts = [each for each in footprints if starts_a_history(each.node, each.effects)]
+    state = [held.name for each in footprints for held in each.node.state if held.requires_grad]
+    if not starts and not state:
+        return set()
+    off = without_autograd((each.node, each.effects) for each in footprints)
+    users: dict[str, list[Footprint]] = defaultdict(list)
+    #: For each buffer, the nodes and the state whose values lie in it, until it gets a history.
+    holders: dict[str, list[str]] = defaultdict(list)
+    for each in footprints:
+        held = [record.name for record in each.node.state]
+        for name in (*each.effects.touched(each.node), *held):
+            users[name].append(each)
+        for name in (each.node.name, *held):
+            for place in values[name].places:
+                holders[place.buffer].append(name)
+
+    recorded: set[str] = set()
+    #: Values that may require gradients, and those of them whose users are yet to be looked at.
+    tracked: set[str] = set()
+    pending = [*state, *(each.node.name for each in starts)]
+
+    def record(node: NodeRecord, effects: Effects) -> None:
+        # A body, or a function that we cannot see into, may switch gradients on again.
+        unseen = node.bodies or effects.opaque or effects.declared
+        if node.name in off and not (unseen or calls(node, SETS_REQUIRES_GRAD)):
+            return
+        recorded.add(node.name)
+        written = writes.get(node.name, set())
+        if not shared.isdisjoint(written):
+            written = written | shared
+            shared.clear()
+        for buffer in written:
+            pending.extend(holders.pop(buffer, ()))
+
+    for each in starts:
+        record(each.node, each.effects)
+    while pending:
+        name = pending.pop()
+        if name in tracked or not values[name].places:
+            continue
+        tracked.add(name)
+        for node, effects, *_ in users[name]:
+            aliases = effects.result is not Result.FRESH
+            if node.name in recorded or _ends_the_history(node) or not (effects.reads or aliases):
+                continue
+            record(node, effects)
+            if node.name in recorded or aliases:
+                pending.append(node.name)
+    return recorded
+
+
+def _ends_the_history(node: NodeRecord) -> bool:
+    if node.target == "builtins.getattr":
+        return node.args[1:] == ("data",)
+    return keeps_elements(node) and calls(node, _DETACHES)
+
+
+def _version(buffer: str) -> Place:
+    cause = (
+        f"what autograd saves of {buffer}, whose views share one version counter and one history; "
+        "clone the views, or run these nodes under torch.no_grad()"
+    )
+    return Place(VERSION + buffer).or_nothing(cause)

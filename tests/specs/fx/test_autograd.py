@@ -1,0 +1,314 @@
+"""Views whose bytes are apart still share autograd's state. Backward passes judge each case."""
+
+import itertools
+import operator
+import random
+
+import pytest
+import torch
+from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
+
+from schedproof import snapshot, verify
+from tests.support.fx import aten, check, graph, node, order, outcome, reordered
+from tests.support.limits import sampled
+from tests.support.runs import dynamo_graph, judged, moved, observed, reason
+
+
+def trained():
+    return torch.arange(4.0), torch.tensor([2.0, 3.0], requires_grad=True)
+
+
+def frozen():
+    return torch.arange(4.0), torch.tensor([2.0, 3.0])
+
+
+class Calls(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, flat, w):
+        return self.function(flat, w)
+
+
+TRACERS = {
+    "fake": lambda f, inputs: make_fx(f, tracing_mode="fake")(*inputs),
+    "export": lambda f, inputs: torch.export.export(Calls(f), inputs).graph_module,
+    "dynamo": lambda f, inputs: dynamo_graph(f, *inputs),
+}
+
+
+def clear_then_scale(flat, w):
+    left, right = flat[:2], flat[2:]
+    right.zero_()
+    return left * w
+
+
+@pytest.mark.parametrize("way", TRACERS)
+def test_a_write_beside_a_saved_view_breaks_the_backward_pass(way):
+    module = TRACERS[way](clear_then_scale, trained())
+    report, differs = judged(module, "zero_", below="mul", inputs=trained)
+    assert (report.verdict, differs) == ("unknown", True)
+    assert "share one version counter" in reason(report)
+
+
+@pytest.mark.parametrize("way", TRACERS)
+def test_with_nothing_to_train_the_views_are_apart(way):
+    module = TRACERS[way](clear_then_scale, frozen())
+    report, differs = judged(module, "zero_", below="mul", inputs=frozen)
+    assert (report.verdict, differs) == ("proved", False)
+    assert not any("backward" in line for line in report.assumptions)
+
+
+def test_an_archive_keeps_which_inputs_are_trained(tmp_path):
+    def verdict(inputs):
+        program = torch.export.export(Calls(clear_then_scale), inputs)
+        torch.export.save(program, tmp_path / "before.pt2")
+        node(program, "mul").append(node(program, "zero_"))
+        torch.export.save(program, tmp_path / "after.pt2")
+        return verify(tmp_path / "after.pt2", against=tmp_path / "before.pt2").verdict
+
+    assert (verdict(trained()), verdict(frozen())) == ("unknown", "proved")
+
+
+def test_under_no_grad_the_views_of_a_parameter_are_apart():
+    def step(flat, w):
+        with torch.no_grad():
+            first, second = w[:1], w[1:]
+            first.add_(1)
+            second.mul_(2)
+        return flat[:2] * w
+
+    # Dynamo lists the inputs in the order of their first use.
+    module = dynamo_graph(step, *trained())
+    report, differs = judged(module, "add_", below="mul_", inputs=lambda: trained()[::-1])
+    assert (report.verdict, differs) == ("proved", False)
+    assert any("backward" in line for line in report.assumptions)
+
+
+LEFT, RIGHT = (aten.slice.Tensor, "%flat", 0, 0, 2), (aten.slice.Tensor, "%flat", 0, 2, 4)
+CLEAR, GRAFT = (aten.zero_.default, "%right"), (aten.add_.Tensor, "%right", "%w")
+
+
+def halves(inputs=trained, **nodes):
+    """Only the inputs have a traced value, as in a graph that is built by hand."""
+    given = dict(zip(("flat", "w"), frozen(), strict=True))
+    module = graph(inputs=given, meta=False, left=LEFT, right=RIGHT, **nodes)
+    for name, value in zip(("flat", "w"), inputs(), strict=True):
+        node(module, name).meta["val"] = value
+    return module
+
+
+CASES = {
+    "a write that gives the other view a history": (
+        ("unknown", True),
+        {"a": GRAFT, "b": (aten.neg.default, "%left")},
+    ),
+    "a write that saves its result": (
+        ("unknown", True),
+        {
+            "d": (aten.detach.default, "%right"),
+            "g": (aten.add_.Tensor, "%left", "%w"),
+            "a": (aten.zero_.default, "%d"),
+            "b": (aten.exp_.default, "%left"),
+        },
+    ),
+    "a write to an empty view": (
+        ("unknown", True),
+        {
+            "e": (aten.slice.Tensor, "%flat", 0, 0, 0),
+            "a": (aten.zero_.default, "%e"),
+            "b": (aten.mul.Tensor, "%left", "%w"),
+        },
+    ),
+    "a write through a detached view": (
+        ("unknown", True),
+        {
+            "d": (aten.detach.default, "%right"),
+            "a": (aten.zero_.default, "%d"),
+            "b": (aten.mul.Tensor, "%left", "%w"),
+        },
+    ),
+    "a product with what follows from a parameter": (
+        ("unknown", True),
+        {"v": (aten.neg.default, "%w"), "a": CLEAR, "b": (aten.mul.Tensor, "%left", "%v")},
+    ),
+    "a product with a detached parameter": (
+        ("proved", False),
+        {"v": (aten.detach.default, "%w"), "a": CLEAR, "b": (aten.mul.Tensor, "%left", "%v")},
+    ),
+    "a product with a parameter's data": (
+        ("proved", False),
+        {"v": (getattr, "%w", "data"), "a": CLEAR, "b": (aten.mul.Tensor, "%left", "%v")},
+    ),
+    "a product with what has a parameter's shape": (
+        ("proved", False),
+        {"v": (aten.ones_like.default, "%w"), "a": CLEAR, "b": (aten.mul.Tensor, "%left", "%v")},
+    ),
+    "a product with a parameter that the graph makes": (
+        ("unknown", True),
+        {
+            "v": (torch.ones, 2, {"requires_grad": True}),
+            "a": CLEAR,
+            "b": (aten.mul.Tensor, "%left", "%v"),
+        },
+    ),
+    "two writes that autograd does not record": (
+        ("proved", False),
+        {"a": CLEAR, "b": (aten.neg_.default, "%left"), "c": (aten.mul.Tensor, "%left", "%w")},
+    ),
+    "a view, which tells its source of the new history": (
+        ("unknown", True),
+        {"a": GRAFT, "b": (aten.view.default, "%left", [2, 1]), "c": (aten.exp_.default, "%left")},
+    ),
+    "a split": (
+        ("unknown", True),
+        {
+            "g": GRAFT,
+            "a": CLEAR,
+            "b": (aten.split.Tensor, "%left", 1),
+            "piece": (operator.getitem, "%b", 0),
+            "c": (aten.neg.default, "%piece"),
+        },
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_moving_a_write_below_a_node_on_other_bytes(case):
+    expected, nodes = CASES[case]
+    module = halves(**nodes, returns="c" if "c" in nodes else "b")
+    report, differs = judged(module, "a", below="b", inputs=trained)
+    assert (report.verdict, differs) == expected
+
+
+@pytest.mark.parametrize(
+    ("switch", "inputs"),
+    [
+        (torch.Tensor.requires_grad_, frozen),
+        (torch.Tensor.detach_, trained),
+        (aten.detach_.default, trained),
+    ],
+)
+def test_a_change_of_requires_grad_keeps_its_place(switch, inputs):
+    module = halves(inputs, a=(switch, "%w"), b=(aten.neg.default, "%w"), returns="b")
+    report, differs = judged(module, "a", below="b", inputs=inputs)
+    assert (report.verdict, differs) == ("unknown", True)
+    assert "what autograd records after a" in reason(report)
+    assert verify(module).verdict == "proved"
+
+
+def test_requires_grad_starts_a_history():
+    start = (torch.Tensor.requires_grad_, "%w")
+    module = halves(frozen, s=start, a=CLEAR, b=(aten.mul.Tensor, "%left", "%w"), returns="b")
+    report, differs = judged(module, "a", below="b", inputs=frozen)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+class Scale(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w = torch.nn.Parameter(torch.ones(4))
+
+    def forward(self, x):
+        return x * self.w
+
+
+@pytest.mark.parametrize("leaf", [False, True])
+def test_freezing_an_attribute_is_a_change(leaf):
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4) if leaf else Scale())
+    module = fx.symbolic_trace(model)
+    before = snapshot(module)
+    assert verify(module, against=before).verdict == "proved"
+    module.requires_grad_(False)
+    assert (before(torch.ones(4)).requires_grad, module(torch.ones(4)).requires_grad) == (
+        True,
+        False,
+    )
+    assert outcome(verify(module, against=before)) == "changed-task"
+
+
+def test_a_snapshot_of_a_computed_attribute_still_requires_gradients():
+    module = graph(attributes={"p": torch.ones(2, requires_grad=True) * 2})
+    assert verify(module, against=snapshot(module)).verdict == "proved"
+
+
+@pytest.mark.parametrize(("trains", "expected"), [(True, "unknown"), (False, "proved")])
+def test_the_parameters_of_a_called_module_count(trains, expected):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.linear = torch.nn.Linear(2, 2).requires_grad_(trains)
+
+        def forward(self, x):
+            flat = x.neg()
+            left, right = flat[:2], flat[2:]
+            right.zero_()
+            return self.linear(left)
+
+    module = fx.symbolic_trace(Net())
+    mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    FakeTensorProp(module, mode).propagate(torch.ones(4))
+    report, differs = judged(module, "zero_", below="linear", inputs=lambda: (torch.ones(4),))
+    assert (report.verdict, differs) == (expected, trains)
+
+
+def test_the_graphs_of_aot_autograd_run_with_autograd_off():
+    module = TRACERS["fake"](clear_then_scale, trained())
+    for each in module.graph.find_nodes(op="placeholder"):
+        each.meta["desc"] = "an input"
+    assert verify(moved(module, "zero_", below="mul"), against=module).verdict == "proved"
+
+
+STEPS = {
+    "clear": CLEAR,
+    "graft": GRAFT,
+    "grow": (aten.exp_.default, "%left"),
+    "scale": (aten.mul.Tensor, "%left", "%w"),
+    "square": (aten.mul.Tensor, "%right", "%right"),
+    "flip": (aten.neg.default, "%left"),
+    "look": (aten.view.default, "%left", [1, 2]),
+    "part": (aten.detach.default, "%left"),
+    "blank": (aten.zeros_like.default, "%left"),
+    "cut": (aten.unbind.int, "%left"),
+    "stop": (torch._C._set_grad_enabled, False),
+    "thaw": (torch.Tensor.requires_grad_, "%flat"),
+}
+
+
+def test_each_proved_swap_among_three_steps_has_the_same_gradients():
+    triples = list(itertools.permutations(STEPS, 3))
+    random.Random(0).shuffle(triples)
+    proved = wrong = 0
+    for names in sampled(triples, every=12):
+        before = halves(**{name: STEPS[name] for name in names}, returns=" ".join(names))
+        *views, a, b, c = order(before).split()
+        for swapped in ((b, a, c), (a, c, b)):
+            after = reordered(before, " ".join([*views, *swapped]))
+            runs = []
+            for module in (before, after):
+                with torch.enable_grad():
+                    runs.append(observed(module, trained))
+            if check(after, before, engine="graph"):
+                proved += 1
+                assert runs[0] == runs[1], (names, swapped)
+            wrong += runs[0] != runs[1]
+    assert min(proved, wrong) > 20
+
+
+def test_an_input_that_may_share_a_written_one_may_get_its_history():
+    def step(flat, part, w):
+        flat.add_(w)
+        scratch = torch.ones(4)
+        left, right = scratch[:2], scratch[2:]
+        right.zero_()
+        return left * part
+
+    def inputs():
+        flat = torch.ones(2)
+        return flat, flat[:], trained()[1]
+
+    report, differs = judged(make_fx(step)(*inputs()), "zero_", below="mul", inputs=inputs)
+    assert (report.verdict, differs) == ("unknown", True)
