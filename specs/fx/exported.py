@@ -83,9 +83,7 @@ class _Reader:
             self._place = f"input {position}"
             self._add_input(position, _argument(given), spec)
         # The signature says which results are written back, and into what.
-        return self._finished(
-            digest(json.dumps(signature["output_specs"], sort_keys=True).encode())
-        )
+        return self._finished(", ".join(map(_role, signature["output_specs"])))
 
     def _body(self) -> ExportedGraph:
         for position, given in enumerate(map(_argument, self._graph["inputs"])):
@@ -224,6 +222,11 @@ class _Reader:
         return hint
 
 
+def _role(spec: dict[str, Any]) -> str:
+    ((role, fields),) = spec.items()
+    return " ".join([role, *(json.dumps(fields[key]) for key in sorted(fields) if key != "arg")])
+
+
 def _asks_for_a_copy(record: NodeRecord) -> bool:
     position = _COPY_FLAG.get(record.target.removeprefix("torch.ops.aten.to."))
     return bool(Parameter("copy", position, False).of(record))
@@ -255,7 +258,9 @@ def _argument(union: dict[str, Any]) -> Any:
         return Constant(f"graph {digest(body.encode())}")
     if kind == "operator":
         return Constant(_text(value))
-    if kind in ("scalar_type", "memory_format", "layout", "device", "complex"):
+    if kind == "scalar_type":
+        return Constant(str(serialize.deserialize_scalar_type(value)))
+    if kind in ("memory_format", "layout", "device", "complex"):
         return Constant(f"{kind} {json.dumps(value, sort_keys=True)}")
     # It could hide a tensor, and with it a dependency.
     raise InputError(f"arguments of the kind {tag!r} are not supported")

@@ -156,4 +156,6 @@ def test_a_result_that_is_now_written_back_into_a_buffer_is_a_change(before, tmp
         result = specs[-1]["user_output"]["arg"]["as_tensor"]
         specs[-1] = {"buffer_mutation": {"arg": result, "buffer_name": "count"}}
 
-    assert outcome(verify(edited(before, tmp_path / "a.pt2", write_back), before)) == "changed-task"
+    [finding] = verify(edited(before, tmp_path / "a.pt2", write_back), before).findings
+    assert finding.code == "changed-task"
+    assert finding.message.endswith('user_output, buffer_mutation "count"]')
