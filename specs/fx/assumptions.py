@@ -1,9 +1,12 @@
 """What a proof about one graph takes for granted, because no graph can show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from schedproof.specs.fx.autograd import starts_a_history
+from schedproof.specs.fx.declared import declared
 from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.fx.records import Constant, NodeRecord
+from schedproof.specs.fx.subgraphs import HIGHER_ORDER
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.text.prose import listed
 
@@ -29,10 +32,10 @@ def assumptions_of(footprints: Sequence[Footprint]) -> Iterator[str]:
         each for each in footprints if each.effects.opaque and not each.effects.barrier
     ):
         yield f"modes such as autocast are the same after {unswitching} as before"
-    if declared := _operators(each for each in footprints if each.effects.declared):
+    if names := list(dict.fromkeys(_declared(each.node for each in footprints))):
         yield (
-            f"all that {declared} does is declared, and its results share memory with each other "
-            "only where the trace shows it"
+            f"all that {listed(names)} does is declared, and its results share memory with "
+            "each other only where the trace shows it"
         )
     if any(each.node.layer for each in footprints):
         yield "modules stay in training or evaluation mode, and get no hooks"
@@ -46,6 +49,16 @@ def assumptions_of(footprints: Sequence[Footprint]) -> Iterator[str]:
 def _operators(footprints: Iterator[Footprint]) -> str:
     names = dict.fromkeys(each.effects.callee(each.node) for each in footprints)
     return listed(list(names)) if names else ""
+
+
+def _declared(nodes: Iterable[NodeRecord]) -> Iterator[str]:
+    """The declared callees, also in bodies and as arguments."""
+    for node in nodes:
+        targets = [node.target] if node.kind == "call_function" else []
+        if node.target.startswith(HIGHER_ORDER):
+            targets += [each.text for each in node.args if isinstance(each, Constant)]
+        yield from (target.removeprefix("torch.ops.") for target in targets if declared(target))
+        yield from _declared(node.body)
 
 
 def _writes_a_source(footprints: Sequence[Footprint]) -> bool:

@@ -112,6 +112,7 @@ def test_a_functionalized_operator_still_writes_what_its_schema_leaves_out(read,
     call = "auto_functionalized_v2" if second_version else "auto_functionalized"
     report, differs = judged(module, "sum_1", below=call, inputs=pair)
     assert (report.verdict, differs) == (("refuted", True) if read else ("proved", False))
+    assert any("node_effects.tick.default does is declared" in line for line in report.assumptions)
 
 
 def twice(x):
