@@ -29,7 +29,7 @@ from schedproof.specs.fx.records import (
     graph_digest,
 )
 from schedproof.specs.fx.sources import (
-    Outsider,
+    GraphSource,
     families,
     has_storage,
     requires_grad,
@@ -70,8 +70,8 @@ class _Reader:
         self._held: dict[fx.GraphModule, tuple[tuple[NodeRecord, ...], str]] = {}
         #: Nodes whose results may be objects with methods of their own.
         self._foreign: set[fx.Node] = set()
-        self._placeholders: dict[str, Outsider] = {}
-        self._attributes: dict[str, Outsider] = {}
+        self._placeholders: dict[str, GraphSource] = {}
+        self._attributes: dict[str, GraphSource] = {}
 
     def records(self) -> list[NodeRecord]:
         if len(set(self._refs.values())) < len(self._refs):
@@ -105,7 +105,7 @@ class _Reader:
                 record = record._replace(requires_grad=True)
             if kind in ("placeholder", "get_attr"):
                 sources = self._placeholders if kind == "placeholder" else self._attributes
-                sources[node.name] = Outsider(node, tensors_in(value))
+                sources[node.name] = GraphSource(node, tensors_in(value))
         if record.meta is None and _is_foreign(node, record, value, self._foreign):
             self._foreign.add(node)
         elif record.meta is None and (isinstance(value, torch.Tensor) or node.type in _TENSOR):
@@ -128,7 +128,9 @@ class _Reader:
                 record = record._replace(detail=_spelling(held))
             if node.op == "call_module" and isinstance(held, torch.nn.Module):
                 tensors = _tensors_of(held, record.target)
-                self._attributes |= {p: Outsider(None, tensors_in(t)) for p, t in tensors.items()}
+                self._attributes |= {
+                    p: GraphSource(None, tensors_in(t)) for p, t in tensors.items()
+                }
                 state = _state(tensors, self._storages)
                 return record._replace(state=state, layer=layer_of(held, record.target))
         elif node.op == "call_method":

@@ -22,7 +22,7 @@ _LITERAL = torch.ops.aten.lift_fresh_copy.default
 _STOCK = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 
-class Outsider(NamedTuple):
+class GraphSource(NamedTuple):
     #: None for a parameter or a buffer of a module that is called.
     node: fx.Node | None
     #: The plain tensors that hold its data: an attribute's own, and an input's as traced.
@@ -66,7 +66,7 @@ def subclass_name(kind: type) -> str:
     return kind.__name__ if changed & calls else ""
 
 
-def families(sources: Mapping[str, Outsider], graph: fx.Graph) -> dict[str, int]:
+def families(sources: Mapping[str, GraphSource], graph: fx.Graph) -> dict[str, int]:
     """Numbers the families from 1, in the order of `sources`. Empty if there is only one."""
     if len(sources) < 2:
         return {}
@@ -77,7 +77,7 @@ def families(sources: Mapping[str, Outsider], graph: fx.Graph) -> dict[str, int]
 
 
 class _Families:
-    def __init__(self, sources: Mapping[str, Outsider], graph: fx.Graph) -> None:
+    def __init__(self, sources: Mapping[str, GraphSource], graph: fx.Graph) -> None:
         self._sources = sources
         dense = [t for source in sources.values() for t in source.tensors if has_storage(t)]
         self._held = {_storage(tensor) for tensor in dense}
