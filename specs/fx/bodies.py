@@ -11,7 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from schedproof.specs.fx.aliases import places_of, values_of
-from schedproof.specs.fx.node_effects import effects_of
+from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.node_effects import effects_in, effects_of
 from schedproof.specs.fx.records import NodeRecord, refs
 from schedproof.specs.fx.subgraphs import runs_once
 from schedproof.specs.fx.value import Value
@@ -27,6 +28,8 @@ class Body(NamedTuple):
     baseline: Records | None
     #: Its callers hand it tensors that share no storage, and it can reach no others.
     apart: bool
+    #: One of those is of a subclass, whose operators may do anything.
+    wrapped: bool
 
     def launches(self) -> bool:
         return _launches(self.nodes)
@@ -37,9 +40,10 @@ class Body(NamedTuple):
             return None
         sides = [_Outside(nodes) for nodes in (self.nodes, self.baseline) if nodes is not None]
         writers = {name for side in sides for name in side.writers}
+        users = {name for side in sides for name in side.users}
+        writers = set(users) if self.wrapped else writers
         if writers and self.launches():
             return next((node.name for node in self.nodes if node.name in writers), None)
-        users = {name for side in sides for name in side.users}
         users.intersection_update(*({node.name for node in side.nodes} for side in sides))
         now, then = (_writers_above(side.nodes, users, writers) for side in (sides[0], sides[-1]))
         return next((name for name in now if now[name] != then[name]), None)
@@ -62,10 +66,10 @@ def bodies_to_check(nodes: Records, baseline: Records | None, *, apart: bool) ->
         if old_detail not in (None, first.detail) or _may_be_wrong(first.body):
             old = twins[first.name].body if first.name in twins else None
             names = {holder.name for holder in held}
-            kept = apart and all(graph.keep_apart(names) for graph in graphs)
-            yield Body(
-                name, first.body, old, kept and not _reaches_further([first.body, old or ()])
-            )
+            wrapped = any(graph.hand_a_subclass(names) for graph in graphs)
+            kept = apart and not wrapped and all(graph.keep_apart(names) for graph in graphs)
+            kept = kept and not _reaches_further([first.body, old or ()])
+            yield Body(name, first.body, old, kept, wrapped)
 
 
 def _may_be_wrong(body: Records) -> bool:
@@ -85,16 +89,14 @@ def _launches(body: Records) -> bool:
 
 def _reaches_further(bodies: Sequence[Records]) -> bool:
     """An operand may be an attribute of the body too, or state that an unknown operator keeps."""
-    return any(_attributes(body) or any(effects_of(n).opaque for n in body) for body in bodies)
+    return any(
+        _attributes(body) or any(e.opaque for e in effects_in(body).values()) for body in bodies
+    )
 
 
 def _attributes(body: Records) -> list[str]:
     held = [node.name for node in body if node.kind == "get_attr" and not node.body]
     return held + [each.name for node in body for each in node.state]
-
-
-def _values(nodes: Records) -> Mapping[str, Value]:
-    return values_of(nodes, {node.name: effects_of(node) for node in nodes})
 
 
 class _Callers:
@@ -103,7 +105,7 @@ class _Callers:
 
     @cached_property
     def _values(self) -> Mapping[str, Value]:
-        return _values(self._nodes)
+        return values_of(self._nodes, self._effects)
 
     @cached_property
     def _callers(self) -> dict[str, list[NodeRecord]]:
@@ -120,6 +122,13 @@ class _Callers:
     def _families(self) -> dict[str, int]:
         sources = [node for each in self._nodes for node in (each, *each.state) if node.family]
         return {p.buffer: node.family for node in sources for p in self._values[node.name].places}
+
+    @cached_property
+    def _effects(self) -> Mapping[str, Effects]:
+        return effects_in(self._nodes)
+
+    def hand_a_subclass(self, holders: set[str]) -> bool:
+        return any(self._effects[n.name].subclass for name in holders for n in self._callers[name])
 
     def keep_apart(self, holders: set[str]) -> bool:
         return all(self._keeps_apart(node) for name in holders for node in self._callers[name])
@@ -140,7 +149,8 @@ class _Outside:
 
     def __init__(self, nodes: Records) -> None:
         self.nodes = nodes
-        effects, values = {node.name: effects_of(node) for node in nodes}, _values(nodes)
+        effects = effects_in(nodes)
+        values = values_of(nodes, effects)
         opaque = [node.name for node in nodes if effects[node.name].opaque]
         inputs = [node.name for node in nodes if node.kind == "placeholder"]
         outside = {

@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from torch._export.serde import schema, serialize
@@ -72,6 +74,14 @@ class _Reader:
         #: The reader of the body that is being read.
         self._inner: _Reader | None = None
 
+    @cached_property
+    def _sharers(self) -> dict[str, list[str]]:
+        """For each entry, the weights that are saved in it."""
+        sharers = defaultdict(list)
+        for held, entry in self._archive.entries.items():
+            sharers[entry].append(held)
+        return sharers
+
     @property
     def place(self) -> str:
         return f"{self._inner.place} in the body of {self._place}" if self._inner else self._place
@@ -124,6 +134,9 @@ class _Reader:
         held = next((value for key, value in fields.items() if key.endswith("_name")), None)
         entry = self._archive.entries.get(held or "")
         detail = f"input {position}" + (f", {role} {held}" if held else "")
+        if entry and len(self._sharers[entry]) > 1 and isinstance(given, Ref):
+            offset = _size(self._tensors[given.name]["storage_offset"])
+            detail += f", at {offset} in the storage of {min(self._sharers[entry])}"
         if role == "tensor_constant":
             detail += f", {self._archive.digests[self._archive.entries[held or '']]}"
         if not isinstance(given, Ref):

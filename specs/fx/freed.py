@@ -26,9 +26,13 @@ def reach(tensor: torch.Tensor) -> int:
 
 def freed_copy(tensor: torch.Tensor, memo: dict[int, Any]) -> torch.Tensor:
     """With one `memo`, copies share a storage where the originals do."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        return tensor  # Its own way of copying might read it, so it stays shared.
     storage = copy.deepcopy(tensor.untyped_storage(), memo)
     size = storage.nbytes()
     twin = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
     twin.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())  # which grows it
     storage.resize_(size)
+    if type(tensor) is torch.nn.Parameter:
+        twin = torch.nn.Parameter(twin, requires_grad=False)
     return twin.requires_grad_(tensor.requires_grad)

@@ -174,11 +174,19 @@ class Memory:
                 if storage.key not in known:
                     label = name if parts is not stored else f"{name}[{position}]"
                     label = f"{label}, part {count + 1}" if count else label
-                    known[storage.key] = self._allocate(label, maker, storage)
+                    known[storage.key] = self._allocate(label, maker, self._new(record, storage))
                 storages |= known[storage.key]
         if parts is stored:
             self._items[name] = found
         return set().union(*found)
+
+    def _new(self, record: NodeRecord, storage: Storage) -> Storage:
+        """A pass that turns a view into a copy may keep the value, and with it the base's size."""
+        if storage.size == storage.own:
+            return storage
+        sources = filter(self._held.__contains__, record.inputs)
+        keys = {each.key for source in sources for each in _flat(self._storages.of(source))}
+        return storage._replace(size=storage.own) if storage.key in keys else storage
 
     def _allocate(self, name: str, maker: int, storage: Storage) -> set[int]:
         if not storage.known:

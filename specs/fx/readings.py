@@ -4,11 +4,12 @@ A node is what it computes, and `meta["val"]` only describes it. So a graph and 
 compared under one description at a time: a *reading* is both orders, with one graph's records.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from schedproof.specs.fx.records import Meta, NodeRecord, TensorMeta
+from schedproof.specs.fx.records import Meta, NodeRecord, TensorMeta, graph_digest
 
 Records = Sequence[NodeRecord]
 
@@ -20,6 +21,7 @@ def readings(new: Records, old: Records) -> list[tuple[Records, Records]]:
     """
     if new is old or _described(new) == _described(old):
         return [(new, old)]
+    new, old = _with_sharing(new), _with_sharing(old)
     ours, theirs = (new, _retold(old, new)), (_retold(new, old), old)
     if _tells_no_more(old, new):
         return [ours]
@@ -28,9 +30,11 @@ def readings(new: Records, old: Records) -> list[tuple[Records, Records]]:
 
 def with_bodies_of(nodes: Records, other: Records) -> Records:
     """`nodes`, with each body spelt as its namesake in `other` is, so that it seems unchanged."""
-    twins = {node.name: node for node in other if node.body}
+    digests = {node.name: graph_digest(node.body) for node in other if node.body}
     return [
-        node._replace(detail=twins[node.name].detail) if node.body and node.name in twins else node
+        node._replace(detail=node.detail.replace(graph_digest(node.body), digests[node.name]))
+        if node.body and node.name in digests
+        else node
         for node in nodes
     ]
 
@@ -39,6 +43,39 @@ def first_difference(new: Records, old: Records) -> str:
     """The first node that the two describe differently."""
     now, then = _described(new), _described(old)
     return next((node.name for node in new if now[node.name] != then.get(node.name)), "a lost node")
+
+
+def _with_sharing(nodes: Records) -> Records:
+    """Attributes are real, so which of them share memory is part of what the graph computes."""
+    sharers: dict[Hashable, set[str]] = defaultdict(set)
+    for node in nodes:
+        for path, meta in _attributes(node):
+            sharers[meta.storage].add(path)
+    firsts = {storage: min(paths) for storage, paths in sharers.items() if len(paths) > 1}
+    if not firsts:
+        return nodes
+
+    def spelt(node: NodeRecord) -> NodeRecord:
+        shared = [
+            f"{path} at {meta.offset} in the storage of {firsts[meta.storage]}"
+            for path, meta in _attributes(node)
+            if meta.storage in firsts
+        ]
+        return node._replace(detail=", ".join([node.detail, *shared])) if shared else node
+
+    return list(map(spelt, nodes))
+
+
+def _attributes(node: NodeRecord) -> Iterator[tuple[str, TensorMeta]]:
+    def tensors(path: str, meta: Meta) -> Iterator[tuple[str, TensorMeta]]:
+        if isinstance(meta, tuple):
+            for index, item in enumerate(meta):
+                yield from tensors(f"{path}[{index}]", item)
+        elif isinstance(meta, TensorMeta) and meta.storage is not None:
+            yield path, meta
+
+    for held in [node] if node.kind == "get_attr" else node.state:
+        yield from tensors(held.target, held.meta)
 
 
 def _retold(order: Records, facts: Records) -> Records:

@@ -63,7 +63,7 @@ class Sizes:
                 value = self._shard(node, traced) if sharded else traced
             elif node.op == "get_attr":
                 value = self._attribute(node, traced)
-            elif traced is UNKNOWN:
+            elif traced is UNKNOWN or (traced is None and _returns(node) == ["Tensor"]):
                 value = self._propagated(node, footprint)
             elif self._derived and footprint.effects.result is Result.EITHER:
                 value = self._retraced(node, footprint, traced)
@@ -246,12 +246,17 @@ def _saved_state(node: fx.Node) -> Any:
     return torch.get_rng_state()
 
 
-def _returns_a_number(node: fx.Node) -> bool:
+def _returns(node: fx.Node) -> list[str]:
+    """The types of its results, if a schema gives them."""
     if not isinstance(node.target, OpOverload):
-        return node.op == "call_method" and node.target in ("item", "tolist")
-    return all(
-        str(each.type) in ("number", "int", "float", "bool") for each in node.target._schema.returns
-    )
+        return []
+    return [str(each.type) for each in node.target._schema.returns]
+
+
+def _returns_a_number(node: fx.Node) -> bool:
+    if node.op == "call_method":
+        return node.target in ("item", "tolist")
+    return _returns(node) in (["number"], ["int"], ["float"], ["bool"])
 
 
 def _returns_no_tensor(target: Any) -> bool:

@@ -44,7 +44,7 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
         return _snapshot(value, memo)
     if isinstance(value, torch.nn.Module):
         # Objects that cannot be compared by value are known by identity, so they stay shared.
-        twin: Any = object.__new__(type(value))
+        twin = object.__new__(type(value))
         vars(twin).update({key: _copied(item, memo) for key, item in vars(value).items()})
         return twin
     if type(value) in (dict, OrderedDict):
@@ -56,11 +56,8 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
     if not isinstance(value, torch.Tensor) or is_fake(value):
         return value
     with _disable_current_modes():
-        if any(map(is_freed, parts := tensors_in(value))):
-            # A wrapper can only be copied by reading it, so it stays shared.
-            twin = freed_copy(value, memo) if parts[0] is value else value
-            is_plain = type(value) is not torch.nn.Parameter
-            return twin if is_plain else torch.nn.Parameter(twin, value.requires_grad)
+        if any(map(is_freed, tensors_in(value))):
+            return freed_copy(value, memo)
         if isinstance(value, torch.nn.Parameter):
             # A parameter's own deep copy would part it from its views.
             return torch.nn.Parameter(copy.deepcopy(value.detach(), memo), value.requires_grad)

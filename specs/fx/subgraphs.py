@@ -192,11 +192,8 @@ def _unended(body: Body, effects: Mapping[str, Effects]) -> list[str]:
     """Its nodes, without the launches that surely end inside. Its own check covers those."""
     waits = [node for node in body if effects[node.name].wait]
     waited = set(refs([p.of(node) for node in waits for p in effects[node.name].aliases or ()]))
-    return [
-        name
-        for name, own in effects.items()
-        if own.launch is None or not (own.blocking or (name in waited and not own.many))
-    ]
+    ended = {name for name, own in effects.items() if own.launch is not None and not own.many}
+    return [name for name in effects if name not in ended or name not in waited]
 
 
 def _inputs(body: Body) -> list[str]:

@@ -34,25 +34,43 @@ def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
     taken = {*_TAKEN, *targets.values()}
     names = {node: Verbatim(_variable(node.name, at, taken)) for at, node in enumerate(nodes)}
     values = _Values(program, [node.meta.get("val") for node in nodes])
-    lines, attributes = [], {}
+    lines, bodies = [], []
+    attributes: dict[object, Any] = {}
     for node in nodes:
         args, kwargs = fx.map_arg((node.args, node.kwargs), names.__getitem__)  # type: ignore[arg-type]
         if node.op == "output":
             lines.append(program.call("graph.output", *args))
             continue
         if node.op in ("get_attr", "call_module"):
-            attributes[node.target] = attribute(module, node)
+            held = attribute(module, node)
+            if isinstance(held, fx.GraphModule) and node.target not in attributes:
+                # A pickled graph is traced again when it is loaded, and loses its meta.
+                builder = f"_body{len(attributes)}"
+                bodies += [
+                    f"def {builder}():",
+                    *(f"    {b}".rstrip() for b in graph_lines(program, held)),
+                    "",
+                ]
+                held = Verbatim(f"{builder}()")
+            attributes.setdefault(node.target, held)
         extras: dict[str, Any] = {"op": node.op} if node.op != "call_function" else {}
         extras |= {"kwargs": kwargs} if kwargs else {}
-        extras |= {"val": tree_map(values.of, node.meta["val"])} if "val" in node.meta else {}
+        if "val" in node.meta and _is_written(node.meta["val"]):
+            extras["val"] = tree_map(values.of, node.meta["val"])
         made = program.call("node", node.name, Verbatim(targets[node]), *args, **extras)
         lines.append(f"{names[node].text} = {made}")
     body = [f"    {line}" for line in (*values.storages.values(), *lines)]
     return [
+        *bodies,
         *_OPENING.splitlines(),
         *body,
         f"return fx.GraphModule({program.value(attributes)}, graph)",
     ]
+
+
+def _is_written(value: Any) -> bool:
+    """A trace also keeps objects, such as a body or a profiler's marker, that hold no tensor."""
+    return not isinstance(value, fx.GraphModule | torch.ScriptObject | torch.Generator)
 
 
 def _variable(name: str, index: int, taken: set[str]) -> str:

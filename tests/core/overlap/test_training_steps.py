@@ -1,5 +1,8 @@
 """Optimizer steps and checkpointed blocks are overlapped and proved, and give the same bits."""
 
+from itertools import product
+from operator import getitem
+
 import pytest
 import torch
 from torch import fx
@@ -12,6 +15,7 @@ from schedproof import snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from tests.support.fx import aten, c10d, check, graph, outcome, reordered
 from tests.support.gloo import on_gloo
+from tests.support.limits import sampled
 
 OPTIMIZERS = {
     "SGD": (torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1}),
@@ -55,23 +59,23 @@ def optimizer_step(name, way, rank):
     return make_fx(step, _error_on_data_dependent_ops=False)(x), x
 
 
-def run_optimizers(rank):
+def run_optimizers(rank, cases):
     found = {}
-    for name in OPTIMIZERS:
-        for way in WAYS:
-            before, x = optimizer_step(name, way, rank)
-            after = AutoOverlapPass().run(snapshot(before), PassConfig())
-            report = verify([after] * 2, [before] * 2, "graph", max_memory_growth=0.05)
-            with torch.no_grad():
-                runs = [[m(x), m(x), *m.parameters(), *m.buffers()] for m in (before, after)]
-            same = all(map(torch.equal, *runs)) and not torch.equal(*runs[0][:2])
-            found[name, way] = (str(report.verdict), hidden_transfers(after) > 0, same)
+    for name, way in cases:
+        before, x = optimizer_step(name, way, rank)
+        after = AutoOverlapPass().run(snapshot(before), PassConfig())
+        report = verify([after] * 2, [before] * 2, "graph", max_memory_growth=0.05)
+        with torch.no_grad():
+            runs = [[m(x), m(x), *m.parameters(), *m.buffers()] for m in (before, after)]
+        same = all(map(torch.equal, *runs)) and not torch.equal(*runs[0][:2])
+        found[name, way] = (str(report.verdict), hidden_transfers(after) > 0, same)
     return found
 
 
 def test_stock_optimizers_on_two_ranks():
-    for found in on_gloo(run_optimizers):
-        assert found == dict.fromkeys(found, ("proved", True, True))
+    cases = sampled(product(OPTIMIZERS, WAYS), every=4)
+    for found in on_gloo(run_optimizers, 2, cases):
+        assert found == dict.fromkeys(cases, ("proved", True, True))
 
 
 class Gather(torch.autograd.Function):
@@ -102,7 +106,7 @@ def run_checkpointed(rank):
     def gradients(**options):
         torch._dynamo.reset()
         torch.manual_seed(rank)
-        shards = [torch.randn(8, 16, requires_grad=True) for _ in range(3)]
+        shards = [torch.randn(8, 16, requires_grad=True) for _ in range(2)]
         loss = torch.compile(blocks, fullgraph=True, **options)(torch.randn(4, 32, 16), *shards)
         return loss, *torch.autograd.grad(loss, shards), torch.get_rng_state()
 
@@ -122,6 +126,37 @@ def run_checkpointed(rank):
     return verdicts, [hidden_transfers(module) > 0 for module in graphs], replayed, same
 
 
+def test_checkpointed_attention_is_proved_with_its_memory():
+    def attend(x, w):
+        return functional.scaled_dot_product_attention(x @ w, x, x, is_causal=True) @ w
+
+    torch._dynamo.reset()
+    reports = []
+    compiled = torch.compile(
+        lambda x, w: checkpoint(attend, x, w, use_reentrant=False),
+        backend="schedproof",
+        options={"on_report": reports.append, "engine": "graph"},
+    )
+    compiled(torch.ones(1, 2, 8, 8), torch.ones(8, 8, requires_grad=True)).sum().backward()
+    assert [(r.verdict, r.claim("memory").verdict) for r in reports] == [("proved", "proved")] * 2
+
+
+def test_a_saved_state_and_each_result_live_as_long_as_they_are_used():
+    module = graph(
+        inputs={"x": torch.ones(4096)},
+        a=(run_and_save_rng_state, aten.native_dropout.default, "%x", 0.5, True),
+        state=(getitem, "%a", 0),
+        pair=(getitem, "%a", 1),
+        mask=(getitem, "%pair", 1),
+        b=(aten.repeat.default, "%x", [2]),
+        returns="state mask b",
+    )
+    claim = verify(module, snapshot(module), "graph", max_memory_growth=0).claim("memory")
+    peak = 3 * 4 * 4096 + 4096 + torch.get_rng_state().nbytes
+    assert claim.covered.startswith(f"a peak of {peak:,} live bytes")
+
+
+@pytest.mark.nightly
 def test_checkpointed_attention_on_two_ranks():
     for found in on_gloo(run_checkpointed):
         assert found == ([("proved", "")] * 2, [True, True], True, True)

@@ -11,6 +11,7 @@ import torch.distributed._functional_collectives
 import torch.fx.passes.graph_manipulation
 from torch._higher_order_ops.wrap import wrap
 
+from schedproof.specs.fx.live import read_graph
 from schedproof.testing.reproducer.graphs import graph_lines
 from schedproof.testing.reproducer.program import ReproducerScript, Unwritable
 from tests.support.fx import aten, graph, node
@@ -53,11 +54,22 @@ def test_what_no_program_can_import_or_name_is_refused():
         ReproducerScript().value(build)
 
 
-def test_a_graph_whose_traced_storage_was_freed_is_built_again():
-    module = graph(v=(aten.select.int, "%x", 0, 1))
-    node(module, "x").meta["val"].untyped_storage().resize_(0)
+def built_again(module):
     program, scope = ReproducerScript(), {}
     lines = graph_lines(program, module)
     exec(program.text(["def build():", *(f"    {line}" for line in lines)]), scope)
-    x, v = (node(again, name).meta["val"] for again in [scope["build"]()] for name in "xv")
+    return scope["build"]()
+
+
+def test_a_graph_whose_traced_storage_was_freed_is_built_again():
+    module = graph(v=(aten.select.int, "%x", 0, 1))
+    node(module, "x").meta["val"].untyped_storage().resize_(0)
+    again = built_again(module)
+    x, v = (node(again, name).meta["val"] for name in "xv")
     assert (v.untyped_storage() is x.untyped_storage(), v.storage_offset()) == (True, 4)
+
+
+def test_a_body_is_built_again_with_its_names_and_values():
+    body = graph(late=(aten.neg.default, "%x"), early=(aten.abs.default, "%z"), returns="late")
+    module = graph(attributes={"f": body}, a=(wrap, "%f", "%x", "%z"))
+    assert read_graph(built_again(module)) == read_graph(module)

@@ -1,14 +1,19 @@
 """A body is checked as a graph of its own, against its baseline's body."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import fx
 from torch._higher_order_ops.wrap import tag_activation_checkpoint, wrap
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof import NotProvedError, checked, snapshot, verify
-from tests.support.fx import aten, check, graph, node, outcome, reduce, reordered, wait
+from tests.support import fx as support
+from tests.support.fx import aten, c10d, graph, node, outcome, reduce, reordered, wait
 
+check = partial(support.check, engine="graph")
 HIGHER = torch.ops.higher_order
 BROKEN = "broken-dependency"
 NEG, BUMP, READ = (aten.neg.default, "%x"), (aten.neg_.default, "%x"), (aten.abs.default, "%z")
@@ -20,7 +25,7 @@ def calling(body, call=(wrap, "%f", "%x", "%z"), **more):
 
 def judged(body, order, *call, **more):
     after, before = (calling(each, *call, **more) for each in (reordered(body, order), body))
-    return check(after, before, engine="graph")
+    return check(after, before)
 
 
 @pytest.mark.parametrize(
@@ -126,6 +131,16 @@ def test_an_operand_may_be_what_the_body_reaches_by_itself(extra):
     assert outcome(judged(body, "b a")) == "unknown"
 
 
+def test_an_operand_of_a_subclass_may_do_what_the_body_does_not_show():
+    def outer(body):
+        inputs = {name: TwoTensor(torch.ones(4, 4), torch.ones(4, 4)) for name in "xz"}
+        return graph(inputs=inputs, attributes={"f": body}, run=(wrap, "%f", "%x", "%z"))
+
+    body = graph(a=NEG, b=READ, c=(aten.ones.default, [1]))
+    found = [check(outer(reordered(body, each)), outer(body)) for each in ("c a b", "b a c")]
+    assert list(map(outcome, found)) == ["proved", "unknown"]
+
+
 def communicating(**more):
     return graph(y=reduce("%x"), w=wait("%y"), a=READ, b=(aten.neg.default, "%w"), **more)
 
@@ -181,6 +196,17 @@ def test_a_pass_that_may_remove_nodes_may_do_so_inside():
     assert "in f, not compared: 1 removed node: c" in sound.report.notes
     with pytest.raises(NotProvedError, match="broken-dependency: in f"):
         edit("b a c")(calling(body))
+
+
+def test_a_region_that_communicates_is_matched_once_it_is_inlined():
+    class Reducing(torch.nn.Module):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return c10d.wait_tensor(c10d.all_reduce(x, "sum", "0"))
+
+    program = torch.export.export(Reducing(), (torch.ones(2),))
+    modules = [each.graph_module for each in (program, program.run_decompositions({}))]
+    assert [outcome(check([m] * 2, [snapshot(m)] * 2)) for m in modules] == ["unknown", "proved"]
 
 
 class Region(torch.nn.Module):

@@ -1,5 +1,8 @@
 """A node is what it computes. Its `meta["val"]` may be refreshed, dropped or wrong."""
 
+import copy
+from functools import partial
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -7,9 +10,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from schedproof import snapshot, trace_ranks, verify
-from tests.support.fx import aten, c10d, check, graph, node, outcome, reordered
+from tests.support import fx as support
+from tests.support.fx import aten, c10d, graph, node, outcome, reordered
 
-BASE, BROKEN = torch.ones(8, 4), "broken-dependency"
+check = partial(support.check, engine="graph")
+BASE, BROKEN, CHANGED = torch.ones(8, 4), "broken-dependency", "changed-task"
 APART, SHARED = {"x": BASE[:4], "z": BASE[4:]}, {"x": BASE[:5], "z": BASE[4:]}
 
 
@@ -86,15 +91,15 @@ def test_values_that_only_one_side_has_serve_both():
     assert outcome(check(touching(SHARED, "b a"), bare(touching(APART)))) == BROKEN
 
 
-def test_only_the_node_that_computes_something_else_is_changed():
+def test_a_change_among_refreshed_values_is_blamed_on_its_own_node():
     before = make_fx(step, tracing_mode="fake")(torch.ones(4))
     after = snapshot(before)
     node(after, "slice_1").update_arg(3, 3)
     [finding] = check(refreshed(after, torch.ones(4)), before).findings
-    assert finding.tasks == ["slice_1"]
-    assert finding.message == (
-        "slice_1 is not the same as in the baseline: the op was "
-        "aten.slice.Tensor(%mul, 0, 0, 2), and is now aten.slice.Tensor(%mul, 0, 0, 3)"
+    assert finding.tasks == ["slice_1", "add_"]
+    assert finding.message.endswith(
+        "In slice_1, the op was aten.slice.Tensor(%mul, 0, 0, 2), and is now "
+        "aten.slice.Tensor(%mul, 0, 0, 3)"
     )
 
 
@@ -133,3 +138,44 @@ def test_the_halves_of_a_flat_buffer_may_be_reduced_at_once(mode):
 
     ranks = trace_ranks(lambda _: make_fx(halves, tracing_mode=mode)(torch.ones(8)), 2)
     assert outcome(verify(ranks)) == "proved"
+
+
+class Tied(torch.nn.Module):
+    """`v` starts at `offset` in the storage of `u`, or else has its own."""
+
+    def __init__(self, offset):
+        super().__init__()
+        flat = torch.zeros(8)
+        self.register_buffer("u", flat[:4])
+        self.register_buffer("v", torch.zeros(4) if offset is None else flat[offset:][:4])
+
+    def forward(self, x):
+        self.u.add_(x)
+        return self.v.sum()
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor")
+@pytest.mark.parametrize(("offset", "expected"), [(0, "proved"), (2, CHANGED), (None, CHANGED)])
+def test_what_attributes_share_is_no_mere_description(offset, expected, tmp_path):
+    live, saved = [], [tmp_path / "after.pt2", tmp_path / "before.pt2"]
+    for each, path in zip((offset, 0), saved, strict=True):
+        live.append(make_fx(Tied(each))(torch.zeros(4)))
+        torch.export.save(torch.export.export(Tied(each), (torch.zeros(4),)), path)
+    assert (live[0](torch.ones(4)) == live[1](torch.ones(4))) == (expected == "proved")
+    live = [make_fx(Tied(each))(torch.zeros(4)) for each in (offset, 0)]
+    live[0] = bare(live[0])
+    for report in (check(*live), verify(*saved)):
+        assert outcome(report) == expected
+        assert report or "in the storage of" in report.findings[0].message
+
+
+def test_nor_is_what_submodules_share():
+    def layers(*, tied):
+        torch.manual_seed(0)
+        first = torch.nn.Linear(2, 2)
+        second = copy.deepcopy(first)
+        second.weight = first.weight if tied else second.weight
+        return torch.fx.symbolic_trace(torch.nn.Sequential(first, second))
+
+    assert outcome(check(layers(tied=True), layers(tied=True))) == "proved"
+    assert outcome(check(layers(tied=False), layers(tied=True))) == CHANGED

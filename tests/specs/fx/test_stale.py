@@ -180,3 +180,18 @@ def test_an_archive_is_held_against_its_operators(stale, tmp_path):
     torch.export.save(program, path := tmp_path / "step.pt2")
     blamed = "all_gather_into_tensor" if stale == "x" else stale
     assert f"the layout of {blamed} or of an input of it is stale" in memory(path, path).reason
+
+
+def test_a_view_that_became_a_copy_does_not_keep_the_size_of_its_base():
+    module = graph(inputs={"x": torch.ones(4, 4)}, a=(aten.select.int, "%x", 0, 1))
+    node(module, "a").target = aten.select_copy.int
+    assert memory(module).covered.startswith("a peak of 80 live bytes")
+    gaps = graph(inputs={"x": torch.ones(4, 4)}, a=(aten.new_empty_strided.default, "%x", [2], [9]))
+    assert memory(gaps).covered.startswith("a peak of 104 live bytes")
+
+
+def test_a_value_of_none_is_no_size_and_a_number_needs_none():
+    module = graph(a=(aten.sum.default, "%x"), n=(aten._local_scalar_dense.default, "%a"))
+    node(module, "a").meta["val"] = None
+    del node(module, "n").meta["val"]
+    assert memory(module).covered.startswith("a peak of 132 live bytes")
