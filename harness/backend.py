@@ -14,7 +14,7 @@ from schedproof.frontends.checked_pass import checked
 from schedproof.specs.errors import InputError
 from schedproof.specs.report import NotProvedError, Verdict
 
-_OPTIONS = ("cost", "max_memory_growth", "engine", "timeout", "on_report")
+_OPTIONS = ("cost", "max_memory_growth", "engine", "timeout", "transport", "on_report")
 _log = logging.getLogger("schedproof")
 
 
@@ -28,7 +28,9 @@ def backend(
             f"the back end has no option {strangers[0]!r}; it has {', '.join(_OPTIONS)}"
         )
     on_report = given.pop("on_report", lambda report: None)
-    checking = {name: given.pop(name) for name in ("engine", "timeout") if name in given}
+    checking = {
+        name: given.pop(name) for name in ("engine", "timeout", "transport") if name in given
+    }
     config = PassConfig(**given)
     reorder = AutoOverlapPass()
     overlap = checked(reorder, max_memory_growth=config.max_memory_growth, **checking)

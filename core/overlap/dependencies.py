@@ -7,6 +7,7 @@ from itertools import chain
 from schedproof.core.overlap.history import History
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.fx.waits import wait_order
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.ranges import Ranges
 
@@ -21,7 +22,7 @@ def predecessors(
     ranges = Ranges(access for access in accesses if access.place.buffer in written)
     ranges_of = ranges.most if widened else ranges.least
     histories: dict[str, History] = defaultdict(History)
-    last_waits: dict[str, int] = {}
+    waits = wait_order(footprints)
     last_launch = None
     for index, footprint in enumerate(footprints):
         before, launches = above[index], footprint.effects.launch is not None
@@ -29,14 +30,12 @@ def predecessors(
         if last_launch is not None and (launches or index in awaited):
             before.add(last_launch)
         # A launch or a wait that passed a wait on its storage would change what that one ends.
-        before.update(last_waits[each] for each in footprint.storages if each in last_waits)
+        before.update(waits.above.get(index, ()))
         if launches:
             last_launch = index
-        elif index in awaited:
-            last_waits[footprint.storages[0]] = index
         # A transfer lasts from its launch to its wait, so both count as touching its memory.
-        ended = (footprints[launch].transfer for launch in awaited.get(index, ()))
-        for place, mode in chain(footprint.accesses, footprint.transfer, *ended):
+        ended = waits.ended.get(index, ())
+        for place, mode in chain(footprint.accesses, footprint.transfer, ended):
             if place.buffer in written:
                 for buffer, start, stop in ranges_of(place):
                     before |= histories[buffer].touch(index, start, stop, writes=mode != Mode.READ)

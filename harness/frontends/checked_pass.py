@@ -10,10 +10,12 @@ from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.frontends.checkpoint import Checkpoint
 from schedproof.proofs.fx.check import check_graphs, check_rewritten_graph
 from schedproof.proofs.passing import passes
+from schedproof.proofs.ranks.transports import check_transport
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.memory import check_growth
+from schedproof.specs.ranks.transports import TransportName
 from schedproof.specs.report import NotProvedError, Report
 
 _HOLD_UPS_SHOWN = 5
@@ -27,6 +29,7 @@ def checked(
     timeout: float | None = None,
     max_memory_growth: float | None = None,
     strict: bool = False,
+    transport: TransportName = "auto",
 ) -> "CheckedPass":
     """`some_pass` is a function of a `GraphModule` or a `Graph`, or has a `GraphPass`'s `run`.
 
@@ -39,13 +42,19 @@ def checked(
     if not callable(getattr(some_pass, "run", some_pass)):
         raise InputError(f"checked needs a function or a GraphPass, not {some_pass!r}")
     settings = Settings(engine=engine, timeout=timeout)
+    check_transport(transport)
     if max_memory_growth is not None:
         check_growth(max_memory_growth)
 
     def check(after: fx.GraphModule, before: fx.GraphModule) -> Report:
+        growth = max_memory_growth
         if same_nodes:
-            return check_graphs([after], [before], settings, max_memory_growth=max_memory_growth)
-        return check_rewritten_graph(after, before, settings, max_memory_growth=max_memory_growth)
+            return check_graphs(
+                [after], [before], settings, max_memory_growth=growth, transport=transport
+            )
+        return check_rewritten_graph(
+            after, before, settings, max_memory_growth=growth, transport=transport
+        )
 
     return CheckedPass(some_pass, check, strict=strict)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
-from schedproof.kinds.graph import GROUPS, MAX_MEMORY_GROWTH
+from schedproof.kinds.graph import GROUPS, MAX_MEMORY_GROWTH, TRANSPORT
 from schedproof.kinds.kind import LoweredKind, ranks_of
 from schedproof.specs.errors import InputError
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
     name = ".pt2 archive"
-    options = (GROUPS, MAX_MEMORY_GROWTH)
+    options = (GROUPS, MAX_MEMORY_GROWTH, TRANSPORT)
 
     def recognise(self, value: object) -> Sequence[ExportedGraph] | None:
         if "schedproof.specs.fx.exported" not in sys.modules:
@@ -51,6 +51,7 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
             settings,
             groups=GROUPS.of(given),
             max_memory_growth=MAX_MEMORY_GROWTH.of(given),
+            transport=TRANSPORT.of(given),
         )
         return if_whole(subject, against, check)
 
@@ -60,7 +61,7 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
 
         if isinstance(schedule, RankFolder) and schedule.missing:
             raise InputError(schedule.missing)
-        return graphs_plan(schedule, groups=GROUPS.of(given))
+        return graphs_plan(schedule, groups=GROUPS.of(given), transport=TRANSPORT.of(given))
 
 
 class ArchiveFile(FileFormat):

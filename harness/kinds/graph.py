@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from schedproof.kinds.kind import LoweredKind, ranks_of
-from schedproof.kinds.options import Given, Option, Share
+from schedproof.kinds.options import Choice, Given, Option, Share
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -27,10 +27,24 @@ MAX_MEMORY_GROWTH = Share(
 )
 
 
+def _transports() -> Sequence[str]:
+    from schedproof.specs.ranks.transports import TRANSPORT_NAMES
+
+    return TRANSPORT_NAMES
+
+
+TRANSPORT = Choice(
+    "transport",
+    "auto",
+    "Whose rules a graph's communication follows. The default, auto, goes by its tensors' device.",
+    names=_transports,
+)
+
+
 class GraphKind(LoweredKind["list[GraphModule]"]):
     name = "graph"
     objects = "a GraphModule or a list with one for each rank"
-    options = (GROUPS, MAX_MEMORY_GROWTH)
+    options = (GROUPS, MAX_MEMORY_GROWTH, TRANSPORT)
 
     def recognise(self, value: object) -> list[GraphModule] | None:
         if "torch.fx" not in sys.modules:
@@ -48,13 +62,19 @@ class GraphKind(LoweredKind["list[GraphModule]"]):
     ) -> Report:
         from schedproof.proofs.fx.check import check_graphs
 
-        groups, growth = GROUPS.of(given), MAX_MEMORY_GROWTH.of(given)
-        return check_graphs(subject, against, settings, groups=groups, max_memory_growth=growth)
+        return check_graphs(
+            subject,
+            against,
+            settings,
+            groups=GROUPS.of(given),
+            max_memory_growth=MAX_MEMORY_GROWTH.of(given),
+            transport=TRANSPORT.of(given),
+        )
 
     def lower(self, schedule: list[GraphModule], given: Given) -> Plan:
         from schedproof.proofs.fx.check import graphs_plan
 
-        return graphs_plan(schedule, groups=GROUPS.of(given))
+        return graphs_plan(schedule, groups=GROUPS.of(given), transport=TRANSPORT.of(given))
 
     def copy(self, schedule: list[GraphModule]) -> list[GraphModule]:
         from schedproof.specs.fx.snapshot import snapshot_graph

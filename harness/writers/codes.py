@@ -209,6 +209,14 @@ CODES = {
         "The finding gives sizes at which one of its obligations fails.",
         "Run the index function at those sizes.",
     ),
+    "hangs-on-nccl": Code(
+        "Safe on gloo, but not under NCCL's rules (a warning)",
+        "The graphs' tensors are on the CPU, so gloo's rules were checked. NCCL may run a rank's "
+        "launches one at a time over all its groups, may keep batched and plain sends apart, and "
+        "ignores tags. On GPUs these ranks may therefore hang, or swap messages.",
+        "Launch in one order on every rank, and put sends and receives that cross in one batch on "
+        "both sides. If the graphs run only on gloo, pass --transport gloo.",
+    ),
     "similar-names": Code(
         "Two names are nearly the same (a warning)",
         "Two buffers, or two events, have names that differ only in case, spaces or Unicode form. "

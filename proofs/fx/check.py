@@ -9,6 +9,7 @@ from torch.fx import GraphModule
 
 from schedproof.proofs.fx.comparison import Comparison
 from schedproof.proofs.fx.readings import weighed, with_memory_readings
+from schedproof.proofs.ranks.transports import check_transport, chosen
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
@@ -21,6 +22,7 @@ from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.ranks.lowering import lower
 from schedproof.specs.ranks.memory import check_growth
+from schedproof.specs.ranks.transports import GLOO
 from schedproof.specs.report import Report
 
 if TYPE_CHECKING:  # Reading archives imports Dynamo, which takes a second.
@@ -37,8 +39,10 @@ def check_graphs(
     *,
     groups: Groups | None = None,
     max_memory_growth: float | None = None,
+    transport: str = "auto",
 ) -> Report:
     """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
+    check_transport(transport)
     if max_memory_growth is not None:
         check_growth(max_memory_growth)
         if against is None:
@@ -49,7 +53,7 @@ def check_graphs(
     reader = _Reader(values=against is not None)
     new = list(map(reader.graph, graphs))
     old = None if against is None else list(map(reader.graph, against))
-    report = Comparison(reader.distinct, settings).reorder(new, old, groups)
+    report = Comparison(reader.distinct, settings, transport).reorder(new, old, groups)
     if against is None or max_memory_growth is None:
         return report
     ours, theirs = (list(map(reader.sized, side)) for side in (graphs, against))
@@ -62,10 +66,11 @@ def check_rewritten_graph(
     settings: Settings,
     *,
     max_memory_growth: float | None = None,
+    transport: str = "auto",
 ) -> Report:
     """One rank after a pass that may add and remove nodes."""
     reader = _Reader(values=True)
-    report = Comparison(reader.distinct, settings).rewrite(
+    report = Comparison(reader.distinct, settings, transport).rewrite(
         reader.graph(graph), reader.graph(against)
     )
     if max_memory_growth is None:
@@ -74,14 +79,17 @@ def check_rewritten_graph(
     return weighed(report, [new], [old], max_memory_growth)
 
 
-def graphs_plan(graphs: Sequence[_Graph], *, groups: Groups | None = None) -> Plan:
+def graphs_plan(
+    graphs: Sequence[_Graph], *, groups: Groups | None = None, transport: str = "auto"
+) -> Plan:
     """The plan that a picture shows."""
     if groups is None:
         groups = _recorded_groups(graphs, None)
     else:
         check_groups(groups, len(graphs))
     programs = [read.program for read in map(_Reader(values=False).graph, graphs)]
-    return lower(programs, groups=groups)[0].plan
+    rules = next(iter(chosen(transport, programs, None)), GLOO)
+    return lower(programs, groups=groups, transport=rules)[0].plan
 
 
 def _recorded_groups(graphs: Sequence[_Graph], against: Sequence[_Graph] | None) -> Groups | None:

@@ -21,8 +21,8 @@ Graphs = Sequence[DistinctGraph]
 class Comparison:
     """In its methods, `apart` is false for a body whose inputs may share more than it shows."""
 
-    def __init__(self, distinct: DistinctGraphs, settings: Settings) -> None:
-        self._distinct, self._settings = distinct, settings
+    def __init__(self, distinct: DistinctGraphs, settings: Settings, transport: str) -> None:
+        self._distinct, self._settings, self._transport = distinct, settings, transport
 
     def reorder(
         self, graphs: Graphs, against: Graphs | None, groups: Groups | None, *, apart: bool = True
@@ -33,6 +33,7 @@ class Comparison:
                 None if old is None else [graph.program for graph in old],
                 self._settings,
                 groups=groups,
+                transport=self._transport,
             )
 
         if against is None:
@@ -44,7 +45,9 @@ class Comparison:
     def rewrite(self, new: DistinctGraph, old: DistinctGraph, *, apart: bool = True) -> Report:
         """One rank after a pass that may add and remove nodes."""
         changed = changed_nodes(with_bodies_of(new.records, old.records), old.records)
-        report = check_rewrite(new.program, old.program, self._settings, changed=changed)
+        report = check_rewrite(
+            new.program, old.program, self._settings, changed=changed, transport=self._transport
+        )
         if not share_a_call(new.records, old.records):
             report = withdraw(report, ["dependencies"], "the graphs share no operator node by name")
         return with_bodies(report, [new], [old], self._rewritten_body, apart=apart)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.ranks.hangs import Hangs
+from schedproof.proofs.ranks.transports import chosen, report_under
 from schedproof.proofs.ranks.widening import may_rest_on_widening, without_widening
 from schedproof.proofs.ranks.wording import ALL_RANKS, RankWording
 from schedproof.proofs.settings import Settings
@@ -13,6 +15,8 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.ranks.lowering import Lowered, lower
 from schedproof.specs.ranks.program import Launch, Program, Wait
+from schedproof.specs.ranks.transports import GLOO, Transport
+from schedproof.specs.ranks.works import depends_on_transport, sooner_wait
 from schedproof.specs.report import Report
 from schedproof.specs.text.prose import counted, listed
 
@@ -37,25 +41,49 @@ def check_programs(
     settings: Settings,
     *,
     groups: Groups | None = None,
+    transport: str = "auto",
 ) -> Report:
     """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
     _check_arguments(programs, against, groups)
+    transports = chosen(transport, programs, against)
+    alike = not any(map(depends_on_transport, {*programs, *(against or ())}))
+    checked: dict[Transport, tuple[Report, Lowered]] = {}
+
+    def check(rules: Transport) -> Report:
+        key = GLOO if alike else rules
+        if key not in checked:
+            checked[key] = check_under(rules, programs, against, settings, groups=groups)
+        report, new = checked[key]
+        return Hangs(new, groups, settings).added_to(report, rules)
+
+    report = report_under(transports, check)
+    if transport == "auto" and transports == [GLOO]:
+        return Hangs(checked[GLOO][1], groups, settings).warned(report)
+    return report
+
+
+def check_under(
+    transport: Transport,
+    programs: Sequence[Program],
+    against: Sequence[Program] | None,
+    settings: Settings,
+    *,
+    groups: Groups | None = None,
+) -> tuple[Report, Lowered]:
+    """All but what `Hangs` adds, which for a lone rank is nothing."""
 
     def check(*, widened: bool) -> tuple[Report, Lowered, Lowered | None]:
-        new, old = lower(programs, against, groups=groups, widened=widened)
+        new, old = lower(programs, against, groups=groups, transport=transport, widened=widened)
         baseline, wording = old.plan if old else None, RankWording(new, old)
         return check_plan(new.plan, against=baseline, settings=settings, wording=wording), new, old
 
     report, new, old = check(widened=True)
     if may_rest_on_widening(report, new):
         report = without_widening(report, check(widened=False)[0], new, old)
-    for doubt in _doubts(new, programs, against):
+    for doubt in _doubts(new, old):
         report = withdraw(report, doubt.claims, doubt.reason, refutations=doubt.refutations)
-    return replace(
-        report,
-        assumptions=[*report.assumptions, *_assumptions(new, programs, against, groups)],
-        notes=[*report.notes, *_notes(new, old)],
-    )
+    assumptions = [*report.assumptions, *_assumptions(new, programs, against, groups)]
+    return replace(report, assumptions=assumptions, notes=[*report.notes, *_notes(new, old)]), new
 
 
 def _check_arguments(
@@ -71,11 +99,19 @@ def _check_arguments(
         check_groups(groups, len(programs))
 
 
-def _doubts(
-    new: Lowered, programs: Sequence[Program], against: Sequence[Program] | None
-) -> Iterator[_Doubt]:
+def _doubts(new: Lowered, old: Lowered | None) -> Iterator[_Doubt]:
+    programs = [rank.program for rank in new.ranks]
+    against = [rank.program for rank in old.ranks] if old else None
     if new.meetings.doubts:
         yield _Doubt(_RANK_CLAIMS, new.meetings.doubts[0], refutations=True)
+    if cause := next((program.may_hang for program in programs if program.may_hang), None):
+        yield _Doubt(["deadlock-free"], cause, refutations=False)
+    if against and len(programs) == 1 and (sooner := sooner_wait(programs[0], against[0])):
+        reason = (
+            f"{sooner.wait} may now wait for {sooner.launch} too, which is sooner than the "
+            f"baseline did, and the other ranks may not be ready; check them all: {ALL_RANKS}"
+        )
+        yield _Doubt(["deadlock-free"], reason, refutations=False)
     if unmodelled := _once(program.unmodelled for program in programs):
         reason = f"{listed(unmodelled)} cannot be modelled yet"
         yield _Doubt(_ORDER_CLAIMS, reason, refutations=False)
@@ -91,12 +127,14 @@ def _doubts(
 
 
 def _same_communication(programs: Sequence[Program], against: Sequence[Program]) -> bool:
-    """Every rank keeps the order of its launches, and no wait has risen above one."""
+    """Every rank keeps the order of its launches, and waits for none of them any sooner."""
     if len(programs) == 1:
         return True  # `dependencies` demands this of a lone rank.
     for now, then in set(zip(programs, against, strict=True)):
         (launches, waits), (old_launches, old_waits) = _communication(now), _communication(then)
         if launches != old_launches or any(n < old_waits.get(w, 0) for w, n in waits.items()):
+            return False
+        if sooner_wait(now, then):
             return False
     return True
 
@@ -123,9 +161,12 @@ def _assumptions(
     if not new.meetings.seats:
         return
     yield "the caller waits for any result that is returned in flight"
-    yield "process groups progress independently, and .item() waits for no transfer"
-    if new.meetings.point_to_point:
-        yield "a send or receive in flight holds up no other; on NCCL, batch those that cross"
+    yield ".item() waits for no transfer"
+    if any(each.launch.batch for rank in set(new.ranks) for each in rank.plan.launched.values()):
+        yield (
+            "on NCCL without device_id, all members of a group have used it before its first "
+            "batch, or take part in that batch"
+        )
     if len(programs) == 1:
         yield f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
     elif groups is None:

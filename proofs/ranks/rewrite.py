@@ -9,22 +9,42 @@ Left out: whether the added operators compute what the removed ones did.
 from collections.abc import Collection
 from dataclasses import replace
 
-from schedproof.proofs.ranks.check import NO_BASELINE, check_programs
+from schedproof.proofs.ranks.check import NO_BASELINE, check_under
+from schedproof.proofs.ranks.transports import chosen, report_under
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
 from schedproof.specs.ranks.program import Program
 from schedproof.specs.ranks.shared import shared_parts, with_transfers_ended
+from schedproof.specs.ranks.transports import Transport
+from schedproof.specs.ranks.works import under
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted, listed
 
 
 def check_rewrite(
-    new: Program, old: Program, settings: Settings, *, changed: Collection[str]
+    new: Program,
+    old: Program,
+    settings: Settings,
+    *,
+    changed: Collection[str],
+    transport: str = "auto",
 ) -> Report:
     """`changed` names the shared operators that the front end finds to compute something else."""
+    return report_under(
+        chosen(transport, [new], [old]),
+        lambda rules: _check(rules, under(new, rules), under(old, rules), settings, changed),
+    )
+
+
+def _check(
+    transport: Transport, new: Program, old: Program, settings: Settings, changed: Collection[str]
+) -> Report:
+    def check(program: Program, against: Program | None = None) -> Report:
+        return check_under(transport, [program], [against] if against else None, settings)[0]
+
     now, then = ([each.name for each in side.operators()] for side in (new, old))
     shared = set(now).intersection(then)
-    report = check_programs([with_transfers_ended(new, old)], None, settings)
+    report = check(with_transfers_ended(new, old))
     notes = [
         f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
         for verb, side in (("added", now), ("removed", then))
@@ -33,8 +53,7 @@ def check_rewrite(
     report = replace(report, notes=[*notes, *(n for n in report.notes if n != NO_BASELINE)])
     if not shared:
         return withdraw(report, ["dependencies"], "the graphs share no node by name")
-    subject, baseline = shared_parts(new, old, changed)
-    order = check_programs([subject], [baseline], settings)
+    order = check(*shared_parts(new, old, changed))
     for name in ("permutation", "dependencies"):
         claim = order.claim(name)
         if claim.verdict is Verdict.REFUTED:
@@ -43,7 +62,7 @@ def check_rewrite(
             return amend(report, [claim], findings)
         if claim.verdict is Verdict.UNKNOWN:
             return withdraw(report, [name], claim.reason)
-    if check_programs([old], None, settings).claim("race-free").verdict is not Verdict.PROVED:
+    if check(old).claim("race-free").verdict is not Verdict.PROVED:
         reason = "the baseline is not proved race-free, so defines no order"
         return withdraw(report, ["dependencies"], reason)
     own = report.claim("dependencies")

@@ -16,8 +16,9 @@ from schedproof.specs.evidence import (
     WaitCycle,
 )
 from schedproof.specs.plan.task import LIMIT
+from schedproof.specs.ranks.hangs import END
 from schedproof.specs.ranks.lowering import Lowered, prefix
-from schedproof.specs.ranks.program import GENERATOR, HOST, PEERS, Launch
+from schedproof.specs.ranks.program import GENERATOR, HOST, PEERS, Copies, Launch, Operator, Wait
 from schedproof.specs.ranks.ranges import PARTS
 from schedproof.specs.ranks.rank_plan import Role
 from schedproof.specs.report import Finding
@@ -52,6 +53,9 @@ class RankWording(Wording):
 
     def race(self, seen: Overtaking) -> Words:
         words = super().race(_as_shown(seen))
+        for task, other in (seen.tasks, seen.tasks[::-1]):
+            if isinstance(copies := self._operator(task), Copies):
+                return self._undone_write(copies, task, self._node(other))
         flying = [task for task in seen.tasks if self._is_transfer(task)]
         if not flying or any(self._stream(task) != HOST for task in seen.tasks):
             return words
@@ -62,6 +66,15 @@ class RankWording(Wording):
             hint = f"put a wait_tensor on the earlier of {launch} and {other} above the later"
         # The steps that lead to the race are the program's own order.
         return Words(words.message, [f"{launch} may be in flight when {other} runs"], hint)
+
+    def _undone_write(self, copies: Copies, task: str, writer: str) -> Words:
+        rank = task.removesuffix(copies.name)
+        return Words(
+            f"{writer} writes a result of {rank}{copies.launch}, which {rank}{copies.last_wait} "
+            "then overwrites",
+            ["on gloo, every wait on a coalesced reduce-scatter copies all its results into place"],
+            f"wait on every result of {rank}{copies.launch} above {writer}",
+        )
 
     def dependency(self, seen: Overtaking) -> Words:
         first, second = self._node(seen.held.task), self._node(seen.other.task)
@@ -76,6 +89,8 @@ class RankWording(Wording):
             )
             return Words(message, words.witness, f"check all ranks together: {ALL_RANKS}")
         below = f"the wait for {first}" if self._is_transfer(seen.held.task) else first
+        if isinstance(self._operator(seen.held.task), Copies):
+            below = f"every wait for {first}"
         hint = f"keep {second} below {below}"
         if frozenset(seen.tasks) in self._racing:
             message = f"{first} and {second} race; the baseline had them in this order"
@@ -85,6 +100,17 @@ class RankWording(Wording):
         return words._replace(hint=hint)
 
     def starvation(self, seen: Starvation) -> Words:
+        task = seen.stops[0].task
+        if isinstance(wait := self._operator(task), Wait) and wait.again:
+            launch = task.removesuffix(wait.name) + wait.again[0]
+            return Words(
+                f"{task} waits for {launch} a second time, and on gloo that never returns",
+                [
+                    "PyTorch lists a send under its result and under the storage that it sends, "
+                    "and a wait on either waits for it"
+                ],
+                f"wait for {launch} once: move {task} above it, or send a clone",
+            )
         names = listed(seen.tasks, total=len(seen.stops))
         message = f"{names} would wait for a rank that never joins it{stuck(seen)}"
         return Words(message, super().starvation(seen).witness, self._deadlock_hint())
@@ -127,6 +153,10 @@ class RankWording(Wording):
     def _role(self, task: str) -> Role | None:
         return self._side(task).find(task)[1]
 
+    def _operator(self, task: str) -> Operator | None:
+        role = self._role(task)
+        return role.operator if role else None
+
     def _side(self, task: str) -> Lowered:
         """A task that the subject has lost is found in the baseline."""
         return self._old if self._old and not self._new.has(task) else self._new
@@ -141,7 +171,60 @@ class RankWording(Wording):
 
     def _node(self, task: str) -> str:
         rank, role = self._side(task).find(task)
-        return prefix(rank, len(self._new.ranks)) + role.operator.name if role else task
+        if role is None:
+            return task
+        name = role.operator.launch if isinstance(role.operator, Copies) else role.operator.name
+        return prefix(rank, len(self._new.ranks)) + name
+
+
+class LaunchOrderWording(RankWording):
+    """For programs that run `one_at_a_time`, whose waits only stand for the ends of launches."""
+
+    def __init__(self, new: Lowered) -> None:
+        super().__init__(new, None)
+
+    def cycle(self, seen: WaitCycle) -> Words:
+        names = listed([self._node(task) for task in seen.tasks], total=len(seen.links))
+        message = (
+            f"{names} wait for each other in a cycle, since NCCL may run a rank's launches "
+            "one at a time"
+        )
+        hint = "launch in one order on every rank, over all groups"
+        if self._new.meetings.point_to_point:
+            hint += ", and put sends and receives that cross in one batch"
+        return Words(message, [self.link(link) for link in seen.links], hint)
+
+    def link(self, link: Link) -> str:
+        waiter, behind = self._node(link.task), self._node(link.behind)
+        return f"{waiter} waits for {link.owed_by}, which stands behind {behind}"
+
+    def unlike_posts(self, seen: UnlikePosts) -> Words:
+        words = super().unlike_posts(seen)
+        return words._replace(message=f"NCCL does not match by tag, so {words.message}")
+
+    def _node(self, task: str) -> str:
+        wait = self._operator(task)
+        return task.removesuffix(END) if isinstance(wait, Wait) else task
+
+
+def half_batched(new: Lowered) -> Finding:
+    """The first send or receive in a batch whose partner is in none."""
+    pair = new.meetings.half_batched[0]
+    inside, outside = tasks = [prefix(rank, len(new.ranks)) + name for rank, name in pair]
+    lines = [new.ranks[rank].plan.launched[name].launch.origin.source_line() for rank, name in pair]
+    return Finding(
+        code="deadlock",
+        claim="deadlock-free",
+        tasks=tasks,
+        message=f"{inside} and {outside} never meet on NCCL without device_id",
+        count=2 * len(new.meetings.half_batched),
+        witness=[
+            f"{inside} is in a batch, which uses its group's communicator",
+            f"{outside} is in none, and uses a communicator of the two ranks",
+        ],
+        where={task: line for task, line in zip(tasks, lines, strict=True) if line},
+        hint="put both in batches, or neither",
+    )
 
 
 def _as_shown(seen: Overtaking) -> Overtaking:

@@ -9,9 +9,13 @@ _BATCH = (f"{_HOME}.batch_p2p_ops", f"{_HOME}.batch_p2p_ops.default")
 _PARAMETERS = ("op_list", "peer_list", "tag_list", "tensors", "group_name")
 
 
+def is_batch(node: NodeRecord) -> bool:
+    return node.target in _BATCH
+
+
 def unbatched(nodes: Sequence[NodeRecord]) -> Sequence[NodeRecord]:
     """Batch `b` becomes `b[0]`, `b[1]`, ... One that is not taken apart by index stays as it is."""
-    parts = {node.name: _parts(node) for node in nodes if node.target in _BATCH}
+    parts = {node.name: _parts(node) for node in nodes if is_batch(node)}
     if not parts:
         return nodes
     for node in nodes:

@@ -223,7 +223,8 @@ class _Reader:
             raise InputError(f"{value.name} has {len(shape)} sizes and {len(strides)} strides")
         name = str(dtype).removeprefix("torch.")
         offset = size(tensor["storage_offset"])
-        return TensorMeta(name, dtype.itemsize, shape, strides, offset, storage or value.name)
+        storage, device = storage or value.name, tensor["device"]["type"]
+        return TensorMeta(name, dtype.itemsize, shape, strides, offset, storage, device=device)
 
     def _hint(self, union: dict[str, Any]) -> int | None:
         if "as_expr" not in union or not union["as_expr"].get("hint"):

@@ -24,7 +24,7 @@ from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.fx.sharing import add_sharing, families_of
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.views import is_basic_index, past_view
-from schedproof.specs.fx.waits import communication
+from schedproof.specs.fx.waits import WorkList, communication
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import GENERATOR
@@ -41,8 +41,8 @@ class Footprint(NamedTuple):
     accesses: list[Access]
     #: For a launch: what its transfer touches, at any time until it is waited for.
     transfer: list[Access]
-    #: The storages that a launch fills, or that a wait waits on.
-    storages: Sequence[str] = ()
+    #: The storages that a launch is listed under, or that a wait waits on.
+    storages: Sequence[WorkList] = ()
 
 
 def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
@@ -83,7 +83,7 @@ class _Rank:
         inputs = self._inputs(node, effects)
         active = effects.active(node)
         written = self._places(node, effects.writes) if active else []
-        storages: list[str] = []
+        storages: list[WorkList] = []
         transfer: list[Access] = []
         if effects.launch is not None or effects.wait:
             accesses, transfer, storages = communication(

@@ -251,6 +251,7 @@ def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None
         offset if type(offset) is int else None,
         None if address is None else storages.setdefault(address, len(storages)),
         subclass,
+        (tensor.fake_device if type(tensor) is FakeTensor else tensor.device).type,
     )
 
 

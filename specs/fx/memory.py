@@ -272,7 +272,7 @@ class Memory:
     def _hold_transfers(self, footprints: Sequence[Footprint]) -> None:
         """A transfer into several storages is held until each of them has been waited on."""
         waits_left = {
-            index: len(footprint.storages)
+            index: sum(not each.sent for each in footprint.storages)
             for index, footprint in enumerate(footprints)
             if footprint.transfer and not footprint.effects.blocking
         }

@@ -8,11 +8,11 @@ import msgspec
 
 from schedproof.specs.fx.assumptions import assumptions_of
 from schedproof.specs.fx.batches import unbatched
-from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprints import Footprint, footprints
 from schedproof.specs.fx.memory import Memory, Storages
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
-from schedproof.specs.fx.waits import awaited_launches
+from schedproof.specs.fx.waits import WorkLists
 from schedproof.specs.ranks.program import (
     Allocate,
     Call,
@@ -20,6 +20,7 @@ from schedproof.specs.ranks.program import (
     Free,
     Instruction,
     Launch,
+    Listed,
     Operator,
     Payload,
     Program,
@@ -28,13 +29,16 @@ from schedproof.specs.ranks.program import (
 )
 from schedproof.specs.text.prose import listed
 
+_ON_ONE_DEVICE = (Result.SAME, Result.VIEW, Result.RESTRIDED, Result.ITEM)
+
 
 def program_of(nodes: Sequence[NodeRecord]) -> Program:
     found = footprints(unbatched(nodes))
     opaque = _operators(found, lambda effects: effects.opaque)
-    assumptions = list(assumptions_of(found))
+    lists = WorkLists(found)
+    assumptions = [*assumptions_of(found), *lists.assumptions()]
     return Program(
-        instructions=list(_instructions(found)),
+        instructions=list(_instructions(found, lists)),
         opaque=opaque,
         unmodelled=_operators(found, lambda effects: effects.unmodelled),
         assumptions=assumptions,
@@ -88,15 +92,21 @@ def _operators(found: Sequence[Footprint], chosen: Callable[[Effects], bool]) ->
     )
 
 
-def _instructions(found: Sequence[Footprint]) -> Iterator[Operator]:
+def _instructions(found: Sequence[Footprint], lists: WorkLists) -> Iterator[Operator]:
     nodes = {footprint.node.name: footprint.node for footprint in found}
-    awaited = awaited_launches(found)
+    devices = _devices(found)
     for index, (node, effects, accesses, transfer, _) in enumerate(found):
         name, needs = node.name, node.inputs
         if effects.launch is not None:
-            call = _call(node, effects, nodes)
             yield Launch(
-                name=name, origin=node, needs=needs, accesses=accesses, call=call, transfer=transfer
+                name=name,
+                origin=node,
+                needs=needs,
+                accesses=accesses,
+                call=_call(node, effects, nodes),
+                transfer=transfer,
+                device=devices.get(name),
+                batch=node.step_of or "",
             )
             if effects.blocking:
                 end = NodeRecord(
@@ -108,12 +118,28 @@ def _instructions(found: Sequence[Footprint]) -> Iterator[Operator]:
                 )
                 yield Wait(name=end.name, origin=end, needs=[name], awaits=[name])
         elif effects.wait:
-            launches = [found[launch].node.name for launch in awaited[index]]
-            yield Wait(name=name, origin=node, needs=needs, accesses=accesses, awaits=launches)
+            finds = [
+                Listed(found[launch].node.name, by_input, doubt)
+                for launch, by_input, doubt in lists.found[index]
+            ]
+            yield Wait(name=name, origin=node, needs=needs, accesses=accesses, finds=finds)
         elif node.kind == "output":
-            yield Return(name=name, origin=node, needs=needs, accesses=accesses)
+            stale = lists.stale_sends()
+            yield Return(name=name, origin=node, needs=needs, accesses=accesses, stale_sends=stale)
         else:
             yield Operator(name=name, origin=node, needs=needs, accesses=accesses)
+
+
+def _devices(found: Sequence[Footprint]) -> dict[str, str | None]:
+    """A launch, a wait or a view has the device of its first input, unless it shows its own."""
+    devices: dict[str, str | None] = {}
+    for footprint in found:
+        node, effects = footprint.node, footprint.effects
+        if isinstance(node.meta, TensorMeta):
+            devices[node.name] = node.meta.device
+        elif node.inputs and (effects.launch is not None or effects.result in _ON_ONE_DEVICE):
+            devices[node.name] = devices.get(node.inputs[0])
+    return devices
 
 
 def _call(node: NodeRecord, effects: Effects, nodes: Mapping[str, NodeRecord]) -> Call:

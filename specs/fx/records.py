@@ -44,6 +44,8 @@ class TensorMeta(msgspec.Struct, frozen=True, gc=False):
     storage: Hashable | None
     #: Its class, if that changes what operators do, as DTensor does.
     subclass: str = ""
+    #: The type of its device, such as "cpu".
+    device: str | None = None
 
     def region(self) -> tuple[Region, bool] | None:
         """Its bytes, and whether they are exact, if every number is known."""

@@ -1,10 +1,17 @@
-"""What launches and waits touch, and which transfers each `wait_tensor` ends."""
+"""What launches and waits touch, and which transfers each `wait_tensor` finds.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+PyTorch lists each launch's work under the storage of each of its results, and a send's also under
+the storage that it sends. A wait takes all that is listed under its tensor's storage off that one
+list, and waits for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from schedproof.specs.fx.batches import is_batch
 from schedproof.specs.fx.effects import Effects
-from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.records import NodeRecord, refs
 from schedproof.specs.fx.value import Value
 from schedproof.specs.ranks.place import Access, Place
 
@@ -14,13 +21,29 @@ if TYPE_CHECKING:
 #: Gives the accesses of a node that reads the first places and writes the second.
 Touch = Callable[[Iterable[Place], Iterable[Place]], list[Access]]
 
+#: Out of place, these clone their input at the launch, and then work on the clone.
+_CLONING = ("all_reduce", "all_reduce_coalesced", "broadcast")
+
+
+class WorkList(NamedTuple):
+    """The list of one tensor's storage."""
+
+    #: Two tensors with the same name here surely have one storage.
+    storage: str
+    #: Two tensors with a name in common here may have.
+    perhaps: tuple[str, ...]
+    #: The tensor is the input of a send.
+    sent: bool = False
+    #: The missing fact that would settle its storage, if the front end has named one.
+    cause: str = ""
+
 
 class Communication(NamedTuple):
     """A launch's or a wait's share of a `Footprint`."""
 
     accesses: list[Access]
     transfer: list[Access]
-    storages: list[str]
+    storages: list[WorkList]
 
 
 def communication(
@@ -32,30 +55,139 @@ def communication(
     touch: Touch,
 ) -> Communication:
     result = values[node.name]
-    if effects.wait:
+    if effects.launch is None:
         cause = f"which transfer {node.name} waits for, since no node launches it"
         written = [place.or_beyond(cause) for place in inputs]
         # Unless a launch returned its argument, the transfer may have begun before this graph.
-        return Communication([] if result.launched else touch((), written), [], [result.storage])
+        return Communication([] if result.launched else touch((), written), [], [_list(result)])
+    lists = [_list(item) for item in result.items or [result]]
+    if effects.packs and effects.collective in _CLONING:
+        return Communication(touch(inputs, ()), touch((), result.places), lists)
+    if effects.collective == "isend":
+        sent = [values[name] for name in refs(effects.launch[0].of(node))]
+        lists += [_sent_list(node, value) for value in sent if value.storage != result.storage]
     transfer = touch(inputs, [*result.places, *written])
     if not effects.packs:
         cause = f"how {node.name} treats a tensor that is not contiguous; hand it one that is"
         transfer = [Access(place.or_gaps(cause), mode) for place, mode in transfer]
-    return Communication([], transfer, [item.storage for item in result.items or [result]])
+    return Communication([], transfer, lists)
+
+
+def _sent_list(node: NodeRecord, value: Value) -> WorkList:
+    own = _list(value)._replace(sent=True)
+    if "c10d_functional.isend" in node.target:
+        return own
+    cause = f"whether a wait on what {node.name} sends also waits for it; send a clone"
+    return own._replace(storage=f"what {node.name} sends", cause=cause)
+
+
+def _list(value: Value) -> WorkList:
+    perhaps = dict.fromkeys([value.storage, *(place.buffer for place in value.places)])
+    cause = next((place.widening.cause for place in value.places if place.widening), "")
+    return WorkList(value.storage, tuple(perhaps), cause=cause if len(perhaps) > 1 else "")
+
+
+class Found(NamedTuple):
+    """As `Listed`, with the launch known by position."""
+
+    launch: int
+    by_input: bool
+    doubt: str
+
+
+class WorkLists:
+    """Keeps PyTorch's lists through one order of the nodes, which are known by position.
+
+    A blocking launch is on none: it ends its own transfer, and no other.
+    """
+
+    def __init__(self, footprints: Sequence["Footprint"]) -> None:
+        self._footprints = footprints
+        #: What no wait has surely taken, under each storage that it may be listed under.
+        self._listed: dict[str, dict[tuple[int, WorkList], None]] = defaultdict(dict)
+        self.found: dict[int, list[Found]] = {}
+        for index, footprint in enumerate(footprints):
+            if footprint.effects.wait:
+                self.found[index] = self._take(footprint.node, footprint.storages[0])
+            elif not footprint.effects.blocking:
+                for each in footprint.storages:
+                    for name in each.perhaps:
+                        self._listed[name][index, each] = None
+
+    def assumptions(self) -> Iterator[str]:
+        """What the lists hold when the graph starts, which it cannot show."""
+        yield "no input is in flight, unless the graph waits on it"
+        nodes = [footprint.node for footprint in self._footprints]
+        waits = {self._footprints[wait].storages[0].storage: wait for wait in reversed(self.found)}
+        for node in nodes:
+            if node.kind not in ("placeholder", "get_attr") or node.name not in waits:
+                continue
+            if sends := [nodes[at].name for at, each in self._listed[node.name] if each.sent]:
+                yield (
+                    f"on gloo, each run gets a new {node.name}: PyTorch keeps {sends[0]} listed "
+                    f"under it, so the next run's {nodes[waits[node.name]].name} would wait for "
+                    "that send a second time, and hang"
+                )
+
+    def stale_sends(self) -> list[str]:
+        """The sends that stay listed under a storage with a result that nothing has waited on."""
+        return [
+            self._footprints[launch].node.name
+            for listed in self._listed.values()
+            if not all(each.sent for _, each in listed)
+            for launch, each in listed
+            if each.sent
+        ]
+
+    def _take(self, wait: NodeRecord, own: WorkList) -> list[Found]:
+        found = []
+        for launch, each in {key: None for name in own.perhaps for key in self._listed[name]}:
+            doubt = ""
+            if each.storage == own.storage:
+                for name in each.perhaps:
+                    del self._listed[name][launch, each]
+            else:
+                other = self._footprints[launch].node.name
+                doubt = own.cause or each.cause or f"whether {wait.name} is on {other}'s storage"
+            found.append(Found(launch, each.sent, doubt))
+        return found
 
 
 def awaited_launches(footprints: Sequence["Footprint"]) -> dict[int, list[int]]:
-    """For each wait, the launches into its storage since the last wait on it.
+    """For each wait, the launches that it surely finds under one of their results."""
+    return {
+        wait: [each.launch for each in found if not (each.by_input or each.doubt)]
+        for wait, found in WorkLists(footprints).found.items()
+    }
 
-    Nodes are known by position. A blocking launch is awaited by none: it ends its own transfer,
-    and no other.
-    """
-    flying: dict[str, list[int]] = {}
-    awaited = {}
+
+class WaitOrder(NamedTuple):
+    """What a reorder must keep, so that each wait does the same under any transport."""
+
+    #: For each launch and wait, the earlier waits that it must not pass.
+    above: dict[int, set[int]]
+    #: For each wait, what the transfers touch that it may end.
+    ended: dict[int, list[Access]]
+
+
+def wait_order(footprints: Sequence["Footprint"]) -> WaitOrder:
+    """For graphs whose batches are not spelt out, and so count as unknown calls."""
+    found = WorkLists(footprints).found
+    order = WaitOrder({}, {})
+    last_waits: dict[str, int] = {}
+    #: What the batches touch, under each storage that they may be listed under.
+    batches: dict[str, list[Access]] = defaultdict(list)
     for index, footprint in enumerate(footprints):
-        if footprint.effects.wait:
-            awaited[index] = flying.pop(footprint.storages[0], [])
-        elif not footprint.effects.blocking:
-            for storage in footprint.storages:
-                flying.setdefault(storage, []).append(index)
-    return awaited
+        if is_batch(footprint.node):
+            for name in {place.buffer for place, _ in footprint.accesses}:
+                batches[name] += footprint.accesses
+        if not footprint.storages:
+            continue
+        names = [name for each in footprint.storages for name in each.perhaps]
+        order.above[index] = {last_waits[name] for name in names if name in last_waits}
+        if index in found:
+            last_waits.update(dict.fromkeys(names, index))
+            ended = [footprints[each.launch].transfer for each in found[index]]
+            ended += [batches[name] for name in names]
+            order.ended[index] = list(dict.fromkeys(each for some in ended for each in some))
+    return order

@@ -32,6 +32,8 @@ from schedproof.specs.ranks.place import Access
 from schedproof.specs.ranks.program import HOST, Launch, Operator, Program
 from schedproof.specs.ranks.ranges import Ranges
 from schedproof.specs.ranks.rank_plan import Codes, RankPlan, Role
+from schedproof.specs.ranks.transports import GLOO, Transport
+from schedproof.specs.ranks.works import under
 
 
 class Rank(NamedTuple):
@@ -75,26 +77,32 @@ def lower(
     against: Sequence[Program] | None = None,
     *,
     groups: Groups | None = None,
+    transport: Transport = GLOO,
     widened: bool = True,
 ) -> tuple[Lowered, Lowered | None]:
     """The subject and its baseline, lowered together because they share their tags and ranges.
 
-    With `widened`, a task touches all that it may. Without, only what it surely does.
+    With `widened`, a task touches all that it may. Without, only what it surely does. The
+    plan leaves out `one_launch_order`, which must order no memory: `hangs.py` has it.
     """
     sides = [programs] if against is None else [programs, against]
     twins = list(zip(*sides, strict=True))
-    distinct = {each: _lower_twins(each, widened=widened) for each in dict.fromkeys(twins)}
+    distinct = {
+        each: _lower_twins([under(program, transport) for program in each], widened=widened)
+        for each in dict.fromkeys(twins)
+    }
     ranks = [distinct[each][0] for each in twins]
     if against is None:
-        return _joined(ranks, meetings(_launches(ranks), groups)), None
+        return _joined(ranks, meetings(_launches(ranks), groups, transport)), None
     for _, rank in distinct.values():
         # A baseline's `needs` bind the subject, so they also state what a reorder must keep.
         rank.plan.keep_transfers_ended()
         if len(programs) == 1:
             rank.plan.keep_launch_order()
     old = [distinct[each][1] for each in twins]
-    baseline = _joined(old, numbered(meetings(_launches(old), groups)))
-    return _joined(ranks, meetings(_launches(ranks), groups, baseline.meetings)), baseline
+    baseline = _joined(old, numbered(meetings(_launches(old), groups, transport)))
+    met = meetings(_launches(ranks), groups, transport, baseline.meetings)
+    return _joined(ranks, met), baseline
 
 
 def _lower_twins(programs: Sequence[Program], *, widened: bool) -> list[Rank]:

@@ -2,18 +2,21 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from schedproof.specs.ranks.groups import Groups, members_of
 from schedproof.specs.ranks.program import PEERS, WORLD, Computed, Launch, Payload
+from schedproof.specs.ranks.transports import Transport
 
 #: A rank, and the name of one of its launches.
 Key = tuple[int, str]
 
 #: The arguments of a collective that must be equal on all members.
 _AGREED = ("reduce_op", "src", "group_size", "gather_dim", "shard_dim")
+#: PyTorch hands a tag to gloo as a C `int`, and refuses a negative one.
+_TAGS = range(2**31)
 
 
 class _Member(NamedTuple):
@@ -24,6 +27,10 @@ class _Member(NamedTuple):
     operator: str
     arguments: Mapping[str, Any]
     payload: Sequence[Payload | None]
+    device: str | None
+    batched: bool
+    #: Its place among all its rank's launches, of which a batch is one.
+    step: int
 
     @property
     def group(self) -> str:
@@ -72,17 +79,24 @@ class Meetings:
     incomplete: bool = False
     #: Some launch is a send or a receive.
     point_to_point: bool = False
+    #: Some send or receive has a tag other than 0.
+    tagged: bool = False
+    #: All the launches of each meeting have the same place among all their ranks' launches.
+    in_step: bool = True
+    #: Each send or receive in a batch whose partner is in none, with that partner.
+    half_batched: list[tuple[Key, Key]] = field(default_factory=list)
     #: Groups that one of its members does not have, with how they differ.
     strangers: dict[str, str] = field(default_factory=dict)
 
 
 def meetings(
-    ranks: Sequence[Sequence[Launch]], groups: Groups | None, baseline: Meetings | None = None
+    ranks: Sequence[Sequence[Launch]],
+    groups: Groups | None,
+    transport: Transport,
+    baseline: Meetings | None = None,
 ) -> Meetings:
     """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
-    launches = [
-        _Member(rank, each.name, *each.call) for rank, own in enumerate(ranks) for each in own
-    ]
+    launches = [member for rank, own in enumerate(ranks) for member in _members(rank, own)]
     found = Meetings(point_to_point=any(launch.operator in PEERS for launch in launches))
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
     given = _GivenGroups(groups or (), found)
@@ -100,11 +114,15 @@ def meetings(
             channel, members = _channel(launch, group, found)
         else:
             channel, members = _channel(launch, given.group_of(launch), found)
+        if len(ranks) > 1 and launch.operator in PEERS and launch.arguments.get("tag", 0) != 0:
+            found.tagged = True
+            channel += _tag_of_channel(launch, found) if transport.matches_tags else ""
         found.channels[channel] = members
         parties[channel, turns[channel, launch.rank]].append(launch)
         turns[channel, launch.rank] += 1
     for (channel, turn), party in parties.items():
         found.incomplete |= len(party) < len(found.channels[channel])
+        _compare_launching(party, found)
         tags = _tags(party, found.channels[channel], found)
         agreed = len(set(tags)) == 1
         for launch, tag in zip(party, tags, strict=True):
@@ -114,6 +132,37 @@ def meetings(
                 tag = old.tag
             found.seats[key] = Seat(channel, turn, tag, launch.payload)
     return found
+
+
+def _members(rank: int, launches: Sequence[Launch]) -> Iterator[_Member]:
+    step, batch = 0, ""
+    for each in launches:
+        step += not batch or each.batch != batch
+        batch = each.batch
+        yield _Member(rank, each.name, *each.call, each.device, bool(batch), step)
+
+
+def _tag_of_channel(launch: _Member, found: Meetings) -> str:
+    tag = launch.arguments["tag"]
+    if isinstance(tag, Computed):
+        found.doubts.append(f"the tag of {launch.name} is not known until it runs")
+    elif type(tag) is not int or tag not in _TAGS:
+        found.doubts.append(f"the tag of {launch.name}, {tag!r}, is not from 0 to {_TAGS[-1]:,}")
+    return f", tag {tag}"
+
+
+def _compare_launching(party: Sequence[_Member], found: Meetings) -> None:
+    first = party[0]
+    for other in party:
+        found.in_step &= other.step == first.step
+        if other.batched != first.batched:
+            inside, outside = (first, other) if first.batched else (other, first)
+            found.half_batched.append(((inside.rank, inside.name), (outside.rank, outside.name)))
+    if "cpu" in (devices := {each.device for each in party} - {None}) and len(devices) > 1:
+        found.doubts.append(
+            f"{first.name} meets tensors on the CPU on some ranks and not on others, "
+            "and a group may have a back end for each"
+        )
 
 
 def _unchanged(old: Sequence[object], new: Sequence[object], *, agreed: bool) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 from schedproof.specs.ranks.place import Access
+from schedproof.specs.ranks.transports import Transport
 
 HOST = "the host"
 #: What follows a launch's name in the name of its transfer.
@@ -83,16 +84,42 @@ class Launch(Operator, frozen=True, kw_only=True):
     call: Call
     #: What the transfer touches, at any time until an operator awaits it.
     transfer: Sequence[Access] = ()
+    #: The type of device that its tensors are on, such as "cpu", if that is known.
+    device: str | None = None
+    #: The name of its batch, if it is in one. The launches of a batch stand next to each other.
+    batch: str = ""
+
+
+class Listed(NamedTuple):
+    """A launch that a wait finds because PyTorch lists its work under the wait's storage."""
+
+    launch: str
+    #: It is a send, and is listed there because that storage is the one that it sends.
+    by_input: bool = False
+    #: If the storages are not known to be one: the missing fact. It completes "it depends on".
+    doubt: str = ""
 
 
 class Wait(Operator, frozen=True, kw_only=True):
     """Is there to await transfers. With no `awaits`, they may be those of the program's caller."""
+
+    #: What it may await beside `awaits`. Under a transport's rules, only the doubtful are left.
+    finds: Sequence[Listed] = ()
+    #: Those of `awaits` whose end an earlier wait has used up, so that it waits for ever.
+    again: Sequence[str] = ()
 
 
 class Record(Operator, frozen=True, kw_only=True):
     """Sets an event to this point of its stream."""
 
     event: str
+
+
+class Copies(Record, frozen=True, kw_only=True):
+    """Lasts from a launch's first wait to its last, each of which puts its results in place."""
+
+    launch: str
+    last_wait: str
 
 
 class WaitEvent(Operator, frozen=True, kw_only=True):
@@ -107,6 +134,9 @@ class Synchronize(Operator, frozen=True, kw_only=True):
 
 class Return(Operator, frozen=True, kw_only=True):
     """Hands the results to the caller. Nothing after it runs."""
+
+    #: The sends that the caller would find too, if it waited on a result that is still listed.
+    stale_sends: Sequence[str] = ()
 
 
 class Allocate(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,6 +167,10 @@ class Program(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     unsized: str = "its allocations are not listed"
     #: What the front end takes for granted.
     assumptions: Sequence[str] = ()
+    #: The transport whose rules have been applied to its waits. A front end leaves that to `under`.
+    transport: Transport | None = None
+    #: Why it is not known whether some wait is a second one, and so never returns.
+    may_hang: str = ""
 
     def operators(self) -> list[Operator]:
         return [each for each in self.instructions if isinstance(each, Operator)]

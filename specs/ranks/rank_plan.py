@@ -134,8 +134,12 @@ class RankPlan:
             self._rows["needs"].append((task, self.tasks[name]))
         if operator.stream != HOST:
             self._follow(task, self.streams[HOST][-1:])
+        again = operator.again if isinstance(operator, Wait) else ()
         for launch in operator.awaits:
-            self._await(task, launch)
+            if launch in again:
+                self._rows["waits"].append((task, self._end_of(self.transfers[launch]), 2))
+            else:
+                self._await(task, launch)
         match operator:
             case Launch():
                 self._add_transfer(task, operator)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from schedproof.specs.ranks.place import Access
-from schedproof.specs.ranks.program import TRANSFER, Launch, Operator, Program, Return
+from schedproof.specs.ranks.program import TRANSFER, Launch, Operator, Program, Return, Wait
 
 _NOW = " as it is now"
 
@@ -54,7 +54,11 @@ def _cut(
         if operator.name not in twins:
             continue
         needs = [name for name in operator.needs if name in twins]
-        operator = replace(operator, needs=needs, awaits=inherited.pop(operator.stream))
+        awaits = list(dict.fromkeys(inherited.pop(operator.stream)))
+        operator = replace(operator, needs=needs, awaits=awaits)
+        if isinstance(operator, Wait):
+            finds = [listed for listed in operator.finds if listed.launch in twins]
+            operator = replace(operator, finds=finds)
         if operator.name not in changed:
             operator = _as_either(operator, *twins[operator.name])
         operators.append(operator)

@@ -63,21 +63,18 @@ def transport_for(device: str) -> Transport:
 class Queueing(NamedTuple):
     """Where one group's plain sends and receives run, for a caller who knows how it was set up.
 
-    Those in one queue of a rank run one at a time, in launch order. `one_launch_order` puts all of
-    them in one queue, so what ends under that rule ends under each of these.
+    Those in one queue of a rank run one at a time, in launch order. A send ends once its receive
+    is next in the peer's queue. `one_launch_order` puts all of them in one queue, so what ends
+    under that rule ends under each of these.
     """
 
     #: The queue's name within the rank and the group, from the peer and whether the rank sends.
     queue: Callable[[int, bool], str]
-    #: A send may hold up its queue until its receive is next in the peer's.
-    rendezvous: bool
 
 
 #: They share the group's communicator, with each other and with its collectives and batches.
-NCCL_WITH_DEVICE_ID = Queueing(lambda peer, sends: "p2p", rendezvous=True)
+NCCL_WITH_DEVICE_ID = Queueing(lambda peer, sends: "p2p")
 #: Each pair of ranks has a communicator of its own, for both directions.
-NCCL_WITHOUT_DEVICE_ID = Queueing(lambda peer, sends: f"with{peer}", rendezvous=True)
+NCCL_WITHOUT_DEVICE_ID = Queueing(lambda peer, sends: f"with{peer}")
 #: A send holds up nothing but a wait on itself.
-GLOO_CONNECTIONS = Queueing(
-    lambda peer, sends: f"{'to' if sends else 'from'}{peer}", rendezvous=False
-)
+GLOO_CONNECTIONS = Queueing(lambda peer, sends: f"{'to' if sends else 'from'}{peer}")

@@ -46,6 +46,11 @@ def reduce(source, group="0", op="sum"):
     return (c10d.all_reduce.default, source, op, group)
 
 
+def gather(source):
+    """Unlike `reduce`, it reads its input in flight."""
+    return (c10d.all_gather_into_tensor.default, source, 2, "0")
+
+
 def reduce_in_place(target):
     return (c10d.all_reduce_.default, target, "sum", "0")
 
@@ -72,11 +77,11 @@ def reordered(module, names):
     return copy
 
 
-def check(subject, against=None, *, engine="auto", groups=None):
+def check(subject, against=None, *, engine="auto", **options):
     def ranks(graphs):
         return graphs if graphs is None or isinstance(graphs, list) else [graphs]
 
-    return check_graphs(ranks(subject), ranks(against), Settings(engine=engine), groups=groups)
+    return check_graphs(ranks(subject), ranks(against), Settings(engine=engine), **options)
 
 
 def run(module):
@@ -104,3 +109,10 @@ def batched_exchange(peer, group="0"):
         use=(aten.neg.default, "%z"),
         returns="use",
     )
+
+
+def batch(name, *parts, group="0"):
+    """Each part is (result, "isend" or "irecv", peer, tensor), and perhaps a tag."""
+    _, kinds, peers, tensors, tags = map(list, zip(*((*p, 0)[:5] for p in parts), strict=True))
+    results = {part[0]: (operator.getitem, f"%{name}", i) for i, part in enumerate(parts)}
+    return {name: (c10d.batch_p2p_ops.default, kinds, peers, tags, tensors, group), **results}

@@ -1,7 +1,9 @@
 """Runs FX graphs on real tensors, with each transfer as early or as late as it may be.
 
 It knows nothing of the checker's effects: aliasing, writes and draws are PyTorch's own. Only the
-collectives are simulated. As in PyTorch, a wait ends every transfer into its tensor's storage.
+collectives are simulated. As in PyTorch, a wait ends every transfer into its tensor's storage,
+and an out-of-place all-reduce or broadcast reads its input at the launch. As on gloo, the wait on
+each result of a reduce-scatter fills them all.
 """
 
 import random
@@ -19,6 +21,7 @@ TIMINGS = ("earliest", "latest")
 _WAIT = torch.ops._c10d_functional.wait_tensor.default
 #: What a collective's new result holds until the transfer fills it.
 _UNFILLED = -777.0
+_CLONING = ("all_reduce", "all_reduce_coalesced", "broadcast")
 
 
 class Failed(Exception):
@@ -35,6 +38,8 @@ class _Transfer:
     outputs: list
     #: The inputs, once they are read.
     sent: list | None = None
+    #: Each member's inputs, once it has ended.
+    received: list | None = None
 
     def read(self):
         if self.sent is None:
@@ -69,6 +74,8 @@ class _Rank:
         self.todo = [node for node in reversed(module.graph.nodes) if node.op != "placeholder"]
         self.generator = torch.Generator().manual_seed(100 + number).get_state()
         self.turns, self.in_flight, self.outputs = Counter(), [], None
+        #: Each result of a reduce-scatter that no wait has been made on, with its transfer.
+        self.scattered = []
 
     def arguments(self, node):
         return fx.map_arg((node.args, node.kwargs), self.values.__getitem__)
@@ -120,10 +127,17 @@ class _World:
             rank.values[node] = getattr(rank.module, node.target)(*args, **kwargs)
         elif node.target is _WAIT:
             rank.values[node] = args[0]
+            self._fill_again(rank, args[0].untyped_storage())
         elif getattr(node.target, "namespace", "") == "_c10d_functional":
             rank.values[node] = self._launch(rank, node.target, args, kwargs)
         else:
             rank.values[node] = node.target(*args, **kwargs)
+
+    def _fill_again(self, rank, storage):
+        for result, transfer in rank.scattered:
+            if result.untyped_storage() is storage:
+                transfer.write(transfer.received, self.size)
+        rank.scattered = [e for e in rank.scattered if e[0].untyped_storage() is not storage]
 
     def _launch(self, rank, target, args, kwargs):
         names = [argument.name for argument in target._schema.arguments]
@@ -146,8 +160,11 @@ class _World:
         rank.in_flight.append(transfer)
         if transfer.signature() != party[0].signature():
             raise Failed(f"{operator} meets {party[0].operator}")
-        if self.early:
+        if name == "reduce_scatter_tensor_coalesced":
+            rank.scattered += [(output, transfer) for output in outputs]
+        if self.early or name in _CLONING:
             transfer.read()
+        if self.early:
             for member in party if self._met(transfer) else ():
                 self._finish(member)
         return outputs if many else outputs[0]
@@ -161,6 +178,7 @@ class _World:
         unseen = torch.Generator().manual_seed(zlib.crc32(repr(transfer.meeting).encode()))
         while len(sent) < self.size:
             sent.append([torch.randn(x.shape, generator=unseen) for x in transfer.inputs])
+        transfer.received = sent
         transfer.write(sent, self.size)
         self.ranks[transfer.rank].in_flight.remove(transfer)
 

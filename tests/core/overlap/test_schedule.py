@@ -12,7 +12,7 @@ from schedproof.core.overlap import AutoOverlapPass, GraphPass, PassConfig
 from schedproof.core.overlap.step import Step
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.strategies.graphs import fx_graphs
-from tests.support.fx import aten, c10d, check, graph, node, order, reduce, reordered, wait
+from tests.support.fx import aten, c10d, check, gather, graph, node, order, reduce, reordered, wait
 
 WORK = (aten.neg.default, "%z")
 
@@ -40,9 +40,9 @@ def simulated(module, cost=None):
 DEPENDENTS = {
     "user": sandwich((aten.neg.default, "%w")),
     "result": sandwich((aten.neg.default, "%y")),
-    "input": sandwich((aten.add_.Tensor, "%v", 1)),
+    "input": sandwich((aten.add_.Tensor, "%v", 1), gather("%x")),
     "alias": sandwich((aten.neg.default, "%v"), (c10d.all_reduce_.default, "%x", "sum", "0")),
-    "launch": sandwich((c10d.all_reduce_.default, "%v", "sum", "1")),
+    "launch": sandwich((c10d.all_reduce_.default, "%v", "sum", "1"), gather("%x")),
     "unknown": sandwich((print, "%v")),
 }
 

@@ -11,7 +11,7 @@ from torch import fx
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
-from tests.support.fx import aten, c10d, check, graph, order, reduce, reordered, wait
+from tests.support.fx import aten, c10d, check, gather, graph, order, reduce, reordered, wait
 from tests.support.fx_executor import TIMINGS, Failed, differs, execute, shuffled
 
 GRAPHS = fx_graphs(min_steps=4) | fx_graphs(min_steps=4, meta=False)
@@ -109,7 +109,7 @@ def test_the_executor_computes_each_collective(timing):
     ids=["read before the wait", "write in flight"],
 )
 def test_the_executor_shows_a_race_only_when_the_transfer_is_late(racer, ranks):
-    before = graph(y=reduce("%x"), w=wait("%y"), r=racer, returns="w r")
+    before = graph(y=gather("%x"), w=wait("%y"), r=racer, returns="w r")
     old, new = [before] * ranks, [reordered(before, "y r w")] * ranks
     assert execute(old, "latest") == execute(old, "earliest") == execute(new, "earliest")
     assert execute(new, "latest") != execute(old, "latest")
@@ -131,7 +131,7 @@ def assert_wrong_and_not_proved(before, names):
 
 
 def test_an_input_in_flight_keeps_its_strides():
-    before = graph(y=reduce("%x"), w=wait("%y"), t=(aten.t_.default, "%x"), returns="w")
+    before = graph(y=gather("%x"), w=wait("%y"), t=(aten.t_.default, "%x"), returns="w")
     assert_wrong_and_not_proved(before, "y t w")
 
 

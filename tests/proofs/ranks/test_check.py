@@ -85,12 +85,12 @@ def test_a_report_assumes_only_what_its_programs_call_for():
         assert first == ASSUMPTION
         return [" ".join(line.split()[:3]) for line in rest]
 
-    launching = ["the caller waits", "process groups progress"]
+    launching = ["the caller waits", ".item() waits for"]
     assert assumed(program(N, assumptions=["all is well"])) == ["all is well"]
-    assert assumed(program(P)) == [*launching, "the other ranks"]
-    assert assumed(program(P), program(P)) == [*launching, "a group's members"]
+    assert assumed(program(P)) == [*launching, "the other ranks", "the transport is"]
+    assert assumed(program(P), program(P)) == [*launching, "a group's members", "the transport is"]
     pair = program(message("isend", dst=1)), program(message("irecv", src=0))
-    assert assumed(*pair, groups=[{"0": [0, 1]}] * 2) == [*launching, "a send or"]
+    assert assumed(*pair, groups=[{"0": [0, 1]}] * 2) == [*launching, "the transport is"]
 
 
 def test_a_report_keeps_the_plans_notes_and_says_what_a_baseline_would_add():

@@ -14,6 +14,7 @@ from tests.support.fx import (
     aten,
     c10d,
     check,
+    gather,
     graph,
     node,
     outcome,
@@ -281,7 +282,7 @@ SWAPS = {
     ),
     "a change of the shape of an input in flight": (
         RACE,
-        {"y": reduce("%x"), "a": wait("%y"), "b": (aten.t_.default, "%x")},
+        {"y": gather("%x"), "a": wait("%y"), "b": (aten.t_.default, "%x")},
     ),
     "a change of another shape": (
         "proved",
@@ -398,7 +399,7 @@ SWAPS = {
     "a read above its wait": (RACE, {"y": reduce("%x"), "a": wait("%y"), "b": read("%y")}),
     "a write to an input in flight": (
         RACE,
-        {"y": reduce("%x"), "a": wait("%y"), "b": write("%x")},
+        {"y": gather("%x"), "a": wait("%y"), "b": write("%x")},
     ),
     "a read of an input in flight": (
         "proved",

@@ -34,7 +34,7 @@ def test_a_call_holds_no_reference_to_a_node():
 
 
 def test_a_program_says_what_it_assumes_of_layouts_and_unknown_functions():
-    [layouts] = program_of(read_graph(graph())).assumptions
+    layouts, _ = program_of(read_graph(graph())).assumptions
     first, _, second, *_ = program_of(read_graph(graph(a=(print, "%x")))).assumptions
     assert (first, "traced layouts" in layouts) == (layouts, True)
     assert second.startswith("builtins.print can reach no tensor")
@@ -46,7 +46,7 @@ def weighed(module, against=None):
 
 @pytest.mark.parametrize(("name", "held"), [("x", "inputs"), ("tangents_1", "parameters")])
 def test_a_program_with_allocations_also_says_what_stays_live(name, held):
-    _, layouts, *_, lifetimes = weighed(graph(inputs={name: torch.ones(1)})).assumptions[:3]
+    _, layouts, *_, lifetimes = weighed(graph(inputs={name: torch.ones(1)})).assumptions[:4]
     assert ("traced layouts" in layouts, lifetimes.split()[0]) == (True, held)
 
 

@@ -151,11 +151,11 @@ def test_a_cycle_through_three_groups_deadlocks():
     assert outcome(check([*ring[:2], reordered(ring[2], "b v a u")], groups=groups)) == "proved"
 
 
-def test_sends_and_receives_must_agree_in_order_of_tags():
+def test_on_nccl_sends_and_receives_must_agree_in_order_of_tags():
     sender = graph(a=send("%x", 1, tag=1), b=send("%z", 1, tag=2))
     receiver = graph(a=receive("%x", 0, tag=1), b=receive("%z", 0, tag=2))
     assert outcome(check([sender, receiver])) == "proved"
-    [finding] = check([sender, reordered(receiver, "b a")]).findings
+    [finding] = check([sender, reordered(receiver, "b a")], transport="nccl").findings
     assert "NCCL" in finding.hint
 
 
@@ -196,7 +196,7 @@ def test_a_batch_is_its_sends_and_receives():
     assert outcome(check([reordered(before[0], "b r v use s u"), before[1]], before)) == "proved"
     assert outcome(check([reordered(before[0], "b s r u use v"), before[1]])) == "race"
     node(before[1], "b").update_arg(2, [0, 7])
-    assert outcome(check(before)) == "mismatched-message"
+    assert outcome(check(before, transport="nccl")) == "mismatched-message"
 
 
 def test_a_batch_that_is_used_whole_is_unknown():

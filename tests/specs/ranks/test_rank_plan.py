@@ -121,7 +121,7 @@ def test_a_wait_holds_up_only_its_own_stream(second, expected):
             all_reduce("p", "x", "a", group=one), wait, all_reduce("q", "y", second, group=other)
         )
 
-    assert outcome(check([rank("g", "h"), rank("h", "g")])) == expected
+    assert outcome(check([rank("g", "h"), rank("h", "g")], transport="gloo")) == expected
 
 
 def test_ranks_that_share_a_program_are_lowered_once_and_get_the_same_plan():

@@ -1,0 +1,360 @@
+"""What a wait really ends, by the checker and on real gloo processes."""
+
+import operator
+import threading
+
+import pytest
+import torch
+import torch.distributed as dist
+
+from schedproof import declare_effects
+from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.snapshot import snapshot_graph
+from schedproof.specs.ranks.program import Wait
+from tests.support import programs
+from tests.support.fx import (
+    aten,
+    batch,
+    c10d,
+    check,
+    graph,
+    order,
+    outcome,
+    receive,
+    reduce,
+    reordered,
+    send,
+    wait,
+)
+from tests.support.gloo import on_gloo
+
+WRITE_X = (aten.neg_.default, "%x")
+SEND_X = batch("b", ("s", "isend", 1, "%x"))
+TWO_RECEIVES = batch("b", ("p", "irecv", 1, "%x"), ("q", "irecv", 1, "%z"))
+#: It may be `x` itself, or a copy.
+PERHAPS_X = (aten.type_as.default, "%x", "%z")
+
+
+def scattered(group="0", **nodes):
+    return {
+        "c": (c10d.reduce_scatter_tensor_coalesced.default, ["%x", "%z"], "sum", 2, group),
+        "p": (operator.getitem, "%c", 0),
+        "q": (operator.getitem, "%c", 1),
+        "u": wait("%p"),
+        **nodes,
+    }
+
+
+def outcomes(*graphs, **options):
+    return tuple(
+        outcome(check(*graphs, engine="graph", transport=transport, **options))
+        for transport in ("gloo", "nccl")
+    )
+
+
+#: On gloo, and on NCCL.
+ONE_RANK = {
+    "a wait on what is sent ends the send": (
+        ("proved", "proved"),
+        {"s": send("%x", 1), "u": wait("%x"), "w": WRITE_X},
+    ),
+    "a wait on both": (
+        ("deadlock", "proved"),
+        {"s": send("%x", 1), "u": wait("%s"), "v": wait("%x")},
+    ),
+    "two waits on the result": (
+        ("proved", "proved"),
+        {"s": send("%x", 1), "u": wait("%s"), "v": wait("%s")},
+    ),
+    "two waits on a receive": (
+        ("proved", "proved"),
+        {"r": receive("%x", 1), "u": wait("%r"), "v": wait("%x")},
+    ),
+    "a receive into what was sent": (
+        ("deadlock", "proved"),
+        {"s": send("%x", 1), "u": wait("%s"), "r": receive("%x", 1), "v": wait("%r")},
+    ),
+    "a receive into what was sent, left to the caller": (
+        ("unknown", "proved"),
+        {"s": send("%x", 1), "u": wait("%s"), "r": receive("%x", 1)},
+    ),
+    "a wait on what is sent in a batch": (("proved", "race"), {**SEND_X, "u": wait("%x")}),
+    "a wait on both, in a batch": (
+        ("deadlock", "proved"),
+        {**SEND_X, "u": wait("%s"), "v": wait("%x")},
+    ),
+    "a wait on another part of the batch": (
+        ("race", "proved"),
+        {**TWO_RECEIVES, "u": wait("%q"), "w": WRITE_X},
+    ),
+    "a wait on another batch": (
+        ("race", "race"),
+        {**SEND_X, **batch("c", ("r", "irecv", 1, "%z")), "u": wait("%r"), "w": WRITE_X},
+    ),
+    "a wait on what may have been sent": (
+        ("unknown", "proved"),
+        {"c": PERHAPS_X, "s": send("%c", 1), "u": wait("%s"), "v": wait("%x")},
+    ),
+    "a wait that may miss the send does not end it": (
+        ("unknown", "unknown"),
+        {"c": PERHAPS_X, "s": send("%c", 1), "v": wait("%x"), "w": (aten.neg_.default, "%x")},
+    ),
+    "a write between the waits of a reduce-scatter": (
+        ("race", "proved"),
+        scattered(w=(aten.neg_.default, "%u"), v=wait("%q")),
+    ),
+    "a read between them": (
+        ("proved", "proved"),
+        scattered(w=(aten.neg.default, "%u"), v=wait("%q")),
+    ),
+    "a write after them, and then another wait": (
+        ("proved", "proved"),
+        scattered(v=wait("%q"), w=(aten.neg_.default, "%u"), again=wait("%q")),
+    ),
+    "a write after the only wait": (("proved", "proved"), scattered(w=(aten.neg_.default, "%u"))),
+    "a write before what may be the second wait": (
+        ("unknown", "proved"),
+        scattered(w=(aten.neg_.default, "%u"), t=(aten.type_as.default, "%q", "%q"), v=wait("%t")),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ONE_RANK)
+def test_one_rank(case):
+    expected, nodes = ONE_RANK[case]
+    assert outcomes(graph(**nodes)) == expected
+
+
+def test_a_second_wait_is_found_by_both_engines_and_blamed_on_gloo():
+    report = check([graph(**ONE_RANK["a wait on both"][1]), graph(r=receive("%x", 0))])
+    [finding] = report.findings
+    assert report.claim("deadlock-free").engines == ["graph", "z3"]
+    assert finding.message.startswith("rank0:v waits for rank0:s a second time")
+    assert finding.message.endswith("(transport='nccl') this cannot happen")
+    assert finding.hint == "wait for rank0:s once: move rank0:v above it, or send a clone"
+
+
+def own_send(x, peer):
+    return c10d.isend(x, peer, 0, "0")
+
+
+def test_a_declared_send_is_not_known_to_be_listed_under_what_it_sends():
+    declare_effects(own_send, communicates="send", peer="peer", blocking=False)
+    sending = {"s": (own_send, "%x", 1)}
+    assert outcomes(graph(**sending, u=wait("%s"), w=WRITE_X)) == ("proved", "proved")
+    assert outcomes(graph(**sending, u=wait("%s"), v=wait("%x"))) == ("unknown", "proved")
+    assert "proved" not in outcomes(graph(**sending, v=wait("%x"), w=WRITE_X))
+
+
+def test_a_second_wait_on_a_collective_returns():
+    waits = [programs.op(name, kind=Wait, awaits=["a"]) for name in "uv"]
+    program = programs.program(programs.all_reduce("a", "x"), *waits)
+    assert programs.check(program, transport="gloo")
+
+
+def test_a_write_that_a_later_wait_undoes_names_both():
+    before = graph(**scattered(v=wait("%q"), w=(aten.neg_.default, "%u")))
+    race, dependency = check(reordered(before, "c p q u w v"), before, engine="graph").findings
+    assert race.message.startswith("w writes a result of c, which v then overwrites")
+    assert (sorted(race.tasks), race.hint) == (["c", "w"], "wait on every result of c above w")
+    assert dependency.hint == "keep w below every wait for c"
+    assert outcomes(reordered(before, "c p q v u w"), before) == ("proved", "proved")
+
+
+@pytest.mark.parametrize(
+    ("launch", "expected"),
+    [
+        (reduce("%x"), "proved"),
+        ((c10d.all_reduce_coalesced.default, ["%z", "%x"], "sum", "0"), "proved"),
+        ((c10d.broadcast.default, "%x", 0, "0"), "proved"),
+        ((c10d.all_reduce_.default, "%x", "sum", "0"), "race"),
+        ((c10d.broadcast_.default, "%x", 0, "0"), "race"),
+        ((c10d.all_gather_into_tensor.default, "%x", 2, "0"), "race"),
+        ((c10d.reduce_scatter_tensor.default, "%x", "sum", 2, "0"), "race"),
+        ((c10d.all_to_all_single.default, "%x", [2, 2], [2, 2], "0"), "race"),
+    ],
+)
+def test_an_input_may_be_written_in_flight_only_if_the_launch_clones_it(launch, expected):
+    assert outcomes(graph(a=launch, w=WRITE_X)) == (expected, expected)
+
+
+def test_a_launch_that_clones_its_input_still_reads_it():
+    before = graph(a=reduce("%x"), w=WRITE_X)
+    assert outcomes(reordered(before, "w a"), before) == ("broken-dependency",) * 2
+
+
+def halves(**nodes):
+    rows = {name: (aten.select.int, "%x", 0, i) for i, name in enumerate(("top", "bottom"))}
+    return graph(**rows, **nodes)
+
+
+def sunk_below_a_send(peer):
+    """The wait `v` is not needed, but below `s` it holds the receive up."""
+    before = graph(
+        a=reduce("%x"), u=wait("%a"), v=wait("%a"), s=send("%u", peer), r=receive("%z", peer)
+    )
+    return reordered(before, "a u s v r"), before
+
+
+def test_a_wait_that_sinks_below_a_send_of_its_storage_waits_for_that_send():
+    after, before = zip(sunk_below_a_send(1), sunk_below_a_send(0), strict=True)
+    assert outcome(check(list(after), list(before), engine="graph")) == "deadlock"
+    reason = check(after[0], before[0], engine="graph").claim("deadlock-free").reason
+    assert reason.startswith("v may now wait for s too")
+
+
+@pytest.mark.parametrize(("names", "expected"), [("a b u c v", "unknown"), ("a b c u v", "proved")])
+def test_a_lone_rank_may_wait_for_a_launch_no_sooner_than_before(names, expected):
+    top, bottom = ((c10d.all_reduce_.default, f"%{row}", "sum", "0") for row in ("top", "bottom"))
+    before = halves(a=top, u=wait("%a"), b=bottom, c=reduce("%z"), v=wait("%b"))
+    assert outcomes(reordered(before, f"top bottom {names}"), before) == (expected, expected)
+
+
+@pytest.mark.parametrize(("names", "expected"), [("c a v b", "unknown"), ("c a b v", "proved")])
+def test_a_wait_that_may_find_a_launch_may_close_a_cycle(names, expected):
+    first = graph(c=PERHAPS_X, a=send("%c", 1), b=reduce("%z"), v=wait("%x"))
+    second = graph(b=reduce("%z"), u=wait("%b"), r=receive("%x", 0))
+    report = check([reordered(first, names), second], engine="graph", transport="gloo")
+    assert report.claim("deadlock-free").verdict == expected
+
+
+def halo(rank, group="0"):
+    if rank:
+        row = (aten.select.int, "%z", 0, 0)
+        return halves(
+            row=row,
+            s=send("%row", 0, group),
+            u=wait("%s"),
+            r=receive("%top", 0, group),
+            v=wait("%r"),
+        )
+    return halves(
+        r=receive("%top", 1, group),
+        v=wait("%r"),
+        s=send("%bottom", 1, group),
+        u=wait("%s"),
+        use=(aten.neg.default, "%v"),
+        returns="use",
+    )
+
+
+def overlapped(module):
+    return AutoOverlapPass().run(snapshot_graph(module), PassConfig())
+
+
+def test_the_overlap_pass_keeps_a_wait_above_a_send_from_its_storage():
+    before = [halo(0), halo(1)]
+    after = list(map(overlapped, before))
+    assert order(after[0]).index(" v") < order(after[0]).index(" s")
+    assert outcomes(after, before) == ("proved", "proved")
+    hung = reordered(before[0], "top bottom r s v use u")
+    assert outcomes([hung, before[1]], before) == ("deadlock", "proved")
+
+
+@pytest.mark.parametrize("sending", [{"s": send("%u", 1)}, batch("b", ("s", "isend", 1, "%u"))])
+def test_the_overlap_pass_keeps_a_write_below_the_wait_that_ends_a_send(sending):
+    before = graph(
+        a=reduce("%x"), u=wait("%a"), **sending, v=wait("%u"), w=(aten.neg_.default, "%u")
+    )
+    assert check(overlapped(before), before, engine="graph", transport="gloo")
+
+
+def test_a_send_that_stays_listed_under_an_input_is_an_assumption():
+    def assumed(module):
+        return [line for line in check(module, engine="graph").assumptions if "next run" in line]
+
+    [line] = assumed(halo(0))
+    assert "gets a new x: PyTorch keeps s listed under it, so the next run's v" in line
+    assert not assumed(graph(s=send("%x", 1), u=wait("%s")))
+    assert not assumed(graph(s=send("%x", 1), u=wait("%x")))
+    assert not assumed(graph(u=wait("%x"), r=receive("%x", 1)))
+
+
+def hangs(tensor):
+    """A wait that hangs is left to its thread. On a busy machine, a slow one passes for that."""
+    thread = threading.Thread(target=c10d.wait_tensor, args=(tensor,), daemon=True)
+    thread.start()
+    thread.join(0.3)
+    return thread.is_alive()
+
+
+def real_ranks(rank):
+    wait_for, seen = c10d.wait_tensor, {}
+
+    def ones():
+        return torch.ones(4, 4)
+
+    for batched in (False, True):
+        x = ones()
+        if rank:
+            wait_for(c10d.irecv(x, 0, 0, "0"))
+        elif batched:
+            wait_for(c10d.batch_p2p_ops(["isend"], [1], [0], [x], "0")[0])
+        else:
+            wait_for(c10d.isend(x, 1, 0, "0"))
+        seen.setdefault("second waits", []).append(not rank and hangs(x))
+    seen["halo"] = [each[0].item() for each in overlapped(halo(rank))(ones(), 3 * ones())]
+
+    undone = graph(**scattered(w=(aten.neg_.default, "%u"), v=wait("%q"), returns="u"))
+    seen["undone"] = undone(ones(), ones())[0][0, 0].item()
+
+    flat = ones()
+    rows = [c10d.all_reduce_(row, "sum", "0") for row in flat]
+    p, q = c10d.all_reduce_coalesced([ones(), ones()], "sum", "0")
+    wait_for(rows[0]), wait_for(p)
+    seen["ended with another"] = [flat.min().item(), q.min().item()]
+    wait_for(q)
+
+    for name, launch in {
+        "all_reduce": lambda x: c10d.all_reduce(x, "sum", "0"),
+        "coalesced": lambda x: c10d.all_reduce_coalesced([x], "sum", "0")[0],
+        "broadcast": lambda x: c10d.broadcast(x, 0, "0"),
+        "all_gather": lambda x: c10d.all_gather_into_tensor(x, 2, "0"),
+        "all_to_all": lambda x: c10d.all_to_all_single(x, [2, 2], [2, 2], "0"),
+    }.items():
+        # Rank 0's two worker threads are stuck in these until its message lets rank 1 join.
+        if rank:
+            wait_for(c10d.irecv(ones(), 0, 0, "0"))
+        busy, x = [c10d.all_reduce(ones(), "sum", "0") for _ in range(2)], ones()
+        result = launch(x)
+        if not rank:
+            x.fill_(9)
+            wait_for(c10d.isend(ones(), 1, 0, "0"))
+        seen[name] = wait_for(result).max().item()
+        list(map(wait_for, busy))
+
+    if rank:
+        seen["tags"] = [wait_for(c10d.irecv(ones(), 0, tag, "0"))[0, 0].item() for tag in (2, 1)]
+    else:
+        list(map(wait_for, [c10d.isend(tag * ones(), 1, tag, "0") for tag in (1, 2)]))
+
+    groups = [dist.new_group().group_name for _ in range(2)]
+    crossed = [c10d.all_reduce(ones(), "sum", group) for group in groups[:: 1 - 2 * rank]]
+    seen["crossed groups"] = [wait_for(each)[0, 0].item() for each in crossed]
+
+    if rank:
+        wait_for(c10d.isend(ones(), 0, 0, "0"))
+        wait_for(c10d.isend(wait_for(c10d.irecv(ones(), 0, 0, "0")) + 1, 0, 0, "0"))
+    else:
+        p, q = c10d.batch_p2p_ops(["irecv"] * 2, [1, 1], [0, 0], [ones(), ones()], "0")
+        wait_for(c10d.isend(wait_for(p) + 1, 1, 0, "0"))
+        seen["batch"] = wait_for(q)[0, 0].item()
+    return seen
+
+
+def test_gloo_follows_its_rules():
+    first, second = on_gloo(real_ranks)
+    assert second["tags"] == [2, 1]
+    assert first == {
+        "second waits": [True, True],
+        "halo": [-3],
+        "undone": 2,
+        "ended with another": [2, 2],
+        "all_reduce": 2,
+        "coalesced": 2,
+        "broadcast": 1,
+        "all_gather": 9,
+        "all_to_all": 9,
+        "crossed groups": [2, 2],
+        "batch": 3,
+    }
