@@ -34,6 +34,8 @@ def _viewed(argument: Any) -> Any:
 def _compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     import numba
 
+    if numba.config.DISABLE_JIT:
+        return kernel
     uncached = numba.njit(kernel, nogil=True)
     try:
         cached = numba.njit(kernel, cache=True, nogil=True)

@@ -62,3 +62,8 @@ def test_a_damaged_file_that_cannot_be_removed_is_not_loaded(tmp_path, run, monk
 def test_a_full_disk_stops_no_kernel(run, monkeypatch, write):
     monkeypatch.setattr(write, refusing)
     assert [run(), run()] == [(15, True), (15, True)]
+
+
+def test_a_kernel_runs_when_the_user_has_turned_numba_off(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)
+    assert jit.sized(lambda x: 3 * x, jit.COMPILE_ABOVE + 1)(5) == 15
