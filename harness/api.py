@@ -101,6 +101,7 @@ def answer(subject: object, against: object, request: Request, *, drawn: bool = 
 
 def verify_source(source: discovery.Source, request: Request) -> Report:
     request.settings.progress(f"reading {source.path}")
+    source.refuse_unbidden_streams()
     subject = discovery.load(source.path, max_bytes=request.max_bytes)
     against = _loaded(source.against, request.max_bytes)
     report = _verify_objects(subject, against, request, str(source.path))

@@ -6,7 +6,7 @@ A schedule in a folder is one source, for which the folder or a file that marks 
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
@@ -22,6 +22,13 @@ class Source:
     path: Path
     against: Path | None = None
     note: str = ""
+    #: Those of its two files that were found in a folder.
+    unnamed: tuple[Path, ...] = field(default=(), compare=False)
+
+    def refuse_unbidden_streams(self) -> None:
+        """A pipe or a device may never answer, so it is read only if the user named it."""
+        for path in self.unnamed:
+            _refuse_stream(path)
 
 
 @dataclass
@@ -35,6 +42,8 @@ def load(path: Path, *, max_bytes: int, to_draw: bool = False) -> object:
     with examining(path):
         folder = _folder_for(path)
         held = _formats_in(folder) if folder.is_dir() else []
+        for file in _files_read(folder) if held else []:
+            _refuse_stream(file)
     with naming(folder):
         if len(held) > 1:
             both = " and ".join(each.contents for each in held[:2])
@@ -102,7 +111,8 @@ def _in_folder(path: Path, against: Path | None, max_bytes: int) -> Found:
         if whole:
             found.sources.append(_paired_folder(entry, partner, whole))
         elif _is_due(entry, partner, max_bytes):
-            found.sources.append(_paired(entry, partner))
+            source = _paired(entry, partner)
+            found.sources.append(replace(source, unnamed=(entry, *source.unnamed)))
         else:
             others += 1
     if not found.sources:
@@ -155,8 +165,12 @@ def _walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
 
 
 def _paired(file: Path, partner: Path | None) -> Source:
-    if partner is None or partner.is_file() or partner.is_symlink():  # a dead link is an error
-        return Source(file, partner)
+    if partner is None:
+        return Source(file)
+    if partner.is_symlink() or (
+        partner.exists() and not partner.is_dir()
+    ):  # a dead link is an error
+        return Source(file, partner, unnamed=(partner,))
     return Source(file, note=f"checked alone, since there is no baseline {partner}")
 
 
@@ -187,14 +201,31 @@ def _is_schedule(file: Path, max_bytes: int) -> bool:
         return True
 
 
+def _refuse_stream(path: Path) -> None:
+    with examining(path):
+        if path.exists() and not path.is_file() and not path.is_dir():
+            cause = "this is not a regular file, and a pipe or a device is read only if it is named"
+            raise InputError(f"{path}: {cause}", file=str(path))
+
+
 def _reader_of(path: Path, max_bytes: int) -> FileFormat:
-    if path.is_file():  # a pipe is read only once
-        if known := _format_claiming(path, max_bytes):
-            return known
-        for each in _folder_formats():
-            if cause := each.misnamed(path):
-                raise InputError(cause)
-    return _format_named(path) or DEFAULT_FORMAT
+    if not path.is_file():  # a pipe is read only once
+        return _format_named(path) or DEFAULT_FORMAT
+    if known := _format_claiming(path, max_bytes):
+        return known
+    for each in _folder_formats():
+        if cause := each.misnamed(path):
+            raise InputError(cause)
+    if named := _format_named(path):
+        return named
+    # The plans' reader can say what is wrong with an empty file, or with one that starts as JSON.
+    if as_text(read_head(path), errors="replace").lstrip()[:1] in ("", "{"):
+        return DEFAULT_FORMAT
+    suffixes = sorted({each.suffix for each in _file_formats()})
+    raise InputError(
+        f"this is no schedule in a format that is read ({', '.join(suffixes)}), "
+        "and no file is ever run as a program"
+    )
 
 
 def _format_claiming(file: Path, max_bytes: int) -> FileFormat | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 from pathlib import Path
 
 import pytest
@@ -189,6 +190,53 @@ def test_what_no_format_claims_is_refused_by_the_one_that_its_name_suggests(name
 def test_a_folder_to_draw_is_told_only_of_what_has_a_timeline():
     with pytest.raises(InputError, match=r"a folder that holds rank images or .* or queues"):
         load(Path(), max_bytes=99, to_draw=True)
+
+
+def a_socket(path):
+    with socket.socket(socket.AF_UNIX) as end:
+        end.bind(path)
+
+
+def a_link_to_a_pipe(path):
+    os.mkfifo("elsewhere")
+    Path(path).symlink_to(Path("elsewhere").absolute())
+
+
+@pytest.mark.parametrize(
+    "make", [os.mkfifo, a_socket, a_link_to_a_pipe, lambda path: Path(path).symlink_to(os.devnull)]
+)
+@pytest.mark.parametrize("name", ["d/log.json", "d/log.pt2", "d/q/q1.txt", "base/b.json"])
+def test_what_may_never_answer_is_an_error_of_its_own_unless_it_is_named(make, name):
+    for good in ("d/a.json", "d/b.json", "base/a.json"):
+        saved(Path(good), document())
+    write("d/q/q0.txt")
+    make(name)
+    done = run("verify", "d", "--against", "base", "--engine", "graph")
+    assert (done.returncode, "d/a.json: proved" in done.stdout) == (2, True)
+    assert done.stderr.count("error: ") == 1
+    assert f"error: {name}: this is not a regular file" in done.stderr
+
+
+def test_a_pipe_with_no_schedules_name_is_passed_over():
+    saved(Path("d/a.json"), document())
+    os.mkfifo("d/control")
+    assert verify("d", engine="graph").notes == ["d: passed over 1 file that is no schedule"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("train.py", "# Trains.\nimport torch\n", r"train.py: this is no schedule .*\.json, .*run"),
+        ("notes", "words", "this is no schedule"),
+        ("plan", " {oops", "this is not valid JSON"),
+        ("plan", "\n", "the file is empty"),
+        ("plan.json", "# A plan.\n{}", "JSON has no comments"),
+    ],
+)
+def test_only_what_seems_meant_as_json_is_told_that_it_is_none(name, text, cause):
+    write(name, text=text)
+    with pytest.raises(InputError, match=cause):
+        verify(name)
 
 
 def test_a_pipe_is_read_only_once():
