@@ -13,18 +13,15 @@ not be written.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from schedproof.specs.fx.effects import Effects, Result
+from schedproof.specs.fx.footprint import Footprint
 from schedproof.specs.fx.modes import without_autograd
 from schedproof.specs.fx.overrides import SETS_REQUIRES_GRAD, calls, keeps_elements
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place
-
-if TYPE_CHECKING:
-    from schedproof.specs.fx.footprints import Footprint
 
 #: What comes before a storage's name in the name of this buffer.
 VERSION = "autograd's version of "

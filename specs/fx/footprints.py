@@ -5,11 +5,12 @@ generator, what unknown operators keep, and those of `modes`, `autograd` and `sh
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.autograd import add_versions
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
+from schedproof.specs.fx.footprint import Footprint as Footprint
+from schedproof.specs.fx.footprint import WorkList
 from schedproof.specs.fx.modes import Modes
 from schedproof.specs.fx.node_effects import effects_in
 from schedproof.specs.fx.overrides import (
@@ -24,7 +25,7 @@ from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.fx.sharing import add_sharing, families_of
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.views import is_basic_index, past_view
-from schedproof.specs.fx.waits import WorkList, communication
+from schedproof.specs.fx.waits import add_shared_lists, communication
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import GENERATOR
@@ -33,16 +34,6 @@ from schedproof.specs.ranks.program import GENERATOR
 UNSEEN = "unseen state"
 
 _READ, _WRITE = int(Mode.READ), int(Mode.WRITE)
-
-
-class Footprint(NamedTuple):
-    node: NodeRecord
-    effects: Effects
-    accesses: list[Access]
-    #: For a launch: what its transfer touches, at any time until it is waited for.
-    transfer: list[Access]
-    #: The storages that a launch is listed under, or that a wait waits on.
-    storages: Sequence[WorkList] = ()
 
 
 def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
@@ -54,6 +45,7 @@ def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
     add_versions(found, rank.values, rank.taken, shared=families.keys())
     if families:
         add_sharing(found, families, rank.taken, rank.reshaped_by)
+        add_shared_lists(found, families)
     return found
 
 

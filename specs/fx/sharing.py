@@ -8,17 +8,14 @@ through their reads.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from schedproof.specs.fx.effects import Result
+from schedproof.specs.fx.footprint import Footprint
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.value import Value
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.region import Region
-
-if TYPE_CHECKING:
-    from schedproof.specs.fx.footprints import Footprint
 
 SHARED = "what inputs may share"
 _READ, _ACCUMULATE = int(Mode.READ), int(Mode.ACCUMULATE)
@@ -37,10 +34,10 @@ def families_of(nodes: Sequence[NodeRecord], values: Mapping[str, Value]) -> dic
 
 
 def add_sharing(
-    footprints: Sequence["Footprint"],
+    footprints: Sequence[Footprint],
     families: Mapping[str, int],
-    taken: Callable[["Footprint"], Iterable[Place]],
-    reshaped: Callable[["Footprint"], Iterable[Place]],
+    taken: Callable[[Footprint], Iterable[Place]],
+    reshaped: Callable[[Footprint], Iterable[Place]],
 ) -> None:
     """`taken` gives all that a node is handed, and `reshaped` what it changes the shape of."""
 
@@ -68,13 +65,18 @@ def add_sharing(
             accesses += _accesses(touched, altered | written(accesses), families)
 
 
+def unseen_sharing(buffer: str) -> str:
+    """The cause of a widening."""
+    return (
+        f"whether {buffer} shares memory with another input or attribute, which the graph "
+        "does not show; pass all of them as inputs, and trace with fake tensors"
+    )
+
+
 def _accesses(touched: set[str], written: set[str], families: Mapping[str, int]) -> list[Access]:
     accesses = []
     for buffer in sorted(touched):
-        cause = (
-            f"whether {buffer} shares memory with another input or attribute, which the graph "
-            "does not show; pass all of them as inputs, and trace with fake tensors"
-        )
+        cause = unseen_sharing(buffer)
         slot = families[buffer]
         regions = [(Region(slot, 1), _READ)]
         if buffer in written:

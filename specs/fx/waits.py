@@ -7,35 +7,21 @@ list, and waits for it.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from schedproof.specs.fx.batches import is_batch
 from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.footprint import Footprint, WorkList
 from schedproof.specs.fx.records import NodeRecord, refs
+from schedproof.specs.fx.sharing import SHARED, unseen_sharing
 from schedproof.specs.fx.value import Value
 from schedproof.specs.ranks.place import Access, Place
 
-if TYPE_CHECKING:
-    from schedproof.specs.fx.footprints import Footprint
-
 #: Gives the accesses of a node that reads the first places and writes the second.
-Touch = Callable[[Iterable[Place], Iterable[Place]], list[Access]]
+_Accessing = Callable[[Iterable[Place], Iterable[Place]], list[Access]]
 
 #: Out of place, these clone their input at the launch, and then work on the clone.
 _CLONING = ("all_reduce", "all_reduce_coalesced", "broadcast")
-
-
-class WorkList(NamedTuple):
-    """The list of one tensor's storage."""
-
-    #: Two tensors with the same name here surely have one storage.
-    storage: str
-    #: Two tensors with a name in common here may have.
-    perhaps: tuple[str, ...]
-    #: The tensor is the input of a send.
-    sent: bool = False
-    #: The missing fact that would settle its storage, if the front end has named one.
-    cause: str = ""
 
 
 class Communication(NamedTuple):
@@ -52,7 +38,7 @@ def communication(
     values: Mapping[str, Value],
     inputs: Sequence[Place],
     written: Sequence[Place],
-    touch: Touch,
+    touch: _Accessing,
 ) -> Communication:
     result = values[node.name]
     if effects.launch is None:
@@ -87,7 +73,25 @@ def _list(value: Value) -> WorkList:
     return WorkList(value.storage, tuple(perhaps), cause=cause if len(perhaps) > 1 else "")
 
 
-class Found(NamedTuple):
+def add_shared_lists(footprints: Sequence[Footprint], families: Mapping[str, int]) -> None:
+    """Inputs of different families (see `sources`) may have one storage, and so one list."""
+    used = {
+        families[name]
+        for footprint in footprints
+        for each in footprint.storages
+        for name in each.perhaps
+        if name in families
+    }
+    for footprint in footprints if len(used) > 1 else ():
+        for index, each in enumerate(footprint.storages):
+            if name := next(filter(families.__contains__, each.perhaps), None):
+                cause = each.cause or unseen_sharing(name)
+                footprint.storages[index] = each._replace(
+                    perhaps=(*each.perhaps, SHARED), cause=cause
+                )
+
+
+class FoundWork(NamedTuple):
     """As `Listed`, with the launch known by position."""
 
     launch: int
@@ -101,11 +105,11 @@ class WorkLists:
     A blocking launch is on none: it ends its own transfer, and no other.
     """
 
-    def __init__(self, footprints: Sequence["Footprint"]) -> None:
+    def __init__(self, footprints: Sequence[Footprint]) -> None:
         self._footprints = footprints
         #: What no wait has surely taken, under each storage that it may be listed under.
         self._listed: dict[str, dict[tuple[int, WorkList], None]] = defaultdict(dict)
-        self.found: dict[int, list[Found]] = {}
+        self.found: dict[int, list[FoundWork]] = {}
         for index, footprint in enumerate(footprints):
             if footprint.effects.wait:
                 self.found[index] = self._take(footprint.node, footprint.storages[0])
@@ -139,7 +143,7 @@ class WorkLists:
             if each.sent
         ]
 
-    def _take(self, wait: NodeRecord, own: WorkList) -> list[Found]:
+    def _take(self, wait: NodeRecord, own: WorkList) -> list[FoundWork]:
         found = []
         for launch, each in {key: None for name in own.perhaps for key in self._listed[name]}:
             doubt = ""
@@ -149,11 +153,11 @@ class WorkLists:
             else:
                 other = self._footprints[launch].node.name
                 doubt = own.cause or each.cause or f"whether {wait.name} is on {other}'s storage"
-            found.append(Found(launch, each.sent, doubt))
+            found.append(FoundWork(launch, each.sent, doubt))
         return found
 
 
-def awaited_launches(footprints: Sequence["Footprint"]) -> dict[int, list[int]]:
+def awaited_launches(footprints: Sequence[Footprint]) -> dict[int, list[int]]:
     """For each wait, the launches that it surely finds under one of their results."""
     return {
         wait: [each.launch for each in found if not (each.by_input or each.doubt)]
@@ -170,7 +174,7 @@ class WaitOrder(NamedTuple):
     ended: dict[int, list[Access]]
 
 
-def wait_order(footprints: Sequence["Footprint"]) -> WaitOrder:
+def wait_order(footprints: Sequence[Footprint]) -> WaitOrder:
     """For graphs whose batches are not spelt out, and so count as unknown calls."""
     found = WorkLists(footprints).found
     order = WaitOrder({}, {})

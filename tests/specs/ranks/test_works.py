@@ -6,8 +6,9 @@ import threading
 import pytest
 import torch
 import torch.distributed as dist
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from schedproof import declare_effects
+from schedproof import declare_effects, trace_ranks
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.program import Wait
@@ -268,6 +269,22 @@ def test_a_send_that_stays_listed_under_an_input_is_an_assumption():
     assert not assumed(graph(s=send("%x", 1), u=wait("%s")))
     assert not assumed(graph(s=send("%x", 1), u=wait("%x")))
     assert not assumed(graph(u=wait("%x"), r=receive("%x", 1)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "shared", "expected"),
+    [("fake", False, "proved"), ("fake", True, "deadlock"), ("real", True, "unknown")],
+)
+def test_a_send_from_one_input_is_listed_under_another_in_its_storage(mode, shared, expected):
+    def step(edge, ghost):
+        c10d.wait_tensor(c10d.isend(edge, 1, 0, "0"))
+        return c10d.wait_tensor(c10d.irecv(ghost, 1, 0, "0"))
+
+    def build(rank):
+        edge, ghost = torch.ones(2, 4)
+        return make_fx(step, tracing_mode=mode)(edge, ghost if shared else ghost.clone())
+
+    assert outcomes(trace_ranks(build, 2)[0]) == (expected, "proved")
 
 
 def hangs(tensor):
