@@ -1,9 +1,7 @@
 """Checks graphs that have been read, under each reading, and each of their bodies likewise."""
 
-from collections.abc import Sequence
-
 from schedproof.proofs.fx.bodies import with_bodies
-from schedproof.proofs.fx.readings import check_readings
+from schedproof.proofs.fx.readings import Graphs, check_readings
 from schedproof.proofs.ranks.check import check_programs
 from schedproof.proofs.ranks.rewrite import check_rewrite
 from schedproof.proofs.settings import Settings
@@ -14,8 +12,6 @@ from schedproof.specs.fx.changes import changed_nodes, share_a_call
 from schedproof.specs.fx.readings import with_bodies_of
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.report import Report
-
-Graphs = Sequence[DistinctGraph]
 
 
 class Comparison:

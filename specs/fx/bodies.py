@@ -13,11 +13,9 @@ from typing import NamedTuple
 from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.node_effects import effects_in, effects_of
-from schedproof.specs.fx.records import NodeRecord, refs
+from schedproof.specs.fx.records import NodeRecord, Records, refs
 from schedproof.specs.fx.subgraphs import runs_once
 from schedproof.specs.fx.value import Value
-
-Records = Sequence[NodeRecord]
 
 
 class Body(NamedTuple):

@@ -5,13 +5,11 @@ compared under one description at a time: a *reading* is both orders, with one g
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator
 
 from msgspec.structs import replace
 
-from schedproof.specs.fx.records import Meta, NodeRecord, TensorMeta, graph_digest
-
-Records = Sequence[NodeRecord]
+from schedproof.specs.fx.records import Meta, NodeRecord, Records, TensorMeta, graph_digest
 
 
 def readings(new: Records, old: Records) -> list[tuple[Records, Records]]:

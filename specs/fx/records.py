@@ -131,6 +131,10 @@ class NodeRecord(NamedTuple):
         return ":".join(frames[-1]) if frames else ""
 
 
+#: A graph's nodes, in its order.
+Records = Sequence[NodeRecord]
+
+
 def refs(argument: Any) -> Iterator[str]:
     """The nodes that one argument refers to."""
     if isinstance(argument, Ref):
@@ -148,6 +152,6 @@ def digest(data: bytes | memoryview) -> str:
     return f"sha256 {hashlib.sha256(data).hexdigest()[:24]}"
 
 
-def graph_digest(nodes: Sequence[NodeRecord]) -> str:
+def graph_digest(nodes: Records) -> str:
     """Equal for graphs that have the same nodes in the same order."""
     return f"graph {digest(repr([(node.name, node.computation()) for node in nodes]).encode())}"

@@ -6,13 +6,12 @@ from typing import Any
 from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
-from schedproof.specs.fx.records import Constant, NodeRecord, Ref, refs
+from schedproof.specs.fx.records import Constant, NodeRecord, Records, Ref, refs
 from schedproof.specs.fx.rng_calls import REPLAYS, SAVES, InnerCall, inner_call
 from schedproof.specs.fx.schemas import overloads_of
 
 HIGHER_ORDER = "torch.ops.higher_order."
 
-Body = Sequence[NodeRecord]
 EffectsOf = Callable[[NodeRecord], Effects]
 
 #: These run one body once. Its inputs are their arguments from this position on.
@@ -113,7 +112,7 @@ def _functionalized(node: NodeRecord, effects_of: EffectsOf) -> Effects:
     return effects._replace(result=Result.EITHER, aliases=None, guessed=True)
 
 
-def _communication(body: Body, operands: Sequence[Any], effects_of: EffectsOf) -> Effects | None:
+def _communication(body: Records, operands: Sequence[Any], effects_of: EffectsOf) -> Effects | None:
     """A body that is one launch or wait, as Inductor's `control_deps` makes, acts as that node."""
     inputs, rest = _inputs(body), [node for node in body if node.kind != "placeholder"]
     if len(rest) != 2 or rest[1].args != (Ref(rest[0].name),) or len(inputs) != len(operands):
@@ -139,7 +138,7 @@ def _substituted(argument: Any, outer: Mapping[str, Any]) -> Any:
     return outer.get(argument.name) if isinstance(argument, Ref) else argument
 
 
-def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Effects:
+def _summary(bodies: Sequence[Records], operands: Any, effects_of: EffectsOf) -> Effects:
     """All that any of the bodies does to the operands."""
     found: dict[str, list[Parameter]] = {"writes": [], "reshapes": [], "aliases": []}
     random = guessed = entangled = False
@@ -188,7 +187,7 @@ def _summary(bodies: Sequence[Body], operands: Any, effects_of: EffectsOf) -> Ef
     )
 
 
-def _unended(body: Body, effects: Mapping[str, Effects]) -> list[str]:
+def _unended(body: Records, effects: Mapping[str, Effects]) -> list[str]:
     """Its nodes, without the launches that surely end inside. Its own check covers those."""
     waits = [node for node in body if effects[node.name].wait]
     waited = set(refs([p.of(node) for node in waits for p in effects[node.name].aliases or ()]))
@@ -196,7 +195,7 @@ def _unended(body: Body, effects: Mapping[str, Effects]) -> list[str]:
     return [name for name in effects if name not in ended or name not in waited]
 
 
-def _inputs(body: Body) -> list[str]:
+def _inputs(body: Records) -> list[str]:
     return [node.name for node in body if node.kind == "placeholder"]
 
 

@@ -1,6 +1,7 @@
 """A body is checked as a graph of its own, against its baseline's body."""
 
 from functools import partial
+from operator import getitem
 
 import pytest
 import torch
@@ -152,6 +153,9 @@ def test_a_body_that_waits_for_its_own_transfers_is_proved_on_one_rank():
     reason = check([after] * 2, [before] * 2).claim("deadlock-free").reason
     assert reason.startswith("in rank0:f, its launches are not matched across ranks")
     assert outcome(judged(graph(y=reduce("%x"), a=READ), "a y")) == "unknown"
+    both = (c10d.all_reduce_coalesced.default, ["%x", "%z"], "sum", "0")
+    half = graph(y=both, first=(getitem, "%y", 0), w=wait("%first"))
+    assert outcome(judged(half, "y first w")) == "unknown"
 
 
 def test_a_body_that_is_wrong_as_it_stands_is_refuted_though_it_is_unchanged():

@@ -159,3 +159,59 @@ def test_a_result_that_is_now_written_back_into_a_buffer_is_a_change(before, tmp
     [finding] = verify(edited(before, tmp_path / "a.pt2", write_back), before).findings
     assert finding.code == "changed-task"
     assert finding.message.endswith('user_output, buffer_mutation "count"]')
+
+
+@pytest.fixture(scope="module")
+def region(tmp_path_factory):
+    class Region(torch.nn.Module):
+        def forward(self, x):
+            with torch.autocast("cpu"):
+                return x.sin().to(torch.float16), x.cos()
+
+    path = tmp_path_factory.mktemp("pt2") / "region.pt2"
+    torch.export.save(torch.export.export(Region(), (torch.ones(2),)), path)
+    return path
+
+
+def body_of(nodes):
+    return next(i["arg"]["as_graph"] for i in nodes[0]["inputs"] if "as_graph" in i["arg"])
+
+
+def test_a_changed_type_in_a_body_is_spelt_out(region, tmp_path):
+    def retype(program, nodes):
+        cast = next(node for node in body_of(nodes)["graph"]["nodes"] if node["name"] == "to")
+        cast["inputs"][1]["arg"]["as_scalar_type"] += 1
+
+    [finding] = verify(edited(region, tmp_path / "a.pt2", retype), region, "graph").findings
+    assert finding.tasks == ["submod_1.to"]
+    assert finding.message.endswith("torch.float16), and is now aten.to.dtype(%sin, torch.float32)")
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda body: body["nodes"][0].pop("inputs"), "node 0 in the body of node 0 does not fit"),
+        (
+            lambda body: body["tensor_values"]["sin"]["sizes"][0].update(as_int=2**50),
+            "node 0: the tensor sin spans more than",
+        ),
+    ],
+)
+def test_a_faulty_body_is_refused_with_its_place(region, tmp_path, edit, message):
+    faulty = edited(region, tmp_path / "a.pt2", lambda _, nodes: edit(body_of(nodes)["graph"]))
+    with pytest.raises(InputError, match=message):
+        verify(faulty)
+
+
+def test_two_bodies_of_one_name_must_be_one_graph(region, tmp_path):
+    def twice(*, differing):
+        def edit(program, nodes):
+            nodes.append(json.loads(json.dumps(nodes[0])) | {"name": "again", "outputs": []})
+            if differing:
+                body_of(nodes[-1:])["graph"]["nodes"][0]["target"] = "torch.ops.aten.tan.default"
+
+        return edited(region, tmp_path / "a.pt2", edit)
+
+    assert verify(twice(differing=False), engine="graph").verdict == "proved"
+    with pytest.raises(InputError, match="two values are named 'submod_1'"):
+        verify(twice(differing=True))
