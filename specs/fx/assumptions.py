@@ -11,13 +11,14 @@ from schedproof.specs.plan.columns import Mode
 from schedproof.specs.text.prose import listed
 
 _AS_TRACED = (
-    "values have their traced layouts, types and requires_grad, and are plain tensors where "
-    "nothing says otherwise"
+    "values have their traced layouts and are tensors where nothing says otherwise, "
+    "and inputs share memory only where meta['val'] shows it",
+    "a tensor requires gradients, or is of a subclass, only if it was so when it was traced",
 )
 
 
 def assumptions_of(footprints: Sequence[Footprint]) -> Iterator[str]:
-    yield _AS_TRACED
+    yield from _AS_TRACED
     if _writes_a_source(footprints):
         yield (
             "inputs and attributes that were traced in different storages share no memory, as two "

@@ -6,9 +6,9 @@ storage a history. So where autograd may record a node, that node keeps its orde
 a storage that it is handed. Writes that autograd does not record only raise the counter, so they
 commute. Nothing says which tensors an operator saves, so all these accesses are widened.
 
-Taking a view counts too. The pieces of a split may not be used once their storage is written. And a
-view learns of a new history only when it is next used: until then it counts as a leaf, which may
-not be written.
+A node that saves nothing, such as a view, still keeps its order with a change of history. A view
+learns of that only when it is next used, and until then it counts as a leaf, which may not be
+written. The pieces of a split may not be used at all once the counter has risen.
 """
 
 from collections import defaultdict
@@ -22,9 +22,12 @@ from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place
+from schedproof.specs.ranks.region import Region
 
 #: What comes before a storage's name in the name of this buffer.
 VERSION = "autograd's version of "
+#: The parts of that buffer.
+_COUNTER, _HISTORY, _BOTH = Region(0, 1), Region(1, 1), Region(0, 2)
 _DETACHES = frozenset({"detach"})
 
 
@@ -46,27 +49,43 @@ def add_versions(
 ) -> None:
     """`taken` gives all that a node is handed. The `shared` buffers may be one storage."""
     writes = {
-        each.node.name: _written(each, taken(each))
+        each.node.name: written
         for each in footprints
-        if each.effects.writes or each.effects.reshapes or each.effects.opaque
+        if each.effects.writes or each.effects.reshapes or each.effects.opaque or each.effects.wait
+        if (written := _written(each, taken(each)))
     }
     if not writes or not (recorded := _recorded(footprints, values, writes, set(shared))):
         return
-    written = set().union(*writes.values())
+    changed = set().union(*writes.values())
     handed = {
-        each.node.name: written.intersection(place.buffer for place in taken(each))
+        each.node.name: changed.intersection(place.buffer for place in taken(each))
         for each in footprints
         if each.node.name in recorded
     }
     watched = set().union(*handed.values())
+    split = {
+        buffer
+        for each in footprints
+        if each.effects.many and each.effects.result is Result.VIEW
+        for buffer in handed.get(each.node.name, ())
+    }
     for each in footprints:
-        name = each.node.name
-        modes = dict.fromkeys(handed.get(name, ()), Mode.READ)
-        bump = Mode.WRITE if name in recorded else Mode.ACCUMULATE
-        modes |= dict.fromkeys(watched.intersection(writes.get(name, ())), bump)
-        each.accesses.extend(
-            Access(_version(buffer), int(modes[buffer])) for buffer in sorted(modes)
-        )
+        name, launches = each.node.name, each.effects.launch is not None
+        for buffer in sorted(handed.get(name, ())):
+            part = _BOTH if buffer in split or _may_save(each.effects) else _HISTORY
+            each.accesses.append(_access(buffer, part, Mode.READ))
+        for buffer in sorted(watched.intersection(writes.get(name, ()))):
+            # gloo's threads raise the counter when they write, at any time until the wait.
+            (each.transfer if launches else each.accesses).append(
+                _access(buffer, _COUNTER, Mode.ACCUMULATE)
+            )
+            if name in recorded and not each.effects.wait:
+                each.accesses.append(_access(buffer, _HISTORY, Mode.WRITE))
+
+
+def _may_save(effects: Effects) -> bool:
+    """Views and functional collectives need no tensor for their backward pass."""
+    return effects.declared or (effects.reads and effects.launch is None)
 
 
 def _written(footprint: "Footprint", taken: Iterable[Place]) -> set[str]:
@@ -141,9 +160,9 @@ def _ends_the_history(node: NodeRecord) -> bool:
     return keeps_elements(node) and calls(node, _DETACHES)
 
 
-def _version(buffer: str) -> Place:
+def _access(buffer: str, part: Region, mode: Mode) -> Access:
     cause = (
         f"what autograd saves of {buffer}, whose views share one version counter and one history; "
         "clone the views, or run these nodes under torch.no_grad()"
     )
-    return Place(VERSION + buffer).or_nothing(cause)
+    return Access(Place(VERSION + buffer, part).or_nothing(cause), int(mode))

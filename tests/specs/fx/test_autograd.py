@@ -11,7 +11,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from schedproof import snapshot, verify
-from tests.support.fx import aten, check, graph, node, order, outcome, reordered
+from tests.support.fx import (
+    aten,
+    check,
+    graph,
+    node,
+    order,
+    outcome,
+    reduce,
+    reduce_in_place,
+    reordered,
+    wait,
+)
 from tests.support.limits import sampled
 from tests.support.runs import dynamo_graph, judged, moved, observed, reason
 
@@ -205,6 +216,23 @@ def test_requires_grad_starts_a_history():
     module = halves(frozen, s=start, a=CLEAR, b=(aten.mul.Tensor, "%left", "%w"), returns="b")
     report, differs = judged(module, "a", below="b", inputs=frozen)
     assert (report.verdict, differs) == ("unknown", True)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ({"b": (aten.mul.Tensor, "%left", "%w")}, "unknown"),
+        ({"b": (aten.neg.default, "%left")}, "proved"),
+        ({"g": GRAFT, "b": (aten.view.default, "%left", [2, 1])}, "proved"),
+        ({"g": GRAFT, "b": (aten.split.Tensor, "%left", 1)}, "unknown"),
+        ({"g": GRAFT, "b": reduce("%left")}, "proved"),
+        ({"g": GRAFT, "b": reduce_in_place("%left")}, "unknown"),
+    ],
+)
+def test_a_transfer_in_place_raises_the_counter_until_its_wait(nodes, expected):
+    *first, last = nodes.items()
+    before = halves(**dict(first), y=reduce_in_place("%right"), a=wait("%y"), **dict([last]))
+    assert outcome(check(moved(before, "a", below="b"), before)) == expected
 
 
 class Scale(torch.nn.Module):

@@ -41,7 +41,7 @@ def test_an_operator_on_a_subclass_is_unknown(through):
 
 def test_a_subclass_that_no_graph_shows_is_a_printed_assumption():
     report = verify(fx.symbolic_trace(lambda x: x.sin()))
-    assert any("are plain tensors where nothing says" in line for line in report.assumptions)
+    assert any("is of a subclass, only if" in line for line in report.assumptions)
 
 
 @pytest.mark.parametrize(

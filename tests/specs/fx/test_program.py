@@ -34,10 +34,10 @@ def test_a_call_holds_no_reference_to_a_node():
 
 
 def test_a_program_says_what_it_assumes_of_layouts_and_unknown_functions():
-    layouts, _ = program_of(read_graph(graph())).assumptions
-    first, _, second, *_ = program_of(read_graph(graph(a=(print, "%x")))).assumptions
+    layouts, *_ = program_of(read_graph(graph())).assumptions
+    first, *rest = program_of(read_graph(graph(a=(print, "%x")))).assumptions
     assert (first, "traced layouts" in layouts) == (layouts, True)
-    assert second.startswith("builtins.print can reach no tensor")
+    assert any(line.startswith("builtins.print can reach no tensor") for line in rest)
 
 
 def weighed(module, against=None):
