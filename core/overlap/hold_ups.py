@@ -11,6 +11,8 @@ from enum import StrEnum
 from schedproof.core.overlap.list_scheduler import deadlines
 from schedproof.core.overlap.step import Step
 from schedproof.specs.fx.autograd import VERSION
+from schedproof.specs.fx.batches import is_batch, unbatched
+from schedproof.specs.fx.effects import unknown_effects
 from schedproof.specs.fx.footprints import Footprint
 from schedproof.specs.fx.modes import MODES
 from schedproof.specs.fx.sharing import SHARED
@@ -18,6 +20,8 @@ from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access
 from schedproof.specs.ranks.ranges import Ranges
 from schedproof.specs.text.prose import listed
+
+_BATCH = "a batch of sends and receives, which the pass never moves; trace it where it should start"
 
 
 class Obstacle(StrEnum):
@@ -57,21 +61,24 @@ class HoldUp:
         )
 
 
-def unmodelled(step: Step) -> list[HoldUp]:
+def unmodelled(footprints: Sequence[Footprint]) -> list[HoldUp]:
     """One for each operator with which no order is proved."""
-    found = {}
-    for each in reversed(step.footprints):
-        if each.effects.unmodelled:
-            found[each.effects.callee(each.node)] = each
+    stoppers = [each for each in footprints if each.effects.unmodelled]
+    if not stoppers:
+        return []
+    # A batch is one unknown call here, but `verify` knows those that it can take apart.
+    whole = {node.name for node in unbatched([each.node for each in footprints])}
+    firsts: dict[str, Footprint] = {}
+    for each in stoppers:
+        if each.node.name in whole:
+            firsts.setdefault(each.effects.callee(each.node), each)
+    launches = [each for each in footprints if each.effects.launch is not None]
+    remedy = "take it out of the graph, or trace it down to functional collectives"
     return [
         _hold_up(
-            Obstacle.UNMODELLED,
-            f"{callee} cannot be modelled yet; move it out of the graph, or trace it down to "
-            "functional collectives on plain tensors",
-            [each],
-            [step.footprints[launch] for launch in step.transfers],
+            Obstacle.UNMODELLED, f"{callee} cannot be modelled yet; {remedy}", [first], launches
         )
-        for callee, each in sorted(found.items(), key=lambda item: item[0])
+        for callee, first in firsts.items()
     ]
 
 
@@ -95,13 +102,18 @@ def broken_doubts(step: Step, sure: Step, order: Sequence[int]) -> list[HoldUp]:
                 doubt = min(doubts, key=lambda each: (list(Obstacle).index(each[0]), len(each[1])))
                 pairs.setdefault(doubt, (earlier, later))
                 launches.setdefault(doubt, set()).update(held)
+    # Declaring a batch's effects would not help.
+    batches = {
+        unknown_effects([each.node.operator]) for each in step.footprints if is_batch(each.node)
+    }
     return [
         _hold_up(
-            *doubt,
+            obstacle,
+            _BATCH if cause in batches else cause,
             [step.footprints[index] for index in pair],
-            [step.footprints[index] for index in sorted(launches[doubt])],
+            [step.footprints[index] for index in sorted(launches[obstacle, cause])],
         )
-        for doubt, pair in pairs.items()
+        for (obstacle, cause), pair in pairs.items()
     ]
 
 

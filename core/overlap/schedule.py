@@ -50,7 +50,7 @@ class AutoOverlapPass(GraphPass):
         if not config.enable_overlap:
             return
         step = Step(graph_module, config.cost)
-        if stoppers := unmodelled(step):
+        if stoppers := unmodelled(step.footprints):
             self.held_back = tuple(stoppers)
         elif step.transfers or step.awaited:
             order = best_order(step, config.max_memory_growth)
@@ -65,7 +65,7 @@ class AutoOverlapPass(GraphPass):
         """Sinks one wait to the first node that must follow it, whatever memory that takes."""
         nodes = list(graph_module.graph.nodes)
         effects = footprints(read_graph(graph_module, values=False))
-        if any(each.effects.unmodelled for each in effects):
+        if unmodelled(effects):
             return graph_module
         above, old = predecessors(effects, awaited_launches(effects)), nodes.index(wait_node)
         first = next(index for index, before in enumerate(above) if old in before)

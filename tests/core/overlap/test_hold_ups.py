@@ -1,6 +1,7 @@
 """The pass names each doubt that cost it overlap, and no other."""
 
 import logging
+import operator
 
 import pytest
 import torch
@@ -106,6 +107,23 @@ def test_a_graph_that_cannot_be_modelled_is_left_alone():
     [hold_up] = overlap.held_back
     assert (order(module), hold_up.obstacle, hold_up.nodes) == ("s y w a", "unmodelled", ("s",))
     assert str(hold_up).startswith("nothing was moved because of s: aten.set_.source_Tensor cannot")
+
+
+def test_work_still_moves_around_a_batch():
+    module = graph(
+        inputs={name: torch.ones(4, 4) for name in ("x", "z", "u")},
+        b=(c10d.batch_p2p_ops.default, ["isend"], [1], [0], ["%u"], "0"),
+        s=(operator.getitem, "%b", 0),
+        done=wait("%s"),
+        **TRANSFER,
+        a=WORK,
+    )
+    before, overlap = snapshot(module), AutoOverlapPass()
+    overlap.run(module, PassConfig(True, lambda node: 10 if node.name == "y" else 5, None))
+    assert order(module).endswith(("a w", "a w done", "a done w"))
+    assert verify(module, against=before).verdict == "proved"
+    [hold_up] = overlap.held_back
+    assert hold_up.reason.startswith("a batch of sends and receives, which the pass never moves")
 
 
 def test_a_hold_up_says_where_and_what_to_do():

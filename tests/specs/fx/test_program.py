@@ -46,7 +46,8 @@ def weighed(module, against=None):
 
 @pytest.mark.parametrize(("name", "held"), [("x", "inputs"), ("tangents_1", "parameters")])
 def test_a_program_with_allocations_also_says_what_stays_live(name, held):
-    _, layouts, *_, lifetimes = weighed(graph(inputs={name: torch.ones(1)})).assumptions[:4]
+    _, layouts, *rest = weighed(graph(inputs={name: torch.ones(1)})).assumptions
+    [lifetimes] = [line for line in rest if "stay live throughout" in line]
     assert ("traced layouts" in layouts, lifetimes.split()[0]) == (True, held)
 
 
