@@ -161,7 +161,6 @@ def _assumptions(
     if not new.meetings.seats:
         return
     yield "the caller waits for any result that is returned in flight"
-    yield ".item() waits for no transfer"
     if any(each.launch.batch for rank in set(new.ranks) for each in rank.plan.launched.values()):
         yield (
             "on NCCL without device_id, all members of a group have used it before its first "

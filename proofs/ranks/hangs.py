@@ -59,8 +59,8 @@ class Hangs:
         warnings = [
             ReportWarning(
                 code="hangs-on-nccl",
-                message=f"{finding.message}: {'; '.join(finding.witness)}. To mend it, "
-                f"{finding.hint}. If this runs only on gloo, pass transport='gloo'",
+                message=f"{finding.message}. To mend it, {finding.hint}; or pass "
+                "transport='gloo' if it runs only on gloo. In full: " + "; ".join(finding.witness),
                 where=finding.where,
             )
             for finding in findings[:1]

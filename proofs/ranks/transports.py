@@ -60,7 +60,10 @@ def report_under(transports: Sequence[Transport], check: Callable[[Transport], R
         rules = f"the transport is {transport.title}: {transport.rules}"
         if report.findings:
             report = _compared(report, check(_OTHER[transport]), _OTHER[transport])
-    return replace(report, assumptions=[*report.assumptions, rules])
+    progress = ".item() waits for no transfer"
+    if not any(each.one_launch_order for each in transports):
+        progress = f"process groups progress independently, and {progress}"
+    return replace(report, assumptions=[*report.assumptions, progress, rules])
 
 
 def _compared(report: Report, other: Report, transport: Transport) -> Report:

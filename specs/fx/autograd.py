@@ -20,6 +20,7 @@ from schedproof.specs.fx.modes import without_autograd
 from schedproof.specs.fx.overrides import SETS_REQUIRES_GRAD, calls, keeps_elements
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.value import SHAPE, Value
+from schedproof.specs.fx.waits import copied_by_waits
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place
 from schedproof.specs.ranks.region import Region
@@ -41,9 +42,9 @@ def starts_a_history(node: NodeRecord, effects: Effects) -> bool:
 
 
 def add_versions(
-    footprints: Sequence["Footprint"],
+    footprints: Sequence[Footprint],
     values: Mapping[str, Value],
-    taken: Callable[["Footprint"], Iterable[Place]],
+    taken: Callable[[Footprint], Iterable[Place]],
     *,
     shared: Iterable[str],
 ) -> None:
@@ -54,6 +55,8 @@ def add_versions(
         if each.effects.writes or each.effects.reshapes or each.effects.opaque or each.effects.wait
         if (written := _written(each, taken(each)))
     }
+    copied = copied_by_waits(footprints)
+    writes |= {wait: buffers | writes.get(wait, set()) for wait, buffers in copied.items()}
     if not writes or not (recorded := _recorded(footprints, values, writes, set(shared))):
         return
     changed = set().union(*writes.values())
@@ -69,6 +72,8 @@ def add_versions(
         if each.effects.many and each.effects.result is Result.VIEW
         for buffer in handed.get(each.node.name, ())
     }
+    # Like a piece of a split, a wait's result may not be used once the counter has risen.
+    split.update(*copied.values())
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
         for buffer in sorted(handed.get(name, ())):
@@ -88,7 +93,7 @@ def _may_save(effects: Effects) -> bool:
     return effects.declared or (effects.reads and effects.launch is None)
 
 
-def _written(footprint: "Footprint", taken: Iterable[Place]) -> set[str]:
+def _written(footprint: Footprint, taken: Iterable[Place]) -> set[str]:
     """A change of shape raises the counter too, and so may a transfer into an argument."""
     handed = {place.buffer for place in taken}
     accesses = (*footprint.accesses, *footprint.transfer)
@@ -97,7 +102,7 @@ def _written(footprint: "Footprint", taken: Iterable[Place]) -> set[str]:
 
 
 def _recorded(
-    footprints: Sequence["Footprint"],
+    footprints: Sequence[Footprint],
     values: Mapping[str, Value],
     writes: Mapping[str, set[str]],
     shared: set[str],

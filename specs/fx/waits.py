@@ -16,6 +16,7 @@ from schedproof.specs.fx.records import NodeRecord, refs
 from schedproof.specs.fx.sharing import SHARED, unseen_sharing
 from schedproof.specs.fx.value import Value
 from schedproof.specs.ranks.place import Access, Place
+from schedproof.specs.ranks.transports import GLOO
 
 #: Gives the accesses of a node that reads the first places and writes the second.
 _Accessing = Callable[[Iterable[Place], Iterable[Place]], list[Access]]
@@ -89,6 +90,21 @@ def add_shared_lists(footprints: Sequence[Footprint], families: Mapping[str, int
                 footprint.storages[index] = each._replace(
                     perhaps=(*each.perhaps, SHARED), cause=cause
                 )
+
+
+def copied_by_waits(footprints: Sequence[Footprint]) -> dict[str, set[str]]:
+    """For each wait that on gloo may copy a launch's results into place, their storages."""
+    siblings: dict[str, set[str]] = {}
+    for footprint in footprints:
+        if footprint.effects.collective in GLOO.copied_by_waits and len(footprint.storages) > 1:
+            results = {each.storage for each in footprint.storages}
+            siblings |= dict.fromkeys(results, results)
+    return {
+        footprint.node.name: set().union(*found)
+        for footprint in footprints
+        if footprint.effects.wait
+        if (found := [siblings[each] for each in footprint.storages[0].perhaps if each in siblings])
+    }
 
 
 class FoundWork(NamedTuple):

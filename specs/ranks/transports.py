@@ -31,8 +31,7 @@ class Transport(NamedTuple):
 GLOO = Transport(
     name="gloo",
     title="gloo",
-    rules="groups progress independently, a send or receive in flight holds up no other, and "
-    "messages meet by tag",
+    rules="a send or receive in flight holds up no other, and messages meet by tag",
     one_launch_order=False,
     joins_batches=False,
     matches_tags=True,

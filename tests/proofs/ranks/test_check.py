@@ -85,12 +85,13 @@ def test_a_report_assumes_only_what_its_programs_call_for():
         assert first == ASSUMPTION
         return [" ".join(line.split()[:3]) for line in rest]
 
-    launching = ["the caller waits", ".item() waits for"]
+    caller, rules = "the caller waits", [".item() waits for", "the transport is"]
     assert assumed(program(N, assumptions=["all is well"])) == ["all is well"]
-    assert assumed(program(P)) == [*launching, "the other ranks", "the transport is"]
-    assert assumed(program(P), program(P)) == [*launching, "a group's members", "the transport is"]
+    assert assumed(program(P)) == [caller, "the other ranks", *rules]
+    assert assumed(program(P), program(P)) == [caller, "a group's members", *rules]
     pair = program(message("isend", dst=1)), program(message("irecv", src=0))
-    assert assumed(*pair, groups=[{"0": [0, 1]}] * 2) == [*launching, "the transport is"]
+    assert assumed(*pair, groups=[{"0": [0, 1]}] * 2) == [caller, *rules]
+    assert assumed(program(P), transport="gloo")[-2] == "process groups progress"
 
 
 def test_a_report_keeps_the_plans_notes_and_says_what_a_baseline_would_add():

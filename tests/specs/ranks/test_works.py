@@ -162,6 +162,28 @@ def test_a_write_that_a_later_wait_undoes_names_both():
     assert outcomes(reordered(before, "c p q v u w"), before) == ("proved", "proved")
 
 
+def saving(*, weight=True, payload=False):
+    """`m` saves the first result for its backward pass."""
+    needs = {"x": payload, "z": payload, "k": weight}
+    inputs = {name: torch.ones(4, 4, requires_grad=each) for name, each in needs.items()}
+    nodes = scattered(v=wait("%q"), m=(aten.mul.Tensor, "%u", "%k"))
+    return graph(inputs=inputs, **nodes, returns="m")
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "expected"),
+    [
+        ("u m v", {}, "unknown"),
+        ("u m v", {"weight": False}, "proved"),
+        ("v u m", {}, "proved"),
+        ("v u m", {"payload": True}, "unknown"),
+    ],
+)
+def test_each_wait_on_a_reduce_scatter_raises_the_version_of_all_results(names, options, expected):
+    before = saving(**options)
+    assert outcome(check(reordered(before, f"c p q {names}"), before, engine="graph")) == expected
+
+
 @pytest.mark.parametrize(
     ("launch", "expected"),
     [
@@ -314,6 +336,11 @@ def real_ranks(rank):
 
     undone = graph(**scattered(w=(aten.neg_.default, "%u"), v=wait("%q"), returns="u"))
     seen["undone"] = undone(ones(), ones())[0][0, 0].item()
+
+    weight = torch.ones(2, 4, requires_grad=True)
+    saving()(ones(), ones(), weight)[0].sum().backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        reordered(saving(), "c p q u m v")(ones(), ones(), weight)[0].sum().backward()
 
     flat = ones()
     rows = [c10d.all_reduce_(row, "sum", "0") for row in flat]
