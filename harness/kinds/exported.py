@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from schedproof.specs.fx.rank_folder import RankFolder
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
+
+_SAME_WEIGHTS = "both archives run with the same weights, whose saved values are not compared"
 
 
 class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
@@ -53,7 +56,10 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
             max_memory_growth=MAX_MEMORY_GROWTH.of(given),
             transport=TRANSPORT.of(given),
         )
-        return if_whole(subject, against, check)
+        report = if_whole(subject, against, check)
+        if against is None:
+            return report
+        return replace(report, assumptions=[*report.assumptions, _SAME_WEIGHTS])
 
     def lower(self, schedule: Sequence[ExportedGraph], given: Given) -> Plan:
         from schedproof.proofs.fx.check import graphs_plan

@@ -92,6 +92,7 @@ class _Reader:
         for position, (given, spec) in enumerate(inputs):
             self._place = f"input {position}"
             self._add_input(position, _argument(given), spec)
+        self._doubt_views()
         # The signature says which results are written back, and into what.
         return self._finished(", ".join(map(_role, signature["output_specs"])))
 
@@ -141,12 +142,24 @@ class _Reader:
             detail += f", {self._archive.digests[self._archive.entries[held or '']]}"
         if not isinstance(given, Ref):
             given, detail = Ref(fields["name"]), f"{detail}, fixed at {given!r}"
-        # Tied weights are saved as one entry.
         trained = self._tensors.get(given.name, {}).get("requires_grad") is True
+        if role == "parameter" and not trained:
+            detail += ", frozen"
         record = NodeRecord(
             given.name, "placeholder", given.name, detail=detail, requires_grad=trained
         )
+        # Tied weights are saved as one entry.
         self._add_result(record, given, entry)
+
+    def _doubt_views(self) -> None:
+        """An input that starts inside its storage is a view, and nothing says of what."""
+        inputs = {n: r.meta for n, r in self._records.items() if isinstance(r.meta, TensorMeta)}
+        # A weight has its entry for a storage, and any other input its own name.
+        views = [name for name, meta in inputs.items() if meta.offset and meta.storage == name]
+        if views:
+            families = dict.fromkeys(inputs, 1) | {name: i for i, name in enumerate(views, start=2)}
+            for name, family in families.items():
+                self._records[name] = self._records[name]._replace(family=family)
 
     def _add_node(self, index: int, node: dict[str, Any]) -> None:
         args, kwargs = [], {}

@@ -69,7 +69,7 @@ def unseen_sharing(buffer: str) -> str:
     """The cause of a widening."""
     return (
         f"whether {buffer} shares memory with another input or attribute, which the graph "
-        "does not show; pass all of them as inputs, and trace with fake tensors"
+        "does not show; trace with fake tensors, pass them all as inputs, and check that graph"
     )
 
 

@@ -258,6 +258,14 @@ def test_freezing_an_attribute_is_a_change(leaf):
     assert outcome(verify(module, against=before)) == "changed-task"
 
 
+def test_freezing_a_parameter_of_an_archive_is_a_change(tmp_path):
+    for name, trains in (("before", True), ("after", False)):
+        program = torch.export.export(Scale().requires_grad_(trains), (torch.ones(4),))
+        torch.export.save(program, tmp_path / f"{name}.pt2")
+    [finding] = verify(tmp_path / "after.pt2", against=tmp_path / "before.pt2").findings
+    assert (finding.code, finding.tasks) == ("changed-task", ["p_w"])
+
+
 def test_a_snapshot_of_a_computed_attribute_still_requires_gradients():
     module = graph(attributes={"p": torch.ones(2, requires_grad=True) * 2})
     assert verify(module, against=snapshot(module)).verdict == "proved"

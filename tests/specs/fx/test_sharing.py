@@ -12,7 +12,17 @@ from torch.testing._internal.two_tensor import TwoTensor
 from schedproof import snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.live import read_graph
-from tests.support.fx import aten, c10d, check, graph, outcome, reduce_in_place, reordered, wait
+from tests.support.fx import (
+    aten,
+    c10d,
+    check,
+    graph,
+    node,
+    outcome,
+    reduce_in_place,
+    reordered,
+    wait,
+)
 from tests.support.gloo import on_gloo
 from tests.support.runs import judged, moved, reason
 
@@ -134,6 +144,34 @@ def test_export_shows_whether_an_input_is_apart_from_an_attribute(inputs, verdic
     flat, part = inputs()
     module = torch.export.export(Holder(part), (flat,)).module(check_guards=False)
     assert verify(moved(module, "add_", below="sum_1"), against=module).verdict == verdict
+
+
+class Two(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("tail", torch.ones(8)[4:])
+
+    def forward(self, flat, part):
+        return bump_then_sum(flat, part) + self.tail
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(4, "unknown"), (0, "proved")])
+def test_an_archive_shows_only_that_an_input_starts_inside_a_storage(start, verdict, tmp_path):
+    program = torch.export.export(Two(), (torch.ones(8), torch.ones(8)[start:]))
+    torch.export.save(program, tmp_path / "before.pt2")
+    node(program, "sum_1").append(node(program, "add_"))
+    torch.export.save(program, tmp_path / "after.pt2")
+    report = verify(tmp_path / "after.pt2", against=tmp_path / "before.pt2")
+    assert report.verdict == verdict
+    assumed = "\n".join(report.assumptions)
+    assert "an archive shows none that its inputs share" in assumed
+    assert "both archives run with the same weights" in assumed
+
+
+def test_a_loaded_archive_has_lost_what_its_inputs_shared(tmp_path):
+    torch.export.save(torch.export.export(Two(), shared()), tmp_path / "saved.pt2")
+    module = torch.export.load(tmp_path / "saved.pt2").graph_module
+    assert verify(moved(module, "add_", below="sum_1"), against=module).verdict == "unknown"
 
 
 def test_a_literal_shares_nothing():
