@@ -21,20 +21,40 @@ class DrawnFile(NamedTuple):
 
 @st.composite
 def pipeline_files(draw):
+    rng = draw(st.randoms(use_true_random=True))
     rounds = draw(st.sampled_from([2, 2, 4]))  # torch keeps three stages of a rank gathered
-    tables = pipeline_schedules(max_stages_per_rank=rounds, max_microbatches=6 // rounds + 1)
-    table = draw(tables.filter(lambda table: len(table.rows) > 1))
+    comms = draw(st.sampled_from([True, True, False]))
+    tables = pipeline_schedules(
+        max_stages_per_rank=rounds, max_microbatches=6 // rounds + 1, comms=comms
+    )
+    # Hypothesis favours the smallest tables, in which little can go wrong.
+    pair = draw(st.lists(tables.filter(lambda table: len(table.rows) > 1), min_size=2, max_size=2))
+    table = max(pair, key=lambda table: sum(map(len, table.rows)))
     actions = [action for row in table.actions() for cell in row for action in cell]
     stages = 1 + max(action.stage for action in actions)
     microbatches = 1 + max(action.microbatch or 0 for action in actions)
-    rows, rng = table.rows, draw(st.randoms(use_true_random=True))
-    for edit in rng.choices(_EDITS, k=rng.choice([1, 1, 2, 2, 3, 4])):
+    rows = table.rows
+    if comms and "0UNSHARD" not in rows[0]:
+        _shard_some_stages(rng, rows)
+    edits = rng.choices(_MILD, k=rng.randint(0, 2)) + rng.choices(
+        _HARSH, k=rng.choice([0, 1, 1, 2])
+    )
+    for edit in edits:
         if row := rng.choice(rows):
             edit(rng, rows, row, rng.randrange(len(row)))
     text = "".join(",".join(row) + "\n" for row in rows)
     if rng.random() < 0.15:
         text = rng.choice(_SAVINGS)(text)
     return DrawnFile(text, len(rows), stages, microbatches)
+
+
+def _shard_some_stages(rng, rows):
+    for row in rows:
+        for stage in [cell.removesuffix("REDUCE_GRAD") for cell in row if "REDUCE_GRAD" in cell]:
+            if rng.random() < 0.5:
+                uses = [at for at, cell in enumerate(row) if re.search(rf"\b{stage}[FBIW]", cell)]
+                row.insert(rng.randint(uses[-1] + 1, len(row)), f"{stage}RESHARD")
+                row.insert(rng.randint(0, uses[0]), f"{stage}UNSHARD")
 
 
 def _stage_near(row, at):
@@ -66,11 +86,12 @@ def _add_stage_wide(rng, rows, row, at):
 
 
 def _gather_again(rng, rows, row, at):
-    stage = _stage_near(row, at)
-    pair = rng.sample([f"{stage}RESHARD", f"{stage}UNSHARD"], 2) if rng.random() < 0.2 else None
-    first, second = pair or (f"{stage}RESHARD", f"{stage}UNSHARD")
-    row.insert(at + rng.choice([0, 0, 1, 2]), second)
-    row.insert(at, first)
+    if gathered := [cell.removesuffix("UNSHARD") for cell in row if cell.endswith("UNSHARD")]:
+        stage = rng.choice(gathered)
+        pair = [f"{stage}RESHARD", f"{stage}UNSHARD"]
+        first, second = pair if rng.random() < 0.9 else pair[::-1]
+        row.insert(at + rng.choice([0, 0, 0, 1, 2]), second)
+        row.insert(at, first)
 
 
 def _drop_kinds(rng, rows, row, at):
@@ -104,10 +125,10 @@ def _renumber_ranks(rng, rows, row, at):
     rng.shuffle(rows)
 
 
-_EDITS = [
-    *(_move, _nudge, _nudge, _drop, _repeat, _idle, _add_stage_wide, _drop_kinds),
-    *(_gather_again, _gather_again, _overlap, _overlap, _split_backward),
-    *(_swap_microbatches, _renumber_ranks),
+_MILD = [_gather_again, _gather_again, _overlap, _overlap, _split_backward, _renumber_ranks]
+_HARSH = [
+    *(_move, _nudge, _nudge, _drop, _repeat, _idle, _add_stage_wide, _add_stage_wide),
+    *(_drop_kinds, _drop_kinds, _swap_microbatches),
 ]
 _SAVINGS = [
     str.lower,
