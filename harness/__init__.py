@@ -21,9 +21,10 @@ if TYPE_CHECKING:
     from schedproof.specs.plan import Plan
     from schedproof.specs.plan.file import read_plan, write_plan
     from schedproof.specs.plan.task import Task
-    from schedproof.specs.plan.timing import Timeline, simulate
+    from schedproof.specs.plan.timing import Timeline
     from schedproof.specs.report import NotProvedError, Report, Verdict
     from schedproof.testing.pass_testing import check_pass
+    from schedproof.timing import simulate
 else:
     __getattr__, __dir__ = exports(
         __name__,
@@ -42,7 +43,7 @@ else:
         declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan.file",
-        simulate="specs.plan.timing",
+        simulate="timing",
         snapshot="api",
         trace_ranks="frontends.tracing",
         verify="api",

@@ -37,7 +37,7 @@ MOVED = {
     "specs.pt2": "specs.fx.pt2",
     "specs.stopping": "specs.io.stopping",
     "specs.task": "specs.plan.task",
-    "specs.timing": "specs.plan.timing",
+    "specs.timing": "timing",
     "sweep": "running.sweep",
     "tracing": "frontends.tracing",
     "workers": "running.workers",
