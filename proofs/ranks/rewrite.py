@@ -32,7 +32,7 @@ def check_rewrite(
     """`changed` names the shared operators that the front end finds to compute something else."""
     return report_under(
         chosen(transport, [new], [old]),
-        lambda rules: _check(rules, under(new, rules), under(old, rules), settings, changed),
+        lambda rules: _check(rules, new, old, settings, changed),
     )
 
 
@@ -44,6 +44,7 @@ def _check(
 
     now, then = ([each.name for each in side.operators()] for side in (new, old))
     shared = set(now).intersection(then)
+    new, old = under(new, transport), under(old, transport)
     report = check(with_transfers_ended(new, old))
     notes = [
         f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"

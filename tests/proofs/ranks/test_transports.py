@@ -5,6 +5,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from schedproof import InputError, NotProvedError, assert_verified, checked, verify
+from schedproof.proofs.fx.check import graphs_plan
 from schedproof.proofs.ranks import hangs
 from schedproof.specs.claims import withdraw
 from tests.support.fx import (
@@ -243,6 +244,24 @@ def test_a_fault_of_both_transports_blames_neither_and_gets_no_warning():
 def test_a_tag_that_gloo_cannot_take_is_not_proved(tag):
     ranks = [graph(s=send("%x", 1, tag=tag)), graph(r=receive("%x", 0, tag=tag))]
     assert "is not from 0 to" in check(ranks, engine="graph").claim("messages").reason
+
+
+def test_a_tag_that_is_computed_is_not_known_to_meet():
+    inputs = CPU | {"n": 0}
+    ranks = [graph(s=send("%x", 1, tag="%n"), inputs=inputs), graph(r=receive("%x", 0))]
+    assert "not known until it runs" in check(ranks, engine="graph").claim("messages").reason
+
+
+def test_with_no_device_a_doubt_under_either_transport_stands():
+    ranks = [graph(s=send("%x", 1), meta=False), graph(meta=False)]
+    report = check(ranks, engine="graph", groups=[{"0": [0, 1]}] * 2)
+    assert "no partner" in report.claim("deadlock-free").reason
+
+
+def test_a_picture_shows_the_waits_of_its_transport():
+    module = graph(s=send("%x", 1), u=wait("%s"), v=wait("%x"))
+    waits = [graphs_plan([module], transport=each).task("v").waits for each in ("auto", "nccl")]
+    assert waits == [{"s done": 2}, {"s done": 1}]
 
 
 def test_a_send_and_a_receive_with_different_tags_hang_on_gloo():

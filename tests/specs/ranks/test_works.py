@@ -2,13 +2,14 @@
 
 import operator
 import threading
+from contextlib import suppress
 
 import pytest
 import torch
 import torch.distributed as dist
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from schedproof import declare_effects, trace_ranks
+from schedproof import NotProvedError, checked, declare_effects, trace_ranks
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.program import Wait
@@ -239,6 +240,26 @@ def test_a_wait_that_may_find_a_launch_may_close_a_cycle(names, expected):
     second = graph(b=reduce("%z"), u=wait("%b"), r=receive("%x", 0))
     report = check([reordered(first, names), second], engine="graph", transport="gloo")
     assert report.claim("deadlock-free").verdict == expected
+
+
+def test_beside_an_unknown_operator_no_rank_may_wait_for_a_launch_sooner():
+    def rank(*names):
+        parts = {
+            "w": programs.op("w", kind=Wait, awaits=["a"] if names[0] == "a" else []),
+            **{name: programs.all_reduce(name, name) for name in "ab"},
+        }
+        return programs.program(*map(parts.get, names), opaque=["f"])
+
+    for names, expected in (("awb", "unknown"), ("wab", "proved")):
+        report = programs.check([rank(*names)] * 2, [rank(*"wab")] * 2, transport="gloo")
+        assert report.verdict == expected
+
+
+def test_a_rewrite_lists_only_nodes_as_added():
+    checked_pass = checked(lambda _: graph(**scattered(v=wait("%q"))), same_nodes=False)
+    with suppress(NotProvedError):
+        checked_pass(graph())
+    assert checked_pass.report.notes[0] == "not compared: 5 added nodes: c, p, q, u and v"
 
 
 def halo(rank, group="0"):
