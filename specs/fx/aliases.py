@@ -10,18 +10,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from schedproof.specs.fx.bases import stale_bases
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.layouts import may_change_shape
 from schedproof.specs.fx.lists import JOINS, PossibleLists
 from schedproof.specs.fx.overrides import keeps_elements
 from schedproof.specs.fx.records import Meta, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.fx.value import NO_MEMORY, Value, borrowing, container, copies, fresh, parts
-from schedproof.specs.fx.views import is_basic_index, located, restrided, view
+from schedproof.specs.fx.views import doubted, is_basic_index, located, restrided, view
 from schedproof.specs.ranks.place import Place
 
 
 def values_of(nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> dict[str, Value]:
-    aliases = _Aliases(nodes)
+    aliases = _Aliases(nodes, stale_bases(nodes, effects))
     for node in in_data_order(nodes):
         if node.name not in aliases.values:
             aliases.add(node, effects[node.name])
@@ -82,7 +83,8 @@ def _shared_inputs(nodes: Sequence[NodeRecord]) -> dict[str, Value]:
 
 
 class _Aliases:
-    def __init__(self, nodes: Sequence[NodeRecord]) -> None:
+    def __init__(self, nodes: Sequence[NodeRecord], stale: Mapping[str, str]) -> None:
+        self._stale = stale
         self.values: dict[str, Value] = defaultdict(lambda: NO_MEMORY, _shared_inputs(nodes))
         self._metas = {node.name: node.meta for node in nodes}
         #: Results whose shape may differ from the traced one, though no input's does. A trace on
@@ -95,7 +97,10 @@ class _Aliases:
             self._unsettled.add(node.name)
         if node.meta is None:
             self._lists.add(node, effects)
-        self.values[node.name] = self._result(node, effects)
+        value = self._result(node, effects)
+        if node.name in self._stale:
+            value = doubted(value, node.name, self._stale[node.name])
+        self.values[node.name] = value
 
     def _result(self, node: NodeRecord, effects: Effects) -> Value:
         values = self.values

@@ -18,7 +18,8 @@ def view(node: NodeRecord, source: Value, *, settled: bool, many: bool = False) 
         return _unplaced(node, node.name, source, node.meta, many=many)
     if _lies_in(node.meta, source.layout):
         if is_stale(node, source.layout):
-            return _unplaced(node, node.name, _doubted(node, source), node.meta, many=many)
+            doubt = doubted(source, node.name, "its arguments and its meta['val'] disagree")
+            return _unplaced(node, node.name, doubt, node.meta, many=many)
         return _placed(node.name, source, node.meta)
     if settled and (outermost := outermost_view(node, source.layout)):
         return _bounded(node, source, outermost)
@@ -82,13 +83,11 @@ def _bounded(node: NodeRecord, source: Value, outermost: TensorMeta) -> Value:
     return Value(source.storage, (part._replace(region=bound.region),), layout, source.launched)
 
 
-def _doubted(node: NodeRecord, source: Value) -> Value:
-    cause = (
-        f"where {node.name} lies, since its arguments and its meta['val'] disagree; "
-        "refresh the metas with FakeTensorProp"
-    )
+def doubted(source: Value, name: str, fault: str) -> Value:
+    """The same memory, in which no view can be located since the node's traced value is stale."""
+    cause = f"the layout of {name}, since {fault}; refresh the metas with FakeTensorProp"
     places = [p._replace(widening=p.widening or Widening(cause, p.lineage)) for p in source.places]
-    return replace(source, places=tuple(places))
+    return replace(source, places=tuple(places), layout=None)
 
 
 def _unplaced(node: NodeRecord, name: str, source: Value, meta: Meta, *, many: bool) -> Value:

@@ -182,6 +182,26 @@ def test_a_view_whose_meta_is_stale_may_lie_anywhere_in_its_base(case):
     assert "its arguments and its meta['val'] disagree" in reason(report)
 
 
+@pytest.mark.parametrize(("rows", "verdict"), [(4, "refuted"), (8, "unknown")])
+@pytest.mark.parametrize("base", [(aten.neg.default, "%x"), (aten.ones.default, [4, 4])])
+def test_a_base_whose_size_is_stale_misplaces_no_view_of_it(base, rows, verdict):
+    module = graph(
+        y=base,
+        v=(aten.slice.Tensor, "%y", 0, -2),
+        same=(aten.neg_.default, "%v"),
+        u=(aten.slice.Tensor, "%y", 0, 2, 4),
+        a=(aten.neg_.default, "%same"),
+        b=(aten.sum.default, "%u"),
+        returns="b",
+    )
+    y = torch.ones(rows, 4)
+    for name, value in {"y": y, "v": y[-2:], "same": y[-2:], "u": y[2:4]}.items():
+        node(module, name).meta["val"] = value
+    report, differs = judged(module, "a", below="b", inputs=pair)
+    assert (report.verdict, differs) == (verdict, True)
+    assert ("the layout of y, since it is traced as" in reason(report)) == (rows == 8)
+
+
 def test_a_stale_transpose_misplaces_no_view_of_it():
     module = graph(
         t=(aten.t.default, "%x"),
