@@ -11,6 +11,7 @@ from dataclasses import replace
 from schedproof.specs.claims import amend, unknown
 from schedproof.specs.evidence import Misfit, Misfits, Overtaking
 from schedproof.specs.ranks.lowering import Lowered, prefix
+from schedproof.specs.ranks.program import TRANSFER
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
 
@@ -19,7 +20,7 @@ def may_rest_on_widening(report: Report, new: Lowered) -> bool:
     undecided = any(_is_undecided(claim) for claim in report.claims)
     if not (undecided or any(map(_rests_on_accesses, report.findings))):
         return False
-    return any(rank.ranges.causes for rank in new.ranks)
+    return any(rank.ranges.causes or rank.plan.doubts for rank in new.ranks)
 
 
 def without_widening(widest: Report, surest: Report, new: Lowered, old: Lowered | None) -> Report:
@@ -48,8 +49,8 @@ def _is_undecided(claim: Claim) -> bool:
 
 def _rests_on_accesses(finding: Finding) -> bool:
     match finding.evidence:
-        case Overtaking(conflict=conflict):
-            return conflict is not None
+        case Overtaking(conflict=conflict, held=held):
+            return conflict is not None or held.task.endswith(TRANSFER)
         case Misfits(how=how):
             return how is Misfit.CHANGED
     return False
@@ -58,7 +59,8 @@ def _rests_on_accesses(finding: Finding) -> bool:
 def _cause(finding: Finding, new: Lowered, old: Lowered | None) -> str:
     # The shortest names one operator, where another may list them all.
     causes = list(_causes(finding, new)) or list(_causes(finding, old) if old else ())
-    return min(causes or [c for rank in new.ranks for c in rank.ranges.causes], key=len)
+    others = (c for rank in new.ranks for c in (*rank.ranges.causes, *rank.plan.doubts.values()))
+    return min(causes or others, key=len)
 
 
 def _causes(finding: Finding, lowered: Lowered) -> Iterator[str]:
@@ -68,6 +70,9 @@ def _causes(finding: Finding, lowered: Lowered) -> Iterator[str]:
     conflict = evidence.conflict if isinstance(evidence, Overtaking) else None
     for task in evidence.tasks:
         rank, role = lowered.find(task)
+        doubts = lowered.ranks[rank].plan.doubts
+        if role and role.transfer and role.operator.name in doubts:
+            yield doubts[role.operator.name]
         for place, _ in role.accesses if role else ():
             buffer = prefix(rank, len(lowered.ranks)) + place.buffer
             widening = lowered.ranks[rank].ranges.widening(place)

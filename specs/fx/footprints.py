@@ -25,7 +25,7 @@ from schedproof.specs.fx.records import NodeRecord, Ref, refs
 from schedproof.specs.fx.sharing import add_sharing, families_of
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.views import is_basic_index, past_view
-from schedproof.specs.fx.waits import add_shared_lists, communication
+from schedproof.specs.fx.waits import add_shared_lists, communication, listed_storages
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import GENERATOR
@@ -70,6 +70,7 @@ class _Rank:
         #: any opaque node takes or returns, which it may keep. These may alias each other.
         self.reachable = {place.buffer for place in places_of(attributes, self.values)}
         self.copiers = self._copying_past_view(nodes, effects)
+        self.listed = listed_storages(nodes, effects, self.values)
 
     def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
         inputs = self._inputs(node, effects)
@@ -79,7 +80,7 @@ class _Rank:
         transfer: list[Access] = []
         if effects.launch is not None or effects.wait:
             accesses, transfer, storages = communication(
-                node, effects, self.values, inputs, written, self._data
+                node, effects, self.values, inputs, written, self._data, self.listed
             )
             if effects.wait:
                 written = inputs

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from schedproof.specs.fx.aliases import places_of
 from schedproof.specs.fx.batches import is_batch
-from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprint import Footprint, WorkList
 from schedproof.specs.fx.records import NodeRecord, refs
 from schedproof.specs.fx.sharing import SHARED, unseen_sharing
@@ -40,13 +41,13 @@ def communication(
     inputs: Sequence[Place],
     written: Sequence[Place],
     touch: _Accessing,
+    listed: Mapping[str, bool],
 ) -> Communication:
+    """`listed` is from `listed_storages`."""
     result = values[node.name]
     if effects.launch is None:
-        cause = f"which transfer {node.name} waits for, since no node launches it"
-        written = [place.or_beyond(cause) for place in inputs]
-        # Unless a launch returned its argument, the transfer may have begun before this graph.
-        return Communication([] if result.launched else touch((), written), [], [_list(result)])
+        written = _filled_by_the_caller(node, result, inputs, listed)
+        return Communication(touch((), written), [], [_list(result)])
     lists = [_list(item) for item in result.items or [result]]
     if effects.packs and effects.collective in _CLONING:
         return Communication(touch(inputs, ()), touch((), result.places), lists)
@@ -58,6 +59,43 @@ def communication(
         cause = f"how {node.name} treats a tensor that is not contiguous; hand it one that is"
         transfer = [Access(place.or_gaps(cause), mode) for place, mode in transfer]
     return Communication([], transfer, lists)
+
+
+def listed_storages(
+    nodes: Sequence[NodeRecord], effects: Mapping[str, Effects], values: Mapping[str, Value]
+) -> dict[str, bool]:
+    """Each storage that a launch sends or fills in place, and whether the graph surely made it."""
+    listed = {}
+    for node in nodes:
+        own = effects[node.name]
+        if own.launch is None or own.blocking:
+            continue
+        arguments = own.launch[:1] if own.collective == "isend" else own.writes
+        for place in places_of(refs([each.of(node) for each in arguments]), values):
+            listed[place.buffer] = False
+    # An unknown call may launch into whatever it can reach.
+    if listed and not any(each.opaque for each in effects.values()):
+        for node in nodes:
+            if node.name in listed and node.kind.startswith("call"):
+                listed[node.name] = effects[node.name].result is Result.FRESH
+    return listed
+
+
+def _filled_by_the_caller(
+    wait: NodeRecord, value: Value, inputs: Sequence[Place], listed: Mapping[str, bool]
+) -> list[Place]:
+    """Unless a launch returned the wait's argument, a transfer may have begun before the graph."""
+    if value.launched:
+        return []
+    alone = f"which transfer {wait.name} waits for, since no node launches it"
+    beside = f"whether {wait.name} also ends a transfer of the caller's; wait on a launch's result"
+    return [
+        place.or_beyond(beside).or_nothing(beside)
+        if place.buffer in listed
+        else place.or_beyond(alone)
+        for place in inputs
+        if not listed.get(place.buffer)
+    ]
 
 
 def _sent_list(node: NodeRecord, value: Value) -> WorkList:

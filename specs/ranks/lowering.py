@@ -82,8 +82,9 @@ def lower(
 ) -> tuple[Lowered, Lowered | None]:
     """The subject and its baseline, lowered together because they share their tags and ranges.
 
-    With `widened`, a task touches all that it may. Without, only what it surely does. The
-    plan leaves out `one_launch_order`, which must order no memory: `hangs.py` has it.
+    With `widened`, a task touches all that it may. Without, only what it surely does, and
+    a wait ends all that it may. The plan leaves out `one_launch_order`, which must order no
+    memory: `hangs.py` has it.
     """
     sides = [programs] if against is None else [programs, against]
     twins = list(zip(*sides, strict=True))
@@ -110,7 +111,7 @@ def _lower_twins(programs: Sequence[Program], *, widened: bool) -> list[Rank]:
     operators = [operators_and_reuse(program) for program in programs]
     ranges = Ranges(access for each in chain(*operators) for access in _touched(each))
     bound = ranges.most if widened else ranges.least
-    plans = [RankPlan(each, bound) for each in operators]
+    plans = [RankPlan(each, bound, widened=widened) for each in operators]
     return [Rank(program, plan, ranges) for program, plan in zip(programs, plans, strict=True)]
 
 

@@ -39,6 +39,16 @@ class Origin(Protocol):
         """As `file:line`, or empty."""
 
 
+class Listed(NamedTuple):
+    """A launch that a wait finds because PyTorch lists its work under the wait's storage."""
+
+    launch: str
+    #: It is a send, and is listed there because that storage is the one that it sends.
+    by_input: bool = False
+    #: If the storages are not known to be one: the missing fact. It completes "it depends on".
+    doubt: str = ""
+
+
 class Operator(msgspec.Struct, frozen=True, kw_only=True):
     #: Unique within its rank. An operator and its twin in the baseline have one name.
     name: str
@@ -49,6 +59,8 @@ class Operator(msgspec.Struct, frozen=True, kw_only=True):
     accesses: Sequence[Access] = ()
     #: The earlier launches whose transfers must end before it starts.
     awaits: Sequence[str] = ()
+    #: What it may await beside `awaits`. Under a transport's rules, only the doubtful are left.
+    finds: Sequence[Listed] = ()
 
 
 class Computed(msgspec.Struct, frozen=True):
@@ -90,21 +102,9 @@ class Launch(Operator, frozen=True, kw_only=True):
     batch: str = ""
 
 
-class Listed(NamedTuple):
-    """A launch that a wait finds because PyTorch lists its work under the wait's storage."""
-
-    launch: str
-    #: It is a send, and is listed there because that storage is the one that it sends.
-    by_input: bool = False
-    #: If the storages are not known to be one: the missing fact. It completes "it depends on".
-    doubt: str = ""
-
-
 class Wait(Operator, frozen=True, kw_only=True):
     """Is there to await transfers. With no `awaits`, they may be those of the program's caller."""
 
-    #: What it may await beside `awaits`. Under a transport's rules, only the doubtful are left.
-    finds: Sequence[Listed] = ()
     #: Those of `awaits` whose end an earlier wait has used up, so that it waits for ever.
     again: Sequence[str] = ()
 

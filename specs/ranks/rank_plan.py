@@ -63,7 +63,11 @@ class RankPlan:
     """Tasks, events and buffers are numbered from 0 within the rank."""
 
     def __init__(
-        self, operators: Sequence[Operator], ranges: Callable[[Place], list[Range]]
+        self,
+        operators: Sequence[Operator],
+        ranges: Callable[[Place], list[Range]],
+        *,
+        widened: bool,
     ) -> None:
         self.tasks, self.events, self.buffers = Codes(), Codes(), Codes()
         #: A task that is needed, but is not in the program, has no role and is in no queue.
@@ -74,7 +78,9 @@ class RankPlan:
         self.launched: dict[str, Launched] = {}
         #: The `needs` that only the rule for a lone rank adds, as (needed, task).
         self.launch_order: set[tuple[str, str]] = set()
-        self._operators, self._ranges = operators, ranges
+        #: For each transfer that some wait only perhaps ends, the fact that would settle that.
+        self.doubts: dict[str, str] = {}
+        self._operators, self._ranges, self._widened = operators, ranges, widened
         self._rows: dict[str, list[tuple[int, ...]]] = defaultdict(list)
         self._records: dict[str, int] = {}
         self._unsynchronized: dict[str, list[str]] = {}
@@ -140,6 +146,8 @@ class RankPlan:
                 self._rows["waits"].append((task, self._end_of(self.transfers[launch]), 2))
             else:
                 self._await(task, launch)
+        if operator.finds:
+            self._perhaps_await(task, operator)
         match operator:
             case Launch():
                 self._add_transfer(task, operator)
@@ -172,6 +180,13 @@ class RankPlan:
     def _await(self, task: int, launch: str) -> None:
         self._follow(task, [self.transfers[launch]])
         self.launched[launch].waiters.append(task)
+
+    def _perhaps_await(self, task: int, wait: Operator) -> None:
+        """A race is sure only if it stays when the wait does end these. No hang follows here."""
+        doubts = {listed.launch: listed.doubt for listed in wait.finds}
+        self.doubts |= doubts
+        if not self._widened:
+            self._follow(task, [self.transfers[each] for each in doubts if each not in wait.awaits])
 
     def _synchronize(self, task: int, stream: str) -> None:
         self._follow(task, [tasks[-1] for tasks in self.streams.values() if tasks])

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from schedproof.specs.ranks.place import Access
-from schedproof.specs.ranks.program import TRANSFER, Launch, Operator, Program, Return, Wait
+from schedproof.specs.ranks.program import TRANSFER, Launch, Listed, Operator, Program, Return
 
 _NOW = " as it is now"
 
@@ -49,16 +49,15 @@ def _cut(
     operators = []
     #: What the operators that were cut out of each stream awaited. Its next one inherits that.
     inherited: dict[str, list[str]] = defaultdict(list)
+    found: dict[str, list[Listed]] = defaultdict(list)
     for operator in program.operators():
         inherited[operator.stream] += [launch for launch in operator.awaits if launch in twins]
+        found[operator.stream] += [each for each in operator.finds if each.launch in twins]
         if operator.name not in twins:
             continue
         needs = [name for name in operator.needs if name in twins]
         awaits = list(dict.fromkeys(inherited.pop(operator.stream)))
-        operator = replace(operator, needs=needs, awaits=awaits)
-        if isinstance(operator, Wait):
-            finds = [listed for listed in operator.finds if listed.launch in twins]
-            operator = replace(operator, finds=finds)
+        operator = replace(operator, needs=needs, awaits=awaits, finds=found.pop(operator.stream))
         if operator.name not in changed:
             operator = _as_either(operator, *twins[operator.name])
         operators.append(operator)

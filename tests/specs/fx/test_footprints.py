@@ -527,9 +527,10 @@ def test_an_unknown_function_may_communicate():
     assert check(graph(a=(mystery, "%x"))).claim("messages").verdict == "unknown"
 
 
-def test_a_wait_on_one_result_of_a_node_does_not_cover_another():
+@pytest.mark.parametrize(("meta", "expected"), [(True, "race"), (False, "unknown")])
+def test_a_wait_on_one_result_of_a_node_does_not_cover_another(meta, expected):
     module = graph(
-        meta=False,
+        meta=meta,
         s=(aten.var_mean.correction, "%x", [0]),
         g=(operator.getitem, "%s", 0),
         h=(operator.getitem, "%s", 1),
@@ -537,7 +538,7 @@ def test_a_wait_on_one_result_of_a_node_does_not_cover_another():
         w=wait("%h"),
         a=read("%y"),
     )
-    assert ["a", "y"] in [sorted(finding.tasks) for finding in check(module).findings]
+    assert outcome(check(module)) == expected
 
 
 @pytest.mark.parametrize("meta", [torch.ones, lambda _: object()])

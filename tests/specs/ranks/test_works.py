@@ -19,6 +19,7 @@ from tests.support.fx import (
     batch,
     c10d,
     check,
+    gather,
     graph,
     order,
     outcome,
@@ -80,7 +81,10 @@ ONE_RANK = {
         ("unknown", "proved"),
         {"s": send("%x", 1), "u": wait("%s"), "r": receive("%x", 1)},
     ),
-    "a wait on what is sent in a batch": (("proved", "race"), {**SEND_X, "u": wait("%x")}),
+    "a wait on what is sent in a batch": (
+        ("proved", "race"),
+        {**SEND_X, "u": wait("%x"), "w": WRITE_X},
+    ),
     "a wait on both, in a batch": (
         ("deadlock", "proved"),
         {**SEND_X, "u": wait("%s"), "v": wait("%x")},
@@ -100,6 +104,22 @@ ONE_RANK = {
     "a wait that may miss the send does not end it": (
         ("unknown", "unknown"),
         {"c": PERHAPS_X, "s": send("%c", 1), "v": wait("%x"), "w": (aten.neg_.default, "%x")},
+    ),
+    "a wait that may find a launch leaves a race open": (
+        ("unknown", "unknown"),
+        {"c": PERHAPS_X, "r": receive("%x", 1), "v": wait("%c"), "w": WRITE_X},
+    ),
+    "but not one above that wait": (
+        ("race", "race"),
+        {"c": PERHAPS_X, "r": receive("%x", 1), "w": WRITE_X, "v": wait("%c")},
+    ),
+    "a wait on a sent input may end a transfer of the caller's": (
+        ("unknown", "unknown"),
+        {"g": gather("%x"), "s": send("%x", 1), "v": wait("%x")},
+    ),
+    "one on a tensor that the graph made ends none": (
+        ("proved", "proved"),
+        {"y": (aten.neg.default, "%x"), "g": gather("%y"), "s": send("%y", 1), "v": wait("%y")},
     ),
     "a write between the waits of a reduce-scatter": (
         ("race", "proved"),
@@ -253,6 +273,13 @@ def test_beside_an_unknown_operator_no_rank_may_wait_for_a_launch_sooner():
     for names, expected in (("awb", "unknown"), ("wab", "proved")):
         report = programs.check([rank(*names)] * 2, [rank(*"wab")] * 2, transport="gloo")
         assert report.verdict == expected
+
+
+def test_a_transfer_that_a_rewrite_perhaps_still_ends_is_not_refuted():
+    after = graph(a=reduce("%x"), t=(operator.getitem, "%a", 0), v=wait("%t"))
+    with pytest.raises(NotProvedError) as error:
+        checked(lambda _: after, same_nodes=False)(graph(a=reduce("%x"), u=wait("%a")))
+    assert error.value.report.verdict == "unknown"
 
 
 def test_a_rewrite_lists_only_nodes_as_added():
