@@ -32,7 +32,7 @@ def _misplaced(live: LiveSchedule, wanted: list[int]) -> Iterator[_Fault]:
             "give the schedule one rank for each row, and load a table only through its methods",
         )
     elif held != wanted:
-        # The first step visits the stages in the order given, and each waits for the one before.
+        # The first step visits the stages in the order given, and each needs the one before.
         yield (
             f"rank {live.rank} was given {_stages(held)}, but its actions need {_stages(wanted)}",
             "pass exactly these stages, in ascending order",

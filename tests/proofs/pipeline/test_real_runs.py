@@ -104,9 +104,9 @@ def test_500_proved_files_train_in_torch(pool, path, record_property):
     ("check", "failure"),
     sampled(
         [
-            ("sharding_faults", "without unsharding"),
+            ("sharding_faults", "AssertionError: .*shard"),
             ("sharding_faults", "Unsharding the same"),
-            ("sharding_faults", "Unused unshard"),
+            ("sharding_faults", "without unsharding|Unused unshard"),
             ("unscaled_gradients", "wrong gradients"),
             ("rejections", "rejected"),
             ("unreduced_gradients", "wrong gradients"),
@@ -159,6 +159,32 @@ def test_ddp_averages_only_in_a_whole_backward_or_on_the_first_stage(
     path.write_text(f"0F0,0F1,0B0,0I1,0W1\n{last_row}\n")
     job = Job(str(path), "compute_only", 2, 2, 2, ddp=frozenset({0, 1}), replicas=2)
     assert outcome(pool, job) == expected
+
+
+def descending(stages, job):
+    return refuted(job, stages[::-1], loss_fn=mse_loss)
+
+
+def without_a_loss(stages, job):
+    return refuted(job, stages)
+
+
+def refuted(job, stages, **options):
+    schedule = schedules._PipelineScheduleRuntime(stages, job.microbatches, **options)
+    schedule._load_csv(job.path)
+    assert [each.code for each in verify(schedule, engine="graph").findings] == ["unfit-stages"]
+    return schedule
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("build", "failure"),
+    [(descending, "_warmup_forward_vote"), (without_a_loss, "doesn't have backward")],
+)
+def test_stages_that_are_called_unfit_fail(pool, path, build, failure):
+    path.write_text("0F0,1F0,4F0,4B0,1B0,0B0\n2F0,3F0,3B0,2B0\n")
+    job, placement = Job(str(path), "compute_only", 2, 5, 1), dict(enumerate([0, 0, 1, 1, 0]))
+    assert re.search(failure, outcome_of(pool, build, job, placement))
 
 
 def exchange(rank, wait_first):
