@@ -81,7 +81,7 @@ def worker(rank: int, folder: Path) -> None:
 
 
 def main() -> list[tuple[str, bool, str, float]]:
-    # gloo buffers its sends. Under the default transport, which is NCCL's, more of these hang.
+    # These are gloo's rules. Under the default transport, which is NCCL's, more of these hang.
     reports = {case: verify(on_paper(*case), p2p="buffered") for case in CASES}
     print("ZBVZeroBubble with defer_pp_recv=True:", reports["ZBVZeroBubble", True], flush=True)
     with tempfile.TemporaryDirectory() as folder:
