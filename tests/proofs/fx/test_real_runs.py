@@ -66,17 +66,25 @@ def forget_the_end_of_inference_mode(patch):
     patch.setattr(node_effects, "may_end_a_mode", lambda *_: False)
 
 
+def sends(program):
+    return "send" in program.seen
+
+
+def trains_and_infers(program):
+    return "autograd" in program.features and "inference" in program.seen
+
+
 @pytest.mark.parametrize(
     ("take_out", "fault", "needs"),
     [
-        (forget_sent_storages, "reorder hangs", {"send", "batch"}),
-        (forget_the_end_of_inference_mode, "lost gradient", {"inference"}),
+        (forget_sent_storages, "reorder hangs", sends),
+        (forget_the_end_of_inference_mode, "lost gradient", trains_and_infers),
     ],
 )
 def test_the_search_finds_a_fault_whose_fix_is_taken_out(take_out, fault, needs):
     way = "by hand with meta"
     with pytest.MonkeyPatch.context() as patch, Judge(still=3) as judge:
         take_out(patch)
-        program, seed = first_fault(judge, way, fault, needs)
+        program = first_fault(judge, way, fault, needs)
     with Judge() as judge:
-        judge.try_program(way, program, seed)
+        judge.try_program(way, program)

@@ -1,6 +1,6 @@
 """Draws programs for 2 to 4 ranks, as Python source that any tracer can run.
 
-Hypothesis draws a number for each step, and the number decides what the step does. So a failing
+Hypothesis draws a character for each step, which seeds all that the step does. So a failing
 program shrinks by losing steps, and even the simplest draw is a program worth running.
 """
 
@@ -38,9 +38,11 @@ FEATURES = {
     "autocast": 0.25,
     "attention back end": 0.2,
 }
-#: Hypothesis also draws the constants of whichever modules are loaded. None lies in this range, so
-#: a seeded search draws the same after any other test.
-SEEDS = st.integers(7 * 10**15 + 1, 7 * 10**15 + 2**24 - 1)
+#: Hypothesis also draws the constants of whichever modules are loaded. None lies in these ranges,
+#: so a seeded search draws the same after any other test.
+_STYLES = st.integers(7 * 10**15 + 1, 7 * 10**15 + 2**24 - 1)
+#: From a list of numbers, Hypothesis would mostly make near copies of an earlier program.
+_STEPS = st.text(st.characters(min_codepoint=0xE100, max_codepoint=0xE1FF), min_size=7, max_size=20)
 _SHAPES = [(4, 4), (2, 4), (4,), (4,)]
 _COLLECTIVES = ["all_reduce"] * 2 + ["all_gather", "reduce_scatter", "all_to_all", "broadcast"]
 
@@ -59,13 +61,12 @@ class Program:
 
 def programs(without=frozenset(), salt=""):
     """Searches with different salts begin with different programs."""
-    styles = SEEDS.map(lambda style: f"{salt}{style}")
-    steps = st.lists(SEEDS, min_size=7, max_size=20)
-    return st.builds(write_program, styles, steps, st.just(without))
+    styles = _STYLES.map(lambda style: f"{salt}{style}")
+    return st.builds(write_program, styles, _STEPS, st.just(without))
 
 
 def write_program(style, steps, without):
-    rng = Random(f"{style} {steps[0]} {sorted(without)}")
+    rng = Random(f"{style} {steps[0]}")
     features = {name for name, share in FEATURES.items() if rng.random() < share} - without
     writer = _Writer(rng.choice([2, 2, 2, 3, 3, 4]), frozenset(features), rng)
     repeats = Counter()

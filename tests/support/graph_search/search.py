@@ -1,16 +1,10 @@
 """Lets Hypothesis draw programs for each way of tracing, and tries them."""
 
 from hypothesis import HealthCheck, Phase, find, given, settings
-from hypothesis import strategies as st
 
-from tests.support.graph_search.drawing import SEEDS, programs
+from tests.support.graph_search.drawing import programs
 from tests.support.graph_search.tracing import WAYS
 from tests.support.graph_search.trial import Disagreement
-
-
-def cases(way):
-    """A program, and the seed of its reorders."""
-    return st.tuples(programs(WAYS[way].without, salt=way), SEEDS)
 
 
 def search(judge, way, count):
@@ -22,25 +16,31 @@ def search(judge, way, count):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    @given(cases(way))
-    def agrees(case):
-        judge.try_program(way, *case)
+    @given(_programs(way))
+    def agrees(program):
+        judge.try_program(way, program)
 
     agrees()
 
 
 def first_fault(judge, way, kind, needs):
-    """The first of the search's cases that ends in a `Disagreement` of this kind.
+    """The first of the search's programs that ends in a `Disagreement` of this kind.
 
-    To save time, programs that use none of the features in `needs` are not tried.
+    To save time, it tries only those that `needs` accepts.
     """
 
-    def fails(case):
+    def fails(program):
         try:
-            if case[0].seen & needs:
-                judge.try_program(way, *case)
+            if needs(program):
+                judge.try_program(way, program)
         except Disagreement as error:
             return error.kind == kind
         return False
 
-    return find(cases(way), fails, settings=settings(max_examples=2000, phases=[Phase.generate]))
+    return find(
+        _programs(way), fails, settings=settings(max_examples=2000, phases=[Phase.generate])
+    )
+
+
+def _programs(way):
+    return programs(WAYS[way].without, salt=way)

@@ -38,10 +38,10 @@ class Judge(ExitStack):
         self.counts = Counter()
         self._tried = set()
 
-    def try_program(self, way, program, seed):
+    def try_program(self, way, program):
         """Raises `Disagreement` if a proof is wrong, or the pass's output is not proved."""
         try:
-            counts = _Trial(self, program, way, Random(f"{seed} {program}")).run()
+            counts = _Trial(self, program, way, Random(repr(program))).run()
         except Unusable:
             counts = Counter(["unusable"])
         except Disagreement:
