@@ -17,11 +17,8 @@ COVERED = [
     *("send", "batch", "collective", "coalesced collective", "collective in place"),
     *("repeated wait", "wait on an alias", "shared buffer", "shared inputs", "strided inputs"),
     *("write", "view", "random draw", "attribute", "gradients", "proved rank by rank"),
-]
-#: Those that a sample is too small to be sure of.
-RARE = [
     *("wait on a sent tensor", "strided buffer", "differentiable collective"),
-    *("result in flight", "requires_grad_", "attention", *MODES),
+    *("result in flight", "requires_grad_", "attention", *MODES, *WAYS),
 ]
 
 
@@ -44,14 +41,13 @@ def test_whatever_is_proved_of_a_sample_runs_alike(record_property):
     counts = searched(90, record_property)
     assert counts["programs"] >= 80
     assert [name for name in COVERED if not counts[name]] == []
-    assert sum(counts[name] for name in MODES) >= 5
 
 
 @pytest.mark.nightly
 def test_whatever_is_proved_of_5000_programs_runs_alike(record_property):
     counts = searched(5500, record_property)
     assert counts["programs"] >= 5000
-    assert [name for name in (*COVERED, *RARE, *WAYS) if counts[name] < 10] == []
+    assert [name for name in COVERED if counts[name] < 10] == []
 
 
 def forget_sent_storages(patch):

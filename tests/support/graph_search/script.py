@@ -33,6 +33,7 @@ class Script:
         self._globals = {**NAMES, "self": Attributes() if "attributes" in features else None}
         #: Storages on which torch still keeps a send, so that one more wait there would hang.
         self._sent = set()
+        self._filled = set()
 
     def source(self, rng):
         for name in "ac":
@@ -97,6 +98,8 @@ class Script:
         name = self.pick(rng, lambda tensor: tensor.shape == shape and fits(tensor))
         if shape in CUTS and (name is None or (shape != (4, 4) and rng.random() < 0.6)):
             base = self.pick(rng, lambda tensor: tensor.shape == (4, 4) and fits(tensor))
+            if rng.random() < 0.6:
+                base = self.pick(rng, lambda t: self._was_filled(t) and fits(t)) or base
             name = base and self.attempt(rng.choice(CUTS[shape]), rng, base)
         if name is None or not fits(self.tensors[name]):
             name = self.assign(f"a.new_ones({shape})", torch.ones(shape))
@@ -123,6 +126,7 @@ class Script:
     def launched(self, handle, *, reads=(), writes=(), is_send=False):
         tensors = [[self.tensors[name] for name in names] for names in (reads, writes)]
         self.flights.append(Flight(handle, *tensors, is_send))
+        self._filled.update(map(_storage, tensors[1]))
         if is_send:
             self._sent.add(_storage(tensors[0][0]))
 
@@ -159,6 +163,10 @@ class Script:
     def _wait_on(self, name):
         text = f"c10d.wait_tensor({name})"
         self.assign(text, eval(text, self._globals, self.tensors) if name in self.tensors else None)
+
+    def _was_filled(self, tensor):
+        """Buffers are often cut from such a tensor, since transfers on one storage interact."""
+        return tensor.shape == (4, 4) and _storage(tensor) in self._filled
 
     def _in_flight(self):
         return [tensor for flight in self.flights for tensor in flight.reads + flight.writes]
