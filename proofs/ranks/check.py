@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.ranks.backward import crossed_backward
 from schedproof.proofs.ranks.hangs import Hangs
 from schedproof.proofs.ranks.transports import chosen, report_under
 from schedproof.proofs.ranks.widening import may_rest_on_widening, without_widening
@@ -111,6 +112,8 @@ def _doubts(new: Lowered, old: Lowered | None) -> Iterator[_Doubt]:
             f"{sooner.wait} may now wait for {sooner.launch} too, which is sooner than the "
             f"baseline did, and the other ranks may not be ready; check them all: {ALL_RANKS}"
         )
+        yield _Doubt(["deadlock-free"], reason, refutations=False)
+    if old and (reason := crossed_backward(new, old)):
         yield _Doubt(["deadlock-free"], reason, refutations=False)
     if unmodelled := _once(program.unmodelled for program in programs):
         reason = f"{listed(unmodelled)} cannot be modelled yet"

@@ -8,7 +8,9 @@ commute. Nothing says which tensors an operator saves, so all these accesses are
 
 A node that saves nothing, such as a view, still keeps its order with a change of history. A view
 learns of that only when it is next used, and until then it counts as a leaf, which may not be
-written. The pieces of a split may not be used at all once the counter has risen.
+written. The pieces of a split may not be used at all once the counter has risen. And when
+`requires_grad_` is called on a base, its earlier views get a history only if the counter has risen
+since they were taken.
 """
 
 from collections import defaultdict
@@ -23,6 +25,7 @@ from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.waits import copied_by_waits
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place
+from schedproof.specs.ranks.program import PEERS
 from schedproof.specs.ranks.region import Region
 
 #: What comes before a storage's name in the name of this buffer.
@@ -41,8 +44,8 @@ def starts_a_history(node: NodeRecord, effects: Effects) -> bool:
     return effects.opaque and node.meta is None
 
 
-def add_versions(
-    footprints: Sequence[Footprint],
+def add_autograd(
+    footprints: list[Footprint],
     values: Mapping[str, Value],
     taken: Callable[[Footprint], Iterable[Place]],
     *,
@@ -57,9 +60,36 @@ def add_versions(
     }
     copied = copied_by_waits(footprints)
     writes |= {wait: buffers | writes.get(wait, set()) for wait, buffers in copied.items()}
-    if not writes or not (recorded := _recorded(footprints, values, writes, set(shared))):
+    if not (recorded := _recorded(footprints, values, writes, set(shared))):
         return
-    changed = set().union(*writes.values())
+    for index, each in enumerate(footprints):
+        collective = each.effects.launch is not None and each.effects.collective not in PEERS
+        if collective and each.node.name in recorded:
+            footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
+    _add_versions(footprints, taken, writes, recorded, set().union(*copied.values()))
+
+
+def _add_versions(
+    footprints: Sequence[Footprint],
+    taken: Callable[[Footprint], Iterable[Place]],
+    writes: dict[str, set[str]],
+    recorded: set[str],
+    copied: set[str],
+) -> None:
+    """`copied` are the buffers that waits write."""
+    flagged = {
+        place.buffer
+        for each in footprints
+        if each.effects.reshapes and calls(each.node, SETS_REQUIRES_GRAD)
+        for place in taken(each)
+    }
+    for each in footprints:
+        # A transfer raises the counter of a new result too. Only its views can tell.
+        filled = (place.buffer for place, mode in each.transfer if mode == Mode.WRITE)
+        if results := flagged.intersection(filled):
+            writes[each.node.name] = results | writes.get(each.node.name, set())
+    if not (changed := set().union(*writes.values())):
+        return
     handed = {
         each.node.name: changed.intersection(place.buffer for place in taken(each))
         for each in footprints
@@ -73,7 +103,7 @@ def add_versions(
         for buffer in handed.get(each.node.name, ())
     }
     # Like a piece of a split, a wait's result may not be used once the counter has risen.
-    split.update(*copied.values())
+    split |= copied | flagged
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
         for buffer in sorted(handed.get(name, ())):

@@ -78,6 +78,8 @@ class Effects(NamedTuple):
     declared: bool = False
     #: The class of an argument, if that is why nothing is known of it.
     subclass: str = ""
+    #: A collective that autograd may record, in the graph that it stands in.
+    differentiable: bool = False
 
     def callee(self, node: NodeRecord) -> str:
         """What to call the node's target where its effects are in doubt."""

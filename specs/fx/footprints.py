@@ -7,7 +7,7 @@ generator, what unknown operators keep, and those of `modes`, `autograd` and `sh
 from collections.abc import Iterable, Mapping, Sequence
 
 from schedproof.specs.fx.aliases import places_of, values_of
-from schedproof.specs.fx.autograd import add_versions
+from schedproof.specs.fx.autograd import add_autograd
 from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effects
 from schedproof.specs.fx.footprint import Footprint as Footprint
 from schedproof.specs.fx.footprint import WorkList
@@ -42,7 +42,7 @@ def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
     rank = _Rank(nodes, effects)
     found = [rank.footprint(node, effects[node.name]) for node in nodes]
     families = families_of(nodes, rank.values)
-    add_versions(found, rank.values, rank.taken, shared=families.keys())
+    add_autograd(found, rank.values, rank.taken, shared=families.keys())
     if families:
         add_sharing(found, families, rank.taken, rank.reshaped_by)
         add_shared_lists(found, families)

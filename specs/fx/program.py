@@ -107,6 +107,7 @@ def _instructions(found: Sequence[Footprint], lists: WorkLists) -> Iterator[Oper
                 transfer=transfer,
                 device=devices.get(name),
                 batch=node.step_of or "",
+                differentiable=effects.differentiable,
             )
             if effects.blocking:
                 end = NodeRecord(

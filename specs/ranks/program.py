@@ -100,6 +100,8 @@ class Launch(Operator, frozen=True, kw_only=True):
     device: str | None = None
     #: The name of its batch, if it is in one. The launches of a batch stand next to each other.
     batch: str = ""
+    #: A backward pass after the program may run a collective for it, on the same group.
+    differentiable: bool = False
 
 
 class Wait(Operator, frozen=True, kw_only=True):

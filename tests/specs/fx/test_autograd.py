@@ -348,3 +348,28 @@ def test_an_input_that_may_share_a_written_one_may_get_its_history():
 
     report, differs = judged(make_fx(step)(*inputs()), "zero_", below="mul", inputs=inputs)
     assert (report.verdict, differs) == ("unknown", True)
+
+
+def test_a_view_gets_its_bases_later_flag_only_if_a_write_came_after_it():
+    def step(flat, w):
+        flat[2:].zero_()
+        left = flat[:2]
+        flat.requires_grad_()
+        return left
+
+    gm = fx.symbolic_trace(step)
+    FakeTensorProp(gm).propagate(*frozen())
+    report, differs = judged(gm, "zero_", below="getitem_1", inputs=frozen)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+@pytest.mark.parametrize(("last", "verdict"), [("requires_grad_", "unknown"), ("sin", "proved")])
+def test_a_transfer_counts_as_such_a_write_to_its_new_result(last, verdict):
+    def step(flat, w):
+        total = torch.ops._c10d_functional.all_reduce(flat, "sum", "0")
+        torch.ops._c10d_functional.wait_tensor(total)
+        return total[:2], getattr(total, last)()
+
+    gm = fx.symbolic_trace(step)
+    FakeTensorProp(gm).propagate(*frozen())
+    assert verify(moved(gm, "wait_tensor", below="getitem"), against=gm).verdict == verdict
