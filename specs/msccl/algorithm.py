@@ -128,7 +128,7 @@ class Algorithm:
     line: int
     #: Where the runtime runs steps otherwise than the file has them. `blocks` follows the runtime.
     departures: list[Remark]
-    #: Why RCCL would refuse the file's spelling, and where it would read another algorithm in it.
+    #: What RCCL would refuse that only the text shows, and where it would read another algorithm.
     rejections: list[Remark] = field(compare=False)
     misreadings: list[Remark] = field(compare=False)
 

@@ -28,6 +28,8 @@ _WORDS = {
     "dstbuf": BUFFERS,
 }
 _MOST_ATTRIBUTES = 16
+#: In bytes. RCCL checks the length of an attribute's name, but not that of its value.
+_LONGEST_NAME, _LONGEST_VALUE = 254, 255
 _GAP = re.compile(r"[ \r\n]*")
 _NODE = re.compile(
     # A comment's first word is read as if it were a name: with no `=`, and up to 254 bytes.
@@ -68,6 +70,11 @@ def spelling_of(content: bytes) -> Spelling:
             for cause in _refused(name, values, crowded=len(pairs) > _MOST_ATTRIBUTES):
                 rejections.setdefault(cause, at)
             for cause in _misread(name, values):
+                misreadings.setdefault(cause, at)
+            if any(len(key) > _LONGEST_NAME for key, _ in pairs):
+                rejections.setdefault(f"RCCL takes names of at most {_LONGEST_NAME} bytes", at)
+            if any(len(value) > _LONGEST_VALUE for _, value in pairs):
+                cause = f"a value of more than {_LONGEST_VALUE} bytes overruns RCCL's room for it"
                 misreadings.setdefault(cause, at)
         elif name and name.lower() == "algo":
             rejections.setdefault(f"RCCL knows <{name}> only in lower case", at)

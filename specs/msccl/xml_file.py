@@ -1,6 +1,7 @@
 """Reads the XML files of MSCCL and RCCL. The caller names the file in errors."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from schedproof.specs.io.errors import error_at
@@ -49,6 +50,7 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
         root.fail("inplace and outofplace are both 0, so no call would use this algorithm")
     departures: list[Remark] = []
     spelling = spelling_of(content)
+    outside: list[Remark] = []
     algorithm = Algorithm(
         path=str(path),
         collective=re.sub(r"[\s_-]", "", root.attributes.get("coll", "")).lower(),
@@ -64,11 +66,11 @@ def read_algorithm(path: Path, max_bytes: int) -> Algorithm:
         blocks=[
             block
             for id, gpu in _by_id(root).items()
-            for block in _blocks(gpu, id, gpus, departures)
+            for block in _blocks(gpu, id, gpus, departures, outside)
         ],
         line=root.line,
         departures=departures,
-        rejections=spelling.rejections,
+        rejections=[*spelling.rejections, *outside[:1]],
         misreadings=spelling.misreadings,
     )
     if len(root.children) != gpus:
@@ -92,8 +94,10 @@ def _by_id(parent: Element) -> dict[int, Element]:
     return dict(sorted(children.items()))
 
 
-def _blocks(element: Element, gpu: int, gpus: int, departures: list[Remark]) -> list[Block]:
-    """Adds to `departures`."""
+def _blocks(
+    element: Element, gpu: int, gpus: int, departures: list[Remark], outside: list[Remark]
+) -> list[Block]:
+    """Adds to `departures`, and to `outside` the offsets that RCCL refuses."""
     if gpu >= gpus:
         element.fail(f"there is no gpu {gpu}, since ngpus is {gpus}")
     sizes = {buffer: element.integer(f"{buffer}_chunks") for buffer in BUFFERS}
@@ -127,6 +131,7 @@ def _blocks(element: Element, gpu: int, gpus: int, departures: list[Remark]) -> 
         written = [_step(child, block, position) for position, child in enumerate(tb.children)]
         for step in written:
             _check_range(step, gpu, sizes, "cnt")
+            outside += _offsets_outside(step, sizes)
         steps, remarks = as_run(written)
         for step in steps:
             _check_range(step, gpu, sizes, "the cnt of the last re that is fused with it")
@@ -144,6 +149,14 @@ def _check_range(step: BlockStep, gpu: int, sizes: dict[str, int], count: str) -
                 f"{side}off and {count} give the chunks {place.buffer}[{place.offset}:{stop}], "
                 f"but gpu {gpu} has {place.buffer}_chunks={sizes[place.buffer]}",
             )
+
+
+def _offsets_outside(step: BlockStep, sizes: dict[str, int]) -> Iterator[Remark]:
+    """With a count of 0 a range may start at its buffer's end. RCCL checks all but an `rrc`."""
+    for buffer, offset in filter(None, (step.source, step.destination)):
+        if offset == sizes[buffer] and step.type != "rrc":
+            text = f"RCCL needs an offset below {buffer}_chunks={offset}, even with cnt=0"
+            yield Remark(step.line, text)
 
 
 def _step(element: Element, block: Block, position: int) -> BlockStep:

@@ -58,6 +58,22 @@ def test_a_gap_in_the_ids_of_blocks_is_safe_but_refused(tmp_path):
     assert warning.where == {"the cause": f"{tmp_path / 'algorithm.xml'}:3"}
 
 
+@pytest.mark.parametrize(
+    ("type", "places", "refused"),
+    [
+        ("cpy", ("i0", "i0"), False),
+        ("cpy", ("i1", "i0"), True),
+        ("cpy", ("i0", "i1"), True),
+        ("rrc", ("i1", "i1"), False),
+    ],
+)
+def test_an_empty_step_at_the_end_of_its_buffer_is_refused(tmp_path, type, places, refused):
+    empty = step(type, *places, cnt=0)
+    text = xml(algo("allreduce", 1, [[tb(empty, empty, recv=1)], [tb(IDLE, send=0)]]))
+    found = rejections(read(tmp_path, re.sub(r'i_chunks="\d+"', 'i_chunks="1"', text)))
+    assert found == [(4, "RCCL needs an offset below i_chunks=1, even with cnt=0")] * refused
+
+
 def test_a_hasdep_of_2_is_safe_but_refused_unless_it_is_a_nops(tmp_path):
     report = check(tmp_path, alone(tb(step("cpy", hasdep=2)), tb(step("cpy", dep=(0, 0)))))
     assert (report.verdict, [w.code for w in report.warnings]) == ("proved", ["runtime-rejects"])

@@ -30,8 +30,9 @@ def edited(old, new):
         edited('"/>', f'" {EXTRA} y="1" z="1"/>'),
         edited("<algo", '<algo name ="a &amp; b"'),
         edited('dstoff="1"', 'dstoff=""'),
+        edited("<algo", f'<algo {"k" * 254}="{"v" * 255}"'),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_what_rccl_reads_as_we_do_gets_no_remark(tmp_path, content):
     algorithm = read(tmp_path, content)
@@ -72,8 +73,9 @@ def test_what_rccl_reads_as_we_do_gets_no_remark(tmp_path, content):
         (edited("Simple", "simple"), 1, "proto is 'simple'"),
         (edited('type="s"', 'type="s "'), 4, "type is 's '"),
         (edited('dstbuf="i"', 'dstbuf=""'), 4, "dstbuf is '', and RCCL takes only i, o, s"),
+        (edited("<algo", f'<algo {"k" * 255}="1"'), 1, "takes names of at most 254 bytes"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_a_spelling_that_rccl_refuses_is_proved_with_a_warning(tmp_path, content, line, cause):
     report = check(tmp_path, content)
@@ -95,8 +97,12 @@ def test_each_sort_of_refusal_has_its_own_line(tmp_path):
         (edited("<step", "<Step"), "line 4: RCCL passes over <Step>, which is not in lower case"),
         (edited('cnt="1"', 'cnt="&#49;"'), "line 4: RCCL does not decode the & in a number"),
         (edited("cnt=", "cnt ="), "line 4: RCCL reads cnt as 0, since a space stands before its ="),
+        (
+            edited('cnt="1"', f'cnt="{"1":>256}"'),
+            "line 4: a value of more than 255 bytes overruns RCCL's room for it",
+        ),
     ],
-    ids=range(3),
+    ids=range(4),
 )
 def test_a_file_in_which_rccl_would_read_another_algorithm_is_not_proved(tmp_path, content, reason):
     report = check(tmp_path, content)
