@@ -57,6 +57,8 @@ def check_pipeline(
     notes = [_shape(layout), *layout.origin.notes, *report.notes]
     notes += _other_transports(report, lowering, settings)
     assumptions = [_transport(layout, p2p), _runtime(layout), *_unwrapped(layout, live)]
+    if live and live.own_step:
+        assumptions.append(f"{live.name}'s own step() runs torch's step() once on every rank")
     return replace(report, notes=notes, assumptions=assumptions, warnings=warnings)
 
 

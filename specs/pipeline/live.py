@@ -31,6 +31,8 @@ class LiveSchedule:
     layout: Layout
     #: Whether it is torch's code that runs the step. If not, the table is only a description.
     stock_step: bool
+    #: Whether it has a `step` of the user's around that code.
+    own_step: bool
     #: The kinds of action for which it has a function of the user's.
     custom: list[str]
     has_loss: bool
@@ -63,8 +65,6 @@ def read_live(schedule: Any) -> LiveSchedule:
     stock, microbatches = _stock_class(schedule, schedules), schedule._n_microbatches
     if runtime:
         table = _stored_table(schedule, "pipeline_order_with_comms")
-        if any("" in row for row in table.rows):
-            raise InputError(f"this {name} has an idle cell, which torch neither loads nor runs")
         layout = Layout(table, loaded=True, fsdp=fsdp)
     elif stock:
         loop = record_loop(schedules, stock, schedule._num_stages, microbatches)
@@ -77,11 +77,14 @@ def read_live(schedule: Any) -> LiveSchedule:
         raise InputError(
             f"{name} has {schedule._num_stages} stages, but its table has {layout.stages}"
         )
+    if runtime:
+        _check_cells(schedule, schedules)
     return LiveSchedule(
         name=name,
         table=table,
         layout=layout,
         stock_step=stock is not None,
+        own_step=_torchs_function(schedule.step, schedules) is None,
         custom=sorted(kind.value for kind in getattr(schedule, "_comp_type_to_function_map", ())),
         has_loss=schedule._loss_fn is not None,
         scales=schedule.scale_grads and microbatches > 1,
@@ -96,14 +99,30 @@ def from_live(schedule: Any) -> PipelineSchedule:
     return read_live(schedule).table
 
 
+def _check_cells(schedule: Any, schedules: ModuleType) -> None:
+    """A pass may have put rows in place by hand. We can read more in them than torch can run."""
+    name, rows = type(schedule).__name__, schedule.pipeline_order_with_comms
+    for cell in (cell for rank in range(len(rows)) for cell in rows[rank]):
+        if cell is None:
+            raise InputError(f"this {name} has an idle cell, which torch neither loads nor runs")
+        if not isinstance(cell, schedules._Action):
+            raise InputError(
+                f"this {name} has a cell of type {type(cell).__name__}, which torch cannot run; "
+                "convert each with _Action.from_str"
+            )
+
+
 def _stock_class(schedule: Any, schedules: ModuleType) -> Any:
     """The class of torch's whose loop runs the step, if it is one that is modelled."""
-    runs = getattr(schedule._step_microbatches, "__func__", None)
+    runs = _torchs_function(schedule._step_microbatches, schedules)
     known = schedules._PipelineScheduleRuntime, schedules.Schedule1F1B, schedules.ScheduleGPipe
-    # A function that was patched into torch's class has the names of another module.
-    if runs is None or runs.__globals__ is not vars(schedules):
-        return None
     return next((kind for kind in known if kind._step_microbatches is runs), None)
+
+
+def _torchs_function(method: Any, schedules: ModuleType) -> Any:
+    # A function that was patched into torch's class has the names of another module.
+    function = getattr(method, "__func__", None)
+    return function if getattr(function, "__globals__", None) is vars(schedules) else None
 
 
 def _real_stages(stages: list[Any], schedules: ModuleType) -> list[Any]:

@@ -104,6 +104,22 @@ def test_objects_that_are_not_modelled_or_have_nothing_loaded_are_refused():
         check(edited)
 
 
+def test_cells_that_a_pass_left_as_text_are_refused():
+    edited = loaded(around(), [stand_in(2)])
+    edited.pipeline_order_with_comms[1] = snapshot(edited).rows[1]
+    with pytest.raises(InputError, match="has a cell of type str, which torch cannot run"):
+        check(edited)
+
+
+def test_a_step_of_the_users_is_assumed_to_run_torchs():
+    stock = schedules.ScheduleGPipe(stand_in(2), 2)
+    own = type("Timed", (schedules.ScheduleGPipe,), {"step": lambda self: None})(stand_in(2), 2)
+    assert check(own).assumptions == [
+        *check(stock).assumptions,
+        "Timed's own step() runs torch's step() once on every rank",
+    ]
+
+
 def test_a_live_schedule_knows_how_many_microbatches_it_needs():
     live = deferred_receives.on_paper("LoopedBFS", False)
     for row in live.pipeline_order_with_comms.values():
