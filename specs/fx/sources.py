@@ -19,6 +19,7 @@ _REAL = "real tensors"
 _NUMBERS = (int, float, bool, str, "int", "float", "bool", "str")
 #: How a trace uses the attribute that stands for `torch.tensor(...)`, which nothing else holds.
 _LITERAL = torch.ops.aten.lift_fresh_copy.default
+_TRACERS_KEYS = frozenset({"tensor_meta", "desc", "example_value", "from_node"})
 _STOCK = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
 
 
@@ -45,10 +46,19 @@ def requires_grad(node: fx.Node, value: Any) -> bool:
         return any(requires_grad(node, item) for item in value)
     if not isinstance(value, torch.Tensor):
         return node.op == "placeholder" and _is_untraced(node)
+    if node.op == "placeholder" and _has_lost_its_flag(node, value):
+        return True
     # `make_fx` detaches each value, and keeps the flag beside it. AOTAutograd, which describes its
     # inputs, runs its graphs with autograd off.
     beside = None if "desc" in node.meta else node.meta.get("tensor_meta")
     return value.requires_grad or getattr(beside, "requires_grad", False) is True
+
+
+def _has_lost_its_flag(node: fx.Node, value: torch.Tensor) -> bool:
+    """`FakeTensorProp` detaches each value, and leaves none of the keys that a tracer does."""
+    differentiable = value.is_floating_point() or value.is_complex()
+    traced = not _TRACERS_KEYS.isdisjoint(node.meta)
+    return isinstance(value, FakeTensor) and differentiable and not traced
 
 
 @cache

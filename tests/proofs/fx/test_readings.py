@@ -38,9 +38,10 @@ def bare(module):
 
 @pytest.mark.parametrize("mode", ["fake", "real", "none"])
 def test_refreshed_values_are_no_change_and_hide_no_fault(mode):
-    before = make_fx(step, tracing_mode=mode.replace("none", "fake"))(torch.ones(4))
+    x = torch.arange(4)  # A refresh cannot show that floats need no gradients.
+    before = make_fx(step, tracing_mode=mode.replace("none", "fake"))(x)
     before = bare(before) if mode == "none" else before
-    after = refreshed(before, torch.ones(4))
+    after = refreshed(before, x)
     node(after, "mul").append(node(after, "slice_2"))
     node(after, "add_").prepend(node(after, "mul_"))
     assert outcome(check(after, before)) == outcome(check(before, after)) == "proved"

@@ -287,6 +287,7 @@ def test_the_parameters_of_a_called_module_count(trains, expected):
     module = fx.symbolic_trace(Net())
     mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
     FakeTensorProp(module, mode).propagate(torch.ones(4))
+    node(module, "x").meta["tensor_meta"] = None  # As a tracer would, vouch for the flag of x.
     report, differs = judged(module, "zero_", below="linear", inputs=lambda: (torch.ones(4),))
     assert (report.verdict, differs) == (expected, trains)
 
@@ -373,3 +374,13 @@ def test_a_transfer_counts_as_such_a_write_to_its_new_result(last, verdict):
     gm = fx.symbolic_trace(step)
     FakeTensorProp(gm).propagate(*frozen())
     assert verify(moved(gm, "wait_tensor", below="getitem"), against=gm).verdict == verdict
+
+
+def test_fake_tensor_prop_does_not_show_which_inputs_are_trained():
+    gm = fx.symbolic_trace(clear_then_scale)
+    FakeTensorProp(gm).propagate(*trained())
+    report, differs = judged(gm, "zero_", below="mul", inputs=trained)
+    assert (report.verdict, differs) == ("unknown", True)
+
+    FakeTensorProp(gm).propagate(torch.arange(4), torch.arange(2))
+    assert verify(moved(gm, "zero_", below="mul"), against=gm).verdict == "proved"

@@ -227,7 +227,7 @@ WAYS = {
     "by hand": Way(_by_hand, 16),
     "by hand with meta": Way(_by_hand_with_meta, 31),
     "export": Way(_export, 2, _EXPORT),
-    "pt2": Way(_export, 1, _EXPORT | {"shared inputs"}, saved=True),
+    "pt2": Way(_export, 1, _EXPORT, saved=True),
     "dynamo": Way(_dynamo, 2, frozenset({"requires_grad_"}), on_fake_group=True),
     "aot": Way(_aot, 2, _NO_STATE | {"in place"}),
 }

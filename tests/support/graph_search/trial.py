@@ -76,11 +76,13 @@ class _Trial:
         if self._walk(alone=verdict == "proved" and self.rng.random() < 0.25):
             self._compare("at random")
         self._restore()
+        live = snapshot(self.graphs) if self.way.saved else self.before
         config = PassConfig(max_memory_growth=self.rng.choice([None, None, 0.05]))
         for graph in self.graphs:
             AutoOverlapPass().reorder(graph, config)
         if self._moved():
-            if not self._is_proved():
+            # The pass knows what the live graph shows, which may be more than its archive does.
+            if self._verdict(self.graphs, live) != "proved":
                 raise self._fault("pass not proved", str(self.report))
             self._compare("by the pass")
         if self.counts["reorders"]:
