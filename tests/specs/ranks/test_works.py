@@ -30,6 +30,7 @@ from tests.support.fx import (
     wait,
 )
 from tests.support.gloo import on_gloo
+from tests.support.gloo_pool import GlooPool, RanksHung
 
 WRITE_X = (aten.neg_.default, "%x")
 SEND_X = batch("b", ("s", "isend", 1, "%x"))
@@ -450,3 +451,17 @@ def test_gloo_follows_its_rules():
         "crossed groups": [2, 2],
         "batch": 3,
     }
+
+
+def halo_twice(rank, same_tensor):
+    module, grid = halo(rank), torch.ones(4, 4)
+    for _ in range(2):
+        module(grid if same_tensor else grid.clone(), torch.ones(4, 4))
+    return "finished"
+
+
+def test_gloo_hangs_on_a_halos_second_run_with_the_same_tensor():
+    with GlooPool(2, still=3) as pool:
+        assert pool.run(halo_twice, False) == ["finished"] * 2
+        with pytest.raises(RanksHung):
+            pool.run(halo_twice, True)
