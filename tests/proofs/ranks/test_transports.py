@@ -1,5 +1,7 @@
 """Gloo's rules and NCCL's, on graphs: what is chosen, what differs, and what reports say."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -7,7 +9,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from schedproof import InputError, NotProvedError, assert_verified, checked, verify
 from schedproof.proofs.fx.check import graphs_plan
 from schedproof.proofs.ranks import hangs
+from schedproof.proofs.ranks.transports import report_under
+from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import withdraw
+from schedproof.specs.ranks.lowering import lower
+from schedproof.specs.ranks.transports import GLOO, NCCL
+from schedproof.specs.report import ReportWarning
+from tests.support import programs
 from tests.support.fx import (
     aten,
     batch,
@@ -133,7 +141,8 @@ def test_what_is_safe_on_both(case, transport):
     assert (outcome(report), report.warnings) == ("proved", [])
 
 
-def test_both_engines_find_a_cycle_of_launches_and_it_is_given_whole():
+def test_both_engines_find_a_cycle_of_launches_and_it_is_given_whole(monkeypatch):
+    monkeypatch.setattr("schedproof.proofs.plan.check.AUTO_Z3_SIZE", 6_000)
     size = 8
     ranks = [
         graph(s=send("%x", (n + 1) % size), r=receive("%z", (n - 1) % size)) for n in range(size)
@@ -296,3 +305,76 @@ def test_another_name_is_refused(name):
         verify(graph(), transport=name)
     with pytest.raises(InputError, match="transport must be"):
         checked(print, transport=name)
+    with pytest.raises(InputError, match="transport must be"):
+        programs.check(programs.program(), transport=name)
+
+
+@pytest.mark.parametrize(("transport", "assumed"), [("gloo", 1), ("nccl", 0), ("auto", 0)])
+def test_groups_are_assumed_to_be_independent_only_on_gloo(transport, assumed):
+    report = check(graph(a=reduce("%x"), meta=False), engine="graph", transport=transport)
+    assert sum("progress independently" in line for line in report.assumptions) == assumed
+    assert sum(".item() waits for no transfer" in line for line in report.assumptions) == 1
+
+
+def test_what_either_transport_assumes_or_doubts_stays_in_the_joint_report():
+    proved = check(graph(a=reduce("%x")), engine="graph")
+    reports = {each: replace(proved, assumptions=[each.name]) for each in (GLOO, NCCL)}
+    assert report_under([GLOO, NCCL], reports.get).assumptions[:2] == ["gloo", "nccl"]
+    for doubting in reports:
+        doubted = reports | {doubting: withdraw(proved, ["race-free"], "a doubt")}
+        assert report_under([GLOO, NCCL], doubted.get).claim("race-free").reason == "a doubt"
+
+
+def test_a_claim_that_the_transports_disagree_on_quotes_its_own_finding():
+    ranks = [graph(s=send("%x", 1, tag=1), u=wait("%s")), graph(r=receive("%x", 0))]
+    reports = {GLOO: check(ranks, engine="graph"), NCCL: check(tagged(1, 2), engine="graph")}
+    joint = report_under([GLOO, NCCL], reports.get)
+    hang, mismatch, *_ = reports[GLOO].findings
+    assert hang.claim != mismatch.claim
+    for finding in (hang, mismatch):
+        claim = joint.claim(finding.claim)
+        assert claim.reason.endswith(f"On gloo: {finding.message}")
+        assert claim.covered == reports[GLOO].claim(finding.claim).covered != ""
+
+
+def test_the_other_transport_is_checked_only_to_explain_a_finding():
+    assert report_under([GLOO], {GLOO: check(graph(), engine="graph")}.__getitem__)
+
+
+def hangs_of(ranks):
+    return hangs.Hangs(lower(ranks, transport=GLOO)[0], None, Settings(engine="graph"))
+
+
+def crossed_programs():
+    return [
+        programs.program(*(programs.all_reduce(name, name, group=name) for name in names))
+        for names in ("gh", "hg")
+    ]
+
+
+def test_a_hang_on_nccl_replaces_an_earlier_doubt():
+    proved = programs.check(crossed_programs(), transport="gloo")
+    doubted = withdraw(proved, ["deadlock-free"], "a doubt")
+    claim = hangs_of(crossed_programs()).added_to(doubted, NCCL).claim("deadlock-free")
+    assert (claim.verdict, claim.reason, claim.engines) == ("refuted", "", ["graph"])
+    half_batched = ONLY_ON_NCCL["a batched send to a plain receive"][0]()
+    assert check(half_batched, transport="nccl").claim("deadlock-free").engines == ["graph"]
+
+
+def test_a_warning_of_a_hang_on_nccl_gives_its_lines_and_keeps_what_was_said(monkeypatch):
+    earlier = ReportWarning(code="hangs-on-nccl", message="an earlier one")
+    proved = programs.check(crossed_programs(), transport="gloo")
+    proved = replace(proved, warnings=[earlier], notes=["a note"])
+    kept, added = hangs_of(crossed_programs()).warned(proved).warnings
+    assert (kept, set(added.where.values())) == (earlier, {"train.py:g", "train.py:h"})
+    monkeypatch.setattr(
+        hangs, "check_plan", lambda *_, **__: withdraw(proved, ["permutation"], "?")
+    )
+    assert hangs_of(crossed_programs()).warned(proved).notes[0] == "a note"
+
+
+def test_ranks_whose_messages_differ_get_no_warning_about_nccl():
+    first, _ = crossed_groups()
+    second = graph(a=reduce("%x", "h"), b=reduce("%z", "g", "max"), u=wait("%a"), v=wait("%b"))
+    report = check([first, second], engine="graph")
+    assert (outcome(report), report.warnings) == ("mismatched-message", [])

@@ -97,7 +97,9 @@ def test_a_view_by_a_composite_operator_hides_no_growth(tmp_path):
 
 def test_a_program_with_no_symbolic_size_takes_no_hint(tmp_path):
     path = saved(exported(torch.neg, torch.ones(6)), tmp_path / "a.pt2")
-    assert memory(path, path).assumptions[-1].startswith("a storage ends with")
+    assumed = memory(path, path).assumptions
+    assert any(line.startswith("a storage ends with") for line in assumed)
+    assert not any("hint" in line for line in assumed)
 
 
 def test_results_in_nested_lists_are_sized_only_if_each_is():

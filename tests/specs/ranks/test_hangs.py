@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
-from schedproof.specs.ranks.program import Call, Launch
+from schedproof.specs.ranks.hangs import one_at_a_time, with_doubtful_waits
+from schedproof.specs.ranks.program import HOST, Call, Launch, Listed, Wait
 from tests.support.limits import sampled
 from tests.support.programs import all_reduce, check, op, program
 
@@ -81,3 +82,19 @@ def test_ranks_are_proved_on_nccl_just_when_they_finish_however_it_is_set_up():
         assert verdict == ("proved" if all(runs) else "refuted"), seed
         seen[all(runs), any(runs)] += 1
     assert len(seen) == 3 and min(seen.values()) > 5
+
+
+def test_a_plan_for_hangs_keeps_no_access_and_no_doubt():
+    launch = replace(all_reduce("a", "x"), accesses=op("a", reads=["y"]).accesses)
+    waiting = op("w", kind=Wait, finds=[Listed("a", doubt="a fact")], writes=["x"], needs=["a"])
+    bare, sure = with_doubtful_waits(program(launch, waiting)).instructions
+    assert (bare.accesses, bare.transfer) == ((), ())
+    assert (sure.awaits, sure.finds, sure.accesses, sure.needs) == (["a"], (), (), ())
+
+
+def test_launches_of_any_stream_run_one_at_a_time_on_the_host():
+    later = replace(all_reduce("b", "y", "side"), awaits=["a"])
+    steps = one_at_a_time(program(all_reduce("a", "x"), later)).instructions
+    assert [(each.stream, list(each.awaits)) for each in steps] == [
+        (HOST, awaits) for awaits in ([], ["a"], [], ["b"])
+    ]

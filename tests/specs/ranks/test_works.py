@@ -12,7 +12,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from schedproof import NotProvedError, checked, declare_effects, trace_ranks
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.snapshot import snapshot_graph
-from schedproof.specs.ranks.program import Wait
+from schedproof.specs.ranks.program import Listed, Wait
+from schedproof.specs.ranks.transports import GLOO
+from schedproof.specs.ranks.works import sooner_wait, under
 from tests.support import programs
 from tests.support.fx import (
     aten,
@@ -94,6 +96,10 @@ ONE_RANK = {
         ("race", "proved"),
         {**TWO_RECEIVES, "u": wait("%q"), "w": WRITE_X},
     ),
+    "a wait that may miss a batch does not end it": (
+        ("unknown", "unknown"),
+        {"c": PERHAPS_X, **TWO_RECEIVES, "v": wait("%c"), "w": WRITE_X},
+    ),
     "a wait on another batch": (
         ("race", "race"),
         {**SEND_X, **batch("c", ("r", "irecv", 1, "%z")), "u": wait("%r"), "w": WRITE_X},
@@ -126,6 +132,15 @@ ONE_RANK = {
         ("race", "proved"),
         scattered(w=(aten.neg_.default, "%u"), v=wait("%q")),
     ),
+    "such a write after another collective": (
+        ("race", "proved"),
+        {
+            "a": reduce("%x"),
+            "t": wait("%a"),
+            **scattered(w=(aten.neg_.default, "%u"), v=wait("%q")),
+        },
+    ),
+    "a write to its input between them": (("proved", "proved"), scattered(w=WRITE_X, v=wait("%q"))),
     "a read between them": (
         ("proved", "proved"),
         scattered(w=(aten.neg.default, "%u"), v=wait("%q")),
@@ -148,13 +163,36 @@ def test_one_rank(case):
     assert outcomes(graph(**nodes)) == expected
 
 
-def test_a_second_wait_is_found_by_both_engines_and_blamed_on_gloo():
+def test_a_second_wait_is_found_by_both_engines_and_blamed_on_gloo(monkeypatch):
+    monkeypatch.setattr("schedproof.proofs.plan.check.AUTO_Z3_SIZE", 6_000)
     report = check([graph(**ONE_RANK["a wait on both"][1]), graph(r=receive("%x", 0))])
     [finding] = report.findings
     assert report.claim("deadlock-free").engines == ["graph", "z3"]
     assert finding.message.startswith("rank0:v waits for rank0:s a second time")
     assert finding.message.endswith("(transport='nccl') this cannot happen")
     assert finding.hint == "wait for rank0:s once: move rank0:v above it, or send a clone"
+
+
+def test_a_doubt_about_a_second_wait_names_the_wait_that_may_miss():
+    module = graph(**ONE_RANK["a wait on what may have been sent"][1])
+    reason = check(module, engine="graph").claim("deadlock-free").reason
+    assert reason.startswith("on gloo v hangs if it waits for s a second time, and that depends")
+
+
+def test_a_transports_rules_are_applied_once_and_leave_only_doubts_to_be_found():
+    perhaps = Listed("b", doubt="a fact")
+    waiting = programs.op("w", kind=Wait, finds=[Listed("a"), perhaps])
+    launches = [programs.all_reduce(name, name) for name in "ab"]
+    resolved = under(programs.program(programs.allocate("a"), *launches, waiting), GLOO)
+    assert under(resolved, GLOO) is resolved
+    assert (resolved.instructions[-1].awaits, resolved.instructions[-1].finds) == (["a"], [perhaps])
+
+
+def test_a_wait_that_only_perhaps_finds_a_launch_may_be_sooner_too():
+    launch, early = programs.all_reduce("a", "x"), programs.op("w", kind=Wait)
+    sunk = programs.program(launch, programs.op("w", kind=Wait, finds=[Listed("a", doubt="?")]))
+    assert sooner_wait(sunk, programs.program(early, launch)) == ("w", "a")
+    assert sooner_wait(sunk, programs.program(launch)) is None
 
 
 def own_send(x, peer):
