@@ -50,6 +50,11 @@ def test_one_past_a_limit_is_refused(tmp_path, make, most, cause):
     assert cause in remark.text
 
 
+def test_too_many_elements_are_shown_at_the_gpus_first_block(tmp_path):
+    (remark,) = rejections(read(tmp_path, alone(*[tb(*[IDLE] * 63)] * 64)))
+    assert remark.line == 3
+
+
 def test_a_gap_in_the_ids_of_blocks_is_safe_but_refused(tmp_path):
     report = check(tmp_path, xml(exchange(1)).replace('<tb id="0"', '<tb id="2"'))
     (warning,) = report.warnings
@@ -218,3 +223,10 @@ def test_the_same_holds_of_a_gpu_that_a_message_passes_twice(tmp_path, first, th
     ]
     report = check(tmp_path, algo("custom", 4, gpus, proto="LL"))
     assert report.claim("race-free").verdict == verdict
+
+
+def test_a_message_that_comes_back_is_found_after_steps_that_send_none(tmp_path):
+    there = [tb(IDLE, step("s", "s0", cnt=2), send=1), tb(step("r", "s1", cnt=2), recv=1)]
+    back = [tb(step("rcs", "s0", cnt=2), send=0, recv=0)]
+    report = check(tmp_path, algo("custom", 4, [there, back], proto="LL"))
+    assert report.claim("race-free").verdict == "unknown"

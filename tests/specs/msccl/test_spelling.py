@@ -74,8 +74,10 @@ def test_what_rccl_reads_as_we_do_gets_no_remark(tmp_path, content):
         (edited('type="s"', 'type="s "'), 4, "type is 's '"),
         (edited('dstbuf="i"', 'dstbuf=""'), 4, "dstbuf is '', and RCCL takes only i, o, s"),
         (edited("<algo", f'<algo {"k" * 255}="1"'), 1, "takes names of at most 254 bytes"),
+        (edited(' hasdep="0"', f' {EXTRA} HASDEP="0"'), 4, "needs hasdep on each <step>"),
+        ("\n" + edited("Simple", "simple"), 2, "proto is 'simple'"),
     ],
-    ids=range(24),
+    ids=range(26),
 )
 def test_a_spelling_that_rccl_refuses_is_proved_with_a_warning(tmp_path, content, line, cause):
     report = check(tmp_path, content)
