@@ -18,8 +18,12 @@ class Checkpoint:
         }
         held = (node for node in self._nodes if node.op in ("get_attr", "call_module"))
         self._attributes = {str(node.target): attribute(module, node) for node in held}
+        bodies = {each for each in self._attributes.values() if isinstance(each, fx.GraphModule)}
+        self._bodies = list(map(Checkpoint, bodies))
 
     def restore(self) -> None:
+        for body in self._bodies:
+            body.restore()
         graph, alive = self._graph, dict.fromkeys(self._graph.nodes)
         for node in alive:
             node.args, node.kwargs = (), {}

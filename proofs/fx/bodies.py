@@ -38,7 +38,8 @@ def _doubted(report: Report, body: Body, *, alone: bool) -> Report:
     if node := body.tangled():
         reason = (
             f"the place of {node} matters if the body's operands share memory, with each other "
-            "or with what else it can reach, and they may"
+            "or with what else it can reach, or if its meta['val'] has their layouts wrong, and "
+            "that may be so"
         )
         report = withdraw(report, ["race-free", "dependencies"], reason)
     if alone or not body.launches():

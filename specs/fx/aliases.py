@@ -22,11 +22,23 @@ from schedproof.specs.ranks.place import Place
 
 
 def values_of(nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> dict[str, Value]:
-    aliases = _Aliases(nodes, stale_bases(nodes, effects))
+    aliases = _Aliases(nodes, stale_bases(nodes, effects), unsettled_results(nodes, effects))
     for node in in_data_order(nodes):
         if node.name not in aliases.values:
             aliases.add(node, effects[node.name])
     return aliases.values
+
+
+def unsettled_results(nodes: Sequence[NodeRecord], effects: Mapping[str, Effects]) -> set[str]:
+    """Those whose shape may differ from the traced one, though no input's of the graph does.
+
+    A trace on real tensors gives the size of `x[x > 0]` as a plain number.
+    """
+    found: set[str] = set()
+    for node in in_data_order(nodes):
+        if may_change_shape(node, effects[node.name]) or not found.isdisjoint(node.inputs):
+            found.add(node.name)
+    return found
 
 
 def places_of(names: Iterable[str], values: Mapping[str, Value]) -> list[Place]:
@@ -83,18 +95,15 @@ def _shared_inputs(nodes: Sequence[NodeRecord]) -> dict[str, Value]:
 
 
 class _Aliases:
-    def __init__(self, nodes: Sequence[NodeRecord], stale: Mapping[str, str]) -> None:
-        self._stale = stale
+    def __init__(
+        self, nodes: Sequence[NodeRecord], stale: Mapping[str, str], unsettled: set[str]
+    ) -> None:
+        self._stale, self._unsettled = stale, unsettled
         self.values: dict[str, Value] = defaultdict(lambda: NO_MEMORY, _shared_inputs(nodes))
         self._metas = {node.name: node.meta for node in nodes}
-        #: Results whose shape may differ from the traced one, though no input's does. A trace on
-        #: real tensors gives the size of `x[x > 0]` as a plain number.
-        self._unsettled: set[str] = set()
         self._lists = PossibleLists(nodes)
 
     def add(self, node: NodeRecord, effects: Effects) -> None:
-        if may_change_shape(node, effects) or not self._unsettled.isdisjoint(node.inputs):
-            self._unsettled.add(node.name)
         if node.meta is None:
             self._lists.add(node, effects)
         value = self._result(node, effects)

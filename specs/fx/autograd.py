@@ -8,9 +8,9 @@ commute. Nothing says which tensors an operator saves, so all these accesses are
 
 A node that saves nothing, such as a view, still keeps its order with a change of history. A view
 learns of that only when it is next used, and until then it counts as a leaf, which may not be
-written. The pieces of a split may not be used at all once the counter has risen. And when
-`requires_grad_` is called on a base, its earlier views get a history only if the counter has risen
-since they were taken.
+written. The pieces of a split may not be used at all once the counter has risen, nor may a view
+that was taken with gradients off. And when `requires_grad_` is called on a base, its earlier views
+get a history only if the counter has risen since they were taken.
 """
 
 from collections import defaultdict
@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprint import Footprint
-from schedproof.specs.fx.modes import without_autograd
+from schedproof.specs.fx.modes import perhaps_without_autograd, without_autograd
 from schedproof.specs.fx.overrides import SETS_REQUIRES_GRAD, calls, keeps_elements
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.fx.value import SHAPE, Value
@@ -64,7 +64,7 @@ def add_autograd(
         return
     for index, each in enumerate(footprints):
         collective = each.effects.launch is not None and each.effects.collective not in PEERS
-        if collective and each.node.name in recorded:
+        if (collective or each.node.bodies or each.effects.opaque) and each.node.name in recorded:
             footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
     _add_versions(footprints, taken, writes, recorded, set().union(*copied.values()))
 
@@ -104,6 +104,10 @@ def _add_versions(
     }
     # Like a piece of a split, a wait's result may not be used once the counter has risen.
     split |= copied | flagged
+    off = perhaps_without_autograd((each.node, each.effects) for each in footprints)
+    for each in footprints:
+        if each.node.name in off and each.effects.result not in (Result.FRESH, Result.SAME):
+            split.update(place.buffer for place in taken(each))
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
         for buffer in sorted(handed.get(name, ())):

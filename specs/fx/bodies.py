@@ -2,7 +2,8 @@
 
 The node that runs a body has the effects of all that the body does, in whatever order. So a
 reorder inside is safe if it is safe for the body alone. But alone, the body takes its inputs to be
-apart, and its caller may hand it one tensor twice.
+apart, and its caller may hand it one tensor twice. Nor need its own meta show which inputs
+require gradients, or have a size that depends on data, so it is told that.
 """
 
 from collections import defaultdict
@@ -10,11 +11,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from schedproof.specs.fx.aliases import places_of, values_of
-from schedproof.specs.fx.effects import Effects
+from schedproof.specs.fx.aliases import in_data_order, places_of, unsettled_results, values_of
+from schedproof.specs.fx.effects import Effects, Result
+from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.node_effects import effects_in, effects_of
-from schedproof.specs.fx.records import NodeRecord, Records, refs
-from schedproof.specs.fx.subgraphs import runs_once
+from schedproof.specs.fx.records import Meta, NodeRecord, Records, Ref, TensorMeta, refs
+from schedproof.specs.fx.subgraphs import operands_of
 from schedproof.specs.fx.value import Value
 
 
@@ -24,7 +26,8 @@ class Body(NamedTuple):
     nodes: Records
     #: None if it is new, or if there is no baseline.
     baseline: Records | None
-    #: Its callers hand it tensors that share no storage, and it can reach no others.
+    #: Its callers hand it tensors that share no storage and have the layouts that it was traced
+    #: with, and it can reach no others.
     apart: bool
     #: One of those is of a subclass, whose operators may do anything.
     wrapped: bool
@@ -67,7 +70,30 @@ def bodies_to_check(nodes: Records, baseline: Records | None, *, apart: bool) ->
             wrapped = any(graph.hand_a_subclass(names) for graph in graphs)
             kept = apart and not wrapped and all(graph.keep_apart(names) for graph in graphs)
             kept = kept and not _reaches_further([first.body, old or ()])
-            yield Body(name, first.body, old, kept, wrapped)
+            trained = any(graph.may_record(names) for graph in graphs)
+            unsettled = any(graph.hand_any_shape(names) for graph in graphs)
+            new, old = (each and _told(each, trained, unsettled) for each in (first.body, old))
+            yield Body(name, new or (), old, kept, wrapped)
+
+
+def _told(body: Records, trained: bool, unsettled: bool) -> tuple[NodeRecord, ...]:
+    return tuple(
+        node._replace(requires_grad=node.requires_grad or trained, unsettled=unsettled)
+        if node.kind == "placeholder"
+        else node
+        for node in body
+    )
+
+
+def _differ(one: Meta, other: Meta) -> bool:
+    if not (isinstance(one, TensorMeta) and isinstance(other, TensorMeta)):
+        return False
+    # The stride of an axis with one element places nothing.
+    axes = [
+        [(n, n != 1 and step) for n, step in zip(m.shape, m.strides, strict=True)]
+        for m in (one, other)
+    ]
+    return axes[0] != axes[1]
 
 
 def _may_be_wrong(body: Records) -> bool:
@@ -100,6 +126,7 @@ def _attributes(body: Records) -> list[str]:
 class _Callers:
     def __init__(self, nodes: Records) -> None:
         self._nodes = nodes
+        self._metas = {node.name: node.meta for node in nodes}
 
     @cached_property
     def _values(self) -> Mapping[str, Value]:
@@ -125,6 +152,31 @@ class _Callers:
     def _effects(self) -> Mapping[str, Effects]:
         return effects_in(self._nodes)
 
+    @cached_property
+    def _recorded(self) -> set[str]:
+        return {each.node.name for each in footprints(self._nodes) if each.effects.differentiable}
+
+    @cached_property
+    def _anywhere(self) -> set[str]:
+        """The results of unknown operators, which may return what they kept, and their aliases."""
+        found: set[str] = set()
+        for node in in_data_order(self._nodes):
+            own = self._effects[node.name]
+            if own.opaque or (own.result is not Result.FRESH and not found.isdisjoint(node.inputs)):
+                found.add(node.name)
+        return found
+
+    @cached_property
+    def _unsettled(self) -> set[str]:
+        return unsettled_results(self._nodes, self._effects)
+
+    def hand_any_shape(self, holders: set[str]) -> bool:
+        handed = (name for each in holders for node in self._callers[each] for name in node.inputs)
+        return not self._unsettled.isdisjoint(handed)
+
+    def may_record(self, holders: set[str]) -> bool:
+        return any(node.name in self._recorded for name in holders for node in self._callers[name])
+
     def hand_a_subclass(self, holders: set[str]) -> bool:
         return any(self._effects[n.name].subclass for name in holders for n in self._callers[name])
 
@@ -133,9 +185,17 @@ class _Callers:
 
     def _keeps_apart(self, caller: NodeRecord) -> bool:
         """In a loop, what one round returns is the next one's input."""
-        if not (caller.body or runs_once(caller)):
+        if (handed := operands_of(caller)) is None:
             return False
-        operands = [self._values[name] for name in refs([caller.args, dict(caller.kwargs)])]
+        for body in caller.bodies or [caller.body]:
+            inputs = [node for node in body if node.kind == "placeholder"]
+            for own, given in zip(inputs, handed, strict=False):
+                if isinstance(given, Ref) and _differ(own.meta, self._metas.get(given.name)):
+                    return False
+        names = [n for n in refs([caller.args, dict(caller.kwargs)]) if self._values[n].places]
+        if len(names) > 1 and not self._anywhere.isdisjoint(names):
+            return False
+        operands = [self._values[name] for name in names]
         buffers = [each for value in operands for each in {p.buffer for p in value.places}]
         if len({self._families[each] for each in buffers if each in self._families}) > 1:
             return False

@@ -78,7 +78,7 @@ class Effects(NamedTuple):
     declared: bool = False
     #: The class of an argument, if that is why nothing is known of it.
     subclass: str = ""
-    #: A collective that autograd may record, in the graph that it stands in.
+    #: A collective, or a node that may run a body, that autograd may record where it stands.
     differentiable: bool = False
 
     def callee(self, node: NodeRecord) -> str:

@@ -37,7 +37,7 @@ _Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
 def may_change_shape(node: NodeRecord, effects: Effects) -> bool:
     """Whether its result's shape may depend on more than its arguments' shapes."""
-    if effects.reshapes:
+    if effects.reshapes or node.unsettled:
         return True
     if not node.kind.startswith("call") or effects.wait or effects.launch is not None:
         return False

@@ -99,6 +99,17 @@ def without_autograd(nodes: Iterable[tuple[NodeRecord, Effects]]) -> set[str]:
     return found
 
 
+def perhaps_without_autograd(nodes: Iterable[tuple[NodeRecord, Effects]]) -> set[str]:
+    """The nodes that may run with gradients off, or may turn them off for what they run."""
+    found, off = set(), False
+    for node, effects in nodes:
+        if effects.barrier and effects.switches not in (AUTOCAST, ATTENTION):
+            off = (effects.switches, node.args) != (GRAD, (True,))
+        if off or node.bodies or effects.opaque or effects.declared:
+            found.add(node.name)
+    return found
+
+
 class Modes:
     """The modes that some node of one graph switches."""
 

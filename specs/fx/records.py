@@ -110,6 +110,8 @@ class NodeRecord(NamedTuple):
     family: int = 0
     #: It is a tensor, though it has no `meta`: by its annotation, or since it is sparse.
     is_tensor: bool = False
+    #: For an input of a body: its caller may hand it another shape than the traced one.
+    unsettled: bool = False
 
     @property
     def operator(self) -> str:

@@ -187,7 +187,7 @@ class Sizes:
         sources = [self.values.get(source, UNKNOWN) for source in node.all_input_nodes]
         if footprint.effects.wait and sources:
             return sources[0]
-        if _returns_no_tensor(node.target):
+        if footprint.effects.switches or _returns_no_tensor(node.target):
             return None
         target = call_of(node).operator
         runs = (

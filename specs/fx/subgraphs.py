@@ -52,9 +52,20 @@ def of_higher_order(node: NodeRecord, effects_of: EffectsOf) -> Effects:
     return OPAQUE
 
 
-def runs_once(node: NodeRecord) -> bool:
-    """Whether it hands its own arguments to a body, and nothing else."""
-    return node.target.removeprefix(HIGHER_ORDER) in (*_CALLS, "cond")
+def of_submodule(body: Records, effects_of: EffectsOf) -> Effects:
+    """As an unknown call, with the modes that it switches and the transfers that it leaves."""
+    effects = {node.name: effects_of(node) for node in body}
+    return _unknown([effects[name] for name in _unended(body, effects)])
+
+
+def operands_of(node: NodeRecord) -> Sequence[Any] | None:
+    """What it hands to a body by position, if it hands that its own arguments and nothing else."""
+    if node.body:
+        return node.args
+    name = node.target.removeprefix(HIGHER_ORDER)
+    if name == "cond" and len(node.args) == 4 and isinstance(node.args[3], tuple | list):
+        return node.args[3]
+    return node.args[_CALLS[name] :] if name in _CALLS else None
 
 
 def _around_a_draw(node: NodeRecord, name: str, call: InnerCall, effects_of: EffectsOf) -> Effects:

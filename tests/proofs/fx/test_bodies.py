@@ -8,11 +8,13 @@ import torch
 from torch import fx
 from torch._higher_order_ops.wrap import tag_activation_checkpoint, wrap
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.split_module import split_module
 from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof import NotProvedError, checked, snapshot, verify
 from tests.support import fx as support
 from tests.support.fx import aten, c10d, graph, node, outcome, reduce, reordered, wait
+from tests.support.runs import observed
 
 check = partial(support.check, engine="graph")
 HIGHER = torch.ops.higher_order
@@ -202,6 +204,18 @@ def test_a_pass_that_may_remove_nodes_may_do_so_inside():
         edit("b a c")(calling(body))
 
 
+def test_a_refused_edit_inside_a_body_is_undone():
+    def swap(module):
+        node(module.f.f, "a").prepend(node(module.f.f, "b"))
+        module.f.f.recompile()
+
+    module = calling(calling(graph(a=BUMP, b=NEG)))
+    code = module.f.f.code
+    with pytest.raises(NotProvedError, match="broken-dependency"):
+        checked(swap)(module)
+    assert (support.order(module.f.f), module.f.f.code) == ("a b", code)
+
+
 def test_a_region_that_communicates_is_matched_once_it_is_inlined():
     class Reducing(torch.nn.Module):
         def forward(self, x):
@@ -239,3 +253,80 @@ def test_an_exported_region_live_and_from_its_archives(upper, lower, expected, t
     for finding in (*live.findings, *saved.findings):
         assert finding.tasks == [f"{name}.{upper}", f"{name}.{lower}"]
         assert "test_bodies.py:" in finding.where[f"{name}.{lower}"]
+
+
+class Clearing(torch.nn.Module):
+    def forward(self, x, w):
+        flat, doubled = x.clone(), w * 2
+        with torch.autocast("cpu"):
+            left, right = flat[:2], flat[2:]
+            right.zero_()
+            return left.mul(doubled)
+
+
+@pytest.mark.parametrize(("trained", "verdict"), [(True, "unknown"), (False, "proved")])
+def test_the_caller_shows_that_a_bodys_operands_require_gradients(trained, verdict, tmp_path):
+    def inputs():
+        return torch.ones(4), torch.ones(2, requires_grad=trained)
+
+    program = torch.export.export(Clearing(), inputs())
+    torch.export.save(program, tmp_path / "before.pt2")
+    module, before = program.graph_module, snapshot(program.graph_module)
+    node(module.submod_1, "mul_1").append(node(module.submod_1, "zero_"))
+    module.submod_1.recompile()
+    torch.export.save(program, tmp_path / "after.pt2")
+    assert (observed(module, inputs) != observed(before, inputs)) == trained
+    assert verify(tmp_path / "after.pt2", tmp_path / "before.pt2", "graph").verdict == verdict
+    for each in (*module.submod_1.graph.nodes, *before.submod_1.graph.nodes):
+        if each.op == "placeholder":
+            each.meta = {"val": each.meta["val"].detach()}
+    assert verify(module, before, "graph").verdict == verdict
+
+
+def test_an_unknown_operator_may_return_another_operand():
+    def outer(body, *operands):
+        kept = {"cached": (print, "%z"), "view": (aten.alias.default, "%cached")}
+        kept["copy"] = (aten.clone.default, "%cached")
+        return graph(attributes={"f": body}, **kept, run=(wrap, "%f", *operands))
+
+    body = graph(a=BUMP, b=READ)
+    found = [
+        outcome(check(outer(reordered(body, "b a"), "%x", each), outer(body, "%x", each)))
+        for each in ("%cached", "%view", "%copy")
+    ]
+    assert found == ["unknown", "unknown", "proved"]
+
+
+def test_a_transfer_that_one_submodule_leaves_to_another_is_not_modelled():
+    whole = graph(y=support.gather("%x"), w=wait("%y"), a=BUMP, returns="w a")
+    module = split_module(whole, whole, lambda each: int(each.name != "y"))
+    before = snapshot(module)
+    *_, waiting, writing, _ = module.submod_1.graph.nodes
+    waiting.prepend(writing)  # It now writes a tensor that is in flight.
+    reason = check(module, before).claim("race-free").reason
+    assert reason == "call_module submod_0 cannot be modelled yet"
+
+
+def ends(rows):
+    first, last = rows[:2], rows[-2:]
+    return first.add_(1), last.mul_(2)
+
+
+@pytest.mark.parametrize(
+    ("mode", "operand", "verdict"),
+    [
+        ("real", (aten.clone.default, "%x"), "proved"),
+        ("real", (aten.masked_select.default, "%x", "%z"), "unknown"),
+        ("fake", (aten.clone.default, "%x"), "proved"),
+        ("fake", (aten.slice.Tensor, "%x", 0, 1), "unknown"),
+    ],
+)
+def test_the_ends_of_an_operand_meet_if_it_is_shorter_than_the_body_says(mode, operand, verdict):
+    def outer(body):
+        inputs = {"x": torch.ones(4), "z": torch.ones(4, dtype=torch.bool)}
+        return graph(inputs=inputs, attributes={"f": body}, y=operand, run=(wrap, "%f", "%y"))
+
+    body = make_fx(ends, tracing_mode=mode)(torch.ones(4))
+    swapped = reordered(body, "slice_1 slice_2 mul_ add_")
+    assert not torch.equal(body(torch.ones(3))[0], swapped(torch.ones(3))[0])
+    assert outcome(check(outer(swapped), outer(body))) == verdict

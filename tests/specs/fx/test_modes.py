@@ -175,3 +175,45 @@ def test_a_graph_inside_vmap_is_read_and_its_levels_are_barriers():
         True,
         True,
     )
+
+
+@pytest.mark.parametrize(("enabled", "expected"), [(False, "unknown"), (True, "proved")])
+def test_a_view_from_under_no_grad_is_refused_once_its_storage_is_written(enabled, expected):
+    module = graph(
+        inputs=dict(zip("xw", inputs(), strict=True)),
+        base=(aten.mul.Tensor, "%w", 2),
+        switch=(torch._C._set_grad_enabled, enabled),
+        row=(aten.select.int, "%base", 2, 0),
+        on=(torch._C._set_grad_enabled, True),
+        column=(aten.unsqueeze.default, "%row", 1),
+        detached=(aten.detach.default, "%base"),
+        other=(aten.select.int, "%detached", 2, 1),
+        clear=(aten.zero_.default, "%other"),
+    )
+    report, differs = judged(module, "column", below="clear", inputs=inputs)
+    assert (report.verdict, differs) == (expected, not enabled)
+
+
+@pytest.mark.parametrize(("switches", "verdict"), [(True, "unknown"), (False, "proved")])
+def test_a_submodule_that_is_a_graph_may_leave_a_mode_switched(switches, verdict):
+    last = {"off": (torch._C._set_grad_enabled, False)} if switches else {}
+    outer = torch.fx.Graph()
+    x, w = outer.placeholder("x"), outer.placeholder("w")
+    x.meta["val"], w.meta["val"] = inputs()
+    sin = outer.call_function(torch.sin, (w,))
+    outer.call_module("part", (x,))
+    outer.call_function(torch._C._set_grad_enabled, (True,))
+    outer.output(sin)
+    module = torch.fx.GraphModule({"part": graph(inputs={"x": inputs()[0]}, **last)}, outer)
+    report, differs = judged(module, "sin", below="part", inputs=inputs)
+    assert (report.verdict, differs) == (verdict, switches)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_switch_takes_no_memory(mode):
+    def step(x, w):
+        with mode():
+            return x @ w
+
+    module = dynamo_graph(step, *inputs())
+    assert verify(module, against=snapshot(module), max_memory_growth=0).verdict == "proved"
