@@ -9,7 +9,7 @@ from schedproof.specs.claims import withdraw
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
 from schedproof.specs.fx.bodies import Body
 from schedproof.specs.fx.changes import changed_nodes, share_a_call
-from schedproof.specs.fx.readings import with_bodies_of
+from schedproof.specs.fx.readings import with_bodies_of, with_sharing
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.report import Report
 
@@ -40,9 +40,11 @@ class Comparison:
 
     def rewrite(self, new: DistinctGraph, old: DistinctGraph, *, apart: bool = True) -> Report:
         """One rank after a pass that may add and remove nodes."""
-        changed = changed_nodes(with_bodies_of(new.records, old.records), old.records)
+        now, then = with_sharing(new.records, old.records), with_sharing(old.records, new.records)
+        changed = changed_nodes(with_bodies_of(now, then), then)
+        after, before = (self._distinct.find(each).program for each in (now, then))
         report = check_rewrite(
-            new.program, old.program, self._settings, changed=changed, transport=self._transport
+            after, before, self._settings, changed=changed, transport=self._transport
         )
         if not share_a_call(new.records, old.records):
             report = withdraw(report, ["dependencies"], "the graphs share no operator node by name")

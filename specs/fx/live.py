@@ -126,13 +126,14 @@ class _Reader:
                     self._bodies[node] = body
             elif self._values:
                 record = record._replace(detail=_spelling(held))
-            if node.op == "call_module" and isinstance(held, torch.nn.Module):
+            if record.body or (node.op == "call_module" and isinstance(held, torch.nn.Module)):
                 tensors = _tensors_of(held, record.target)
                 self._attributes |= {
                     p: GraphSource(None, tensors_in(t)) for p, t in tensors.items()
                 }
                 state = _state(tensors, self._storages)
-                return record._replace(state=state, layer=layer_of(held, record.target))
+                layer = None if record.body else layer_of(held, record.target)
+                return record._replace(state=state, layer=layer)
         elif node.op == "call_method":
             receiver = next(iter(node.all_input_nodes), None)
             return record._replace(foreign=receiver in self._foreign)
@@ -198,7 +199,16 @@ def _in_family(record: NodeRecord, numbers: dict[str, int]) -> NodeRecord:
 
 
 def _tensors_of(module: torch.nn.Module, path: str) -> dict[str, torch.Tensor | None]:
-    """None for one that a lazy module has yet to make."""
+    """None for one that a lazy module has yet to make. A graph has those that its nodes name."""
+    if isinstance(module, fx.GraphModule):
+        found: dict[str, torch.Tensor | None] = {}
+        for node in module.graph.nodes:
+            held = attribute(module, node) if node.op in ("get_attr", "call_module") else None
+            if isinstance(held, torch.nn.Module):
+                found |= _tensors_of(held, f"{path}.{node.target}")
+            elif isinstance(held, torch.Tensor):
+                found[f"{path}.{node.target}"] = held
+        return {name: found[name] for name in sorted(found)}
     parameters = module.named_parameters(path, remove_duplicate=False)
     buffers = module.named_buffers(path, remove_duplicate=False)
     return {name: None if is_lazy(tensor) else tensor for name, tensor in (*parameters, *buffers)}

@@ -19,7 +19,7 @@ def readings(new: Records, old: Records) -> list[tuple[Records, Records]]:
     """
     if new is old or _described(new) == _described(old):
         return [(new, old)]
-    new, old = _with_sharing(new), _with_sharing(old)
+    new, old = with_sharing(new, old), with_sharing(old, new)
     ours, theirs = (new, _retold(old, new)), (_retold(new, old), old)
     if _tells_no_more(old, new):
         return [ours]
@@ -43,12 +43,17 @@ def first_difference(new: Records, old: Records) -> str:
     return next((node.name for node in new if now[node.name] != then.get(node.name)), "a lost node")
 
 
-def _with_sharing(nodes: Records) -> Records:
-    """Attributes are real, so which of them share memory is part of what the graph computes."""
+def with_sharing(nodes: Records, other: Records) -> Records:
+    """Attributes are real, so which of them share memory is part of what the graph computes.
+
+    Only those count that `other` has too, so that a lost attribute changes no other node.
+    """
+    common = {path for node in other for path, _ in _attributes(node)}
     sharers: dict[Hashable, set[str]] = defaultdict(set)
     for node in nodes:
         for path, meta in _attributes(node):
-            sharers[meta.storage].add(path)
+            if path in common:
+                sharers[meta.storage].add(path)
     firsts = {storage: min(paths) for storage, paths in sharers.items() if len(paths) > 1}
     if not firsts:
         return nodes
@@ -57,7 +62,7 @@ def _with_sharing(nodes: Records) -> Records:
         shared = [
             f"{path} at {meta.offset} in the storage of {firsts[meta.storage]}"
             for path, meta in _attributes(node)
-            if meta.storage in firsts
+            if meta.storage in firsts and path in common
         ]
         return node._replace(detail=", ".join([node.detail, *shared])) if shared else node
 
@@ -72,7 +77,7 @@ def _attributes(node: NodeRecord) -> Iterator[tuple[str, TensorMeta]]:
         elif isinstance(meta, TensorMeta) and meta.storage is not None:
             yield path, meta
 
-    for held in [node] if node.kind == "get_attr" else node.state:
+    for held in [node, *node.state] if node.kind == "get_attr" else node.state:
         yield from tensors(held.target, held.meta)
 
 

@@ -92,7 +92,7 @@ class NodeRecord(NamedTuple):
     #: What the rest leaves open: a placeholder's position, or the value of an attribute.
     detail: str = ""
     stack_trace: str | None = None
-    #: For `call_module`: its parameters and buffers, as attributes named by their paths.
+    #: For a module that is called, or a body: its tensors, as attributes named by their paths.
     state: tuple["NodeRecord", ...] = ()
     #: For `call_module`, if the module is a stock one.
     layer: Layer | None = None

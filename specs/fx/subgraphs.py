@@ -162,7 +162,8 @@ def _summary(bodies: Sequence[Records], operands: Any, effects_of: EffectsOf) ->
             # These can reach memory outside the operands.
             or any(e.result is Result.RESTRIDED for e in effects.values())
             or any(calls(node, READS_PAST_VIEW) for node in body)
-            or any(node.state or (node.kind == "get_attr" and node.meta) for node in body)
+            or any(node.state for node in body)
+            or any(node.kind == "get_attr" and (node.meta or node.is_tensor) for node in body)
         ):
             return _unknown([effects[name] for name in _unended(body, effects)])
         values = values_of(body, effects)

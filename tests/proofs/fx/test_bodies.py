@@ -279,7 +279,7 @@ def test_the_caller_shows_that_a_bodys_operands_require_gradients(trained, verdi
     assert verify(tmp_path / "after.pt2", tmp_path / "before.pt2", "graph").verdict == verdict
     for each in (*module.submod_1.graph.nodes, *before.submod_1.graph.nodes):
         if each.op == "placeholder":
-            each.meta = {"val": each.meta["val"].detach()}
+            each.meta = {"val": torch.ones(each.meta["val"].shape)}
     assert verify(module, before, "graph").verdict == verdict
 
 
@@ -330,3 +330,44 @@ def test_the_ends_of_an_operand_meet_if_it_is_shorter_than_the_body_says(mode, o
     swapped = reordered(body, "slice_1 slice_2 mul_ add_")
     assert not torch.equal(body(torch.ones(3))[0], swapped(torch.ones(3))[0])
     assert outcome(check(outer(swapped), outer(body))) == verdict
+
+
+@pytest.mark.parametrize(("shared", "verdict"), [(True, "unknown"), (False, "proved")])
+def test_an_input_may_be_a_tensor_that_a_body_holds(shared, verdict):
+    held = torch.ones(4, 4)
+    body = graph(attributes={"w": held}, a=(aten.neg_.default, "%w"))
+    inputs = {"x": held if shared else held.clone(), "z": torch.ones(4, 4)}
+    nested = {"f": calling(body)}
+    module = graph(inputs=inputs, attributes=nested, run=(wrap, "%f", "%z", "%z"), b=NEG)
+    after, before = reordered(module, "b run"), snapshot(module)
+    for each in (after, before):  # A snapshot copies attributes, and keeps traced values.
+        each.f.f.w = held
+    assert outcome(check(after, before)) == verdict
+
+
+def test_a_body_may_write_a_sparse_attribute_that_its_caller_reads():
+    held = {"w": torch.ones(2, 2).to_sparse()}
+    body = graph(attributes=held, a=(aten.neg_.default, "%w"))
+    steps = {"run": (wrap, "%f", "%x", "%z"), "b": (aten.abs.default, "%w")}
+    module = graph(attributes={"f": body, **held}, **steps)
+    assert outcome(check(reordered(module, "b run"), module)) == "unknown"
+
+
+@pytest.mark.parametrize("same_nodes", [True, False])
+@pytest.mark.parametrize("inside", [True, False])
+def test_untying_two_attributes_is_a_change(inside, same_nodes):
+    def untie(module):
+        holder = module.f if inside else module
+        holder.q = holder.q.clone()
+
+    tied = dict.fromkeys("pq", torch.ones(4))
+    body = graph(attributes=tied, a=(aten.neg_.default, "%p"), b=(aten.abs.default, "%q"))
+    with pytest.raises(NotProvedError, match=r"changed-task.* in the storage of"):
+        checked(untie, same_nodes=same_nodes)(calling(body) if inside else body)
+
+
+def test_dropping_one_of_two_tied_attributes_changes_no_other_node():
+    module = graph(attributes=dict.fromkeys("pq", torch.ones(4)), a=(aten.neg.default, "%p"))
+    drop = checked(lambda each: each.graph.erase_node(node(each, "q")), same_nodes=False)
+    drop(module)
+    assert drop.report.verdict == "proved"
