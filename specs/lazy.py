@@ -10,6 +10,7 @@ _NEEDS = {
     "core.inline.applier": ("libcst",),
     "core.inline.bundle": ("libcst", "torch", "transformers", "yaml"),
     "core.overlap.graph_pass": ("torch",),
+    "core.overlap.hold_ups": ("torch",),
     "core.overlap.schedule": ("torch",),
     "frontends.checked_pass": ("torch",),
     "frontends.tracing": ("torch",),

@@ -1,6 +1,8 @@
 import gc
 import os
+import sys
 
+import pytest
 from hypothesis import settings
 
 from schedproof.pytest_plugin import register_profiles
@@ -13,6 +15,15 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "schedproof-ci"))
 
 # Scanning what torch and transformers made at import, again and again, is a tenth of the run.
 gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def no_group_outlives_its_module():
+    """The example models set up a fake process group as they need one, and leave it."""
+    yield
+    dist = sys.modules.get("torch.distributed")
+    if dist and dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def pytest_collection_finish():

@@ -35,7 +35,7 @@ for missing in ("torch", "libcst"):
 def test_help_works_without_the_extras_and_leaves_out_only_what_needs_them():
     lines = subprocess.check_output([sys.executable, "-c", LISTING], text=True).splitlines()
     torch = "checked declare_effects trace_ranks fx_graphs fx_inputs fx_mutations scheduled_fusions"
-    torch += " AutoOverlapPass GraphPass PassConfig"
+    torch += " AutoOverlapPass GraphPass HoldUp Obstacle PassConfig"
     assert lines == [
         "[]",
         "False",

@@ -50,7 +50,7 @@ def test_the_search_stops_at_a_repositorys_root():
         ("max_bytes = 1.5", "max-bytes must be a positive whole number, not 1.5"),
         ('against = ""', "against must be a path"),
         ("against = 2020-01-01", "against must be a path"),
-        ('p2p = "post"', "p2p must be one of rank, pair, buffered"),
+        ('p2p = "post"', "p2p must be one of rank, pair, direction, buffered"),
         ("strict = 1", "strict must be true or false"),
         ("max-memory-growth = -0.1", "max-memory-growth must be a share of at least 0"),
         ("max-memory-growth = inf", "max-memory-growth must be a share of at least 0"),
