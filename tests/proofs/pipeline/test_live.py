@@ -65,8 +65,8 @@ def test_a_stock_loop_is_proved_under_every_transport(kind, stages, microbatches
 def test_1f1b_is_judged_by_its_loop_and_not_by_its_table():
     schedule = schedules.Schedule1F1B(stand_in(2), 2)
     assert codes(type(snapshot(schedule))(schedule.pipeline_order)) == "extra-task lost-task"
-    report = check(schedule, engine="auto")
-    assert report.claim("deadlock-free").engines == ["graph", "z3"] and report
+    report = check(schedule)
+    assert report
     assert report.notes == [
         "read from the loop that it runs, with 2 ranks, 2 stages and 2 microbatches"
     ]
@@ -77,6 +77,11 @@ def test_1f1b_is_judged_by_its_loop_and_not_by_its_table():
     )
     # Without its batches, that very order hangs.
     assert codes(" / ".join(",".join(queues[f"rank{rank}"]) for rank in range(2))) == "deadlock"
+
+
+def test_both_engines_prove_a_loop():
+    report = check(schedules.Schedule1F1B(stand_in(2), 2), engine="auto")
+    assert report.claim("deadlock-free").engines == ["graph", "z3"] and report
 
 
 def test_the_snapshot_of_a_loop_is_its_computation():
