@@ -15,8 +15,19 @@ from schedproof.specs.text.prose import listed
 
 def crossed_backward(new: Lowered, old: Lowered) -> str:
     """Why the new order of launches may hang a backward pass, or nothing."""
-    if new.meetings.in_step or (orders := _differentiable(new)) == _differentiable(old):
+    if not (crossed := crossed_launches(new)) or _differentiable(new) == _differentiable(old):
         return ""
+    return (
+        f"the ranks do not agree on an order of {crossed}, so a backward pass through them "
+        "hangs; keep one order on all ranks, or launch them on tensors that need no gradients"
+    )
+
+
+def crossed_launches(new: Lowered) -> str:
+    """The differentiable launches that have no order common to all ranks, or nothing."""
+    if new.meetings.in_step:
+        return ""
+    orders = _differentiable(new)
     sorter: TopologicalSorter[tuple[str, int]] = TopologicalSorter()
     names: dict[tuple[str, int], str] = {}
     for rank, launches in enumerate(orders):
@@ -29,11 +40,7 @@ def crossed_backward(new: Lowered, old: Lowered) -> str:
     try:
         sorter.prepare()
     except CycleError as error:
-        crossed = listed(sorted({names[meeting] for meeting in error.args[1]}))
-        return (
-            f"the ranks do not agree on an order of {crossed}, so a backward pass through them "
-            "hangs; keep one order on all ranks, or launch them on tensors that need no gradients"
-        )
+        return listed(sorted({names[meeting] for meeting in error.args[1]}))
     return ""
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from schedproof.proofs.plan.check import check_plan
-from schedproof.proofs.ranks.backward import crossed_backward
+from schedproof.proofs.ranks.backward import crossed_backward, crossed_launches
 from schedproof.proofs.ranks.hangs import Hangs
 from schedproof.proofs.ranks.transports import chosen, report_under
 from schedproof.proofs.ranks.widening import may_rest_on_widening, without_widening
@@ -173,6 +173,8 @@ def _assumptions(
         yield f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
     elif groups is None:
         yield "a group's members are the ranks that name it"
+    if crossed := crossed_launches(new):
+        yield f"no backward pass runs through {crossed}: the ranks' orders differ, so it would hang"
     if unsized := _once([new.meetings.unsized]):
         yield f"the ranks agree on the sizes of {listed(unsized)}, which the graphs leave open"
 

@@ -8,7 +8,7 @@ from schedproof.specs.fx.declared import declared
 from schedproof.specs.fx.effects import INERT, OPAQUE, Effects, Result
 from schedproof.specs.fx.modes import SWITCHES, may_end_a_mode, may_switch
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, TensorMeta
-from schedproof.specs.fx.subgraphs import HIGHER_ORDER, of_higher_order, of_submodule
+from schedproof.specs.fx.subgraphs import HIGHER_ORDER, of_higher_order, of_unknown_caller
 
 
 def effects_in(nodes: Sequence[NodeRecord]) -> dict[str, Effects]:
@@ -30,7 +30,7 @@ def effects_of(node: NodeRecord) -> Effects:
     if node.kind == "call_method":
         effects = of_method(node)
     elif node.kind == "call_module":
-        effects = of_submodule(node.body, effects_of) if node.body else of_module(node)
+        effects = of_unknown_caller([node.body], effects_of) if node.body else of_module(node)
     elif node.kind != "call_function":
         return INERT
     elif known := declared(node.target) or SWITCHES.get(node.target):

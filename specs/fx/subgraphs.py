@@ -49,13 +49,16 @@ def of_higher_order(node: NodeRecord, effects_of: EffectsOf) -> Effects:
         if any(effects.opaque or effects.writes or effects.reshapes for effects in rounds):
             return _unknown(rounds)
         return Effects(Result.EITHER, None, random=any(e.random for e in rounds), guessed=True)
-    return OPAQUE
+    return of_unknown_caller(node.bodies, effects_of)
 
 
-def of_submodule(body: Records, effects_of: EffectsOf) -> Effects:
-    """As an unknown call, with the modes that it switches and the transfers that it leaves."""
-    effects = {node.name: effects_of(node) for node in body}
-    return _unknown([effects[name] for name in _unended(body, effects)])
+def of_unknown_caller(bodies: Sequence[Records], effects_of: EffectsOf) -> Effects:
+    """As an unknown call, with the modes that its bodies switch and the transfers they leave."""
+    inner = []
+    for body in bodies:
+        effects = {node.name: effects_of(node) for node in body}
+        inner += [effects[name] for name in _unended(body, effects)]
+    return _unknown(inner)
 
 
 def operands_of(node: NodeRecord) -> Sequence[Any] | None:
@@ -165,7 +168,7 @@ def _summary(bodies: Sequence[Records], operands: Any, effects_of: EffectsOf) ->
             or any(node.state for node in body)
             or any(node.kind == "get_attr" and (node.meta or node.is_tensor) for node in body)
         ):
-            return _unknown([effects[name] for name in _unended(body, effects)])
+            return of_unknown_caller(bodies, effects_of)
         values = values_of(body, effects)
         returned = [name for node in body if node.kind == "output" for name in refs(node.args)]
         touched: dict[str, list[str]] = {"writes": [], "reshapes": [], "aliases": returned}

@@ -43,6 +43,16 @@ def test_an_order_that_the_baseline_had_is_no_fault_of_the_reorder():
     assert claim([two_sums("0", "1"), two_sums("1", "0")], swapped=[]).verdict == "proved"
 
 
+def test_with_no_baseline_the_report_says_that_a_backward_pass_would_hang():
+    def assumed(*ranks):
+        report = verify(list(ranks), transport="gloo")
+        return [line for line in report.assumptions if line.startswith("no backward pass")]
+
+    [line] = assumed(two_sums("0", "1"), two_sums("1", "0"))
+    assert "runs through rank0:a and rank0:b" in line
+    assert not assumed(two_sums("0", "1"), two_sums("0", "1"))
+
+
 def test_sends_have_no_backward_pass():
     def end(call, peer):
         inputs = {name: torch.ones(4, requires_grad=True) for name in "xz"}

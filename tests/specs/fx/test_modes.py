@@ -209,6 +209,33 @@ def test_a_submodule_that_is_a_graph_may_leave_a_mode_switched(switches, verdict
     assert (report.verdict, differs) == (verdict, switches)
 
 
+@pytest.mark.parametrize("caller", ["hints_wrapper", "cond"])
+@pytest.mark.parametrize(("switches", "verdict"), [(True, "unknown"), (False, "proved")])
+def test_any_body_of_any_operator_may_leave_a_mode_switched(caller, switches, verdict):
+    def body(**nodes):
+        return graph(inputs={"x": inputs()[0]}, **nodes, y=(aten.neg.default, "%x"), returns="y")
+
+    bodies = {
+        "strided": body(view=(aten.as_strided.default, "%x", [1], [1])),
+        "part": body(**({"off": (torch._C._set_grad_enabled, False)} if switches else {})),
+    }
+    outer = torch.fx.Graph()
+    x, w = outer.placeholder("x"), outer.placeholder("w")
+    x.meta["val"], w.meta["val"] = inputs()
+    sin = outer.call_function(torch.sin, (w,))
+    part = outer.get_attr("part")
+    if caller == "cond":
+        args = (False, outer.get_attr("strided"), part, (x,))
+    else:
+        args = (part, (x,), {}, {})
+    call = outer.call_function(getattr(torch.ops.higher_order, caller), args)
+    outer.output(sin)
+    module = torch.fx.GraphModule(bodies, outer)
+    before = snapshot(module)
+    call.append(sin)
+    assert verify(module, against=before).verdict == verdict
+
+
 @pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])
 def test_a_switch_takes_no_memory(mode):
     def step(x, w):
