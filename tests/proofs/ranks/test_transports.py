@@ -378,3 +378,8 @@ def test_ranks_whose_messages_differ_get_no_warning_about_nccl():
     second = graph(a=reduce("%x", "h"), b=reduce("%z", "g", "max"), u=wait("%a"), v=wait("%b"))
     report = check([first, second], engine="graph")
     assert (outcome(report), report.warnings) == ("mismatched-message", [])
+
+
+def test_a_hang_that_is_shown_already_is_not_sought_again():
+    ranks = [reordered(rank, "a u b v") for rank in crossed_groups()]
+    assert len(check(ranks, engine="graph", transport="nccl").findings) == 1

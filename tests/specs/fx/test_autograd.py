@@ -7,10 +7,11 @@ import random
 import pytest
 import torch
 from torch import fx
+from torch._higher_order_ops.wrap import wrap
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
-from schedproof import snapshot, verify
+from schedproof import declare_effects, snapshot, verify
 from tests.support.fx import (
     aten,
     check,
@@ -384,3 +385,71 @@ def test_fake_tensor_prop_does_not_show_which_inputs_are_trained():
 
     FakeTensorProp(gm).propagate(torch.arange(4), torch.arange(2))
     assert verify(moved(gm, "zero_", below="mul"), against=gm).verdict == "proved"
+
+
+def mystery(*tensors):
+    return torch.ones(2)
+
+
+def own_product(x, y):
+    return x * y
+
+
+def clearing_late(module):
+    return outcome(check(moved(module, "a", below="b"), module, engine="graph"))
+
+
+@pytest.mark.parametrize(
+    ("call", "traced", "expected"),
+    [
+        ((torch.ones, 2, {"dtype": torch.float32}), False, "proved"),
+        ((mystery, "%w"), False, "unknown"),
+        ((mystery, "%w"), True, "proved"),
+    ],
+)
+def test_only_an_unknown_call_with_no_traced_value_may_start_a_history(call, traced, expected):
+    module = halves(frozen, v=call, a=CLEAR, b=(aten.mul.Tensor, "%left", "%v"))
+    if traced:
+        node(module, "v").meta["val"] = torch.ones(2)
+    assert clearing_late(module) == expected
+
+
+def test_an_unknown_call_may_give_its_argument_a_history():
+    product = (aten.mul.Tensor, "%left", "%y")
+    module = halves(y=(aten.ones.default, [2]), m=(mystery, "%y", "%w"), a=CLEAR, b=product)
+    assert clearing_late(module) == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [((aten.mul.Tensor,), "proved"), ((own_product,), "unknown"), ((wrap, "%f"), "unknown")],
+)
+def test_a_call_that_is_not_seen_into_may_switch_gradients_on_again(call, expected):
+    declare_effects(own_product)
+    body = graph(a=(aten.mul.Tensor, "%x", "%z"), returns="a")
+    nodes = {"off": STEPS["stop"], "a": CLEAR, "b": (*call, "%left", "%w")}
+    assert clearing_late(halves(attributes={"f": body}, **nodes)) == expected
+
+
+@pytest.mark.parametrize(
+    ("switches", "expected"),
+    [
+        ([], "unknown"),
+        ([(torch.amp.autocast_mode._enter_autocast, "cpu")], "unknown"),
+        ([STEPS["stop"], (torch.amp.autocast_mode._enter_autocast, "cpu")], "proved"),
+        ([STEPS["stop"], (torch._C._set_grad_enabled, True)], "unknown"),
+        ([STEPS["stop"], (mystery,)], "unknown"),
+    ],
+)
+def test_gradients_are_off_until_a_switch_that_may_concern_them(switches, expected):
+    nodes = {f"switch{at}": each for at, each in enumerate(switches)}
+    assert clearing_late(halves(**nodes, a=CLEAR, b=STEPS["scale"])) == expected
+
+
+@pytest.mark.parametrize(("trains", "expected"), [(True, "unknown"), (False, "proved")])
+def test_a_called_modules_parameters_alone_start_a_history(trains, expected):
+    module = halves(frozen, a=CLEAR, b=(aten.neg.default, "%left"))
+    module.linear = torch.nn.Linear(2, 2).requires_grad_(trains)
+    node(module, "b").op, node(module, "b").target = "call_module", "linear"
+    assert clearing_late(module) == expected
+    assert any("backward" in line for line in check(module, engine="graph").assumptions) == trains

@@ -88,6 +88,7 @@ def test_a_trace_with_fake_tensors_decides_it(inputs, verdict):
         (lambda x, y: (x.add_(1), y.split(2)), "add_", "split", "unknown"),
         (lambda x, y: (x.add_(1), y.mul_(2)), "add_", "mul_", "unknown"),
         (lambda x, y: (y.add_(1), x.sum()), "add_", "sum_1", "unknown"),
+        (lambda x, y: (x[:4].add_(y), y.sum()), "add_", "sum_1", "unknown"),
         (lambda x, y: (x.unsqueeze_(0), y.view(2, 2)), "unsqueeze_", "view", "unknown"),
         (lambda x, y: (x.add_(1), x.sum(), y + 1), "add_", "sum_1", "refuted"),
     ],

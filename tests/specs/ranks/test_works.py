@@ -68,6 +68,10 @@ ONE_RANK = {
         ("deadlock", "proved"),
         {"s": send("%x", 1), "u": wait("%s"), "v": wait("%x")},
     ),
+    "a wait on both, beside a collective": (
+        ("deadlock", "proved"),
+        {"a": reduce("%z"), "s": send("%x", 1), "u": wait("%s"), "v": wait("%x")},
+    ),
     "two waits on the result": (
         ("proved", "proved"),
         {"s": send("%x", 1), "u": wait("%s"), "v": wait("%s")},
