@@ -1,5 +1,6 @@
 """A body is checked as a graph of its own, against its baseline's body."""
 
+from dataclasses import replace
 from functools import partial
 from operator import getitem
 
@@ -12,6 +13,10 @@ from torch.fx.passes.split_module import split_module
 from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof import NotProvedError, checked, snapshot, verify
+from schedproof.proofs.fx.bodies import with_bodies
+from schedproof.specs.fx.alike import DistinctGraphs
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.report import ReportWarning
 from tests.support import fx as support
 from tests.support.fx import aten, c10d, graph, node, outcome, reduce, reordered, wait
 from tests.support.runs import observed
@@ -371,3 +376,56 @@ def test_dropping_one_of_two_tied_attributes_changes_no_other_node():
     drop = checked(lambda each: each.graph.erase_node(node(each, "q")), same_nodes=False)
     drop(module)
     assert drop.report.verdict == "proved"
+
+
+def test_a_doubt_inside_withdraws_each_claim_that_it_concerns():
+    tangled = judged(graph(a=BUMP, b=READ), "b a", (wrap, "%f", "%x", "%x"))
+    assert [tangled.claim(c).verdict for c in ("race-free", "dependencies")] == ["unknown"] * 2
+    body = communicating()
+    ranks = check([calling(reordered(body, "y a w b"))] * 2, [calling(body)] * 2)
+    assert "not matched across ranks" in ranks.claim("messages").reason
+
+
+def test_a_broken_dependency_beside_launches_that_every_rank_swaps_stands():
+    body = graph(y=reduce("%z"), u=reduce("%z"), w=wait("%y"), v=wait("%u"), a=BUMP, b=NEG)
+    for order in ("y u w v b a", "u y w v b a"):
+        after, before = calling(reordered(body, order)), calling(body)
+        assert outcome(check([after] * 2, [before] * 2)) == BROKEN
+
+
+def test_the_report_on_a_body_is_merged_into_its_callers():
+    def saying(report, word):
+        warnings = [ReportWarning(code="hangs-on-nccl", message=word)]
+        return replace(report, assumptions=[word], notes=["both", word], warnings=warnings)
+
+    body = graph(a=BUMP, b=NEG)
+    node(body, "a").stack_trace = 'File "a.py", line 3'
+    inner = saying(check(reordered(body, "b a"), body), "inner")
+    outer = saying(check(graph(), graph()), "outer")
+    caller = DistinctGraphs().find(read_graph(calling(communicating())))
+    report = with_bodies(outer, [caller], None, lambda _: inner, apart=True)
+    assert report.assumptions == ["outer", "inner"]
+    assert report.notes == ["both", "outer", "in f, inner", "checked as a graph of its own: f"]
+    assert [each.message for each in report.warnings] == ["outer", "in f, inner"]
+    assert report.claim("dependencies").covered == outer.claim("dependencies").covered
+    [finding] = report.findings
+    assert (finding.where, finding.evidence) == ({"f.a": "a.py:3"}, None)
+
+
+def test_a_pass_that_may_add_nodes_has_its_new_and_its_nested_bodies_checked():
+    def refusal(before, after):
+        with pytest.raises(NotProvedError) as error:
+            checked(lambda _: after, same_nodes=False, engine="graph")(before)
+        return error.value.report
+
+    racy = graph(y=reduce("%x"), a=(aten.neg.default, "%y"), w=wait("%y"))
+    assert outcome(refusal(graph(), calling(racy))) == "race"
+    body, twice = graph(a=BUMP, b=READ), (wrap, "%f", "%x", "%x")
+    nested = (calling(calling(each), twice) for each in (body, reordered(body, "b a")))
+    assert "the place of b matters" in refusal(*nested).claim("dependencies").reason
+
+
+def test_a_body_that_shares_no_call_with_its_baseline_is_not_proved():
+    rewrite = checked(lambda _: calling(graph(b=NEG)), same_nodes=False, engine="graph")
+    with pytest.raises(NotProvedError, match="in f, the graphs share no operator node"):
+        rewrite(calling(graph(a=NEG)))

@@ -1,6 +1,7 @@
 """A node is what it computes. Its `meta["val"]` may be refreshed, dropped or wrong."""
 
 import copy
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,8 +10,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
-from schedproof import snapshot, trace_ranks, verify
+from schedproof import InputError, snapshot, trace_ranks, verify
+from schedproof.proofs.fx.readings import check_readings, weighed
+from schedproof.specs.fx.alike import DistinctGraphs
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.report import ReportWarning
 from tests.support import fx as support
+from tests.support import programs
 from tests.support.fx import aten, c10d, graph, node, outcome, reordered
 
 check = partial(support.check, engine="graph")
@@ -180,3 +186,26 @@ def test_nor_is_what_submodules_share():
 
     assert outcome(check(layers(tied=True), layers(tied=True))) == "proved"
     assert outcome(check(layers(tied=False), layers(tied=True))) == CHANGED
+
+
+def test_what_either_reading_assumes_or_warns_of_is_said_once():
+    def saying(word):
+        warnings = [ReportWarning(code="hangs-on-nccl", message=each) for each in ("both", word)]
+        return replace(check(graph()), assumptions=["both", word], warnings=warnings)
+
+    distinct, reports = DistinctGraphs(), iter([saying("ours"), saying("theirs")])
+    new, old = (distinct.find(read_graph(touching(each))) for each in (APART, SHARED))
+    report = check_readings([new], [old], distinct, lambda *_: next(reports))
+    messages = [each.message for each in report.warnings]
+    assert report.assumptions == messages == ["both", "ours", "theirs"]
+
+
+def test_what_the_allocations_of_either_side_assume_is_said():
+    new, old = (programs.program(assumptions=[word]) for word in ("new", "old"))
+    report = weighed(replace(check(graph(), graph()), assumptions=["plan"]), [new], [old], 0)
+    assert report.assumptions[:3] == ["plan", "new", "old"]
+
+
+def test_a_baseline_with_other_ranks_has_no_reading():
+    with pytest.raises(InputError, match="has 2 ranks, but the baseline has 1"):
+        check([graph(), graph()], [graph()])

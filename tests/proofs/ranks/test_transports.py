@@ -383,3 +383,9 @@ def test_ranks_whose_messages_differ_get_no_warning_about_nccl():
 def test_a_hang_that_is_shown_already_is_not_sought_again():
     ranks = [reordered(rank, "a u b v") for rank in crossed_groups()]
     assert len(check(ranks, engine="graph", transport="nccl").findings) == 1
+
+
+def test_the_given_groups_reach_the_check_of_the_ranks():
+    ranks = [graph(a=reduce("%x")), graph()]
+    assert check(ranks, engine="graph", groups=[{"0": [0]}, {"0": [1]}])
+    assert outcome(check(ranks, engine="graph", groups=[{"0": [0, 1]}] * 2)) != "proved"

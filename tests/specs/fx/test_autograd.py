@@ -453,3 +453,26 @@ def test_a_called_modules_parameters_alone_start_a_history(trains, expected):
     node(module, "b").op, node(module, "b").target = "call_module", "linear"
     assert clearing_late(module) == expected
     assert any("backward" in line for line in check(module, engine="graph").assumptions) == trains
+
+
+@pytest.mark.parametrize(
+    ("taken", "switched", "expected"),
+    [(aten.alias, True, "unknown"), (aten.neg, True, "proved"), (aten.alias, False, "proved")],
+)
+def test_a_view_taken_with_gradients_off_minds_the_counter(taken, switched, expected):
+    first = {"v": (taken.default, "%left")}
+    if switched:
+        first = {"off": STEPS["stop"], **first, "on": (torch._C._set_grad_enabled, True)}
+    transfer = {"y": reduce_in_place("%right"), "a": wait("%y")}
+    assert clearing_late(halves(**first, g=GRAFT, **transfer, b=STEPS["look"])) == expected
+
+
+def test_inputs_that_may_share_get_no_history_while_none_is_written():
+    def step(flat, part, w):
+        scratch = torch.ones(4)
+        left, right = scratch[:2], scratch[2:]
+        right.zero_()
+        return left * part
+
+    module = make_fx(step)(torch.ones(2), torch.ones(2), trained()[1])
+    assert check(moved(module, "zero_", below="mul"), module, engine="graph")

@@ -5,6 +5,9 @@ import torch
 from torch import fx
 
 from schedproof import verify
+from schedproof.specs.fx.effects import OPAQUE, Effects, Result
+from schedproof.specs.fx.lists import PossibleLists
+from schedproof.specs.fx.records import SCALAR, Layer, NodeRecord, Ref
 from tests.support.runs import judged, moved, reason
 
 
@@ -67,3 +70,54 @@ TENSORS = {
 def test_a_sum_of_what_is_shown_to_be_a_tensor_is_new_memory(evidence):
     module = fx.symbolic_trace(TENSORS[evidence])
     assert verify(moved(module, "add_", below="sum_1"), against=module).verdict == "proved"
+
+
+def call(name, target, *inputs, kind="call_function", **fields):
+    return NodeRecord(name, kind, target, tuple(map(Ref, inputs)), inputs=inputs, **fields)
+
+
+def may_join(source, effects, *users, target="_operator.mul", meta=None):
+    """Whether twice the result of `source` may be a list. So may `xs`, and `t` is a tensor."""
+    inputs = [call(name, name, kind="placeholder", is_tensor=name == "t") for name in ("xs", "t")]
+    join = NodeRecord("j", "call_function", target, (Ref("y"), 2), inputs=("y",), meta=meta)
+    lists = PossibleLists([*inputs, source, join, *users])
+    lists.add(source, effects)
+    return lists.may_join(join)
+
+
+Y = call("y", "f", "xs")
+
+
+@pytest.mark.parametrize(
+    ("source", "effects", "expected"),
+    [
+        (Y, Effects(), False),
+        (Y, OPAQUE, True),
+        (Y._replace(is_tensor=True), OPAQUE, False),
+        (Y, Effects(declared=True), True),
+        (Y._replace(bodies=((),)), Effects(), True),
+        (Y, Effects(Result.ITEM), True),
+        (call("y", "f", "t", "xs"), Effects(Result.ITEM), False),
+    ],
+)
+def test_which_results_may_be_lists(source, effects, expected):
+    assert may_join(source, effects) == expected
+
+
+def test_another_operator_or_a_traced_result_joins_nothing():
+    assert not may_join(Y, OPAQUE, target="_operator.floordiv")
+    assert not may_join(Y, OPAQUE, meta=SCALAR)
+
+
+@pytest.mark.parametrize(
+    ("user", "expected"),
+    [
+        (call("u", "torch.sum", "y"), False),
+        (call("u", "m", "y", kind="call_module", layer=Layer()), False),
+        (call("u", "m", "y", kind="call_module", layer=Layer(many=True)), True),
+        (call("u", "m", "y", kind="call_module", layer=Layer(aliases=True)), True),
+        (call("u", "m", "y", kind="call_module"), True),
+    ],
+)
+def test_only_a_user_that_would_refuse_a_list_shows_a_tensor(user, expected):
+    assert may_join(Y, OPAQUE, user) == expected

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import pytest
+import torch
 
 from schedproof import declare_effects
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
@@ -77,7 +78,7 @@ def test_what_is_proved_under_a_transport_stays_so():
 
 
 def found(**nodes):
-    """The footprints of these nodes, which follow those of the inputs `x` and `z`."""
+    """The footprints of the inputs, of these nodes and of the output."""
     return footprints(read_graph(graph(**nodes)))
 
 
@@ -129,17 +130,18 @@ def test_a_wait_on_no_result_writes_unless_only_the_graph_can_have_launched_ther
     assert {each for each in touched(accesses) if each[0] == "y"} == expected
 
 
-PERHAPS_X = (aten.type_as.default, "%x", "%z")
+#: With no layout known, `c` may be `x` itself, or a copy.
+PERHAPS_X = {"inputs": {"x": torch.ones(4)}, "meta": False, "c": (aten.reshape.default, "%x", [4])}
 
 
 def test_what_may_be_a_copy_has_a_list_of_its_own_and_perhaps_its_sources():
-    [own] = found(c=PERHAPS_X, v=wait("%c"))[-2].storages
+    [own] = found(**PERHAPS_X, v=wait("%c"))[-2].storages
     assert (own.storage, own.perhaps) == ("c", ("c", "x"))
 
 
 @pytest.mark.parametrize(("launched", "waited"), [("%c", "%x"), ("%x", "%c")])
 def test_the_doubt_of_a_wait_says_what_may_be_a_copy(launched, waited):
-    [work] = WorkLists(found(c=PERHAPS_X, r=receive(launched, 1), v=wait(waited))).found[4]
+    [work] = WorkLists(found(**PERHAPS_X, r=receive(launched, 1), v=wait(waited))).found[3]
     assert work.doubt.startswith("whether c is a copy or a view")
 
 
@@ -165,7 +167,7 @@ def test_the_waits_of_every_reduce_scatter_copy_its_results():
 
 def test_a_wait_awaits_only_the_launches_that_it_surely_finds_under_a_result():
     launches = {"s": send("%x", 1), "p": receive("%c", 1), "r": receive("%x", 1)}
-    assert awaited_launches(found(c=PERHAPS_X, **launches, v=wait("%x"))) == {6: [5]}
+    assert awaited_launches(found(**PERHAPS_X, **launches, v=wait("%x"))) == {5: [4]}
 
 
 def test_a_wait_may_end_every_batch_that_touches_its_storage_and_no_other_node():

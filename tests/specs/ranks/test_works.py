@@ -68,10 +68,6 @@ ONE_RANK = {
         ("deadlock", "proved"),
         {"s": send("%x", 1), "u": wait("%s"), "v": wait("%x")},
     ),
-    "a wait on both, beside a collective": (
-        ("deadlock", "proved"),
-        {"a": reduce("%z"), "s": send("%x", 1), "u": wait("%s"), "v": wait("%x")},
-    ),
     "two waits on the result": (
         ("proved", "proved"),
         {"s": send("%x", 1), "u": wait("%s"), "v": wait("%s")},
@@ -197,6 +193,12 @@ def test_a_wait_that_only_perhaps_finds_a_launch_may_be_sooner_too():
     sunk = programs.program(launch, programs.op("w", kind=Wait, finds=[Listed("a", doubt="?")]))
     assert sooner_wait(sunk, programs.program(early, launch)) == ("w", "a")
     assert sooner_wait(sunk, programs.program(launch)) is None
+
+
+def test_with_no_device_one_send_among_collectives_is_checked_under_both_rules():
+    inputs = {"x": torch.ones(4)}
+    module = graph(inputs=inputs, meta=False, a=reduce("%x"), **SEND_X, u=wait("%x"), w=WRITE_X)
+    assert "On NCCL: " in check(module, engine="graph").claim("race-free").reason
 
 
 def own_send(x, peer):
