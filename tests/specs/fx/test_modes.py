@@ -7,9 +7,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from schedproof import declare_effects, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.live import function_name, read_graph
-from schedproof.specs.fx.modes import SWITCHES
+from schedproof.specs.fx.modes import SWITCHES, perhaps_without_autograd
 from schedproof.specs.fx.node_effects import effects_in
+from schedproof.specs.fx.records import NodeRecord
 from tests.support.fx import aten, c10d, check, graph, order, outcome, reduce, reordered, wait
 from tests.support.gloo import on_gloo
 from tests.support.runs import dynamo_graph, judged, reason
@@ -244,3 +246,31 @@ def test_a_switch_takes_no_memory(mode):
 
     module = dynamo_graph(step, *inputs())
     assert verify(module, against=snapshot(module), max_memory_growth=0).verdict == "proved"
+
+
+def test_nodes_on_one_side_of_an_unknown_switch_commute():
+    before = graph(s=(mystery,), a=PRODUCT, b=PRODUCT)
+    assert check(reordered(before, "s b a"), before, engine="graph")
+
+
+def test_the_reason_names_a_known_mode_or_else_the_unknown_call():
+    for switch, cause in ((GRAD, "the grad mode, as set by a"), ((mystery,), "are not known")):
+        before = graph(a=switch, b=PRODUCT)
+        assert cause in reason(check(reordered(before, "b a"), before, engine="graph"))
+
+
+def test_a_body_may_hold_attention():
+    running = (torch.ops.higher_order.wrap, "%f", "%x", "%z")
+    before = graph(attributes={"f": graph(a=PRODUCT)}, a=ATTENTION, b=running)
+    assert outcome(check(reordered(before, "b a"), before, engine="graph")) == "unknown"
+
+
+def test_a_call_that_is_not_seen_into_may_turn_gradients_off():
+    plain = NodeRecord("plain", "call_function", "f")
+    nodes = [
+        (plain, Effects()),
+        (plain._replace(name="body", bodies=((),)), Effects()),
+        (plain._replace(name="opaque"), Effects(opaque=True)),
+        (plain._replace(name="declared"), Effects(declared=True)),
+    ]
+    assert perhaps_without_autograd(nodes) == {"body", "opaque", "declared"}

@@ -9,6 +9,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof import declare_effects, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
+from schedproof.specs.fx.resizes import Resize, resize_by
 from tests.support.fx import aten, c10d, graph, node, order, reordered, wait
 
 RESIZE = torch.ops.inductor.resize_storage_bytes_.default
@@ -170,3 +173,17 @@ def test_a_body_that_resizes_its_operand_or_has_no_sizes_makes_the_claim_unknown
     assert memory(calling(body)).reason == "in f, an operand is resized"
     body = graph(inputs={"x": torch.ones(4, 4)}, meta=False)
     assert memory(calling(body)).reason == "in f, no size is known for x: set meta['val']"
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ((print, "%x"), None),
+        ((aten.neg.out, "%z", {"out": "%x"}), None),
+        ((RESIZE, "%x", 0), Resize(("x",), 0, shrinks=True)),
+        ((RESIZE, "%x", 1), Resize(("x",), 1, shrinks=False)),
+    ],
+)
+def test_what_one_node_does_to_a_storage(call, expected):
+    record = read_graph(graph(a=call))[-2]
+    assert resize_by(record, effects_of(record), lambda _: 64) == expected
