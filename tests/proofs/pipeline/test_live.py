@@ -79,7 +79,7 @@ def test_1f1b_is_judged_by_its_loop_and_not_by_its_table():
     assert codes(" / ".join(",".join(queues[f"rank{rank}"]) for rank in range(2))) == "deadlock"
 
 
-def test_both_engines_prove_a_loop():
+def test_a_loop_gets_a_second_opinion():
     report = check(schedules.Schedule1F1B(stand_in(2), 2), engine="auto")
     assert report.claim("deadlock-free").engines == ["graph", "z3"] and report
 
@@ -88,6 +88,7 @@ def test_the_snapshot_of_a_loop_is_its_computation():
     schedule = schedules.Schedule1F1B(stand_in(2), 2)
     before = snapshot(schedule)
     assert before.to_csv() == "0F0,0F1,0B0,0B1\n1F0,1B0,1F1,1B1\n"
+    assert before.microbatches == 2
     assert codes(schedule, before) == codes(before, schedule) == ""
 
 
