@@ -210,6 +210,7 @@ def test_a_loop_needs_one_rank_for_each_stage(second_of_two):
     assert finding.message == (
         "the actions put stage 2 on rank 2, but the stage objects look for it on rank 0"
     )
+    assert finding.hint.startswith("give the schedule one rank for each row")
 
 
 def traced(skip):
