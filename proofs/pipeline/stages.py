@@ -50,8 +50,12 @@ def _lossless(live: LiveSchedule, wanted: list[int]) -> Iterator[_Fault]:
 
 
 def _unaveraged(live: LiveSchedule) -> Iterator[_Fault]:
-    """DDP averages in hooks of the last backward. Only the first stage's W runs such hooks."""
-    replicated = {each.stage for each in live.held if each.ddp and each.stage and live.has_loss}
+    """DDP averages in hooks of the last backward. Only the first stage's stock W runs those."""
+    replicated = {
+        each.stage
+        for each in live.held
+        if each.ddp and live.has_loss and (each.stage or each.own_w)
+    }
     for stage, (last, _) in live.layout.last_backwards().items():
         if stage in replicated and last.kind == "W":
             yield (

@@ -20,6 +20,8 @@ class HeldStage(NamedTuple):
     fsdp: bool
     #: Whether it is wrapped in DistributedDataParallel, over more than one rank.
     ddp: bool
+    #: Whether it has a `dw_builder`, so that its W runs only the user's code.
+    own_w: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +138,8 @@ def _held(stage: Any) -> HeldStage:
     ddp = sys.modules["torch.nn.parallel"].DistributedDataParallel
     module = stage.submod
     replicated = isinstance(module, ddp) and module.process_group.size() > 1
-    return HeldStage(stage.stage_index, isinstance(module, fsdp), replicated)
+    own_w = stage.dw_builder is not None
+    return HeldStage(stage.stage_index, isinstance(module, fsdp), replicated, own_w)
 
 
 def _skips(stage: Any) -> list[tuple[int, int]]:

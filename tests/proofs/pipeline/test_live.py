@@ -203,6 +203,13 @@ def test_ddp_needs_a_whole_backward_last(second_of_two, row, options, expected):
     assert codes(loaded("1F0,1B0 / 0F0,0I0,0W0", [stage(0, wrapper="ddp")], **options)) == ""
 
 
+def test_a_first_stages_own_w_averages_nothing_under_ddp(second_of_two):
+    first = stage(0, wrapper="ddp")
+    first.dw_builder = lambda: lambda: None
+    assert codes(loaded("1F0,1B0 / 0F0,0I0,0W0", [first])) == "unfit-stages"
+    assert codes(loaded("1F0,1B0 / 0F0,0B0", [first])) == ""
+
+
 def test_a_loop_needs_one_rank_for_each_stage(second_of_two):
     assert codes(schedules.Schedule1F1B(stage(1, wrapper="fsdp"), 4)) == ""
     assert codes(schedules.Schedule1F1B(stage(0), 4)) == "unfit-stages"
