@@ -38,7 +38,7 @@ WRITE_X = (aten.neg_.default, "%x")
 SEND_X = batch("b", ("s", "isend", 1, "%x"))
 TWO_RECEIVES = batch("b", ("p", "irecv", 1, "%x"), ("q", "irecv", 1, "%z"))
 #: It may be `x` itself, or a copy.
-PERHAPS_X = (aten.type_as.default, "%x", "%z")
+PERHAPS_X = (aten.reshape.default, "%x", [-1])
 
 
 def scattered(group="0", **nodes):
