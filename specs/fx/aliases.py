@@ -114,6 +114,8 @@ class _Aliases:
     def _result(self, node: NodeRecord, effects: Effects) -> Value:
         values = self.values
         if effects.launch is not None:
+            if effects.declared and (loose := self._loosely_launched(node, effects)):
+                return replace(loose, launched=True)
             return _launched(node, effects, (effects.aliases or effects.launch)[0], values)
         if effects.declared and (undeclared := self._beyond_its_declaration(node, effects)):
             return undeclared
@@ -134,6 +136,20 @@ class _Aliases:
         if effects.result is Result.VIEW:
             return view(node, source, settled=node.name not in self._unsettled, many=effects.many)
         return _item(node, source)
+
+    def _loosely_launched(self, node: NodeRecord, effects: Effects) -> Value | None:
+        """A declared transfer's result, unless it is new, or was traced as its very argument.
+
+        `aliases` says only that it may share memory, so it may be a part or a copy.
+        """
+        if undeclared := self._beyond_its_declaration(node, effects):
+            return undeclared
+        if not effects.aliases:
+            return None
+        sources = list(refs(effects.aliases[0].of(node)))
+        if _storages(node.meta) and [self._metas.get(name) for name in sources] == [node.meta]:
+            return None
+        return self._either(node, effects, sources)
 
     def _joined(self, node: NodeRecord) -> Value | None:
         """The result of `+` or `*`, if it is or may be a list."""

@@ -146,3 +146,47 @@ def test_a_bad_declaration_is_refused_and_changes_nothing(options, message):
 def test_a_name_is_no_target():
     with pytest.raises(InputError, match="an operator or a function"):
         declare_effects("mylib::send")
+
+
+def traced(module, **values):
+    for each in module.graph.nodes:
+        if each.name in values:
+            each.meta["val"] = values[each.name]
+    return module
+
+
+@pytest.mark.parametrize(
+    ("aliases", "start", "read", "expected"),
+    [
+        ([], 0, 0, "unknown"),
+        (["tensor"], 2, 2, "unknown"),
+        (["tensor"], 0, 0, BROKEN),
+        (["tensor"], 0, 2, "proved"),
+    ],
+)
+def test_a_transfer_may_return_any_part_of_its_argument(aliases, start, read, expected):
+    mine, x = function(), torch.ones(4)
+    declare_effects(mine, communicates="collective", writes=["tensor"], aliases=aliases)
+    module = graph(
+        inputs={"x": x},
+        r=(mine, "%x"),
+        head=(aten.slice.Tensor, "%r", 0, 0, 2),
+        half=(aten.slice.Tensor, "%x", 0, read, read + 2),
+        a=(aten.neg_.default, "%head"),
+        b=(aten.neg.default, "%half"),
+    )
+    traced(module, r=x[start:], head=x[start:][:2], a=x[start:][:2])
+    assert outcome(check(reordered(module, "r head half b a"), module)) == expected
+
+
+def test_a_wait_on_the_argument_ends_only_a_transfer_that_surely_returns_it():
+    mine, x = function(), torch.ones(4)
+    options = {"writes": ["tensor"], "aliases": ["tensor"], "blocking": False}
+    declare_effects(mine, communicates="collective", **options)
+
+    def verdict(waited, **values):
+        nodes = {"r": (mine, "%x"), "w": wait(waited), "a": (aten.neg.default, "%r")}
+        return outcome(check(traced(graph(inputs={"x": x}, **nodes), **values)))
+
+    assert [verdict("%x"), verdict("%x", r=x.clone())] == ["unknown", "unknown"]
+    assert [verdict("%x", r=x), verdict("%r")] == ["proved", "proved"]
