@@ -11,10 +11,11 @@ from dataclasses import replace
 
 from schedproof.proofs.ranks.check import NO_BASELINE, check_under
 from schedproof.proofs.ranks.transports import chosen, report_under
+from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
 from schedproof.specs.ranks.program import Program
-from schedproof.specs.ranks.shared import shared_parts, with_transfers_ended
+from schedproof.specs.ranks.shared import new_demand_on_peers, shared_parts, with_transfers_ended
 from schedproof.specs.ranks.transports import Transport
 from schedproof.specs.ranks.works import under
 from schedproof.specs.report import Report, Verdict
@@ -54,6 +55,9 @@ def _check(
     report = replace(report, notes=[*notes, *(n for n in report.notes if n != NO_BASELINE)])
     if not shared:
         return withdraw(report, ["dependencies"], "the graphs share no node by name")
+    if demand := new_demand_on_peers(new, old):
+        reason = f"{demand}, and the other ranks may not be ready; check them all: {ALL_RANKS}"
+        report = withdraw(report, ["deadlock-free"], reason)
     order = check(*shared_parts(new, old, changed))
     for name in ("permutation", "dependencies"):
         claim = order.claim(name)

@@ -125,8 +125,14 @@ def _instructions(found: Sequence[Footprint], lists: WorkLists) -> Iterator[Oper
             ]
             yield Wait(name=name, origin=node, needs=needs, accesses=accesses, finds=finds)
         elif node.kind == "output":
-            stale = lists.stale_sends()
-            yield Return(name=name, origin=node, needs=needs, accesses=accesses, stale_sends=stale)
+            yield Return(
+                name=name,
+                origin=node,
+                needs=needs,
+                accesses=accesses,
+                stale_sends=lists.stale_sends(),
+                returned_sends=lists.returned_sends(node),
+            )
         else:
             yield Operator(name=name, origin=node, needs=needs, accesses=accesses)
 

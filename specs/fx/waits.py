@@ -197,6 +197,18 @@ class WorkLists:
             if each.sent
         ]
 
+    def returned_sends(self, output: NodeRecord) -> list[str]:
+        """The sends whose results, or aliases of them, are among the graph's."""
+        held, sends = set(output.inputs), []
+        for node, effects, *_ in reversed(self._footprints):
+            if node.name not in held:
+                continue
+            if effects.collective == "isend":
+                sends.append(node.name)
+            if effects.result is not Result.FRESH:
+                held.update(node.inputs)
+        return sends
+
     def _take(self, wait: NodeRecord, own: WorkList) -> list[FoundWork]:
         found = []
         for launch, each in {key: None for name in own.perhaps for key in self._listed[name]}:

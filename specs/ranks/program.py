@@ -139,6 +139,8 @@ class Return(Operator, frozen=True, kw_only=True):
 
     #: The sends that the caller would find too, if it waited on a result that is still listed.
     stale_sends: Sequence[str] = ()
+    #: The sends whose own results it may hand over, so that the caller may wait on them.
+    returned_sends: Sequence[str] = ()
 
 
 class Allocate(msgspec.Struct, frozen=True, kw_only=True):

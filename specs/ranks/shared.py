@@ -1,12 +1,20 @@
 """What two programs have in common, when a pass has added or removed operators."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec.structs import replace
 
 from schedproof.specs.ranks.place import Access
-from schedproof.specs.ranks.program import TRANSFER, Launch, Listed, Operator, Program, Return
+from schedproof.specs.ranks.program import (
+    PEERS,
+    TRANSFER,
+    Launch,
+    Listed,
+    Operator,
+    Program,
+    Return,
+)
 
 _NOW = " as it is now"
 
@@ -23,15 +31,48 @@ def shared_parts(new: Program, old: Program, changed: Collection[str]) -> tuple[
 
 
 def with_transfers_ended(new: Program, old: Program) -> Program:
-    """A caller that had no transfer to wait for is given none."""
-    if _in_flight(old):
+    """The caller is given no new transfer to wait for, unless one may stand for a removed one."""
+    spared = set(_in_flight(old))
+    if not spared <= _launches(new).keys():
         return new
-    flying = [launch + TRANSFER for launch in _in_flight(new)]
+    flying = [launch + TRANSFER for launch in _in_flight(new) if launch not in spared]
     instructions = [
         replace(each, needs=[*each.needs, *flying]) if isinstance(each, Return) else each
         for each in new.instructions
     ]
     return replace(new, instructions=instructions)
+
+
+def new_demand_on_peers(new: Program, old: Program) -> str:
+    """Why ranks that kept up with the old program may hang with the new one, or nothing.
+
+    Both programs are under one transport's rules.
+    """
+    now, then = _launches(new), _launches(old)
+    for name, launch in (then | now).items():
+        if launch.call.collective in PEERS and (name in now) != (name in then):
+            return f"the pass {'adds' if name in now else 'removes'} {name}, which has a peer"
+    shared = now.keys() & then.keys()
+    due = dict(reversed(list(_ends(old, shared))))
+    for (launch, wait), made in _ends(new, shared):
+        # A doubtful wait is no news if the same one stood no later in the old program.
+        if all(made < due.get((launch, each), made + 1) for each in (wait, "")):
+            return f"{launch} may now be awaited sooner than in the baseline"
+    return ""
+
+
+def _launches(program: Program) -> dict[str, Launch]:
+    return {each.name: each for each in program.operators() if isinstance(each, Launch)}
+
+
+def _ends(program: Program, shared: Collection[str]) -> Iterator[tuple[tuple[str, str], int]]:
+    """Each wait for a shared launch, named only if doubtful, and how many of them stand above."""
+    made = 0
+    for operator in program.operators():
+        sure = [(launch, "") for launch in operator.awaits]
+        doubtful = [(each.launch, operator.name) for each in operator.finds]
+        yield from ((end, made) for end in (*sure, *doubtful) if end[0] in shared)
+        made += operator.name in shared
 
 
 def _in_flight(program: Program) -> list[str]:

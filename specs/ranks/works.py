@@ -91,6 +91,7 @@ class _Works:
         self.reached: dict[str, list[tuple[str, Listed]]] = defaultdict(list)
         self._batches: dict[str, list[str]] = defaultdict(list)
         self._stale_sends: list[str] = []
+        self._returned_sends: list[str] = []
 
     def resolved(self, instruction: Instruction) -> Instruction:
         if isinstance(instruction, Launch):
@@ -98,6 +99,7 @@ class _Works:
             self._batches[instruction.batch].append(instruction.name)
         if isinstance(instruction, Return):
             self._stale_sends += instruction.stale_sends
+            self._returned_sends.extend(instruction.returned_sends)
         if not isinstance(instruction, Wait):
             return instruction
         given = [*map(Listed, instruction.awaits), *instruction.finds]
@@ -129,6 +131,13 @@ class _Works:
                 f"a result is left in flight in the storage that {launch} sends, so on gloo the "
                 "caller may wait for that send a second time, and hang; send a clone"
             )
+        for launch in filter(self._ends_once, self._returned_sends):
+            for wait, how in self.reached.get(launch, ()):
+                if how.by_input:
+                    return (
+                        f"{wait} may end {launch}, whose result is returned, so on gloo the "
+                        "caller's wait on that result would be a second one, and hang; send a clone"
+                    )
         return ""
 
     def _work_of(self, listed: Listed) -> list[Listed]:
