@@ -54,10 +54,10 @@ def new_demand_on_peers(new: Program, old: Program) -> str:
             return f"the pass {'adds' if name in now else 'removes'} {name}, which has a peer"
     shared = now.keys() & then.keys()
     due = dict(reversed(list(_ends(old, shared))))
-    for (launch, wait), made in _ends(new, shared):
+    for (name, wait), made in _ends(new, shared):
         # A doubtful wait is no news if the same one stood no later in the old program.
-        if all(made < due.get((launch, each), made + 1) for each in (wait, "")):
-            return f"{launch} may now be awaited sooner than in the baseline"
+        if all(made < due.get((name, each), made + 1) for each in (wait, "")):
+            return f"{name} may now be awaited sooner than in the baseline"
     return ""
 
 
