@@ -13,6 +13,7 @@ import torch
 import torch.distributed._functional_collectives  # Registers the collectives' operators.
 from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
 _aten, _c10d = torch.ops.aten, torch.ops._c10d_functional
 SIDE = 4
@@ -80,6 +81,8 @@ class Builder:
         for node in self.tensors:
             self.owner[node] = self.tensors[0] if shared_inputs else node
             node.meta["val"] = self._fake(self.traced[node])
+            # As from `make_fx`. Without it, nothing says that the input needs no gradient.
+            node.meta["tensor_meta"] = _extract_tensor_metadata(node.meta["val"])
 
     def module(self, program: Sequence[Addition], *, meta: bool) -> fx.GraphModule:
         with torch.random.fork_rng(devices=[]):

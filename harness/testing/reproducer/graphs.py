@@ -10,14 +10,17 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from schedproof.specs.fx.freed import reach
 from schedproof.specs.fx.live import attribute
+from schedproof.specs.fx.sources import requires_grad
 from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 
 _OPENING = """\
 graph = fx.Graph()
 
-def node(name, target, *args, op="call_function", val=None, kwargs=None):
+def node(name, target, *args, op="call_function", val=None, kwargs=None, grad=False):
     made = graph.create_node(op, target, args, kwargs, name)
     made.meta.update({} if val is None else {"val": val})
+    if op == "placeholder" and isinstance(val, torch.Tensor):
+        made.meta["tensor_meta"] = _extract_tensor_metadata(val)._replace(requires_grad=grad)
     return made
 
 with FakeTensorMode():"""
@@ -27,6 +30,7 @@ _TAKEN = ("graph", "node", "fx", "torch", "pickle", "getitem", "float", "slice")
 def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
     program.need("import torch", "from torch import fx")
     program.need("from torch._subclasses.fake_tensor import FakeTensorMode")
+    program.need("from torch.fx.passes.shape_prop import _extract_tensor_metadata")
     nodes = list(module.graph.nodes)
     if any("c10d" in str(node.target) for node in nodes):
         program.need("import torch.distributed._functional_collectives")
@@ -57,6 +61,8 @@ def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
         extras |= {"kwargs": kwargs} if kwargs else {}
         if "val" in node.meta and _is_written(node.meta["val"]):
             extras["val"] = tree_map(values.of, node.meta["val"])
+            if node.op == "placeholder" and requires_grad(node, node.meta["val"]):
+                extras["grad"] = True
         made = program.call("node", node.name, Verbatim(targets[node]), *args, **extras)
         lines.append(f"{names[node].text} = {made}")
     body = [f"    {line}" for line in (*values.storages.values(), *lines)]
