@@ -117,6 +117,6 @@ class _Reader:
 
     def sized(self, graph: GraphModule | ExportedGraph) -> tuple[DistinctGraph, Storages]:
         read = self.graph(graph)
-        return read, Sizes(graph, read.footprints) if isinstance(
-            graph, GraphModule
-        ) else graph.sizes
+        if isinstance(graph, GraphModule):
+            return read, Sizes(graph, read.footprints)
+        return read, graph.sizes
