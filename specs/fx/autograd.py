@@ -20,7 +20,7 @@ from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprint import Footprint
 from schedproof.specs.fx.modes import perhaps_without_autograd, without_autograd
 from schedproof.specs.fx.overrides import SETS_REQUIRES_GRAD, calls, keeps_elements
-from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.records import NodeRecord, Ref
 from schedproof.specs.fx.value import SHAPE, Value
 from schedproof.specs.fx.waits import copied_by_waits
 from schedproof.specs.plan.columns import Mode
@@ -66,7 +66,16 @@ def add_autograd(
         collective = each.effects.launch is not None and each.effects.collective not in PEERS
         if (collective or each.node.bodies or each.effects.opaque) and each.node.name in recorded:
             footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
+    recorded -= {each.node.name for each in footprints if _unpacks(each, values)}
     _add_versions(footprints, taken, writes, recorded, set().union(*copied.values()))
+
+
+def _unpacks(footprint: Footprint, values: Mapping[str, Value]) -> bool:
+    """Python takes an element from a list with no word to autograd."""
+    if footprint.effects.result is not Result.ITEM:
+        return False
+    source, index = footprint.node.args[:2]
+    return isinstance(source, Ref) and values[source.name].many and type(index) is int
 
 
 def _add_versions(

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from schedproof import InputError, verify
@@ -206,3 +206,17 @@ def test_any_costs_give_a_proved_order_that_is_no_slower(before, seed, growth):
     assert report, report
     report = check([module, before], [before, before], engine="graph")
     assert report.verdict == check([before, before], engine="graph").verdict, report
+
+
+@given(fx_graphs(), st.integers(0, 99))
+def test_the_order_is_proved_where_inputs_may_need_gradients(before, seed):
+    def cost(node):
+        return random.Random(f"{seed} {node.name}").choice([0, 0, 1, 2, 7])
+
+    for node in before.graph.find_nodes(op="placeholder"):
+        node.meta.pop("tensor_meta", None)
+    # The drawn order may itself be in doubt, as with a view of a tensor that is in flight.
+    assume(verify(before, engine="graph"))
+    module = AutoOverlapPass().run(snapshot_graph(before), PassConfig(True, cost))
+    report = verify(module, against=before, engine="graph")
+    assert report, report

@@ -236,6 +236,17 @@ def test_a_transfer_in_place_raises_the_counter_until_its_wait(nodes, expected):
     assert outcome(check(moved(before, "a", below="b"), before)) == expected
 
 
+def test_unpacking_the_results_of_a_transfer_in_flight_is_no_use_of_them():
+    module = halves(
+        g=GRAFT,
+        y=(torch.ops._c10d_functional.all_reduce_coalesced_.default, ["%left"], "sum", "0"),
+        first=(operator.getitem, "%y", 0),
+        a=wait("%first"),
+        b=(aten.split.Tensor, "%a", 1),
+    )
+    assert verify(module).verdict == "proved"
+
+
 class Scale(torch.nn.Module):
     def __init__(self):
         super().__init__()
