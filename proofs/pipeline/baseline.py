@@ -6,7 +6,7 @@ from schedproof.proofs.pipeline.wording import BaselineWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend
-from schedproof.specs.pipeline.actions import STAGE_WIDE, Action
+from schedproof.specs.pipeline.actions import SHARDING, STAGE_WIDE, Action
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import Task
@@ -23,7 +23,10 @@ def with_baseline(report: Report, layout: Layout, baseline: Layout, settings: Se
     wide = sorted(action for action in baseline.present if action.kind in STAGE_WIDE)
     # torch adds all of these to a `compute_only` table. A single rank's may be loaded either way.
     added = not layout.communicates and len(layout.rows) > 1
-    ours = [*_work(layout), *(action for action in wide if added or action in layout.present)]
+    # A loop leaves the sharding to FSDP's own hooks.
+    implied = STAGE_WIDE if added else SHARDING if layout.loop else ()
+    kept = (action for action in wide if action.kind in implied or action in layout.present)
+    ours = [*_work(layout), *kept]
     theirs = [*_work(baseline), *wide]
     work = check_plan(
         _outline(ours), against=_outline(theirs), settings=settings, wording=BaselineWording()

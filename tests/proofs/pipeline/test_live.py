@@ -267,3 +267,8 @@ def test_a_custom_function_leaves_only_the_plans_own_faults_certain():
     assert "a custom function for OVERLAP_F_B; to check the table alone" in report.claims[0].reason
     assert verdict(around(after="")).verdict == "unknown"
     assert verdict(around().replace("1RECV_F0,1RECV_F1", "1RECV_F1,1RECV_F0")).verdict == "refuted"
+
+
+@pytest.mark.parametrize("kind", [schedules.Schedule1F1B, schedules.ScheduleGPipe])
+def test_a_loop_needs_no_unshard_of_its_baselines_since_fsdps_hooks_do_that(kind):
+    assert [codes(kind(stand_in(2), count), SHARDED) for count in (2, 3)] == ["", "extra-task"]
