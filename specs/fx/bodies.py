@@ -127,6 +127,7 @@ class _Callers:
     def __init__(self, nodes: Records) -> None:
         self._nodes = nodes
         self._metas = {node.name: node.meta for node in nodes}
+        self._holders = {node.name for node in nodes if node.body and node.kind == "get_attr"}
 
     @cached_property
     def _values(self) -> Mapping[str, Value]:
@@ -135,10 +136,9 @@ class _Callers:
     @cached_property
     def _callers(self) -> dict[str, list[NodeRecord]]:
         """For each node that names a body, the nodes that run it."""
-        holders = {node.name for node in self._nodes if node.body and node.kind == "get_attr"}
         callers = defaultdict(list)
         for node in self._nodes:
-            for name in [node.name] if node.body else holders.intersection(node.inputs):
+            for name in [node.name] if node.body else self._holders.intersection(node.inputs):
                 if node.kind != "get_attr":
                     callers[name].append(node)
         return callers
@@ -189,10 +189,11 @@ class _Callers:
             return False
         for body in caller.bodies or [caller.body]:
             inputs = [node for node in body if node.kind == "placeholder"]
-            for own, given in zip(inputs, handed, strict=False):
-                if isinstance(given, Ref) and _differ(own.meta, self._metas.get(given.name)):
+            for own, operand in zip(inputs, handed, strict=False):
+                if isinstance(operand, Ref) and _differ(own.meta, self._metas.get(operand.name)):
                     return False
-        names = [n for n in refs([caller.args, dict(caller.kwargs)]) if self._values[n].places]
+        given = refs([caller.args, dict(caller.kwargs)])
+        names = [name for name in given if name not in self._holders and self._values[name].places]
         if len(names) > 1 and not self._anywhere.isdisjoint(names):
             return False
         operands = [self._values[name] for name in names]

@@ -429,3 +429,11 @@ def test_a_body_that_shares_no_call_with_its_baseline_is_not_proved():
     rewrite = checked(lambda _: calling(graph(b=NEG)), same_nodes=False, engine="graph")
     with pytest.raises(NotProvedError, match="in f, the graphs share no operator node"):
         rewrite(calling(graph(a=NEG)))
+
+
+def test_a_body_is_no_operand_of_its_own():
+    def outcome_on(*operands):
+        both_ways = (HIGHER.cond, True, "%f", "%f", operands)
+        return outcome(judged(graph(a=BUMP, b=READ), "b a", both_ways))
+
+    assert [outcome_on("%x", "%z"), outcome_on("%x", "%x")] == ["proved", "unknown"]
