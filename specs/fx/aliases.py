@@ -15,7 +15,7 @@ from schedproof.specs.fx.effects import Effects, Parameter, Result, unknown_effe
 from schedproof.specs.fx.layouts import may_change_shape
 from schedproof.specs.fx.lists import JOINS, PossibleLists
 from schedproof.specs.fx.overrides import keeps_elements
-from schedproof.specs.fx.records import Meta, NodeRecord, Ref, TensorMeta, refs
+from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.fx.value import NO_MEMORY, Value, borrowing, container, copies, fresh, parts
 from schedproof.specs.fx.views import doubted, is_basic_index, located, restrided, view
 from schedproof.specs.ranks.place import Place
@@ -102,6 +102,11 @@ class _Aliases:
         self.values: dict[str, Value] = defaultdict(lambda: NO_MEMORY, _shared_inputs(nodes))
         self._metas = {node.name: node.meta for node in nodes}
         self._lists = PossibleLists(nodes)
+        #: For each traced storage, the inputs and attributes that lie in it.
+        self._sources: dict[Hashable, list[str]] = defaultdict(list)
+        for node in nodes:
+            for storage in _storages(node.meta) if node.name in self.values else ():
+                self._sources[storage].append(node.name)
 
     def add(self, node: NodeRecord, effects: Effects) -> None:
         if node.meta is None:
@@ -115,7 +120,7 @@ class _Aliases:
         values = self.values
         if effects.launch is not None:
             if effects.declared and (loose := self._loosely_launched(node, effects)):
-                return replace(loose, launched=True)
+                return _each_launched(node, loose)
             return _launched(node, effects, (effects.aliases or effects.launch)[0], values)
         if effects.declared and (undeclared := self._beyond_its_declaration(node, effects)):
             return undeclared
@@ -147,7 +152,8 @@ class _Aliases:
         if not effects.aliases:
             return None
         sources = list(refs(effects.aliases[0].of(node)))
-        if _storages(node.meta) and [self._metas.get(name) for name in sources] == [node.meta]:
+        metas = [self._metas.get(name) for name in sources]
+        if isinstance(node.meta, TensorMeta) and _storages(node.meta) and metas == [node.meta]:
             return None
         return self._either(node, effects, sources)
 
@@ -187,6 +193,10 @@ class _Aliases:
         places = places_of(sources, self.values)
         if effects.guessed:
             cause = unknown_effects([effects.callee(node)])
+            # The trace may show that it reached an input that it was not handed, as `w.grad` can.
+            traced = (name for each in _storages(node.meta) for name in self._sources.get(each, ()))
+            held = {place.buffer for place in places}
+            places += [p for p in places_of(traced, self.values) if p.buffer not in held]
             guesses = [place.or_copy(node.name, cause) for place in places]
             return borrowing(node, guesses, many=effects.many)
         if effects.writes == effects.aliases and len(sources) == 1:
@@ -243,6 +253,17 @@ def _same(source: Value, meta: Meta) -> Value:
     return source
 
 
+def _each_launched(node: NodeRecord, value: Value) -> Value:
+    """Several results may have storages of their own, and then a wait on one covers no other."""
+    if not isinstance(node.meta, tuple):
+        return replace(value, launched=True)
+    items = [
+        NO_MEMORY if meta is SCALAR else Value(f"{node.name}[{index}]", value.places, launched=True)
+        for index, meta in enumerate(node.meta)
+    ]
+    return container(node.name, items)
+
+
 def _launched(
     node: NodeRecord, effects: Effects, payload: Parameter, values: Mapping[str, Value]
 ) -> Value:
@@ -253,6 +274,9 @@ def _launched(
     elif effects.many:
         count = len(node.meta) if isinstance(node.meta, tuple) else len(names)
         items = [fresh(f"{node.name}[{index}]", None) for index in range(count)]
+    elif isinstance(node.meta, tuple):
+        results = fresh(node.name, node.meta).items
+        return container(node.name, [replace(item, launched=True) for item in results])
     else:
         items = [fresh(node.name, node.meta)]
     items = [replace(item, launched=True) for item in items]

@@ -9,8 +9,9 @@ commute. Nothing says which tensors an operator saves, so all these accesses are
 A node that saves nothing, such as a view, still keeps its order with a change of history. A view
 learns of that only when it is next used, and until then it counts as a leaf, which may not be
 written. The pieces of a split may not be used at all once the counter has risen, nor may a view
-that was taken with gradients off. And when `requires_grad_` is called on a base, its earlier views
-get a history only if the counter has risen since they were taken.
+that was taken with gradients off, and no trace need show that an input is one of these. And when
+`requires_grad_` is called on a base, its earlier views get a history only if the counter has risen
+since they were taken.
 """
 
 from collections import defaultdict
@@ -50,8 +51,11 @@ def add_autograd(
     taken: Callable[[Footprint], Iterable[Place]],
     *,
     shared: Iterable[str],
-) -> None:
-    """`taken` gives all that a node is handed. The `shared` buffers may be one storage."""
+) -> set[str]:
+    """Returns the nodes that autograd may record.
+
+    `taken` gives all that a node is handed. The `shared` buffers may be one storage.
+    """
     writes = {
         each.node.name: written
         for each in footprints
@@ -61,13 +65,14 @@ def add_autograd(
     copied = copied_by_waits(footprints)
     writes |= {wait: buffers | writes.get(wait, set()) for wait, buffers in copied.items()}
     if not (recorded := _recorded(footprints, values, writes, set(shared))):
-        return
+        return recorded
     for index, each in enumerate(footprints):
         collective = each.effects.launch is not None and each.effects.collective not in PEERS
         if (collective or each.node.bodies or each.effects.opaque) and each.node.name in recorded:
             footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
     recorded -= {each.node.name for each in footprints if _unpacks(each, values)}
-    _add_versions(footprints, taken, writes, recorded, set().union(*copied.values()))
+    _add_versions(footprints, values, taken, writes, recorded, set().union(*copied.values()))
+    return recorded
 
 
 def _unpacks(footprint: Footprint, values: Mapping[str, Value]) -> bool:
@@ -80,6 +85,7 @@ def _unpacks(footprint: Footprint, values: Mapping[str, Value]) -> bool:
 
 def _add_versions(
     footprints: Sequence[Footprint],
+    values: Mapping[str, Value],
     taken: Callable[[Footprint], Iterable[Place]],
     writes: dict[str, set[str]],
     recorded: set[str],
@@ -117,6 +123,8 @@ def _add_versions(
     for each in footprints:
         if each.node.name in off and each.effects.result not in (Result.FRESH, Result.SAME):
             split.update(place.buffer for place in taken(each))
+        if each.node.kind in ("placeholder", "get_attr"):
+            split.update(place.buffer for place in values[each.node.name].places)
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
         for buffer in sorted(handed.get(name, ())):

@@ -42,9 +42,9 @@ def footprints(nodes: Sequence[NodeRecord]) -> list[Footprint]:
     rank = _Rank(nodes, effects)
     found = [rank.footprint(node, effects[node.name]) for node in nodes]
     families = families_of(nodes, rank.values)
-    add_autograd(found, rank.values, rank.taken, shared=families.keys())
+    recorded = add_autograd(found, rank.values, rank.taken, shared=families.keys())
     if families:
-        add_sharing(found, families, rank.taken, rank.reshaped_by)
+        add_sharing(found, families, rank.taken, rank.reshaped_by, recorded)
         add_shared_lists(found, families)
     return found
 

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wr
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.freed import is_freed
 from schedproof.specs.fx.layers import layer_of
+from schedproof.specs.fx.overreach import overreached
 from schedproof.specs.fx.records import (
     SCALAR,
     Constant,
@@ -32,6 +33,7 @@ from schedproof.specs.fx.sources import (
     GraphSource,
     families,
     has_storage,
+    hides_tensors,
     requires_grad,
     subclass_name,
 )
@@ -78,10 +80,21 @@ class _Reader:
             twice, _ = Counter(node.name for node in self._refs).most_common(1)[0]
             raise InputError(f"two nodes of the graph are named {twice!r}")
         records = list(map(self._record, self._refs))
+        if self._values and (parts := self._parts_of_storages()):
+            reached = parts.keys() & overreached(records)
+            records = [_with_storage(r, parts[r.name]) if r.name in reached else r for r in records]
         sources = self._placeholders | dict(sorted(self._attributes.items()))
         if numbers := families(sources, self._module.graph):
             return [_in_family(record, numbers) for record in records]
         return records
+
+    def _parts_of_storages(self) -> dict[str, list[torch.Tensor]]:
+        """By attribute, its real tensors that leave out some of their storage."""
+        return {
+            name: parts
+            for name, source in self._attributes.items()
+            if (parts := list(filter(_is_a_part, source.tensors)))
+        }
 
     def _record(self, node: fx.Node) -> NodeRecord:
         kind, target, meta, kwargs = node.op, node.target, node.meta, node.kwargs
@@ -105,12 +118,24 @@ class _Reader:
                 record = record._replace(requires_grad=True)
             if kind in ("placeholder", "get_attr"):
                 sources = self._placeholders if kind == "placeholder" else self._attributes
-                sources[node.name] = GraphSource(node, tensors_in(value))
+                source = GraphSource(node, tensors_in(value), hides_tensors(value))
+                sources[node.name] = source
+                if source.hides:  # It counts as one storage, since its parts may share memory.
+                    record = record._replace(meta=None, state=self._contents(record, value))
         if record.meta is None and _is_foreign(node, record, value, self._foreign):
             self._foreign.add(node)
         elif record.meta is None and (isinstance(value, torch.Tensor) or node.type in _TENSOR):
             record = record._replace(is_tensor=True)
         return record
+
+    def _contents(self, holder: NodeRecord, value: Any) -> tuple[NodeRecord, ...]:
+        """An attribute's tensors, so that a change in what they share with others shows."""
+        if holder.kind != "get_attr":
+            return ()
+        if isinstance(value, torch.nn.Module):
+            return _state(_tensors_of(value, holder.target), self._storages)
+        numbered = enumerate(tensors_in(value))
+        return _state({f"tensor {i} of {holder.target}": t for i, t in numbered}, self._storages)
 
     def _completed(self, node: fx.Node, record: NodeRecord) -> NodeRecord:
         """With the fields that only some kinds of node have."""
@@ -194,8 +219,25 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
 
 def _in_family(record: NodeRecord, numbers: dict[str, int]) -> NodeRecord:
     if record.state:
-        return record._replace(state=tuple(_in_family(held, numbers) for held in record.state))
+        record = record._replace(state=tuple(_in_family(held, numbers) for held in record.state))
     return record._replace(family=numbers[record.name]) if record.name in numbers else record
+
+
+def _is_a_part(tensor: torch.Tensor) -> bool:
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or not has_storage(tensor):
+        return False
+    whole = tensor.is_contiguous() and tensor.nbytes >= tensor.untyped_storage().nbytes()
+    return not (whole or tensor.is_meta or is_freed(tensor))
+
+
+def _with_storage(record: NodeRecord, tensors: list[torch.Tensor]) -> NodeRecord:
+    with _disable_current_modes():
+        wholes = [t.new_empty(0, dtype=torch.uint8).set_(t.untyped_storage()) for t in tensors]
+    places = [
+        f"at {part.storage_offset()} in {_tensor_spelling(whole)}"
+        for part, whole in zip(tensors, wholes, strict=True)
+    ]
+    return record._replace(detail=", ".join([record.detail, *places]))
 
 
 def _tensors_of(module: torch.nn.Module, path: str) -> dict[str, torch.Tensor | None]:

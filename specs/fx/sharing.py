@@ -7,7 +7,7 @@ write accumulates into all the other slots. Accumulations commute, so two writes
 through their reads.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from schedproof.specs.fx.effects import Result
 from schedproof.specs.fx.footprint import Footprint
@@ -38,8 +38,12 @@ def add_sharing(
     families: Mapping[str, int],
     taken: Callable[[Footprint], Iterable[Place]],
     reshaped: Callable[[Footprint], Iterable[Place]],
+    recorded: Collection[str],
 ) -> None:
-    """`taken` gives all that a node is handed, and `reshaped` what it changes the shape of."""
+    """`taken` gives all that a node is handed, and `reshaped` what it changes the shape of.
+
+    `recorded` are the nodes that autograd may record.
+    """
 
     def buffers(places: Iterable[Place]) -> set[str]:
         return families.keys() & {place.buffer for place in places}
@@ -53,9 +57,10 @@ def add_sharing(
         return
     for each, shapes in zip(footprints, changed, strict=True):
         # Two inputs may even be one tensor, and then a view of one has the shape of the other.
-        # And autograd refuses the pieces of a split once their storage is written.
+        # And autograd refuses the pieces of a split once their storage is written, so it minds a
+        # write even where it records only a view: the input may be such a piece.
         splits = each.effects.many and each.effects.result is Result.VIEW
-        looks = splits or (reshapes and each.node.kind != "output")
+        looks = splits or each.node.name in recorded or (reshapes and each.node.kind != "output")
         looked_at = buffers(taken(each)) if looks else set()
         for accesses, seen, altered in (
             (each.accesses, looked_at, shapes),

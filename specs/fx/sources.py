@@ -6,14 +6,20 @@ nothing is known. `make_fx`'s default mode, for one, makes each value up from it
 """
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from enum import Enum
 from functools import cache
+from numbers import Number
+from types import EllipsisType, NoneType
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch._library.fake_class_registry import FakeScriptObject
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.distributed import ProcessGroup
+from torch.distributed.device_mesh import DeviceMesh
 
 _REAL = "real tensors"
 _NUMBERS = (int, float, bool, str, "int", "float", "bool", "str")
@@ -21,6 +27,12 @@ _NUMBERS = (int, float, bool, str, "int", "float", "bool", "str")
 _LITERAL = torch.ops.aten.lift_fresh_copy.default
 _TRACERS_KEYS = frozenset({"tensor_meta", "desc", "example_value", "from_node"})
 _STOCK = (torch.Tensor, torch.nn.Parameter, FakeTensor, FunctionalTensor)
+#: A record shows all the tensors that these hold. A graph's are the `state` of its node.
+_TRANSPARENT = (
+    *(torch.Tensor, fx.GraphModule, NoneType, EllipsisType, Number, str, bytes, range, Enum),
+    *(torch.SymInt, torch.SymFloat, torch.SymBool, torch.dtype, torch.device, torch.layout),
+    *(torch.memory_format, torch.Generator, ProcessGroup, DeviceMesh),
+)
 
 
 class GraphSource(NamedTuple):
@@ -28,6 +40,8 @@ class GraphSource(NamedTuple):
     node: fx.Node | None
     #: The plain tensors that hold its data: an attribute's own, and an input's as traced.
     tensors: Sequence[torch.Tensor]
+    #: As `hides_tensors` says of its value.
+    hides: bool = False
 
 
 def traced_value(node: fx.Node) -> Any:
@@ -40,11 +54,28 @@ def has_storage(tensor: torch.Tensor) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
 
 
+def hides_tensors(value: Any) -> bool:
+    """Whether it is or holds a dict or another object, whose tensors no record describes.
+
+    In a list, a sparse tensor is one too, since its values may be another item.
+    """
+    if isinstance(value, tuple | list):
+        return any(
+            not has_storage(item) if isinstance(item, torch.Tensor) else hides_tensors(item)
+            for item in value
+        )
+    if isinstance(value, FakeScriptObject):
+        value = value.real_obj
+    return not isinstance(value, _TRANSPARENT)
+
+
 def requires_grad(node: fx.Node, value: Any) -> bool:
     """Whether autograd may record what is done with the node's result."""
     if isinstance(value, tuple | list):
         return any(requires_grad(node, item) for item in value)
     if not isinstance(value, torch.Tensor):
+        if node.op in ("placeholder", "get_attr") and hides_tensors(value):
+            return True
         return node.op == "placeholder" and _is_untraced(node)
     if node.op == "placeholder" and _has_lost_its_flag(node, value):
         return True
@@ -97,9 +128,11 @@ class _Families:
 
     def __call__(self, name: str) -> Hashable:
         """None if it holds no tensor that anything else could hold."""
-        node, tensors = self._sources[name]
+        node, tensors, hides = self._sources[name]
         is_input = node is not None and node.op == "placeholder"
         alone = (is_input, name if node is None else node.target)
+        if hides:
+            return alone
         if not tensors:
             return alone if node is not None and is_input and _is_untraced(node) else None
         if not all(map(has_storage, tensors)) or _has_unseen_parts(node, tensors):
@@ -129,7 +162,13 @@ def _is_untraced(node: fx.Node) -> bool:
 
 def _has_unseen_parts(node: fx.Node | None, tensors: Sequence[torch.Tensor]) -> bool:
     """Of a wrapper around several tensors, a record has only the first one's storage."""
-    return len(tensors) > 1 and (node is None or not isinstance(traced_value(node), tuple | list))
+    return len(tensors) > max(1, 0 if node is None else _count(traced_value(node)))
+
+
+def _count(value: Any) -> int:
+    if isinstance(value, tuple | list):
+        return sum(map(_count, value))
+    return isinstance(value, torch.Tensor)
 
 
 def _storage(tensor: torch.Tensor) -> int:

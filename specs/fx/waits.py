@@ -216,11 +216,22 @@ class WorkLists:
             if each.storage == own.storage:
                 for name in each.perhaps:
                     del self._listed[name][launch, each]
+                doubt = self._beside_other_results(launch)
             else:
                 other = self._footprints[launch].node.name
                 doubt = own.cause or each.cause or f"whether {wait.name} is on {other}'s storage"
             found.append(FoundWork(launch, each.sent, doubt))
         return found
+
+    def _beside_other_results(self, launch: int) -> str:
+        """A declared launch may start a transfer for each result, so only its last wait is sure."""
+        node, effects, _, _, lists = self._footprints[launch]
+        results = (each for each in lists if each.storage and not each.sent)
+        if effects.declared and any((launch, e) in self._listed[e.storage] for e in results):
+            return (
+                f"whether the results of {node.name} arrive together; wait on each before any use"
+            )
+        return ""
 
 
 def awaited_launches(footprints: Sequence[Footprint]) -> dict[int, list[int]]:

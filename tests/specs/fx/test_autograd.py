@@ -113,6 +113,17 @@ def halves(inputs=trained, **nodes):
     return module
 
 
+def own_halves(**nodes):
+    """Those of a tensor that the graph makes, and that is therefore no piece of a split."""
+    module = halves(**nodes)
+    flat = node(module, "flat")
+    with module.graph.inserting_before(node(module, "left")):
+        made = module.graph.call_function(aten.clone.default, (flat,))
+    made.meta["val"] = flat.meta["val"].clone()
+    flat.replace_all_uses_with(made, lambda user: user is not made)
+    return module
+
+
 CASES = {
     "a write that gives the other view a history": (
         ("unknown", True),
@@ -232,7 +243,7 @@ def test_requires_grad_starts_a_history():
 )
 def test_a_transfer_in_place_raises_the_counter_until_its_wait(nodes, expected):
     *first, last = nodes.items()
-    before = halves(**dict(first), y=reduce_in_place("%right"), a=wait("%y"), **dict([last]))
+    before = own_halves(**dict(first), y=reduce_in_place("%right"), a=wait("%y"), **dict([last]))
     assert outcome(check(moved(before, "a", below="b"), before)) == expected
 
 
@@ -475,7 +486,7 @@ def test_a_view_taken_with_gradients_off_minds_the_counter(taken, switched, expe
     if switched:
         first = {"off": STEPS["stop"], **first, "on": (torch._C._set_grad_enabled, True)}
     transfer = {"y": reduce_in_place("%right"), "a": wait("%y")}
-    assert clearing_late(halves(**first, g=GRAFT, **transfer, b=STEPS["look"])) == expected
+    assert clearing_late(own_halves(**first, g=GRAFT, **transfer, b=STEPS["look"])) == expected
 
 
 def test_inputs_that_may_share_get_no_history_while_none_is_written():
@@ -487,3 +498,19 @@ def test_inputs_that_may_share_get_no_history_while_none_is_written():
 
     module = make_fx(step)(torch.ones(2), torch.ones(2), trained()[1])
     assert check(moved(module, "zero_", below="mul"), module, engine="graph")
+
+
+@pytest.mark.parametrize("mode", ["fake", "real"])
+@pytest.mark.parametrize("take", [lambda t: t.split(2)[0], torch.no_grad()(lambda t: t[:2])])
+def test_an_input_may_be_a_view_that_autograd_refuses_after_a_write(take, mode):
+    def inputs():
+        base = torch.ones(4, requires_grad=True) * 2
+        return take(base), base.detach()[2:]
+
+    module = make_fx(lambda left, right: (left.view(2, 1), right.zero_()), tracing_mode=mode)
+    before = module(*inputs())
+    after = moved(before, "view", below="zero_")
+    before(*inputs())
+    with pytest.raises(RuntimeError, match="has been modified inplace"):
+        after(*inputs())
+    assert verify(after, against=before).verdict == "unknown"

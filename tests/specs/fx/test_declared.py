@@ -1,3 +1,5 @@
+from operator import getitem
+
 import pytest
 import torch
 
@@ -190,3 +192,30 @@ def test_a_wait_on_the_argument_ends_only_a_transfer_that_surely_returns_it():
 
     assert [verdict("%x"), verdict("%x", r=x.clone())] == ["unknown", "unknown"]
     assert [verdict("%x", r=x), verdict("%r")] == ["proved", "proved"]
+
+
+@pytest.mark.parametrize("form", ["new", "in place", "in a list that is an input"])
+def test_a_transfer_with_several_results_ends_only_once_each_is_waited_on(form):
+    """It may be two collectives, and then a wait on the first result ends only the first."""
+    mine, x, z = function(), torch.ones(4), torch.ones(4)
+    in_place = {} if form == "new" else {"writes": ["tensor"], "aliases": ["tensor"]}
+    declare_effects(mine, communicates="collective", blocking=False, **in_place)
+    module = graph(
+        inputs={"x": x, "z": z, "both": [x, z]},
+        y=(mine, "%both" if "list" in form else ["%x", "%z"]),
+        first=(getitem, "%y", 0),
+        second=(getitem, "%y", 1),
+        u=wait("%first"),
+        v=wait("%second"),
+        use=(aten.neg.default, "%second"),
+        clear=(aten.zero_.default, "%z"),
+    )
+    results = (x, z) if in_place else (x.clone(), z.clone())
+    traced(module, y=results, first=results[0], second=results[1])
+
+    def verdict(order, against=None):
+        return check(reordered(module, f"y first second {order}"), against).verdict
+
+    assert [verdict("u v use clear"), verdict("v u use clear")] == ["proved", "proved"]
+    assert [verdict("u use v clear"), verdict("u clear v use")] == ["unknown", "unknown"]
+    assert (verdict("u v clear use", module) == "proved") == (not in_place)

@@ -541,8 +541,10 @@ def test_a_wait_on_one_result_of_a_node_does_not_cover_another(meta, expected):
     assert outcome(check(module)) == expected
 
 
-@pytest.mark.parametrize("meta", [torch.ones, lambda _: object()])
-def test_a_wait_on_one_tensor_of_a_list_input_does_not_cover_another(meta):
+@pytest.mark.parametrize(
+    ("meta", "expected"), [(torch.ones, "race"), (lambda _: object(), "unknown")]
+)
+def test_a_wait_on_one_tensor_of_a_list_input_does_not_cover_another(meta, expected):
     module = graph(
         inputs={"t": [meta(2), meta(2)]},
         g=(operator.getitem, "%t", 0),
@@ -551,7 +553,7 @@ def test_a_wait_on_one_tensor_of_a_list_input_does_not_cover_another(meta):
         w=wait("%h"),
         a=read("%y"),
     )
-    assert outcome(check(module)) == "race"
+    assert outcome(check(module)) == expected
 
 
 def test_a_transfer_that_the_baseline_ended_may_not_be_left_in_flight():

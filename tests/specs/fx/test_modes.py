@@ -143,7 +143,7 @@ def test_which_unknown_calls_may_switch_a_mode(nodes, expected):
 
 @pytest.mark.parametrize(("method", "expected"), [("__exit__", "unknown"), ("other", "proved")])
 def test_a_context_that_is_an_input_is_left_by_its_method(method, expected):
-    before = graph(inputs={"context": object(), "x": torch.ones(2, 2)}, b=PRODUCT)
+    before = graph(inputs={"context": object()}, x=(aten.ones.default, [2, 2]), b=PRODUCT)
     context, _, product, _ = before.graph.nodes
     with before.graph.inserting_before(product):
         call = before.graph.call_method(method, (context,))

@@ -1,5 +1,8 @@
 """Inputs and attributes whose sharing a graph has lost, under each way of tracing."""
 
+from operator import getitem
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ from torch import fx
 from torch._guards import TracingContext, tracing
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof import snapshot, verify
@@ -237,3 +241,116 @@ def test_a_report_states_the_assumption_on_sharing_only_if_an_input_is_written()
         return any("from_numpy" in line for line in check(graph(a=(target, "%x"))).assumptions)
 
     assert (assumed(aten.neg_.default), assumed(aten.neg.default)) == (True, False)
+
+
+def as_gradient(tensor):
+    weight = torch.ones_like(tensor, requires_grad=True)
+    weight.grad = tensor
+    return weight
+
+
+#: How a tensor is put into another input, and how it is taken out.
+HOLDERS = {
+    "a dict": (lambda t: {"a": t}, lambda held: held["a"]),
+    "a list of dicts": (lambda t: [{"a": t}], lambda held: held[0]["a"]),
+    "an object": (lambda t: SimpleNamespace(a=t), lambda held: held.a),
+    "a gradient": (as_gradient, lambda held: held.grad),
+}
+
+
+def propagated(function, inputs):
+    module = fx.symbolic_trace(function)
+    FakeTensorProp(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(*inputs)
+    return module
+
+
+@pytest.mark.parametrize("holder", HOLDERS)
+def test_an_input_may_hold_another(holder):
+    hold, take = HOLDERS[holder]
+
+    def inputs():
+        tensor = torch.ones(4)
+        return hold(tensor), tensor
+
+    module = propagated(lambda held, part: bump_then_sum(take(held), part), inputs())
+    if holder == "an object":  # `FakeTensorProp` leaves no value for one.
+        node(module, "held").meta["val"] = inputs()[0]
+    report, differs = judged(module, "add_", below="sum_1", inputs=inputs)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+def test_a_dict_in_a_list_may_hold_that_lists_tensor():
+    def inputs():
+        tensor = torch.ones(4)
+        return ([{"a": tensor}, tensor],)
+
+    module = propagated(lambda held: bump_then_sum(held[0]["a"], held[1]), inputs())
+    report, differs = judged(module, "add_", below="sum_1", inputs=inputs)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+def test_an_attribute_that_is_a_dict_may_hold_another():
+    tensor = torch.ones(4)
+    module = graph(
+        attributes={"held": {"a": tensor}, "part": tensor},
+        flat=(getitem, "%held", "a"),
+        a=(aten.neg_.default, "%flat"),
+        b=(aten.sum.default, "%part"),
+        returns="b",
+    )
+    report, differs = judged(module, "a", below="b", inputs=apart)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+def test_a_tensor_in_a_dict_may_require_gradients():
+    def step(weights, counts):
+        flat = counts.clone()
+        left, right = flat[:2], flat[2:]
+        right.zero_()
+        return left * weights["w"]
+
+    def inputs():
+        return {"w": torch.ones(2, requires_grad=True)}, torch.arange(4)
+
+    report, differs = judged(propagated(step, inputs()), "zero_", below="mul", inputs=inputs)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+@pytest.mark.parametrize("value", [2, None, torch.float32, [1, "sum"], torch.Generator()])
+def test_an_input_that_can_hold_no_tensor_shares_with_none(value):
+    records = read_graph(graph(inputs={"x": torch.ones(4), "option": value}))
+    assert not any(each.family or each.requires_grad for each in records)
+
+
+def test_a_sparse_tensor_in_a_list_may_hold_another_item():
+    sparse = torch.ones(4).to_sparse()
+    module = fx.symbolic_trace(lambda both: (both[1].add_(1), torch.sum(both[0])))
+    node(module, "both").meta["val"] = [sparse, sparse._values()]
+    after = moved(module, "add_", below="sum_1")
+    totals = [each([fresh := sparse.clone(), fresh._values()])[1] for each in (module, after)]
+    assert (verify(after, against=module).verdict, totals) == ("unknown", [8, 4])
+
+
+def test_a_wrapper_in_a_list_may_hold_another_input():
+    part = torch.ones(4)
+    inputs = {"wrappers": [TwoTensor(torch.ones(4), part)], "part": part}
+    assert [each.family for each in read_graph(graph(inputs=inputs))] == [1, 2, 0]
+
+
+@pytest.mark.parametrize("kind", ["dict", "module"])
+def test_tying_a_tensor_inside_an_attribute_to_another_is_a_change(kind):
+    def module(tied):
+        tensor, layer = torch.ones(4), torch.nn.Module()
+        layer.register_buffer("a", tensor)
+        held, take = ({"a": tensor}, getitem) if kind == "dict" else (layer, getattr)
+        return graph(
+            attributes={"held": held, "part": tensor if tied else tensor.clone()},
+            flat=(take, "%held", "a"),
+            a=(aten.neg_.default, "%flat"),
+            b=(aten.sum.default, "%part"),
+            returns="b",
+        )
+
+    assert outcome(check(module(True), module(False))) == "changed-task"
+    assert outcome(check(module(True), snapshot(module(True)))) == "proved"
+    assert [module(tied)(*apart())[0] for tied in (True, False)] == [-4, 4]
