@@ -213,8 +213,8 @@ def test_the_order_is_proved_where_inputs_may_need_gradients(before, seed):
     def cost(node):
         return random.Random(f"{seed} {node.name}").choice([0, 0, 1, 2, 7])
 
-    for node in before.graph.find_nodes(op="placeholder"):
-        node.meta.pop("tensor_meta", None)
+    for each in before.graph.find_nodes(op="placeholder"):
+        each.meta.pop("tensor_meta", None)
     # The drawn order may itself be in doubt, as with a view of a tensor that is in flight.
     assume(verify(before, engine="graph"))
     module = AutoOverlapPass().run(snapshot_graph(before), PassConfig(True, cost))
