@@ -78,3 +78,10 @@ def test_gloo_behaves_so():
         assert pool.run(crossed, False) == [16, 16]
         with pytest.raises(RanksHung):
             pool.run(crossed, True)
+
+
+def test_a_forward_pass_that_hangs_stays_refuted():
+    before = [reordered(two_sums(), "a wa b wb") for _ in range(2)]
+    after = [before[0], reordered(before[1], "b wb a wa")]
+    report = verify(after, against=before, transport="gloo")
+    assert report.claim("deadlock-free").verdict == "refuted"

@@ -1,11 +1,12 @@
 """What a report on rank programs doubts, assumes and notes."""
 
 import pytest
+from msgspec.structs import replace
 
 from schedproof.proofs.plan.check import ASSUMPTION
 from schedproof.proofs.ranks.check import NO_BASELINE
 from schedproof.specs.errors import InputError
-from schedproof.specs.ranks.program import Call, Computed, Launch, Return, Wait
+from schedproof.specs.ranks.program import Call, Computed, Launch, Listed, Return, Wait
 from tests.support.programs import all_reduce, check, op, outcome, program
 
 P, Q, N = all_reduce("p", "x"), all_reduce("q", "y"), op("n")
@@ -114,3 +115,34 @@ def test_a_baseline_binds_the_subject_with_its_needs_beside_its_ended_transfers(
     end = op("end", kind=Return)
     new, old = program(op("b"), op("a"), end), program(op("a"), op("b", needs=["a"]), end)
     assert outcome(check(new, old)) == "broken-dependency"
+
+
+def test_a_lone_rank_has_no_tag_to_match():
+    assert outcome(check(program(message("isend", dst=1, tag=Computed("%n"))))) == "proved"
+
+
+SEND = message("isend", dst=0)
+ONCE, TWICE = (op(name, kind=Wait, awaits=["m"]) for name in ("once", "twice"))
+PERHAPS_TWICE = op("perhaps", kind=Wait, finds=[Listed("m", by_input=True, doubt="a fact")])
+
+
+def test_a_send_that_may_be_awaited_twice_is_doubted_on_a_later_rank_too():
+    ranks = [program(message("irecv", src=1)), program(SEND, ONCE, PERHAPS_TWICE)]
+    assert check(ranks, transport="gloo").claim("deadlock-free").reason.startswith("on gloo perh")
+
+
+def test_a_wait_that_may_hang_voids_no_sure_deadlock():
+    assert outcome(check(program(SEND, ONCE, TWICE, PERHAPS_TWICE), transport="gloo")) == "deadlock"
+
+
+def test_nor_does_a_wait_that_has_sunk_below_a_launch():
+    old = program(op("w", kind=Wait), P, SEND, ONCE)
+    new = program(P, W, SEND, ONCE)
+    assert check(new, old, transport="gloo").claim("deadlock-free").verdict == "unknown"
+    new, old = program(P, W, SEND, ONCE, TWICE), program(*old.instructions, TWICE)
+    assert check(new, old, transport="gloo").claim("deadlock-free").verdict == "refuted"
+
+
+def test_one_batch_among_other_launches_is_enough_for_the_assumption_on_batches():
+    report = check(program(P, replace(SEND, batch="b")))
+    assert any("before its first batch" in line for line in report.assumptions)

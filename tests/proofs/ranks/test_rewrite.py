@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from schedproof.proofs.ranks.rewrite import check_rewrite
 from schedproof.proofs.settings import Settings
 from schedproof.specs.ranks.place import Place
-from schedproof.specs.ranks.program import Payload, Return, Wait
+from schedproof.specs.ranks.program import Listed, Payload, Return, Wait
 from tests.support.programs import all_reduce, op, outcome, program
 
 A, B = op("a"), op("b")
@@ -47,6 +47,11 @@ REWRITES = {
         [op("a", writes=[U]), op("b", reads=[V])],
     ),
     "a baseline that races with what is removed": ("unknown", [READ], [P, READ]),
+    "a swap beside a doubtful wait for an added launch": (
+        BROKEN,
+        [all_reduce("q", "y"), op("w", kind=Wait, finds=[Listed("q", doubt="?")]), READ, WRITE],
+        [WRITE, READ],
+    ),
     "nothing shared": ("unknown", [A], [B]),
     "a transfer left in flight at another end": (
         BROKEN,
@@ -82,3 +87,8 @@ def test_a_proof_says_how_much_was_compared():
     report = rewritten([A, B, op("c")], [A, B, op("d")])
     assert report.claim("dependencies").covered.endswith("and the order of 2 shared nodes")
     assert report.notes == ["not compared: 1 added node: c", "not compared: 1 removed node: d"]
+
+
+def test_a_launch_that_has_lost_its_device_keeps_that_of_the_baseline():
+    report = rewritten([P], [replace(P, device="cpu")])
+    assert report.assumptions[-1].startswith("the transport is gloo: ")

@@ -389,3 +389,18 @@ def test_the_given_groups_reach_the_check_of_the_ranks():
     ranks = [graph(a=reduce("%x")), graph()]
     assert check(ranks, engine="graph", groups=[{"0": [0]}, {"0": [1]}])
     assert outcome(check(ranks, engine="graph", groups=[{"0": [0, 1]}] * 2)) != "proved"
+
+
+def test_a_half_batched_pair_is_named_batch_first_on_either_rank():
+    ranks = [graph(**batch("b", ("s", "isend", 1, "%x"))), graph(r=receive("%x", 0))]
+    [finding] = check(ranks, engine="graph", transport="nccl").findings
+    assert finding.tasks == ["rank0:b[0]", "rank1:r"]
+
+
+def test_one_rank_that_depends_on_the_transport_has_all_checked_under_both_rules():
+    sender = graph(
+        meta=False, **batch("b", ("s", "isend", 1, "%x")), u=wait("%x"), w=(aten.neg_.default, "%x")
+    )
+    receiver = graph(meta=False, **batch("b", ("r", "irecv", 0, "%x")))
+    claim = check([sender, receiver, graph()], engine="graph").claim("race-free")
+    assert (claim.verdict, "On NCCL: " in claim.reason) == ("unknown", True)

@@ -1,7 +1,7 @@
 """A fault that rests on a widened access is unknown, and one that does not is still refuted."""
 
 from schedproof.specs.ranks.place import Place
-from schedproof.specs.ranks.program import Wait
+from schedproof.specs.ranks.program import Listed, Wait
 from tests.support.programs import all_reduce, check, op, outcome, program
 
 X = Place("x")
@@ -109,3 +109,10 @@ def test_faults_that_need_no_access_all_stand_where_the_sure_accesses_changed():
 def test_a_claim_that_was_skipped_for_a_lost_task_keeps_its_reason():
     report = check(program(op("a", writes=[U])), program(op("a", reads=[U]), op("b")))
     assert "rests on permutation" in report.claim("race-free").reason
+
+
+def test_a_doubt_about_one_wait_outlasts_that_about_a_later_one():
+    u = op("u", kind=Wait, finds=[Listed("p", doubt="what u finds of p")])
+    v = op("v", kind=Wait, finds=[Listed("q", doubt="v")])
+    report = check(program(all_reduce("p", "x"), all_reduce("q", "y"), u, v, op("a", reads=["x"])))
+    assert verdicts(report) == {"race-free": ("unknown", "it depends on what u finds of p")}
