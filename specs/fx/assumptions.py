@@ -49,7 +49,7 @@ def assumptions_of(footprints: Sequence[Footprint]) -> Iterator[str]:
 
 def _operators(footprints: Iterator[Footprint]) -> str:
     names = dict.fromkeys(each.effects.callee(each.node) for each in footprints)
-    return listed(list(names)) if names else ""
+    return listed(list(names))
 
 
 def _declared(nodes: Iterable[NodeRecord]) -> Iterator[str]:

@@ -10,9 +10,13 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 from torch.testing._internal.two_tensor import TwoTensor
 
-from schedproof import snapshot, verify
+from schedproof import declare_effects, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_of
+from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta
 from schedproof.specs.fx.shards import ASSUMPTION
+from schedproof.specs.fx.stale import live_disagreement, recorded_disagreement
 from tests.support.fx import aten, c10d, graph, node, order, wait
 from tests.support.sharding import real_inputs, sharded_step
 
@@ -195,3 +199,81 @@ def test_a_value_of_none_is_no_size_and_a_number_needs_none():
     node(module, "a").meta["val"] = None
     del node(module, "n").meta["val"]
     assert memory(module).covered.startswith("a peak of 132 live bytes")
+
+
+def live(call, x, traced, **inputs):
+    """How a node `a` that is traced as `traced` disagrees with its input `x`."""
+    inputs = {"x": x, **inputs}
+    module = graph(inputs=dict.fromkeys(inputs, torch.ones(4, 4)), meta=False, a=call)
+    values = {node(module, name): value for name, value in {**inputs, "a": traced}.items()}
+    record = read_graph(module)[-2]
+    return live_disagreement(node(module, "a"), record, effects_of(record), values)
+
+
+SQUARE, STALE = torch.ones(4, 4), torch.ones(3)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        (torch.typename, "%x", "an unknown function"),
+        (aten.t_.default, "%x"),
+        (aten.as_strided.default, "%x", [2], [1]),
+        (aten.as_strided_copy.default, "%x", [2], [1]),
+    ],
+)
+def test_what_is_unknown_or_leaves_its_view_is_not_run(call):
+    assert live(call, SQUARE, STALE) == ""
+
+
+def test_nor_is_what_the_user_has_declared(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+    assert live((aten.neg.default, "%x"), SQUARE, STALE)
+    declare_effects(aten.neg.default)
+    assert live((aten.neg.default, "%x"), SQUARE, STALE) == ""
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: SQUARE.to_sparse(),
+        lambda: torch.nested.nested_tensor([SQUARE]),
+        lambda: torch.quantize_per_tensor(SQUARE, 1.0, 0, torch.qint8),
+        lambda: TwoTensor(SQUARE, SQUARE.clone()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_only_a_plain_dense_tensor_has_a_stand_in(make):
+    assert live((aten.clone.default, "%x"), make(), STALE) == ""
+
+
+@pytest.mark.parametrize(("index", "stale"), [(0, True), (-2, True), (2, False), ("%i", False)])
+def test_an_item_is_held_against_its_own_element_alone(index, stale):
+    items = [SQUARE, SQUARE.to_sparse()]
+    assert bool(live((operator.getitem, "%x", index), items, STALE, i=0)) == stale
+
+
+def test_a_row_of_a_tensor_and_an_operator_on_a_list_are_no_items():
+    assert live((operator.getitem, "%x", slice(1)), SQUARE, STALE)
+    assert live((torch.cat, "%x", 0), [SQUARE, SQUARE], torch.ones(8, 4)) == ""
+
+
+def test_an_element_that_is_a_number_contradicts_nothing():
+    assert live((operator.getitem, "%x", 0), [[1]], STALE) == ""
+
+
+def recorded(operator, *args):
+    """The same for an archive, where `x` has 4 elements and the result is traced with 3."""
+    metas = {n: TensorMeta("float32", 4, (size,), (1,), 0, n) for n, size in (("x", 4), ("a", 3))}
+    inputs = ("x",) if Ref("x") in args else ()
+    record = NodeRecord("a", "call_function", f"torch.ops.aten.{operator}", args, {}, inputs)
+    return recorded_disagreement(record, effects_of(record), metas)
+
+
+def test_for_an_archive_only_quick_operators_on_known_arguments_are_run():
+    x = Ref("x")
+    assert recorded("add.Tensor", x, 1)
+    assert recorded("add.Tensor", x, Constant("one")) == ""
+    assert recorded("add.Tensor", 1, 1) == ""
+    assert recorded("cumsum.default", x, 0) == ""
+    assert recorded("as_strided.default", x, [2], [1]) == ""
