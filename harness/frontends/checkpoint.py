@@ -4,7 +4,7 @@ import copy
 
 from torch import fx
 
-from schedproof.specs.fx.live import attribute
+from schedproof.specs.fx.attributes import attribute
 
 
 class Checkpoint:

@@ -11,8 +11,8 @@ from torch import fx
 from torch.utils.flop_counter import flop_registry
 
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.live import tensors_in
 from schedproof.specs.fx.sizes import UNKNOWN, Sizes, call_of
+from schedproof.specs.fx.sources import tensors_in
 
 #: Per microsecond.
 FLOPS, MEMORY_BYTES, NETWORK_BYTES = 400e6, 2e6, 100e3

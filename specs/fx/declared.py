@@ -9,7 +9,7 @@ from torch._ops import OpOverload, OpOverloadPacket
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.effects import Effects, Parameter, Result, bound
-from schedproof.specs.fx.live import function_name
+from schedproof.specs.fx.spelling import function_name
 from schedproof.specs.ranks.program import PEERS, WORLD
 
 #: By name: the callee, and its effects. A closure is known by its address, so it is kept alive.

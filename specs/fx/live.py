@@ -1,32 +1,24 @@
 """Reads a live `GraphModule` into records."""
 
-import enum
-import sys
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache, lru_cache, reduce
 from typing import Any
 
-import numpy as np
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
-from torch.nn.parameter import is_lazy
-from torch.utils._python_dispatch import _disable_current_modes, is_traceable_wrapper_subclass
+from torch._ops import HigherOrderOperator, OpOverload
+from torch.utils._python_dispatch import _disable_current_modes
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.attributes import attribute, tensors_of
 from schedproof.specs.fx.freed import is_freed
 from schedproof.specs.fx.layers import layer_of
+from schedproof.specs.fx.metas import PLAIN, StorageNumbers, meta_of, state_of
 from schedproof.specs.fx.overreach import overreached
 from schedproof.specs.fx.records import (
-    SCALAR,
     Constant,
-    Meta,
     NodeRecord,
     Ref,
-    TensorMeta,
-    digest,
     graph_digest,
 )
 from schedproof.specs.fx.sources import (
@@ -35,20 +27,12 @@ from schedproof.specs.fx.sources import (
     has_storage,
     hides_tensors,
     requires_grad,
-    subclass_name,
+    tensors_in,
 )
+from schedproof.specs.fx.spelling import spelling, target_name
 
-_PLAIN = frozenset({int, float, bool, str, bytes, complex, type(None), type(...), range})
-_PLAIN_TENSORS = (FakeTensor, torch.Tensor, torch.nn.Parameter)
 _TENSOR = (torch.Tensor, "torch.Tensor", "Tensor")
-_SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_SPELT_OUT = (torch.dtype, torch.device, torch.layout, torch.memory_format, enum.Enum, np.generic)
 _TENSOR_MAKERS = ("torch.", "_operator.", "builtins.getattr")
-_MODULE_PLUMBING = frozenset(vars(torch.nn.Module())) - {
-    *("training", "_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
-}
-#: Numbers a graph's storages as they come, so that equal graphs give equal records.
-_Storages = dict[int, int]
 
 
 def read_graph(module: fx.GraphModule, *, values: bool = True) -> list[NodeRecord]:
@@ -65,7 +49,7 @@ class _Reader:
     def __init__(self, module: fx.GraphModule, *, values: bool) -> None:
         self._module, self._values = module, values
         self._refs = {node: Ref(node.name) for node in module.graph.nodes}
-        self._storages: _Storages = {}
+        self._storages: StorageNumbers = {}
         self._inputs = 0
         self._bodies: dict[fx.Node, tuple[NodeRecord, ...]] = {}
         #: For each graph that the module holds: its records, and its detail.
@@ -104,11 +88,11 @@ class _Reader:
         record = NodeRecord(
             node.name,
             kind,
-            _target_name(target),
+            target_name(target),
             tuple(self._each(node.args)),
             self._plain(kwargs) if kwargs else {},
             tuple([ref.name for ref in self._each(node._input_nodes)]),
-            None if value is None else _meta(value, self._storages),
+            None if value is None else meta_of(value, self._storages),
             "",
             meta.get("stack_trace"),
         )
@@ -133,9 +117,9 @@ class _Reader:
         if holder.kind != "get_attr":
             return ()
         if isinstance(value, torch.nn.Module):
-            return _state(_tensors_of(value, holder.target), self._storages)
+            return state_of(tensors_of(value, holder.target), self._storages)
         numbered = enumerate(tensors_in(value))
-        return _state({f"tensor {i} of {holder.target}": t for i, t in numbered}, self._storages)
+        return state_of({f"tensor {i} of {holder.target}": t for i, t in numbered}, self._storages)
 
     def _completed(self, node: fx.Node, record: NodeRecord) -> NodeRecord:
         """With the fields that only some kinds of node have."""
@@ -150,13 +134,13 @@ class _Reader:
                 if node.op == "get_attr":
                     self._bodies[node] = body
             elif self._values:
-                record = record._replace(detail=_spelling(held))
+                record = record._replace(detail=spelling(held, read_graph))
             if record.body or (node.op == "call_module" and isinstance(held, torch.nn.Module)):
-                tensors = _tensors_of(held, record.target)
+                tensors = tensors_of(held, record.target)
                 self._attributes |= {
                     p: GraphSource(None, tensors_in(t)) for p, t in tensors.items()
                 }
-                state = _state(tensors, self._storages)
+                state = state_of(tensors, self._storages)
                 layer = None if record.body else layer_of(held, record.target)
                 return record._replace(state=state, layer=layer)
         elif node.op == "call_method":
@@ -177,7 +161,7 @@ class _Reader:
         refs = self._refs
         return [
             value
-            if (kind := type(value)) in _PLAIN
+            if (kind := type(value)) in PLAIN
             else (kind is fx.Node and refs.get(value)) or self._plain(value)
             for value in values
         ]
@@ -193,13 +177,7 @@ class _Reader:
             return dict(zip(value, self._each(value.values()), strict=True))
         if isinstance(value, slice):
             return slice(*self._each((value.start, value.stop, value.step)))
-        return Constant(_spelling(value))
-
-
-def _target_name(target: Any) -> str:
-    if type(target) is OpOverload:
-        return _operator_name(target)
-    return target if isinstance(target, str) else function_name(target)
+        return Constant(spelling(value, read_graph))
 
 
 def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.Node]) -> bool:
@@ -234,161 +212,7 @@ def _with_storage(record: NodeRecord, tensors: list[torch.Tensor]) -> NodeRecord
     with _disable_current_modes():
         wholes = [t.new_empty(0, dtype=torch.uint8).set_(t.untyped_storage()) for t in tensors]
     places = [
-        f"at {part.storage_offset()} in {_tensor_spelling(whole)}"
+        f"at {part.storage_offset()} in {spelling(whole, read_graph)}"
         for part, whole in zip(tensors, wholes, strict=True)
     ]
     return record._replace(detail=", ".join([record.detail, *places]))
-
-
-def _tensors_of(module: torch.nn.Module, path: str) -> dict[str, torch.Tensor | None]:
-    """None for one that a lazy module has yet to make. A graph has those that its nodes name."""
-    if isinstance(module, fx.GraphModule):
-        found: dict[str, torch.Tensor | None] = {}
-        for node in module.graph.nodes:
-            held = attribute(module, node) if node.op in ("get_attr", "call_module") else None
-            if isinstance(held, torch.nn.Module):
-                found |= _tensors_of(held, f"{path}.{node.target}")
-            elif isinstance(held, torch.Tensor):
-                found[f"{path}.{node.target}"] = held
-        return {name: found[name] for name in sorted(found)}
-    parameters = module.named_parameters(path, remove_duplicate=False)
-    buffers = module.named_buffers(path, remove_duplicate=False)
-    return {name: None if is_lazy(tensor) else tensor for name, tensor in (*parameters, *buffers)}
-
-
-def _state(tensors: dict[str, torch.Tensor | None], storages: _Storages) -> tuple[NodeRecord, ...]:
-    return tuple(
-        NodeRecord(
-            name,
-            "get_attr",
-            name,
-            meta=None if tensor is None else _meta(tensor, storages),
-            requires_grad=tensor is None or tensor.requires_grad,
-        )
-        for name, tensor in tensors.items()
-    )
-
-
-def attribute(module: torch.nn.Module, node: fx.Node) -> Any:
-    """What a `get_attr` or `call_module` node names."""
-    try:
-        return reduce(getattr, str(node.target).split("."), module)
-    except AttributeError:
-        raise InputError(f"node {node.name}: the module has no {node.target!r}") from None
-
-
-def _meta(value: Any, storages: _Storages) -> Meta:
-    if isinstance(value, torch.Tensor):
-        return _tensor_meta(value, storages)
-    if isinstance(value, tuple | list):
-        return tuple([_meta(item, storages) for item in value])
-    return SCALAR if type(value) in _PLAIN or isinstance(value, _SYMBOLIC) else None
-
-
-def _tensor_meta(tensor: torch.Tensor, storages: _Storages) -> TensorMeta | None:
-    if not has_storage(tensor):
-        return None
-    # A wrapper such as DTensor lies somewhere in the storage of the tensor that it wraps.
-    plain: torch.Tensor | None = tensor
-    subclass = ""
-    if type(tensor) not in _PLAIN_TENSORS:
-        plain = next(filter(has_storage, tensors_in(tensor)), None)
-        subclass = subclass_name(type(tensor))
-    offset = tensor.storage_offset() if plain is tensor else None
-    address = None if plain is None else plain.untyped_storage()._cdata
-    return TensorMeta(
-        *_element(tensor.dtype),
-        _static(tuple(tensor.shape)),
-        _static(tensor.stride()),
-        offset if type(offset) is int else None,
-        None if address is None else storages.setdefault(address, len(storages)),
-        subclass,
-        (tensor.fake_device if type(tensor) is FakeTensor else tensor.device).type,
-    )
-
-
-def _static(numbers: tuple[Any, ...]) -> tuple[int | None, ...]:
-    for number in numbers:
-        if type(number) is not int:
-            return tuple([each if type(each) is int else None for each in numbers])
-    return numbers
-
-
-@cache
-def _element(dtype: torch.dtype) -> tuple[str, int]:
-    return str(dtype).removeprefix("torch."), dtype.itemsize
-
-
-def function_name(function: Any) -> str:
-    if isinstance(function, OpOverload | OpOverloadPacket):
-        return _operator_name(function)
-    if isinstance(function, HigherOrderOperator):
-        return f"torch.ops.higher_order.{function.name()}"
-    home, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
-    if getattr(sys.modules.get(home or ""), name, None) is function:
-        return f"{home}.{name}"
-    if name and getattr(torch.Tensor, name, None) is function:
-        return f"torch.Tensor.{name}"
-    # Two lambdas or closures may share a name, and differ.
-    return f"{name or type(function).__name__} at {id(function):#x}"
-
-
-@lru_cache(maxsize=4096)
-def _operator_name(operator: Any) -> str:
-    return f"torch.ops.{operator}"
-
-
-def _spelling(value: Any) -> str:
-    """A text that differs for different values. What cannot be read is known by its identity."""
-    if type(value) in _PLAIN or isinstance(value, _SPELT_OUT + _SYMBOLIC):
-        return repr(value)
-    if isinstance(value, torch.Tensor):
-        return _tensor_spelling(value)
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype}{list(value.shape)} {digest(value.tobytes())}"
-    if isinstance(value, tuple | list):
-        return f"[{', '.join(map(_spelling, value))}]"
-    if isinstance(value, dict):
-        return _spelling(list(value.items()))
-    if isinstance(value, fx.GraphModule):
-        return graph_digest(read_graph(value))
-    if isinstance(value, torch.nn.Module):
-        state = {key: item for key, item in vars(value).items() if key not in _MODULE_PLUMBING}
-        return f"{function_name(type(value))} {digest(_spelling(state).encode())}"
-    return function_name(value)
-
-
-def _tensor_spelling(tensor: torch.Tensor) -> str:
-    layout = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)} on {tensor.device}"
-    if tensor.requires_grad:
-        layout += ", requires_grad"
-    if subclass := subclass_name(type(tensor)):
-        layout = f"{subclass} {layout}"
-    if is_traceable_wrapper_subclass(tensor):
-        parts, context = tensor.__tensor_flatten__()
-        return f"{layout} {context} {_spelling([getattr(tensor, part) for part in parts])}"
-    if is_fake(tensor) or tensor.is_meta:
-        return layout
-    if is_freed(tensor):
-        return f"{layout}, freed"
-    with _disable_current_modes():
-        dense = tensor.detach().cpu()
-        dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
-        # A contiguous tensor is hashed where it lies.
-        flat = dense.resolve_conj().resolve_neg().contiguous()
-        flat = flat.as_strided([flat.numel()], [1])
-        strides = list(dense.stride())
-        return f"{layout}, strides {strides}, {digest(flat.view(torch.uint8).numpy().data)}"
-
-
-def tensors_in(value: Any) -> list[torch.Tensor]:
-    """The plain tensors that hold a value's data."""
-    if isinstance(value, torch.Tensor):
-        if not hasattr(value, "__tensor_flatten__") or not is_traceable_wrapper_subclass(value):
-            return [value]
-        value = [getattr(value, part) for part in value.__tensor_flatten__()[0]]
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, tuple | list):
-        return [tensor for item in value for tensor in tensors_in(item)]
-    return []

@@ -10,11 +10,12 @@ from torch import fx
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 
 from schedproof.specs.fx import shards
+from schedproof.specs.fx.attributes import attribute
 from schedproof.specs.fx.effects import Result
 from schedproof.specs.fx.footprints import Footprint
-from schedproof.specs.fx.live import attribute, tensors_in
 from schedproof.specs.fx.memory import Storage
 from schedproof.specs.fx.rng_calls import SAVES, InnerCall, inner_call
+from schedproof.specs.fx.sources import tensors_in
 from schedproof.specs.fx.stale import LIBRARIES, live_disagreement
 from schedproof.specs.fx.stand_ins import StandIn, call, faking
 from schedproof.specs.text.prose import listed

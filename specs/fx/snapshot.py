@@ -10,8 +10,9 @@ from torch import fx
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
+from schedproof.specs.fx.attributes import attribute
 from schedproof.specs.fx.freed import freed_copy, is_freed
-from schedproof.specs.fx.live import attribute, tensors_in
+from schedproof.specs.fx.sources import tensors_in
 
 
 def snapshot_graph(module: fx.GraphModule) -> fx.GraphModule:

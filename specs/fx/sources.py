@@ -20,6 +20,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.distributed import ProcessGroup
 from torch.distributed.device_mesh import DeviceMesh
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 _REAL = "real tensors"
 _NUMBERS = (int, float, bool, str, "int", "float", "bool", "str")
@@ -52,6 +53,19 @@ def traced_value(node: fx.Node) -> Any:
 def has_storage(tensor: torch.Tensor) -> bool:
     """Sparse and nested tensors have none that shows their data, nor have those inside `vmap`."""
     return tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The plain tensors that hold a value's data."""
+    if isinstance(value, torch.Tensor):
+        if not hasattr(value, "__tensor_flatten__") or not is_traceable_wrapper_subclass(value):
+            return [value]
+        value = [getattr(value, part) for part in value.__tensor_flatten__()[0]]
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in tensors_in(item)]
+    return []
 
 
 def hides_tensors(value: Any) -> bool:

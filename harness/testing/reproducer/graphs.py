@@ -8,8 +8,8 @@ import torch
 from torch import fx
 from torch.utils._pytree import tree_leaves, tree_map
 
+from schedproof.specs.fx.attributes import attribute
 from schedproof.specs.fx.freed import reach
-from schedproof.specs.fx.live import attribute
 from schedproof.specs.fx.sources import requires_grad
 from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 

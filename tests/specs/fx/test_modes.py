@@ -8,10 +8,11 @@ from torch.nn.functional import scaled_dot_product_attention
 from schedproof import declare_effects, snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.effects import Effects
-from schedproof.specs.fx.live import function_name, read_graph
+from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.modes import SWITCHES, perhaps_without_autograd
 from schedproof.specs.fx.node_effects import effects_in
 from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.spelling import function_name
 from tests.support.fx import aten, c10d, check, graph, order, outcome, reduce, reordered, wait
 from tests.support.gloo import on_gloo
 from tests.support.runs import dynamo_graph, judged, reason
