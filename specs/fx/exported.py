@@ -138,8 +138,9 @@ class _Reader:
         if entry and len(self._sharers[entry]) > 1 and isinstance(given, Ref):
             offset = _size(self._tensors[given.name]["storage_offset"])
             detail += f", at {offset} in the storage of {min(self._sharers[entry])}"
-        if role == "tensor_constant":
-            detail += f", {self._archive.digests[self._archive.entries[held or '']]}"
+        # No state dict holds a buffer that is not persistent, so it is part of the program too.
+        if role == "tensor_constant" or fields.get("persistent") is False:
+            detail += f", {self._constant(given, self._archive.entries[held or ''])}"
         if not isinstance(given, Ref):
             given, detail = Ref(fields["name"]), f"{detail}, fixed at {given!r}"
         trained = self._tensors.get(given.name, {}).get("requires_grad") is True
@@ -150,6 +151,17 @@ class _Reader:
         )
         # Tied weights are saved as one entry.
         self._add_result(record, given, entry)
+
+    def _constant(self, given: Ref, entry: str) -> str:
+        """An entry is a whole storage, so a tensor's slices and its transpose have the same one."""
+        spelt = self._archive.digests[entry]
+        meta = self._meta(given, entry, _size)
+        if not isinstance(meta, TensorMeta):
+            return spelt
+        layout = f"{meta.dtype}{list(meta.shape)} on {meta.device}"
+        if self._tensors[given.name].get("requires_grad"):
+            layout += ", requires_grad"
+        return f"{layout}, strides {list(meta.strides)}, at {meta.offset} in {spelt}"
 
     def _doubt_views(self) -> None:
         """An input that starts inside its storage is a view, and nothing says of what."""

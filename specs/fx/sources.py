@@ -71,16 +71,26 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 def hides_tensors(value: Any) -> bool:
     """Whether it is or holds a dict or another object, whose tensors no record describes.
 
-    In a list, a sparse tensor is one too, since its values may be another item.
+    In a list, a sparse tensor is one too, since its values may be another item. So is a list whose
+    items share memory in a way that their storages do not show.
     """
     if isinstance(value, tuple | list):
-        return any(
+        return _shares_unseen(value) or any(
             not has_storage(item) if isinstance(item, torch.Tensor) else hides_tensors(item)
             for item in value
         )
     if isinstance(value, FakeScriptObject):
         value = value.real_obj
     return not isinstance(value, _TRANSPARENT)
+
+
+def _shares_unseen(items: Sequence[Any]) -> bool:
+    """A list is all of one family, and a record has one storage for each of its items."""
+    tensors = tensors_in(items)
+    dense = list(filter(has_storage, tensors))
+    if len(tensors) > _count(items) and len(set(map(_storage, dense))) < len(dense):
+        return True
+    return bool(_overlapping(dense))
 
 
 def requires_grad(node: fx.Node, value: Any) -> bool:

@@ -111,6 +111,52 @@ def test_a_changed_constant_is_a_changed_task(before, tmp_path):
     assert (outcome(report), report.findings[0].tasks) == ("changed-task", ["c_scale"])
 
 
+class Shifted(torch.nn.Module):
+    def __init__(self, shift, persistent=None):
+        super().__init__()
+        if persistent is None:
+            self.shift = shift
+        else:
+            self.register_buffer("shift", shift, persistent=persistent)
+
+    def forward(self, x):
+        return x + self.shift
+
+
+def compared(folder, *models):
+    """The outcome for two archives, and whether they give the same when torch loads them."""
+    x, paths = torch.ones(2, 2), [folder / "a.pt2", folder / "b.pt2"]
+    for model, path in zip(models, paths, strict=True):
+        torch.export.save(torch.export.export(model, (x,)), path)
+    results = [torch.export.load(path).module()(x) for path in paths]
+    return outcome(verify(*paths)), torch.equal(*results)
+
+
+@pytest.mark.filterwarnings("ignore:No complete tensor", "ignore:The given buffer is not writable")
+@pytest.mark.parametrize("persistent", [None, False])
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        (lambda table: table[:2], ("proved", True)),
+        (lambda table: table[2:], ("changed-task", False)),
+        (lambda table: table[:2].t(), ("changed-task", False)),
+        (lambda table: table[:1], ("changed-task", False)),
+        (lambda table: table[:2].view(torch.int32), ("changed-task", False)),
+        (lambda table: (table + 1)[:2], ("changed-task", False)),
+    ],
+)
+def test_a_constant_is_known_by_its_place_in_its_storage(tmp_path, persistent, other, expected):
+    table = torch.arange(8.0).view(4, 2)
+    models = [Shifted(shift, persistent) for shift in (table[:2], other(table))]
+    assert compared(tmp_path, *models) == expected
+
+
+@pytest.mark.filterwarnings("ignore:The given buffer is not writable")
+def test_a_buffer_in_the_state_dict_is_an_input(tmp_path):
+    models = [Shifted(torch.full((2,), shift), persistent=True) for shift in (1.0, 2.0)]
+    assert compared(tmp_path, *models) == ("proved", False)
+
+
 def test_a_list_of_archives_is_the_ranks(before, tmp_path):
     def other_reduction(program, nodes):
         launch = next(node for node in nodes if node["name"] == "all_reduce")

@@ -331,6 +331,43 @@ def test_a_sparse_tensor_in_a_list_may_hold_another_item():
     assert (verify(after, against=module).verdict, totals) == ("unknown", [8, 4])
 
 
+@pytest.mark.parametrize(("shared", "expected"), [(True, "unknown"), (False, "proved")])
+def test_items_of_a_list_may_overlap_in_different_storages(shared, expected):
+    def items():
+        array = np.ones(4)
+        return [torch.from_numpy(array), torch.from_numpy(array if shared else array.copy())]
+
+    module = fx.symbolic_trace(lambda both: (both[1].add_(1), torch.sum(both[0])))
+    node(module, "both").meta["val"] = items()
+    after = moved(module, "add_", below="sum_1")
+    assert verify(after, against=module).verdict == expected
+    assert [each(items())[1] for each in (module, after)] == [8 if shared else 4, 4]
+
+
+def test_a_wrapper_in_a_list_may_hold_another_item():
+    def items():
+        part = torch.ones(4)
+        return [TwoTensor(torch.ones(4), part), part]
+
+    wrapper, item = both = items()
+    module = graph(
+        inputs={"both": both},
+        wrapper=(getitem, "%both", 0),
+        item=(getitem, "%both", 1),
+        part=(getattr, "%wrapper", "b"),
+        write=(aten.add_.Tensor, "%item", 1),
+        total=(aten.sum.default, "%part"),
+        returns="total",
+    )
+    # The value of `part` is made up, as in a trace on real tensors.
+    values = {"wrapper": wrapper, "item": item, "part": torch.ones(4), "write": item}
+    for name, value in (values | {"total": item.sum()}).items():
+        node(module, name).meta["val"] = value
+    after = reordered(module, "wrapper item part total write")
+    totals = [each(items())[0] for each in (module, after)]
+    assert (verify(after, against=module).verdict, totals) == ("unknown", [8, 4])
+
+
 def test_a_wrapper_in_a_list_may_hold_another_input():
     part = torch.ones(4)
     inputs = {"wrappers": [TwoTensor(torch.ones(4), part)], "part": part}
