@@ -81,6 +81,8 @@ class Memory:
         #: For each node by name: its storages, and those of each element.
         self._held: dict[str, set[int]] = {}
         self._items: dict[str, list[set[int]]] = {}
+        #: The nodes whose result is a list of views of one tensor.
+        self._splits: set[str] = set()
         #: The inputs' storages, by their keys.
         self._inputs: dict[Hashable, set[int]] = {}
 
@@ -146,8 +148,16 @@ class Memory:
         record, effects = footprint.node, footprint.effects
         name, result = record.name, effects.result
         if result in _ALIASES and effects.aliases:
-            sources = refs([parameter.of(record) for parameter in effects.aliases])
-            return {storage for source in sources for storage in self._held.get(source, ())}
+            arguments = [parameter.of(record) for parameter in effects.aliases]
+            held = [self._held.get(source, set()) for source in refs(arguments)]
+            # The elements' traced values are no guide: a trace on real tensors makes each one up.
+            if effects.many and result is Result.VIEW:
+                self._splits.add(name)
+            elif effects.many and not effects.declared and isinstance(arguments[0], tuple | list):
+                self._items[name] = held
+            return set().union(*held)
+        if result is Result.ITEM and record.inputs and record.inputs[0] in self._splits:
+            return self._held[record.inputs[0]]
         if result is Result.ITEM and type(item := record.args[1]) is int and record.inputs:
             items = self._items.get(record.inputs[0], ())
             if -len(items) <= item < len(items):
@@ -164,9 +174,9 @@ class Memory:
         if result is not Result.FRESH:
             for source in filter(self._held.__contains__, record.inputs):
                 for storage in _flat(self._storages.of(source)):
-                    held = self._held[source]
-                    own = held & self._keyed.get(storage.key, set())
-                    known[storage.key] = known.get(storage.key, set()) | (own or held)
+                    whole = self._held[source]
+                    own = whole & self._keyed.get(storage.key, set())
+                    known[storage.key] = known.get(storage.key, set()) | (own or whole)
         parts = stored if isinstance(stored, tuple) else (stored,)
         found: list[set[int]] = [set() for _ in parts]
         for position, (part, storages) in enumerate(zip(parts, found, strict=True)):

@@ -66,7 +66,7 @@ class Sizes:
                 value = self._attribute(node, traced)
             elif traced is UNKNOWN or (traced is None and _returns(node) == ["Tensor"]):
                 value = self._propagated(node, footprint)
-            elif self._derived and footprint.effects.result is Result.EITHER:
+            elif footprint.effects.result is Result.EITHER:
                 value = self._retraced(node, footprint, traced)
             else:
                 value = traced
@@ -173,13 +173,24 @@ class Sizes:
         return traced if self._weight(traced) == self._weight(held) else held
 
     def _retraced(self, node: fx.Node, footprint: Footprint, traced: Any) -> Any:
-        """A traced `reshape` does not show whether it is a view of an input that was not traced."""
-        if footprint.effects.opaque or self._derived.isdisjoint(node.all_input_nodes):
+        """A traced `reshape` or the like may be a view, though its value has a storage of its own.
+
+        Its input may not have been traced. A trace on real tensors gives each value a new storage.
+        And a `dropout` that is not training is traced as a copy, but returns its argument.
+        """
+        effects = footprint.effects
+        derived = not self._derived.isdisjoint(node.all_input_nodes)
+        may_run = node.users and not (effects.declared or effects.launch or effects.barrier)
+        if effects.opaque or not (derived or (may_run and not self._is_alias(node, traced))):
             return traced
         value = self._propagated(node, footprint)
-        return (
-            value if tensors_in(value) and self._weight(value) == self._weight(traced) else traced
-        )
+        alike = tensors_in(value) and self._weight(value) == self._weight(traced)
+        return value if alike and (derived or self._is_alias(node, value)) else traced
+
+    def _is_alias(self, node: fx.Node, value: Any) -> bool:
+        """Whether the value shares a storage with one of the node's inputs."""
+        sources = tensors_in([self.values.get(source) for source in node.all_input_nodes])
+        return not set(map(self._key, sources)).isdisjoint(map(self._key, tensors_in(value)))
 
     def _weight(self, value: Any) -> list[int] | None:
         return None if value is UNKNOWN else list(map(self.element_bytes, tensors_in(value)))

@@ -2,9 +2,12 @@
 
 import operator
 
+import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
+from schedproof import snapshot, verify
 from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.memory import Memory
@@ -91,3 +94,60 @@ def test_a_row_of_a_tensor_is_not_taken_for_an_item_of_a_list():
     module = graph(a=NEG, g=(operator.getitem, "%a", 0))
     node(module, "g").meta["val"] = torch.ones(4)
     assert lives(module)["g"] == (16, "g", "g")
+
+
+@pytest.mark.parametrize("tracing", [("real", False), ("real", True), ("fake", True)])
+@pytest.mark.parametrize(
+    ("part", "is_view"),
+    [
+        (lambda big: big.chunk(16)[0], True),
+        (lambda big: big.unbind()[-1], True),
+        (lambda big: big[:1].reshape(-1), True),
+        (lambda big: big[:1].to(torch.float32), True),
+        (lambda big: torch.einsum("ij->ji", big[:1]), True),
+        (lambda big: torch.broadcast_tensors(big[0], big[1])[0], True),
+        (lambda big: big[:1].to(torch.float32, copy=True), False),
+        (lambda big: big[:2, :2].reshape(-1), False),
+    ],
+)
+def test_a_small_view_keeps_its_base_alive_however_it_was_traced(tracing, part, is_view):
+    base = torch.ones(16, 64)
+    assert (part(base).untyped_storage().data_ptr() == base.data_ptr()) == is_view
+    assert late_sum(part, *tracing) == ("refuted" if is_view else "proved")
+
+
+def test_a_dropout_that_is_not_training_keeps_its_argument_alive():
+    def part(big):
+        return torch.dropout(big[:1], 0.5, False)
+
+    assert part(BASE).data_ptr() == BASE.data_ptr()
+    assert late_sum(part, "fake", True) == "refuted"
+
+
+def late_sum(part, mode, pre_dispatch):
+    """The verdict on summing a part of one large tensor only once another has been made."""
+
+    def step(x):
+        return part(x.repeat(16, 1)).sum(), x.repeat(16, 1).amax()
+
+    module = make_fx(step, tracing_mode=mode, pre_dispatch=pre_dispatch)(torch.ones(64))
+    before = snapshot(module)
+    node(module, "amax").append(node(module, "sum_1"))
+    return verify(module, against=before, max_memory_growth=0.1).claim("memory").verdict
+
+
+def test_the_results_of_a_transfer_in_place_are_its_arguments_whatever_was_traced():
+    module = graph(
+        a=NEG,
+        b=NEG,
+        r=(c10d.all_reduce_coalesced_.default, ["%a", "%b"], "sum", "0"),
+        u=(operator.getitem, "%r", 0),
+        v=(operator.getitem, "%r", 1),
+        s=wait("%u"),
+        t=wait("%v"),
+        returns="t",
+    )
+    for name in "uvst":
+        node(module, name).meta["val"] = torch.ones(4, 4)
+    found = lives(module)
+    assert (list(found), found["a"][2], found["b"][2]) == (["x", "z", "a", "b"], "t", "output")
