@@ -94,7 +94,8 @@ class _Reader:
             self._add_input(position, _argument(given), spec)
         self._doubt_views()
         # The signature says which results are written back, and into what.
-        return self._finished(", ".join(map(_role, signature["output_specs"])))
+        roles = [*_packing(self._archive.module), *map(_role, signature["output_specs"])]
+        return self._finished(", ".join(roles))
 
     def _body(self) -> ExportedGraph:
         for position, given in enumerate(map(_argument, self._graph["inputs"])):
@@ -264,6 +265,16 @@ class _Reader:
 def _role(spec: dict[str, Any]) -> str:
     ((role, fields),) = spec.items()
     return " ".join([role, *(json.dumps(fields[key]) for key in sorted(fields) if key != "arg")])
+
+
+def _packing(module: dict[str, Any]) -> list[str]:
+    """The graph is flat. The tuples and dicts that its caller gives and gets are kept beside it."""
+    calls = [call["signature"] for call in module["module_call_graph"] if call["fqn"] == ""]
+    return [
+        f"{what} packed as {digest(_text(call[spec]).encode())}"
+        for call in filter(None, calls)
+        for what, spec in (("inputs", "in_spec"), ("results", "out_spec"))
+    ]
 
 
 def _asks_for_a_copy(record: NodeRecord) -> bool:

@@ -9,6 +9,8 @@ from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, cal
 from schedproof.specs.fx.records import NodeRecord, Records
 
 _RESTRIDES = frozenset({"as_strided_", "resize_", "resize_as_"})
+#: These hand the whole storage to Python.
+_EXPOSES = frozenset({"untyped_storage", "storage"})
 
 
 def overreached(nodes: Records) -> set[str]:
@@ -27,6 +29,8 @@ def overreached(nodes: Records) -> set[str]:
 
 def _overreaches(node: NodeRecord) -> bool:
     if any(_overreaches(inner) for body in (node.body, *node.bodies) for inner in body):
+        return True
+    if calls(node, _EXPOSES) or (node.target == "builtins.getattr" and "_base" in node.args[1:2]):
         return True
     restrides = _effects(node).result is Result.RESTRIDED or calls(node, _RESTRIDES)
     return restrides or calls(node, READS_PAST_VIEW)

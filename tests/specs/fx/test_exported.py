@@ -157,6 +157,23 @@ def test_a_buffer_in_the_state_dict_is_an_input(tmp_path):
     assert compared(tmp_path, *models) == ("proved", False)
 
 
+class Keyed(torch.nn.Module):
+    def __init__(self, keys):
+        super().__init__()
+        self.keys = keys
+
+    def forward(self, x):
+        return dict(zip(self.keys, (x + 1, x * 3), strict=True))
+
+
+@pytest.mark.parametrize(("keys", "expected"), [("uv", ("proved", 2)), ("vu", ("changed-task", 3))])
+def test_results_keep_their_keys(tmp_path, keys, expected):
+    x, after, before = torch.ones(()), tmp_path / "a.pt2", tmp_path / "b.pt2"
+    for model, path in ((Keyed(keys), after), (Keyed("uv"), before)):
+        torch.export.save(torch.export.export(model, (x,)), path)
+    assert (outcome(verify(after, before)), torch.export.load(after).module()(x)["u"]) == expected
+
+
 def test_a_list_of_archives_is_the_ranks(before, tmp_path):
     def other_reduction(program, nodes):
         launch = next(node for node in nodes if node["name"] == "all_reduce")

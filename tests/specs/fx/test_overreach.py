@@ -16,6 +16,11 @@ READERS = {
         {"a": (aten.slice_scatter.default, "%p", "%p"), "b": (torch.as_strided, "%a", *FOUR)},
         True,
     ),
+    "its base": ({"a": (getattr, "%p", "_base"), "b": (torch.neg, "%a")}, True),
+    "its storage": (
+        {"a": (torch.Tensor.untyped_storage, "%p"), "c": (list, "%a"), "b": (torch.tensor, "%c")},
+        True,
+    ),
     "of a new tensor": (
         {"a": (aten.repeat.default, "%p", [2]), "b": (torch.as_strided, "%a", *FOUR)},
         False,
