@@ -29,7 +29,7 @@ from schedproof.specs.fx.sources import (
     requires_grad,
     tensors_in,
 )
-from schedproof.specs.fx.spelling import spelling, target_name
+from schedproof.specs.fx.spelling import packing, spelling, target_name
 
 _TENSOR = (torch.Tensor, "torch.Tensor", "Tensor")
 _TENSOR_MAKERS = ("torch.", "_operator.", "builtins.getattr")
@@ -126,6 +126,8 @@ class _Reader:
         if node.op == "placeholder":
             self._inputs += 1
             return record._replace(detail=f"input {self._inputs - 1}")
+        if node.op == "output":
+            return record._replace(detail=packing(self._module.graph))
         if node.op in ("get_attr", "call_module"):
             held = attribute(self._module, node)
             if isinstance(held, fx.GraphModule):

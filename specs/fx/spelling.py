@@ -50,6 +50,15 @@ def _operator_name(operator: Any) -> str:
     return f"torch.ops.{operator}"
 
 
+def packing(graph: fx.Graph) -> str:
+    """The tuples and dicts that a flat graph's caller gives and gets, if the graph has any."""
+    trees = getattr(graph._codegen, "pytree_info", None)
+    if trees is None:
+        return ""
+    inputs, results = (digest(str(spec).encode()) for spec in (trees.in_spec, trees.out_spec))
+    return f"inputs packed as {inputs}, results packed as {results}"
+
+
 def spelling(value: Any, read: _Read) -> str:
     """A text that differs for different values. What cannot be read is known by its identity.
 
