@@ -5,6 +5,7 @@ import operator
 import pytest
 import torch
 
+from schedproof import declare_effects
 from schedproof.specs.fx.aliases import values_of
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.node_effects import effects_of
@@ -263,3 +264,27 @@ def test_a_view_with_a_size_that_is_no_integer_is_not_derived():
     module = graph(v=rows("%x", 1, 2), r=(aten.view.default, "%v", [1, 4]))
     node(module, "r").args, node(module, "r").meta = (node(module, "v"), [True, [4]]), {}
     assert places(module) == [("x", 16, 32)]
+
+
+def declared(**effects):
+    def function(first, second):
+        raise NotImplementedError
+
+    declare_effects(function, **effects)
+    return function
+
+
+def test_a_declared_launch_that_may_return_its_argument_is_a_launch():
+    launch = declared(communicates="collective", aliases=["first"], blocking=False)
+    assert values(graph(r=(launch, "%x", 0)))["r"].launched
+
+
+def test_a_result_traced_in_an_undeclared_argument_may_lie_in_the_declared_one_too():
+    module = graph(r=(declared(aliases=["first"]), "%x", "%z"))
+    node(module, "r").meta["val"] = node(module, "z").meta["val"]
+    assert places(module) == whole("x", "z")
+
+
+def test_what_may_be_a_tensor_or_joined_lists_is_not_taken_for_a_list():
+    found = values(graph(meta=False, r=(operator.add, "%x", "%z")))["r"]
+    assert ([place.buffer for place in found.places], found.many) == (["x", "z"], False)
