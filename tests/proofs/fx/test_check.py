@@ -155,3 +155,9 @@ def test_the_groups_that_a_trace_recorded_serve_unless_others_are_given():
     assert list(graphs_plan(recorded(), groups=alone).channels) == ["group 0 [0]"]
     with pytest.raises(InputError, match="one dict for each rank"):
         graphs_plan(recorded(), groups=[{}])
+
+
+def test_an_unknown_transport_is_refused_before_a_graph_is_read(monkeypatch):
+    monkeypatch.setattr("schedproof.proofs.fx.check.read_graph", None)
+    with pytest.raises(InputError, match="transport must be"):
+        check(graph(), transport="mpi")

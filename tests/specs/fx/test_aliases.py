@@ -288,3 +288,18 @@ def test_a_result_traced_in_an_undeclared_argument_may_lie_in_the_declared_one_t
 def test_what_may_be_a_tensor_or_joined_lists_is_not_taken_for_a_list():
     found = values(graph(meta=False, r=(operator.add, "%x", "%z")))["r"]
     assert ([place.buffer for place in found.places], found.many) == (["x", "z"], False)
+
+
+def test_a_view_that_is_traced_before_its_source_is_not_placed_there():
+    module = graph(
+        inputs={"x": BASE}, low=rows("%x", 4, 8), r=(aten.swapaxes.default, "%low", 0, 1)
+    )
+    node(module, "r").meta["val"] = BASE[2:6].t()
+    assert places(module) == [("x", 64, 128)]
+
+
+def test_the_pieces_of_a_split_are_not_placed_by_a_stale_trace():
+    module = graph(inputs={"x": BASE}, s=(aten.split.Tensor, "%x", 4), r=item("%s", 0))
+    node(module, "s").meta["val"] = BASE.split([2, 6])
+    [place] = values(module)["r"].places
+    assert "its arguments and its meta['val'] disagree" in place.widening.cause

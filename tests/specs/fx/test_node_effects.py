@@ -11,6 +11,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
 from schedproof import declare_effects, snapshot, verify
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.node_effects import effects_in, effects_of
 from tests.support.fx import aten, check, graph, node, outcome, reduce, reordered, wait
 from tests.support.runs import judged, moved, reason
 
@@ -232,3 +234,47 @@ def test_an_unknown_function_that_returns_a_number_may_have_joined_its_arguments
     node(module, "joined").meta["val"] = 0
     report, differs = judged(module, "a", below="b", inputs=lambda: pair()[::-1])
     assert (report.verdict, differs) == ("unknown", True)
+
+
+def on_a_subclass(call, traced=None):
+    """The effects of a call on the subclass `x`, and those that it has on a plain tensor."""
+    module = graph(inputs={"x": torch.ones(1), "xs": [torch.zeros(1, dtype=torch.long)]}, a=call)
+    node(module, "x").meta["val"] = noisy()[0]
+    if traced is not None:
+        node(module, "a").meta["val"] = traced
+    records = read_graph(module)
+    return effects_in(records)["a"], effects_of(records[-2])
+
+
+@pytest.mark.parametrize(
+    ("call", "traced"),
+    [
+        ((aten._local_scalar_dense.default, "%x"), 1.0),
+        ((operator.getitem, "%x", 0), None),
+        ((operator.getitem, "%x", "%xs"), None),
+    ],
+)
+def test_a_number_or_an_element_of_a_subclass_runs_its_code(call, traced):
+    effects, plain = on_a_subclass(call, traced)
+    assert (effects.opaque, effects.subclass, plain.opaque) == (True, "Noisy", False)
+
+
+def test_a_launch_on_a_subclass_stays_a_launch_that_is_not_modelled():
+    effects, plain = on_a_subclass(reduce("%x"))
+    assert effects == plain._replace(unmodelled=True, subclass="Noisy")
+
+
+@pytest.mark.parametrize("communicates", [None, "collective"])
+def test_a_declaration_holds_for_a_subclass_too(communicates):
+    def mine(x):
+        raise NotImplementedError
+
+    declare_effects(mine, communicates=communicates)
+    effects, plain = on_a_subclass((mine, "%x"))
+    assert effects == plain
+
+
+def test_a_draw_that_may_be_compiled_away_is_doubted_and_not_refuted():
+    before = graph(a=(inductor_prims.random, [4], "%x", "rand"), b=(aten.rand.default, [4]))
+    claim = check(reordered(before, "b a"), before).claim("dependencies")
+    assert claim.reason.startswith("it depends on whether Inductor compiles a")

@@ -4,8 +4,10 @@ import pytest
 import torch
 
 from schedproof import snapshot, verify
+from schedproof.specs.fx.alike import DistinctGraph
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.program import program_of
+from schedproof.specs.fx.sizes import Sizes
 from schedproof.specs.ranks.program import Computed, Launch, Operator, Return, Wait
 from tests.support.fx import aten, batched_exchange, c10d, graph, node, reduce, reordered, wait
 
@@ -72,3 +74,25 @@ def test_a_blocking_launch_and_its_wait_share_its_allocations():
 
 def test_without_a_budget_nothing_is_assumed_of_memory():
     assert "stay live" not in str(verify(graph(), graph(), "graph"))
+
+
+def test_allocations_add_their_assumptions_to_the_programs_own():
+    def added(module):
+        read = DistinctGraph(read_graph(module))
+        own = read.program.assumptions
+        sized = read.sized(Sizes(module, read.footprints)).assumptions
+        assert sized[: len(own)] == own
+        return [" ".join(line.split()[:3]) for line in sized[len(own) :]]
+
+    assert added(graph()) == ["inputs stay live"]
+    assert added(graph(a=(print, "%x")))[-1] == "no storage is"
+
+
+def test_a_launch_has_the_device_of_a_view_but_not_of_what_may_have_been_moved():
+    def device(call):
+        module = graph(y=call, a=reduce("%y"))
+        del node(module, "y").meta["val"]
+        return program_of(read_graph(module)).operators()[3].device
+
+    assert device((aten.t.default, "%x")) == "cpu"
+    assert device((aten._to_copy.default, "%x", {"device": torch.device("meta")})) is None

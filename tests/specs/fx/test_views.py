@@ -314,3 +314,39 @@ def test_a_swap_of_drawn_views_is_proved_just_when_it_changes_no_result(mode, co
         assert outcome(report) == ("proved" if same else "broken-dependency"), before.code
         seen.add(same)
     assert seen == {True, False}
+
+
+def laid_out(shape, strides, offset=0):
+    return TensorMeta("float32", 4, shape, strides, offset, storage=0)
+
+
+def is_stale(kind, target, arguments, traced, source=((4, 4), (4, 1))):
+    layouts._callee.cache_clear()
+    view = NodeRecord("v", kind, target, (Ref("x"), *arguments), inputs=("x",), meta=traced)
+    return layouts.is_stale(view, laid_out(*source))
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "stale"),
+    [
+        ("call_function", "torch.ops.aten.squeeze.dim", True),
+        ("call_function", "torch.ops.aten.unbind.int", True),
+        ("call_function", "_operator.getitem", True),
+        ("call_function", "torch.unsqueeze", True),
+        ("call_method", "unsqueeze", True),
+        ("call_function", "mine.unsqueeze", False),
+        ("call_method", "sum", False),
+    ],
+)
+def test_only_the_listed_views_of_pytorch_are_held_against_their_trace(kind, target, stale):
+    assert is_stale(kind, target, (0,), laid_out((3,), (1,))) == stale
+
+
+@pytest.mark.parametrize(("rows", "stale"), [(1, False), (2, True)])
+def test_a_stride_matters_unless_its_axis_has_one_element(rows, stale):
+    traced = laid_out((rows, 4), (8, 1))
+    assert is_stale("call_method", "narrow", (0, 0, rows), traced) == stale
+
+
+def test_a_view_with_no_axis_is_held_against_its_trace_too():
+    assert is_stale("call_method", "view", ([],), laid_out((), (), offset=1), ((1,), (1,)))
