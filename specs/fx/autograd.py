@@ -64,12 +64,14 @@ def add_autograd(
     }
     copied = copied_by_waits(footprints)
     writes |= {wait: buffers | writes.get(wait, set()) for wait, buffers in copied.items()}
-    if not (recorded := _recorded(footprints, values, writes, set(shared))):
+    recorded, tracked = _recorded(footprints, values, writes, set(shared))
+    if not recorded and not tracked:
         return recorded
     for index, each in enumerate(footprints):
         collective = each.effects.launch is not None and each.effects.collective not in PEERS
         if (collective or each.node.bodies or each.effects.opaque) and each.node.name in recorded:
             footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
+    recorded |= _lasting_views(footprints, recorded) & tracked
     recorded -= {each.node.name for each in footprints if _unpacks(each, values)}
     _add_versions(footprints, values, taken, writes, recorded, set().union(*copied.values()))
     return recorded
@@ -83,6 +85,23 @@ def _unpacks(footprint: Footprint, values: Mapping[str, Value]) -> bool:
     return isinstance(source, Ref) and values[source.name].many and type(index) is int
 
 
+def _lasting_views(footprints: Sequence[Footprint], recorded: set[str]) -> set[str]:
+    """The views that a recorded node or the caller gets.
+
+    Even with gradients off, autograd notes in a view the version at which it was taken.
+    """
+    nodes = {each.node.name: each for each in footprints}
+    pending = [*recorded, *(each.node.name for each in footprints if each.node.kind == "output")]
+    reached: set[str] = set()
+    while pending:
+        for name in nodes[pending.pop()].node.inputs:
+            aliases = name in nodes and nodes[name].effects.result is not Result.FRESH
+            if aliases and name not in reached and not _ends_the_history(nodes[name].node):
+                reached.add(name)
+                pending.append(name)
+    return {name for name in reached if nodes[name].effects.result is not Result.SAME}
+
+
 def _add_versions(
     footprints: Sequence[Footprint],
     values: Mapping[str, Value],
@@ -92,16 +111,12 @@ def _add_versions(
     copied: set[str],
 ) -> None:
     """`copied` are the buffers that waits write."""
-    flagged = {
-        place.buffer
-        for each in footprints
-        if each.effects.reshapes and calls(each.node, SETS_REQUIRES_GRAD)
-        for place in taken(each)
-    }
+    # Like a piece of a split, a wait's result may not be used once the counter has risen.
+    brittle = copied | _with_brittle_views(footprints, values, taken, recorded)
     for each in footprints:
         # A transfer raises the counter of a new result too. Only its views can tell.
         filled = (place.buffer for place, mode in each.transfer if mode == Mode.WRITE)
-        if results := flagged.intersection(filled):
+        if results := brittle.intersection(filled):
             writes[each.node.name] = results | writes.get(each.node.name, set())
     if not (changed := set().union(*writes.values())):
         return
@@ -111,24 +126,10 @@ def _add_versions(
         if each.node.name in recorded
     }
     watched = set().union(*handed.values())
-    split = {
-        buffer
-        for each in footprints
-        if each.effects.many and each.effects.result is Result.VIEW
-        for buffer in handed.get(each.node.name, ())
-    }
-    # Like a piece of a split, a wait's result may not be used once the counter has risen.
-    split |= copied | flagged
-    off = perhaps_without_autograd((each.node, each.effects) for each in footprints)
-    for each in footprints:
-        if each.node.name in off and each.effects.result not in (Result.FRESH, Result.SAME):
-            split.update(place.buffer for place in taken(each))
-        if each.node.kind in ("placeholder", "get_attr"):
-            split.update(place.buffer for place in values[each.node.name].places)
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
         for buffer in sorted(handed.get(name, ())):
-            part = _BOTH if buffer in split or _may_save(each.effects) else _HISTORY
+            part = _BOTH if buffer in brittle or _may_save(each.effects) else _HISTORY
             each.accesses.append(_access(buffer, part, Mode.READ))
         for buffer in sorted(watched.intersection(writes.get(name, ()))):
             # gloo's threads raise the counter when they write, at any time until the wait.
@@ -137,6 +138,29 @@ def _add_versions(
             )
             if name in recorded and not each.effects.wait:
                 each.accesses.append(_access(buffer, _HISTORY, Mode.WRITE))
+
+
+def _with_brittle_views(
+    footprints: Sequence[Footprint],
+    values: Mapping[str, Value],
+    taken: Callable[[Footprint], Iterable[Place]],
+    recorded: set[str],
+) -> set[str]:
+    """The buffers that may have a view which is no longer the same once the counter has risen."""
+    off = perhaps_without_autograd((each.node, each.effects) for each in footprints)
+    places: list[Place] = []
+    for each in footprints:
+        node, effects = each.node, each.effects
+        views = effects.result not in (Result.FRESH, Result.SAME)
+        if node.kind in ("placeholder", "get_attr"):
+            places += values[node.name].places
+        elif (
+            (views and effects.many and node.name in recorded)
+            or (views and node.name in off)
+            or (effects.reshapes and calls(node, SETS_REQUIRES_GRAD))
+        ):
+            places += taken(each)
+    return {place.buffer for place in places}
 
 
 def _may_save(effects: Effects) -> bool:
@@ -157,12 +181,12 @@ def _recorded(
     values: Mapping[str, Value],
     writes: Mapping[str, set[str]],
     shared: set[str],
-) -> set[str]:
-    """The calls that autograd may record, in any order of the nodes."""
+) -> tuple[set[str], set[str]]:
+    """The calls that autograd may record in any order, and the values that may need gradients."""
     starts = [each for each in footprints if starts_a_history(each.node, each.effects)]
     state = [held.name for each in footprints for held in each.node.state if held.requires_grad]
     if not starts and not state:
-        return set()
+        return set(), set()
     off = without_autograd((each.node, each.effects) for each in footprints)
     users: dict[str, list[Footprint]] = defaultdict(list)
     #: For each buffer, the nodes and the state whose values lie in it, until it gets a history.
@@ -207,7 +231,7 @@ def _recorded(
             record(node, effects)
             if node.name in recorded or aliases:
                 pending.append(node.name)
-    return recorded
+    return recorded, tracked
 
 
 def _ends_the_history(node: NodeRecord) -> bool:

@@ -399,6 +399,40 @@ def test_a_transfer_counts_as_such_a_write_to_its_new_result(last, verdict):
     assert verify(moved(gm, "wait_tensor", below="getitem"), against=gm).verdict == verdict
 
 
+@pytest.mark.parametrize("split", ["unbind", "chunk"])
+@pytest.mark.parametrize(("inputs", "verdict"), [(trained, "unknown"), (frozen, "proved")])
+def test_the_pieces_of_a_new_result_are_taken_after_its_transfer(split, inputs, verdict):
+    def step(flat, w):
+        total = torch.ops._c10d_functional.all_reduce(w, "sum", "0")
+        torch.ops._c10d_functional.wait_tensor(total)
+        return (total.unbind() if split == "unbind" else total.chunk(2))[0]
+
+    gm = make_fx(step, tracing_mode="fake")(*inputs())
+    assert verify(gm).verdict == "proved"
+    assert verify(moved(gm, "wait_tensor", below="getitem"), against=gm).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("finish", "expected"),
+    [
+        (lambda view, w: view * w, ("unknown", True)),
+        (lambda view, w: view, ("unknown", True)),
+        (lambda view, w: view.detach() * w, ("proved", False)),
+    ],
+)
+def test_a_view_that_outlasts_no_grad_keeps_its_order_with_a_write(finish, expected):
+    def step(flat, w):
+        y = flat[:2] * w
+        with torch.no_grad():
+            y[1:].add_(1)
+            view = y[:1]
+        return finish(view, w)
+
+    gm = dynamo_graph(step, *trained())
+    report, differs = judged(gm, "add_", below="view", inputs=trained)
+    assert (report.verdict, differs) == expected
+
+
 def test_fake_tensor_prop_does_not_show_which_inputs_are_trained():
     gm = fx.symbolic_trace(clear_then_scale)
     FakeTensorProp(gm).propagate(*trained())
