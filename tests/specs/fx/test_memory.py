@@ -151,3 +151,12 @@ def test_the_results_of_a_transfer_in_place_are_its_arguments_whatever_was_trace
         node(module, name).meta["val"] = torch.ones(4, 4)
     found = lives(module)
     assert (list(found), found["a"][2], found["b"][2]) == (["x", "z", "a", "b"], "t", "output")
+
+
+def test_a_called_submodule_holds_its_temporaries():
+    body = graph(inputs={"x": BASE}, a=NEG, s=(aten.sum.default, "%a"), returns="s")
+    module = graph(inputs={"x": BASE})
+    module.f = body
+    with module.graph.inserting_before(node(module, "output")):
+        module.graph.call_module("f", (node(module, "x"),)).meta["val"] = (torch.ones(()),)
+    assert lives(module)["the temporaries of f"] == (128, "f", "f")
