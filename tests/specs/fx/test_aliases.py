@@ -303,3 +303,22 @@ def test_the_pieces_of_a_split_are_not_placed_by_a_stale_trace():
     node(module, "s").meta["val"] = BASE.split([2, 6])
     [place] = values(module)["r"].places
     assert "its arguments and its meta['val'] disagree" in place.widening.cause
+
+
+def test_an_unknown_call_borrows_no_memory_from_its_own_views():
+    module = graph(u=(print, "%x"), r=(aten.t.default, "%u"))
+    node(module, "u").meta["val"], node(module, "r").meta["val"] = BASE, BASE.t()
+    assert places(module) == whole("x")
+
+
+def test_a_tensor_traced_in_an_undeclared_argument_is_not_taken_for_a_list():
+    module = graph(r=(declared(), "%x", "%z"))
+    node(module, "r").meta["val"] = node(module, "z").meta["val"]
+    assert (places(module), values(module)["r"].many) == (whole("z"), False)
+
+
+def test_a_number_among_the_results_of_a_declared_launch_has_no_memory():
+    launch = declared(communicates="collective", aliases=["first"], blocking=False)
+    module = graph(s=(launch, "%x", 0), r=item("%s", 1))
+    node(module, "s").meta["val"] = (torch.ones(2), 3)
+    assert places(module) == []

@@ -4,6 +4,8 @@ import pytest
 import torch
 
 from schedproof import snapshot
+from schedproof.specs.fx.overreach import overreached
+from schedproof.specs.fx.records import NodeRecord, Ref
 from tests.support.fx import aten, check, graph, outcome, run
 
 FOUR = ([4], [1], 0)
@@ -48,3 +50,21 @@ def test_so_does_its_place_in_that_storage():
         for part in (flat[:1], flat[2:])
     )
     assert outcome(check(after, before)) == "changed-task"
+
+
+P = NodeRecord("p", "get_attr", "p")
+
+
+def call(name, kind, target, source, **fields):
+    return NodeRecord(name, kind, target, (Ref(source), *FOUR), inputs=(source,), **fields)
+
+
+def test_a_method_or_a_body_may_read_that_far_too():
+    method = call("b", "call_method", "as_strided", "p")
+    assert overreached([P, method]) == {"p"}
+    assert overreached([P, call("f", "call_module", "f", "p", body=(method,))]) == {"p"}
+
+
+def test_a_module_may_return_its_argument_whatever_its_path_is():
+    module = call("a", "call_module", "torch.neg", "p")
+    assert overreached([P, module, call("b", "call_method", "as_strided", "a")]) == {"a", "p"}

@@ -76,4 +76,4 @@ def test_a_refusal_is_not_logged(monkeypatch):
 
 
 def test_an_operator_with_no_fake_kernel_is_not_run_on_real_tensors():
-    assert disagreement(aten.histogram.bin_ct, (X, 4), {}, X) == ""
+    assert disagreement(aten.histogram.bin_ct, (X, 4), {}, [X]) == ""
