@@ -4,10 +4,12 @@ import operator
 
 import pytest
 import torch
+import torch._inductor.inductor_prims
+from torch._higher_order_ops.wrap import wrap
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
 
-from schedproof import snapshot, verify
+from schedproof import declare_effects, snapshot, verify
 from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.memory import Memory
@@ -15,13 +17,13 @@ from schedproof.specs.fx.sizes import Sizes
 from tests.support.fx import aten, c10d, graph, node, reduce, wait
 
 NEG = (aten.neg.default, "%x")
+RESIZE = torch.ops.inductor.resize_storage_bytes_.default
 BASE = torch.ones(8, 4)
 
 
 def lives(module):
     """For each storage: its bytes, and the first and the last node at which it is live."""
-    found = footprints(read_graph(module))
-    memory, names = Memory(found, Sizes(module, found)), [each.node.name for each in found]
+    memory, names = memory_of(module), [each.name for each in module.graph.nodes]
     spans = zip(memory.names, memory.bytes, *memory.lifetimes(range(len(names))), strict=True)
     return {name: (size, names[first], names[last]) for name, size, first, last in spans}
 
@@ -160,3 +162,80 @@ def test_a_called_submodule_holds_its_temporaries():
     with module.graph.inserting_before(node(module, "output")):
         module.graph.call_module("f", (node(module, "x"),)).meta["val"] = (torch.ones(()),)
     assert lives(module)["the temporaries of f"] == (128, "f", "f")
+
+
+def test_each_item_of_a_list_that_is_reduced_in_place_keeps_only_its_own_storage():
+    module = graph(
+        s=(aten.var_mean.correction, "%x", [0]),
+        r=(c10d.all_reduce_coalesced_.default, "%s", "sum", "0"),
+        u=(operator.getitem, "%r", 0),
+        v=(operator.getitem, "%r", 1),
+        p=wait("%u"),
+        q=wait("%v"),
+        returns="u",
+    )
+    pair = node(module, "s").meta["val"]
+    for name, value in zip("ruvpq", (pair, *pair, *pair), strict=True):
+        node(module, name).meta["val"] = value
+    found = lives(module)
+    assert found["s[0]"][2] == "output" != found["s[1]"][2]
+
+
+def running(body, *call):
+    module = graph(inputs={"x": BASE, "p": torch.tensor(True)}, attributes={"f": body}, run=call)
+    node(module, "run").meta["val"] = (torch.ones(()),)
+    return module
+
+
+def test_a_body_that_only_makes_its_result_has_no_temporaries_whatever_its_input_is_named():
+    body = graph(inputs={"tangents_1": BASE}, s=(aten.sum.default, "%tangents_1"), returns="s")
+    assert "the temporaries of run" not in lives(running(body, wrap, "%f", "%x"))
+
+
+def test_a_body_that_stands_after_another_argument_has_its_temporaries():
+    body = graph(inputs={"x": BASE}, a=NEG, s=(aten.sum.default, "%a"), returns="s")
+    module = running(body, torch.ops.higher_order.cond, "%p", "%f", "%f", ["%x"])
+    assert lives(module)["the temporaries of run"] == (128, "run", "run")
+
+
+def memory_of(module):
+    found = footprints(read_graph(module))
+    return Memory(found, Sizes(module, found))
+
+
+def test_an_input_is_empty_only_if_it_is_grown_before_any_use():
+    assert lives(graph(g=(RESIZE, "%x", 256)))["x"][0] == 0
+    assert lives(graph(a=NEG, b=(aten.neg.default, "%z"), g=(RESIZE, "%x", 256)))["x"][0] == 64
+
+
+def test_the_result_of_the_first_node_is_no_input():
+    module = graph(a=(aten.ones.default, [4]), g=(RESIZE, "%a", 0))
+    for name in "xz":
+        module.graph.erase_node(node(module, name))
+    outer = running(module, wrap, "%f")
+    assert memory_of(outer).doubt() == ""
+
+
+def test_a_resized_operand_is_doubted_though_a_temporary_is_resized_later():
+    body = graph(inputs={"x": BASE}, a=NEG, g=(RESIZE, "%x", 0), h=(RESIZE, "%a", 0))
+    assert memory_of(running(body, wrap, "%f", "%x")).doubt() == "in f, an operand is resized"
+
+
+def test_a_call_that_may_shrink_two_storages_must_be_the_last_use_of_both():
+    def free(first, second):
+        raise NotImplementedError
+
+    declare_effects(free, resizes=["first", "second"])
+    module = graph(a=NEG, b=NEG, g=(free, "%a", "%b"), returns="b")
+    node(module, "g").meta["val"] = 0
+    assert memory_of(module).doubt().endswith("the storage that g leaves")
+
+
+def test_a_resize_to_no_known_size_may_grow_its_storage():
+    inputs = {"x": torch.ones(4), "n": 4}
+    module = graph(inputs=inputs, g=(aten.resize_.default, "%x", ["%n"]))
+    for name in "ng":
+        node(module, name).meta.clear()
+    found = footprints(read_graph(module))
+    sizes = Sizes(module, found)
+    assert (sizes.of("g"), Memory(found, sizes)._resizers) == (None, ["g"])
