@@ -5,13 +5,16 @@ import pytest
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch.testing._internal.two_tensor import TwoTensor
 
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.sources import (
     _returns_its_first,
     has_storage,
+    hides_tensors,
     requires_grad,
     subclass_name,
+    tensors_in,
 )
 from tests.support.fx import aten, graph, node
 
@@ -92,3 +95,18 @@ def test_which_operators_surely_return_their_first_arguments_storage():
     others = [aten.neg.default, aten.neg.out, aten.reshape.default, aten._foreach_neg_.default]
     others += [aten._nnpack_available.default, aten.append.t]
     assert list(filter(_returns_its_first.__wrapped__, sure + others)) == sure
+
+
+def test_a_subclass_that_cannot_be_rebuilt_from_its_parts_is_its_own_data():
+    class Half(torch.Tensor):
+        def __tensor_flatten__(self):
+            return [], None
+
+    half = torch.ones(2).as_subclass(Half)
+    assert list(map(id, tensors_in(half))) == [id(half)]
+
+
+def test_a_list_of_wrappers_hides_tensors_only_if_they_share_a_storage():
+    a, b, c = (torch.ones(2) for _ in range(3))
+    assert not hides_tensors([TwoTensor(a, b), c])
+    assert hides_tensors([TwoTensor(a, b), a])

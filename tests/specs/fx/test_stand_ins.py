@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from schedproof.specs.fx.stand_ins import StandIn, disagreement, faking
+from schedproof.specs.fx.stand_ins import StandIn, _mode, disagreement, faking
 from tests.support.fx import aten
 
 
@@ -76,4 +76,5 @@ def test_a_refusal_is_not_logged(monkeypatch):
 
 
 def test_an_operator_with_no_fake_kernel_is_not_run_on_real_tensors():
+    _mode.cache_clear()
     assert disagreement(aten.histogram.bin_ct, (X, 4), {}, [X]) == ""
