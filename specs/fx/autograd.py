@@ -15,7 +15,7 @@ since they were taken.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprint import Footprint
@@ -72,17 +72,21 @@ def add_autograd(
         if (collective or each.node.bodies or each.effects.opaque) and each.node.name in recorded:
             footprints[index] = each._replace(effects=each.effects._replace(differentiable=True))
     recorded |= _lasting_views(footprints, recorded) & tracked
-    recorded -= {each.node.name for each in footprints if _unpacks(each, values)}
+    recorded.difference_update(_unpacking(footprints, values))
     _add_versions(footprints, values, taken, writes, recorded, set().union(*copied.values()))
     return recorded
 
 
-def _unpacks(footprint: Footprint, values: Mapping[str, Value]) -> bool:
-    """Python takes an element from a list with no word to autograd."""
-    if footprint.effects.result is not Result.ITEM:
-        return False
-    source, index = footprint.node.args[:2]
-    return isinstance(source, Ref) and values[source.name].many and type(index) is int
+def _unpacking(footprints: Sequence[Footprint], values: Mapping[str, Value]) -> Iterator[str]:
+    """The nodes that take an element from a list, which Python does with no word to autograd."""
+    batched = {each.node.name for each in footprints if each.node.step_of}
+    for node, effects, *_ in footprints:
+        if effects.result is Result.ITEM:
+            source, index = node.args[:2]
+            if isinstance(source, Ref) and values[source.name].many and type(index) is int:
+                yield node.name
+        elif not batched.isdisjoint(node.inputs):
+            yield node.name
 
 
 def _lasting_views(footprints: Sequence[Footprint], recorded: set[str]) -> set[str]:
