@@ -6,7 +6,7 @@ import pytest
 
 GROUP = """
 tests = ["{tests}"]
-targets = {{"specs/plan/columns.py" = ["offsets"]}}
+targets = {{{target}}}
 equivalent = [{{why = "an example", mutants = {reviewed}}}]
 """
 LAX = """
@@ -17,9 +17,9 @@ def test_length():
 DROPPED = "offsets: «np.cumsum(sizes, out=starts[1:]) → pass»"
 
 
-def run(folder, tests, reviewed=()):
+def run(folder, tests, reviewed=(), target='"specs/plan/columns.py" = ["offsets"]'):
     (folder / "test_it.py").write_text(tests)
-    group = GROUP.format(tests=folder / "test_it.py", reviewed=list(reviewed))
+    group = GROUP.format(tests=folder / "test_it.py", reviewed=list(reviewed), target=target)
     (folder / "sample.toml").write_text(group)
     command = [sys.executable, "-m", "tests.mutation", folder / "sample"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
@@ -44,3 +44,19 @@ def test_a_test_of_the_values_kills_every_mutant(tmp_path):
 def test_a_test_that_fails_only_in_a_fork_kills_nothing(tmp_path):
     fickle = f"import os\nPID = os.getpid()\n{LAX}    assert os.getpid() == PID\n"
     assert run(tmp_path, fickle)[0] == 2
+
+
+CACHED = """
+from schedproof.specs.fx.modes import _is_pytorchs_machinery as is_machinery
+def test_fills_the_cache():
+    is_machinery("torch.neg")
+def test_finds_it_filled():
+    assert not is_machinery("torch.neg")
+"""
+
+
+@pytest.mark.nightly
+def test_a_test_reaches_a_function_whose_result_an_earlier_test_has_cached(tmp_path):
+    _, output = run(tmp_path, CACHED, target='"specs/fx/modes.py" = ["_is_pytorchs_machinery"]')
+    assert "survived" in output
+    assert "is_operator «or → and»" not in output

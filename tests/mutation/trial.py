@@ -5,6 +5,7 @@ import gc
 import os
 import resource
 import signal
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -33,8 +34,7 @@ class Trial:
             pytest.exit("the tests cannot be collected", 2)
         tests = session.items
         self._seconds, reached = self._baseline(tests)
-        gc.unfreeze()  # the suite freezes what it has collected, and frozen objects are not listed
-        objects = gc.get_objects()
+        objects = _objects()
         self._functions = [item for item in objects if type(item) is FunctionType]
         self._caches = [item for item in objects if _is_our_cache(item)]
         gc.freeze()
@@ -67,10 +67,14 @@ class Trial:
         """Each test's CPU time, and the tests that reach each line."""
         paths = {mutant.path for mutant in self._mutants}
         tracer = coverage.Coverage(data_file=None, include=[str(path.resolve()) for path in paths])
+        files = {path.resolve() for path in paths}
+        caches = [item for item in _objects() if _is_our_cache(item) and _file_of(item) in files]
         tracer.start()
         seconds = {}
         for test, following in zip(tests, [*tests[1:], None], strict=True):
             tracer.switch_context(test.nodeid)
+            for cache in caches:  # or only the first test to miss it would reach its lines
+                cache.cache_clear()
             start = time.process_time()
             if not _passes(test, following):
                 pytest.exit(f"{test.nodeid} fails with no mutant", 2)
@@ -119,6 +123,15 @@ class Trial:
 
 def _passes(test, following):
     return not any(report.failed for report in runtestprotocol(test, False, following))
+
+
+def _objects():
+    gc.unfreeze()  # the suite freezes what it has collected, and frozen objects are not listed
+    return gc.get_objects()
+
+
+def _file_of(cache):
+    return Path(sys.modules[cache.__module__].__file__).resolve()
 
 
 def _is_our_cache(item):
