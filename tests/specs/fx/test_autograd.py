@@ -548,3 +548,18 @@ def test_an_input_may_be_a_view_that_autograd_refuses_after_a_write(take, mode):
     with pytest.raises(RuntimeError, match="has been modified inplace"):
         after(*inputs())
     assert verify(after, against=before).verdict == "unknown"
+
+
+def test_a_view_of_a_parameter_minds_the_counter_though_nothing_is_recorded():
+    module = graph(
+        attributes={"p": torch.ones(4)},
+        off=STEPS["stop"],
+        right=(aten.slice.Tensor, "%p", 0, 2, 4),
+        a=CLEAR,
+        b=(aten.slice.Tensor, "%p", 0, 0, 2),
+        returns="b",
+    )
+    node(module, "off").append(node(module, "p"))
+    assert clearing_late(module) == "proved"
+    module.p.requires_grad_()
+    assert clearing_late(module) == "unknown"

@@ -110,3 +110,17 @@ def test_a_list_of_wrappers_hides_tensors_only_if_they_share_a_storage():
     a, b, c = (torch.ones(2) for _ in range(3))
     assert not hides_tensors([TwoTensor(a, b), c])
     assert hides_tensors([TwoTensor(a, b), a])
+
+
+def test_a_list_that_wraps_a_sparse_tensor_is_a_family_of_its_own():
+    class Wrapper(torch.Tensor):
+        def __tensor_flatten__(self):
+            return ["inner"], None
+
+        @staticmethod
+        def __tensor_unflatten__(parts, context, size, stride):
+            return parts["inner"]
+
+    wrapper = torch.ones(2).as_subclass(Wrapper)
+    wrapper.inner = torch.ones(2).to_sparse()
+    assert families(graph(inputs={"x": torch.ones(2), "z": [torch.ones(2), wrapper]})) == [1, 2]
