@@ -65,7 +65,7 @@ def add_autograd(
     copied = copied_by_waits(footprints)
     writes |= {wait: buffers | writes.get(wait, set()) for wait, buffers in copied.items()}
     recorded, tracked = _recorded(footprints, values, writes, set(shared))
-    if not recorded and not tracked:
+    if not (recorded or tracked):
         return recorded
     for index, each in enumerate(footprints):
         collective = each.effects.launch is not None and each.effects.collective not in PEERS
