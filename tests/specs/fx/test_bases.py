@@ -37,7 +37,12 @@ def test_each_stale_base_that_is_written_through_a_view_is_found_and_no_other():
 
 @pytest.mark.parametrize(
     ("rows", "traced", "expected"),
-    [(4, torch.ones(8), {"y"}), (4, None, set()), ("%n", torch.ones(4), set())],
+    [
+        (4, torch.ones(8), {"y"}),
+        (4, torch.ones(4), set()),
+        (4, None, set()),
+        ("%n", torch.ones(4), set()),
+    ],
 )
 def test_a_factory_is_held_to_the_sizes_that_it_spells_out(rows, traced, expected):
     made = {"y": (aten.ones.default, [rows]), "v": (aten.slice.Tensor, "%y", 0, -2)}

@@ -15,3 +15,17 @@ def test_only_a_value_with_the_whole_parameters_size_is_cut(rows, whole, expecte
     weight = fx.Graph().placeholder("weight")
     weight.meta.update(fsdp_sharded=True, fsdp_degree=2, fsdp_unsharded_nbytes=whole)
     assert shard_shape(weight, [rows, 3], torch.float32) == expected
+
+
+@pytest.mark.parametrize(
+    ("marks", "shape"),
+    [
+        ({"fsdp_degree": 2}, [8, 3]),
+        ({"fsdp_sharded": True}, [8, 3]),
+        ({"fsdp_sharded": True, "fsdp_degree": 2}, []),
+    ],
+)
+def test_a_shard_needs_both_marks_and_an_axis(marks, shape):
+    weight = fx.Graph().placeholder("weight")
+    weight.meta.update(marks)
+    assert shard_shape(weight, shape, torch.float32) is None

@@ -183,3 +183,12 @@ def test_a_wait_may_end_every_batch_that_touches_its_storage_and_no_other_node()
     ).ended
     [accesses] = ended.values()
     assert {place.buffer for place, _ in accesses} & set("xyzt") == set("xyz")
+
+
+@pytest.mark.parametrize(
+    ("returns", "expected"), [("s", ["s"]), ("view", ["s"]), ("copy", []), ("x", [])]
+)
+def test_a_send_is_returned_by_its_result_or_an_alias_of_that(returns, expected):
+    uses = {"view": (aten.alias.default, "%s"), "copy": (aten.clone.default, "%s")}
+    nodes = found(s=send("%x", 1), **uses, returns=returns)
+    assert WorkLists(nodes).returned_sends(nodes[-1].node) == expected
