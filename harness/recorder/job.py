@@ -1,0 +1,30 @@
+"""What one rank's process is told about its run."""
+
+import msgspec
+
+
+class Job(msgspec.Struct, frozen=True, kw_only=True):
+    rank: int
+    world_size: int
+    #: The ranks that run, in order. The others are taken to match them.
+    recorded: tuple[int, ...]
+    hollow: bool = False
+    #: The optimizer steps after which the rank ends.
+    steps: int | None = None
+
+    @property
+    def local_world_size(self) -> int:
+        """A large job is spread over machines with eight devices each."""
+        return min(self.world_size, 8)
+
+    @property
+    def local_rank(self) -> int:
+        return self.rank % self.local_world_size
+
+
+class Stopped(BaseException):
+    """Ends a rank at the recorder's word. `except Exception` in a script does not catch it."""
+
+
+class StepsDone(Stopped):
+    """The rank has made the optimizer steps that were asked for."""

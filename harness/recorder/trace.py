@@ -1,0 +1,67 @@
+"""The trace of this process, which is one rank. It streams to a file, as JSON lines."""
+
+import itertools
+import threading
+from typing import BinaryIO, Literal
+
+import msgspec
+
+from schedproof.specs.recording.events import (
+    DEFAULT_STREAM,
+    MAIN_THREAD,
+    OnThread,
+    Pool,
+    TraceEvent,
+)
+
+_BATCH = 4096
+#: One sequence numbers sites, buffers, streams and all the rest.
+fresh_number = itertools.count(DEFAULT_STREAM + 1).__next__
+
+
+class ThreadState(threading.local):
+    def __init__(self) -> None:
+        main = threading.current_thread() is threading.main_thread()
+        self.number = MAIN_THREAD if main else fresh_number()
+        #: The device's current stream.
+        self.stream = DEFAULT_STREAM
+        #: The recorder is at its own work, which leaves no events.
+        self.quiet = False
+        #: A real kernel is running, and must be told where tensors really lie.
+        self.in_kernel = False
+        #: Where the program has asked the results of the present call to lie, if it has.
+        self.placing: Pool | Literal["host"] | None = None
+
+
+thread = ThreadState()
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.file: BinaryIO | None = None
+        self.length = 0
+        self._pending: list[TraceEvent] = []
+        self._speaker = MAIN_THREAD
+        # A storage may be freed, and say so, in the middle of any other event.
+        self._lock = threading.RLock()
+
+    def add(self, event: TraceEvent) -> None:
+        with self._lock:
+            if (speaker := thread.number) != self._speaker:
+                self._speaker = speaker
+                self._pending.append(OnThread(speaker))
+            self._pending.append(event)
+            if len(self._pending) >= _BATCH:
+                self.flush()
+
+    def flush(self) -> None:
+        """With no file, as in a loader's worker or after the program's end, events are lost."""
+        with self._lock:
+            events, self._pending = self._pending, []
+            if self.file is not None:
+                self.length += len(events)
+                self.file.write(msgspec.json.Encoder().encode_lines(events))
+                self.file.flush()
+
+
+trace = Trace()
