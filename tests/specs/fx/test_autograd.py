@@ -12,8 +12,14 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 from schedproof import declare_effects, snapshot, verify
+from schedproof.specs.fx.autograd import VERSION
+from schedproof.specs.fx.footprints import footprints
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.plan.columns import Mode
 from tests.support.fx import (
     aten,
+    batch,
+    c10d,
     check,
     graph,
     node,
@@ -185,6 +191,10 @@ CASES = {
     "a view, which tells its source of the new history": (
         ("unknown", True),
         {"a": GRAFT, "b": (aten.view.default, "%left", [2, 1]), "c": (aten.exp_.default, "%left")},
+    ),
+    "an index into a tensor, which is a view too": (
+        ("unknown", True),
+        {"a": GRAFT, "b": (operator.getitem, "%left", 0), "c": (aten.exp_.default, "%left")},
     ),
     "a split": (
         ("unknown", True),
@@ -563,3 +573,45 @@ def test_a_view_of_a_parameter_minds_the_counter_though_nothing_is_recorded():
     assert clearing_late(module) == "proved"
     module.p.requires_grad_()
     assert clearing_late(module) == "unknown"
+
+
+def test_a_view_outlasts_no_grad_through_a_call_that_returns_it():
+    def step(flat, w):
+        y = flat[:2] * w
+        with torch.no_grad():
+            y[1:].add_(1)
+            view = y[:1]
+            same = view.contiguous()
+        return same * w
+
+    report, differs = judged(dynamo_graph(step, *trained()), "add_", below="view", inputs=trained)
+    assert (report.verdict, differs) == ("unknown", True)
+
+
+def test_a_wait_that_copies_the_results_raises_the_counter_of_each():
+    module = halves(
+        c=(c10d.reduce_scatter_tensor_coalesced.default, ["%left", "%right"], "sum", 1, "0"),
+        first=(operator.getitem, "%c", 0),
+        second=(operator.getitem, "%c", 1),
+        u=wait("%first"),
+        product=(aten.mul.Tensor, "%u", "%w"),
+        v=wait("%second"),
+    )
+    *_, last_wait, _ = footprints(read_graph(module))
+    raised = [place.buffer for place, mode in last_wait.accesses if mode == Mode.ACCUMULATE]
+    assert raised == [VERSION + "c[0]"]
+
+
+def test_a_view_of_the_graphs_own_tensor_keeps_its_order_with_a_change_of_history():
+    _, nodes = CASES["a view, which tells its source of the new history"]
+    assert clearing_late(own_halves(**nodes, returns="c")) == "unknown"
+
+
+def test_an_input_minds_the_counter_beside_a_split_of_another_tensor():
+    module = halves(g=GRAFT, s=(aten.split.Tensor, "%w", 1), a=CLEAR, b=STEPS["look"])
+    assert clearing_late(module) == "unknown"
+
+
+def test_unpacking_a_batch_in_flight_is_no_use_of_its_tensors():
+    module = halves(g=GRAFT, **batch("y", ("r", "irecv", 1, "%left")), a=wait("%r"))
+    assert check(module, engine="graph").claim("race-free").verdict == "proved"
