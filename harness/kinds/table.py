@@ -2,7 +2,17 @@
 
 from typing import Any
 
-from schedproof.kinds import bundle, exported, fusion, graph, megakernel, msccl, pipeline, plan
+from schedproof.kinds import (
+    bundle,
+    exported,
+    fusion,
+    graph,
+    megakernel,
+    msccl,
+    pipeline,
+    plan,
+    recording,
+)
 from schedproof.kinds.formats import FileFormat, FolderFormat
 from schedproof.kinds.kind import Kind, LoweredKind, parts_of
 from schedproof.kinds.options import Option
@@ -17,6 +27,7 @@ KINDS: list[Kind[Any]] = [
     msccl.AlgorithmKind(),
     bundle.BundleKind(),
     fusion.FusionKind(),
+    recording.RecordingKind(),
 ]
 
 #: A file goes to the first format that claims it.
@@ -28,6 +39,7 @@ FORMATS: list[FileFormat | FolderFormat] = [
     bundle.BundleFolder(),
     megakernel.ImagesFolder(),
     exported.ArchivesFolder(),
+    recording.RecordingFolder(),
 ]
 
 #: Reads what has neither content to go by nor a known suffix, such as a pipe.
