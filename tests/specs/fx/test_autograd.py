@@ -608,10 +608,16 @@ def test_a_view_of_the_graphs_own_tensor_keeps_its_order_with_a_change_of_histor
 
 
 def test_an_input_minds_the_counter_beside_a_split_of_another_tensor():
-    module = halves(g=GRAFT, s=(aten.split.Tensor, "%w", 1), a=CLEAR, b=STEPS["look"])
+    transfer = {"y": reduce_in_place("%right"), "a": wait("%y")}
+    module = halves(g=GRAFT, s=(aten.split.Tensor, "%w", 1), **transfer, b=STEPS["look"])
     assert clearing_late(module) == "unknown"
 
 
 def test_unpacking_a_batch_in_flight_is_no_use_of_its_tensors():
     module = halves(g=GRAFT, **batch("y", ("r", "irecv", 1, "%left")), a=wait("%r"))
     assert check(module, engine="graph").claim("race-free").verdict == "proved"
+
+
+def test_an_unknown_call_that_autograd_may_record_is_differentiable():
+    *_, call, _ = footprints(read_graph(halves(m=(mystery, "%w"))))
+    assert call.effects.differentiable
