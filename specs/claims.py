@@ -89,7 +89,9 @@ def withdraw(
         for claim in report.claims
         if claim.claim in claims and claim.verdict in void
     ]
-    return amend(report, withdrawn)
+    # A refutation outlives the doubt, but the doubt may hide further faults.
+    doubted = [replace(c, exhaustive=False) for c in report.claims if c.claim in claims]
+    return amend(report, [*doubted, *withdrawn])
 
 
 def amend(report: Report, claims: Iterable[Claim], findings: Sequence[Finding] = ()) -> Report:

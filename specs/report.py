@@ -13,7 +13,7 @@ _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
 _VERDICT_COLUMN = 9
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
-_UNSTORED = ("unmet", "evidence", "shown_at")
+_UNSTORED = ("unmet", "evidence", "shown_at", "exhaustive", "files")
 
 
 class Verdict(StrEnum):
@@ -41,6 +41,9 @@ class Claim:
     reason: str = ""
     #: If `reason` is that a premise is not proved: that claim, and the verdict that it quotes.
     unmet: tuple[str, Verdict] | None = field(default=None, compare=False, repr=False)
+    #: For a refuted claim: with the faults of its findings set aside, it is proved. An engine may
+    #: stop at the first faults, so this takes a check of its own.
+    exhaustive: bool = field(default=False, compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +66,10 @@ class Finding:
     counterexample: dict[str, int] = field(default_factory=dict)
     #: What replay saw, for a fault of a plan.
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
+    #: The source files on the stacks of its tasks, beside those of `where`.
+    files: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    #: The reason for which the project accepts it, if it does.
+    accepted: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,6 +138,8 @@ def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
         more = f", and {len(deciding) - 1} more" if len(deciding) > 1 else ""
         covered = claim.covered and f"{claim.covered} (in {part}{more})"
         reason = claim.reason and f"{part}: {claim.reason}"
+        decided = all(c.verdict is not Verdict.UNKNOWN for _, c in made)
+        claim = replace(claim, exhaustive=decided and all(c.exhaustive for _, c in deciding))
         claims.append(replace(claim, engines=engines, covered=covered, reason=reason))
     return Report(
         source=source,
@@ -185,7 +194,9 @@ def _details(report: Report) -> Iterator[str]:
 
 
 def finding_lines(finding: Finding) -> Iterator[str]:
-    yield f"  {finding.code}: {finding.message}"
+    yield f"  {'accepted: ' if finding.accepted else ''}{finding.code}: {finding.message}"
+    if finding.accepted:
+        yield f"    reason: {finding.accepted}"
     yield from _place_lines(finding.where)
     for step in finding.witness:
         yield f"    | {step}"

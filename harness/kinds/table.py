@@ -38,8 +38,8 @@ FORMATS: list[FileFormat | FolderFormat] = [
     pipeline.PipelineFile(),
     bundle.BundleFolder(),
     megakernel.ImagesFolder(),
-    exported.ArchivesFolder(),
     recording.RecordingFolder(),
+    exported.ArchivesFolder(),
 ]
 
 #: Reads what has neither content to go by nor a known suffix, such as a pipe.
