@@ -1,11 +1,13 @@
 """`verify`, and the two functions that go with it."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from schedproof import discovery
+from schedproof.acceptance import acceptances, unused_notes, used, with_accepted
 from schedproof.kinds.kind import Kind, LoweredKind, parts_of
 from schedproof.kinds.options import Given
 from schedproof.kinds.table import kind_of, kind_options
@@ -64,16 +66,21 @@ def assert_verified(
     engine: Engine = "auto",
     *,
     strict: bool = False,
+    accept: Sequence[Mapping[str, str]] = (),
     **options: Any,
 ) -> Report:
     """Raises an `AssertionError` with the text report, unless `verify` answers proved.
 
-    With `strict`, it raises for a warning too.
+    With `strict`, it raises for a warning too. `accept` lists known findings, each as a `code`,
+    `file` and `reason`, like the key of that name under `[tool.schedproof]`.
     """
     __tracebackhide__ = True
-    report = verify(subject, against, engine, **options)
+    entries = acceptances(accept)
+    report = with_accepted(verify(subject, against, engine, **options), entries)
+    report = replace(report, notes=[*report.notes, *unused_notes(entries, used(entries, report))])
     if not passes(report, strict=strict):
-        raise NotProvedError(report, "strict=True allows no warning" if report else "")
+        only_warned = passes(report, strict=False)
+        raise NotProvedError(report, "strict=True allows no warning" if only_warned else "")
     return report
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from schedproof.acceptance import with_accepted
 from schedproof.api import answer, lowered
 from schedproof.cli import options
 from schedproof.cli.progress import progress
@@ -15,6 +16,7 @@ from schedproof.pictures.chrome_trace import chrome_trace
 from schedproof.pictures.layout import lay_out
 from schedproof.pictures.page import page
 from schedproof.running.gate import request_of
+from schedproof.running.options import ACCEPT
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
@@ -35,7 +37,7 @@ _PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
 def show(path: str, output: str, against: str | None, **flags: Any) -> int:
     """Draw a schedule's simulated timeline, with the findings on it.
 
-    PATH is a file, or a folder of images or of rank<N>.pt2 files.
+    PATH is a file, a saved recording, or a folder of images or of rank<N>.pt2 files.
     Exit status: 0 once the picture is written, whatever the verdict; 2 bad input.
     """
     draw = _PAINTERS.get(Path(output).suffix.lower())
@@ -50,7 +52,8 @@ def show(path: str, output: str, against: str | None, **flags: Any) -> int:
     flags = options.given_flags(flags)
     if against is None:
         options.refuse_comparing(flags, kind_options())
-    request = request_of(project_defaults(Path()) | flags)
+    given = project_defaults(Path()) | flags
+    request = request_of(given)
     sources = (
         {f"Before: {against}": against, f"After: {path}": path} if against else {"Timeline": path}
     )
@@ -65,7 +68,7 @@ def show(path: str, output: str, against: str | None, **flags: Any) -> int:
                     raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
                 layouts[title] = lay_out(plan)
         step(f"checking {path}")
-        report = answer(path, against, request, drawn=True)
+        report = with_accepted(answer(path, against, request, drawn=True), ACCEPT.of(given))
         step(f"writing {output}")
         picture = draw(report, layouts)
     with replacing(Path(output)) as stream:

@@ -12,6 +12,7 @@ from schedproof.cli.streams import complain
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.smt.solver import warm_up
 from schedproof.running.options import (
+    ACCEPT,
     AGAINST,
     ENGINE,
     JOBS,
@@ -69,4 +70,5 @@ def verify(only_schedules: bool, scheduler: str | None, output: str | None, **fl
         notes = ["none of the files is a schedule"]
         finish(results, format, strict=strict, notes=notes, output=output)
         return 0
-    return finish(results, format, strict=strict, notes=gate.notes, output=output)
+    accept = ACCEPT.of(given)
+    return finish(results, format, strict=strict, notes=gate.notes, output=output, accept=accept)

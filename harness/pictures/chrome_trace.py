@@ -65,6 +65,7 @@ def _findings(report: Report, layout: Chart, places: list[_Event]) -> Iterator[_
     for finding in report.findings:
         marks = marks_of(finding, layout)
         said = {"message": finding.message, "hint": finding.hint}
+        said |= {"accepted": finding.accepted} if finding.accepted else {}
         instant = {"ph": "i", "cat": "finding", "name": finding.code, "args": said}
         for bar in marks.bars:
             yield instant | places[bar] | {"s": "t"}

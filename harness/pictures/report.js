@@ -24,8 +24,10 @@ function writeReport(report, choose) {
   for (const note of report.notes) byId("notes").append(element("li", "", `Note: ${note}`));
   for (const fact of report.assumptions) byId("notes").append(element("li", "", `Assumes: ${fact}`));
   report.findings.forEach((finding, index) => {
+    const label = element("b", "refuted", (finding.accepted && "accepted: ") + finding.code);
     const card = element("div", "finding",
-      element("button", "", element("b", "refuted", finding.code), finding.message),
+      element("button", "", label, finding.message),
+      element("div", "", finding.accepted && `Reason: ${finding.accepted}`),
       ...finding.witness.map((step) => element("div", "step", step)),
       ...places(finding.where),
       element("div", "", finding.hint && `Hint: ${finding.hint}`));

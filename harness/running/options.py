@@ -2,7 +2,8 @@
 
 from typing import get_args
 
-from schedproof.kinds.options import Choice, Count, OnePath, Paths, Seconds, Switch
+from schedproof.acceptance import Acceptance
+from schedproof.kinds.options import Choice, Count, OnePath, Option, Paths, Seconds, Switch
 from schedproof.proofs.settings import Engine
 from schedproof.specs.io.files import MAX_BYTES
 
@@ -19,6 +20,8 @@ ENGINE: Choice[Engine] = Choice(
 TIMEOUT = Seconds("timeout", None, "Each engine's time for a schedule.", metavar="SECONDS")
 SIZE_LIMIT = Count("max_bytes", MAX_BYTES, "The most that a file may hold; 1 GiB by default.")
 STRICT = Switch("strict", False, "Fail on a warning too.")
+#: A key of the project, with no flag.
+ACCEPT: Option[tuple[Acceptance, ...]] = Option("accept", ())
 JOBS = Count("jobs", 1, "Schedules to check at once.")
 #: Each has a module of its name in `writers`.
 REPORT_FORMAT = Choice(

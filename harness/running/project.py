@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from schedproof.acceptance import acceptances
 from schedproof.kinds.options import Flag, OnePath, Paths
 from schedproof.kinds.table import kind_options
-from schedproof.running.options import COMMON
+from schedproof.running.options import ACCEPT, COMMON
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
 from schedproof.specs.io.files import as_text, read_bytes
@@ -51,14 +52,18 @@ def _table(file: Path) -> Any:
 def _defaults(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     every = (*COMMON, *kind_options())
     keys = {each.key: each for each in every if isinstance(each, Flag) and each.in_project}
+    known = [*keys, ACCEPT.name]
     defaults = {}
     for spelling, value in table.items():
         key = spelling.replace("_", "-")
-        if key not in keys:
-            close = difflib.get_close_matches(key, keys, n=1)
-            advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(keys)}"
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            advice = f"did you mean `{close[0]}`?" if close else f"it has {', '.join(known)}"
             raise InputError(f"[tool.schedproof] has no key `{spelling}`; {advice}")
-        defaults[keys[key].name] = _value(keys[key], value, folder)
+        if key == ACCEPT.name:
+            defaults[key] = acceptances(value)
+        else:
+            defaults[keys[key].name] = _value(keys[key], value, folder)
     return defaults
 
 

@@ -8,18 +8,21 @@ from typing import Any
 
 import pytest
 
+from schedproof.acceptance import Acceptance, unused_notes, used, with_accepted
 from schedproof.api import Request, verify_source
 from schedproof.discovery import Source
 from schedproof.proofs.passing import passes
 from schedproof.running.gate import Gate, request_of
-from schedproof.running.options import AGAINST, PATHS, STRICT
+from schedproof.running.options import ACCEPT, AGAINST, PATHS, STRICT
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError, SchedproofError
 from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Failure
 
-#: The name, among a test's properties, of each warning of its schedule.
+#: The name, among a test's properties, of each warning and accepted finding of its schedule.
 _WARNING = "schedproof-warning"
+#: Likewise of the entries of `accept` that it has used. Properties reach us from xdist's workers.
+_USED = "schedproof-accept"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,7 @@ class Asked:
     against: Path | None
     request: Request
     strict: bool
+    accept: tuple[Acceptance, ...]
 
 
 ASKED = pytest.StashKey[Asked]()
@@ -60,6 +64,7 @@ def asked_of(config: pytest.Config) -> Asked:
         against=here / against if against else None,
         request=request,
         strict=config.getoption("--schedproof-strict") or STRICT.of(project),
+        accept=ACCEPT.of(project),
     )
 
 
@@ -87,14 +92,17 @@ class ScheduleItem(pytest.Item):
         if isinstance(self.entry, Failure):
             raise InputError(self.entry.error)
         asked = self.config.stash[ASKED]
-        report = replace(verify_source(self.entry, asked.request), source=self.name)
+        report = with_accepted(verify_source(self.entry, asked.request), asked.accept)
+        if asked.accept:
+            self.user_properties.append((_USED, sorted(used(asked.accept, report))))
+        report = replace(report, source=self.name)
         if not passes(report, strict=asked.strict):
-            why = "\na strict gate allows no warning" if report else ""
+            why = "\na strict gate allows no warning" if passes(report, strict=False) else ""
             pytest.fail(f"{report}{why}", pytrace=False)
         self.add_report_section("call", "schedproof", str(report))
-        for warning in report.warnings:
-            line = f"{self.name}: {warning.code}: {warning.message}"
-            self.user_properties.append((_WARNING, printable(line)))
+        lines = [f"accepted: {f.code}: {f.message} ({f.accepted})" for f in report.findings]
+        lines += [f"{warning.code}: {warning.message}" for warning in report.warnings]
+        self.user_properties += [(_WARNING, printable(f"{self.name}: {line}")) for line in lines]
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, SchedproofError):
@@ -109,6 +117,11 @@ def show_warnings(terminal: "pytest.TerminalReporter") -> None:
     """A test that passes shows no report. Python's warnings would not do: `-W error` fails them."""
     passed = terminal.getreports("passed")
     lines = [str(text) for test in passed for key, text in test.user_properties if key == _WARNING]
+    checked = [*passed, *terminal.getreports("failed")]
+    uses: list[Any] = [use for test in checked for key, use in test.user_properties if key == _USED]
+    if uses:
+        notes = unused_notes(terminal.config.stash[ASKED].accept, set().union(*uses))
+        lines += map(printable, notes)
     if lines:
         terminal.section("schedproof warnings")
         terminal.line("\n".join(lines))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from schedproof.proofs.passing import open_questions, standing
 from schedproof.specs.report import Report, Verdict, finding_lines
 from schedproof.specs.text.prose import printable
 from schedproof.writers.results import SourceResult
@@ -30,8 +31,10 @@ class Annotation:
     locations: list[Location]
     #: What it is about, with no line number, so that it is recognised after an edit.
     subject: str
-    #: Whether it fails the gate. Only a warning may not.
+    #: Whether it fails the gate. Only a warning or an accepted finding may not.
     fails: bool = True
+    #: The reason for which the project accepts it, if it does.
+    accepted: str = ""
 
 
 def annotations(result: SourceResult, *, strict: bool) -> Iterator[Annotation]:
@@ -45,10 +48,10 @@ def annotations(result: SourceResult, *, strict: bool) -> Iterator[Annotation]:
     for finding in result.findings:
         text = "\n".join(printable(line.removeprefix("  ")) for line in finding_lines(finding))
         places = _places(source, finding.tasks, finding.where, lines)
-        yield Annotation(source, finding.code, text, places, " ".join(finding.tasks[:2]))
-    undecided = [claim for claim in result.claims if claim.verdict is Verdict.UNKNOWN]
-    if result.verdict is Verdict.UNKNOWN:
-        text = "\n".join(printable(f"{c.claim} is unknown: {c.reason}") for c in undecided)
+        subject, reason = " ".join(finding.tasks[:2]), printable(finding.accepted)
+        yield Annotation(source, finding.code, text, places, subject, not reason, reason)
+    if standing(result) is Verdict.UNKNOWN:
+        text = "\n".join(map(printable, open_questions(result)))
         yield Annotation(source, "unknown", text, [_location(source, 1)], "")
     for warning in result.warnings:
         text = printable(f"{warning.code}: {warning.message}")

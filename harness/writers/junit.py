@@ -25,7 +25,7 @@ def write(results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
             ElementTree.SubElement(case, "system-out").text = str(result)
             continue
         code, message = str(result.verdict), str(result.verdict)
-        if first := next(annotations(result, strict=strict), None):
+        if first := next((each for each in annotations(result, strict=strict) if each.fails), None):
             file, line = first.locations[0]
             code, message = first.code, f"{printable(file)}:{line}: {first.text.splitlines()[0]}"
         tag, text = ("failure", str(result)) if isinstance(result, Report) else ("error", message)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from schedproof.proofs.passing import passes
+from schedproof.proofs.passing import passes, standing
 from schedproof.specs.errors import DEBUG, InputError, explained
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted
@@ -35,7 +35,10 @@ SourceResult = Report | Failure
 def tally(results: Sequence[SourceResult], *, strict: bool) -> str:
     counts = Counter(str(result.verdict) for result in results)
     parts = [f"{count:,} {verdict}" for verdict, count in counts.items()]
-    if warnings := sum(len(result.warnings) for result in results if isinstance(result, Report)):
+    reports = [result for result in results if isinstance(result, Report)]
+    if accepted := sum(bool(each.accepted) for report in reports for each in report.findings):
+        parts.append(counted(accepted, "accepted finding"))
+    if warnings := sum(len(report.warnings) for report in reports):
         parts.append(counted(warnings, "warning"))
         if strict:
             parts.append("which --strict does not allow")
@@ -49,6 +52,6 @@ def exit_status(results: Sequence[SourceResult], *, strict: bool) -> int:
         return 2
     if all(passes(report, strict=strict) for report in reports):
         return 0
-    if any(r.verdict is Verdict.REFUTED or (strict and r.warnings) for r in reports):
+    if any(standing(r) is Verdict.REFUTED or (strict and r.warnings) for r in reports):
         return 1
     return 3

@@ -55,6 +55,7 @@ def _fingerprints(found: Sequence[Annotation]) -> Iterator[dict[str, str]]:
 
 def _result(annotation: Annotation, fingerprints: dict[str, str]) -> dict[str, Any]:
     first, *others = annotation.locations
+    suppression = {"kind": "external", "status": "accepted", "justification": annotation.accepted}
     return {
         "ruleId": annotation.code,
         "level": "error" if annotation.fails and annotation.code != "unknown" else "warning",
@@ -62,6 +63,7 @@ def _result(annotation: Annotation, fingerprints: dict[str, str]) -> dict[str, A
         "locations": [_place(first)],
         "relatedLocations": [{"id": id, **_place(place)} for id, place in enumerate(others)],
         "partialFingerprints": fingerprints,
+        **({"suppressions": [suppression]} if annotation.accepted else {}),
     }
 
 
