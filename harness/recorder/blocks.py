@@ -58,6 +58,13 @@ def block_in(storage: torch.UntypedStorage, memory: Pool | None = None) -> Block
     return block
 
 
+def renew_block(storage: torch.UntypedStorage) -> Block:
+    """The storage has moved to other memory of the same pool."""
+    block = Block(block_in(storage).memory, storage.nbytes())
+    setattr(storage, _ATTRIBUTE, block)
+    return block
+
+
 def on_device(tensor: torch.Tensor) -> bool:
     plain = local(tensor)
     return torch._C._has_storage(plain) and block_of(plain).memory == "device"

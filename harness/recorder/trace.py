@@ -45,6 +45,11 @@ class Trace:
         # A storage may be freed, and say so, in the middle of any other event.
         self._lock = threading.RLock()
 
+    @property
+    def position(self) -> int:
+        """Grows with each event."""
+        return self.length + len(self._pending)
+
     def add(self, event: TraceEvent) -> None:
         with self._lock:
             if (speaker := thread.number) != self._speaker:
