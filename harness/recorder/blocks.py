@@ -6,29 +6,33 @@ So views share it, addresses never matter, and its end is the free.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import torch
 
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import fresh_number, thread, trace
-from schedproof.specs.ranks.region import strided
+from schedproof.specs.ranks.region import Region, strided
 from schedproof.specs.recording.events import Allocated, Extent, Freed, Pool
 
-_ATTRIBUTE = "_schedproof_block"
+ATTRIBUTE = "_schedproof_block"
 
 
 class Block:
-    __slots__ = ("hollow", "memory", "number")
+    __slots__ = ("hollow", "memory", "number", "presumed")
 
-    def __init__(self, memory: Pool | None, size: int) -> None:
+    def __init__(self, memory: Pool | None, size: int, place: int | None = None) -> None:
         self.number = fresh_number()
         #: None for pageable host memory.
         self.memory = memory
         #: Its values were not computed, so the host cannot read them without a guess.
         self.hollow = False
+        #: C++ may have made it from a device tensor's `options()`, which say "cpu". It counts as
+        #: the host's until an operator on the device shows otherwise.
+        self.presumed = False
         if memory:
-            trace.add(Allocated(self.number, memory, size, thread.stream, site()))
+            trace.add(Allocated(self.number, memory, size, thread.stream, place or site()))
 
     def __del__(self) -> None:
         if self.memory:
@@ -51,31 +55,50 @@ def block_of(tensor: torch.Tensor, memory: Pool | None = None) -> Block:
 
 
 def block_in(storage: torch.UntypedStorage, memory: Pool | None = None) -> Block:
-    block: Block | None = getattr(storage, _ATTRIBUTE, None)
+    block: Block | None = getattr(storage, ATTRIBUTE, None)
     if block is None or (memory and not block.memory):
-        block = Block(memory, storage.nbytes())
-        setattr(storage, _ATTRIBUTE, block)
+        return renew_block(storage, memory)
     return block
 
 
-def renew_block(storage: torch.UntypedStorage) -> Block:
-    """The storage has moved to other memory of the same pool."""
-    block = Block(block_in(storage).memory, storage.nbytes())
-    setattr(storage, _ATTRIBUTE, block)
+def renew_block(storage: torch.UntypedStorage, memory: Pool | None) -> Block:
+    """Gives the storage other memory. What it had is freed afterwards, as by a `resize_`."""
+    block = Block(memory, storage.nbytes())
+    block.hollow = hasattr(storage, ATTRIBUTE) and getattr(storage, ATTRIBUTE).hollow
+    setattr(storage, ATTRIBUTE, block)
     return block
 
 
 def on_device(tensor: torch.Tensor) -> bool:
-    plain = local(tensor)
-    return torch._C._has_storage(plain) and block_of(plain).memory == "device"
+    with torch._C.DisableTorchFunction():
+        plain = local(tensor)
+        if plain.is_sparse:
+            with torch._C._DisableTorchDispatch():
+                plain = plain._values()
+        if not torch._C._has_storage(plain):
+            return False
+        block = getattr(plain.untyped_storage(), ATTRIBUTE, None)
+    return block is not None and block.memory == "device"
 
 
 def extent_of(tensor: torch.Tensor) -> Extent:
     """`tensor` is a plain one."""
-    itemsize = tensor.element_size()
+    with torch._C.DisableTorchFunction():
+        return extent_in(block_in(tensor.untyped_storage()), tensor)
+
+
+def extent_in(block: Block, tensor: torch.Tensor) -> Extent:
+    itemsize = tensor.itemsize
     start = int(tensor.storage_offset()) * itemsize
-    region, exact = strided(start, itemsize, tensor.shape, tensor.stride())
-    return Extent(block_of(tensor).number, *region, exact)
+    if tensor.is_contiguous():
+        return Extent(block.number, start, tensor.nbytes)
+    region, exact = _region(itemsize, tensor.shape, tensor.stride())
+    return Extent(block.number, start, region.length, region.repeats, exact)
+
+
+@lru_cache(maxsize=4096)
+def _region(itemsize: int, shape: torch.Size, strides: tuple[int, ...]) -> tuple[Region, bool]:
+    return strided(0, itemsize, shape, strides)
 
 
 @contextmanager

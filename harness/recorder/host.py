@@ -13,4 +13,8 @@ def host_reads(tensor: torch.Tensor, operator: str) -> None:
     if tensor.numel():
         trace.add(Ran(operator, HOST_STREAM, site(), (extent_of(tensor),)))
         if block_of(tensor).hollow:
-            trace.add(Guessed(f"{operator} read a tensor that was not computed", site()))
+            guessed(operator)
+
+
+def guessed(operator: str) -> None:
+    trace.add(Guessed(f"{operator} read a tensor that was not computed", site()))

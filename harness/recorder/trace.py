@@ -1,10 +1,13 @@
 """The trace of this process, which is one rank. It streams to a file, as JSON lines."""
 
 import itertools
+import os
 import threading
+from collections.abc import Callable
 from typing import BinaryIO, Literal
 
 import msgspec
+from torch._C._autograd import _get_sequence_nr  # type: ignore[attr-defined]
 
 from schedproof.specs.recording.events import (
     DEFAULT_STREAM,
@@ -17,20 +20,42 @@ from schedproof.specs.recording.events import (
 _BATCH = 4096
 #: One sequence numbers sites, buffers, streams and all the rest.
 fresh_number = itertools.count(DEFAULT_STREAM + 1).__next__
+#: For each thread, the stream on which it made its autograd nodes, from each sequence number on.
+node_streams: dict[int, list[tuple[int, int]]] = {}
 
 
 class ThreadState(threading.local):
     def __init__(self) -> None:
         main = threading.current_thread() is threading.main_thread()
         self.number = MAIN_THREAD if main else fresh_number()
-        #: The device's current stream.
-        self.stream = DEFAULT_STREAM
+        self._stream = DEFAULT_STREAM
+        #: In a backward pass over several streams, switches to the stream of the running node.
+        self.follow_backward: Callable[[], None] | None = None
         #: The recorder is at its own work, which leaves no events.
         self.quiet = False
         #: A real kernel is running, and must be told where tensors really lie.
         self.in_kernel = False
         #: Where the program has asked the results of the present call to lie, if it has.
         self.placing: Pool | Literal["host"] | None = None
+
+    @property
+    def stream(self) -> int:
+        """The device's current stream."""
+        if self.follow_backward is not None:
+            self.follow_backward()
+        return self._stream
+
+    @stream.setter
+    def stream(self, stream: int) -> None:
+        if self.follow_backward is not None:
+            self.follow_backward()
+        self._stream = stream
+        spans = node_streams.setdefault(self.number, [(-1, DEFAULT_STREAM)])
+        upcoming = _get_sequence_nr()
+        if spans[-1][0] == upcoming:
+            spans.pop()
+        if spans[-1][1] != stream:
+            spans.append((upcoming, stream))
 
 
 thread = ThreadState()
@@ -68,5 +93,10 @@ class Trace:
                 self.file.write(msgspec.json.Encoder().encode_lines(events))
                 self.file.flush()
 
+    def forked(self) -> None:
+        """A child must not write to its parent's file, nor wait for a thread that it lacks."""
+        self.file, self._pending, self._lock = None, [], threading.RLock()
+
 
 trace = Trace()
+os.register_at_fork(after_in_child=trace.forked)

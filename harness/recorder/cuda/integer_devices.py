@@ -1,14 +1,28 @@
-"""`device=0` and `torch.device(0)`, which the CPU build refuses before it dispatches."""
+"""`device=0` and `torch.device(0)`, which the CPU build refuses before it dispatches.
+
+The same mode tells the recorder which tensors Python has asked to lie on the host.
+"""
 
 import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._ops import OperatorBase
 from torch.overrides import TorchFunctionMode
 
 from schedproof.recorder.cuda.devices import as_device
 from schedproof.recorder.cuda.patching import patch
+from schedproof.recorder.cuda.placement import placing
+
+#: Those that make a tensor from no other, on the default device.
+_FACTORIES = frozenset(
+    getattr(torch, name)
+    for name in (
+        *("arange", "empty", "empty_permuted", "empty_strided", "eye", "full", "linspace"),
+        *("logspace", "ones", "rand", "randint", "randn", "randperm", "scalar_tensor", "zeros"),
+    )
+)
 
 
 class _IntegerDevices(TorchFunctionMode):
@@ -22,9 +36,17 @@ class _IntegerDevices(TorchFunctionMode):
         if func is torch.device and len(args) == 1 and type(args[0]) is int:
             return as_device(args[0])
         if not kwargs:
-            return func(*args)
-        if type(kwargs.get("device")) is int:
-            kwargs["device"] = as_device(kwargs["device"])
+            if func not in _FACTORIES:
+                return func(*args)
+            kwargs = {}
+        device = kwargs.get("device")
+        if type(device) is int:
+            kwargs["device"] = as_device(device)
+        elif (device is not None or func in _FACTORIES) and not isinstance(func, OperatorBase):
+            # The dispatch mode overrules this for "cuda". Without it, it could not tell this call
+            # from one that C++ makes with a device tensor's `options()`.
+            with placing("host"):
+                return func(*args, **kwargs)
         return func(*args, **kwargs)
 
 

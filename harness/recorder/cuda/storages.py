@@ -43,9 +43,8 @@ def _resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
         _BASE.resize_(storage, size)
     old = block_in(storage)
     if old.memory:
-        new = renew_block(storage)
+        new = renew_block(storage, old.memory)
         if kept:
-            new.hollow = old.hollow
             reads, writes = Extent(old.number, 0, kept), Extent(new.number, 0, kept)
             stream = thread.stream if old.memory == "device" else HOST_STREAM
             trace.add(Ran("resize_", stream, site(), (reads,), (writes,)))

@@ -1,0 +1,129 @@
+"""What the recorder needs to know of an operator, worked out once for each."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch._C import DispatchKey
+from torch._ops import OpOverload
+
+from schedproof.recorder.operators.batch_norm import KERNELS
+from schedproof.specs.fx.declared import declared
+from schedproof.specs.fx.effects import Effects, Parameter
+from schedproof.specs.fx.overrides import Rule, override
+from schedproof.specs.fx.schemas import of_operator
+
+#: The keys under which Python may have registered an operator's kernel, in the order of choice.
+_KERNEL_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd", "CUDA")
+#: These set each element of what they write, and use none of its old values.
+_OVERWRITES = frozenset({"copy_", "fill_", "zero_", "normal_", "uniform_"})
+
+
+class Role(Enum):
+    #: It touches no data, as a view does.
+    INERT = auto()
+    #: Its results are new memory, which it leaves as it is.
+    ALLOCATES = auto()
+    COMPUTES = auto()
+    #: Its source and its target may lie in different memories.
+    COPIES = auto()
+    #: It is made of other operators, which are recorded in its place.
+    COMPOSED = auto()
+    #: It may do anything, such as communicate.
+    UNKNOWN = auto()
+
+
+class Traits(NamedTuple):
+    name: str
+    role: Role
+    kernel: Callable[..., Any]
+    reads: bool = True
+    writes: tuple[Parameter, ...] = ()
+    #: If this argument is false, it neither writes nor draws.
+    switch: Parameter | None = None
+    random: bool = False
+    overwrites: bool = False
+    #: It may give a tensor a larger storage.
+    resizes: bool = False
+    #: The host gets a number that depends on the operands' values.
+    answers: bool = False
+    #: The size of its result may depend on the operands' values.
+    counts: bool = False
+
+
+def traits_of(operator: OpOverload) -> Traits:
+    name, kernel = str(operator.overloadpacket).removeprefix("aten."), operator._op
+    target = f"torch.ops.{operator}"
+    if operator.namespace in ("prim", "profiler") or name == "set_":
+        return Traits(name, Role.INERT, kernel)
+    rule = override(target)
+    if (parts := _parts(operator, rule)) is not None:
+        return Traits(name, Role.COMPOSED, parts)
+    effects = declared(target) or of_operator(target, _keywords(operator))
+    foreign = effects.opaque and operator.namespace != "aten"
+    if foreign or effects.unmodelled or effects.launch is not None or effects.wait:
+        return Traits(name, Role.UNKNOWN, kernel)
+    tags = operator.tags
+    answers = torch.Tag.data_dependent_output in tags or name == "_linalg_check_errors"
+    return Traits(
+        name,
+        Role.COMPUTES if answers else _role(name, operator, effects),
+        kernel,
+        reads=effects.reads,
+        writes=effects.writes,
+        switch=effects.switch,
+        random=effects.random,
+        overwrites=name in _OVERWRITES,
+        resizes=bool(effects.reshapes),
+        answers=answers,
+        counts=torch.Tag.dynamic_output_shape in tags,
+    )
+
+
+def argument(parameter: Parameter, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if parameter.position is not None and parameter.position < len(args):
+        return args[parameter.position]
+    return kwargs.get(parameter.name, parameter.default)
+
+
+def _keywords(operator: OpOverload) -> tuple[str, ...]:
+    return tuple(a.name for a in operator._schema.arguments if a.kwarg_only)
+
+
+def _parts(operator: OpOverload, rule: Rule) -> Callable[..., Any] | None:
+    """A kernel that acts only through operators and collectives, all of which can be seen."""
+    if operator in KERNELS:
+        return KERNELS[operator]
+    if not torch._C._dispatch_has_kernel(operator.name()):
+        return None
+    has = operator.has_kernel_for_dispatch_key
+    if operator.namespace == "aten":
+        # Autograd takes these apart, but it is off in inference mode and inside a subclass.
+        key = DispatchKey.CompositeImplicitAutograd
+        return partial(operator._op_dk, key) if has(key) and not has(DispatchKey.CPU) else None
+    if rule is not Rule.OPAQUE:
+        return None
+    for name in _KERNEL_KEYS:
+        if has(key := getattr(DispatchKey, name)):
+            spelled = f"{operator.name().replace('::', '/')}/"
+            in_python = spelled + name in torch.library._impls or (
+                name == "CompositeImplicitAutograd" and spelled in torch.library._impls
+            )
+            return partial(operator._op_dk, key) if in_python else None
+    return None
+
+
+def _role(name: str, operator: OpOverload, effects: Effects) -> Role:
+    returns = operator._schema.returns
+    if name in ("copy_", "_to_copy", "_foreach_copy_", "_pin_memory"):
+        return Role.COPIES
+    if operator.namespace == "aten" and name.removeprefix("new_").startswith("empty"):
+        return Role.ALLOCATES
+    if effects.writes or effects.declared:
+        return Role.COMPUTES
+    if returns and not any("Tensor" in str(returned.type) for returned in returns):
+        return Role.INERT
+    makes = bool(returns) and not effects.aliases
+    return Role.COMPUTES if effects.reads or makes else Role.INERT
