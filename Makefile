@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal --durations=30
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
-.PHONY: demo test pytest lint gate bench nightly mutation install clean
+.PHONY: demo test pytest lint gate bench nightly mutation install frameworks clean
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -29,7 +29,7 @@ gate: install
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
 
-nightly: install
+nightly: install frameworks
 	@command -v spin >/dev/null || echo 'The SPIN tests will skip. To run them: apt-get install spin gcc'
 	HYPOTHESIS_PROFILE=schedproof-nightly $(PYTEST) -rs -m 'nightly or not nightly'
 	$(MAKE) mutation
@@ -51,5 +51,15 @@ $(VENV)/dependencies: pyproject.toml constraints.txt
 	@echo $(SOURCES) > $(VENV)/sources
 	touch $@
 
+frameworks: .frameworks/installed
+
+# Only the tests that record these frameworks see the folder. DeepSpeed's setup notes the version of
+# torch that it finds, so it is not built in isolation. It compiles nothing.
+.frameworks/installed: tests/data/frameworks/requirements.txt | $(VENV)/dependencies
+	rm -rf .frameworks
+	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) install --no-deps --no-build-isolation --no-compile \
+	    --target .frameworks/site-packages -r $<
+	touch $@
+
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) .frameworks build *.egg-info
