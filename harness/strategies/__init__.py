@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from schedproof.specs.lazy import exports
 
 if TYPE_CHECKING:
+    from schedproof.strategies.eager.drawing import eager_programs
+    from schedproof.strategies.eager.program import EagerProgram
     from schedproof.strategies.fusions import scheduled_fusions
     from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
     from schedproof.strategies.mutation import mutations
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = exports(
         __name__,
+        EagerProgram="strategies.eager.program",
+        eager_programs="strategies.eager.drawing",
         scheduled_fusions="strategies.fusions",
         fx_graphs="strategies.graphs",
         fx_inputs="strategies.graphs",
@@ -28,6 +32,8 @@ else:
     )
 
 __all__ = [
+    "EagerProgram",
+    "eager_programs",
     "fx_graphs",
     "fx_inputs",
     "fx_mutations",

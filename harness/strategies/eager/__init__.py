@@ -1,0 +1,1 @@
+"""Draws eager `torch.distributed` programs, as source text. Drawing them needs no torch."""
