@@ -1,11 +1,16 @@
 """The host's own look at memory, which no operator shows."""
 
+from weakref import WeakValueDictionary
+
 import torch
 
-from schedproof.recorder.blocks import block_of, extent_of
+from schedproof.recorder.blocks import Block, block_of, extent_of
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
-from schedproof.specs.recording.events import HOST_STREAM, Guessed, Ran
+from schedproof.specs.recording.events import HOST_STREAM, Guessed, Ran, Unmodelled
+
+#: The living NumPy arrays over pinned memory, by their block's number and their own `id`.
+_arrays: WeakValueDictionary[tuple[int, int], object] = WeakValueDictionary()
 
 
 def host_reads(tensor: torch.Tensor, operator: str) -> None:
@@ -18,3 +23,15 @@ def host_reads(tensor: torch.Tensor, operator: str) -> None:
 
 def guessed(operator: str) -> None:
     trace.add(Guessed(f"{operator} read a tensor that was not computed", site()))
+
+
+def note_array(tensor: torch.Tensor, array: object) -> None:
+    """The array shares the tensor's memory, and nothing shows when the host uses it."""
+    if (block := block_of(tensor)).memory == "pinned":
+        _arrays[block.number, id(array)] = array
+
+
+def note_in_flight(block: Block) -> None:
+    """A stream is to touch the pinned block while the host goes on."""
+    if any(number == block.number for number, _ in _arrays):
+        trace.add(Unmodelled("a NumPy array over pinned memory that a stream then uses", site()))

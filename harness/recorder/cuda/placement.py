@@ -22,16 +22,13 @@ def is_truthful() -> bool:
 
 
 def claims_device(tensor: torch.Tensor) -> bool:
-    if thread.in_kernel or thread.quiet:
-        return False
-    with torch._C.DisableTorchFunction():
-        return on_device(tensor)
+    return not is_truthful() and on_device(tensor)
 
 
 def claimed_device(tensor: torch.Tensor) -> torch.device:
+    if claims_device(tensor):
+        return own_device()
     with torch._C.DisableTorchFunction():
-        if not (thread.in_kernel or thread.quiet) and on_device(tensor):
-            return own_device()
         return BASE.device.__get__(tensor)  # type: ignore[no-any-return]
 
 

@@ -21,7 +21,7 @@ from schedproof.recorder.cuda.placement import (
 )
 from schedproof.recorder.cuda.streams import GenericStream
 from schedproof.recorder.cuda.unmodelled import report_unmodelled
-from schedproof.recorder.host import host_reads
+from schedproof.recorder.host import host_reads, note_array
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import UsedOn
 
@@ -110,7 +110,10 @@ def numpy(tensor: torch.Tensor, *, force: bool = False) -> Any:
             f"can't convert {own_device()} device type tensor to numpy. "
             "Use Tensor.cpu() to copy the tensor to host memory first."
         )
-    return BASE.numpy(_looked_at(tensor, "numpy"), force=force)
+    tensor = _looked_at(tensor, "numpy")
+    array = BASE.numpy(tensor, force=force)
+    note_array(tensor, array)
+    return array
 
 
 def __repr__(tensor: torch.Tensor, *, tensor_contents: Any = None) -> str:

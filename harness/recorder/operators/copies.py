@@ -2,6 +2,7 @@
 
 from schedproof.recorder.blocks import extent_in
 from schedproof.recorder.cuda.streams import sync_stream
+from schedproof.recorder.host import note_in_flight
 from schedproof.recorder.operators.accesses import promoted, ran_on_device, ran_on_host
 from schedproof.recorder.operators.operands import Operand
 from schedproof.recorder.trace import thread, trace
@@ -44,3 +45,4 @@ def copied(name: str, place: int, source: Operand, target: Operand, *, blocking:
     for block in (origin, home):
         if block.memory == "pinned":
             trace.add(UsedOn(block.number, stream))
+            note_in_flight(block)
