@@ -1,0 +1,194 @@
+"""The values of a collective: what a launch posts, and how the results reach their tensors.
+
+Results land at the wait, or when the program first touches them. That may come first in a sound
+program, which can rely on `synchronize` or on the order of a communicator's operations.
+A delivery keeps no tensor alive, since that would move a free.
+"""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+from schedproof.recorder.blocks import block_in, block_of, quietly
+from schedproof.recorder.distributed.calls import Call
+from schedproof.recorder.distributed.link import link
+from schedproof.recorder.sites import site
+from schedproof.recorder.trace import trace
+from schedproof.recorder.wire import Fetch, Post, Reply, Share
+from schedproof.specs.recording.events import Guessed
+
+#: Under `--hollow`, a tensor of more elements is not copied, unless it holds true integers.
+LARGE = 1 << 14
+_FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "sum": torch.add,
+    "avg": torch.add,
+    "premul_sum": torch.add,
+    "product": torch.mul,
+    "min": torch.minimum,
+    "max": torch.maximum,
+    "band": torch.bitwise_and,
+    "bor": torch.bitwise_or,
+    "bxor": torch.bitwise_xor,
+}
+#: The deliveries that have yet to land, by the `id` of each storage that they fill.
+_due: dict[int, list["Delivery"]] = {}
+
+
+class _Target:
+    """Where a tensor lies, for as long as something else keeps its storage."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        storage = tensor.untyped_storage()
+        self.storage, self.key = weakref.ref(storage), id(storage)
+        self.dtype, self.size = tensor.dtype, tensor.nbytes
+        self.layout = int(tensor.storage_offset()), tensor.shape, tensor.stride()
+        self.start, self.end = _bounds(tensor)
+
+    def fill(self, data: memoryview | None, *, hollow: bool) -> None:
+        storage = self.storage()
+        if storage is None or not self.size or storage.nbytes() < self.end:
+            return
+        if data is not None:
+            tensor = torch.empty(0, dtype=self.dtype).set_(storage, *self.layout)
+            tensor.copy_(torch.frombuffer(bytearray(data), dtype=self.dtype).view(tensor.shape))
+        if hollow or self.size == storage.nbytes():
+            block_in(storage).hollow = hollow
+
+
+class Delivery:
+    """One member's side of a meeting, from its post until its results have landed."""
+
+    def __init__(self, meeting: str, members: tuple[int, ...], call: Call) -> None:
+        self._meeting = meeting
+        self._collective, self._reduction = call.collective, call.reduction.name
+        self._sources, self._takes = call.sources, call.takes
+        self._lock = threading.Lock()
+        self.done = False
+        with quietly():
+            hollow = any(block_of(tensor).hollow for tensor in call.reads)
+            self._too_large = link.job.hollow and any(
+                tensor.numel() > LARGE
+                and (hollow or tensor.is_floating_point() or block_of(tensor).hollow)
+                for tensor in call.tensors
+            )
+            self._targets = [_Target(tensor) for tensor in call.writes] if call.sources else []
+            shares = [Share(None, True)] if self._too_large else _shares(call, hollow=hollow)
+        link.send(Post(meeting, members, call.signature(), shares, bool(call.sources)))
+
+    def expect(self) -> None:
+        """From now on, a touch of its results waits for them."""
+        for key in {target.key for target in self._targets}:
+            _due.setdefault(key, []).append(self)
+
+    def fills(self, storage: torch.UntypedStorage, start: int, end: int) -> bool:
+        return any(
+            target.storage() is storage and max(start, target.start) < min(end, target.end)
+            for target in self._targets
+        )
+
+    def fetch(self, *, can_go_on: bool) -> None:
+        """Waits for all members. With `can_go_on`, only for as long as any rank can move."""
+        with self._lock:
+            if self.done:
+                return
+            answer = link.ask(Fetch, self._meeting, can_go_on)
+            if answer.reply is Reply.LATER:
+                return
+            if guessed := answer.reply is Reply.GUESS:
+                trace.add(Guessed(f"the result of {self._collective}, in a stuck run", site()))
+            if self._targets:
+                with quietly():
+                    self._land(answer.shares, guessed=guessed)
+            self.done = True
+            for key in {target.key for target in self._targets}:
+                _due[key].remove(self)
+                if not _due[key]:
+                    del _due[key]
+
+    def _land(self, shares: dict[int, Share], *, guessed: bool) -> None:
+        given = [shares[source] for source in self._sources if source in shares]
+        hollow = len(given) < len(self._sources) or any(share.hollow for share in given)
+        size = sum(target.size for target in self._targets)
+        data: bytes | None
+        if self._too_large or any(share.values is None for share in given):
+            data, hollow = None, True
+        elif given:
+            # The first member that gave something stands in for each that did not.
+            values = [shares.get(source, given[0]).values or [] for source in self._sources]
+            self._check_splits(shares)
+            data = self._combined(values)[:size].ljust(size, b"\0")
+        elif self._collective == "broadcast" and not guessed:
+            # In place of a root that is not recorded, a member's own value is the best there is.
+            data = None
+        else:
+            data = bytes(size)
+        start = 0
+        for target in self._targets:
+            end = start + target.size
+            target.fill(None if data is None else memoryview(data)[start:end], hollow=hollow)
+            start = end
+
+    def _check_splits(self, shares: dict[int, Share]) -> None:
+        """Only the taker knows how much it expects of each member of an all-to-all."""
+        itemsize = self._targets[0].dtype.itemsize
+        for source, share in shares.items() if self._takes else ():
+            if sum(map(len, share.values or ())) != self._takes[source] * itemsize:
+                link.stop()
+
+    def _combined(self, values: Sequence[Sequence[bytes]]) -> bytes:
+        columns = list(zip(*values, strict=True))
+        if not self._reduction:
+            return b"".join(part for column in columns for part in column)
+        results = []
+        for column, target in zip(columns, self._targets, strict=True):
+            if target.size:
+                parts = (torch.frombuffer(bytearray(part), dtype=target.dtype) for part in column)
+                result = reduce(_FOLDS[self._reduction], parts)
+                if self._reduction == "avg":
+                    result = (result / len(column)).to(target.dtype)
+                results.append(_bytes_of(result))
+        return b"".join(results)
+
+
+def settle(tensors: Iterable[Tensor]) -> None:
+    """Lands the results that are due in these plain tensors, before they are read or written."""
+    if not _due:
+        return
+    with torch._C.DisableTorchFunction():
+        for tensor in tensors:
+            if torch._C._has_storage(tensor):
+                storage = tensor.untyped_storage()
+                for delivery in tuple(_due.get(id(storage), ())):
+                    if delivery.fills(storage, *_bounds(tensor)):
+                        delivery.fetch(can_go_on=False)
+
+
+def _shares(call: Call, *, hollow: bool) -> list[Share]:
+    if not call.reads:
+        return []
+    factor = call.reduction.factor
+
+    def scaled(tensor: Tensor) -> Tensor:
+        return tensor if factor is None else (tensor * factor).to(tensor.dtype)
+
+    lists = call.cut() if call.cut else [call.reads]
+    return [Share([_bytes_of(scaled(tensor)) for tensor in parts], hollow) for parts in lists]
+
+
+def _bytes_of(tensor: Tensor) -> bytes:
+    """Not by `numpy`, after which a storage can never be resized."""
+    data = bytearray(tensor.nbytes)
+    if data:
+        torch.frombuffer(data, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
+    return bytes(data)
+
+
+def _bounds(tensor: Tensor) -> tuple[int, int]:
+    first = int(tensor.storage_offset())
+    reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    end = first + reach + 1 if tensor.numel() else first
+    return first * tensor.element_size(), end * tensor.element_size()

@@ -1,0 +1,113 @@
+"""The handle of a launch: what waiting for it holds up, and what it keeps alive.
+
+Both follow torch's `ProcessGroupNCCL`. An asynchronous collective shelves its tensors until the
+first `wait`, and its results last as long as the handle does. A send or a receive shelves nothing:
+the allocator is told of its use instead.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from schedproof.recorder.cuda.streams import sync_stream
+from schedproof.recorder.distributed.deliveries import Delivery
+from schedproof.recorder.distributed.futures import RecordedFuture
+from schedproof.recorder.sites import site
+from schedproof.recorder.trace import thread, trace
+from schedproof.specs.recording.events import HOST_STREAM, AwaitedWork
+
+#: After so many polls in which no rank could move, a loop over `is_completed` counts as stuck.
+_POLLS = 100
+#: By work. Without a `wait`, torch lets them go only once the work has ended, which is always safe.
+shelves: dict[int, list[torch.UntypedStorage]] = {}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """A started work, less its tensors."""
+
+    number: int
+    deliveries: Sequence[Delivery]
+    #: Those of the deliveries that are not sends. A send never holds up the recording.
+    awaited: Sequence[Delivery]
+    nccl: bool
+    #: Its tensors lie on the device.
+    device: bool
+    #: It is a barrier, whose wait holds the host even on NCCL.
+    barrier: bool
+    #: C++ may read its results on the host unseen, as it takes them for host tensors.
+    read_unseen: bool
+
+    def hold(self, stream: int) -> None:
+        trace.add(AwaitedWork(self.number, stream, site()))
+        can_go_on = stream != HOST_STREAM and not (self.barrier or self.read_unseen)
+        for delivery in self.awaited:
+            delivery.fetch(can_go_on=can_go_on)
+
+    def arrive(self) -> None:
+        self.hold(thread.stream if self.nccl else HOST_STREAM)
+
+
+class RecordedWork(dist.Work):
+    """With no launch, it stands for a call that is over, or that another work covers."""
+
+    def __init__(
+        self, launch: Launch | None = None, results: Sequence[Tensor] = (), *, blocks: bool = False
+    ) -> None:
+        super().__init__()
+        self._launch, self._results, self._blocks = launch, list(results), blocks
+        self._polls = 0
+        self._ended = launch is None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if (launch := self._launch) is None:
+            return True
+        launch.arrive()
+        shelves.pop(launch.number, None)
+        if not launch.nccl:
+            self._ended = True
+        elif timeout or self._blocks:
+            launch.hold(HOST_STREAM)
+            self._ended = True
+        elif launch.barrier:
+            sync_stream(thread.stream)
+            self._ended = True
+        return True
+
+    def synchronize(self) -> None:
+        if self._launch is not None and self._launch.nccl:
+            self._launch.arrive()
+            shelves.pop(self._launch.number, None)
+
+    block_current_stream = synchronize
+
+    def is_completed(self) -> bool:
+        """The first answer is no, as it may be in a real run: one look must not pass for a wait."""
+        self._polls += 1
+        if self._launch is not None and not self._ended and self._polls > 1:
+            for delivery in self._launch.deliveries:
+                delivery.fetch(can_go_on=self._polls < _POLLS)
+            if all(delivery.done for delivery in self._launch.deliveries):
+                self._launch.hold(HOST_STREAM)
+                self._ended = True
+        return self._ended
+
+    def is_success(self) -> bool:
+        return True
+
+    def exception(self) -> None:
+        return None
+
+    def result(self) -> list[Tensor]:
+        return list(self._results)
+
+    def get_future(self) -> RecordedFuture:
+        if (launch := self._launch) is None:
+            return RecordedFuture(self.result(), lambda: None, holds_host=False, device=False)
+        return RecordedFuture(
+            self.result(), launch.arrive, holds_host=not launch.nccl, device=launch.device
+        )
