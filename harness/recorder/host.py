@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from schedproof.recorder.arrivals import land_results
 from schedproof.recorder.blocks import Block, block_of, extent_of
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
@@ -17,6 +18,7 @@ def host_reads(tensor: torch.Tensor, operator: str) -> None:
     """`tensor` is a plain one, in pageable or pinned memory."""
     if tensor.numel():
         trace.add(Ran(operator, HOST_STREAM, site(), (extent_of(tensor),)))
+        land_results([tensor])
         if block_of(tensor).hollow:
             guessed(operator)
 

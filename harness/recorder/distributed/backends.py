@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self
 
 import torch
 
+from schedproof.recorder.arrivals import land_results
 from schedproof.recorder.blocks import block_of, on_device
 from schedproof.recorder.distributed.calls import Call
-from schedproof.recorder.distributed.deliveries import Delivery, settle
+from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import before_use
 from schedproof.recorder.distributed.labels import labels
 from schedproof.recorder.distributed.link import link
@@ -114,13 +115,12 @@ class RecordedBackend:
         nccl, number = self.kind == "nccl", fresh_number()
         tensors = [tensor for call in calls for tensor in call.tensors]
         before_use(tensors)
-        settle(tensors)
+        land_results(tensors)
         with torch._C.DisableTorchFunction():
             # What C++ makes from a tensor's options looks like a host tensor. NCCL takes none.
             strays = [tensor for tensor in tensors if nccl and not on_device(tensor)]
             for tensor in strays:
-                hollow = block_of(tensor).hollow
-                block_of(tensor, "device").hollow = hollow
+                block_of(tensor, "device")
             device = nccl or any(map(on_device, tensors))
             operations = tuple(call.operation() for call in calls)
             batched = coalesced and any(call.is_message for call in calls)

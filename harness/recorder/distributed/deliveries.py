@@ -1,18 +1,18 @@
 """The values of a collective: what a launch posts, and how the results reach their tensors.
 
-Results land at the wait, or when the program first touches them. That may come first in a sound
-program, which can rely on `synchronize` or on the order of a communicator's operations.
 A delivery keeps no tensor alive, since that would move a free.
 """
 
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import reduce
 
 import torch
 from torch import Tensor
 
+from schedproof.recorder.arrivals import bounds, due
 from schedproof.recorder.blocks import block_in, block_of, quietly
 from schedproof.recorder.distributed.calls import Call
 from schedproof.recorder.distributed.link import link
@@ -34,8 +34,8 @@ _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "bor": torch.bitwise_or,
     "bxor": torch.bitwise_xor,
 }
-#: The deliveries that have yet to land, by the `id` of each storage that they fill.
-_due: dict[int, list["Delivery"]] = {}
+#: While `values_stand_in` is in force on this thread.
+_trust = threading.local()
 
 
 class _Target:
@@ -46,7 +46,7 @@ class _Target:
         self.storage, self.key = weakref.ref(storage), id(storage)
         self.dtype, self.size = tensor.dtype, tensor.nbytes
         self.layout = int(tensor.storage_offset()), tensor.shape, tensor.stride()
-        self.start, self.end = _bounds(tensor)
+        self.start, self.end = bounds(tensor)
 
     def fill(self, data: memoryview | None, *, hollow: bool) -> None:
         storage = self.storage()
@@ -67,6 +67,7 @@ class Delivery:
         self._collective, self._reduction = call.collective, call.reduction.name
         self._sources, self._takes = call.sources, call.takes
         self._lock = threading.Lock()
+        self._trusts = getattr(_trust, "given", False)
         self.done = False
         with quietly():
             hollow = any(block_of(tensor).hollow for tensor in call.reads)
@@ -82,7 +83,7 @@ class Delivery:
     def expect(self) -> None:
         """From now on, a touch of its results waits for them."""
         for key in {target.key for target in self._targets}:
-            _due.setdefault(key, []).append(self)
+            due.setdefault(key, []).append(self)
 
     def fills(self, storage: torch.UntypedStorage, start: int, end: int) -> bool:
         return any(
@@ -105,13 +106,14 @@ class Delivery:
                     self._land(answer.shares, guessed=guessed)
             self.done = True
             for key in {target.key for target in self._targets}:
-                _due[key].remove(self)
-                if not _due[key]:
-                    del _due[key]
+                due[key].remove(self)
+                if not due[key]:
+                    del due[key]
 
     def _land(self, shares: dict[int, Share], *, guessed: bool) -> None:
         given = [shares[source] for source in self._sources if source in shares]
-        hollow = len(given) < len(self._sources) or any(share.hollow for share in given)
+        lacking = len(given) < len(self._sources) and (guessed or not self._trusts)
+        hollow = lacking or any(share.hollow for share in given)
         size = sum(target.size for target in self._targets)
         data: bytes | None
         if self._too_large or any(share.values is None for share in given):
@@ -154,17 +156,14 @@ class Delivery:
         return b"".join(results)
 
 
-def settle(tensors: Iterable[Tensor]) -> None:
-    """Lands the results that are due in these plain tensors, before they are read or written."""
-    if not _due:
-        return
-    with torch._C.DisableTorchFunction():
-        for tensor in tensors:
-            if torch._C._has_storage(tensor):
-                storage = tensor.untyped_storage()
-                for delivery in tuple(_due.get(id(storage), ())):
-                    if delivery.fills(storage, *_bounds(tensor)):
-                        delivery.fetch(can_go_on=False)
+@contextmanager
+def values_stand_in() -> Iterator[None]:
+    """Inside, what stands in for the ranks that are not recorded is computed with, as if true."""
+    before, _trust.given = getattr(_trust, "given", False), True
+    try:
+        yield
+    finally:
+        _trust.given = before
 
 
 def _shares(call: Call, *, hollow: bool) -> list[Share]:
@@ -185,10 +184,3 @@ def _bytes_of(tensor: Tensor) -> bytes:
     if data:
         torch.frombuffer(data, dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
     return bytes(data)
-
-
-def _bounds(tensor: Tensor) -> tuple[int, int]:
-    first = int(tensor.storage_offset())
-    reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    end = first + reach + 1 if tensor.numel() else first
-    return first * tensor.element_size(), end * tensor.element_size()

@@ -14,10 +14,9 @@ from torch._C._distributed_c10d import AllgatherOptions, _resolve_process_group
 from torch._ops import OpOverload
 
 from schedproof.recorder.blocks import block_of
-from schedproof.recorder.distributed.deliveries import settle
 from schedproof.recorder.distributed.futures import before_use
 
-__all__ = ["COLLECTIVES", "before_use", "settle"]
+__all__ = ["COLLECTIVES", "before_use"]
 
 #: The works that `wait_tensor` has yet to wait for, by buffer.
 _works: dict[int, list[dist.Work]] = {}

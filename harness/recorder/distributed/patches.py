@@ -5,8 +5,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
-from functools import partial, wraps
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -14,15 +13,13 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
 
-from schedproof.recorder.distributed import futures
+from schedproof.recorder.distributed import absent, futures
 from schedproof.recorder.distributed.backends import RecordedGloo, RecordedNccl
 from schedproof.recorder.distributed.groups import BACKENDS, RecordedGroup
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.distributed.stores import RelayedFileStore, RelayedTcpStore
 from schedproof.recorder.job import Job
 from schedproof.recorder.sites import site
-from schedproof.recorder.trace import trace
-from schedproof.specs.recording.events import Guessed
 
 c10d: Any = distributed_c10d
 _torchs_new_group = c10d._new_process_group_helper
@@ -43,13 +40,12 @@ def install(job: Job, connection: Connection) -> None:
         (dist.ProcessGroupGloo, RecordedGloo),
         (dist.TCPStore, RelayedTcpStore),
         (dist.FileStore, RelayedFileStore),
-        (dist.broadcast_object_list, _unless_absent(dist.broadcast_object_list)),
-        (dist.scatter_object_list, _unless_absent(dist.scatter_object_list)),
-        (dist.recv_object_list, _unless_absent(dist.recv_object_list)),
         (dist.rpc.init_rpc, lambda *args, **kwargs: link.give_up("torch.distributed.rpc")),
         (torch.futures.collect_all, partial(futures.collect_all, plain=torch.futures.collect_all)),
         (torch.futures.wait_all, lambda futures: [future.wait() for future in futures]),
     )
+    if len(job.recorded) < job.world_size:
+        _replace(*absent.stand_ins())
 
 
 def _replace(*pairs: tuple[Any, object]) -> None:
@@ -140,22 +136,3 @@ def _batch(p2p_op_list: list[Any]) -> Any:
         for op in p2p_op_list:
             start(op)
     return manager.works
-
-
-def _unless_absent(function: Callable[..., Any]) -> Callable[..., Any]:
-    """No bytes can stand in for the pickle of a rank that is not recorded. The list stays as is."""
-
-    @wraps(function)
-    def receive(*args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(function).bind(*args, **kwargs).arguments
-        source, group = given.get("src"), given.get("group") or c10d._get_default_group()
-        if isinstance(group, RecordedGroup) and len(link.job.recorded) < link.job.world_size:
-            if given.get("group_src") is not None:
-                source = group.members[given["group_src"]]
-            if (source or 0) not in link.job.recorded:
-                what = f"the objects of rank {source or 0}, which is not recorded"
-                trace.add(Guessed(what, site()))
-                return source
-        return function(*args, **kwargs)
-
-    return receive

@@ -8,6 +8,7 @@ from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from schedproof.recorder.arrivals import land_results
 from schedproof.recorder.cuda.devices import use_device
 from schedproof.recorder.distributed.operators import COLLECTIVES, before_use
 from schedproof.recorder.operators import higher_order, subclasses
@@ -68,6 +69,8 @@ class RecordingMode(TorchDispatchMode):
                 if role is Role.UNKNOWN:
                     trace.add(Unmodelled(f"the operator {traits.name}", site()))
                 if role is not Role.COMPOSED:
+                    if traits.reads:
+                        land_results(tensors)
                     call = OperatorCall(func, traits, args, kwargs, tensors)
                     return call.record(placing, hollowing=self._hollow)
             # Python's kernels ask where tensors lie, and must hear what they would on a GPU.
