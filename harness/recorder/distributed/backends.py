@@ -142,10 +142,12 @@ class RecordedBackend:
             delivery.expect()
         launch = Launch(
             number=number,
-            deliveries=deliveries,
-            awaited=[d for d, c in zip(deliveries, calls, strict=True) if c.collective != "isend"],
+            deliveries=[
+                d for d, c in zip(deliveries, calls, strict=True) if c.collective != "isend"
+            ],
             nccl=nccl,
             device=device,
+            messages=any(call.is_message for call in calls),
             barrier=calls[0].collective == "barrier",
             read_unseen=bool(strays),
         )

@@ -6,6 +6,7 @@ the result there, and the first operator on one of them counts as the wait. Pyth
 themselves, so that `value()` with no `wait()` does not pass for one.
 """
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +17,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from schedproof.recorder.blocks import block_of, on_device, quietly
+from schedproof.recorder.cuda.polling import Poll
 from schedproof.recorder.cuda.streams import Stream, await_mark, new_mark
 from schedproof.recorder.trace import fresh_number, thread, trace
 from schedproof.specs.recording.events import HandedOff, TookOver, UsedOn
@@ -40,6 +42,7 @@ class RecordedFuture(torch.futures.Future[Any]):
 
         self._value, self._arrive = value, arrive
         self.holds_host, self._device = holds_host, device
+        self._waited, self._poll = False, Poll("done")
         self.set_result(tree_map_only(Tensor, self._alias, value))
 
     def _alias(self, tensor: Tensor) -> Tensor:
@@ -54,13 +57,14 @@ class RecordedFuture(torch.futures.Future[Any]):
 
     def wait(self) -> Any:
         self._arrive()
+        self._waited = True
         return self._value
 
     def done(self) -> bool:
         """NCCL's futures are done at once. To say so of gloo's, the host must have waited."""
-        if self.holds_host:
-            self._arrive()
-        return True
+        if self.holds_host and not self._waited and self._poll.is_done(sys._getframe(1)):
+            self.wait()
+        return self._waited or not self.holds_host
 
     def then(self, callback: Callable[[Any], Any]) -> "RecordedFuture":
         """gloo runs a callback on a thread of its own, and CUDA gives it a stream of its own."""
@@ -118,7 +122,8 @@ def collect_all(futures: list[Any], plain: Callable[[list[Any]], Any]) -> Any:
     def arrival() -> None:
         others.wait()
         for future in ours:
-            future.done()
+            if future.holds_host:
+                future.wait()
 
     holds_host = any(future.holds_host for future in ours)
     return RecordedFuture(list(futures), arrival, holds_host=holds_host, device=False)

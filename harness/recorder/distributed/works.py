@@ -5,6 +5,7 @@ first `wait`, and its results last as long as the handle does. A send or a recei
 the allocator is told of its use instead.
 """
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,15 +14,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from schedproof.recorder.cuda.polling import Poll
 from schedproof.recorder.cuda.streams import sync_stream
 from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import RecordedFuture
+from schedproof.recorder.distributed.link import link
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, AwaitedWork
 
-#: After so many polls in which no rank could move, a loop over `is_completed` counts as stuck.
-_POLLS = 100
 #: By work. Without a `wait`, torch lets them go only once the work has ended, which is always safe.
 shelves: dict[int, list[torch.UntypedStorage]] = {}
 
@@ -31,12 +32,13 @@ class Launch:
     """A started work, less its tensors."""
 
     number: int
+    #: Those that are not sends. A send never holds up the recording.
     deliveries: Sequence[Delivery]
-    #: Those of the deliveries that are not sends. A send never holds up the recording.
-    awaited: Sequence[Delivery]
     nccl: bool
     #: Its tensors lie on the device.
     device: bool
+    #: It has a send or a receive.
+    messages: bool
     #: It is a barrier, whose wait holds the host even on NCCL.
     barrier: bool
     #: C++ may read its results on the host unseen, as it takes them for host tensors.
@@ -45,7 +47,7 @@ class Launch:
     def hold(self, stream: int) -> None:
         trace.add(AwaitedWork(self.number, stream, site()))
         can_go_on = stream != HOST_STREAM and not (self.barrier or self.read_unseen)
-        for delivery in self.awaited:
+        for delivery in self.deliveries:
             delivery.fetch(can_go_on=can_go_on)
 
     def arrive(self) -> None:
@@ -60,7 +62,7 @@ class RecordedWork(dist.Work):
     ) -> None:
         super().__init__()
         self._launch, self._results, self._blocks = launch, list(results), blocks
-        self._polls = 0
+        self._poll = Poll("is_completed")
         self._ended = launch is None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
@@ -86,14 +88,13 @@ class RecordedWork(dist.Work):
     block_current_stream = synchronize
 
     def is_completed(self) -> bool:
-        """The first answer is no, as it may be in a real run: one look must not pass for a wait."""
-        self._polls += 1
-        if self._launch is not None and not self._ended and self._polls > 1:
-            for delivery in self._launch.deliveries:
-                delivery.fetch(can_go_on=self._polls < _POLLS)
-            if all(delivery.done for delivery in self._launch.deliveries):
-                self._launch.hold(HOST_STREAM)
-                self._ended = True
+        if self._launch is None or self._ended:
+            return True
+        if self._launch.messages and not self._launch.nccl:
+            link.give_up("is_completed() of a gloo send or receive, which only wait() completes")
+        if self._poll.is_done(sys._getframe(1)):
+            self._launch.hold(HOST_STREAM)
+            self._ended = True
         return self._ended
 
     def is_success(self) -> bool:
@@ -108,6 +109,8 @@ class RecordedWork(dist.Work):
     def get_future(self) -> RecordedFuture:
         if (launch := self._launch) is None:
             return RecordedFuture(self.result(), lambda: None, holds_host=False, device=False)
+        if launch.messages and not launch.nccl:
+            raise RuntimeError("Work::getFuture not implemented.")
         return RecordedFuture(
             self.result(), launch.arrive, holds_host=not launch.nccl, device=launch.device
         )
