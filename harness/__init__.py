@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from schedproof.frontends.checked_pass import checked
     from schedproof.frontends.tracing import trace_ranks
     from schedproof.proofs.smt.permutation import prove_permutation
+    from schedproof.recorder.launch import record
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
     from schedproof.specs.pipeline.schedule import PipelineSchedule
@@ -43,6 +44,7 @@ else:
         declare_effects="specs.fx.declared",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan.file",
+        record="recorder.launch",
         simulate="timing",
         snapshot="api",
         trace_ranks="frontends.tracing",
@@ -66,6 +68,7 @@ __all__ = [
     "declare_effects",
     "prove_permutation",
     "read_plan",
+    "record",
     "simulate",
     "snapshot",
     "trace_ranks",

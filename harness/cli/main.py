@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-_COMMANDS = ("verify", "prove", "inline", "show", "explain", "plan", "sweep")
+_COMMANDS = ("verify", "run", "prove", "inline", "show", "explain", "plan", "sweep")
 
 
 def main() -> None:

@@ -21,6 +21,20 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     def local_rank(self) -> int:
         return self.rank % self.local_world_size
 
+    def variables(self) -> dict[str, str]:
+        """The rank's place, as torchrun puts it in the environment."""
+        numbers = {
+            "RANK": self.rank,
+            "WORLD_SIZE": self.world_size,
+            "LOCAL_RANK": self.local_rank,
+            "LOCAL_WORLD_SIZE": self.local_world_size,
+            "GROUP_RANK": self.rank // self.local_world_size,
+            "GROUP_WORLD_SIZE": -(-self.world_size // self.local_world_size),
+            "ROLE_RANK": self.rank,
+            "ROLE_WORLD_SIZE": self.world_size,
+        }
+        return {name: str(number) for name, number in numbers.items()}
+
 
 class Stopped(BaseException):
     """Ends a rank at the recorder's word. `except Exception` in a script does not catch it."""

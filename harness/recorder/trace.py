@@ -97,6 +97,11 @@ class Trace:
         """A child must not write to its parent's file, nor wait for a thread that it lacks."""
         self.file, self._pending, self._lock = None, [], threading.RLock()
 
+    def close(self) -> None:
+        with self._lock:
+            self.flush()
+            self.file = None
+
 
 trace = Trace()
 os.register_at_fork(after_in_child=trace.forked)

@@ -3,7 +3,7 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 _STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
@@ -25,13 +25,16 @@ def tidying(tidy: Callable[[], object]) -> Iterator[None]:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """A signal that comes during the block acts after it. For short work that cannot block."""
+def uninterrupted() -> Iterator[Sequence[int]]:
+    """A signal that comes during the block acts after it.
+
+    For short work that cannot block, or work that watches the signals held so far.
+    """
     held: list[int] = []
     acting = [n for n in _STOPS if signal.getsignal(n) not in (signal.SIG_IGN, None)]
     try:
         with _handled(acting, held.append):
-            yield
+            yield held
     finally:
         for number in held:
             signal.raise_signal(number)

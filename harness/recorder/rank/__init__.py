@@ -1,0 +1,1 @@
+"""The process of one rank, and the server that forks it."""

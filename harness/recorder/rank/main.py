@@ -1,0 +1,103 @@
+"""A rank's life, from the fork to its last word."""
+
+import atexit
+import faulthandler
+import gc
+import io
+import os
+import pickle
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+import torch
+
+from schedproof.recorder import cuda, distributed, operators
+from schedproof.recorder.job import StepsDone, Stopped
+from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, Order, RankFiles, Script
+from schedproof.recorder.rank import children, forks, programs, spawning
+from schedproof.recorder.rank.control import Control
+from schedproof.recorder.rank.seeds import seed_generators
+from schedproof.recorder.rank.stacks import stack_text, traceback_text
+from schedproof.recorder.trace import trace
+from schedproof.specs.recording.recording import Ending
+
+
+def run_rank(files: RankFiles, control_end: int, values_end: int, output: int) -> NoReturn:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    for descriptor in (control_end, values_end, output):
+        os.set_inheritable(descriptor, False)
+    order: Order = pickle.loads(files.order.read_bytes())
+    control, values = Control(Connection(control_end), order.max_events), Connection(values_end)
+    pid, leave = os.getpid(), os._exit
+
+    def end(ended: Ended) -> NoReturn:
+        if os.getpid() != pid:  # the script has forked, and this is the child
+            leave(0 if ended.ending is Ending.FINISHED else 1)
+        control.end(ended.ending, ended.detail)
+
+    def exit_at_once(status: int) -> NoReturn:
+        if os.getpid() != pid:
+            leave(status)
+        end(_exited(status, stack_text(sys._getframe())))
+
+    try:
+        control.send(Began(pid, str(torch.__version__)))
+        control.watch()
+        os._exit = exit_at_once
+        _prepare(order, files, control, values)
+        try:
+            programs.run(order.program, order.job)
+        except SystemExit as error:
+            if error.code not in (None, 0):
+                raise
+            _wind_up(order)  # in here, the traceback keeps the script's tensors from being freed
+            end(Ended(Ending.FINISHED))
+        _wind_up(order)
+        end(Ended(Ending.FINISHED))
+    except StepsDone:
+        end(Ended(Ending.STEPS))
+    except Stopped:
+        end(Ended(Ending.STOPPED))
+    except BaseException as error:
+        end(Ended(Ending.FAILED, traceback_text(error)))
+
+
+def _prepare(order: Order, files: RankFiles, control: Control, values: Connection) -> None:
+    os.chdir(order.directory)
+    os.environ.clear()
+    os.environ.update(order.environment)
+    tempfile.tempdir = None
+    stack = files.stack.open("wb")
+    faulthandler.enable(stack)
+    faulthandler.register(DUMP_SIGNAL, stack)
+    trace.file = files.trace.open("wb")
+    cuda.install(order.job)
+    distributed.install(order.job, values)
+    forked = isinstance(order.program, Script) and order.program.forks
+    seed_generators(0 if forked else order.job.rank)
+    spawning.install(order.job, control, forked=forked)
+    forks.install(control.connection, values, order.escapes)
+    children.watch(order.overlay, order.escapes)
+    operators.install(order.job)
+
+
+def _wind_up(order: Order) -> None:
+    """What Python does after a script's last line, since threads and handlers may communicate."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    if order.overlay is None:
+        for each in gc.get_objects():
+            if issubclass(type(each), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    each.flush()
+
+
+def _exited(status: int, stack: str) -> Ended:
+    if status == 0:
+        return Ended(Ending.FINISHED)
+    return Ended(Ending.FAILED, f"it exited with status {status}, at:\n{stack}")

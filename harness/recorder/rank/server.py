@@ -1,0 +1,76 @@
+"""Imports torch once, and forks a rank for each request. It ends when the parent's socket closes.
+
+It outlives its rank, and for a moment its parent, so it can tidy up after either is killed.
+"""
+
+import ctypes
+import gc
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch._dynamo  # noqa: F401  (every optimizer imports it, which takes as long as torch)
+
+from schedproof.recorder.orders import RankFiles
+from schedproof.recorder.rank.main import run_rank
+from schedproof.recorder.workspace import Workspace
+
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def serve(parent: socket.socket) -> None:
+    if sys.platform == "linux":  # a rank's orphans come to us, even from other sessions
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    gc.freeze()
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(parent, 4096, 3)
+        if not request:
+            return
+        files = RankFiles(Path(os.fsdecode(request)))
+        workspace = Workspace(files.folder.parent)
+        with workspace.in_use() as lock:
+            if (pid := os.fork()) == 0:
+                os.setsid()
+                os.close(lock)
+                parent.close()
+                run_rank(files, *descriptors)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            asked = b""
+            with suppress(OSError):
+                asked = parent.recv(1)
+            status = _reap(pid)
+        try:
+            parent.sendall(str(status).encode())
+        except OSError:
+            asked = b""
+        if not asked:
+            workspace.clear()
+            return
+
+
+def _reap(pid: int) -> int:
+    os.kill(pid, signal.SIGKILL)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(pid, signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    while orphans := _children():
+        for orphan in orphans:
+            os.kill(orphan, signal.SIGKILL)
+            os.waitpid(orphan, 0)
+    return status
+
+
+def _children() -> list[int]:
+    """Only Linux lists them."""
+    lists = Path("/proc/self/task").glob("*/children")
+    return [int(pid) for each in lists for pid in each.read_text().split()]
+
+
+if __name__ == "__main__":
+    with suppress(ConnectionError, FileNotFoundError):  # the parent has gone, and its folder too
+        serve(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)
