@@ -56,6 +56,44 @@ def test_the_action_looks_for_programs_where_the_systems_venv_has_them(tmp_path,
     assert (step(0, tmp_path, system, python="true"), step(1, tmp_path, system)) == (7, 8)
 
 
+@pytest.fixture
+def python(tmp_path):
+    """Notes its arguments, one a line."""
+    (file := tmp_path / "python").write_text('#!/bin/sh\nprintf "%s\\n" "$@" > words\nexit 3\n')
+    file.chmod(0o755)
+    return str(file)
+
+
+def test_the_action_installs_beside_a_scripts_own_packages(tmp_path, python):
+    assert step(0, tmp_path, python=python, run="train.py", extras="inline") == 3
+    assert Path("words").read_text().splitlines()[-1] == f"{ROOT}[torch,inline]"
+
+
+def test_the_action_hands_a_script_its_words_unexpanded(tmp_path, python):
+    words = "--nproc 4 train.py 'a b' * $HOME\n--lr=1"
+    assert step(1, tmp_path, python=python, run=words, arguments="--strict") == 3
+    assert Path("words").read_text().splitlines()[3:] == [
+        *("run", "--format", "github", "--strict", "--nproc", "4"),
+        *("train.py", "a b", "*", "$HOME", "--lr=1"),
+    ]
+
+
+@pytest.mark.parametrize("inputs", [{"run": "a.py", "paths": "bad"}, {"run": "a.py 'open"}])
+def test_the_action_refuses_a_run_that_it_would_misread(tmp_path, python, inputs):
+    assert step(1, tmp_path, python=python, **inputs) == 2
+
+
+@pytest.mark.nightly
+def test_the_action_records_a_script(tmp_path):
+    Path("train.py").write_text(
+        "import sys, torch, torch.distributed as dist\n"
+        "dist.init_process_group('nccl')\n"
+        "dist.all_reduce(torch.ones(1 + int(sys.argv[1]) * dist.get_rank(), device='cuda'))\n"
+    )
+    statuses = [step(1, tmp_path, python=sys.executable, run=f"train.py {n}") for n in (0, 1)]
+    assert statuses == [0, 1]
+
+
 @pytest.mark.nightly
 def test_the_action_installs_what_it_runs(tmp_path):
     assert step(0, tmp_path, python=sys.executable) == 0

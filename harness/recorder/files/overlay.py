@@ -22,6 +22,7 @@ class Overlay:
         self.folder = folder
         #: A link to each new path.
         self._new = folder / "new"
+        self._kept = folder / "kept"
         #: A folder for each old path that was changed. It is empty if the path was deleted.
         self._shadows = folder / "shadows"
 
@@ -30,6 +31,12 @@ class Overlay:
             folder.mkdir(exist_ok=True)
         with suppress(FileExistsError):
             (self._new / _key(path)).symlink_to(path)
+
+    def note_kept(self, cache: Path) -> None:
+        """It outlives the run, even inside a new folder."""
+        for folder in (self.folder, self._kept):
+            folder.mkdir(exist_ok=True)
+        (self._kept / _key(cache)).touch()
 
     def is_old(self, path: Path) -> bool:
         """A path is noted before it is made, so in this order no rank takes a new one for old."""
@@ -74,6 +81,8 @@ class Overlay:
 
     def _made_in(self, path: Path, since: int) -> Iterator[Path]:
         """Contents first. An older file stays: something unseen, such as `mv`, has put it here."""
+        if (self._kept / _key(path)).exists():
+            return
         with suppress(OSError):
             if _is_folder(path):
                 for child in list(path.iterdir()):

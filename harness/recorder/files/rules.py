@@ -42,7 +42,11 @@ class FileRules:
     # These three judge a call that is about to act on the real path.
 
     def before_making(self, path: Path) -> None:
-        if not os.path.lexists(path) and not self._is_free(path):
+        if os.path.lexists(path):
+            return
+        if path in self._free:
+            self.overlay.note_kept(path)
+        elif not self._is_free(path):
             self.overlay.note_new(path)
 
     def before_writing(self, path: Path) -> None:
