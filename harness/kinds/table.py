@@ -5,6 +5,7 @@ from typing import Any
 from schedproof.kinds import (
     bundle,
     exported,
+    flight,
     fusion,
     graph,
     megakernel,
@@ -28,6 +29,7 @@ KINDS: list[Kind[Any]] = [
     bundle.BundleKind(),
     fusion.FusionKind(),
     recording.RecordingKind(),
+    flight.FlightKind(),
 ]
 
 #: A file goes to the first format that claims it.
@@ -39,6 +41,7 @@ FORMATS: list[FileFormat | FolderFormat] = [
     bundle.BundleFolder(),
     megakernel.ImagesFolder(),
     recording.RecordingFolder(),
+    flight.DumpsFolder(),
     exported.ArchivesFolder(),
 ]
 
