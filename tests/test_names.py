@@ -10,6 +10,7 @@ from tests.support.shared import ROOT
 REPEATS = {
     "Graph": (2, "0.2.0 pickled a fusion's under this name; a megakernel has one too"),
     "Lowering": (2, "one meaning: a kind's way to its plan"),
+    "Operation": (2, "0.2.0 pickled a fusion's under this name; a trace has them too"),
     "Origin": (2, "the pipelines' is only there for pickles of 0.2.0"),
 }
 

@@ -217,6 +217,14 @@ CODES = {
         "Launch in one order on every rank, and put sends and receives that cross in one batch on "
         "both sides. If the graphs run only on gloo, pass --transport gloo.",
     ),
+    "swapped-messages": Code(
+        "Look-alike messages seem to meet in the wrong order (a warning)",
+        "Messages meet by position, so two of one size and type can swap with no error. In a "
+        "recorded run, the names on the ranks' stacks come in different orders, or what one rank "
+        "computes in its forward pass is used by the other's backward pass, and the reverse.",
+        "Give all ranks one order, as by sorting a dict's keys, or use a group for each kind of "
+        "message. A sound program can look like this too.",
+    ),
     "similar-names": Code(
         "Two names are nearly the same (a warning)",
         "Two buffers, or two events, have names that differ only in case, spaces or Unicode form. "

@@ -7,8 +7,8 @@ from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     PARAMETER,
     KernelSites,
+    NotModelled,
     Site,
-    Unmodelled,
     at,
     equal,
     row_major,
@@ -23,9 +23,9 @@ from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 def domain_of(site: Site) -> Domain:
     domain = site.store.domain
     if domain is None or len(domain.point) != len(domain.extents):
-        raise Unmodelled(f"a store to {site.name} does not say which points it computes")
+        raise NotModelled(f"a store to {site.name} does not say which points it computes")
     if len(domain.elements) != 1 + len(site.store.sources):
-        raise Unmodelled(f"a store to {site.name} does not say which elements it uses")
+        raise NotModelled(f"a store to {site.name} does not say which elements it uses")
     return domain
 
 
@@ -56,7 +56,7 @@ def witness_at(site: Site, point: Sequence[Expr]) -> dict[str, Expr]:
 
 def address_of(argument: Argument, element: Sequence[Expr]) -> Expr:
     if len(element) != len(argument.shape):
-        raise Unmodelled(f"an access to {argument.buffer.name} names no element of its shape")
+        raise NotModelled(f"an access to {argument.buffer.name} names no element of its shape")
     return sum((i * step for i, step in zip(element, argument.strides, strict=True)), ZERO)
 
 
@@ -94,7 +94,7 @@ def well_formed(program: KernelSites) -> Iterator[Requirement]:
     positive += [expr.args[1] for expr in seen if expr.op in ("//", "%")]
     for expr in dict.fromkeys(fixed + positive):
         if not all(map(PARAMETER.fullmatch, expr.variables)):
-            raise Unmodelled(f"{expr} is not fixed at launch")
+            raise NotModelled(f"{expr} is not fixed at launch")
     for expr in dict.fromkeys(positive):
         yield Requirement(
             "empty-extent", f"the extent or divisor {expr} is positive", (), expr > ZERO
@@ -103,10 +103,10 @@ def well_formed(program: KernelSites) -> Iterator[Requirement]:
 
 def _bound(site: Site, exprs: list[Expr]) -> list[Expr]:
     if any(map(PARAMETER.fullmatch, site.extents)):
-        raise Unmodelled("a loop variable is named like a launch parameter")
+        raise NotModelled("a loop variable is named like a launch parameter")
     for name in sorted({name for expr in exprs for name in expr.variables} - site.extents.keys()):
         if not PARAMETER.fullmatch(name):
-            raise Unmodelled(f"a statement on {site.name} uses {name}, which has no value there")
+            raise NotModelled(f"a statement on {site.name} uses {name}, which has no value there")
     return exprs
 
 
@@ -128,7 +128,7 @@ def in_range(program: KernelSites) -> Iterator[Requirement]:
         for access in (site.target, *site.sources):
             buffer = access.buffer
             if buffer not in site.live:
-                raise Unmodelled(f"{buffer.name} is used where it is not allocated")
+                raise NotModelled(f"{buffer.name} is used where it is not allocated")
             verb = "write to" if access is site.target else f"read, for {site.name}, of"
             goal, shortcut = within([access.address], [buffer.size]), None
             if argument := arguments.get(buffer):
@@ -158,7 +158,7 @@ def once(program: KernelSites) -> Iterator[Requirement]:
         for access, claimed in zip((store.target, *store.sources), domain.elements, strict=True):
             if isinstance(access, ElementAt):
                 if len(claimed) != len(access.element):
-                    raise Unmodelled(f"the store to {site.name} claims elements of another rank")
+                    raise NotModelled(f"the store to {site.name} claims elements of another rank")
                 goal = equal(access.element, at(claimed, coordinates(domain.point)))
                 sentence = f"{site.name} uses the element of {access.buffer.name} for its point"
                 yield Requirement("stray-point", sentence, site.runs, goal)
@@ -204,7 +204,7 @@ def reached(program: KernelSites) -> Iterator[Requirement]:
             continue
         domain = domain_of(writers[0])
         if len(domain.elements[0]) != len(element):
-            raise Unmodelled(f"the store to {name} claims elements of another rank")
+            raise NotModelled(f"the store to {name} claims elements of another rank")
         named = dict(zip(domain.elements[0], element, strict=True))
         guess = coordinates([named.get(p, ZERO) for p in box(domain)])
         goal = all_of([within(box(domain), domain.extents), equal(domain.elements[0], element)])
@@ -239,7 +239,7 @@ def vectors(program: KernelSites) -> Iterator[Requirement]:
             if loop.kind is not ParallelType.vectorize:
                 continue
             if (width := loop.extent.value) is None or not 0 < width <= 128:
-                raise Unmodelled(f"a vector of {site.name} has no constant width up to 128")
+                raise NotModelled(f"a vector of {site.name} has no constant width up to 128")
             lanes = [{loop.var: const(lane)} for lane in range(width)]
             first = substitute(site.guard, lanes[0])
             whole = all_of(substitute(site.guard, lane) for lane in lanes)

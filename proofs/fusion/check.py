@@ -16,7 +16,7 @@ from schedproof.proofs.fusion.definition import follows
 from schedproof.proofs.fusion.races import races
 from schedproof.proofs.fusion.reads import reads
 from schedproof.proofs.fusion.replay import finding, parameters_of
-from schedproof.proofs.fusion.sites import KernelSites, Unmodelled
+from schedproof.proofs.fusion.sites import KernelSites, NotModelled
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, skipped, unknown
 from schedproof.specs.fusion.expr import ZERO, var
@@ -52,7 +52,7 @@ def check_kernel(kernel: LoopKernel, settings: Settings, fusion: Fusion | None =
 
     try:
         program = KernelSites(kernel)
-    except Unmodelled as error:
+    except NotModelled as error:
         return nothing_proved(f"not modelled: {error}")
     if cause := _never_launched(kernel):
         return nothing_proved(f"no launch passes the checks, so a proof would say nothing: {cause}")
@@ -103,7 +103,7 @@ def _claim(
                 return Claim(claim=name, verdict=Verdict.REFUTED, engines=["z3"])
             if outcome.verdict is Verdict.UNKNOWN:
                 reason = reason or f"whether {requirement.sentence}: {outcome.reason}"
-    except Unmodelled as error:
+    except NotModelled as error:
         reason = f"not modelled: {error}"
     if reason:
         return unknown(name, reason)

@@ -22,8 +22,8 @@ from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.sites import (
     OWNERS,
     KernelSites,
+    NotModelled,
     Site,
-    Unmodelled,
     at,
     equal,
     row_major,
@@ -45,7 +45,7 @@ def reads(program: KernelSites) -> Iterator[Requirement]:
         plain = len(writers) == 1 and isinstance(writers[0].statement, Store)
         plain = plain and not (writers[0].store.accumulate or is_fill(writers[0]))
         if buffer in inputs or not (plain or buffer.memory is MemoryType.local):
-            raise Unmodelled(f"{buffer.name} is an input that is written, or has several stores")
+            raise NotModelled(f"{buffer.name} is an input that is written, or has several stores")
     for reader in program.stores:
         for access in reader.sources:
             if (buffer := access.buffer) in inputs:
@@ -55,9 +55,9 @@ def reads(program: KernelSites) -> Iterator[Requirement]:
                 sentence = f"{buffer.name} is written before {reader.name} reads it"
                 yield Requirement("wrong-element", sentence, reader.runs, const(False))
             elif position(writers[-1]) >= position(reader):
-                raise Unmodelled(f"{buffer.name} is written again after {reader.name} reads it")
+                raise NotModelled(f"{buffer.name} is written again after {reader.name} reads it")
             elif any(w.live.get(buffer, 0) is not reader.live.get(buffer, 1) for w in writers):
-                raise Unmodelled(f"{buffer.name} is not in one allocation from write to read")
+                raise NotModelled(f"{buffer.name} is not in one allocation from write to read")
             elif len(writers) > 1 or writers[0].store.accumulate:
                 yield from _reduction(writers, reader, access)
             else:
@@ -73,7 +73,7 @@ def reads(program: KernelSites) -> Iterator[Requirement]:
 def _found(writer: Site, reader: Site, access: ElementAt, same: list[str]) -> Requirement:
     domain, other, target = domain_of(writer), writer.another(same), writer.target
     if len(target.element) != len(access.element):
-        raise Unmodelled(f"{reader.name} reads {writer.name} with another rank")
+        raise NotModelled(f"{reader.name} reads {writer.name} with another rank")
     wrote = at((target.address, *target.element), other)
     goal = all_of([writer.runs_at(other), equal(wrote, (access.address, *access.element))])
     named = dict(zip(domain.elements[0], access.element, strict=False))
@@ -177,7 +177,7 @@ def _reduction(writers: list[Site], reader: Site, access: ElementAt) -> Iterator
 
     domain, target = domain_of(adder), adder.target
     if len(target.element) != len(access.element):
-        raise Unmodelled(f"{reader.name} reads {name} with another rank")
+        raise NotModelled(f"{reader.name} reads {name} with another rank")
     same = [each for each in owners if each not in over]
     other = adder.another(same)
     # A cell is one address in one group of threads. These coordinates only repeat the reduction.
@@ -225,18 +225,18 @@ def _stages(writers: list[Site], reader: Site) -> tuple[Site, Site, list[str]]:
     fill, adder, *rest = writers
     name, over = fill.name, list[str]()
     if not (is_fill(fill) and isinstance(adder.statement, Store) and adder.store.accumulate):
-        raise Unmodelled(f"{name} has several stores, which are not a reduction")
+        raise NotModelled(f"{name} has several stores, which are not a reduction")
     op = adder.store.op
     start = ("set", (identity(op, fill.target.buffer.dtype),))
     if op not in COMBINER or (fill.store.op, fill.store.sources) != start:
-        raise Unmodelled(f"{name} does not start from the identity of {op}")
+        raise NotModelled(f"{name} does not start from the identity of {op}")
     for site in rest:
         if len(rest) > 1 or not isinstance(site.statement, AllReduce) or site.statement.op != op:
-            raise Unmodelled(f"{name} is written again after its reduction")
+            raise NotModelled(f"{name} is written again after its reduction")
         over = [each.name for each in site.statement.over]
     if len({tuple(adder.shared_loops(site)) for site in (fill, *rest, reader)}) > 1:
-        raise Unmodelled(f"{name} is filled, accumulated and read in different loops")
+        raise NotModelled(f"{name} is filled, accumulated and read in different loops")
     uniform = [fill.guard, *(site.target.address for site in writers)]
     if any(expr.variables.intersection(over) for expr in uniform):
-        raise Unmodelled(f"threads that combine {name} keep it at different addresses")
+        raise NotModelled(f"threads that combine {name} keep it at different addresses")
     return fill, adder, over

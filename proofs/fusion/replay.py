@@ -5,7 +5,7 @@ import numpy as np
 from schedproof.proofs.fusion.accesses import address_of
 from schedproof.proofs.fusion.decide import Requirement
 from schedproof.proofs.fusion.meaning import intended
-from schedproof.proofs.fusion.sites import PARAMETER, KernelSites, Unmodelled
+from schedproof.proofs.fusion.sites import PARAMETER, KernelSites, NotModelled
 from schedproof.specs.fusion.expr import evaluate, product
 from schedproof.specs.fusion.fault import KernelFault
 from schedproof.specs.fusion.interpreter import run
@@ -103,7 +103,7 @@ def misbehaviour(program: KernelSites, launch: dict[str, int]) -> str:
         return f"the interpreter stops, as {fault}"
     try:
         wanted = intended(program, launch)
-    except (KeyError, Unmodelled):  # the domains do not say, so another interleaving has to
+    except (KeyError, NotModelled):  # the domains do not say, so another interleaving has to
         wanted = [dict(np.ndenumerate(array)) for array in runs[0]]
     for arrays in runs:
         for output, array, values in zip(kernel.outputs, arrays, wanted, strict=True):

@@ -18,7 +18,7 @@ OWNERS = {MemoryType.local: THREADS + BLOCKS, MemoryType.shared: BLOCKS, MemoryT
 PARAMETER = re.compile(r"\w+_(size\d+|stride\d+|offset)")
 
 
-class Unmodelled(Exception):
+class NotModelled(Exception):
     """The kernel has a form about which nothing is proved."""
 
 
@@ -119,7 +119,7 @@ class KernelSites:
         extents = {each.name: kernel.dimensions.get(each, ONE) for each in (*GRID, *BLOCK)}
         buffers = [each.buffer for each in kernel.arguments]
         if len({each.name for each in buffers}) < len(buffers):
-            raise Unmodelled("two global buffers have one name")
+            raise NotModelled("two global buffers have one name")
         top = Site(ir.Barrier(), (), extents, TRUE, dict.fromkeys(buffers))
         self.sites = list(self._flat(kernel.body, top))
 
@@ -142,7 +142,7 @@ class KernelSites:
                     here = replace(here, live={**live, buffer: object()})
                 case ir.For():
                     if each.var in here.extents or not re.fullmatch(r"(?!p\d+$)\w+", each.var):
-                        raise Unmodelled(f"the loop variable {each.var} hides another")
+                        raise NotModelled(f"the loop variable {each.var} hides another")
                     extents = {**here.extents, each.var: each.extent}
                     inside = replace(
                         here, loops=(*here.loops, LoopOccurrence(each)), extents=extents
@@ -157,21 +157,23 @@ class KernelSites:
                     yield replace(here, statement=each, guard=all_of([here.guard, each.guard]))
                 case ir.AllReduce() | ir.Barrier():
                     if here.guard is not TRUE:
-                        raise Unmodelled("threads meet under a condition")
+                        raise NotModelled("threads meet under a condition")
                     yield replace(here, statement=each)
                 case _:
-                    raise Unmodelled(f"it has a form of {type(each).__name__} that is not modelled")
+                    raise NotModelled(
+                        f"it has a form of {type(each).__name__} that is not modelled"
+                    )
 
     def _unswitched(self, branch: ir.If, here: Site) -> list[Site]:
         fast, slow = (list(self._flat(body, here)) for body in (branch.then, branch.otherwise))
         if _skeleton(branch.then) != _skeleton(branch.otherwise):
-            raise Unmodelled("the branches of an unswitch differ in more than their guards")
+            raise NotModelled("the branches of an unswitch differ in more than their guards")
         if not all(isinstance(site.statement, ir.Store) for site in slow):
-            raise Unmodelled("threads meet inside an unswitch")
+            raise NotModelled("threads meet inside an unswitch")
         if any(isinstance(each, ir.Alloc) and each.buffer in here.live for each in branch.then):
-            raise Unmodelled("an unswitch allocates a buffer again")
+            raise NotModelled("an unswitch allocates a buffer again")
         if not all(n in here.extents or PARAMETER.fullmatch(n) for n in branch.condition.variables):
-            raise Unmodelled("the condition of an unswitch uses a variable that has no value")
+            raise NotModelled("the condition of an unswitch uses a variable that has no value")
         self.hoists += [(branch.condition, a, b) for a, b in zip(fast, slow, strict=True)]
         return slow
 

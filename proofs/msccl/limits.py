@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from schedproof.specs.msccl.algorithm import Algorithm, Block, Remark
+from schedproof.specs.msccl.algorithm import Algorithm, Remark, ThreadBlock
 
 _BLOCKS = 64
 _STEPS = 64
@@ -56,7 +56,7 @@ def _breaches(algorithm: Algorithm) -> Iterator[_Breach]:
         yield "gpus", Remark(algorithm.line, f"RCCL has room for only {_GPUS:,} <gpu>s")
     if (algorithm.channels or 0) > _CHANNELS:
         yield "nchannels", Remark(algorithm.line, f"RCCL has at most {_CHANNELS} channels")
-    by_gpu: dict[int, list[Block]] = {gpu: [] for gpu in range(algorithm.gpus)}
+    by_gpu: dict[int, list[ThreadBlock]] = {gpu: [] for gpu in range(algorithm.gpus)}
     for block in algorithm.blocks:
         by_gpu[block.gpu].append(block)
         yield from _in_steps(block)
@@ -70,7 +70,7 @@ def _breaches(algorithm: Algorithm) -> Iterator[_Breach]:
         yield from _in_blocks(blocks)
 
 
-def _in_blocks(blocks: list[Block]) -> Iterator[_Breach]:
+def _in_blocks(blocks: list[ThreadBlock]) -> Iterator[_Breach]:
     peers: Counter[tuple[str, int]] = Counter()
     for expected, block in enumerate(blocks):
         if block.id != expected:
@@ -87,7 +87,7 @@ def _in_blocks(blocks: list[Block]) -> Iterator[_Breach]:
                 yield "peers", Remark(block.line, text)
 
 
-def _in_steps(block: Block) -> Iterator[_Breach]:
+def _in_steps(block: ThreadBlock) -> Iterator[_Breach]:
     waiting = None
     for step in block.steps:
         if (step.label or 0) >= _STEPS:

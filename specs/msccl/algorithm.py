@@ -92,7 +92,7 @@ class Connection(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Block:
+class ThreadBlock:
     gpu: int
     id: int
     channel: int
@@ -124,7 +124,7 @@ class Algorithm:
     #: The sizes of call that it serves. A `max_bytes` of 0 sets no limit.
     min_bytes: int
     max_bytes: int
-    blocks: list[Block]
+    blocks: list[ThreadBlock]
     line: int
     #: Where the runtime runs steps otherwise than the file has them. `blocks` follows the runtime.
     departures: list[Remark]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
-from schedproof.specs.msccl.algorithm import Algorithm, Block, BlockStep, Chunk, Connection
+from schedproof.specs.msccl.algorithm import Algorithm, BlockStep, Chunk, Connection, ThreadBlock
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.task import DeclaredRegion, Task
 
@@ -30,7 +30,7 @@ class Piece:
     """A task: a step, or as much of it as fits one slot."""
 
     name: str
-    block: Block
+    block: ThreadBlock
     step: BlockStep
     #: Its first chunk, counted within the step.
     start: int
@@ -80,7 +80,7 @@ class Lowering:
                 queues.setdefault(end, [])
         return Plan.from_tasks(map(self._task, self.pieces), queues, channels=channels)
 
-    def _pieces(self, block: Block) -> Iterator[Piece]:
+    def _pieces(self, block: ThreadBlock) -> Iterator[Piece]:
         def moved(place: Chunk | None, by: int) -> Chunk | None:
             if place is None:
                 return None

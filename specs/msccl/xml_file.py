@@ -11,11 +11,11 @@ from schedproof.specs.msccl.algorithm import (
     BUFFERS,
     SLOT_BYTES,
     Algorithm,
-    Block,
     BlockStep,
     Chunk,
     Connection,
     Remark,
+    ThreadBlock,
 )
 from schedproof.specs.msccl.elements import Element, check_well_formed, parse, root_name
 from schedproof.specs.msccl.loading import as_run
@@ -96,7 +96,7 @@ def _by_id(parent: Element) -> dict[int, Element]:
 
 def _blocks(
     element: Element, gpu: int, gpus: int, departures: list[Remark], outside: list[Remark]
-) -> list[Block]:
+) -> list[ThreadBlock]:
     """Adds to `departures`, and to `outside` the offsets that RCCL refuses."""
     if gpu >= gpus:
         element.fail(f"there is no gpu {gpu}, since ngpus is {gpus}")
@@ -119,7 +119,7 @@ def _blocks(
                         f"{channel}; a connection has one tb at each end"
                     )
         outgoing, incoming = connections.get("send"), connections.get("recv")
-        block = Block(
+        block = ThreadBlock(
             gpu=gpu,
             id=id,
             channel=channel,
@@ -159,7 +159,7 @@ def _offsets_outside(step: BlockStep, sizes: dict[str, int]) -> Iterator[Remark]
             yield Remark(step.line, text)
 
 
-def _step(element: Element, block: Block, position: int) -> BlockStep:
+def _step(element: Element, block: ThreadBlock, position: int) -> BlockStep:
     type = element.choice("type", ACTIONS)
     action = ACTIONS[type]
     if action.sends and not block.outgoing:

@@ -122,7 +122,10 @@ def _touched(operator: Operator) -> Sequence[Access]:
 
 
 def _launches(ranks: Sequence[Rank]) -> list[list[Launch]]:
-    return [[each.launch for each in rank.plan.launched.values()] for rank in ranks]
+    """Ranks that are alike get one list."""
+    plans = [rank.plan for rank in ranks]
+    distinct = {plan: [each.launch for each in plan.launched.values()] for plan in set(plans)}
+    return [distinct[plan] for plan in plans]
 
 
 def _joined(ranks: Sequence[Rank], met: Meetings) -> Lowered:

@@ -1,13 +1,14 @@
 """Which launches of different ranks meet: the k-th on a channel meets each member's k-th."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from schedproof.specs.ranks.groups import Groups, members_of
-from schedproof.specs.ranks.program import PEERS, WORLD, Computed, Launch, Payload
+from schedproof.specs.ranks.program import PEERS, WORLD, Call, Computed, Launch, Payload
 from schedproof.specs.ranks.transports import Transport
 
 #: A rank, and the name of one of its launches.
@@ -96,7 +97,14 @@ def meetings(
     baseline: Meetings | None = None,
 ) -> Meetings:
     """With a `baseline`, an unchanged launch keeps its tag from there, whatever its turn is now."""
-    launches = [member for rank, own in enumerate(ranks) for member in _members(rank, own)]
+    models = _models(ranks, groups) if groups and not baseline else {}
+    followers = Counter(models.values())
+    launches = [
+        member
+        for rank, own in enumerate(ranks)
+        if rank not in models
+        for member in _members(rank, own)
+    ]
     found = Meetings(point_to_point=any(launch.operator in PEERS for launch in launches))
     inferred = _inferred_groups(launches, len(ranks), found) if groups is None else {}
     given = _GivenGroups(groups or (), found)
@@ -121,7 +129,8 @@ def meetings(
         parties[channel, turns[channel, launch.rank]].append(launch)
         turns[channel, launch.rank] += 1
     for (channel, turn), party in parties.items():
-        found.incomplete |= len(party) < len(found.channels[channel])
+        present = len(party) + sum(followers[launch.rank] for launch in party if followers)
+        found.incomplete |= present < len(found.channels[channel])
         _compare_launching(party, found)
         tags = _tags(party, found.channels[channel], found)
         agreed = len(set(tags)) == 1
@@ -131,7 +140,44 @@ def meetings(
             if old and _unchanged(old.payload, launch.payload, agreed=agreed):
                 tag = old.tag
             found.seats[key] = Seat(channel, turn, tag, launch.payload)
+    _seat_followers(models, launches, given, found)
     return found
+
+
+def _models(ranks: Sequence[Sequence[Launch]], groups: Groups) -> dict[int, int]:
+    """For each rank that need not be compared, the rank whose seats it takes.
+
+    Ranks that share their launches and their groups meet alike, unless a call depends on who makes
+    it. Two of them are still compared, since a launch that meets another is held to more.
+    """
+    alike: dict[tuple[int, int], list[int]] = defaultdict(list)
+    for rank, own in enumerate(ranks):
+        alike[id(own), id(groups[rank])].append(rank)
+    return {
+        rank: first
+        for first, *others in alike.values()
+        if others[1:] and all(_is_same_for_all(each.call) for each in ranks[first])
+        for rank in others[1:]
+    }
+
+
+def _is_same_for_all(call: Call) -> bool:
+    named = isinstance(call.arguments["group_name"], str)
+    return named and call.collective not in (*PEERS, "all_to_all_single")
+
+
+def _seat_followers(
+    models: Mapping[int, int], launches: Sequence[_Member], given: "_GivenGroups", found: Meetings
+) -> None:
+    for model in set(models.values()):
+        own = [launch for launch in launches if launch.rank == model]
+        names = [launch.name for launch in own]
+        seats = [found.seats[model, name] for name in names]
+        one_of_each_group = {launch.group: launch for launch in own}.values()
+        for rank in (rank for rank, its in models.items() if its == model):
+            for launch in one_of_each_group:
+                given.group_of(launch._replace(rank=rank))  # it must be a member too
+            found.seats.update(zip(zip(repeat(rank), names), seats, strict=True))
 
 
 def _members(rank: int, launches: Sequence[Launch]) -> Iterator[_Member]:

@@ -57,6 +57,8 @@ class Operator(msgspec.Struct, frozen=True, kw_only=True):
     #: The operators and transfers whose results it takes. This is to be proved, and orders nothing.
     needs: Sequence[str] = ()
     accesses: Sequence[Access] = ()
+    #: Earlier operators, of any stream, that must end before it starts.
+    after: Sequence[str] = ()
     #: The earlier launches whose transfers must end before it starts.
     awaits: Sequence[str] = ()
     #: What it may await beside `awaits`. Under a transport's rules, only the doubtful are left.

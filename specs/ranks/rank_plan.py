@@ -140,6 +140,8 @@ class RankPlan:
             self._rows["needs"].append((task, self.tasks[name]))
         if operator.stream != HOST:
             self._follow(task, self.streams[HOST][-1:])
+        if operator.after:
+            self._follow(task, [self.tasks[name] for name in operator.after])
         again = operator.again if isinstance(operator, Wait) else ()
         for launch in operator.awaits:
             if launch in again:

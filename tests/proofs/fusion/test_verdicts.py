@@ -9,7 +9,7 @@ from schedproof.core.fusion import ParallelType
 from schedproof.core.fusion.ring import with_rings
 from schedproof.proofs.fusion import check, ring
 from schedproof.proofs.fusion.decide import Decider, Requirement
-from schedproof.proofs.fusion.sites import Unmodelled
+from schedproof.proofs.fusion.sites import NotModelled
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.obligations import Outcome
 from schedproof.proofs.smt.solver import Answer
@@ -118,7 +118,7 @@ def test_a_claim_can_be_refuted_without_its_premises_unless_the_kernel_is_ill_fo
     ("outcomes", "reason"),
     [
         ([PROVED, UNKNOWN, UNKNOWN, PROVED], "whether vectors 1: out of time"),
-        ([PROVED, Unmodelled("a tensor core")], "not modelled: a tensor core"),
+        ([PROVED, NotModelled("a tensor core")], "not modelled: a tensor core"),
     ],
 )
 def test_one_requirement_that_is_not_decided_leaves_its_claim_unknown(solver, outcomes, reason):

@@ -1,0 +1,129 @@
+"""Checks a recording, and says what its proof covers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from schedproof.proofs.recording.hangs import check_hangs
+from schedproof.proofs.recording.races import check_races
+from schedproof.proofs.recording.racing import racing_pairs
+from schedproof.proofs.recording.swaps import swap_warnings
+from schedproof.proofs.recording.wording import ranks_named
+from schedproof.proofs.settings import Settings
+from schedproof.specs.errors import InputError
+from schedproof.specs.plan import Plan
+from schedproof.specs.ranks.lowering import lower
+from schedproof.specs.ranks.program import Program
+from schedproof.specs.recording.events import OnThread, Started, Stepped, Unmodelled
+from schedproof.specs.recording.hang_plan import HangPlan, hang_plan
+from schedproof.specs.recording.race_program import race_program
+from schedproof.specs.recording.recording import Ending, RankTrace, Recording
+from schedproof.specs.report import Claim, Report, Verdict
+from schedproof.specs.text.prose import counted
+
+
+def check_recording(recording: Recording, settings: Settings) -> Report:
+    """A rank that failed raises `InputError`, unless the run up to there is refuted."""
+    hangs = _hang_plan(recording)
+    claims, findings = check_hangs(hangs, settings)
+    race_free, races = check_races(hangs.parts, recording.world_size, settings)
+    claims, findings = [*claims, race_free], [*findings, *races]
+    failed = _ended(recording, Ending.FAILED)
+    # Past something that is not modelled, a rank may fail only because that had no effect.
+    if not findings and (own := [r for r in failed if not _has(recording.ranks[r], Unmodelled)]):
+        raise InputError(_failure(recording, hangs, own))
+    notes = []
+    # A race plan does not go through `amend`: it has no deadlock, whatever the ranks do together.
+    if doubt := next(_doubts(recording, hangs), ""):
+        claims = [_doubted(claim, doubt) for claim in claims]
+    if any(claim.verdict is Verdict.REFUTED and not claim.exhaustive for claim in claims):
+        notes.append("there may be further faults, which would show once these are mended")
+    for rank in failed[:1]:
+        cause = recording.ranks[rank].detail.strip().rpartition("\n")[2]
+        notes.append(f"{ranks_named(failed)} failed; on rank {rank}: {cause}")
+    return Report(
+        source=recording.source,
+        claims=claims,
+        findings=findings,
+        assumptions=list(_assumptions(recording)),
+        notes=notes,
+        warnings=swap_warnings(hangs),
+    )
+
+
+def recording_plan(recording: Recording) -> Plan:
+    """The ranks' race plans side by side if the only faults are races, and else the hang plan."""
+    hangs = _hang_plan(recording)
+    if not check_hangs(hangs, Settings(engine="graph"))[1]:
+        races = {rank: race_program(rank, part.events) for rank, part in hangs.parts.items()}
+        if any(next(racing_pairs(each), None) for each in races.values()):
+            programs = [Program(instructions=())] * recording.world_size
+            for rank, each in races.items():
+                programs[rank] = each.program()
+            return lower(programs)[0].plan
+    return hangs.lowered.plan
+
+
+def _hang_plan(recording: Recording) -> HangPlan:
+    if not recording.ranks:
+        raise InputError("the recording holds no rank")
+    return hang_plan(recording)
+
+
+def _ended(recording: Recording, ending: Ending) -> list[int]:
+    return [rank for rank, trace in sorted(recording.ranks.items()) if trace.ending is ending]
+
+
+def _has(trace: RankTrace, kind: type) -> bool:
+    return kind in map(type, trace.events)
+
+
+def _failure(recording: Recording, hangs: HangPlan, failed: list[int]) -> str:
+    """A rank that fails on a guess may only follow one that failed by itself."""
+    rank = min(failed, key=lambda each: bool(hangs.parts[each].doubt))
+    also = [each for each in failed if each != rank]
+    text = f"rank {rank} failed" + (f", as did {ranks_named(also)}" if also else "")
+    if doubt := hangs.parts[rank].doubt:
+        text += f", perhaps only because {doubt}"
+    return f"{text}:\n{recording.ranks[rank].detail.rstrip()}"
+
+
+def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
+    """Why nothing is proved."""
+    for rank in _ended(recording, Ending.LIMIT):
+        yield f"rank {rank} ran past a limit: {recording.ranks[rank].detail}"
+    yield from (part.doubt for part in hangs.parts.values() if part.doubt)
+    for rank in _ended(recording, Ending.FAILED):
+        yield f"rank {rank} failed before its end"
+    if stopped := _ended(recording, Ending.STOPPED):
+        yield f"the recorder had to stop {ranks_named(stopped)} before the end"
+    if not any(_has(trace, Started) for trace in recording.ranks.values()):
+        yield "no rank communicated, so the program may have ended before its work"
+
+
+def _doubted(claim: Claim, reason: str) -> Claim:
+    if claim.verdict is Verdict.REFUTED:
+        return replace(claim, exhaustive=False)
+    return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
+
+
+def _assumptions(recording: Recording) -> Iterator[str]:
+    traces = recording.ranks.values()
+    steps = max(list(map(type, trace.events)).count(Stepped) for trace in traces)
+    run = counted(steps, "optimizer step") if steps else "with no optimizer step"
+    if _ended(recording, Ending.STEPS):
+        run = f"the first {run}"
+    yield (
+        f"a proof covers the recorded steps ({run}), their data, and the world size of "
+        f"{recording.world_size:,}; other runs may make other calls"
+    )
+    yield "torch.compile is off, and autocast casts the operators that it does on the CPU"
+    yield "look-alike messages meet by position, and are the ones that are meant for each other"
+    if absent := recording.world_size - len(recording.ranks):
+        yield (
+            f"the {counted(absent, 'rank')} that {'was' if absent == 1 else 'were'} not recorded "
+            f"would match the calls of {ranks_named(recording.ranks)}, with no race or hang"
+        )
+    if recording.hollow:
+        yield "large tensors were hollow: they had their sizes, but no values"
+    if any(_has(trace, OnThread) for trace in traces):
+        yield "no thread holds up another with a lock while it waits for other ranks"

@@ -1,0 +1,166 @@
+"""Gathers racing pairs by what would mend them, and words one finding for each such cause."""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+
+from schedproof.proofs.recording.racing import RacingPair
+from schedproof.proofs.recording.wording import (
+    by_name,
+    files_of,
+    lines_of_site,
+    noun_of,
+    ranks_named,
+    where_of,
+)
+from schedproof.specs.evidence_base import Evidence
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.ranks.lowering import prefix
+from schedproof.specs.recording.acts import spelled_site
+from schedproof.specs.recording.events import CallSite
+from schedproof.specs.recording.issued import Issued
+from schedproof.specs.recording.race_program import RaceProgram
+from schedproof.specs.report import Finding
+
+
+@dataclass
+class _Cause:
+    #: The first pair that has it, and that pair's rank.
+    pair: RacingPair
+    rank: int
+    races: RaceProgram
+    ranks: set[int] = field(default_factory=set)
+    count: int = 0
+
+
+class RaceCauses:
+    """Pairs are of one cause if one edit mends them, or if they are between the same two lines.
+
+    A project accepts a finding by a file on its stacks. So pairs that one wait would mend are kept
+    apart if their earlier uses come from different files.
+    """
+
+    def __init__(self, world_size: int) -> None:
+        self._world_size = world_size
+        self._causes: dict[Hashable, _Cause] = {}
+        self._lines = cache(lines_of_site)
+        self._files = cache(lambda site: files_of([site]))
+
+    def add(self, rank: int, races: RaceProgram, pairs: Iterable[RacingPair]) -> None:
+        #: For two queues: the use before which a wait is missing, and the key of that cause.
+        missing: dict[Hashable, tuple[int, Hashable]] = {}
+        for pair in pairs:
+            first, then, reuse = pair.first, pair.then, races.reuses.get(pair.buffer)
+            files = self._files(first.act.site)
+            key: Hashable
+            if reuse and first.queue != reuse.old.home:
+                key = ("record_stream", self._lines(reuse.old.site), files)
+            else:
+                # A wait for a stream covers all that is on it so far, and one for a work only that.
+                awaited = first.queue if _is_queued(first, races) else first
+                place, key = missing.get((awaited, then.queue, files), (-1, None))
+                if first.index > place:
+                    sides = [
+                        (self._lines(x.act.site), self._files(x.act.site)) for x in (first, then)
+                    ]
+                    key = frozenset(sides)
+                    missing[awaited, then.queue, files] = then.index, key
+            cause = self._causes.setdefault(key, _Cause(pair, rank, races))
+            cause.ranks.add(rank)
+            cause.count += 1
+
+    def findings(self) -> list[Finding]:
+        return [self._finding(cause) for cause in self._causes.values()]
+
+    def _finding(self, cause: _Cause) -> Finding:
+        pair, races = cause.pair, cause.races
+        first, then, reuse = pair.first, pair.then, races.reuses.get(pair.buffer)
+        one, other = noun_of(first.act), noun_of(then.act)
+        if one == other:
+            one, other = f"the earlier {one}", f"the later {other}"
+        named = [(one, first.act.site), (other, then.act.site)]
+        witness = [
+            f"{name} runs {_where_it_runs(use, races)}, from {spelled_site(use.act.site)}"
+            for name, use in ((one, first), (other, then))
+        ]
+        hint = _missing_wait(first, then, races)
+        if reuse is None:
+            what = (
+                f"{one} may still be {'writing' if pair.first_mode == Mode.WRITE else 'reading'} "
+                f"a tensor when {other} {Mode(pair.then_mode).field} it"
+            )
+        else:
+            what = f"{one} may still be using a freed tensor when {other} gets its memory"
+            home = _stream_named(reuse.old.home, races)
+            witness.insert(
+                1,
+                f"its tensor, allocated at {spelled_site(reuse.old.site)}, is then freed, and the "
+                f"allocation at {spelled_site(reuse.new.site)} may get its block, as both are "
+                f"made on {home}",
+            )
+            named.append(("the freed tensor's allocation", reuse.old.site))
+            if first.queue != reuse.old.home:
+                hint = _missing_record(first, reuse.old.site, home, races)
+        sites = by_name(named)
+        start = prefix(cause.rank, self._world_size)
+        return Finding(
+            code="race",
+            claim="race-free",
+            tasks=[one, other],
+            message=f"on {ranks_named(cause.ranks)}, {what}",
+            count=cause.count,
+            witness=witness,
+            where=where_of(sites),
+            hint=hint,
+            evidence=Evidence(tasks=(start + first.name, start + then.name)),
+            files=files_of(sites.values()),
+        )
+
+
+def _is_queued(use: Issued, races: RaceProgram) -> bool:
+    """It runs on a stream or a thread of the program's, and not as a work in flight."""
+    return use.queue in races.streams or use.act.started is None
+
+
+def _stream_named(queue: str, races: RaceProgram) -> str:
+    site = races.streams.get(queue)
+    return f"the stream made at {spelled_site(site)}" if site else "the default stream"
+
+
+def _where_it_runs(use: Issued, races: RaceProgram) -> str:
+    if use.queue in races.streams:
+        return f"on {_stream_named(use.queue, races)}"
+    return "on the host" if use.act.started is None else "in the background until it is awaited"
+
+
+def _issuing_stream(use: Issued, races: RaceProgram) -> str | None:
+    """None for the host."""
+    queue = str(use.act.started.stream) if use.act.started else use.queue
+    return _stream_named(queue, races) if queue in races.streams else None
+
+
+def _missing_wait(first: Issued, then: Issued, races: RaceProgram) -> str:
+    before, waiter = f"before {spelled_site(then.act.site)}", _issuing_stream(then, races)
+    if first.act.started and first.act.started is then.act.started:
+        return "the parts of a batch run at the same time: give each receive a tensor of its own"
+    if not _is_queued(first, races):
+        work = f"{before}, call wait() on the work of the {noun_of(first.act)}"
+        work += f" from {spelled_site(first.act.site)}"
+        if waiter:
+            return f"{work}, with {waiter} as the current one"
+        on_nccl = first.act.group and first.act.group.backend == "nccl"
+        return f"{work}, and then synchronize the stream" if on_nccl else work
+    awaited = _stream_named(first.queue, races)
+    if waiter:
+        return f"{before}, have {waiter} wait for {awaited}, with wait_stream or wait_event"
+    return f"{before}, have the host wait for {awaited}, with synchronize() on it or on an event"
+
+
+def _missing_record(use: Issued, allocation: CallSite, home: str, races: RaceProgram) -> str:
+    stream = "the stream that waits for that work"
+    if use.queue in races.streams:
+        stream = _stream_named(use.queue, races)
+    return (
+        f"call record_stream on the tensor from {spelled_site(allocation)}, with {stream}; "
+        f"or keep the tensor until {home} has waited for that use"
+    )

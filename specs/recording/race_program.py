@@ -1,0 +1,237 @@
+"""One rank's uses of memory, with the least order that CUDA, NCCL and gloo promise.
+
+- Each thread and each stream is a queue. What a thread issues follows what it has itself done.
+- NCCL runs one work at a time on each communicator: on the caller's stream if the call is not
+  asynchronous, and otherwise on its own, after the caller's. A batch's parts run side by side.
+- gloo's transfers end in any order, except that a barrier follows its group's collectives.
+- Nothing orders one rank after another, since a small send or a root may finish alone.
+
+Pinned memory is not reused under a copy, since its allocator notes each copy's stream itself.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from schedproof.specs.io.collector import without_gc
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.ranks.place import Access, Place, Widening
+from schedproof.specs.ranks.program import PEERS, Operator, Program
+from schedproof.specs.ranks.region import Region
+from schedproof.specs.recording import events as e
+from schedproof.specs.recording.acts import Act
+from schedproof.specs.recording.allocator import CachingAllocator, Reuse
+from schedproof.specs.recording.communicators import Communicator, communicator_of
+from schedproof.specs.recording.handoffs import Handoffs
+from schedproof.specs.recording.issued import Issued, IssueOrder
+
+_NOWHERE = e.CallSite(0, ())
+_INEXACT = "which bytes of a buffer an operator touches"
+
+
+@dataclass(frozen=True)
+class RaceProgram:
+    #: Those that touch what another queue does, or that order two queues.
+    issued: Sequence[Issued]
+    #: Each reuse is a buffer that both its uses write.
+    reuses: Mapping[str, Reuse]
+    #: Where each of the device's streams was made, by its queue. The default one has no place.
+    streams: Mapping[str, e.CallSite | None]
+
+    def program(self, extra: Mapping[Issued, Iterable[Issued]] | None = None) -> Program:
+        """`extra` gives further ones to wait for."""
+        extra = extra or {}
+        operators = [
+            Operator(
+                name=each.name,
+                origin=each.act,
+                stream=each.queue,
+                after=[earlier.name for earlier in (*each.after, *extra.get(each, ()))],
+                accesses=each.accesses,
+            )
+            for each in self.issued
+        ]
+        return Program(instructions=operators)
+
+
+def race_program(rank: int, events: Sequence[e.TraceEvent]) -> RaceProgram:
+    with without_gc():
+        walk = _RaceWalk(rank)
+        for event in events:
+            walk.take(event)
+        issued = walk.order.issued
+        _add_shared_accesses(issued)
+        reuses = {f"reuse {k}": reuse for k, reuse in enumerate(walk.allocator.reuses)}
+        for buffer, reuse in reuses.items():
+            for use in (reuse.old_use, reuse.new_use):
+                use.accesses.append(Access(Place(buffer), Mode.WRITE))
+        awaited = {earlier for each in issued for earlier in each.after}
+        kept = [each for each in issued if each.accesses or each.after or each in awaited]
+        return RaceProgram(kept, reuses, walk.streams)
+
+
+def _add_shared_accesses(issued: Sequence[Issued]) -> None:
+    """A buffer that only one queue touches has no race."""
+    queues: dict[int, set[str]] = defaultdict(set)
+    for each in issued:
+        for extent in (*each.reads, *each.writes):
+            queues[extent.buffer].add(each.queue)
+    for each in issued:
+        for mode, extents in ((Mode.READ, each.reads), (Mode.WRITE, each.writes)):
+            shared = (x for x in extents if x.length and len(queues[x.buffer]) > 1)
+            each.accesses += [Access(_place(extent), mode) for extent in shared]
+
+
+def _place(extent: e.Extent) -> Place:
+    widening = None if extent.exact else Widening(_INEXACT, core=Region(extent.start, 1))
+    region = Region(extent.start, extent.length, extent.repeats)
+    return Place(f"buffer {extent.buffer}", region, widening)
+
+
+class _RaceWalk:
+    def __init__(self, rank: int) -> None:
+        self.order = IssueOrder()
+        self.allocator = CachingAllocator(self.order)
+        self.streams: dict[str, e.CallSite | None] = {str(e.DEFAULT_STREAM): None}
+        self._rank, self._handoffs = rank, Handoffs()
+        self._sites: dict[int, e.CallSite] = {}
+        self._groups: dict[int, e.NewGroup] = {}
+        #: What must end before each mark, each work and each hand-off has come about.
+        self._marks: dict[int, list[Issued]] = {}
+        self._works: dict[int, list[Issued]] = {}
+        self._handed: dict[int, list[Issued]] = {}
+        #: The queues that `synchronize` waits for, beside the streams.
+        self._nccl_queues: dict[str, None] = {}
+        #: The latest work of each NCCL communicator, and its number.
+        self._latest: dict[Communicator, list[Issued]] = {}
+        self._numbers: dict[Communicator, int] = {}
+        #: gloo's transfers that no wait has named, and the queues of the others.
+        self._flying: set[Issued] = set()
+        self._idle: list[str] = []
+        #: The collectives on host memory of each gloo group, since its last barrier.
+        self._since_barrier: dict[int, list[Issued]] = defaultdict(list)
+
+    def take(self, event: e.TraceEvent) -> None:
+        match event:
+            case e.Ran():
+                act = Act(event.operator, self._sites[event.site])
+                issued = self._add(self._queue(event.stream), act)
+                self._touch(issued, event.reads, event.writes)
+            case e.Allocated() if event.memory == "device":
+                self.allocator.allocate(event.buffer, str(event.stream), self._sites[event.site])
+            case e.Freed():
+                self.allocator.free(event.buffer)
+            case e.UsedOn():
+                self.allocator.record(event.buffer, str(event.stream))
+            case e.CallSite():
+                self._sites[event.site] = event
+            case e.NewStream():
+                self.streams[str(event.stream)] = self._sites[event.site]
+            case e.NewGroup():
+                self._groups[event.group] = event
+            case e.Marked():
+                self._marks[event.mark] = self.order.ends(self._queue(event.stream), self._thread)
+            case e.AwaitedMark():
+                self._wait(event.stream, self._sites[event.site], self._marks[event.mark])
+            case e.Synchronized():
+                ends = self.order.ends(*self.streams, *self._nccl_queues)
+                self._wait(e.HOST_STREAM, self._sites[event.site], ends)
+            case e.Started():
+                on_nccl = self._groups[event.group].backend == "nccl"
+                self._works[event.work] = (self._on_nccl if on_nccl else self._on_gloo)(event)
+            case e.AwaitedWork():
+                self._await(event)
+            case e.OnThread() | e.HandedOff() | e.TookOver():
+                self._handoffs.take(event)
+                if isinstance(event, e.HandedOff):
+                    self._handed[event.handoff] = self.order.ends(self._thread)
+                elif isinstance(event, e.TookOver):
+                    self._wait(e.HOST_STREAM, _NOWHERE, self._handed[event.handoff])
+
+    @property
+    def _thread(self) -> str:
+        return f"of thread {self._handoffs.now.thread}"
+
+    def _queue(self, stream: int) -> str:
+        return self._thread if stream == e.HOST_STREAM else str(stream)
+
+    def _add(self, queue: str, act: Act, after: Iterable[Issued] = ()) -> Issued:
+        after = [*after, *self.order.ends(self._thread)]
+        return self.order.add(queue, act, self._handoffs.now, after)
+
+    def _wait(self, stream: int, site: e.CallSite, ends: Sequence[Issued]) -> None:
+        self._add(self._queue(stream), Act("wait", site), ends)
+
+    def _touch(self, use: Issued, reads: Sequence[e.Extent], writes: Sequence[e.Extent]) -> None:
+        use.reads, use.writes = reads, writes
+        for extent in (*reads, *writes):
+            if extent.length:
+                self.allocator.touch(extent.buffer, use)
+
+    def _transfer(
+        self, started: e.Started, share: Sequence[e.Operation], queue: str, after: Sequence[Issued]
+    ) -> Issued:
+        first, group = share[0], self._groups[started.group]
+        site = self._sites[started.site if first.site is None else first.site]
+        transfer = self._add(queue, Act(first.collective, site, group, started, first), after)
+        reads = [extent for operation in share for extent in operation.reads]
+        self._touch(transfer, reads, [extent for each in share for extent in each.writes])
+        return transfer
+
+    def _on_nccl(self, started: e.Started) -> list[Issued]:
+        communicator = communicator_of(self._groups[started.group], self._rank, started)
+        number = self._numbers.setdefault(communicator, len(self._numbers))
+        stream = self._queue(started.stream)
+        after = [*self.order.ends(stream), *self._latest.get(communicator, ())]
+        transfers = self._latest[communicator] = []
+        for part, share in enumerate(_shares(started)):
+            message = share[0].collective in PEERS
+            if not (started.asynchronous or message):
+                transfers.append(self._transfer(started, share, stream, after))
+                continue
+            queue = f"of NCCL {number}.{part}"
+            self._nccl_queues[queue] = None
+            transfers.append(transfer := self._transfer(started, share, queue, after))
+            for extent in (*transfer.reads, *transfer.writes):
+                if message:
+                    self.allocator.record(extent.buffer, queue)
+                else:
+                    self.allocator.hold(extent.buffer, transfer)
+        return transfers
+
+    def _on_gloo(self, started: e.Started) -> list[Issued]:
+        after = self.order.ends(self._queue(started.stream), self._thread)
+        collective = started.operations[0].collective
+        earlier = self._since_barrier.pop(started.group, []) if collective == "barrier" else []
+        transfers = []
+        for share in _shares(started):
+            transfer = self._transfer(started, share, self._lane(after), [*after, *earlier])
+            transfers.append(transfer)
+            self._flying.add(transfer)
+            for extent in (*transfer.reads, *transfer.writes):
+                self.allocator.hold(extent.buffer, transfer)
+        if collective not in PEERS and started.stream == e.HOST_STREAM:
+            self._since_barrier[started.group] += transfers
+        return transfers
+
+    def _lane(self, after: Sequence[Issued]) -> str:
+        """A queue for one transfer. To take one whose last has surely ended adds no order."""
+        for queue in self._idle:
+            if any(map(self.order.last[queue].ends_by, after)):
+                self._idle.remove(queue)
+                return queue
+        return f"of gloo {len(self.order.issued)}"
+
+    def _await(self, event: e.AwaitedWork) -> None:
+        transfers = self._works[event.work]
+        self._wait(event.stream, self._sites[event.site], transfers)
+        for transfer in transfers:
+            self.allocator.let_go(transfer)
+            if transfer in self._flying:
+                self._flying.remove(transfer)
+                self._idle.append(transfer.queue)
+
+
+def _shares(started: e.Started) -> list[Sequence[e.Operation]]:
+    """The parts of a work that may run at the same time."""
+    return [[each] for each in started.operations] if started.batched else [started.operations]

@@ -1,0 +1,81 @@
+"""The part of a trace that a real run would have too.
+
+It ends at the first guess, at the first thing that is not modelled, or where the order of the
+events begins to depend on how two threads happened to take turns. Only faults inside it refute.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from schedproof.specs.recording import events as e
+from schedproof.specs.recording.acts import spelled_site
+from schedproof.specs.recording.handoffs import Handoffs, Moment
+from schedproof.specs.recording.recording import Ending, RankTrace
+
+
+class SurePart(NamedTuple):
+    events: Sequence[e.TraceEvent]
+    #: The rank does nothing after these events.
+    whole: bool
+    #: Why the rest of the trace is left out, if some is.
+    doubt: str = ""
+
+
+def sure_part(rank: int, trace: RankTrace) -> SurePart:
+    events = trace.events
+    may_doubt = not {e.Guessed, e.Unmodelled, e.OnThread}.isdisjoint(map(type, events))
+    if not (may_doubt and (found := _first_doubt(rank, events))):
+        return SurePart(events, trace.ending is Ending.FINISHED)
+    position, doubt = found
+    return SurePart(events[:position], False, doubt)
+
+
+def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] | None:
+    sites: dict[int, e.CallSite] = {}
+    handoffs = Handoffs()
+    #: For the device and for each group: when it was last used, and from which site.
+    users: dict[int | None, tuple[Moment, int]] = {}
+    for position, event in enumerate(events):
+        match event:
+            case e.CallSite():
+                sites[event.site] = event
+            case e.OnThread() | e.HandedOff() | e.TookOver():
+                handoffs.take(event)
+            case e.Guessed():
+                where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
+                doubt = f"a value had to be guessed: {event.what} ({where})"
+                return _past_its_wait(events, position), doubt
+            case e.Unmodelled():
+                where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
+                return position, f"{event.what} cannot be modelled ({where})"
+            case e.Ran() | e.Marked() | e.AwaitedMark() | e.Synchronized() | e.Started():
+                for group in _used_by(event):
+                    moment, site = users.get(group, (handoffs.now, event.site))
+                    if not moment.leads_to(handoffs.now):
+                        return position, (
+                            f"two threads of rank {rank} use "
+                            f"{'the device' if group is None else 'one group'}, and no hand-off "
+                            f"orders them: at {spelled_site(sites[site])}, and at "
+                            f"{spelled_site(sites[event.site])}"
+                        )
+                    users[group] = handoffs.now, event.site
+    return None
+
+
+def _used_by(
+    event: e.Ran | e.Marked | e.AwaitedMark | e.Synchronized | e.Started,
+) -> list[int | None]:
+    """None stands for the device."""
+    on_device = isinstance(event, e.Synchronized) or event.stream != e.HOST_STREAM
+    used: list[int | None] = [None] if on_device else []
+    return [*used, event.group] if isinstance(event, e.Started) else used
+
+
+def _past_its_wait(events: Sequence[e.TraceEvent], guess: int) -> int:
+    """A stuck rank is released with a guess. The wait in which it stood is still a real one."""
+    site = getattr(events[guess], "site", None)
+    for position in range(guess + 1, len(events)):
+        event = events[position]
+        if not (isinstance(event, e.AwaitedWork) and event.site == site):
+            return position
+    return len(events)
