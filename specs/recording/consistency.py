@@ -109,11 +109,15 @@ class _TraceChecker:
 
 def _check_extents(extents: Sequence[e.Extent]) -> None:
     for extent in extents:
-        numbers = [extent.start, extent.length]
-        if repeats := extent.repeats:
-            _check_dimensions(repeats)
-            numbers += [number for pair in repeats for number in (*pair, prod(pair))]
-        _check_sizes("an extent", numbers)
+        _check_dimensions(extent.repeats)
+        span = extent.length
+        for count, stride in reversed(extent.repeats):
+            # The search for overlaps rests on this, as `Region` says.
+            if count < 1 or not 0 < span <= stride:
+                raise InputError("an extent has rows that are empty, or that overlap")
+            span += (count - 1) * stride
+        strides = [stride for _, stride in extent.repeats]
+        _check_sizes("an extent", [extent.start, span, *strides])
 
 
 def _check_dimensions(dimensions: Sequence[object]) -> None:

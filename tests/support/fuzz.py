@@ -32,6 +32,7 @@ engine = "graph"
 timeout = 2.5
 max-bytes = 1000
 reuse-buffers = true
+accept = [{code = "race", file = "lib/*.py", reason = "known"}]
 """
 
 
@@ -178,7 +179,61 @@ def project(folder):
     return [PROJECT], damage_text, read
 
 
+def recording_header(folder):
+    from schedproof.specs.recording.folder import HEADER, write_recording
+    from tests.support.saved_runs import summing
+
+    write_recording(summing(), folder / "run")
+    path = folder / "run" / HEADER
+    return [path.read_bytes()], damage_json, _reading(path)
+
+
+def recording_trace(folder):
+    """The header vouches for each damaged trace, so that the damage gets past the digest."""
+    from schedproof.specs.recording.folder import write_recording
+    from tests.support.saved_runs import every_event, forge, trace_of
+
+    write_recording(every_event(), folder / "run")
+
+    def damage(data, rng):
+        lines = data.split(b"\n")
+        at = rng.randrange(len(lines))
+        if rng.random() < 0.2:
+            lines.insert(rng.randrange(len(lines)), lines.pop(at))
+        else:
+            lines[at] = damage_json(lines[at], rng)
+        return b"\n".join(lines)
+
+    def read(data):
+        forge(folder / "run", data)
+        _verify(folder / "run")
+
+    return [trace_of(folder / "run")], damage, read
+
+
+def flight(folder):
+    from tests.support import dumps
+
+    calls = [dumps.call(name, done=False) for name in ("send 0->1", "recv 0<-1", "all_reduce")]
+    made = dumps.dump(*calls, dumps.batch("send 0->1"), groups={"0": [0, 1]})
+    dumps.saved(folder, None, made)
+    seeds = [json.dumps(made).encode(), (dumps.REAL / "json" / "rank_0.json").read_bytes()]
+    return seeds, damage_json, _reading(folder / "rank_0.json")
+
+
+def flight_pickle(folder):
+    from tests.support.dumps import REAL
+
+    def damage(data, rng):
+        at = rng.randrange(len(data) or 1)
+        return data[:at] + rng.randbytes(1) + data[at + (rng.random() < 0.8) :]
+
+    (folder / "rank_1").write_bytes((REAL / "pickle" / "rank_1").read_bytes())
+    return [(REAL / "pickle" / "rank_0").read_bytes()], damage, _reading(folder / "rank_0")
+
+
 TARGETS = {each.__name__: each for each in (plan, images, pt2, overrides, bundle, project)}
+TARGETS |= {f.__name__: f for f in (recording_header, recording_trace, flight, flight_pickle)}
 TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
 TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
 

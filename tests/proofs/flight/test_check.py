@@ -209,3 +209,25 @@ def test_two_ranks_that_both_send_first_are_a_deadlock_unless_batched(check):
 def test_a_missing_rank_is_noted_and_hides_no_mismatch(check):
     report = check(dump(SUM), None, dump(GATHER))
     assert only_finding(report) and report.notes[0].startswith("there is no dump of rank 1;")
+
+
+def test_a_report_says_what_it_compared_and_takes_for_granted(check):
+    placed = call("all_reduce", frames=[{"filename": "train.py", "line": 3}])
+    report = check(dump(placed, OTHER), dump(GATHER, call("barrier", group="1")))
+    assert report.claim("messages").covered == "2 calls on 2 ranks" and len(report.findings) == 2
+    assert "of one run" in report.assumptions[0] and "no source lines" not in str(report)
+
+
+def test_a_call_that_has_ended_on_one_rank_is_no_stall(check):
+    assert "had" not in stall(check(dump(SUM), dump(OPEN), dump()))
+    ended, going = (call("gloo:barrier", done=False, retired=retired) for retired in (True, False))
+    assert "had" not in stall(check(dump(ended), dump(going)))
+
+
+def test_only_the_messages_that_both_ends_have_logged_are_compared(check):
+    send, receive = call("send 0->1"), call("recv 1<-0")
+    assert "no difference in 1 call on" in str(check(dump(send, send), dump(receive)))
+    wrapped = dump(OTHER, send, lost=1)
+    assert "are not compared" in str(check(wrapped, dump(receive)))
+    to_itself = dump(call("send 0->0"), call("recv 0<-0", done=False))
+    assert "not compared" not in str(check(to_itself | {"entries": to_itself["entries"][1:]}))
