@@ -26,7 +26,7 @@ node_streams: dict[int, list[tuple[int, int]]] = {}
 
 class ThreadState(threading.local):
     def __init__(self) -> None:
-        main = threading.current_thread() is threading.main_thread()
+        main = threading.get_ident() == threading.main_thread().ident
         self.number = MAIN_THREAD if main else fresh_number()
         self._stream = DEFAULT_STREAM
         #: In a backward pass over several streams, switches to the stream of the running node.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from schedproof.recorder.blocks import ATTRIBUTE, Block, extent_in, renew_block
 from schedproof.recorder.cuda.streams import sync_stream
-from schedproof.recorder.operators.operands import Operand, operands_of, with_memory
+from schedproof.recorder.operators.operands import Placed, operands_of, with_memory
 from schedproof.recorder.operators.traits import Traits
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, Extent, Pool, Ran
@@ -20,7 +20,7 @@ _MASKS = (torch.bool, torch.uint8)
 
 def allocate(
     results: list[Tensor], memory: Pool | None, place: int, *, presumed: bool, hollow: bool
-) -> list[Operand]:
+) -> list[Placed]:
     """Places the results that have new storages, and returns those."""
     fresh = []
     for tensor in with_memory(results):
@@ -42,12 +42,12 @@ def promoted(tensor: Tensor) -> Block:
     return block if block.memory else renew_block(storage, "device")
 
 
-def ran_on_host(name: str, place: int, reads: list[Operand], writes: list[Operand]) -> None:
+def ran_on_host(name: str, place: int, reads: list[Placed], writes: list[Placed]) -> None:
     if reads or writes:
         trace.add(Ran(name, HOST_STREAM, place, _extents(reads), _extents(writes)))
 
 
-def ran_on_device(name: str, place: int, reads: list[Operand], writes: list[Operand]) -> None:
+def ran_on_device(name: str, place: int, reads: list[Placed], writes: list[Placed]) -> None:
     read: list[Extent] = []
     for tensor, block in reads:
         if block.memory != "device":
@@ -61,7 +61,7 @@ def ran_on_device(name: str, place: int, reads: list[Operand], writes: list[Oper
     trace.add(Ran(name, thread.stream, place, tuple(read), tuple(written)))
 
 
-def counted(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Operand]:
+def counted(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Placed]:
     """The operands whose values the host must learn before it can size the operator's work."""
     if traits.name in ("index", "index_put_", "index_put", "_index_put_impl_"):
         # One value put through a mask becomes `masked_fill_`, which counts nothing.
@@ -87,10 +87,10 @@ def compares_values(name: str, args: tuple[Any, ...]) -> bool:
     return bool(args[0].numel())
 
 
-def host_waits(operands: list[Operand]) -> None:
+def host_waits(operands: list[Placed]) -> None:
     if any(block.memory == "device" for _, block in operands):
         sync_stream(thread.stream)
 
 
-def _extents(operands: list[Operand]) -> tuple[Extent, ...]:
+def _extents(operands: list[Placed]) -> tuple[Extent, ...]:
     return tuple([extent_in(block, tensor) for tensor, block in operands])

@@ -10,8 +10,8 @@ from schedproof.recorder.cuda.generators import drawing_on_device
 from schedproof.recorder.host import guessed
 from schedproof.recorder.operators import accesses, hollow
 from schedproof.recorder.operators.copies import copied
-from schedproof.recorder.operators.operands import Operand, operands_of, tensors_in
-from schedproof.recorder.operators.traits import Role, Traits, argument
+from schedproof.recorder.operators.operands import Placed, operands_of, tensors_in
+from schedproof.recorder.operators.traits import Conduct, Traits, argument
 from schedproof.recorder.sites import site
 from schedproof.specs.recording.events import Pool
 
@@ -36,14 +36,14 @@ class OperatorCall:
     def record(self, placing: str | None, *, hollowing: bool) -> Any:
         """`placing` is where the program asked for the results. `hollowing` is `--hollow`."""
         traits, args, kwargs, operands = self.traits, self.args, self.kwargs, self.operands
-        role, name = traits.role, traits.name
+        conduct, name = traits.conduct, traits.name
         device = void = False
         presumed = placing is None
         for _, block in operands:
             device |= block.memory == "device"
             void |= block.hollow
             presumed &= block.presumed
-        reads = operands if traits.reads and role is not Role.ALLOCATES else []
+        reads = operands if traits.reads and conduct is not Conduct.ALLOCATES else []
         void &= bool(reads)
         memory = self._memory(placing, device)
         device = memory == "device" or (device and bool(reads))
@@ -82,9 +82,9 @@ class OperatorCall:
         fresh = accesses.allocate(
             results, memory, place, presumed=presumed and not memory, hollow=void
         )
-        if role is Role.COPIES:
+        if conduct is Conduct.COPIES:
             self._copied(place, fresh, writes)
-        elif role is Role.ALLOCATES:
+        elif conduct is Conduct.ALLOCATES:
             pass
         elif not device:
             accesses.ran_on_host(name, place, reads, writes + fresh)
@@ -102,7 +102,7 @@ class OperatorCall:
         staged = device and name == "_to_copy" and self.kwargs.get("non_blocking")
         return "pinned" if placing == "pinned" or staged or name == "_pin_memory" else None
 
-    def _written(self) -> list[Operand]:
+    def _written(self) -> list[Placed]:
         given = [argument(parameter, self.args, self.kwargs) for parameter in self.traits.writes]
         if len(given) == 1 and self.operands and given[0] is self.operands[0][0]:
             return self.operands[:1]
@@ -123,7 +123,7 @@ class OperatorCall:
             guessed("item" if traits.name == "_local_scalar_dense" else traits.name)
             return hollow.guess(traits.name, self.tensors[0]), True
         on_meta = len(self.operands) < len(self.tensors) and "device" not in self.kwargs
-        if traits.role is Role.ALLOCATES or on_meta or self.kwargs.get("device") == _META:
+        if traits.conduct is Conduct.ALLOCATES or on_meta or self.kwargs.get("device") == _META:
             return self._run(device), False
         large = hollowing and traits.reads and any(hollow.is_large(t) for t, _ in self.operands)
         # What is made from small operands is small, but a factory's result may be anything.
@@ -135,7 +135,7 @@ class OperatorCall:
             hollow.settle(self.operands)
         return self._run(device), void
 
-    def _copied(self, place: int, fresh: list[Operand], writes: list[Operand]) -> None:
+    def _copied(self, place: int, fresh: list[Placed], writes: list[Placed]) -> None:
         name, args = self.traits.name, self.args
         if writes:
             targets, sources = writes, operands_of(tensors_in(args[1:2]))
@@ -155,7 +155,7 @@ def _is_whole(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _regrown(operand: Operand, size: int) -> Operand:
+def _regrown(operand: Placed, size: int) -> Placed:
     """A storage that has grown has moved."""
     tensor, block = operand
     storage = tensor.untyped_storage()

@@ -14,7 +14,7 @@ from schedproof.recorder.distributed.operators import COLLECTIVES, before_use
 from schedproof.recorder.operators import higher_order, subclasses
 from schedproof.recorder.operators.call import OperatorCall
 from schedproof.recorder.operators.operands import tensors_in
-from schedproof.recorder.operators.traits import Role, Traits, traits_of
+from schedproof.recorder.operators.traits import Conduct, Traits, traits_of
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import Unmodelled
@@ -63,12 +63,12 @@ class RecordingMode(TorchDispatchMode):
             with DisableTorchFunction():
                 tensors = tensors_in((*args, *kwargs.values()) if kwargs else args)
                 before_use(tensors)
-                role = traits.role
-                if role is Role.INERT:
+                conduct = traits.conduct
+                if conduct is Conduct.INERT:
                     return traits.kernel(*args, **kwargs)
-                if role is Role.UNKNOWN:
+                if conduct is Conduct.UNKNOWN:
                     trace.add(Unmodelled(f"the operator {traits.name}", site()))
-                if role is not Role.COMPOSED:
+                if conduct is not Conduct.COMPOSED:
                     if traits.reads:
                         land_results(tensors)
                     call = OperatorCall(func, traits, args, kwargs, tensors)
@@ -87,7 +87,7 @@ class RecordingMode(TorchDispatchMode):
 
 def _traits(operator: Any) -> Traits:
     if operator in COLLECTIVES:
-        return Traits(str(operator), Role.COMPOSED, COLLECTIVES[operator])
+        return Traits(str(operator), Conduct.COMPOSED, COLLECTIVES[operator])
     return traits_of(operator)
 
 

@@ -11,7 +11,7 @@ from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Unmodelled
 
-Operand = tuple[Tensor, Block]
+Placed = tuple[Tensor, Block]
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({int, float, bool, type(None), torch.dtype})
 
@@ -30,7 +30,7 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-def operands_of(tensors: Iterable[Tensor]) -> list[Operand]:
+def operands_of(tensors: Iterable[Tensor]) -> list[Placed]:
     operands = []
     for tensor in with_memory(tensors):
         storage = tensor.untyped_storage()

@@ -21,7 +21,7 @@ _KERNEL_KEYS = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd",
 _OVERWRITES = frozenset({"copy_", "fill_", "zero_", "normal_", "uniform_"})
 
 
-class Role(Enum):
+class Conduct(Enum):
     #: It touches no data, as a view does.
     INERT = auto()
     #: Its results are new memory, which it leaves as it is.
@@ -37,7 +37,7 @@ class Role(Enum):
 
 class Traits(NamedTuple):
     name: str
-    role: Role
+    conduct: Conduct
     kernel: Callable[..., Any]
     reads: bool = True
     writes: tuple[Parameter, ...] = ()
@@ -57,19 +57,19 @@ def traits_of(operator: OpOverload) -> Traits:
     name, kernel = str(operator.overloadpacket).removeprefix("aten."), operator._op
     target = f"torch.ops.{operator}"
     if operator.namespace in ("prim", "profiler") or name == "set_":
-        return Traits(name, Role.INERT, kernel)
+        return Traits(name, Conduct.INERT, kernel)
     rule = override(target)
     if (parts := _parts(operator, rule)) is not None:
-        return Traits(name, Role.COMPOSED, parts)
+        return Traits(name, Conduct.COMPOSED, parts)
     effects = declared(target) or of_operator(target, _keywords(operator))
     foreign = effects.opaque and operator.namespace != "aten"
     if foreign or effects.unmodelled or effects.launch is not None or effects.wait:
-        return Traits(name, Role.UNKNOWN, kernel)
+        return Traits(name, Conduct.UNKNOWN, kernel)
     tags = operator.tags
     answers = torch.Tag.data_dependent_output in tags or name == "_linalg_check_errors"
     return Traits(
         name,
-        Role.COMPUTES if answers else _role(name, operator, effects),
+        Conduct.COMPUTES if answers else _conduct(name, operator, effects),
         kernel,
         reads=effects.reads,
         writes=effects.writes,
@@ -115,15 +115,15 @@ def _parts(operator: OpOverload, rule: Rule) -> Callable[..., Any] | None:
     return None
 
 
-def _role(name: str, operator: OpOverload, effects: Effects) -> Role:
+def _conduct(name: str, operator: OpOverload, effects: Effects) -> Conduct:
     returns = operator._schema.returns
     if name in ("copy_", "_to_copy", "_foreach_copy_", "_pin_memory"):
-        return Role.COPIES
+        return Conduct.COPIES
     if operator.namespace == "aten" and name.removeprefix("new_").startswith("empty"):
-        return Role.ALLOCATES
+        return Conduct.ALLOCATES
     if effects.writes or effects.declared:
-        return Role.COMPUTES
+        return Conduct.COMPUTES
     if returns and not any("Tensor" in str(returned.type) for returned in returns):
-        return Role.INERT
+        return Conduct.INERT
     makes = bool(returns) and not effects.aliases
-    return Role.COMPUTES if effects.reads or makes else Role.INERT
+    return Conduct.COMPUTES if effects.reads or makes else Conduct.INERT
