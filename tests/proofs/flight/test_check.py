@@ -10,8 +10,8 @@ OPEN, OTHER = call("all_reduce", done=False), call("all_reduce", group="1", done
 
 
 @pytest.fixture
-def check(tmp_path):
-    return lambda *dumps: verify(saved(tmp_path, *dumps))
+def check(tmp_path_factory):
+    return lambda *dumps: verify(saved(tmp_path_factory.mktemp("dumps"), *dumps))
 
 
 def only_finding(report, claim="messages"):
@@ -158,7 +158,7 @@ def test_a_rank_that_has_not_arrived_is_named_but_may_only_be_late(check):
     assert stall(check(dump(OPEN), dump(), dump(OPEN))).endswith("rank 1 has logged no call")
 
 
-def test_members_come_from_the_dumps_where_they_are_given(check, tmp_path):
+def test_members_come_from_the_dumps_where_they_are_given(check):
     groups = {"1": [0, 2, 4]}
     report = check(dump(OTHER, groups=groups), dump(), dump(SUM, SUM, lost=1))
     assert "and rank 2 had not" in stall(report)
