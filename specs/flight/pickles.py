@@ -96,12 +96,12 @@ class _ValueBuilder:
         return {key: self._copy(each, depth - 1) for key, each in value.items()}
 
 
-def _fill(container: Any, items: list[Any], wanted: type) -> None:
-    if type(container) is not wanted:
-        raise ValueError
-    if wanted is list:
+def _fill(container: object, items: list[Any], wanted: type) -> None:
+    if wanted is list and isinstance(container, list):
         container += items
-    elif all(type(key) is str for key in items[::2]):
+    elif wanted is dict and isinstance(container, dict):
+        if not all(type(key) is str for key in items[::2]):
+            raise InputError("the pickle has a key that is no string, so it is no dump")
         container.update(zip(items[::2], items[1::2], strict=True))
     else:
-        raise InputError("the pickle has a key that is no string, so it is no dump")
+        raise ValueError

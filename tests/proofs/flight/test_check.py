@@ -4,6 +4,7 @@ import pytest
 
 from schedproof import verify
 from tests.support.dumps import REAL, batch, call, dump, saved
+from tests.support.shared import ROOT
 
 SUM, GATHER = call("all_reduce"), call("all_gather")
 OPEN, OTHER = call("all_reduce", done=False), call("all_reduce", group="1", done=False)
@@ -36,6 +37,12 @@ def test_a_real_run_is_refuted_at_its_stray_broadcast(form):
     lines = ["mismatched.py:14", "mismatched.py:15"] if form == "pickle" else []
     assert list(finding.where.values()) == lines
     assert ("no source lines" in str(report)) == (form == "json")
+
+
+def test_the_docs_show_that_report():
+    page = (ROOT / "docs" / "kinds" / "recordings" / "flight.md").read_text()
+    shown = page.partition("```text\ndumps")[2].partition("```")[0]
+    assert "diverged" in shown and shown in str(verify(REAL / "pickle"))
 
 
 def test_dumps_that_agree_prove_nothing(check):
