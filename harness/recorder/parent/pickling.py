@@ -1,14 +1,28 @@
 """Sends a function to the ranks, even one of a module that they could not import."""
 
+import io
+import marshal
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib import import_module
 from importlib.machinery import PathFinder
-from types import ModuleType
+from types import CodeType, ModuleType
+from typing import Any
 
 import cloudpickle
 
 from schedproof.specs.errors import InputError
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            # cloudpickle drops the file's name, which findings and tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, ModuleType) and type(value) is not ModuleType:
+            return import_module, (value.__name__,)  # such as `torch.ops`
+        return super().reducer_override(value)
 
 
 def pickled(function: Callable[[int], object]) -> bytes:
@@ -21,7 +35,8 @@ def pickled(function: Callable[[int], object]) -> bytes:
                 cloudpickle.register_pickle_by_value(module)
                 registered.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
-            return bytes(cloudpickle.dumps(function))
+            _Pickler(written := io.BytesIO()).dump(function)
+            return written.getvalue()
         except Exception as error:
             raise InputError(
                 f"the function cannot be sent to the ranks' processes ({error}); "
