@@ -168,7 +168,7 @@ def program(rank):
     import torch.distributed.fsdp
 
     @torch.library.custom_op("schedproof_tests::twice", mutates_args=())
-    def twice(x: torch.Tensor) -> torch.Tensor:
+    def operator_written_in_python(x: torch.Tensor) -> torch.Tensor:
         assert x.is_cuda
         return (x * 2).add_(1)
 
@@ -182,7 +182,7 @@ def program(rank):
         host_mask=torch.ones(4, dtype=torch.bool),
         pinned=torch.ones(4, pin_memory=True),
         quantized=torch.quantize_per_tensor(torch.ones(4), 1.0, 0, torch.quint8),
-        python_operator=twice,
+        python_operator=operator_written_in_python,
     )
     for function in (*(function for function, _ in CASES.values()), columns, gathered_in):
         function(t)

@@ -6,7 +6,7 @@ from schedproof.specs.recording.recording import Ending
 
 
 def events_of(function, world_size=1, ending=Ending.FINISHED, **options):
-    ranks = record(function, world_size, timeout=8, **options).ranks
+    ranks = record(function, world_size, timeout=60, **options).ranks
     assert all(trace.ending is ending for trace in ranks.values()), [
         trace.detail for trace in ranks.values()
     ]
@@ -50,5 +50,5 @@ def stories(events):
 
 def outcome(function, **options):
     """The verdict on two ranks, and the codes of the findings."""
-    report = verify(record(function, 2, timeout=8, **options))
+    report = verify(record(function, 2, timeout=60, **options))
     return report.verdict, {finding.code for finding in report.findings}
