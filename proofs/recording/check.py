@@ -10,6 +10,7 @@ from schedproof.proofs.recording.swaps import swap_warnings
 from schedproof.proofs.recording.wording import ranks_named
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.lowering import lower
 from schedproof.specs.ranks.program import Program
@@ -21,6 +22,7 @@ from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted
 
 
+@without_gc()
 def check_recording(recording: Recording, settings: Settings) -> Report:
     """A rank that failed raises `InputError`, unless the run up to there is refuted."""
     hangs = _hang_plan(recording)
@@ -50,6 +52,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
     )
 
 
+@without_gc()
 def recording_plan(recording: Recording) -> Plan:
     """The ranks' race plans side by side if the only faults are races, and else the hang plan."""
     hangs = _hang_plan(recording)

@@ -122,13 +122,13 @@ def _starved(hangs: HangPlan, task: str) -> _Stuck:
 
 def _cycle_hint(waits: Sequence[_Stuck]) -> str:
     hint = "have all ranks make these calls in one order, over all their groups"
-    if any(each.launch.stream == NCCL_ORDER for each in waits):
-        hint += ", since NCCL may run a rank's calls one at a time, even with async_op=True"
-    elif any(each.act.operator == CREATION for each in waits):
-        hint += ", since the first use of an NCCL communicator holds the host until all have come"
-    if any(each.act.operator in PEERS for each in waits):
-        hint += (
-            ". A send may block until its receive has started: let one side receive first, or put "
-            "sends and receives that cross in one batch_isend_irecv"
+    if all(each.act.operator in PEERS for each in waits):
+        hint = (
+            "let one side receive first, or put sends and receives that cross in one "
+            "batch_isend_irecv. A send may block until its receive has started"
         )
+    if any(each.launch.stream == NCCL_ORDER for each in waits):
+        return f"{hint}. NCCL may run a rank's calls one at a time, even asynchronous ones"
+    if any(each.act.operator == CREATION for each in waits):
+        return f"{hint}. To create an NCCL communicator holds the host until all members have come"
     return hint

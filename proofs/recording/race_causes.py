@@ -47,24 +47,24 @@ class RaceCauses:
         self._files = cache(lambda site: files_of([site]))
 
     def add(self, rank: int, races: RaceProgram, pairs: Iterable[RacingPair]) -> None:
-        #: For two queues: the use before which a wait is missing, and the key of that cause.
+        #: For two lanes: the use before which a wait is missing, and the key of that cause.
         missing: dict[Hashable, tuple[int, Hashable]] = {}
         for pair in pairs:
             first, then, reuse = pair.first, pair.then, races.reuses.get(pair.buffer)
             files = self._files(first.act.site)
             key: Hashable
-            if reuse and first.queue != reuse.old.home:
+            if reuse and first.lane != reuse.old.home:
                 key = ("record_stream", self._lines(reuse.old.site), files)
             else:
                 # A wait for a stream covers all that is on it so far, and one for a work only that.
-                awaited = first.queue if _is_queued(first, races) else first
-                place, key = missing.get((awaited, then.queue, files), (-1, None))
+                awaited = first.lane if _is_queued(first, races) else first
+                place, key = missing.get((awaited, then.lane, files), (-1, None))
                 if first.index > place:
                     sides = [
                         (self._lines(x.act.site), self._files(x.act.site)) for x in (first, then)
                     ]
                     key = frozenset(sides)
-                    missing[awaited, then.queue, files] = then.index, key
+                    missing[awaited, then.lane, files] = then.index, key
             cause = self._causes.setdefault(key, _Cause(pair, rank, races))
             cause.ranks.add(rank)
             cause.count += 1
@@ -99,7 +99,7 @@ class RaceCauses:
                 f"made on {home}",
             )
             named.append(("the freed tensor's allocation", reuse.old.site))
-            if first.queue != reuse.old.home:
+            if first.lane != reuse.old.home:
                 hint = _missing_record(first, reuse.old.site, home, races)
         sites = by_name(named)
         start = prefix(cause.rank, self._world_size)
@@ -119,24 +119,24 @@ class RaceCauses:
 
 def _is_queued(use: Issued, races: RaceProgram) -> bool:
     """It runs on a stream or a thread of the program's, and not as a work in flight."""
-    return use.queue in races.streams or use.act.started is None
+    return use.lane in races.streams or use.act.started is None
 
 
-def _stream_named(queue: str, races: RaceProgram) -> str:
-    site = races.streams.get(queue)
+def _stream_named(lane: str, races: RaceProgram) -> str:
+    site = races.streams.get(lane)
     return f"the stream made at {spelled_site(site)}" if site else "the default stream"
 
 
 def _where_it_runs(use: Issued, races: RaceProgram) -> str:
-    if use.queue in races.streams:
-        return f"on {_stream_named(use.queue, races)}"
+    if use.lane in races.streams:
+        return f"on {_stream_named(use.lane, races)}"
     return "on the host" if use.act.started is None else "in the background until it is awaited"
 
 
 def _issuing_stream(use: Issued, races: RaceProgram) -> str | None:
     """None for the host."""
-    queue = str(use.act.started.stream) if use.act.started else use.queue
-    return _stream_named(queue, races) if queue in races.streams else None
+    lane = str(use.act.started.stream) if use.act.started else use.lane
+    return _stream_named(lane, races) if lane in races.streams else None
 
 
 def _missing_wait(first: Issued, then: Issued, races: RaceProgram) -> str:
@@ -150,7 +150,7 @@ def _missing_wait(first: Issued, then: Issued, races: RaceProgram) -> str:
             return f"{work}, with {waiter} as the current one"
         on_nccl = first.act.group and first.act.group.backend == "nccl"
         return f"{work}, and then synchronize the stream" if on_nccl else work
-    awaited = _stream_named(first.queue, races)
+    awaited = _stream_named(first.lane, races)
     if waiter:
         return f"{before}, have {waiter} wait for {awaited}, with wait_stream or wait_event"
     return f"{before}, have the host wait for {awaited}, with synchronize() on it or on an event"
@@ -158,8 +158,8 @@ def _missing_wait(first: Issued, then: Issued, races: RaceProgram) -> str:
 
 def _missing_record(use: Issued, allocation: CallSite, home: str, races: RaceProgram) -> str:
     stream = "the stream that waits for that work"
-    if use.queue in races.streams:
-        stream = _stream_named(use.queue, races)
+    if use.lane in races.streams:
+        stream = _stream_named(use.lane, races)
     return (
         f"call record_stream on the tensor from {spelled_site(allocation)}, with {stream}; "
         f"or keep the tensor until {home} has waited for that use"

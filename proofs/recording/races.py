@@ -67,7 +67,7 @@ def _claim(program: Program, settings: Settings) -> Claim:
 
 def _doubt(rank: int, pair: RacingPair) -> str:
     """Why the pair may be no race of the real program, if there is such a reason."""
-    if not pair.widened and pair.first.moment.leads_to(pair.then.moment):
+    if not (pair.widened or pair.across_threads):
         return ""
     uses = " and ".join(
         f"{noun_of(use.act)} at {spelled_site(use.act.site)}" for use in (pair.first, pair.then)

@@ -24,6 +24,8 @@ class RacingPair(NamedTuple):
     buffer: str
     #: If they may not really overlap: what that depends on.
     widened: str
+    #: Another thread has seen the first end, so a lock that no event shows might order the two.
+    across_threads: bool
 
 
 def racing_pairs(races: RaceProgram) -> Iterator[RacingPair]:
@@ -31,7 +33,10 @@ def racing_pairs(races: RaceProgram) -> Iterator[RacingPair]:
     ranges = Ranges(access for each in races.issued for access in each.accesses)
     #: By buffer and queue, with the latest last.
     uses: dict[str, dict[str, dict[tuple[int, Access], Issued]]] = defaultdict(dict)
+    hosts: dict[str, Issued] = {}
     for then in races.issued:
+        if then.lane == then.thread:
+            hosts[then.thread] = then
         for access in then.accesses:
             place, mode = access
             queues = uses[place.buffer]
@@ -43,7 +48,8 @@ def racing_pairs(races: RaceProgram) -> Iterator[RacingPair]:
                         widening = ranges.widening(place) or ranges.widening(other)
                         sure = not widening or _overlap(ranges.least, place, other)
                         cause = widening.cause if widening and not sure else ""
-                        yield RacingPair(first, other_mode, then, mode, place.buffer, cause)
+                        seen = any(map(first.ends_by, hosts.values()))
+                        yield RacingPair(first, other_mode, then, mode, place.buffer, cause, seen)
             own, key = queues.setdefault(then.queue, {}), (then.act.site.site, access)
             own.pop(key, None)
             own[key] = then

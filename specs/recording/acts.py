@@ -7,17 +7,21 @@ import msgspec
 from schedproof.specs.ranks.program import Operator
 from schedproof.specs.recording.events import CallSite, Frame, NewGroup, Operation, Started
 
+#: The site of what the program did at no line that is known.
+NOWHERE = CallSite(0, ())
 #: Files of torch that only pass a call on. A frame further out says who made it.
 _PLUMBING = (
     "torch/_compile.py",
     "torch/_dynamo/",
     "torch/_ops.py",
     "torch/_tensor.py",
-    "torch/autograd/",
+    "torch/autograd/function.py",
     "torch/cuda/",
     "torch/distributed/_functional_collectives.py",
     "torch/distributed/c10d_logger.py",
     "torch/distributed/distributed_c10d.py",
+    "torch/functional.py",
+    "torch/nn/functional.py",
     "torch/nn/modules/module.py",
     "torch/overrides.py",
     "torch/utils/_",
@@ -55,13 +59,18 @@ def shown_frames(site: CallSite) -> list[Frame]:
 
 
 def _most_telling(outermost_first: list[Frame]) -> Frame:
-    telling = [frame for frame in outermost_first if not _short_name(frame).startswith(_PLUMBING)]
+    telling = [frame for frame in outermost_first if _tells(frame)]
     return (telling or outermost_first)[-1]
+
+
+def _tells(frame: Frame) -> bool:
+    return not _short_name(frame).startswith(_PLUMBING)
 
 
 def spelled_site(site: CallSite) -> str:
     """As `train.py:22 via torch/distributed/utils.py:320`."""
-    places = [f"{_short_name(frame)}:{frame.line}" for frame in shown_frames(site)]
+    frames = shown_frames(site)
+    places = [f"{_short_name(x)}:{x.line}" for x in (*frames[:1], *filter(_tells, frames[1:]))]
     return " via ".join(places) or "an unknown line"
 
 

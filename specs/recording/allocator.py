@@ -22,14 +22,14 @@ from schedproof.specs.recording.issued import Issued, IssueOrder
 
 
 @dataclass(eq=False, slots=True)
-class Allocation:
-    #: The queue of the stream whose pool gave it.
+class DeviceBlock:
+    #: The lane of the stream whose pool gave it.
     home: str
     site: CallSite
     #: How many blocks had gone back to any pool before.
     tick: int
     last_uses: dict[str, Issued] = field(default_factory=dict)
-    #: The queues that `record_stream` has named.
+    #: The lanes that `record_stream` has named.
     recorded: set[str] = field(default_factory=set)
     #: The transfers that hold it until they are awaited.
     holders: set[Issued] = field(default_factory=set)
@@ -37,9 +37,9 @@ class Allocation:
 
 
 class Reuse(NamedTuple):
-    old: Allocation
+    old: DeviceBlock
     old_use: Issued
-    new: Allocation
+    new: DeviceBlock
     new_use: Issued
 
 
@@ -47,7 +47,7 @@ class _Leftover(NamedTuple):
     """A queue's last use of a block that is back in its pool."""
 
     tick: int
-    block: Allocation
+    block: DeviceBlock
     use: Issued
 
 
@@ -65,7 +65,7 @@ class _Leftovers:
         self.entries.append(leftover)
         self.latest.append(max([*self.latest[-1:], leftover], key=lambda x: x.use.index))
 
-    def before(self, use: Issued, block: Allocation) -> Iterator[_Leftover]:
+    def before(self, use: Issued, block: DeviceBlock) -> Iterator[_Leftover]:
         """The latest stands for all. The rest are given only as further causes of a race."""
         start = self.demanded.get(use.queue, 0)
         stop = bisect_left(self.entries, block.tick, key=lambda each: each.tick)
@@ -74,22 +74,22 @@ class _Leftovers:
         self.demanded[use.queue], latest = stop, self.latest[stop - 1]
         if not start or latest is not self.latest[start - 1]:
             yield latest
-        if latest.use.queue != block.home and not latest.use.ends_by(use):
-            others = self.entries[start:stop]
+        if not latest.use.ends_by(use):
+            others = (x for x in self.entries[start:stop] if x.use.lane != block.home)
             yield from (x for x in others if x is not latest and not x.use.ends_by(use))
 
 
 class CachingAllocator:
     def __init__(self, order: IssueOrder) -> None:
-        self.blocks: dict[int, Allocation] = {}
+        self.blocks: dict[int, DeviceBlock] = {}
         self.reuses: list[Reuse] = []
         self._order = order
         self._tick = 0
         self._pools: dict[str, dict[str, _Leftovers]] = defaultdict(dict)
-        self._held: dict[Issued, set[Allocation]] = defaultdict(set)
+        self._held: dict[Issued, dict[DeviceBlock, None]] = defaultdict(dict)
 
     def allocate(self, buffer: int, home: str, site: CallSite) -> None:
-        self.blocks[buffer] = Allocation(home, site, self._tick)
+        self.blocks[buffer] = DeviceBlock(home, site, self._tick)
 
     def touch(self, buffer: int, use: Issued) -> None:
         if (block := self.blocks.get(buffer)) is None:
@@ -101,17 +101,17 @@ class CachingAllocator:
                     self.reuses += [Reuse(each.block, each.use, block, use) for each in found]
         block.last_uses[use.queue] = use
 
-    def record(self, buffer: int, queue: str) -> None:
+    def record(self, buffer: int, lane: str) -> None:
         if buffer in self.blocks:
-            self.blocks[buffer].recorded.add(queue)
+            self.blocks[buffer].recorded.add(lane)
 
     def hold(self, buffer: int, transfer: Issued) -> None:
         if buffer in self.blocks:
             self.blocks[buffer].holders.add(transfer)
-            self._held[transfer].add(self.blocks[buffer])
+            self._held[transfer][self.blocks[buffer]] = None
 
     def let_go(self, transfer: Issued) -> None:
-        for block in sorted(self._held.pop(transfer, ()), key=lambda each: each.site.site):
+        for block in self._held.pop(transfer, ()):
             block.holders.remove(transfer)
             if block.freed:
                 self._give_back(block)
@@ -121,7 +121,7 @@ class CachingAllocator:
             self.blocks[buffer].freed = True
             self._give_back(self.blocks[buffer])
 
-    def _give_back(self, block: Allocation) -> None:
+    def _give_back(self, block: DeviceBlock) -> None:
         guards = [*self._order.ends(*block.recorded), *block.holders]
         for queue, use in block.last_uses.items():
             if not any(map(use.ends_by, guards)):

@@ -17,13 +17,13 @@ from schedproof.specs.ranks.lowering import Lowered, lower
 from schedproof.specs.ranks.program import PEERS, Call, Launch, Program
 from schedproof.specs.ranks.transports import GLOO
 from schedproof.specs.recording import events as e
-from schedproof.specs.recording.acts import Act, act_of
+from schedproof.specs.recording.acts import NOWHERE, Act, act_of
 from schedproof.specs.recording.channels import Channels
 from schedproof.specs.recording.communicators import GroupNames
-from schedproof.specs.recording.handoffs import communicates_off_main_thread
-from schedproof.specs.recording.hang_program import ALL_TO_ALL, NCCL_ORDER, thread_stream
+from schedproof.specs.recording.handoffs import communicates_off_main_thread, thread_stream
+from schedproof.specs.recording.hang_program import ALL_TO_ALL, NCCL_ORDER
 from schedproof.specs.recording.recording import Recording
-from schedproof.specs.recording.sure import SurePart, sure_part
+from schedproof.specs.recording.sure import SurePart, may_be_unsure, sure_part
 
 
 class Promise(NamedTuple):
@@ -49,8 +49,13 @@ def hang_plan(recording: Recording) -> HangPlan:
     with without_gc():
         names = GroupNames(set(recording.ranks))
         traces = {rank: trace.events for rank, trace in sorted(recording.ranks.items())}
-        parts = {rank: sure_part(rank, recording.ranks[rank]) for rank in traces}
         channels = full = Channels(traces, recording.world_size, names)
+        one_of_each = {full.programs[rank]: events for rank, events in traces.items()}
+        unsure = {program for program, events in one_of_each.items() if may_be_unsure(events)}
+        parts = {
+            rank: sure_part(rank, recording.ranks[rank], search=full.programs[rank] in unsure)
+            for rank in traces
+        }
         if any(part.doubt for part in parts.values()):
             _spread_doubts(parts, full)
             sure = {rank: part.events for rank, part in parts.items()}
@@ -125,7 +130,7 @@ def _kept(
         launch = promise.launch
         yield Launch(
             name=f"what it has yet to launch #{number}",
-            origin=promise.later or Act(launch.origin.operator, e.CallSite(0, ())),
+            origin=promise.later or Act(launch.origin.operator, NOWHERE),
             stream=NCCL_ORDER if launch.stream == NCCL_ORDER else "of what is yet to come",
             after=after,
             call=_answer(launch.call, promise.partner, names),

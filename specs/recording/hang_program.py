@@ -15,23 +15,20 @@ from typing import NamedTuple
 
 from schedproof.specs.ranks.program import PEERS, Call, Launch, Operator, Payload, Program, Wait
 from schedproof.specs.recording import events as e
-from schedproof.specs.recording.acts import Act, act_of, spelled_site
+from schedproof.specs.recording.acts import NOWHERE, Act, act_of, spelled_site
 from schedproof.specs.recording.communicators import (
     TRANSPORTS,
     Communicator,
     GroupNames,
     communicator_of,
 )
+from schedproof.specs.recording.handoffs import thread_stream
 
 NCCL_ORDER = "of NCCL"
 #: The operator of the launch in which the members of a communicator create it.
 CREATION = "the creation of a communicator"
 #: What rank programs call an all-to-all whose splits are to be compared.
 ALL_TO_ALL = "all_to_all_single"
-
-
-def thread_stream(thread: int) -> str:
-    return f"of thread {thread}"
 
 
 class _Work(NamedTuple):
@@ -68,7 +65,7 @@ class _HangWalk:
         self._streams: Counter[int] = Counter()
         self._marks: dict[int, int] = {}
         self._synced: Counter[str] = Counter()
-        self._hold(Act("start", e.CallSite(0, ())), [])
+        self._hold(Act("start", NOWHERE), [])  # a plan needs a task
 
     def take(self, event: e.TraceEvent) -> None:
         match event:
@@ -93,7 +90,7 @@ class _HangWalk:
             case e.HandedOff():
                 self._handoffs[event.handoff] = self._last.get(self._thread, [])
             case e.TookOver() if after := self._handoffs[event.handoff]:
-                self._hold(Act("a wait for another thread", e.CallSite(0, ())), after)
+                self._hold(Act("a wait for another thread", NOWHERE), after)
 
     def _depend(self, stream: int, launches: int, site: int) -> None:
         if stream != e.HOST_STREAM:

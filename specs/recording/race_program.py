@@ -13,19 +13,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place, Widening
 from schedproof.specs.ranks.program import PEERS, Operator, Program
 from schedproof.specs.ranks.region import Region
 from schedproof.specs.recording import events as e
-from schedproof.specs.recording.acts import Act
+from schedproof.specs.recording.acts import NOWHERE, Act
 from schedproof.specs.recording.allocator import CachingAllocator, Reuse
 from schedproof.specs.recording.communicators import Communicator, communicator_of
-from schedproof.specs.recording.handoffs import Handoffs
+from schedproof.specs.recording.handoffs import thread_stream
 from schedproof.specs.recording.issued import Issued, IssueOrder
 
-_NOWHERE = e.CallSite(0, ())
+_ON_STREAMS = (e.Ran, e.AwaitedMark, e.Started, e.AwaitedWork)
 _INEXACT = "which bytes of a buffer an operator touches"
 
 
@@ -35,7 +34,7 @@ class RaceProgram:
     issued: Sequence[Issued]
     #: Each reuse is a buffer that both its uses write.
     reuses: Mapping[str, Reuse]
-    #: Where each of the device's streams was made, by its queue. The default one has no place.
+    #: Where each of the device's streams was made, by its lane. The default one has no place.
     streams: Mapping[str, e.CallSite | None]
 
     def program(self, extra: Mapping[Issued, Iterable[Issued]] | None = None) -> Program:
@@ -55,19 +54,22 @@ class RaceProgram:
 
 
 def race_program(rank: int, events: Sequence[e.TraceEvent]) -> RaceProgram:
-    with without_gc():
-        walk = _RaceWalk(rank)
-        for event in events:
-            walk.take(event)
-        issued = walk.order.issued
-        _add_shared_accesses(issued)
-        reuses = {f"reuse {k}": reuse for k, reuse in enumerate(walk.allocator.reuses)}
-        for buffer, reuse in reuses.items():
-            for use in (reuse.old_use, reuse.new_use):
-                use.accesses.append(Access(Place(buffer), Mode.WRITE))
-        awaited = {earlier for each in issued for earlier in each.after}
-        kept = [each for each in issued if each.accesses or each.after or each in awaited]
-        return RaceProgram(kept, reuses, walk.streams)
+    walk = _RaceWalk(rank)
+    last_uses = {x.stream: at for at, x in enumerate(events) if isinstance(x, _ON_STREAMS)}
+    closing = {at: stream for stream, at in last_uses.items() if stream != e.HOST_STREAM}
+    for position, event in enumerate(events):
+        walk.take(event)
+        if position in closing:
+            walk.order.close(str(closing[position]))
+    issued = walk.order.issued
+    _add_shared_accesses(issued)
+    reuses = {f"reuse {k}": reuse for k, reuse in enumerate(walk.allocator.reuses)}
+    for buffer, reuse in reuses.items():
+        for use in (reuse.old_use, reuse.new_use):
+            use.accesses.append(Access(Place(buffer), Mode.WRITE))
+    awaited = {earlier for each in issued for earlier in each.after}
+    kept = [each for each in issued if each.accesses or each.after or each in awaited]
+    return RaceProgram(kept, reuses, walk.streams)
 
 
 def _add_shared_accesses(issued: Sequence[Issued]) -> None:
@@ -93,21 +95,19 @@ class _RaceWalk:
         self.order = IssueOrder()
         self.allocator = CachingAllocator(self.order)
         self.streams: dict[str, e.CallSite | None] = {str(e.DEFAULT_STREAM): None}
-        self._rank, self._handoffs = rank, Handoffs()
+        self._rank, self._thread = rank, thread_stream(e.MAIN_THREAD)
         self._sites: dict[int, e.CallSite] = {}
         self._groups: dict[int, e.NewGroup] = {}
         #: What must end before each mark, each work and each hand-off has come about.
         self._marks: dict[int, list[Issued]] = {}
         self._works: dict[int, list[Issued]] = {}
         self._handed: dict[int, list[Issued]] = {}
-        #: The queues that `synchronize` waits for, beside the streams.
-        self._nccl_queues: dict[str, None] = {}
+        #: The device's lanes that have had work since the last `synchronize`. If that was another
+        #: thread's, a hand-off has come between, or else the sure part would have ended.
+        self._busy: dict[str, None] = {}
         #: The latest work of each NCCL communicator, and its number.
         self._latest: dict[Communicator, list[Issued]] = {}
         self._numbers: dict[Communicator, int] = {}
-        #: gloo's transfers that no wait has named, and the queues of the others.
-        self._flying: set[Issued] = set()
-        self._idle: list[str] = []
         #: The collectives on host memory of each gloo group, since its last barrier.
         self._since_barrier: dict[int, list[Issued]] = defaultdict(list)
 
@@ -115,7 +115,7 @@ class _RaceWalk:
         match event:
             case e.Ran():
                 act = Act(event.operator, self._sites[event.site])
-                issued = self._add(self._queue(event.stream), act)
+                issued = self._add(self._lane(event.stream), act)
                 self._touch(issued, event.reads, event.writes)
             case e.Allocated() if event.memory == "device":
                 self.allocator.allocate(event.buffer, str(event.stream), self._sites[event.site])
@@ -130,37 +130,35 @@ class _RaceWalk:
             case e.NewGroup():
                 self._groups[event.group] = event
             case e.Marked():
-                self._marks[event.mark] = self.order.ends(self._queue(event.stream), self._thread)
+                self._marks[event.mark] = self.order.ends(self._lane(event.stream), self._thread)
             case e.AwaitedMark():
                 self._wait(event.stream, self._sites[event.site], self._marks[event.mark])
             case e.Synchronized():
-                ends = self.order.ends(*self.streams, *self._nccl_queues)
+                ends, self._busy = self.order.ends(*self._busy), {}
                 self._wait(e.HOST_STREAM, self._sites[event.site], ends)
             case e.Started():
                 on_nccl = self._groups[event.group].backend == "nccl"
                 self._works[event.work] = (self._on_nccl if on_nccl else self._on_gloo)(event)
             case e.AwaitedWork():
                 self._await(event)
-            case e.OnThread() | e.HandedOff() | e.TookOver():
-                self._handoffs.take(event)
-                if isinstance(event, e.HandedOff):
-                    self._handed[event.handoff] = self.order.ends(self._thread)
-                elif isinstance(event, e.TookOver):
-                    self._wait(e.HOST_STREAM, _NOWHERE, self._handed[event.handoff])
+            case e.OnThread():
+                self._thread = thread_stream(event.thread)
+            case e.HandedOff():
+                self._handed[event.handoff] = self.order.ends(self._thread)
+            case e.TookOver():
+                self._wait(e.HOST_STREAM, NOWHERE, self._handed[event.handoff])
 
-    @property
-    def _thread(self) -> str:
-        return f"of thread {self._handoffs.now.thread}"
-
-    def _queue(self, stream: int) -> str:
+    def _lane(self, stream: int) -> str:
         return self._thread if stream == e.HOST_STREAM else str(stream)
 
-    def _add(self, queue: str, act: Act, after: Iterable[Issued] = ()) -> Issued:
+    def _add(self, lane: str, act: Act, after: Iterable[Issued] = ()) -> Issued:
         after = [*after, *self.order.ends(self._thread)]
-        return self.order.add(queue, act, self._handoffs.now, after)
+        if lane in self.streams:
+            self._busy[lane] = None
+        return self.order.add(lane, act, self._thread, after)
 
     def _wait(self, stream: int, site: e.CallSite, ends: Sequence[Issued]) -> None:
-        self._add(self._queue(stream), Act("wait", site), ends)
+        self._add(self._lane(stream), Act("wait", site), ends)
 
     def _touch(self, use: Issued, reads: Sequence[e.Extent], writes: Sequence[e.Extent]) -> None:
         use.reads, use.writes = reads, writes
@@ -169,11 +167,11 @@ class _RaceWalk:
                 self.allocator.touch(extent.buffer, use)
 
     def _transfer(
-        self, started: e.Started, share: Sequence[e.Operation], queue: str, after: Sequence[Issued]
+        self, started: e.Started, share: Sequence[e.Operation], lane: str, after: Sequence[Issued]
     ) -> Issued:
         first, group = share[0], self._groups[started.group]
         site = self._sites[started.site if first.site is None else first.site]
-        transfer = self._add(queue, Act(first.collective, site, group, started, first), after)
+        transfer = self._add(lane, Act(first.collective, site, group, started, first), after)
         reads = [extent for operation in share for extent in operation.reads]
         self._touch(transfer, reads, [extent for each in share for extent in each.writes])
         return transfer
@@ -181,7 +179,7 @@ class _RaceWalk:
     def _on_nccl(self, started: e.Started) -> list[Issued]:
         communicator = communicator_of(self._groups[started.group], self._rank, started)
         number = self._numbers.setdefault(communicator, len(self._numbers))
-        stream = self._queue(started.stream)
+        stream = self._lane(started.stream)
         after = [*self.order.ends(stream), *self._latest.get(communicator, ())]
         transfers = self._latest[communicator] = []
         for part, share in enumerate(_shares(started)):
@@ -189,47 +187,37 @@ class _RaceWalk:
             if not (started.asynchronous or message):
                 transfers.append(self._transfer(started, share, stream, after))
                 continue
-            queue = f"of NCCL {number}.{part}"
-            self._nccl_queues[queue] = None
-            transfers.append(transfer := self._transfer(started, share, queue, after))
+            lane = f"of NCCL {number}.{part}"
+            self._busy[lane] = None
+            transfers.append(transfer := self._transfer(started, share, lane, after))
             for extent in (*transfer.reads, *transfer.writes):
                 if message:
-                    self.allocator.record(extent.buffer, queue)
+                    self.allocator.record(extent.buffer, lane)
                 else:
                     self.allocator.hold(extent.buffer, transfer)
         return transfers
 
     def _on_gloo(self, started: e.Started) -> list[Issued]:
-        after = self.order.ends(self._queue(started.stream), self._thread)
+        after = self.order.ends(self._lane(started.stream), self._thread)
         collective = started.operations[0].collective
         earlier = self._since_barrier.pop(started.group, []) if collective == "barrier" else []
         transfers = []
         for share in _shares(started):
-            transfer = self._transfer(started, share, self._lane(after), [*after, *earlier])
+            lane = f"of gloo {len(self.order.issued)}"
+            transfer = self._transfer(started, share, lane, [*after, *earlier])
             transfers.append(transfer)
-            self._flying.add(transfer)
+            self.order.close(lane)
             for extent in (*transfer.reads, *transfer.writes):
                 self.allocator.hold(extent.buffer, transfer)
         if collective not in PEERS and started.stream == e.HOST_STREAM:
             self._since_barrier[started.group] += transfers
         return transfers
 
-    def _lane(self, after: Sequence[Issued]) -> str:
-        """A queue for one transfer. To take one whose last has surely ended adds no order."""
-        for queue in self._idle:
-            if any(map(self.order.last[queue].ends_by, after)):
-                self._idle.remove(queue)
-                return queue
-        return f"of gloo {len(self.order.issued)}"
-
     def _await(self, event: e.AwaitedWork) -> None:
         transfers = self._works[event.work]
         self._wait(event.stream, self._sites[event.site], transfers)
         for transfer in transfers:
             self.allocator.let_go(transfer)
-            if transfer in self._flying:
-                self._flying.remove(transfer)
-                self._idle.append(transfer.queue)
 
 
 def _shares(started: e.Started) -> list[Sequence[e.Operation]]:

@@ -2,6 +2,8 @@
 
 It ends at the first guess, at the first thing that is not modelled, or where the order of the
 events begins to depend on how two threads happened to take turns. Only faults inside it refute.
+A stuck rank is released with a guess, which comes after the wait in which it stood. So that wait is
+inside, and so is the hang.
 """
 
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from typing import NamedTuple
 
 from schedproof.specs.recording import events as e
 from schedproof.specs.recording.acts import spelled_site
-from schedproof.specs.recording.handoffs import Handoffs, Moment
+from schedproof.specs.recording.handoffs import Handoffs, Moment, with_few_threads
 from schedproof.specs.recording.recording import Ending, RankTrace
 
 
@@ -21,13 +23,17 @@ class SurePart(NamedTuple):
     doubt: str = ""
 
 
-def sure_part(rank: int, trace: RankTrace) -> SurePart:
-    events = trace.events
-    may_doubt = not {e.Guessed, e.Unmodelled, e.OnThread}.isdisjoint(map(type, events))
-    if not (may_doubt and (found := _first_doubt(rank, events))):
-        return SurePart(events, trace.ending is Ending.FINISHED)
-    position, doubt = found
-    return SurePart(events[:position], False, doubt)
+def may_be_unsure(events: Sequence[e.TraceEvent]) -> bool:
+    return not {e.Guessed, e.Unmodelled, e.OnThread}.isdisjoint(map(type, events))
+
+
+def sure_part(rank: int, trace: RankTrace, *, search: bool) -> SurePart:
+    """`search` is what `may_be_unsure` says, which ranks that are alike need ask only once."""
+    events = with_few_threads(trace.events) if search else trace.events
+    if search and (found := _first_doubt(rank, events)):
+        position, doubt = found
+        return SurePart(events[:position], False, doubt)
+    return SurePart(events, trace.ending is Ending.FINISHED)
 
 
 def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] | None:
@@ -43,8 +49,7 @@ def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] |
                 handoffs.take(event)
             case e.Guessed():
                 where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
-                doubt = f"a value had to be guessed: {event.what} ({where})"
-                return _past_its_wait(events, position), doubt
+                return position, f"a value had to be guessed: {event.what} ({where})"
             case e.Unmodelled():
                 where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
                 return position, f"{event.what} cannot be modelled ({where})"
@@ -69,13 +74,3 @@ def _used_by(
     on_device = isinstance(event, e.Synchronized) or event.stream != e.HOST_STREAM
     used: list[int | None] = [None] if on_device else []
     return [*used, event.group] if isinstance(event, e.Started) else used
-
-
-def _past_its_wait(events: Sequence[e.TraceEvent], guess: int) -> int:
-    """A stuck rank is released with a guess. The wait in which it stood is still a real one."""
-    site = getattr(events[guess], "site", None)
-    for position in range(guess + 1, len(events)):
-        event = events[position]
-        if not (isinstance(event, e.AwaitedWork) and event.site == site):
-            return position
-    return len(events)
