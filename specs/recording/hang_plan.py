@@ -60,7 +60,8 @@ def hang_plan(recording: Recording) -> HangPlan:
             _spread_doubts(parts, full)
             sure = {rank: part.events for rank, part in parts.items()}
             channels = Channels(sure, recording.world_size, names)
-        programs, promises = list(channels.programs), {}
+        programs = list(channels.programs)
+        promises: dict[tuple[int, str], Promise] = {}
         for rank, own in _promises(parts, channels, full).items():
             alone = not communicates_off_main_thread(traces[rank])
             made = list(_kept(own, programs[rank], names, alone=alone))
