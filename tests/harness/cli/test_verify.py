@@ -275,7 +275,7 @@ def test_a_small_plan_file_pays_for_no_other_command_or_kind():
 
 def test_help_lists_every_command():
     listed = run("--help").stdout.partition("Commands:\n")[2].splitlines()
-    commands = ["explain", "inline", "plan", "prove", "show", "sweep", "verify"]
+    commands = ["explain", "inline", "plan", "prove", "run", "show", "sweep", "verify"]
     assert [line.split()[0] for line in listed] == commands
     assert [run(*arguments).returncode for arguments in ([], ["plan"], ["verfy"])] == [2, 2, 2]
 
