@@ -1,4 +1,7 @@
-"""What `make demo` runs: real schedules are planned, reordered and proved, and one is refuted."""
+"""What `make demo` runs: a script and real schedules are proved, and two faults are found."""
+
+import subprocess
+import sys
 
 from examples import old_ratr, overlap_llama
 from schedproof import assert_verified
@@ -10,7 +13,26 @@ def heading(title):
     print(f"\n== {title} ==\n", flush=True)
 
 
+def run(*options):
+    """The exit status of `schedproof run` on the training script."""
+    words = ["schedproof", "run", "--nproc", "2", "examples/fsdp2_train.py", *options]
+    print("$", *words, flush=True)
+    return subprocess.run([sys.executable, "-m", *words], check=False).returncode
+
+
+def training_script():
+    heading("An FSDP2 script for GPUs and NCCL, recorded on the CPU")
+    assert run() == 0
+
+    heading("The same script with set_all_reduce_hook: a race in PyTorch's own code")
+    assert run("--hook") == 1
+    print("\nThis race has not been seen on a GPU. To see its wrong gradients on emulated streams:")
+    print("python -m examples.fsdp2_wrong_gradients")
+
+
 def main():
+    training_script()
+
     heading("Theorems about the reorders, for all sizes")
     for name in THEOREMS:
         report = prove_theorem(name)

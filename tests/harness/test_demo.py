@@ -1,7 +1,31 @@
 import pytest
 
-from examples import fsdp2_wrong_gradients
+from examples import demo, fsdp2_wrong_gradients
+from schedproof import verify
+from schedproof.recorder.launch import record_script
 from tests.support.gloo import on_gloo
+from tests.support.shared import ROOT
+
+SCRIPT = ROOT / "examples/fsdp2_train.py"
+
+
+def test_the_training_script_is_proved():
+    assert verify(record_script([SCRIPT], 2), engine="graph").verdict == "proved"
+
+
+def test_its_hook_races_with_the_next_reduce_scatter():
+    [finding] = verify(record_script([SCRIPT, "--hook"], 2), engine="graph").findings
+    assert finding.code == "race"
+    assert "freed tensor when reduce_scatter gets its memory" in finding.message
+
+
+@pytest.mark.nightly
+def test_the_demo_shows_both_verdicts(capfd, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    demo.training_script()
+    proved, refuted = capfd.readouterr().out.lower().split("--hook", 1)
+    assert "proved" in proved
+    assert "refuted" in refuted
 
 
 def test_fsdp2s_hook_gives_wrong_gradients_only_with_a_late_stream_and_reused_blocks():
