@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import BinaryIO, Literal
 
 import msgspec
-from torch._C._autograd import _get_sequence_nr  # type: ignore[attr-defined]
+from torch._C._autograd import _get_sequence_nr
 
 from schedproof.specs.recording.events import (
     DEFAULT_STREAM,

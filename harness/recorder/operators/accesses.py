@@ -15,6 +15,7 @@ from schedproof.recorder.operators.traits import Traits
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, Extent, Pool, Ran
 
+MASKED_PUTS = frozenset({"index_put", "index_put_", "_index_put_impl_"})
 _MASKS = (torch.bool, torch.uint8)
 
 
@@ -57,18 +58,23 @@ def ran_on_device(name: str, place: int, reads: list[Placed], writes: list[Place
                 continue
             block = promoted(tensor)
         read.append(extent_in(block, tensor))
-    written = [extent_in(b if b.memory else promoted(t), t) for t, b in writes]
+    written: list[Extent] = []
+    for tensor, block in writes:
+        if block.memory != "device" and not block.presumed and name.startswith("_foreach"):
+            ran_on_host(name, place, [], [(tensor, block)])  # such a list may mix devices
+        else:
+            written.append(extent_in(block if block.memory else promoted(tensor), tensor))
     trace.add(Ran(name, thread.stream, place, tuple(read), tuple(written)))
 
 
 def counted(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Placed]:
     """The operands whose values the host must learn before it can size the operator's work."""
-    if traits.name in ("index", "index_put_", "index_put", "_index_put_impl_"):
+    if traits.name in ("index", *MASKED_PUTS):
         # One value put through a mask becomes `masked_fill_`, which counts nothing.
         if traits.name != "index" and args[2].numel() == 1:
             return []
         sizing = [index for index in args[1] if index is not None and index.dtype in _MASKS]
-    elif not traits.counts or kwargs.get("output_size") is not None:
+    elif traits.name == "linalg_lstsq" or kwargs.get("output_size") is not None:
         return []
     elif traits.name == "masked_select":
         sizing = [args[1]]

@@ -17,6 +17,7 @@ from torch.autograd.graph import GradientEdge
 from torch.nn.parallel import DistributedDataParallel
 
 from schedproof.recorder.blocks import block_of, on_device
+from schedproof.recorder.cuda.patching import patch
 from schedproof.recorder.cuda.streams import await_mark, new_mark
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import node_streams, thread, trace
@@ -29,8 +30,9 @@ _Edge = tuple[Any, int]
 
 
 def install() -> None:
-    run, expand_as = torch.autograd._engine_run_backward, Tensor.expand_as
-    build = DistributedDataParallel._ddp_init_helper
+    run: Any = vars(torch.autograd)["_engine_run_backward"]
+    build: Any = DistributedDataParallel._ddp_init_helper
+    expand_as = Tensor.expand_as
 
     @wraps(run)
     def run_backward(outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
@@ -61,12 +63,9 @@ def install() -> None:
             _note(result.grad_fn.next_functions[0][0])
         return result
 
-    for owner, name, function in (
-        (torch.autograd, "_engine_run_backward", run_backward),
-        (DistributedDataParallel, "_ddp_init_helper", build_reducer),
-        (Tensor, "expand_as", expand),
-    ):
-        setattr(owner, name, function)
+    patch(torch.autograd, _engine_run_backward=run_backward)
+    patch(DistributedDataParallel, _ddp_init_helper=build_reducer)
+    patch(Tensor, expand_as=expand)
 
 
 def _note(node: Any) -> None:

@@ -16,6 +16,7 @@ from schedproof.recorder.sites import site
 from schedproof.specs.recording.events import Pool
 
 _META = torch.device("meta")
+_PRIME = 4093
 
 
 class OperatorCall:
@@ -56,7 +57,7 @@ class OperatorCall:
             if void and traits.overwrites and not any(block.hollow for _, block in reads):
                 void = not all(_is_whole(tensor) for tensor, _ in writes)
 
-        if traits.counts or "index_put" in name:
+        if traits.counts or name in accesses.MASKED_PUTS:
             sizing = accesses.counted(traits, args, kwargs)
             accesses.host_waits(sizing)
             if any(block.hollow for _, block in sizing):
@@ -82,10 +83,11 @@ class OperatorCall:
         fresh = accesses.allocate(
             results, memory, place, presumed=presumed and not memory, hollow=void
         )
-        if conduct is Conduct.COPIES:
+        if conduct is Conduct.ALLOCATES:
+            return result
+        # The other end of a copy may be a number, or a meta tensor.
+        if conduct is Conduct.COPIES and reads and (writes or fresh):
             self._copied(place, fresh, writes)
-        elif conduct is Conduct.ALLOCATES:
-            pass
         elif not device:
             accesses.ran_on_host(name, place, reads, writes + fresh)
         else:
@@ -130,10 +132,21 @@ class OperatorCall:
         if void or large or not (self.operands and traits.reads):
             found = hollow.outline(self.operator, traits, self.args, self.kwargs)
             if found is not None and (void or large or found.large):
-                return found.filled(self.tensors), True
+                result = found.filled(self.tensors)
+                if traits.random:
+                    self._skip_draws(device, result)
+                return result, True
         if void:
             hollow.settle(self.operands)
         return self._run(device), void
+
+    def _skip_draws(self, device: bool, result: Any) -> None:
+        """Ranks whose real draws would have left their generators apart must not now agree."""
+        if device:
+            with drawing_on_device(self.kwargs):
+                return
+        count = sum(tensor.numel() for tensor in tensors_in([result]))
+        torch.rand(1 + count % _PRIME, generator=self.kwargs.get("generator"))
 
     def _copied(self, place: int, fresh: list[Placed], writes: list[Placed]) -> None:
         name, args = self.traits.name, self.args

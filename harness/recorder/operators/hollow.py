@@ -77,7 +77,7 @@ def settle(operands: list[Placed]) -> None:
     """Before a real kernel meets hollow operands. Stray bytes might be taken for huge sizes."""
     for tensor, block in operands:
         if block.hollow and not tensor.is_floating_point():
-            tensor.untyped_storage().fill_(0)
+            torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).zero_()
 
 
 def _signature(values: Any) -> tuple[Any, ...]:

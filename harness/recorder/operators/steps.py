@@ -6,6 +6,7 @@ from typing import Any
 
 from torch.optim import Optimizer
 
+from schedproof.recorder.cuda.patching import patch
 from schedproof.recorder.job import StepsDone
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Stepped
@@ -50,4 +51,4 @@ def install(limit: int | None) -> None:
     """Torch wraps each optimizer class's `step` in this function, when it first makes one."""
     counter, hooked = _StepCounter(limit), Optimizer.profile_hook_step
     wrap = staticmethod(lambda step: counter.counting(hooked(step)))
-    setattr(Optimizer, "profile_hook_step", wrap)  # noqa: B010
+    patch(Optimizer, profile_hook_step=wrap)

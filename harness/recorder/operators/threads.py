@@ -81,7 +81,9 @@ def _submit(real: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -
 
 
 def _complete(real: Any, awaited: Any, *args: Any, **kwargs: Any) -> None:
-    vars(awaited)[_DONE] = _hand_off()
+    # The first `set` may already have released a waiter, so a later one promises it nothing.
+    if not (isinstance(awaited, threading.Event) and awaited.is_set()):
+        vars(awaited)[_DONE] = _hand_off()
     real(awaited, *args, **kwargs)
 
 

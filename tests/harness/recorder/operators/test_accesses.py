@@ -119,6 +119,18 @@ def copies_in_a_list(t):
     torch._foreach_copy_([t.pinned, t.other], [t.device, t.device], non_blocking=True)
 
 
+@case("copy_ on host: -> host")
+def copy_of_a_number(t):
+    torch.ops.aten.copy_(t.host, 1)
+    assert not t.host.is_cuda
+
+
+@case("_foreach_neg_ on host: -> host", "_foreach_neg_ on device: -> device")
+def list_of_two_devices(t):
+    torch._foreach_neg_([t.host, t.other])
+    assert not t.host.is_cuda
+
+
 @case("copy_ on device: device -> device")
 def made_by_cpp_from_options(t):
     bucket = torch.ops.aten.empty.memory_format([4], device=torch.device("cpu"))

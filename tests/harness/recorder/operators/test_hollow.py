@@ -89,3 +89,12 @@ def test_shapes_that_do_not_fit_still_raise():
             torch.ones(200, 200, device="cuda") @ torch.ones(100, 200, device="cuda")
 
     assert events_of(program, hollow=True)
+
+
+def test_draws_that_are_left_out_still_move_the_generator():
+    def program(rank):
+        torch.manual_seed(0)
+        torch.rand(100_000 + rank)
+        dist.all_reduce(torch.ones(int(torch.randint(1000, ())), device="cuda"))
+
+    assert outcome(program, hollow=True) == ("refuted", {"mismatched-message"})

@@ -34,6 +34,13 @@ def signalled(work):
     done.wait()
 
 
+def signalled_too_early(work):
+    done = threading.Event()
+    done.set()
+    polled(lambda: (work(), done.set()))
+    done.wait()
+
+
 def polled(work):
     results = []
     threading.Thread(target=lambda: results.append(work())).start()
@@ -43,7 +50,8 @@ def polled(work):
 
 @pytest.mark.parametrize(
     ("way", "verdict"),
-    [*((way, "proved") for way in (joined, pooled, queued, signalled)), (polled, "unknown")],
+    [(way, "proved") for way in (joined, pooled, queued, signalled)]
+    + [(way, "unknown") for way in (polled, signalled_too_early)],
 )
 def test_a_thread_is_ordered_only_by_a_wait_that_is_seen(way, verdict):
     def program(rank):
