@@ -40,11 +40,11 @@ def record(
         allow_writes=allow_writes,
     )
     _require_support("torch", "cloudpickle")
-    from schedproof.recorder.orders import Function
+    from schedproof.recorder.orders import FunctionCode
     from schedproof.recorder.parent.pickling import pickled
     from schedproof.recorder.parent.session import record_program
 
-    program = Function(pickled(function), tuple(sys.path), backend)
+    program = FunctionCode(pickled(function), tuple(sys.path), backend)
     named = getattr(function, "func", function)
     name = getattr(named, "__name__", type(named).__name__)
     return record_program(program, name, world_size, options)
@@ -81,11 +81,11 @@ def record_script(
         cause = "it is a folder" if Path(words[0]).is_dir() else "there is no such file"
         raise InputError(f"{words[0]}: cannot run it: {cause}", file=words[0])
     _require_support("torch")
-    from schedproof.recorder.orders import Script
+    from schedproof.recorder.orders import ScriptCode
     from schedproof.recorder.parent.session import record_program
 
     source = shlex.join(("-m", *words) if module else words)
-    return record_program(Script(words, module), source, world_size, options)
+    return record_program(ScriptCode(words, module), source, world_size, options)
 
 
 def _require_support(*packages: str) -> None:

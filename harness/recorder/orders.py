@@ -13,7 +13,7 @@ from schedproof.specs.recording.recording import Ending
 DUMP_SIGNAL = signal.SIGVTALRM
 
 
-class Script(msgspec.Struct, frozen=True):
+class ScriptCode(msgspec.Struct, frozen=True):
     """A file and its arguments, or with `module` a module's name and its arguments."""
 
     argv: tuple[str, ...]
@@ -22,25 +22,25 @@ class Script(msgspec.Struct, frozen=True):
     forks: bool = False
 
 
-class Function(msgspec.Struct, frozen=True):
+class FunctionCode(msgspec.Struct, frozen=True):
     pickled: bytes
     path: tuple[str, ...]
     #: That of the default group. With None, the function makes its own.
     backend: str | None
 
 
-class Spawned(msgspec.Struct, frozen=True):
+class SpawnedCode(msgspec.Struct, frozen=True):
     """The children of `mp.spawn`. Each has two pickles: its main module's name, then its call."""
 
     pickled: tuple[bytes, ...]
 
 
-Program = Script | Function | Spawned
+RankCode = ScriptCode | FunctionCode | SpawnedCode
 
 
-class Order(msgspec.Struct, frozen=True, kw_only=True):
+class RankOrder(msgspec.Struct, frozen=True, kw_only=True):
     job: Job
-    program: Program
+    program: RankCode
     environment: Mapping[str, str]
     directory: str
     max_events: int
@@ -74,14 +74,14 @@ class Spawning(msgspec.Struct, frozen=True):
 
     world_size: int
     #: None if it forks them.
-    children: Spawned | None
+    children: SpawnedCode | None
     environment: Mapping[str, str]
     directory: str
     #: The call, in case it cannot be followed.
     call: Escape
 
 
-class Joined(msgspec.Struct, frozen=True):
+class RanksFinished(msgspec.Struct, frozen=True):
     """Tells a launcher that all its children have finished."""
 
 

@@ -11,7 +11,15 @@ from multiprocessing.connection import Pipe
 from pathlib import Path
 from typing import BinaryIO
 
-from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, Halt, Joined, Order, RankFiles
+from schedproof.recorder.orders import (
+    DUMP_SIGNAL,
+    Began,
+    Ended,
+    Halt,
+    RankFiles,
+    RankOrder,
+    RanksFinished,
+)
 from schedproof.recorder.parent.servers import servers
 from schedproof.specs.recording.folder import read_events
 from schedproof.specs.recording.recording import Ending, RankTrace
@@ -21,7 +29,7 @@ CLOSED = (EOFError, OSError)
 
 
 class RankProcess:
-    def __init__(self, order: Order, workspace: Path) -> None:
+    def __init__(self, order: RankOrder, workspace: Path) -> None:
         self.rank = order.job.rank
         self.began: Began | None = None
         #: What it said of its own end.
@@ -47,7 +55,7 @@ class RankProcess:
         if not self.ended:
             self._sender.submit(self.values.send_bytes, data)
 
-    def tell(self, message: Halt | Joined) -> None:
+    def tell(self, message: Halt | RanksFinished) -> None:
         if isinstance(message, Halt):
             self._halt = message
         with suppress(OSError):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from schedproof.recorder.orders import Escape, Program
+from schedproof.recorder.orders import Escape, RankCode
 from schedproof.recorder.parent.options import RecordOptions
 from schedproof.recorder.parent.servers import servers
 from schedproof.recorder.parent.supervisor import Supervisor
@@ -21,7 +21,7 @@ _ESCAPE_SITE = 2**31 - 1
 
 
 def record_program(
-    program: Program, source: str, world_size: int, options: RecordOptions
+    program: RankCode, source: str, world_size: int, options: RecordOptions
 ) -> Recording:
     # The supervisor looks for held signals ten times a second. They act once all is tidy.
     with uninterrupted() as signals:

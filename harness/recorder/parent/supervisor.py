@@ -16,10 +16,10 @@ from schedproof.recorder.orders import (
     Ended,
     Escape,
     Halt,
-    Joined,
-    Order,
-    Program,
-    Script,
+    RankCode,
+    RankOrder,
+    RanksFinished,
+    ScriptCode,
     Spawning,
 )
 from schedproof.recorder.parent.environment import rank_environment
@@ -50,7 +50,7 @@ class Supervisor:
         self.escape: Escape | None = None
         self._halting = False
 
-    def run(self, program: Program, world_size: int, interrupted: Callable[[], bool]) -> None:
+    def run(self, program: RankCode, world_size: int, interrupted: Callable[[], bool]) -> None:
         try:
             self._start(program, world_size, os.environ, str(Path.cwd()))
             while self._live():
@@ -62,7 +62,7 @@ class Supervisor:
                 process.end()
 
     def _start(
-        self, program: Program, world_size: int, inherited: Mapping[str, str], directory: str
+        self, program: RankCode, world_size: int, inherited: Mapping[str, str], directory: str
     ) -> None:
         options, workspace = self._options, self._workspace
         recorded = options.recorded(world_size)
@@ -74,7 +74,7 @@ class Supervisor:
         self._deadline = time.monotonic() + _TO_START + options.timeout
         self._patience = math.inf
         self.ranks = {}
-        forked = isinstance(program, Script) and program.forks
+        forked = isinstance(program, ScriptCode) and program.forks
         for rank in recorded:
             job = Job(
                 rank=rank,
@@ -83,7 +83,7 @@ class Supervisor:
                 hollow=options.hollow,
                 steps=options.steps,
             )
-            order = Order(
+            order = RankOrder(
                 job=job,
                 program=program,
                 environment=rank_environment(job, inherited, forked=forked),
@@ -150,13 +150,15 @@ class Supervisor:
         endings = {each.ended and each.ended.ending for each in self.ranks.values()}
         if self.launcher and None not in endings:
             done = endings == {Ending.FINISHED}
-            self.launcher.tell(Joined() if done else Halt(Ending.STOPPED, "its ranks have ended"))
+            self.launcher.tell(
+                RanksFinished() if done else Halt(Ending.STOPPED, "its ranks have ended")
+            )
 
     def _spawn(self, process: RankProcess, request: Spawning) -> None:
         """All ranks began as the script's launcher. The first stays so, and the others go."""
         if self._halting:
             return
-        if self.launcher or not isinstance(self._program, Script) or self._communicated:
+        if self.launcher or not isinstance(self._program, ScriptCode) or self._communicated:
             self.escape = request.call
         elif process.rank != min(self.ranks):
             self._second_call = request.call

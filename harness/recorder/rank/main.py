@@ -17,7 +17,7 @@ import torch
 
 from schedproof.recorder import cuda, distributed, operators
 from schedproof.recorder.job import StepsDone, Stopped
-from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, Order, RankFiles, Script
+from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, RankFiles, RankOrder, ScriptCode
 from schedproof.recorder.rank import children, forks, programs, spawning
 from schedproof.recorder.rank.control import Control
 from schedproof.recorder.rank.seeds import seed_generators
@@ -31,7 +31,7 @@ def run_rank(files: RankFiles, control_end: int, values_end: int, output: int) -
     os.dup2(output, 2)
     for descriptor in (control_end, values_end, output):
         os.set_inheritable(descriptor, False)
-    order: Order = pickle.loads(files.order.read_bytes())
+    order: RankOrder = pickle.loads(files.order.read_bytes())
     control, values = Control(Connection(control_end), order.max_events), Connection(values_end)
     pid, leave = os.getpid(), os._exit
 
@@ -67,7 +67,7 @@ def run_rank(files: RankFiles, control_end: int, values_end: int, output: int) -
         end(Ended(Ending.FAILED, traceback_text(error)))
 
 
-def _prepare(order: Order, files: RankFiles, control: Control, values: Connection) -> None:
+def _prepare(order: RankOrder, files: RankFiles, control: Control, values: Connection) -> None:
     os.chdir(order.directory)
     os.environ.clear()
     os.environ.update(order.environment)
@@ -78,7 +78,7 @@ def _prepare(order: Order, files: RankFiles, control: Control, values: Connectio
     trace.file = files.trace.open("wb")
     cuda.install(order.job)
     distributed.install(order.job, values)
-    forked = isinstance(order.program, Script) and order.program.forks
+    forked = isinstance(order.program, ScriptCode) and order.program.forks
     seed_generators(0 if forked else order.job.rank)
     spawning.install(order.job, control, forked=forked)
     forks.install(control.connection, values, order.escapes)
@@ -86,9 +86,12 @@ def _prepare(order: Order, files: RankFiles, control: Control, values: Connectio
     operators.install(order.job)
 
 
-def _wind_up(order: Order) -> None:
+def _wind_up(order: RankOrder) -> None:
     """What Python does after a script's last line, since threads and handlers may communicate."""
+    others = [each for each in threading.enumerate()[1:] if not each.daemon]
     threading._shutdown()  # type: ignore[attr-defined]
+    for thread in others:
+        thread.join()  # it has ended, but only this tells the trace so
     atexit._run_exitfuncs()
     if order.overlay is None:
         for each in gc.get_objects():

@@ -15,26 +15,26 @@ import torch
 import torch.distributed as dist
 
 from schedproof.recorder.job import Job
-from schedproof.recorder.orders import Function, Program, Script, Spawned
+from schedproof.recorder.orders import FunctionCode, RankCode, ScriptCode, SpawnedCode
 
 #: The server's own main module has to outlive its place in `sys.modules`.
 _SERVER = sys.modules["__main__"]
 
 
-def run(program: Program, job: Job) -> None:
+def run(program: RankCode, job: Job) -> None:
     main = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     sys.path_importer_cache.clear()
     match program:
-        case Script():
+        case ScriptCode():
             _run_script(program, main)
-        case Function():
+        case FunctionCode():
             _run_function(program, job)
-        case Spawned():
+        case SpawnedCode():
             _run_spawned(program, job)
 
 
-def _run_script(script: Script, main: ModuleType) -> None:
+def _run_script(script: ScriptCode, main: ModuleType) -> None:
     sys.argv = list(script.argv)
     path = Path(script.argv[0]).absolute()
     if not os.environ.get("PYTHONSAFEPATH"):
@@ -46,7 +46,7 @@ def _run_script(script: Script, main: ModuleType) -> None:
     exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(main))
 
 
-def _run_function(function: Function, job: Job) -> None:
+def _run_function(function: FunctionCode, job: Job) -> None:
     sys.path[:], sys.argv = function.path, [""]
     call = pickle.loads(function.pickled)
     if function.backend is not None:
@@ -55,7 +55,7 @@ def _run_function(function: Function, job: Job) -> None:
     call(job.rank)
 
 
-def _run_spawned(children: Spawned, job: Job) -> None:
+def _run_spawned(children: SpawnedCode, job: Job) -> None:
     pickles = io.BytesIO(children.pickled[job.rank])
     # With this mark, multiprocessing refuses a script that spawns again as it is imported.
     vars(process.current_process())["_inheriting"] = True

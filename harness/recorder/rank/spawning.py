@@ -13,7 +13,7 @@ import torch.distributed as dist
 import torch.multiprocessing
 
 from schedproof.recorder.job import Job
-from schedproof.recorder.orders import Spawned, Spawning
+from schedproof.recorder.orders import SpawnedCode, Spawning
 from schedproof.recorder.rank.children import without_watch
 from schedproof.recorder.rank.control import Control
 from schedproof.recorder.rank.seeds import seed_random
@@ -71,7 +71,7 @@ def install(job: Job, control: Control, *, forked: bool) -> None:
             os._exit(0)
         children = None
         if start_method != "fork":
-            children = Spawned(tuple(_pickled(fn, args, index) for index in range(nprocs)))
+            children = SpawnedCode(tuple(_pickled(fn, args, index) for index in range(nprocs)))
         environment = without_watch(dict(os.environ))
         if environment.get("PYTHONHASHSEED") == hash_seed:  # the parent knows whose choice it was
             del environment["PYTHONHASHSEED"]
