@@ -16,6 +16,8 @@ def cache_folders() -> list[Path]:
         named("TORCH_EXTENSIONS_DIR") or f"{cache}/torch_extensions",
         named("HF_HUB_CACHE"),
         named("HF_DATASETS_CACHE"),
+        named("TORCHINDUCTOR_CACHE_DIR"),
+        named("TRITON_CACHE_DIR") or "~/.triton",
         sys.pycache_prefix,
     ]
     resolved = [Path(each).expanduser().resolve() for each in folders if each]

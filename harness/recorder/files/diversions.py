@@ -76,7 +76,8 @@ def divert_python(rules: FileRules) -> None:
 
     def look(original: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         follow = original.__name__ != "lstat" and kwargs.get("follow_symlinks", True)
-        path = diverted(rules, path, 0, kwargs.get("dir_fd"), follow=follow)
+        flags = os.O_RDWR if original.__name__ in ("chmod", "utime") else os.O_RDONLY
+        path = diverted(rules, path, flags, kwargs.get("dir_fd"), follow=follow)
         return original(path, *args, **kwargs)
 
     def truncate(original: Any, path: Any, length: int) -> Any:

@@ -43,7 +43,7 @@ def _recording(supervisor: Supervisor, source: str, options: RecordOptions) -> R
     first = min(ranks)
     if supervisor.escape:
         ranks = {rank: _escaped(trace, supervisor.escape) for rank, trace in ranks.items()}
-    elif supervisor.launcher and ranks[first].ending is Ending.FINISHED:
+    elif supervisor.launcher and ranks[first].ending in (Ending.FINISHED, Ending.STOPPED):
         ended = supervisor.launcher.end()
         if ended.ending in (Ending.FAILED, Ending.LIMIT):
             detail = f"in the process that spawned it: {ended.detail}"

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from schedproof.recorder.files.overlay import Overlay
 from schedproof.recorder.job import Job
 from schedproof.recorder.orders import (
     Began,
@@ -162,21 +161,17 @@ class Supervisor:
             self.escape = request.call
         elif process.rank != min(self.ranks):
             self._second_call = request.call
-        elif request.children:
-            self.launcher = self.ranks.pop(process.rank)
-            self._end_ranks()
-            chosen = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "")}
-            inherited = {**chosen, **request.environment}
-            self._start(request.children, request.world_size, inherited, request.directory)
         else:
-            self._end_ranks()
-            Overlay(self._workspace.overlay).undo()
-            program = msgspec.structs.replace(self._program, forks=True)
-            self._start(program, request.world_size, os.environ, str(Path.cwd()))
-
-    def _end_ranks(self) -> None:
-        for process in self.ranks.values():
-            process.end()
+            self.launcher = self.ranks.pop(process.rank)
+            for other in self.ranks.values():
+                other.end()
+            if request.children:
+                chosen = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "")}
+                inherited = {**chosen, **request.environment}
+                self._start(request.children, request.world_size, inherited, request.directory)
+            else:
+                again = msgspec.structs.replace(self._program, forks=True)
+                self._start(again, request.world_size, os.environ, str(Path.cwd()))
 
     def _reason_to_halt(self, interrupted: bool) -> Halt | None:
         if self._second_call and (self._communicated or self.ranks[min(self.ranks)].ended):

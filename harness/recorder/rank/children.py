@@ -43,9 +43,9 @@ def adopt() -> None:
     after_import("torch.distributed.distributed_c10d", close_groups)
 
 
-def escape(escapes: Path) -> NoReturn:
+def escape(escapes: Path, what: str = "a child process that communicates on its own") -> NoReturn:
     """Ends the child before it opens a port or takes a real GPU. The parent then ends the run."""
-    note = escape_here("a child process that communicates on its own")
+    note = escape_here(what)
     with escapes.open("ab") as file:
         file.write(msgspec.json.encode(note) + b"\n")
     os._exit(1)

@@ -80,7 +80,7 @@ def _prepare(order: RankOrder, files: RankFiles, control: Control, values: Conne
     distributed.install(order.job, values)
     forked = isinstance(order.program, ScriptCode) and order.program.forks
     seed_generators(0 if forked else order.job.rank)
-    spawning.install(order.job, control, forked=forked)
+    spawning.install(order.job, control, order.escapes, forked=forked)
     forks.install(control.connection, values, order.escapes)
     children.watch(order.overlay, order.escapes)
     operators.install(order.job)

@@ -14,7 +14,7 @@ import torch.multiprocessing
 
 from schedproof.recorder.job import Job
 from schedproof.recorder.orders import SpawnedCode, Spawning
-from schedproof.recorder.rank.children import without_watch
+from schedproof.recorder.rank.children import escape, without_watch
 from schedproof.recorder.rank.control import Control
 from schedproof.recorder.rank.seeds import seed_random
 from schedproof.recorder.rank.stacks import escape_here
@@ -46,7 +46,7 @@ class _Courier:
         return descriptor
 
 
-def install(job: Job, control: Control, *, forked: bool) -> None:
+def install(job: Job, control: Control, escapes: Path, *, forked: bool) -> None:
     home: Any = sys.modules["torch.multiprocessing.spawn"]
     original, pid = home.start_processes, os.getpid()
     hash_seed = os.environ["PYTHONHASHSEED"]
@@ -72,6 +72,8 @@ def install(job: Job, control: Control, *, forked: bool) -> None:
         children = None
         if start_method != "fork":
             children = SpawnedCode(tuple(_pickled(fn, args, index) for index in range(nprocs)))
+        elif any(map(_is_shared, args)):  # each rank would make its own
+            escape(escapes, "a queue, a lock or memory that forked ranks share")
         environment = without_watch(dict(os.environ))
         if environment.get("PYTHONHASHSEED") == hash_seed:  # the parent knows whose choice it was
             del environment["PYTHONHASHSEED"]
@@ -79,13 +81,21 @@ def install(job: Job, control: Control, *, forked: bool) -> None:
         control.joined.acquire(blocking=False)
         control.send(Spawning(nprocs, children, environment, str(Path.cwd()), call))
         ranks = SpawnedRanks(control)
-        if join or children is None:
+        if join:
             ranks.join()
             return None
         atexit.register(ranks.join)
         return ranks
 
     home.start_processes = vars(torch.multiprocessing)["start_processes"] = start_processes
+
+
+def _is_shared(value: object) -> bool:
+    if isinstance(value, torch.nn.Module):
+        return any(map(_is_shared, value.parameters()))
+    if isinstance(value, torch.Tensor):
+        return value.is_shared()
+    return "multiprocessing" in type(value).__module__
 
 
 def _pickled(function: Callable[..., object], arguments: tuple[object, ...], index: int) -> bytes:
