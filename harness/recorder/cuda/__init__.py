@@ -6,6 +6,7 @@ arguments, and a name that was imported earlier still works.
 """
 
 from schedproof.recorder.cuda import (
+    absent_triton,
     autocast,
     compilation,
     devices,
@@ -37,4 +38,5 @@ def install(job: Job) -> None:
     autocast.install()
     compilation.install()
     unmodelled.install()
+    absent_triton.install()
     integer_devices.install()

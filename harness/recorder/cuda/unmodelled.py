@@ -13,6 +13,7 @@ from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Unmodelled
 
 IPC = "memory or an event shared between processes (CUDA IPC)"
+TRITON = "a Triton kernel"
 _GRAPH = "a CUDA graph"
 _POOL = "a memory pool (torch.cuda.MemPool)"
 _ALLOCATOR = "an allocator other than the caching one"
@@ -96,6 +97,6 @@ def _announce_symmetric_memory(module: Any) -> None:
 
 def _skip_triton_kernels(module: Any) -> None:
     # `kernel[grid](...)` launches a plain kernel, an autotuned one and an interpreted one alike.
-    launch = announcing("a Triton kernel", constant(None))
+    launch = announcing(TRITON, constant(None))
     patch(module.KernelInterface, __getitem__=constant(launch))
     patch(module.JITFunction, run=launch)
