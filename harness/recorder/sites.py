@@ -28,7 +28,7 @@ _PLUMBING = (
     "/typing_extensions.py",
 )
 _MODULE_CALLS = ("Module._wrapped_call_impl", "Module._call_impl")
-#: Of a deep stack, a site keeps this many frames at each end.
+#: Of a deep stack, a site keeps this many frames at each end, and those that leave a package.
 _ENDS = 6
 
 #: By the `id` of a code object, since its hash is worked out anew each time.
@@ -102,5 +102,8 @@ def _frames(frame: FrameType | None) -> tuple[Frame, ...]:
         # The program is itself an installed package, as with `-m`. Its lines are the user's.
         own = next(index for index, found in enumerate(frames) if found.package == outermost)
         frames[own:] = [replace(frames[own], package="")]
-    del frames[_ENDS:-_ENDS]
-    return tuple(frames)
+    return tuple(
+        found
+        for index, found in enumerate(frames)
+        if not _ENDS <= index < len(frames) - _ENDS or found.package != frames[index - 1].package
+    )

@@ -22,6 +22,8 @@ class _Swap(NamedTuple):
     ranks: tuple[int, int]
     acts: tuple[Act, Act]
     evidence: str
+    #: The calls of the message that has changed places with this one, if they are known.
+    counterpart: tuple[Act, ...] = ()
 
 
 def swap_warnings(hangs: HangPlan) -> list[ReportWarning]:
@@ -40,7 +42,8 @@ def swap_warnings(hangs: HangPlan) -> list[ReportWarning]:
             else:
                 found = _crossed_labels((first, rank), pairs)
             for swap in found:
-                swaps.setdefault(frozenset(lines_of_site(act.site) for act in swap.acts), swap)
+                lines = frozenset(lines_of_site(act.site) for act in swap.acts + swap.counterpart)
+                swaps.setdefault(lines, swap)
     return list(map(_warning, swaps.values()))
 
 
@@ -83,7 +86,7 @@ def _crossed_phases(
     phases: Mapping[int, Mapping[tuple[int, int], bool]],
 ) -> Iterator[_Swap]:
     """A channel of sends lists the sender first."""
-    seen: set[tuple[str, bool]] = set()
+    seen: dict[tuple[str, bool], tuple[Act, Act]] = {}
     for tag, send, receive in pairs:
         made, used = (
             phases[rank].get((act.started.work, id(act.operation))) if act.started else None
@@ -91,7 +94,7 @@ def _crossed_phases(
         )
         if made is None or used is None or made == used:
             continue
-        seen.add((tag, made))
+        seen[tag, made] = send, receive
         if (tag, used) in seen:
             passes = ("backward", "forward") if made else ("forward", "backward")
             evidence = (
@@ -99,7 +102,7 @@ def _crossed_phases(
                 f"{passes[1]} pass of rank {ranks[1]}, and a look-alike message has it the other "
                 "way round"
             )
-            yield _Swap(ranks, (send, receive), evidence)
+            yield _Swap(ranks, (send, receive), evidence, seen[tag, used])
 
 
 def _phases(events: Sequence[e.TraceEvent]) -> dict[tuple[int, int], bool]:

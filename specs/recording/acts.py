@@ -22,6 +22,7 @@ _PLUMBING = (
     "torch/distributed/distributed_c10d.py",
     "torch/functional.py",
     "torch/nn/functional.py",
+    "torch/nn/modules/container.py",
     "torch/nn/modules/module.py",
     "torch/overrides.py",
     "torch/utils/_",

@@ -1,4 +1,5 @@
 import sys
+from functools import partial
 
 import pytest
 import torch
@@ -19,6 +20,8 @@ def events(tmp_path_factory):
     (folder / "editable").mkdir()
     (folder / "editable" / "__init__.py").write_text(
         "def negate(x):\n    x.neg()\ndef inner(x):\n    x.abs()\ndef main(x):\n    inner(x)\n"
+        "def deep(n, then):\n    deep(n - 1, then) if n else last(then)\n"
+        "def last(then):\n    then()\n"
     )
 
     def program(rank):
@@ -30,6 +33,10 @@ def events(tmp_path_factory):
         x = torch.ones(2, 2, device="cuda")
         torch.nn.Sequential(torch.nn.Tanh())(x)
         editable.negate(x)
+        nested = torch.nn.Sigmoid()
+        for _ in range(9):
+            nested = torch.nn.Sequential(nested)
+        editable.deep(9, partial(nested, x))
         (alone := threading.Thread(target=editable.main, args=(x,))).start()
         alone.join()
 
@@ -50,3 +57,12 @@ def test_a_package_outside_the_project_is_a_library(events):
 
 def test_a_package_that_is_the_whole_program_counts_as_the_users(events):
     assert frames_of(events, "abs") == [("", "inner")]
+
+
+def test_a_deep_stack_keeps_its_ends_and_the_frame_that_leaves_a_package(events):
+    assert frames_of(events, "sigmoid") == [
+        *[("torch", "forward")] * 6,
+        ("editable", "last"),
+        *[("editable", "deep")] * 5,
+        ("", "program"),
+    ]

@@ -66,3 +66,17 @@ def test_a_gradient_and_an_activation_that_swap(used, count, copied):
     found = warnings(program)
     assert len(found) == count
     assert all("computes in a backward pass is first used in a forward" in x.message for x in found)
+
+
+def test_two_kinds_of_message_that_keep_changing_places_give_one_warning():
+    def program(s):
+        for backward in (False, True) * 2:
+            x = s.tensor()
+            if s.rank:
+                s.call(receive(0, x), at=20 + backward)
+                s.read(x, backward=not backward)
+            else:
+                s.write(x, backward=backward)
+                s.call(send(1, x), at=10 + backward)
+
+    assert len(warnings(program)) == 1
