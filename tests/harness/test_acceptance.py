@@ -230,3 +230,11 @@ def test_the_pytest_plugin_passes_it_and_lists_it(exhaustive, pytester, monkeypa
         ["racy.json: accepted: race: * (reported upstream)", "entry 2 of accept * no finding"]
     )
     assert "entry 1" not in result.stdout.str()
+
+
+def test_a_report_with_no_claim_does_not_pass():
+    assert standing(marked([], [])) == "unknown"
+
+
+def test_the_reports_own_notes_stay():
+    assert marked([REFUTED], [RACE], notes=["own"]).notes[1:] == ["own"]
