@@ -10,14 +10,14 @@ from typing import Protocol
 import torch
 
 
-class Due(Protocol):
+class DueResult(Protocol):
     def fills(self, storage: torch.UntypedStorage, start: int, end: int) -> bool: ...
 
     def fetch(self, *, can_go_on: bool) -> None: ...
 
 
 #: By the `id` of each storage that they fill.
-due: dict[int, list[Due]] = {}
+due: dict[int, list[DueResult]] = {}
 
 
 def land_results(tensors: Iterable[torch.Tensor]) -> None:

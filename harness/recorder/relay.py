@@ -11,15 +11,15 @@ from dataclasses import dataclass, field
 import msgspec
 
 from schedproof.recorder.wire import (
-    Answer,
     AtRest,
     Fetch,
     Look,
+    Portion,
     Post,
     Question,
+    RelayAnswer,
     Reply,
     Request,
-    Share,
     Swap,
 )
 
@@ -38,9 +38,9 @@ class _Meeting:
     takers: set[int] = field(default_factory=set)
     signatures: set[str] = field(default_factory=set)
     #: By the giver's place among the members.
-    shares: dict[int, list[Share]] = field(default_factory=dict)
+    shares: dict[int, list[Portion]] = field(default_factory=dict)
 
-    def shares_for(self, rank: int) -> dict[int, Share]:
+    def shares_for(self, rank: int) -> dict[int, Portion]:
         if rank not in self.takers or len(self.signatures) > 1:
             return {}
         self.takers.remove(rank)
@@ -150,11 +150,11 @@ class Relay:
         self._open.pop((rank, question.ticket), None)
         self._at_rest.discard(rank)
         self._answers[rank] += 1
-        answer = Answer(question.ticket, reply)
+        answer = RelayAnswer(question.ticket, reply)
         if not isinstance(question, Fetch):
-            answer = Answer(question.ticket, reply, table=self._stores[question.store])
+            answer = RelayAnswer(question.ticket, reply, table=self._stores[question.store])
         elif reply is not Reply.LATER and question.meeting in self._meetings:
             shares = self._meetings[question.meeting].shares_for(rank)
-            answer = Answer(question.ticket, reply, shares)
+            answer = RelayAnswer(question.ticket, reply, shares)
             self._forget_if_over(question.meeting)
         return rank, msgspec.msgpack.encode(answer)

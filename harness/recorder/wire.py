@@ -5,7 +5,7 @@ from enum import Enum
 import msgspec
 
 
-class Share(msgspec.Struct, frozen=True, array_like=True):
+class Portion(msgspec.Struct, frozen=True, array_like=True):
     """What one member gives to another: the bytes of each of its tensors."""
 
     #: None if they were too large to copy.
@@ -14,11 +14,11 @@ class Share(msgspec.Struct, frozen=True, array_like=True):
     hollow: bool
 
 
-class _Request(msgspec.Struct, frozen=True, array_like=True, tag=True):
+class _ToRelay(msgspec.Struct, frozen=True, array_like=True, tag=True):
     pass
 
 
-class Post(_Request, frozen=True):
+class Post(_ToRelay, frozen=True):
     """A rank has launched its side of a collective or a message. It gets no answer."""
 
     meeting: str
@@ -27,12 +27,12 @@ class Post(_Request, frozen=True):
     #: What must be alike on all of them.
     signature: str
     #: None, one for everybody, or one for each member.
-    shares: list[Share]
+    shares: list[Portion]
     #: It will fetch what the others give, so the relay keeps that until it has.
     takes: bool
 
 
-class _Question(_Request, frozen=True):
+class _Question(_ToRelay, frozen=True):
     ticket: int
     #: The rank has no other thread, so it is at rest until the answer comes.
     alone: bool
@@ -63,7 +63,7 @@ class Swap(_Question, frozen=True):
     new: bytes | None
 
 
-class AtRest(_Request, frozen=True):
+class AtRest(_ToRelay, frozen=True):
     """No thread of the rank can move before an answer comes."""
 
     #: The answers that it had read by then. If another is on its way, this is out of date.
@@ -83,9 +83,9 @@ class Reply(Enum):
     STOP = 3
 
 
-class Answer(msgspec.Struct, frozen=True, array_like=True):
+class RelayAnswer(msgspec.Struct, frozen=True, array_like=True):
     ticket: int
     reply: Reply
     #: By the giver's place among the members.
-    shares: dict[int, Share] = {}
+    shares: dict[int, Portion] = {}
     table: dict[str, bytes] = {}

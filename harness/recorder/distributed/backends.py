@@ -11,12 +11,12 @@ import torch
 
 from schedproof.recorder.arrivals import land_results
 from schedproof.recorder.blocks import block_of, on_device
-from schedproof.recorder.distributed.calls import Call
+from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import before_use
 from schedproof.recorder.distributed.labels import labels
 from schedproof.recorder.distributed.link import link
-from schedproof.recorder.distributed.works import Launch, RecordedWork, shelves
+from schedproof.recorder.distributed.works import RecordedWork, StartedWork
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import fresh_number, thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, Backend, NewGroup, Started
@@ -42,7 +42,7 @@ class RecordedBackend:
     uid: int
     options: BackendOptions
     #: Sends, receives and collectives that wait for the end of a coalescing manager.
-    batch: list[tuple[Call, bool]] | None
+    batch: list[tuple[GroupCall, bool]] | None
     _members: tuple[int, ...]
     _meeting: str
     _eager: bool
@@ -69,7 +69,7 @@ class RecordedBackend:
         trace.add(NewGroup(self.uid, name, members, cls.kind, eager, site()))
         if eager or cls.kind == "gloo":
             # Connecting waits for everybody, and a script may count on that for its files.
-            Delivery(self._meeting, members, Call(collective="connect")).fetch(can_go_on=True)
+            Delivery(self._meeting, members, GroupCall(collective="connect")).fetch(can_go_on=True)
         return self
 
     def name(self) -> str:
@@ -94,7 +94,7 @@ class RecordedBackend:
     set_timeout = _set_default_timeout = _add_ephemeral_timeout = _ignore
     _set_sequence_number_for_group = _group_start = _group_end = abort = shutdown = _ignore
 
-    def submit(self, call: Call, *, asynchronous: bool) -> RecordedWork:
+    def submit(self, call: GroupCall, *, asynchronous: bool) -> RecordedWork:
         if self.batch is None:
             return self._launch([call], asynchronous=asynchronous, coalesced=False)
         self.batch.append((call, asynchronous))
@@ -108,7 +108,7 @@ class RecordedBackend:
         return self._launch([call for call, _ in batch], asynchronous=batch[-1][1], coalesced=True)
 
     def _launch(
-        self, calls: Sequence[Call], *, asynchronous: bool, coalesced: bool
+        self, calls: Sequence[GroupCall], *, asynchronous: bool, coalesced: bool
     ) -> RecordedWork:
         if link.stopped:
             link.stop()
@@ -131,17 +131,13 @@ class RecordedBackend:
                 )
             )
             deliveries = [Delivery(*self._meet(call, batched=batched), call) for call in calls]
-            if asynchronous and device:
-                shelves[number] = [
-                    tensor.untyped_storage()
-                    for call in calls
-                    if not (nccl and call.is_message)
-                    for tensor in call.tensors
-                ]
+            shelved = [call for call in calls if device and not (nccl and call.is_message)]
+            shelf = [tensor.untyped_storage() for call in shelved for tensor in call.tensors]
         for delivery in deliveries:
             delivery.expect()
-        launch = Launch(
+        launch = StartedWork(
             number=number,
+            shelf=shelf,
             deliveries=[
                 d for d, c in zip(deliveries, calls, strict=True) if c.collective != "isend"
             ],
@@ -156,7 +152,7 @@ class RecordedBackend:
             return RecordedWork()
         return RecordedWork(launch, () if coalesced else calls[0].results, blocks=self._blocks)
 
-    def _meet(self, call: Call, *, batched: bool) -> tuple[str, tuple[int, ...]]:
+    def _meet(self, call: GroupCall, *, batched: bool) -> tuple[str, tuple[int, ...]]:
         """The name and the members of the meeting that a call joins: the next one of its lane."""
         lane, members = "", self._members
         if call.is_message and call.peer is not None:

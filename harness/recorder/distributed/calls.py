@@ -16,7 +16,7 @@ from schedproof.specs.recording.events import Contents, Operation
 Tensors = Sequence[Tensor]
 
 
-class Seat(NamedTuple):
+class GroupSeat(NamedTuple):
     """A member's place in its group."""
 
     rank: int
@@ -33,7 +33,7 @@ _NO_REDUCTION = Reduction()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Call:
+class GroupCall:
     collective: str
     #: Their types and sizes must be the same on all who meet.
     alike: Tensors = ()
@@ -90,8 +90,8 @@ class Call:
         )
 
 
-def all_reduce(seat: Seat, tensors: Tensors, reduction: Reduction) -> Call:
-    return Call(
+def all_reduce(seat: GroupSeat, tensors: Tensors, reduction: Reduction) -> GroupCall:
+    return GroupCall(
         collective="all_reduce",
         alike=tensors,
         reads=tensors,
@@ -102,10 +102,12 @@ def all_reduce(seat: Seat, tensors: Tensors, reduction: Reduction) -> Call:
     )
 
 
-def reduce(seat: Seat, tensors: Tensors, reduction: Reduction, root: int, *, gloo: bool) -> Call:
+def reduce(
+    seat: GroupSeat, tensors: Tensors, reduction: Reduction, root: int, *, gloo: bool
+) -> GroupCall:
     """gloo leaves partial results in the tensors of the other members."""
     is_root = _is_root(seat, root)
-    return Call(
+    return GroupCall(
         collective="reduce",
         alike=tensors,
         reads=tensors,
@@ -117,9 +119,9 @@ def reduce(seat: Seat, tensors: Tensors, reduction: Reduction, root: int, *, glo
     )
 
 
-def broadcast(seat: Seat, tensors: Tensors, root: int) -> Call:
+def broadcast(seat: GroupSeat, tensors: Tensors, root: int) -> GroupCall:
     is_root = _is_root(seat, root)
-    return Call(
+    return GroupCall(
         collective="broadcast",
         alike=tensors,
         reads=tensors if is_root else (),
@@ -130,14 +132,14 @@ def broadcast(seat: Seat, tensors: Tensors, root: int) -> Call:
     )
 
 
-def all_gather(seat: Seat, outputs: Tensors, inputs: Tensors) -> Call:
+def all_gather(seat: GroupSeat, outputs: Tensors, inputs: Tensors) -> GroupCall:
     """Each output has room for every member's input."""
     for whole, part in zip(outputs, inputs, strict=True):
         _check_whole(seat, whole, part, "output", "input")
     return _gathering(seat, outputs, inputs, inputs)
 
 
-def all_gather_lists(seat: Seat, lists: Sequence[Tensors], inputs: Tensors) -> Call:
+def all_gather_lists(seat: GroupSeat, lists: Sequence[Tensors], inputs: Tensors) -> GroupCall:
     """Each input has a list, with a tensor for every member. Members may differ in size."""
     alike: list[Tensor] = []
     for parts, part in zip(lists, inputs, strict=True):
@@ -146,8 +148,8 @@ def all_gather_lists(seat: Seat, lists: Sequence[Tensors], inputs: Tensors) -> C
     return _gathering(seat, [part for parts in lists for part in parts], inputs, alike)
 
 
-def _gathering(seat: Seat, outputs: Tensors, inputs: Tensors, alike: Tensors) -> Call:
-    return Call(
+def _gathering(seat: GroupSeat, outputs: Tensors, inputs: Tensors, alike: Tensors) -> GroupCall:
+    return GroupCall(
         collective="all_gather",
         alike=alike,
         reads=inputs,
@@ -157,10 +159,12 @@ def _gathering(seat: Seat, outputs: Tensors, inputs: Tensors, alike: Tensors) ->
     )
 
 
-def reduce_scatter(seat: Seat, outputs: Tensors, inputs: Tensors, reduction: Reduction) -> Call:
+def reduce_scatter(
+    seat: GroupSeat, outputs: Tensors, inputs: Tensors, reduction: Reduction
+) -> GroupCall:
     for part, whole in zip(outputs, inputs, strict=True):
         _check_whole(seat, whole, part, "input", "output")
-    return Call(
+    return GroupCall(
         collective="reduce_scatter",
         alike=outputs,
         reads=inputs,
@@ -172,9 +176,11 @@ def reduce_scatter(seat: Seat, outputs: Tensors, inputs: Tensors, reduction: Red
     )
 
 
-def reduce_scatter_list(seat: Seat, output: Tensor, parts: Tensors, reduction: Reduction) -> Call:
+def reduce_scatter_list(
+    seat: GroupSeat, output: Tensor, parts: Tensors, reduction: Reduction
+) -> GroupCall:
     _check_list(seat, parts, output)
-    return Call(
+    return GroupCall(
         collective="reduce_scatter",
         alike=_distinct(parts, output),
         reads=parts,
@@ -186,10 +192,10 @@ def reduce_scatter_list(seat: Seat, output: Tensor, parts: Tensors, reduction: R
     )
 
 
-def gather(seat: Seat, parts: Tensors, tensor: Tensor, root: int) -> Call:
+def gather(seat: GroupSeat, parts: Tensors, tensor: Tensor, root: int) -> GroupCall:
     if is_root := _is_root(seat, root):
         _check_list(seat, parts, tensor, even=True)
-    return Call(
+    return GroupCall(
         collective="gather",
         alike=[tensor],
         reads=[tensor],
@@ -200,10 +206,10 @@ def gather(seat: Seat, parts: Tensors, tensor: Tensor, root: int) -> Call:
     )
 
 
-def scatter(seat: Seat, tensor: Tensor, parts: Tensors, root: int) -> Call:
+def scatter(seat: GroupSeat, tensor: Tensor, parts: Tensors, root: int) -> GroupCall:
     if _is_root(seat, root):
         _check_list(seat, parts, tensor, even=True)
-    return Call(
+    return GroupCall(
         collective="scatter",
         alike=[tensor],
         reads=parts,
@@ -216,13 +222,13 @@ def scatter(seat: Seat, tensor: Tensor, parts: Tensors, root: int) -> Call:
 
 
 def all_to_all(
-    seat: Seat, output: Tensor, tensor: Tensor, rows_in: Sequence[int], rows_out: Sequence[int]
-) -> Call:
+    seat: GroupSeat, output: Tensor, tensor: Tensor, rows_in: Sequence[int], rows_out: Sequence[int]
+) -> GroupCall:
     """`rows_in` come from each member, and `rows_out` go to each. If empty, they are equal."""
     if output.dtype != tensor.dtype:
         raise TypeError("output tensor must have the same type as input tensor")
     gives = _elements(seat, tensor, rows_out)
-    return Call(
+    return GroupCall(
         collective="all_to_all",
         alike=[tensor],
         reads=[tensor],
@@ -235,10 +241,10 @@ def all_to_all(
     )
 
 
-def all_to_all_lists(seat: Seat, outputs: Tensors, inputs: Tensors) -> Call:
+def all_to_all_lists(seat: GroupSeat, outputs: Tensors, inputs: Tensors) -> GroupCall:
     if not len(outputs) == len(inputs) == seat.size:
         raise ValueError(f"all_to_all needs lists of {seat.size} tensors, one for each member")
-    return Call(
+    return GroupCall(
         collective="all_to_all",
         alike=inputs[:1],
         reads=inputs,
@@ -251,10 +257,10 @@ def all_to_all_lists(seat: Seat, outputs: Tensors, inputs: Tensors) -> Call:
     )
 
 
-def message(seat: Seat, tensor: Tensor, peer: int, tag: int, *, sends: bool) -> Call:
+def message(seat: GroupSeat, tensor: Tensor, peer: int, tag: int, *, sends: bool) -> GroupCall:
     if not 0 <= peer < seat.size:
         raise ValueError(f"invalid peer {peer} in a group of {seat.size}")
-    return Call(
+    return GroupCall(
         collective="isend" if sends else "irecv",
         alike=[tensor],
         reads=[tensor] if sends else (),
@@ -267,7 +273,7 @@ def message(seat: Seat, tensor: Tensor, peer: int, tag: int, *, sends: bool) -> 
     )
 
 
-def _is_root(seat: Seat, root: int) -> bool:
+def _is_root(seat: GroupSeat, root: int) -> bool:
     if not 0 <= root < seat.size:
         raise ValueError(f"invalid root rank {root} in a group of {seat.size}")
     return root == seat.rank
@@ -278,7 +284,7 @@ def _distinct(parts: Tensors, own: Tensor) -> Tensors:
     return [own] if all(part.numel() == own.numel() for part in parts) else parts
 
 
-def _check_whole(seat: Seat, whole: Tensor, part: Tensor, whole_is: str, part_is: str) -> None:
+def _check_whole(seat: GroupSeat, whole: Tensor, part: Tensor, whole_is: str, part_is: str) -> None:
     if whole.dtype != part.dtype:
         raise TypeError("output tensor must have the same type as input tensor")
     if whole.numel() != seat.size * part.numel():
@@ -288,7 +294,7 @@ def _check_whole(seat: Seat, whole: Tensor, part: Tensor, whole_is: str, part_is
         )
 
 
-def _check_list(seat: Seat, parts: Tensors, own: Tensor, *, even: bool = False) -> None:
+def _check_list(seat: GroupSeat, parts: Tensors, own: Tensor, *, even: bool = False) -> None:
     if len(parts) != seat.size:
         raise ValueError(f"the list has {len(parts)} tensors, but the group {seat.size} members")
     for place, part in enumerate(parts):
@@ -299,7 +305,7 @@ def _check_list(seat: Seat, parts: Tensors, own: Tensor, *, even: bool = False) 
             )
 
 
-def _elements(seat: Seat, tensor: Tensor, rows: Sequence[int]) -> tuple[int, ...]:
+def _elements(seat: GroupSeat, tensor: Tensor, rows: Sequence[int]) -> tuple[int, ...]:
     if not rows:
         if len(tensor) % seat.size:
             raise RuntimeError("Tensor's dim 0 does not divide equally across group size")

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from schedproof.recorder.arrivals import bounds, due
 from schedproof.recorder.blocks import block_in, block_of, quietly
-from schedproof.recorder.distributed.calls import Call
+from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
-from schedproof.recorder.wire import Fetch, Post, Reply, Share
+from schedproof.recorder.wire import Fetch, Portion, Post, Reply
 from schedproof.specs.recording.events import Guessed
 
 #: Under `--hollow`, a tensor of more elements is not copied, unless it holds true integers.
@@ -62,7 +62,7 @@ class _Target:
 class Delivery:
     """One member's side of a meeting, from its post until its results have landed."""
 
-    def __init__(self, meeting: str, members: tuple[int, ...], call: Call) -> None:
+    def __init__(self, meeting: str, members: tuple[int, ...], call: GroupCall) -> None:
         self._meeting = meeting
         self._collective, self._reduction = call.collective, call.reduction.name
         self._sources, self._takes = call.sources, call.takes
@@ -77,7 +77,7 @@ class Delivery:
                 for tensor in call.tensors
             )
             self._targets = [_Target(tensor) for tensor in call.writes] if call.sources else []
-            shares = [Share(None, True)] if self._too_large else _shares(call, hollow=hollow)
+            shares = [Portion(None, True)] if self._too_large else _shares(call, hollow=hollow)
         link.send(Post(meeting, members, call.signature(), shares, bool(call.sources)))
 
     def expect(self) -> None:
@@ -110,7 +110,7 @@ class Delivery:
                 if not due[key]:
                     del due[key]
 
-    def _land(self, shares: dict[int, Share], *, guessed: bool) -> None:
+    def _land(self, shares: dict[int, Portion], *, guessed: bool) -> None:
         given = [shares[source] for source in self._sources if source in shares]
         lacking = len(given) < len(self._sources) and (guessed or not self._trusts)
         hollow = lacking or any(share.hollow for share in given)
@@ -134,7 +134,7 @@ class Delivery:
             target.fill(None if data is None else memoryview(data)[start:end], hollow=hollow)
             start = end
 
-    def _check_splits(self, shares: dict[int, Share]) -> None:
+    def _check_splits(self, shares: dict[int, Portion]) -> None:
         """Only the taker knows how much it expects of each member of an all-to-all."""
         itemsize = self._targets[0].dtype.itemsize
         for source, share in shares.items() if self._takes else ():
@@ -166,7 +166,7 @@ def values_stand_in() -> Iterator[None]:
         _trust.given = before
 
 
-def _shares(call: Call, *, hollow: bool) -> list[Share]:
+def _shares(call: GroupCall, *, hollow: bool) -> list[Portion]:
     if not call.reads:
         return []
     factor = call.reduction.factor
@@ -175,7 +175,7 @@ def _shares(call: Call, *, hollow: bool) -> list[Share]:
         return tensor if factor is None else (tensor * factor).to(tensor.dtype)
 
     lists = call.cut() if call.cut else [call.reads]
-    return [Share([_bytes_of(scaled(tensor)) for tensor in parts], hollow) for parts in lists]
+    return [Portion([_bytes_of(scaled(tensor)) for tensor in parts], hollow) for parts in lists]
 
 
 def _bytes_of(tensor: Tensor) -> bytes:

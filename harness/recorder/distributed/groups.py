@@ -1,4 +1,4 @@
-"""The process group that a program gets: torch's methods, in all their forms, as `Call`s."""
+"""The process group that a program gets: torch's methods, in all their forms, as `GroupCall`s."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from schedproof.recorder.blocks import local, on_device
 from schedproof.recorder.distributed import calls
 from schedproof.recorder.distributed.backends import RecordedBackend, RecordedGloo, RecordedNccl
-from schedproof.recorder.distributed.calls import Call, Reduction, Seat
+from schedproof.recorder.distributed.calls import GroupCall, GroupSeat, Reduction
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.distributed.works import RecordedWork
 
@@ -31,7 +31,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         device_id: torch.device | None,
     ) -> None:
         """`kinds` names the back end for each type of device."""
-        self._seat = Seat(members.index(link.job.rank), len(members))
+        self._seat = GroupSeat(members.index(link.job.rank), len(members))
         super().__init__(*self._seat)
         self.members, self._kinds, self._store = members, kinds, store
         self._name, self._description, self._splits = name, "undefined", 0
@@ -136,7 +136,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         device = "cuda" if any(map(on_device, tensors)) else "cpu"
         return self._backends.get(device, self._main)
 
-    def _submit(self, call: Call, opts: object = None) -> RecordedWork:
+    def _submit(self, call: GroupCall, opts: object = None) -> RecordedWork:
         backend = self.backend_for(call.tensors)
         return backend.submit(call, asynchronous=getattr(opts, "asyncOp", True))
 
@@ -224,12 +224,12 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         device = getattr(opts, "device", None)
         backend = self._backends.get(device.type, self._main) if device else self._main
         return backend.submit(
-            Call(collective="barrier"), asynchronous=getattr(opts, "asyncOp", True)
+            GroupCall(collective="barrier"), asynchronous=getattr(opts, "asyncOp", True)
         )
 
     def monitored_barrier(self, timeout: object = None, wait_all_ranks: bool = False) -> None:
         """gloo builds it from sends and receives, so it does not meet a plain barrier."""
-        call = Call(collective="barrier", reduction=Reduction("monitored"))
+        call = GroupCall(collective="barrier", reduction=Reduction("monitored"))
         self._get_backend(torch.device("cpu")).submit(call, asynchronous=False)
 
     # Sends and receives.

@@ -12,15 +12,15 @@ import msgspec
 from schedproof.recorder.job import Job, Stopped
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
-from schedproof.recorder.wire import Answer, AtRest, Question, Reply, Request
+from schedproof.recorder.wire import AtRest, Question, RelayAnswer, Reply, Request
 from schedproof.specs.recording.events import Unmodelled
 
 #: Seconds between two looks at the other threads, while one waits.
 _PATIENCE = 0.1
-_decode = msgspec.msgpack.Decoder(Answer).decode
+_decode = msgspec.msgpack.Decoder(RelayAnswer).decode
 
 
-class Link:
+class RelayLink:
     job: Job
     _connection: Connection
 
@@ -30,7 +30,7 @@ class Link:
         self._tickets = itertools.count()
         self._sending = threading.Lock()
         self._arrival = threading.Condition()
-        self._answers: dict[int, Answer] = {}
+        self._answers: dict[int, RelayAnswer] = {}
         self._answers_read = 0
         self._reading = False
         self._speakers: set[int] = set()
@@ -54,7 +54,7 @@ class Link:
         with self._sending:
             self._connection.send_bytes(msgspec.msgpack.encode(request))
 
-    def ask(self, kind: type[Question], *fields: Any) -> Answer:
+    def ask(self, kind: type[Question], *fields: Any) -> RelayAnswer:
         ticket, alone = next(self._tickets), threading.active_count() == 1
         self.send(kind(ticket, alone, *fields))
         # One of the waiting threads reads the pipe, for all of them.
@@ -81,7 +81,7 @@ class Link:
             self._reading = True
             return True
 
-    def _read(self, *, alone: bool) -> Answer:
+    def _read(self, *, alone: bool) -> RelayAnswer:
         before = None
         while not alone and not self._connection.poll(_PATIENCE):
             now = self._resting_places()
@@ -120,4 +120,4 @@ def _is_parked(frame: FrameType) -> bool:
     return where in (("concurrent.futures.thread", "_worker"), ("threading", "_shutdown"))
 
 
-link = Link()
+link = RelayLink()

@@ -174,7 +174,13 @@ _FUNCTIONAL: tuple[Callable[..., Any], ...] = (
     irecv,
     batch_p2p_ops,
 )
+_DIFFERENTIABLE = all_gather_into_tensor, reduce_scatter_tensor, all_to_all_single
 COLLECTIVES: dict[OpOverload, Callable[..., Any]] = {
-    getattr(torch.ops._c10d_functional, function.__name__).default: function
-    for function in _FUNCTIONAL
-} | {torch.ops._dtensor.shard_dim_alltoall.default: shard_dim_alltoall}
+    getattr(namespace, function.__name__).default: function
+    for namespace, functions in (
+        (torch.ops._c10d_functional, _FUNCTIONAL),
+        (torch.ops._c10d_functional_autograd, _DIFFERENTIABLE),
+        (torch.ops._dtensor, (shard_dim_alltoall,)),
+    )
+    for function in functions
+}

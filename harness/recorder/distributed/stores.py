@@ -87,6 +87,9 @@ class RelayedStore(_Store):  # type: ignore[misc]
     def clone(self) -> "RelayedStore":
         return self
 
+    # The names by which C++, such as a `PrefixStore`, asks.
+    deleteKey, getNumKeys, listKeys = delete_key, num_keys, list_keys
+
 
 class RelayedTcpStore(RelayedStore):
     def __init__(self, host_name: str, port: int, *args: object, **kwargs: object) -> None:

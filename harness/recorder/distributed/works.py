@@ -14,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from schedproof.recorder.blocks import block_in
 from schedproof.recorder.cuda.polling import Poll
 from schedproof.recorder.cuda.streams import sync_stream
 from schedproof.recorder.distributed.deliveries import Delivery
@@ -21,17 +22,16 @@ from schedproof.recorder.distributed.futures import RecordedFuture
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import thread, trace
-from schedproof.specs.recording.events import HOST_STREAM, AwaitedWork
-
-#: By work. Without a `wait`, torch lets them go only once the work has ended, which is always safe.
-shelves: dict[int, list[torch.UntypedStorage]] = {}
+from schedproof.specs.recording.events import HOST_STREAM, AwaitedWork, UsedOn
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
-    """A started work, less its tensors."""
+class StartedWork:
+    """What a work's handle and its futures share."""
 
     number: int
+    #: Emptied by the first wait. If there is none, the lowering keeps them until the work's end.
+    shelf: list[torch.UntypedStorage]
     #: Those that are not sends. A send never holds up the recording.
     deliveries: Sequence[Delivery]
     nccl: bool
@@ -53,12 +53,24 @@ class Launch:
     def arrive(self) -> None:
         self.hold(thread.stream if self.nccl else HOST_STREAM)
 
+    def arrive_by_future(self) -> None:
+        """torch then keeps the shelf until the work has ended, as it has where this stream is."""
+        self.arrive()
+        if self.nccl:
+            for storage in self.shelf:
+                trace.add(UsedOn(block_in(storage).number, thread.stream))
+        self.shelf.clear()
+
 
 class RecordedWork(dist.Work):
     """With no launch, it stands for a call that is over, or that another work covers."""
 
     def __init__(
-        self, launch: Launch | None = None, results: Sequence[Tensor] = (), *, blocks: bool = False
+        self,
+        launch: StartedWork | None = None,
+        results: Sequence[Tensor] = (),
+        *,
+        blocks: bool = False,
     ) -> None:
         super().__init__()
         self._launch, self._results, self._blocks = launch, list(results), blocks
@@ -69,7 +81,7 @@ class RecordedWork(dist.Work):
         if (launch := self._launch) is None:
             return True
         launch.arrive()
-        shelves.pop(launch.number, None)
+        launch.shelf.clear()
         if not launch.nccl:
             self._ended = True
         elif timeout or self._blocks:
@@ -83,7 +95,7 @@ class RecordedWork(dist.Work):
     def synchronize(self) -> None:
         if self._launch is not None and self._launch.nccl:
             self._launch.arrive()
-            shelves.pop(self._launch.number, None)
+            self._launch.shelf.clear()
 
     block_current_stream = synchronize
 
@@ -112,5 +124,5 @@ class RecordedWork(dist.Work):
         if launch.messages and not launch.nccl:
             raise RuntimeError("Work::getFuture not implemented.")
         return RecordedFuture(
-            self.result(), launch.arrive, holds_host=not launch.nccl, device=launch.device
+            self.result(), launch.arrive_by_future, holds_host=not launch.nccl, device=launch.device
         )
