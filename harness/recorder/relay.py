@@ -131,6 +131,7 @@ class Relay:
         if not self._open or not self._live <= self._at_rest:
             return []
         waiting = [(rank, question) for (rank, _), question in self._open.items()]
+        free: list[tuple[int, Fetch | Look]]
         if free := [(r, q) for r, q in waiting if isinstance(q, Fetch) and q.can_go_on]:
             waiting, reply = free, Reply.LATER
         elif forsaken := [(r, q) for r, q in waiting if self._missing(q) - self._live]:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 
 from schedproof.recorder.blocks import local, on_device
@@ -27,7 +28,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         name: str,
         members: tuple[int, ...],
         kinds: Mapping[str, str],
-        store: dist.Store,
+        store: Store,
         device_id: torch.device | None,
     ) -> None:
         """`kinds` names the back end for each type of device."""
@@ -77,7 +78,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
             raise RuntimeError(f"No backend type associated with device type {device.type}")
         return self._backends[device.type]
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self._store
 
     def _get_sequence_number_for_group(self) -> int:
@@ -124,7 +125,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
             name,
             tuple(self.members[rank] for rank in ranks),
             {device: self._kinds[device] for device in kept},
-            dist.PrefixStore(f"{name}/", self._store),
+            PrefixStore(f"{name}/", self._store),
             self.bound_device_id,
         )
         group._set_group_desc(group_desc or f"{self._description}:split")

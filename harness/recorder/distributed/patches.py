@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 from torch.distributed import distributed_c10d
 
 from schedproof.recorder.distributed import absent, futures
@@ -38,8 +39,8 @@ def install(job: Job, connection: Connection) -> None:
         (_torchs_new_group, _new_group),
         (_torchs_batch, _batch),
         (dist.ProcessGroupGloo, RecordedGloo),
-        (dist.TCPStore, RelayedTcpStore),
-        (dist.FileStore, RelayedFileStore),
+        (TCPStore, RelayedTcpStore),
+        (FileStore, RelayedFileStore),
         (dist.rpc.init_rpc, lambda *args, **kwargs: link.give_up("torch.distributed.rpc")),
         (torch.futures.collect_all, partial(futures.collect_all, plain=torch.futures.collect_all)),
         (torch.futures.wait_all, lambda futures: [future.wait() for future in futures]),
@@ -54,11 +55,11 @@ def _replace(*pairs: tuple[Any, object]) -> None:
         if name.startswith("torch."):
             names = getattr(module, "__dict__", {})
             for original, stand_in in pairs:
-                if names.get(original.__name__) is original:
-                    names[original.__name__] = stand_in
+                if names.get(key := original.__name__) is original:
+                    names[key] = stand_in
 
 
-def _new_group(*args: Any, **kwargs: Any) -> tuple[Any, dist.Store | None]:
+def _new_group(*args: Any, **kwargs: Any) -> tuple[Any, Store | None]:
     """In place of `_new_process_group_helper`, through which torch makes every group."""
     bound = inspect.signature(_torchs_new_group).bind(*args, **kwargs)
     bound.apply_defaults()
@@ -86,7 +87,7 @@ def _new_group(*args: Any, **kwargs: Any) -> tuple[Any, dist.Store | None]:
             return dist.GroupMember.NON_GROUP_MEMBER, None
     else:
         members = _world_members(given["group_rank"], given["group_size"])
-    store = dist.PrefixStore(f"{name}/", given["store"])
+    store = PrefixStore(f"{name}/", given["store"])
     group = RecordedGroup(name, members, kinds, store, given["device_id"])
     group._set_group_desc(given["group_desc"] or "undefined")
     c10d._register_pg_in_world(

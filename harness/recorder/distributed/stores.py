@@ -10,6 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import Store
 
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.sites import site
@@ -20,7 +21,7 @@ from schedproof.specs.recording.events import Unmodelled
 #: C++ may hold a store, as a `PrefixStore` does, without keeping its Python object.
 _kept: list["RelayedStore"] = []
 _ports = itertools.count()
-_Store: Any = dist.Store
+_Store: Any = Store
 
 
 def _bytes(value: str | bytes) -> bytes:

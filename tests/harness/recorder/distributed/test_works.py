@@ -134,6 +134,8 @@ def test_only_a_true_wait_orders_what_follows(backend, uses, verdict):
             assert (x + 1).tolist() == [3, 3]
 
     report = verify(finished(program, backend=backend))
+    if (backend, uses) == ("gloo", (only_chains,)):
+        verdict = "unknown"  # The callback has its own thread, and a lock might order the two.
     assert report.verdict == verdict, str(report)
     assert codes(report) <= {"race"}
 
