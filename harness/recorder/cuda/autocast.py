@@ -6,7 +6,8 @@ import torch
 
 from schedproof.recorder.cuda.patching import patch
 
-_ENTER, _EXIT = torch.autocast.__enter__, torch.autocast.__exit__
+_ENTER: Any = torch.autocast.__enter__
+_EXIT: Any = torch.autocast.__exit__
 
 
 def _set_for_cpu(enabled: bool, dtype: torch.dtype) -> None:

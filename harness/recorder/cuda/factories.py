@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
 from schedproof.recorder.cuda.devices import as_device
@@ -16,11 +17,11 @@ _MAKE_WRAPPER: Any = torch.Tensor._make_wrapper_subclass
 
 
 def _default_device() -> torch.device | None:
-    """`set_default_device` and `with torch.device(...)` keep their mode at the stack's bottom."""
+    """`set_default_device` and `with torch.device(...)` each push a mode."""
     if torch._C._is_torch_function_mode_enabled():
-        mode = torch._C._get_function_stack_at(0)
-        if isinstance(mode, DeviceContext):
-            return mode.device
+        for mode in reversed(_get_current_function_mode_stack()):
+            if isinstance(mode, DeviceContext):
+                return mode.device
     return None
 
 
@@ -29,10 +30,10 @@ def _from_data(real: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
     always_copies = real is torch.tensor
 
     @functools.wraps(real)
-    def make(*args: Any, **kwargs: Any) -> torch.Tensor:
+    def make(*args: Any, **kwargs: Any) -> Any:
         if is_truthful():
             return real(*args, **kwargs)
-        data = args[0] if args else kwargs.get("data", kwargs.get("obj"))
+        data: Any = args[0] if args else kwargs.get("data", kwargs.get("obj"))
         is_tensor = isinstance(data, torch.Tensor)
         if (device := kwargs.pop("device", None)) is None:
             device = _default_device() or (data.device if is_tensor else CPU)

@@ -59,7 +59,7 @@ def _under_mode(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def install() -> None:
-    _IntegerDevices().__enter__()
+    torch._C._push_on_torch_function_stack(_IntegerDevices())
     # A mode belongs to one thread, and is off within a call that it handles, as `backward` is.
     thread: Any = threading.Thread
     patch(thread, _bootstrap_inner=_under_mode(thread._bootstrap_inner))

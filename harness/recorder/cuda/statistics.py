@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from torch._C._profiler import ProfilerState
 
 from schedproof.recorder.cuda.devices import TOTAL_MEMORY
 from schedproof.recorder.cuda.patching import constant, patch
@@ -17,6 +18,7 @@ _TOTALS = (
     " num_device_free num_oom_rejections"
 )
 _SENSORS = "clock_rate device_memory_used memory_usage power_draw temperature utilization"
+_START_PROFILE = torch.autograd.profiler.profile.__init__
 
 
 def _counter() -> dict[str, int]:
@@ -36,6 +38,13 @@ def _device_statistics(index: int) -> dict[str, Any]:
 def _host_statistics() -> dict[str, Any]:
     names = ("allocations", "allocated_bytes", "active_requests", "active_bytes")
     return {name: _counter() for name in names}
+
+
+def _profile_host_only(profile: Any, *args: Any, **kwargs: Any) -> None:
+    """The fallback times each operator with a C++ event, and logs a backtrace for each."""
+    _START_PROFILE(profile, *args, **kwargs)
+    if getattr(profile, "profiler_kind", None) == ProfilerState.KINETO_GPU_FALLBACK:
+        profile.profiler_kind = ProfilerState.KINETO
 
 
 def install() -> None:
@@ -66,3 +75,4 @@ def install() -> None:
         patch(module, list_gpu_processes=constant("no processes are running"))
     marks = ("rangePushA", "rangePop", "rangeStartA", "rangeEnd", "markA")
     patch(torch.cuda.nvtx, _nvtx=SimpleNamespace(**dict.fromkeys(marks, constant(0))))
+    patch(torch.autograd.profiler.profile, __init__=_profile_host_only)

@@ -51,7 +51,7 @@ def _resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
     return storage
 
 
-def _note_saved(storage: torch.UntypedStorage) -> None:
+def _note_saved(storage: Any) -> None:
     """`torch.save` asks this for each storage's location. None passes the question on."""
     if is_truthful() or storage.device.type == "meta":
         return

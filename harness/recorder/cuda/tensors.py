@@ -25,7 +25,8 @@ from schedproof.recorder.host import host_reads, note_array
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import UsedOn
 
-_REPR, _DLPACK = torch.Tensor.__repr__, torch.Tensor.__dlpack__
+_REPR: Any = torch.Tensor.__repr__
+_DLPACK = torch.Tensor.__dlpack__
 _PARSE_TO: Any = torch._C._nn._parse_to
 
 
@@ -116,7 +117,7 @@ def numpy(tensor: torch.Tensor, *, force: bool = False) -> Any:
     return array
 
 
-def __repr__(tensor: torch.Tensor, *, tensor_contents: Any = None) -> str:
+def __repr__(tensor: torch.Tensor, *, tensor_contents: Any = None) -> Any:
     # Torch prints with every dispatch mode off.
     _looked_at(tensor, "print")
     with quietly():
