@@ -18,6 +18,7 @@ from schedproof.specs.recording.events import OnThread, Started, Stepped, Unmode
 from schedproof.specs.recording.hang_plan import HangPlan, hang_plan
 from schedproof.specs.recording.race_program import race_program
 from schedproof.specs.recording.recording import Ending, RankTrace, Recording
+from schedproof.specs.recording.sure import other_runs
 from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted
 
@@ -95,6 +96,7 @@ def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
     for rank in _ended(recording, Ending.LIMIT):
         yield f"rank {rank} ran past a limit: {recording.ranks[rank].detail}"
     yield from (part.doubt for part in hangs.parts.values() if part.doubt)
+    yield from filter(None, (other_runs(r, trace.events) for r, trace in recording.ranks.items()))
     for rank in _ended(recording, Ending.FAILED):
         yield f"rank {rank} failed before its end"
     if stopped := _ended(recording, Ending.STOPPED):

@@ -220,6 +220,8 @@ class Unmodelled(_Event, frozen=True):
     #: Its name, such as "a CUDA graph".
     what: str
     site: int
+    #: What follows is a run that can happen, though not the only one. A fault in it is real.
+    possible: bool = False
 
 
 TraceEvent = (

@@ -36,6 +36,20 @@ def sure_part(rank: int, trace: RankTrace, *, search: bool) -> SurePart:
     return SurePart(events, trace.ending is Ending.FINISHED)
 
 
+def other_runs(rank: int, events: Sequence[e.TraceEvent]) -> str:
+    """Why the rank could have gone another way than it did, if it could."""
+    choice = next((each for each in events if type(each) is e.Unmodelled and each.possible), None)
+    if choice is None:
+        return ""
+    sites = {each.site: each for each in events if isinstance(each, e.CallSite)}
+    return _not_modelled(rank, choice, sites)
+
+
+def _not_modelled(rank: int, event: e.Unmodelled, sites: dict[int, e.CallSite]) -> str:
+    where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
+    return f"{event.what} cannot be modelled ({where})"
+
+
 def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] | None:
     sites: dict[int, e.CallSite] = {}
     handoffs = Handoffs()
@@ -50,9 +64,8 @@ def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] |
             case e.Guessed():
                 where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
                 return position, f"a value had to be guessed: {event.what} ({where})"
-            case e.Unmodelled():
-                where = f"on rank {rank}, at {spelled_site(sites[event.site])}"
-                return position, f"{event.what} cannot be modelled ({where})"
+            case e.Unmodelled(possible=False):
+                return position, _not_modelled(rank, event, sites)
             case e.Ran() | e.Marked() | e.AwaitedMark() | e.Synchronized() | e.Started():
                 for group in _used_by(event):
                     moment, site = users.get(group, (handoffs.now, event.site))

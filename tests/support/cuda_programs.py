@@ -58,6 +58,11 @@ def ignore_query(rank):
     pinned.sum()
 
 
+def branch_on_query(rank):
+    if _copy_to_pinned()[1].query():
+        _reduced()
+
+
 def resize_in_use(recorded, rank):
     tensor, side = _reduced(), torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())

@@ -7,15 +7,16 @@ the program asks again having done nothing, or has asked so often that it must b
 
 A proof would then miss the paths of the other answers. There are none in `while not x.query():`
 with a body that leaves no event, since every number of turns gives one trace. Any other use is
-reported as unmodelled.
+reported as unmodelled: the run can then be refuted, but not proved.
 """
 
 import linecache
 import re
 from types import FrameType
 
-from schedproof.recorder.cuda.unmodelled import report_unmodelled
+from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
+from schedproof.specs.recording.events import Unmodelled
 
 _WAITING_LOOP = re.compile(r"\s*while not [\w.\[\]()]+\.\w+\(\)\s*:")
 _TIMING = "a choice that depends on timing ({0}() outside a bare `while not x.{0}():`)"
@@ -32,7 +33,7 @@ class Poll:
     def is_done(self, caller: FrameType) -> bool:
         line = linecache.getline(caller.f_code.co_filename, caller.f_lineno)
         if not _WAITING_LOOP.match(line) or self._asked_at not in (None, trace.position):
-            report_unmodelled(_TIMING.format(self._method))
+            trace.add(Unmodelled(_TIMING.format(self._method), site(), possible=True))
         done = self._asked_at == trace.position or self._refusals == _PATIENCE
         self._refusals = 0 if done else self._refusals + 1
         self._asked_at = None if done else trace.position

@@ -37,6 +37,11 @@ def test_a_query_whose_answer_is_ignored_hides_no_race():
     assert codes(programs.ignore_query) == {"race"}
 
 
+def test_a_branch_on_a_query_is_never_proved():
+    report = schedproof.verify(schedproof.record(programs.branch_on_query, 2))
+    assert report.verdict == "unknown" and "depends on timing" in str(report)
+
+
 def test_record_stream_keeps_a_block_that_is_resized_away():
     assert codes(programs.resize_in_use, False) == {"race"}
     assert codes(programs.resize_in_use, True) == set()
