@@ -1,8 +1,14 @@
-"""Lowers and proves hand-written traces like FSDP2's: for many ranks, and for many steps."""
+"""Lowers and proves hand-written traces like FSDP2's: for many ranks, and for many steps.
+
+Times are CPU seconds.
+"""
+
+import time
+import timeit
 
 from msgspec.structs import replace
 
-from benchmarks.table import Row, best_seconds
+from benchmarks.table import Row
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.recording.check import check_recording
 from schedproof.proofs.settings import Settings
@@ -50,6 +56,12 @@ def training(layers, steps, *, callbacks=False):
     return program
 
 
+def cpu_seconds(action):
+    return min(
+        timeit.repeat(action, "import gc; gc.enable()", time.process_time, repeat=3, number=1)
+    )
+
+
 def run():
     settings = Settings(engine="graph")
     return [many_ranks(settings), *many_steps(settings)]
@@ -59,8 +71,8 @@ def many_ranks(settings):
     recording = recording_of(training(66, 2), 256)
     plan = hang_plan(recording).lowered.plan
     assert check_plan(plan, settings=settings)
-    lowering = best_seconds(lambda: hang_plan(recording))
-    proving = best_seconds(lambda: check_plan(plan, settings=settings))
+    lowering = cpu_seconds(lambda: hang_plan(recording))
+    proving = cpu_seconds(lambda: check_plan(plan, settings=settings))
     events = sum(len(trace.events) for trace in recording.ranks.values())
     return Row(
         f"256 ranks: {events:,} events to a hang plan of {len(plan):,} tasks",
@@ -74,6 +86,6 @@ def many_steps(settings):
     for callbacks, what in ((False, "two side streams"), (True, "a new stream for each reduction")):
         runs = [recording_of(training(16, steps, callbacks=callbacks)) for steps in (10, 100)]
         assert check_recording(runs[0], settings)
-        few, many = (best_seconds(lambda r=r: check_recording(r, settings)) for r in runs)
+        few, many = (cpu_seconds(lambda r=r: check_recording(r, settings)) for r in runs)
         measured = f"{few:.2f} s and {many:.2f} s: {many / few:.1f}x"
         yield Row(f"all claims for 10 and 100 steps, {what}", measured, "12x", many <= 12 * few)

@@ -144,7 +144,10 @@ def _joined(ranks: Sequence[Rank], met: Meetings) -> Lowered:
     plan = Plan(
         ids=ids,
         queue_names=list(queues),
-        slots=Ragged.of(list(queues.values())),
+        slots=Ragged(
+            offsets(list(map(len, queues.values()))),
+            np.fromiter(chain.from_iterable(queues.values()), np.int64),
+        ),
         events=[*event_names, *join_events],
         buffers=buffer_names,
         tags=list(tags),

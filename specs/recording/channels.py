@@ -1,6 +1,6 @@
 """The hang programs of all ranks, and which of their launches meet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -28,7 +28,7 @@ class Channels:
         self.groups = [names.members] * world_size
         distinct: list[tuple[list[object], Program]] = []
         for rank, events in traces.items():
-            outline = list(_outline(rank, events))
+            outline = _outline(rank, events)
             program = next((made for known, made in distinct[-_TRIED:] if known == outline), None)
             if program is None:
                 program = hang_program(rank, events, names)
@@ -61,14 +61,19 @@ class Channels:
         return [distinct[program] for program in self.programs]
 
 
-def _outline(rank: int, events: Sequence[e.TraceEvent]) -> Iterator[object]:
+def _outline(rank: int, events: Sequence[e.TraceEvent]) -> list[object]:
     """All that decides a rank's hang program. Its shards lie at offsets of their own."""
-    for event in [each for each in events if type(each) not in _MEMORY]:
-        if type(event) is not e.Started:
-            yield event
-            continue
-        yield replace(event, operations=())
-        for operation in event.operations:
-            yield replace(operation, reads=(), writes=())
-            if operation.collective in PEERS:
-                yield rank
+    return [
+        _without_memory(rank, each) if type(each) is e.Started else each
+        for each in events
+        if type(each) not in _MEMORY
+    ]
+
+
+def _without_memory(rank: int, started: e.Started) -> list[object]:
+    parts: list[object] = [replace(started, operations=())]
+    for operation in started.operations:
+        parts.append(replace(operation, reads=(), writes=()))
+        if operation.collective in PEERS:
+            parts.append(rank)
+    return parts
