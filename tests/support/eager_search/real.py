@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
 
-from tests.support.gloo_pool import let_the_others_run, subgroup
+from tests.support.gloo_pool import let_the_others_run
 
 
 def on_real_gloo(pool, program, late):
@@ -19,10 +19,16 @@ def on_real_gloo(pool, program, late):
 
 
 def _rank(rank, program, late):
-    groups = re.findall(r"new_group\((\[.*?\])", program.source)
-    made = [subgroup(literal_eval(ranks), index) for index, ranks in enumerate(groups)]
-    if rank >= program.world_size:
-        return None
+    members = re.findall(r"new_group\((\[.*?\])", program.source)
+    groups = [dist.new_group(literal_eval(ranks)) for ranks in members]
+    seen = _run(rank, program, groups, late) if rank < program.world_size else None
+    dist.barrier()
+    for group in groups:  # Each has a thread that wakes on a timer, so they must not pile up.
+        dist.destroy_process_group(group)
+    return seen
+
+
+def _run(rank, program, groups, late):
     source = re.sub(r', device="cuda"|, pin_memory=True|import .*', "", program.source)
     source = re.sub(r"\w+\.record_stream\(\w+\)", "pass", source)
     cuda = Mock(stream=nullcontext)
@@ -37,7 +43,7 @@ def _rank(rank, program, late):
     source = re.sub(r"(\w+)\.wait\(\)", r"wait(\1)", source)
     scope = {
         "torch": SimpleNamespace(arange=torch.arange, device=torch.device, cuda=cuda),
-        "dist": _Distributed(made, late=rank == late),
+        "dist": _Distributed(groups, late=rank == late),
         "funcol": funcol,
         "wait": wait,
     }

@@ -4,6 +4,7 @@ from collections import Counter
 from functools import partial
 
 from schedproof import InputError, record, verify
+from schedproof.specs.recording.events import Guessed
 from tests.support.eager_search.emulator import emulate
 from tests.support.eager_search.expecting import run_expecting
 from tests.support.eager_search.machine import Fault
@@ -63,7 +64,11 @@ def emulated(program):
 
 def _report(program, numbers):
     function = partial(run_expecting, program, numbers)
+    recording = record(function, program.world_size, timeout=PATIENCE)
+    events = (event for trace in recording.ranks.values() for event in trace.events)
+    if numbers and any(isinstance(event, Guessed) for event in events):
+        return _report(program, None)  # The recorder admits that its numbers are made up.
     try:
-        return verify(record(function, program.world_size, timeout=PATIENCE), engine="graph")
+        return verify(recording, engine="graph")
     except InputError as error:
         raise Disagreement("a rank raised", error) from None
