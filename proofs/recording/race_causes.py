@@ -37,7 +37,8 @@ class RaceCauses:
     """Pairs are of one cause if one edit mends them, or if they are between the same two lines.
 
     A project accepts a finding by a file on its stacks. So pairs that one wait would mend are kept
-    apart if their earlier uses come from different files.
+    apart if their earlier uses come from different files. Those that one `record_stream` would mend
+    are kept apart only by package, since a library passes one tensor through several of its files.
     """
 
     def __init__(self, world_size: int) -> None:
@@ -54,7 +55,8 @@ class RaceCauses:
             files = self._files(first.act.site)
             key: Hashable
             if reuse and first.lane != reuse.old.home:
-                key = ("record_stream", self._lines(reuse.old.site), files)
+                users = frozenset(frame.package or frame.file for frame in first.act.site.frames)
+                key = ("record_stream", self._lines(reuse.old.site), users - {"torch"})
             else:
                 # A wait for a stream covers all that is on it so far, and one for a work only that.
                 awaited = first.lane if _is_queued(first, races) else first

@@ -9,8 +9,9 @@ from schedproof.specs.recording.events import CallSite, Frame, NewGroup, Operati
 
 #: The site of what the program did at no line that is known.
 NOWHERE = CallSite(0, ())
-#: Files of torch that only pass a call on. A frame further out says who made it.
+#: Files that only pass a call on. A frame further out says who made it.
 _PLUMBING = (
+    "deepspeed/comm/",
     "torch/_compile.py",
     "torch/_dynamo/",
     "torch/_ops.py",
@@ -22,7 +23,6 @@ _PLUMBING = (
     "torch/distributed/distributed_c10d.py",
     "torch/functional.py",
     "torch/nn/functional.py",
-    "torch/nn/modules/container.py",
     "torch/nn/modules/module.py",
     "torch/overrides.py",
     "torch/utils/_",
@@ -55,6 +55,8 @@ def shown_frames(site: CallSite) -> list[Frame]:
     """The user's own line, and then one frame of each package that it led to."""
     packages: dict[str, list[Frame]] = {}
     for frame in reversed(site.frames):
+        if frame.package != "torch":
+            packages.pop("torch", None)  # it has only called back, as autograd's engine does
         packages.setdefault(frame.package, []).append(frame)
     return [_most_telling(frames) for frames in packages.values()]
 

@@ -271,6 +271,20 @@ def test_one_missing_wait_is_one_finding_over_lines_steps_and_ranks():
     assert finding.count == 4 * 3 * 2
 
 
+@pytest.mark.parametrize(("second", "count"), [("zero/copy.py", 1), ("other/copy.py", 2)])
+def test_one_missing_record_stream_is_one_finding_for_each_library(second, count):
+    def program(s):
+        side = s.stream()
+        for file in ("zero/reduce.py", second):
+            x = s.tensor(at=50)
+            s.wait_stream(side, MAIN)
+            s.read(x, side, (library(file, 5), 52))
+            s.free(x)
+        s.write(s.tensor())
+
+    assert len(findings(program)) == count
+
+
 def test_every_cause_is_listed():
     def program(s):
         side, x, y = s.stream(), s.tensor(), s.tensor()

@@ -3,7 +3,7 @@ import pytest
 from schedproof.specs.recording.acts import spelled_site
 from schedproof.specs.recording.events import CallSite, Frame
 
-CONTAINER, C10D = "torch/nn/modules/container.py", "torch/distributed/distributed_c10d.py"
+ENGINE, C10D = "torch/autograd/__init__.py", "torch/distributed/distributed_c10d.py"
 
 
 def spelled(*outermost_first):
@@ -21,8 +21,9 @@ def spelled(*outermost_first):
         ((C10D,), ()),
         (("torch/ddp.py", C10D), ("torch/ddp.py",)),
         (("zero/a.py", "zero/b.py", "torch/ddp.py"), ("zero/b.py", "torch/ddp.py")),
-        (("torch/ddp.py", "zero/hook.py", C10D), ("torch/ddp.py", "zero/hook.py")),
-        ((CONTAINER, "zero/hook.py", C10D), ("zero/hook.py",)),
+        (("torch/ddp.py", "zero/hook.py", C10D), ("zero/hook.py",)),
+        ((ENGINE, "zero/hook.py", "torch/ddp.py"), ("zero/hook.py", "torch/ddp.py")),
+        (("deepspeed/zero.py", "deepspeed/comm/torch.py", C10D), ("deepspeed/zero.py",)),
     ],
 )
 def test_a_site_shows_each_package_that_tells_something_in_the_order_of_the_calls(stack, shown):
