@@ -5,7 +5,7 @@ It never judges a run. It only lets each rank get far enough for its trace to sh
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -17,9 +17,9 @@ from schedproof.recorder.wire import (
     Portion,
     Post,
     Question,
+    RankRequest,
     RelayAnswer,
     Reply,
-    Request,
     Swap,
 )
 
@@ -27,7 +27,7 @@ from schedproof.recorder.wire import (
 GUESSES = 8
 
 Outgoing = list[tuple[int, bytes]]
-_decode = msgspec.msgpack.Decoder(Request).decode
+_decode = msgspec.msgpack.Decoder(RankRequest).decode
 
 
 @dataclass
@@ -130,8 +130,8 @@ class Relay:
         """If every live rank waits for an answer that only another could make due, none will."""
         if not self._open or not self._live <= self._at_rest:
             return []
+        waiting: Sequence[tuple[int, Fetch | Look]]
         waiting = [(rank, question) for (rank, _), question in self._open.items()]
-        free: list[tuple[int, Fetch | Look]]
         if free := [(r, q) for r, q in waiting if isinstance(q, Fetch) and q.can_go_on]:
             waiting, reply = free, Reply.LATER
         elif forsaken := [(r, q) for r, q in waiting if self._missing(q) - self._live]:

@@ -71,7 +71,7 @@ class AtRest(_ToRelay, frozen=True):
 
 
 Question = Fetch | Look | Swap
-Request = Post | Question | AtRest
+RankRequest = Post | Question | AtRest
 
 
 class Reply(Enum):

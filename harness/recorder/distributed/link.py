@@ -12,7 +12,7 @@ import msgspec
 from schedproof.recorder.job import Job, Stopped
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
-from schedproof.recorder.wire import AtRest, Question, RelayAnswer, Reply, Request
+from schedproof.recorder.wire import AtRest, Question, RankRequest, RelayAnswer, Reply
 from schedproof.specs.recording.events import Unmodelled
 
 #: Seconds between two looks at the other threads, while one waits.
@@ -47,7 +47,7 @@ class RelayLink:
         trace.add(Unmodelled(what, site()))
         self.stop()
 
-    def send(self, request: Request) -> None:
+    def send(self, request: RankRequest) -> None:
         if self.stopped:
             self.stop()
         self._speakers.add(threading.get_ident())

@@ -26,6 +26,7 @@ c10d: Any = distributed_c10d
 _torchs_new_group = c10d._new_process_group_helper
 _torchs_batch = c10d.batch_isend_irecv
 _torchs_p2p_op = c10d.P2POp.__init__
+_torchs_future = torch.futures.Future.__init__
 
 
 def install(job: Job, connection: Connection) -> None:
@@ -33,6 +34,7 @@ def install(job: Job, connection: Connection) -> None:
     c10d._NCCL_AVAILABLE = True
     c10d.default_pg_nccl_timeout = c10d.default_pg_timeout
     c10d.P2POp.__init__ = _p2p_op
+    torch.futures.Future.__init__ = _future  # type: ignore[method-assign]
     for module in (dist, c10d, torch._C._distributed_c10d):
         vars(module)["ProcessGroupNCCL"] = RecordedNccl
     _replace(
@@ -112,6 +114,12 @@ def _world_members(rank: int, size: int) -> tuple[int, ...]:
             f"but this process is recorded as rank {job.rank} of {job.world_size}"
         )
     return tuple(range(size))
+
+
+def _future(self: Any, *, devices: Any = None) -> None:
+    if devices:
+        link.give_up("a Future that the program made with devices")
+    _torchs_future(self)
 
 
 def _p2p_op(self: Any, *args: Any, **kwargs: Any) -> None:

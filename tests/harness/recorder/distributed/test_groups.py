@@ -120,6 +120,7 @@ def test_a_store_carries_values_but_a_run_that_reads_one_is_not_proved():
         (lambda: dist.all_reduce(torch.ones(1).to_sparse()), "sparse"),
         (lambda: dist.new_group(backend="ucc"), "the back end ucc"),
         (lambda: dist.ProcessGroupGloo(dist.HashStore(), 0, 1), "without new_group"),
+        (lambda: torch.futures.Future(devices=["cuda"]), "a Future"),
         (lambda: dist.rpc.init_rpc("worker"), "rpc"),
         (lambda: dist.irecv(torch.ones(1), 0).is_completed(), "only wait() completes"),
     ],
