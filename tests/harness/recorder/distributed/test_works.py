@@ -123,7 +123,7 @@ def looks_once(work):
         ((waits, waits_for_all, chains, polls), "proved"),
         ((only_takes_the_value,), "refuted"),
         ((only_chains,), "refuted"),
-        ((looks_once,), "unknown"),
+        ((looks_once,), "refuted"),
     ],
 )
 def test_only_a_true_wait_orders_what_follows(backend, uses, verdict):
