@@ -10,7 +10,7 @@ from torch import Tensor
 
 from schedproof.recorder.blocks import ATTRIBUTE, Block, extent_in, renew_block
 from schedproof.recorder.cuda.streams import sync_stream
-from schedproof.recorder.operators.operands import Placed, operands_of, with_memory
+from schedproof.recorder.operators.operands import Touched, operands_of, with_memory
 from schedproof.recorder.operators.traits import Traits
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, Extent, Pool, Ran
@@ -21,7 +21,7 @@ _MASKS = (torch.bool, torch.uint8)
 
 def allocate(
     results: list[Tensor], memory: Pool | None, place: int, *, presumed: bool, hollow: bool
-) -> list[Placed]:
+) -> list[Touched]:
     """Places the results that have new storages, and returns those."""
     fresh = []
     for tensor in with_memory(results):
@@ -43,12 +43,12 @@ def promoted(tensor: Tensor) -> Block:
     return block if block.memory else renew_block(storage, "device")
 
 
-def ran_on_host(name: str, place: int, reads: list[Placed], writes: list[Placed]) -> None:
+def ran_on_host(name: str, place: int, reads: list[Touched], writes: list[Touched]) -> None:
     if reads or writes:
         trace.add(Ran(name, HOST_STREAM, place, _extents(reads), _extents(writes)))
 
 
-def ran_on_device(name: str, place: int, reads: list[Placed], writes: list[Placed]) -> None:
+def ran_on_device(name: str, place: int, reads: list[Touched], writes: list[Touched]) -> None:
     read: list[Extent] = []
     for tensor, block in reads:
         if block.memory != "device":
@@ -67,7 +67,7 @@ def ran_on_device(name: str, place: int, reads: list[Placed], writes: list[Place
     trace.add(Ran(name, thread.stream, place, tuple(read), tuple(written)))
 
 
-def counted(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Placed]:
+def counted(traits: Traits, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Touched]:
     """The operands whose values the host must learn before it can size the operator's work."""
     if traits.name in ("index", *MASKED_PUTS):
         # One value put through a mask becomes `masked_fill_`, which counts nothing.
@@ -93,10 +93,10 @@ def compares_values(name: str, args: tuple[Any, ...]) -> bool:
     return bool(args[0].numel())
 
 
-def host_waits(operands: list[Placed]) -> None:
+def host_waits(operands: list[Touched]) -> None:
     if any(block.memory == "device" for _, block in operands):
         sync_stream(thread.stream)
 
 
-def _extents(operands: list[Placed]) -> tuple[Extent, ...]:
+def _extents(operands: list[Touched]) -> tuple[Extent, ...]:
     return tuple([extent_in(block, tensor) for tensor, block in operands])

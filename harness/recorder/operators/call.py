@@ -10,7 +10,7 @@ from schedproof.recorder.cuda.generators import drawing_on_device
 from schedproof.recorder.host import guessed
 from schedproof.recorder.operators import accesses, hollow
 from schedproof.recorder.operators.copies import copied
-from schedproof.recorder.operators.operands import Placed, operands_of, tensors_in
+from schedproof.recorder.operators.operands import Touched, operands_of, tensors_in
 from schedproof.recorder.operators.traits import Conduct, Traits, argument
 from schedproof.recorder.sites import site
 from schedproof.specs.recording.events import Pool
@@ -104,7 +104,7 @@ class OperatorCall:
         staged = device and name == "_to_copy" and self.kwargs.get("non_blocking")
         return "pinned" if placing == "pinned" or staged or name == "_pin_memory" else None
 
-    def _written(self) -> list[Placed]:
+    def _written(self) -> list[Touched]:
         given = [argument(parameter, self.args, self.kwargs) for parameter in self.traits.writes]
         if len(given) == 1 and self.operands and given[0] is self.operands[0][0]:
             return self.operands[:1]
@@ -148,7 +148,7 @@ class OperatorCall:
         count = sum(tensor.numel() for tensor in tensors_in([result]))
         torch.rand(1 + count % _PRIME, generator=self.kwargs.get("generator"))
 
-    def _copied(self, place: int, fresh: list[Placed], writes: list[Placed]) -> None:
+    def _copied(self, place: int, fresh: list[Touched], writes: list[Touched]) -> None:
         name, args = self.traits.name, self.args
         if writes:
             targets, sources = writes, operands_of(tensors_in(args[1:2]))
@@ -168,7 +168,7 @@ def _is_whole(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
-def _regrown(operand: Placed, size: int) -> Placed:
+def _regrown(operand: Touched, size: int) -> Touched:
     """A storage that has grown has moved."""
     tensor, block = operand
     storage = tensor.untyped_storage()

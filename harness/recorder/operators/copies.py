@@ -4,12 +4,12 @@ from schedproof.recorder.blocks import extent_in
 from schedproof.recorder.cuda.streams import sync_stream
 from schedproof.recorder.host import note_in_flight
 from schedproof.recorder.operators.accesses import promoted, ran_on_device, ran_on_host
-from schedproof.recorder.operators.operands import Placed
+from schedproof.recorder.operators.operands import Touched
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import Ran, UsedOn
 
 
-def copied(name: str, place: int, source: Placed, target: Placed, *, blocking: bool) -> None:
+def copied(name: str, place: int, source: Touched, target: Touched, *, blocking: bool) -> None:
     """A blocking copy across the bus ends with a sync of the current stream, in either direction.
 
     Otherwise pinned memory is touched on the stream, and its allocator is told so. A pageable

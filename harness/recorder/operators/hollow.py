@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from schedproof.recorder.operators.operands import Placed, tensors_in
+from schedproof.recorder.operators.operands import Touched, tensors_in
 from schedproof.recorder.operators.traits import Traits
 
 #: A floating-point tensor with more elements is not computed. Size alone never hollows integers,
@@ -73,7 +73,7 @@ def guess(name: str, tensor: Tensor) -> Any:
     return 1.0 if tensor.is_floating_point() else _GUESSES.get(tensor.dtype, 1)
 
 
-def settle(operands: list[Placed]) -> None:
+def settle(operands: list[Touched]) -> None:
     """Before a real kernel meets hollow operands. Stray bytes might be taken for huge sizes."""
     for tensor, block in operands:
         if block.hollow and not tensor.is_floating_point():

@@ -11,7 +11,7 @@ from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Unmodelled
 
-Placed = tuple[Tensor, Block]
+Touched = tuple[Tensor, Block]
 _SEQUENCES = (list, tuple)
 _SCALARS = frozenset({int, float, bool, type(None), torch.dtype})
 
@@ -30,7 +30,7 @@ def tensors_in(values: Iterable[Any]) -> list[Tensor]:
     return found
 
 
-def operands_of(tensors: Iterable[Tensor]) -> list[Placed]:
+def operands_of(tensors: Iterable[Tensor]) -> list[Touched]:
     operands = []
     for tensor in with_memory(tensors):
         storage = tensor.untyped_storage()
