@@ -14,6 +14,7 @@ from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.lowering import lower
 from schedproof.specs.ranks.program import Program
+from schedproof.specs.recording.abandoned import abandoned_message
 from schedproof.specs.recording.events import OnThread, Started, Stepped, Unmodelled
 from schedproof.specs.recording.hang_plan import HangPlan, hang_plan
 from schedproof.specs.recording.race_program import race_program
@@ -101,6 +102,9 @@ def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
         yield f"rank {rank} failed before its end"
     if stopped := _ended(recording, Ending.STOPPED):
         yield f"the recorder had to stop {ranks_named(stopped)} before the end"
+    for rank, trace in recording.ranks.items():
+        if reason := abandoned_message(rank, trace):
+            yield reason
     if not any(_has(trace, Started) for trace in recording.ranks.values()):
         yield "no rank communicated, so the program may have ended before its work"
 

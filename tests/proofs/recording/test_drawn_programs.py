@@ -45,7 +45,7 @@ def test_a_sample_of_programs_is_judged_rightly(pool, record_property):
 @pytest.mark.nightly
 def test_a_thousand_programs_are_judged_rightly(pool, record_property):
     tally = searched(pool, eager_programs(), 1000, record_property)
-    assert tally["faulty: unknown"] <= 20
+    assert tally["faulty: unknown"] <= 30
     # The emulator misses a race that changes no number, and one that needs a rare schedule.
     assert tally["damaged, with no fault seen: refuted"] <= 50
 

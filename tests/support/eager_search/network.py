@@ -4,6 +4,7 @@ The rules are those of NCCL's user guide and of the docs of `torch.distributed`.
 choice, each run draws one.
 """
 
+import weakref
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
@@ -44,6 +45,7 @@ class Network:
         self.one_at_a_time = machine.random.random() < 0.3
         self.meetings = defaultdict(dict)
         self.joined = defaultdict(set)
+        self.cancelled = False
 
     def transfer(self, rank, entries, *, buffered):
         """The task of one launch. All of its parts are posted before any is waited for."""
@@ -59,7 +61,13 @@ class Network:
             for cells, value in zip(part.outputs, values, strict=True):
                 cells[...] = value
 
+    def drop_handle(self, ended):
+        """As real gloo shows, a send or a receive does not outlive its handle."""
+        self.cancelled |= not ended()
+
     def check_all_met(self):
+        if self.cancelled:
+            raise Fault("hangs, since a message on gloo was cancelled")
         for (line, ranks, _), meeting in self.meetings.items():
             if len(meeting) < len(ranks):
                 raise Fault(f"only {sorted(meeting)} of {ranks} take part in {line}")
@@ -101,7 +109,10 @@ class Endpoint:
             ended = Queue(self.network.machine, f"gloo on {self.rank}").put(task)
             if blocking:
                 yield ended
-            return HostWork(self.device, ended, outputs)
+            work = HostWork(self.device, ended, outputs)
+            if message:
+                weakref.finalize(work, self.network.drop_handle, ended)
+            return work
 
         yield from self.connect(communicator, ranks)
         stream = current = self.device.current

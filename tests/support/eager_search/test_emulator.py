@@ -53,6 +53,15 @@ CASES = {
         "hangs",
         [0, 2],
     ),
+    "gloo's messages need their handles": (
+        'host = dist.new_group([0, 1], backend="gloo")\n'
+        "if rank: dist.recv(pinned, 0, host, 0)\n"
+        "if not rank: work = dist.isend(pinned, 1, host, 0)\n"
+        "if not rank: work.wait()",
+        "if not rank: work.wait()",
+        "cancelled",
+        [0, 1],
+    ),
     "a send may wait for its receive": (
         "calls = [dist.isend, dist.irecv]\nif rank: calls = calls[::-1]\n"
         "for call in calls: call(x if call == dist.isend else y, 1 - rank, one, 0).wait()",
