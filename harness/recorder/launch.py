@@ -68,7 +68,7 @@ def record_script(
     """
     if isinstance(argv, str | os.PathLike) or not argv:
         raise InputError(f"record_script needs a list of a script and its arguments, not {argv!r}")
-    words = tuple(map(os.fspath, argv))
+    words = tuple(os.fspath(word) for word in argv)
     options = RecordOptions(
         steps=steps,
         hollow=hollow,

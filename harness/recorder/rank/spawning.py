@@ -94,7 +94,7 @@ def _is_shared(value: object) -> bool:
     if isinstance(value, torch.nn.Module):
         return any(map(_is_shared, value.parameters()))
     if isinstance(value, torch.Tensor):
-        return value.is_shared()
+        return bool(value.is_shared())
     return "multiprocessing" in type(value).__module__
 
 
