@@ -80,3 +80,29 @@ def drop_layers(seeded, rank):
     for layer in range(16):
         if torch.rand(1, device="cuda") < 0.5:
             dist.all_reduce(torch.ones(layer + 1, device="cuda"))
+
+
+def clip_and_read_pinned(rank):
+    weight = torch.ones(4, device="cuda", requires_grad=True)
+    weight.square().sum().backward()
+    dist.all_reduce(weight.grad)
+    copy = weight.grad.to("cpu", non_blocking=True)
+    torch.nn.utils.clip_grad_norm_([weight], 1.0)
+    copy.tolist()
+
+
+def step_scaled_and_fused(rank):
+    weight = torch.ones(4, device="cuda", requires_grad=True)
+    optimizer, scaler = torch.optim.AdamW([weight], fused=True), torch.amp.GradScaler()
+    scaler.scale(weight.square().sum()).backward()
+    dist.all_reduce(weight.grad)
+    scaler.step(optimizer)
+
+    host, half = torch.ones(1), weight.detach().half()
+    lists = [[weight, host, half, weight], []]
+    groups = torch.optim.Optimizer._group_tensors_by_device_and_dtype(lists, with_indices=True)
+    assert {key: indices for key, (_, indices) in groups.items()} == {
+        (weight.device, torch.float32): [0, 3],
+        (host.device, torch.float32): [1],
+        (weight.device, torch.float16): [2],
+    }

@@ -28,6 +28,7 @@ from schedproof.specs.recording.events import UsedOn
 _REPR: Any = torch.Tensor.__repr__
 _DLPACK = torch.Tensor.__dlpack__
 _PARSE_TO: Any = torch._C._nn._parse_to
+_GROUP: Any = torch._C._group_tensors_by_device_and_dtype
 
 
 def overridable(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -144,6 +145,24 @@ def _parse_to(*args: Any, **kwargs: Any) -> Any:
         return _PARSE_TO(*args, **kwargs)
 
 
+def _group_tensors(lists: Any, with_indices: bool = False) -> dict[Any, Any]:
+    """Optimizers and gradient clipping move their scalars to the devices in these keys.
+
+    The real keys say "cpu", which would add a copy to the host and with it a sync that hides races.
+    """
+    places: dict[torch.device, list[int]] = {}
+    for index, tensor in enumerate(lists[0] if lists else ()):
+        places.setdefault(CPU if tensor is None else tensor.device, []).append(index)
+    if places.keys() <= {CPU}:
+        return dict(_GROUP(lists, with_indices))
+    groups = {}
+    for device, indices in places.items():
+        part = [[tensors[index] for index in indices] if tensors else [] for tensors in lists]
+        for (_, dtype), (members, within) in _GROUP(part, with_indices).items():
+            groups[device, dtype] = members, [indices[index] for index in within]
+    return groups
+
+
 def install() -> None:
     methods: tuple[Callable[..., Any], ...] = (
         *(to, cuda, cpu, type_as, get_device, is_pinned, pin_memory, record_stream),
@@ -157,3 +176,4 @@ def install() -> None:
         is_cpu=property(lambda tensor: tensor.device.type == "cpu"),
     )
     patch(torch._C._nn, _parse_to=_parse_to)
+    patch(torch._C, _group_tensors_by_device_and_dtype=_group_tensors)

@@ -50,3 +50,11 @@ def test_record_stream_keeps_a_block_that_is_resized_away():
 def test_unseeded_device_generators_differ_by_rank():
     assert "mismatched-message" in codes(programs.drop_layers, False)
     assert codes(programs.drop_layers, True) == set()
+
+
+def test_clipping_gradients_does_not_hold_the_host():
+    assert codes(programs.clip_and_read_pinned) == {"race"}
+
+
+def test_a_fused_optimizer_keeps_its_scale_on_the_device():
+    assert codes(programs.step_scaled_and_fused) == set()
