@@ -63,7 +63,8 @@ def _crossed_labels(
     """Labels often differ among ranks. Only a value that has been on the other side is a sign."""
     seen: dict[tuple[str, str], tuple[set[str], set[str]]] = {}
     for tag, one, other in pairs:
-        if not (one.started and other.started):
+        # Barriers carry nothing, so any may meet any.
+        if one.operator == "barrier" or not (one.started and other.started):
             continue
         theirs = dict(other.started.labels)
         for name, ours in one.started.labels:

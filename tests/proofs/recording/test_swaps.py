@@ -3,7 +3,7 @@
 import pytest
 
 from schedproof.writers.codes import CODES
-from tests.support.traces import all_reduce, checked, receive, send
+from tests.support.traces import BARRIER, all_reduce, checked, receive, send
 
 
 def warnings(program):
@@ -38,6 +38,14 @@ def test_labels_that_swap_give_one_warning_with_both():
     ],
 )
 def test_labels_that_only_differ_give_none(program):
+    assert warnings(program) == []
+
+
+def test_barriers_that_swap_give_none():
+    def program(s):
+        for name in ("ab", "ba")[s.rank]:
+            s.call(BARRIER, labels=(("log.name", name),), at=10)
+
     assert warnings(program) == []
 
 
