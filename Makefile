@@ -51,14 +51,14 @@ $(VENV)/dependencies: pyproject.toml constraints.txt
 	@echo $(SOURCES) > $(VENV)/sources
 	touch $@
 
-frameworks: .frameworks/installed
+frameworks: .frameworks/requirements/installed .frameworks/requirements-older/installed
 
-# Only the tests that record these frameworks see the folder. DeepSpeed's setup notes the version of
-# torch that it finds, so it is not built in isolation. It compiles nothing.
-.frameworks/installed: tests/data/frameworks/requirements.txt | $(VENV)/dependencies
-	rm -rf .frameworks
+# Only the tests that record these frameworks see the folders. DeepSpeed's setup notes the version
+# of torch that it finds, so it is not built in isolation. It compiles nothing.
+.frameworks/%/installed: tests/data/frameworks/%.txt | $(VENV)/dependencies
+	rm -rf $(@D)
 	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 $(PIP) install --no-deps --no-build-isolation --no-compile \
-	    --target .frameworks/site-packages -r $<
+	    --target $(@D)/site-packages -r $<
 	touch $@
 
 clean:
