@@ -1,6 +1,7 @@
 """`schedproof run`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from schedproof.cli import options
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_error
+from schedproof.recorder.job import MACHINE_DEVICES
 from schedproof.recorder.launch import record_script
 from schedproof.recorder.parent.options import MAX_EVENTS, MOST_PROCESSES, TIMEOUT
 from schedproof.running.gate import request_of
@@ -22,6 +24,11 @@ from schedproof.specs.recording.folder import replaced_by_saving, write_recordin
 from schedproof.specs.recording.recording import Recording
 from schedproof.specs.text.prose import clipped
 from schedproof.writers.results import Failure, SourceResult
+
+_RENDEZVOUS = (
+    *("master-addr", "master-port", "node-rank", "max-restarts"),
+    *("rdzv-backend", "rdzv-endpoint", "rdzv-id", "rdzv-conf"),
+)
 
 
 def _rank_list(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
@@ -36,17 +43,26 @@ def _rank_list(_: click.Context, __: click.Parameter, text: str | None) -> list[
     return ranks
 
 
+def _ignoring_the_rendezvous(command: Callable[..., int]) -> Callable[..., int]:
+    """So that a line for torchrun needs no other change. These ranks meet with no address."""
+    for name in _RENDEZVOUS:
+        spellings = {f"--{name}", f"--{name.replace('-', '_')}"}
+        command = click.option(*spellings, hidden=True, expose_value=False)(command)
+    return click.option("--standalone", is_flag=True, hidden=True, expose_value=False)(command)
+
+
 @options.command
 @click.option(
     "--nproc",
     "--nproc-per-node",
     "--nproc_per_node",
-    "world_size",
+    "nproc",
     metavar="N",
     type=options.POSITIVE,
     default=2,
-    help="The world size.",
+    help="The world size, or with --nnodes the ranks of each machine.",
 )
+@click.option("--nnodes", metavar="N", type=options.POSITIVE, default=1, help="As for torchrun.")
 @click.option("--steps", metavar="K", type=options.POSITIVE, help="End after K optimizer steps.")
 @click.option("--hollow", is_flag=True, help="Give large tensors no values and no memory.")
 @click.option("--ranks", metavar="LIST", callback=_rank_list, help="Record only these: 0,4-7.")
@@ -65,10 +81,15 @@ def _rank_list(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @options.flags(ENGINE, STRICT, REPORT_FORMAT)
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")
 @click.option("-m", "--module", is_flag=True, help="SCRIPT names a module, as for python -m.")
-@click.option("--standalone", is_flag=True, hidden=True, expose_value=False)  # torchrun's
+@_ignoring_the_rendezvous
 @click.argument("argv", metavar="SCRIPT [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
-    argv: tuple[str, ...], world_size: int, save: str | None, output: str | None, **flags: Any
+    argv: tuple[str, ...],
+    nproc: int,
+    nnodes: int,
+    save: str | None,
+    output: str | None,
+    **flags: Any,
 ) -> int:
     """Run a training script on the CPU in place of torchrun, and prove what its ranks did.
 
@@ -79,7 +100,7 @@ def run(
     given = project_defaults(Path()) | options.given_flags(judging)
     request = replace(request_of(given), given={})
     _check_destinations(Path(argv[0]), save, output)
-    source = argv[0]
+    source, world_size = argv[0], _world_size(nproc, nnodes)
     result: SourceResult
     try:
         recording = _record(argv, world_size, flags)
@@ -99,6 +120,15 @@ def run(
 run.allow_interspersed_args = False
 
 
+def _world_size(nproc: int, nnodes: int) -> int:
+    if nnodes > 1 and nproc != MACHINE_DEVICES:
+        raise InputError(
+            f"only machines of {MACHINE_DEVICES} devices can be imitated; if the script does not "
+            f"depend on their size, give --nproc {nproc * nnodes} and no --nnodes"
+        )
+    return nproc * nnodes
+
+
 def _record(argv: tuple[str, ...], world_size: int, flags: dict[str, Any]) -> Recording:
     recording = record_script(argv, world_size, **flags)
     from schedproof.recorder.parent.servers import servers  # not before the system is checked
@@ -114,6 +144,7 @@ def _check_destinations(script: Path, save: str | None, output: str | None) -> N
     if output is None:
         return
     if Path(output).is_dir() or not Path(output).absolute().parent.is_dir():
-        raise InputError(f"{output}: cannot write the report: it is a folder, or in none")
+        cause = "it is a folder" if Path(output).is_dir() else "its folder does not exist"
+        raise InputError(f"{output}: cannot write the report: {cause}")
     if Path(output).exists() and script.exists() and script.samefile(output):
         raise InputError(f"{output}: this would overwrite the script")

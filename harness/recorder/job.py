@@ -2,6 +2,9 @@
 
 import msgspec
 
+#: A large job is spread over machines with this many devices each.
+MACHINE_DEVICES = 8
+
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
     rank: int
@@ -14,8 +17,7 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def local_world_size(self) -> int:
-        """A large job is spread over machines with eight devices each."""
-        return min(self.world_size, 8)
+        return min(self.world_size, MACHINE_DEVICES)
 
     @property
     def local_rank(self) -> int:

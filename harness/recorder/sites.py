@@ -11,6 +11,7 @@ from torch._C import _current_graph_task_id
 
 from schedproof.recorder.trace import fresh_number, trace
 from schedproof.specs.recording.events import CallSite, Frame
+from schedproof.specs.text.prose import encodable
 
 _OURS = str(Path(__file__).parent)
 _STANDARD = sysconfig.get_path("stdlib")
@@ -96,7 +97,8 @@ def _frames(frame: FrameType | None) -> tuple[Frame, ...]:
     while frame is not None and (not frames or frames[-1].package):
         code = frame.f_code
         if (package := _packages[id(code)]) is not None:
-            frames.append(Frame(code.co_filename, frame.f_lineno or 0, code.co_name, package))
+            file = encodable(code.co_filename)
+            frames.append(Frame(file, frame.f_lineno or 0, code.co_name, encodable(package)))
         frame = frame.f_back
     if frames and (outermost := frames[-1].package) not in ("", "torch"):
         # The program is itself an installed package, as with `-m`. Its lines are the user's.

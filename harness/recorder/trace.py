@@ -65,6 +65,8 @@ class Trace:
     def __init__(self) -> None:
         self.file: BinaryIO | None = None
         self.length = 0
+        #: Why events were lost. It is not raised, since a script could catch it and go on.
+        self.failure: Exception | None = None
         self._pending: list[TraceEvent] = []
         self._speaker = MAIN_THREAD
         # A storage may be freed, and say so, in the middle of any other event.
@@ -88,10 +90,14 @@ class Trace:
         """With no file, as in a loader's worker or after the program's end, events are lost."""
         with self._lock:
             events, self._pending = self._pending, []
-            if self.file is not None:
-                self.length += len(events)
+            if self.file is None or self.failure:
+                return
+            self.length += len(events)
+            try:
                 self.file.write(msgspec.json.Encoder().encode_lines(events))
                 self.file.flush()
+            except Exception as error:
+                self.failure = error
 
     def forked(self) -> None:
         """A child must not write to its parent's file, nor wait for a thread that it lacks."""

@@ -22,11 +22,16 @@ class Workspace:
         with self._locked(fcntl.LOCK_SH) as descriptor:
             yield descriptor
 
-    def clear(self) -> None:
-        """If the parent is killed, every server calls this, and the first does the work."""
+    def clear(self) -> list[Path]:
+        """Gives the new paths that had to stay.
+
+        If the parent is killed, every server calls this, and the first does the work.
+        """
+        left = []
         with suppress(FileNotFoundError), self._locked(fcntl.LOCK_EX):
-            Overlay(self.overlay).undo()
+            left = Overlay(self.overlay).undo()
             shutil.rmtree(self.folder, ignore_errors=True)
+        return left
 
     @contextmanager
     def _locked(self, how: int) -> Iterator[int]:

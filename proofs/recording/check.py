@@ -49,7 +49,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
         claims=claims,
         findings=findings,
         assumptions=list(_assumptions(recording)),
-        notes=notes,
+        notes=[*notes, *_last_places(recording)],
         warnings=swap_warnings(hangs),
     )
 
@@ -92,10 +92,20 @@ def _failure(recording: Recording, hangs: HangPlan, failed: list[int]) -> str:
     return f"{text}:\n{recording.ranks[rank].detail.rstrip()}"
 
 
+def _last_places(recording: Recording) -> Iterator[str]:
+    """Of every rank that met a limit, since the first may only be waiting for one that spins."""
+    ranks: dict[str, list[int]] = {}
+    for rank in _ended(recording, Ending.LIMIT):
+        if place := recording.ranks[rank].detail.partition("\n")[2]:
+            ranks.setdefault(place, []).append(rank)
+    return (f"{ranks_named(alike)} stood {place}" for place, alike in ranks.items())
+
+
 def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
     """Why nothing is proved."""
-    for rank in _ended(recording, Ending.LIMIT):
-        yield f"rank {rank} ran past a limit: {recording.ranks[rank].detail}"
+    if limited := _ended(recording, Ending.LIMIT):
+        limit = recording.ranks[limited[0]].detail.partition("\n")[0]
+        yield f"{ranks_named(limited)} had to be ended: {limit}"
     yield from (part.doubt for part in hangs.parts.values() if part.doubt)
     yield from filter(None, (other_runs(r, trace.events) for r, trace in recording.ranks.items()))
     for rank in _ended(recording, Ending.FAILED):
@@ -124,6 +134,10 @@ def _assumptions(recording: Recording) -> Iterator[str]:
     yield (
         f"a proof covers the recorded steps ({run}), their data, and the world size of "
         f"{recording.world_size:,}; other runs may make other calls"
+    )
+    yield (
+        "each rank's string hashes, which order its sets, and its unseeded random numbers were "
+        "one fixed draw; another draw may give other calls"
     )
     yield "torch.compile is off, and autocast casts the operators that it does on the CPU"
     yield "look-alike messages meet by position, and are the ones that are meant for each other"

@@ -23,7 +23,7 @@ from schedproof.specs.recording.consistency import check_trace
 from schedproof.specs.recording.events import TraceEvent
 from schedproof.specs.recording.lines import events_in, lines_of
 from schedproof.specs.recording.recording import Ending, RankTrace, Recording
-from schedproof.specs.text.prose import clipped, counted
+from schedproof.specs.text.prose import clipped, counted, encodable
 
 HEADER = "schedproof-recording.json"
 FORMAT, VERSION = "schedproof-recording", 1
@@ -97,7 +97,7 @@ def write_recording(recording: Recording, folder: Path | str) -> None:
             _SavedRank(
                 rank=rank,
                 ending=trace.ending,
-                detail=_encodable(trace.detail),
+                detail=encodable(trace.detail),
                 events=len(trace.events),
                 sha256=_write_trace(staging, rank, trace.events),
             )
@@ -106,7 +106,7 @@ def write_recording(recording: Recording, folder: Path | str) -> None:
         header = _Header(
             FORMAT,
             VERSION,
-            source=_encodable(recording.source),
+            source=encodable(recording.source),
             world_size=recording.world_size,
             hollow=recording.hollow,
             torch_version=str(recording.torch_version),
@@ -135,11 +135,6 @@ def read_recording(folder: Path, max_bytes: int = MAX_BYTES) -> Recording:
         hollow=header.hollow,
         torch_version=header.torch_version,
     )
-
-
-def _encodable(text: str) -> str:
-    """An argument or a file's name that is not UTF-8 reaches us with lone surrogates."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _write_trace(staging: Staging, rank: int, events: Sequence[TraceEvent]) -> str:

@@ -22,6 +22,11 @@ def clipped(text: str, most: int = 200) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}...{text[3 - most // 2 :]}"
 
 
+def encodable(text: str) -> str:
+    """Escapes the lone surrogates that stand for a name's bytes, which UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def printable(text: str) -> str:
     """Escapes control characters, so that a name cannot forge a line or steer the terminal.
 

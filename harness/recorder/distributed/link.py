@@ -13,6 +13,7 @@ from schedproof.recorder.job import Job, Stopped
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.recorder.wire import AtRest, Question, RankRequest, RelayAnswer, Reply
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.recording.events import Unmodelled
 
 #: Seconds between two looks at the other threads, while one waits.
@@ -99,7 +100,10 @@ class RelayLink:
         A daemon that has never communicated, such as a progress bar's, is taken not to, if it does
         not move. To be wrong about that costs a guess, and so can never give a proof.
         """
-        frames, places = sys._current_frames(), []
+        # Python 3.11 may collect while this holds its lock on the list of threads, and deadlock.
+        with without_gc():
+            frames = sys._current_frames()
+        places = []
         for other in threading.enumerate():
             frame = frames.get(other.ident or 0)
             if frame is None or other is threading.current_thread():

@@ -18,7 +18,7 @@ from schedproof.recorder.files.writers import divert_writers
 
 _EVENTS = frozenset(
     "open os.truncate os.remove os.rmdir os.rename os.mkdir os.link os.symlink".split()  # noqa: SIM905
-) | {"sqlite3.connect"}
+) | {"sqlite3.connect", "tempfile.mkdtemp"}
 
 
 def guard_files(folder: Path) -> None:
@@ -46,13 +46,18 @@ def _judge(rules: FileRules, event: str, arguments: tuple[Any, ...]) -> None:
             rules.before_writing(located(path, follow=True))
         case "sqlite3.connect", (database,):
             if file := _written_database(os.fsdecode(database)):
-                rules.before_writing(located(file, follow=True))
+                rules.before_writing(path := located(file, follow=True))
+                for journal in ("journal", "wal", "shm"):
+                    rules.before_making(path.with_name(f"{path.name}-{journal}"))
+        case "tempfile.mkdtemp", (path,):
+            rules.overlay.note_private(located(path, follow=False))
         case (("os.remove" | "os.rmdir"), (path, folder)):
             rules.before_removing(located(path, folder, follow=False), "delete")
         case "os.rename", (source, target, source_folder, target_folder):
-            rules.before_removing(located(source, source_folder, follow=False), "rename")
-            rules.before_removing(located(target, target_folder, follow=False), "replace")
-            rules.before_making(located(target, target_folder, follow=False))
+            rules.before_renaming(
+                located(source, source_folder, follow=False),
+                located(target, target_folder, follow=False),
+            )
         case ("os.mkdir", (path, _, folder)) | (("os.link" | "os.symlink"), (_, path, *_, folder)):
             rules.before_making(located(path, folder, follow=False))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from schedproof.recorder.files.caches import cache_folders
-from schedproof.recorder.files.overlay import Overlay
+from schedproof.recorder.files.overlay import Overlay, is_bytecode
 
 AnyPath = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
@@ -39,14 +39,10 @@ class FileRules:
         self.overlay = overlay
         self._free = [overlay.folder.parent, Path("/proc"), *cache_folders()]
 
-    # These three judge a call that is about to act on the real path.
+    # These four judge a call that is about to act on the real path.
 
     def before_making(self, path: Path) -> None:
-        if os.path.lexists(path):
-            return
-        if path in self._free:
-            self.overlay.note_kept(path)
-        elif not self._is_free(path):
+        if not os.path.lexists(path) and not self._is_free(path):
             self.overlay.note_new(path)
 
     def before_writing(self, path: Path) -> None:
@@ -57,6 +53,13 @@ class FileRules:
     def before_removing(self, path: Path, verb: str) -> None:
         if self._is_kept(path):
             _refuse(verb, path)
+
+    def before_renaming(self, source: Path, target: Path) -> None:
+        self.before_removing(source, "rename")
+        self.before_removing(target, "replace")
+        self.before_making(target)
+        if not self._is_free(target):
+            self.overlay.note_move(source, target)
 
     # The others divert a call. They give None or False where it can go ahead as it is.
 
@@ -74,7 +77,9 @@ class FileRules:
         return True
 
     def remove_folder(self, path: Path) -> bool:
-        if not self._is_kept(path) or path.is_symlink() or not path.is_dir():
+        if self._is_free(path) or path.is_symlink() or not path.is_dir():
+            return False
+        if not self._is_kept(path) and not any(path.iterdir()):
             return False
         if not all(map(self.is_deleted, path.iterdir())):
             raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY), str(path))
@@ -125,8 +130,7 @@ class FileRules:
         return not self._is_free(path) and self.overlay.is_old(path)
 
     def _is_free(self, path: Path) -> bool:
-        bytecode = "__pycache__" in (path.name, path.parent.name)
-        return bytecode or any(map(path.is_relative_to, self._free))
+        return is_bytecode(path) or any(map(path.is_relative_to, self._free))
 
 
 def _refuse(verb: str, path: Path) -> NoReturn:

@@ -41,8 +41,8 @@ class RecordOptions:
             raise InputError("the list of ranks is empty")
         if len(recorded) > MOST_PROCESSES:
             raise InputError(
-                f"{len(recorded):,} ranks would need as many processes, and the limit is "
-                f"{MOST_PROCESSES}; choose some with --ranks, such as 0,{world_size - 1}"
+                f"each recorded rank needs a process, and the limit is {MOST_PROCESSES}; "
+                f"choose some with --ranks, such as 0,{world_size - 1}"
             )
         return recorded
 

@@ -3,11 +3,12 @@
 import os
 import pickle
 import signal
+import socket
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import BinaryIO
 
@@ -21,6 +22,7 @@ from schedproof.recorder.orders import (
     RanksFinished,
 )
 from schedproof.recorder.parent.servers import servers
+from schedproof.recorder.rank.stacks import dumped_stack, place_text
 from schedproof.specs.recording.folder import read_events
 from schedproof.specs.recording.recording import Ending, RankTrace
 
@@ -76,6 +78,7 @@ class RankProcess:
             else:
                 servers.give_back(self._server)
             self.control.close()
+            hang_up(self.values)  # a rank that has outlived its server may never read
             self._sender.shutdown(cancel_futures=True)
             self.values.close()
             self.ended = self.said or self._silent_end(status)
@@ -87,12 +90,17 @@ class RankProcess:
         return RankTrace(events=events, ending=ended.ending, detail=ended.detail)
 
     def _silent_end(self, status: int | None) -> Ended:
-        stack = self._files.stack.read_text(errors="replace").partition("\nExtension modules")[0]
+        stack = dumped_stack(self._files.stack.read_text(errors="replace"))
+        places = [place_text(stack)] if stack else []
         if self._halt:
-            ending, reason = self._halt.ending, self._halt.reason
-        else:
-            ending, reason = Ending.FAILED, _cause_of_death(status)
-        return Ended(ending, f"{reason}\n{stack}".strip())
+            return Ended(self._halt.ending, "\n".join([self._halt.reason, *places]))
+        return Ended(Ending.FAILED, ", ".join([_cause_of_death(status), *places]))
+
+
+def hang_up(connection: Connection) -> None:
+    """Unlike closing it, this ends a read or a write that another thread is in."""
+    with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as end:
+        end.shutdown(socket.SHUT_RDWR)
 
 
 def _cause_of_death(status: int | None) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from schedproof.recorder.files.caches import cache_folders
 from schedproof.recorder.orders import Escape, RankCode
 from schedproof.recorder.parent.options import RecordOptions
 from schedproof.recorder.parent.servers import servers
@@ -34,7 +35,7 @@ def record_program(
             servers.close_idle()
             _say_where(supervisor)
         finally:
-            workspace.clear()
+            _say_what_is_left(workspace.clear())
     raise KeyboardInterrupt  # the program's own handler has let the signal pass
 
 
@@ -70,6 +71,19 @@ def _say_where(supervisor: Supervisor) -> None:
     lines = ["schedproof: interrupted, and every rank has been ended"]
     for rank, process in supervisor.ranks.items():
         ended = process.end()
-        lines += f"rank {rank}: {ended.detail or ended.ending}".splitlines()
+        lines.append(f"rank {rank}: {', '.join(ended.detail.splitlines()) or ended.ending}")
+    _say(*lines)
+
+
+def _say_what_is_left(paths: list[Path]) -> None:
+    for path in paths:
+        if not any(cache.is_relative_to(path) for cache in cache_folders()):
+            _say(
+                f"schedproof: the new folder {path} stays, since another program or a compiled "
+                "library wrote into it; see that no real run resumes from what is there"
+            )
+
+
+def _say(*lines: str) -> None:
     if sys.stderr is not None:
         print(*map(printable, lines), sep="\n", file=sys.stderr, flush=True)

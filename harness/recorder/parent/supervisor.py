@@ -2,10 +2,12 @@
 
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -23,7 +25,7 @@ from schedproof.recorder.orders import (
 )
 from schedproof.recorder.parent.environment import rank_environment
 from schedproof.recorder.parent.options import RecordOptions
-from schedproof.recorder.parent.process import CLOSED, RankProcess
+from schedproof.recorder.parent.process import CLOSED, RankProcess, hang_up
 from schedproof.recorder.relay import Relay
 from schedproof.recorder.workspace import Workspace
 from schedproof.specs.recording.recording import Ending
@@ -38,6 +40,7 @@ _TO_FOLLOW = 10
 _TO_ANSWER, _TO_DUMP = 3, 0.5
 
 _GOOD = (Ending.FINISHED, Ending.STEPS)
+T = TypeVar("T")
 
 
 class Supervisor:
@@ -48,8 +51,13 @@ class Supervisor:
         self.launcher: RankProcess | None = None
         self.escape: Escape | None = None
         self._halting = False
+        #: The line from which a message is being read, and since when.
+        self._reading: tuple[Connection, float] | None = None
 
     def run(self, program: RankCode, world_size: int, interrupted: Callable[[], bool]) -> None:
+        over = threading.Event()
+        watchdog = threading.Thread(target=self._end_stalled_reads, args=(over, interrupted))
+        watchdog.start()
         try:
             self._start(program, world_size, os.environ, str(Path.cwd()))
             while self._live():
@@ -57,8 +65,28 @@ class Supervisor:
                 if halt := self._reason_to_halt(interrupted()):
                     self._halt(halt)
         finally:
+            over.set()
+            watchdog.join()
             for process in self._live():
                 process.end()
+
+    def _end_stalled_reads(self, over: threading.Event, interrupted: Callable[[], bool]) -> None:
+        """A rank that stops in the middle of a message would keep `run` from its limits."""
+        while not over.wait(_TICK):
+            reading, now = self._reading, time.monotonic()
+            if reading is None or now < reading[1] + _TO_ANSWER:
+                continue
+            if self._halting or interrupted() or now > min(self._deadline, self._patience):
+                hang_up(reading[0])
+
+    def _read(self, line: Connection, receive: Callable[[Connection], T]) -> T | None:
+        self._reading = line, time.monotonic()
+        try:
+            return receive(line)
+        except CLOSED:
+            return None
+        finally:
+            self._reading = None
 
     def _start(
         self, program: RankCode, world_size: int, inherited: Mapping[str, str], directory: str
@@ -107,9 +135,7 @@ class Supervisor:
                 self._hear(process)
 
     def _pass_on(self, process: RankProcess) -> bool:
-        try:
-            data = process.values.recv_bytes()
-        except CLOSED:
+        if (data := self._read(process.values, Connection.recv_bytes)) is None:
             return False
         if process is self.launcher:
             self.escape = Escape("communication by the process that spawned the ranks")
@@ -123,11 +149,7 @@ class Supervisor:
             self.ranks[rank].deliver(data)
 
     def _hear(self, process: RankProcess) -> None:
-        try:
-            message = process.control.recv()
-        except CLOSED:
-            message = None
-        match message:
+        match message := self._read(process.control, Connection.recv):
             case Began():
                 process.began = message
                 if all(each.began for each in self.ranks.values()):
@@ -186,7 +208,7 @@ class Supervisor:
         if time.monotonic() > self._patience:
             return Halt(Ending.STOPPED, "another rank had ended early")
         if time.monotonic() > self._deadline:
-            limit = f"it ran past the limit of {self._options.timeout:g} s"
+            limit = f"the run went past the limit of {self._options.timeout:g} s"
             return Halt(Ending.LIMIT, f"{limit} (see --steps and --timeout)")
         return None
 

@@ -5,12 +5,14 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from schedproof.recorder.orders import Began, Ended, Halt, Spawning
-from schedproof.recorder.rank.stacks import stack_text
+from schedproof.recorder.rank.stacks import place_text
 from schedproof.recorder.trace import trace
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.recording.recording import Ending
 
 _exit = os._exit  # the script's own is replaced
@@ -38,12 +40,16 @@ class Control:
         with self._sending:
             try:
                 trace.close()
+                if trace.failure:
+                    ending, detail = Ending.FAILED, f"its trace cannot be written: {trace.failure}"
                 self.send(Ended(ending, detail))
             finally:
                 _exit(1)
 
     def _watch(self, main: int) -> None:
         while trace.length <= self._max_events:
+            if trace.failure:
+                self.end(Ending.FAILED)
             try:
                 if not self.connection.poll(_TICK):
                     continue
@@ -53,8 +59,10 @@ class Control:
             if isinstance(message, Halt):
                 self._halt(message, main)
             self.joined.release()
-        limit = f"it ran past the limit of {self._max_events:,} events"
+        limit = f"the run went past the limit of {self._max_events:,} events"
         self._halt(Halt(Ending.LIMIT, f"{limit} (see --steps and --max-events)"), main)
 
     def _halt(self, halt: Halt, main: int) -> NoReturn:
-        self.end(halt.ending, f"{halt.reason}, at:\n{stack_text(sys._current_frames()[main])}")
+        with without_gc():  # see `RelayLink._resting_places`
+            stack = traceback.extract_stack(sys._current_frames()[main])
+        self.end(halt.ending, f"{halt.reason}\n{place_text(stack)}")

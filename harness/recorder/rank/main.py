@@ -6,9 +6,9 @@ import gc
 import io
 import os
 import pickle
-import sys
 import tempfile
 import threading
+import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NoReturn
@@ -21,7 +21,7 @@ from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, RankFiles, Ran
 from schedproof.recorder.rank import children, forks, programs, spawning
 from schedproof.recorder.rank.control import Control
 from schedproof.recorder.rank.seeds import seed_generators
-from schedproof.recorder.rank.stacks import stack_text, traceback_text
+from schedproof.recorder.rank.stacks import place_text, traceback_text
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.recording import Ending
 
@@ -43,7 +43,7 @@ def run_rank(files: RankFiles, control_end: int, values_end: int, output: int) -
     def exit_at_once(status: int) -> NoReturn:
         if os.getpid() != pid:
             leave(status)
-        end(_exited(status, stack_text(sys._getframe())))
+        end(_exited(status))
 
     try:
         control.send(Began(pid, str(torch.__version__)))
@@ -100,7 +100,8 @@ def _wind_up(order: RankOrder) -> None:
                     each.flush()
 
 
-def _exited(status: int, stack: str) -> Ended:
+def _exited(status: int) -> Ended:
     if status == 0:
         return Ended(Ending.FINISHED)
-    return Ended(Ending.FAILED, f"it exited with status {status}, at:\n{stack}")
+    place = place_text(traceback.extract_stack())
+    return Ended(Ending.FAILED, f"it exited with status {status}, {place}")

@@ -36,7 +36,8 @@ def script(tmp_path, monkeypatch):
 
 
 def test_only_the_report_is_on_standard_output_and_a_saved_run_verifies_alike():
-    done = spawn("run", "--nproc-per-node=2", "--format=json", "--save=kept", "train.py", "-o", "x")
+    torchrun = ["--nnodes=1", "--nproc-per-node=2", "--master_port", "1", "--rdzv-id=7"]
+    done = spawn("run", *torchrun, "--format=json", "--save=kept", "train.py", "-o", "x")
     (result,) = json.loads(done.stdout)["results"]
     assert (done.returncode, result["source"], result["verdict"]) == (0, "train.py", "proved")
     assert done.stderr.count("['-o', 'x']") == 2
@@ -88,8 +89,7 @@ def test_a_signal_leaves_no_process_and_no_file(stop, tmp_path, monkeypatch):
     assert [path.name for path in Path().iterdir()] == ["train.py"]
     assert list(temporary.glob("schedproof*")) == []
     if stop != signal.SIGKILL:
-        assert "rank 0: it was interrupted, at:" in errors
-        assert 'train.py", line 1' in errors
+        assert f"rank 0: it was interrupted, at {Path.cwd()}/train.py:1" in errors
 
 
 def is_alive(process):
@@ -107,6 +107,8 @@ def is_alive(process):
         (["--ranks", "0,x", "train.py"], "no list of ranks"),
         (["--ranks", "3-1", "train.py"], "no list of ranks"),
         (["--ranks", "0-999999999", "train.py"], "no rank 2"),
+        (["--nnodes=2", "--nproc=4", "train.py"], "give --nproc 8 and no --nnodes"),
+        (["--nnodes=2", "--nproc=8", "--ranks=16", "train.py"], "in a world of size 16"),
         (["--timeout", "0", "train.py"], "timeout must be"),
         (["--save", ".", "train.py"], "no part of a recording"),
         (["-o", "train.py", "train.py"], "would overwrite the script"),

@@ -1,10 +1,12 @@
 """A recording leaves the files as it found them. Every file here is in the test's own folder."""
 
 import os
+import py_compile
 import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -215,15 +217,50 @@ def test_a_new_name_for_an_old_file_does_not_expose_it(work):
     assert contents(work) == before
 
 
-def test_an_old_file_that_another_program_moved_into_a_new_folder_is_not_removed():
+def test_what_another_job_writes_into_a_new_folder_is_not_touched(work, capfd):
+    def program(rank):
+        Path("out").mkdir()
+        Path("out/ours").write_text("recorded")
+        job = "mkdir out/step-1; echo real > out/step-1/weights; echo real > out/log; mv b.txt out"
+        subprocess.run(job, shell=True, check=True)
+        Path("out/log").write_text("recorded")
+        shutil.rmtree("out")
+        assert not Path("out").exists()
+
+    assert_finished(record(program, 1))
+    left = {str(p): p.read_text() for p in Path("out").rglob("*") if p.is_file()}
+    assert left == {"out/step-1/weights": "real\n", "out/log": "real\n", "out/b.txt": "b.txt"}
+    assert f"the new folder {work}/out stays" in capfd.readouterr().err
+
+
+def test_a_temporary_folder_goes_with_all_that_was_made_in_it(work):
     os.utime("b.txt", (0, 0))
 
     def program(rank):
-        Path("out").mkdir()
-        subprocess.run("mv b.txt out/ && echo new > out/unseen", shell=True, check=True)
+        for name in ("gone", "published", "holds"):
+            folder = tempfile.mkdtemp(prefix=name, dir=".")
+            subprocess.run("mkdir d; touch d/f", shell=True, check=True, cwd=folder)
+            if name == "published":
+                Path(folder).rename("published")
+        subprocess.run(["mv", "b.txt", folder], check=True)
 
     assert_finished(record(program, 1))
-    assert [path.name for path in Path("out").iterdir()] == ["b.txt"]
+    assert [*work.glob("gone*"), *work.glob("published*")] == []
+    assert [path.name for path in work.glob("holds*/*")] == ["b.txt"]
+
+
+def test_bytecode_and_journals_do_not_keep_a_new_folder(work):
+    before = contents(work)
+
+    def program(rank):
+        Path("out").mkdir()
+        Path("out/made.py").touch()
+        py_compile.compile("out/made.py")
+        sys.database = sqlite3.connect("out/runs.db", isolation_level=None)
+        sys.database.executescript("pragma journal_mode=wal; create table runs (n)")
+
+    assert_finished(record(program, 1))
+    assert contents(work) == before
 
 
 def test_nothing_is_left_after_a_crash(work):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -170,6 +171,7 @@ def test_a_rank_that_fails_is_an_error_that_says_where(fail, words):
     with pytest.raises(InputError, match="rank 1") as error:
         verify(recording)
     assert [word for word in words if word not in str(error.value)] == []
+    assert "run_rank" not in str(error.value)
 
 
 def spins(rank):
@@ -189,6 +191,56 @@ def test_a_rank_that_never_ends_meets_the_limit_on_time(program):
     assert trace.ending == "limit"
     assert "limit of 2 s" in trace.detail
     assert f"in {program.__name__}" in trace.detail
+
+
+def test_the_report_tells_a_rank_that_spins_from_one_that_waits_for_it():
+    def program(rank):
+        reduce()
+        if rank:
+            spins(rank)
+        dist.barrier()
+
+    report = verify(record(program, 2, timeout=3))
+    limit = "the run went past the limit of 3 s (see --steps and --timeout)"
+    assert {claim.reason for claim in report.claims} == {f"ranks 0 and 1 had to be ended: {limit}"}
+    waiting, spinning = report.notes
+    assert waiting.startswith(f"rank 0 stood at {__file__}:")
+    assert waiting.endswith("waiting for other ranks")
+    assert spinning.startswith(f"rank 1 stood at {__file__}:")
+    assert " in spins (called from test_launch.py:" in spinning
+
+
+def test_a_rank_that_stops_in_the_middle_of_a_message_meets_the_limit_on_time():
+    def program(rank):
+        from schedproof.recorder.distributed.link import link
+
+        os.write(link._connection.fileno(), b"\0\0")
+        spins(rank)
+
+    assert record(program, 1, backend=None, timeout=2).ranks[0].ending == "limit"
+
+
+def test_a_trace_with_a_gap_is_an_error_whatever_the_script_catches():
+    def program(rank):
+        from schedproof.recorder.trace import trace
+
+        whole, trace.file = trace.file, Path(os.devnull).open("rb")  # noqa: SIM115
+        reduce()
+        with suppress(OSError):
+            trace.flush()
+        trace.file = whole
+        reduce()
+
+    with pytest.raises(InputError, match="its trace cannot be written"):
+        verify(record(program, 1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_script_whose_name_is_not_utf_8_is_recorded():
+    Path(name := os.fsdecode(b"tr\xe4in.py")).write_text(
+        "import torch.distributed as dist\ndist.init_process_group('gloo')\ndist.barrier()"
+    )
+    assert verify(record_script([name], 2)).verdict == "proved"
 
 
 def test_an_endless_loop_meets_the_limit_on_events_and_is_not_proved():

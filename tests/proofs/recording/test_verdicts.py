@@ -48,7 +48,7 @@ def group_in_two_threads(s):
     [
         (lambda s: s.guess(7), "a value had to be guessed: the loss (on rank 1, at train.py:7)"),
         (lambda s: s.unmodelled(7), "a CUDA graph cannot be modelled (on rank 1, at train.py:7)"),
-        (lambda s: ends(s, Ending.LIMIT, "10 s"), "rank 1 ran past a limit: 10 s"),
+        (lambda s: ends(s, Ending.LIMIT, "10 s"), "rank 1 had to be ended: 10 s"),
         (lambda s: ends(s, Ending.STOPPED), "the recorder had to stop rank 1 before the end"),
         (
             lambda s: (s.unmodelled(7), ends(s, Ending.FAILED, "ValueError")),
@@ -96,7 +96,8 @@ def test_a_proof_says_what_it_covers():
         "hollow",
     ):
         assert words in text
-    assert len(checked(sound).assumptions) == 3
+    assert len(checked(sound).assumptions) == 4
+    assert "string hashes" in text
 
 
 @pytest.mark.parametrize("doubt", ["guess", "unmodelled"])
