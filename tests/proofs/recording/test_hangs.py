@@ -1,6 +1,9 @@
 """Hangs and mismatches, under the most order that NCCL and gloo may impose."""
 
+from functools import partial
+
 import pytest
+from msgspec.structs import replace
 
 from schedproof.specs.recording.events import Extent
 from schedproof.specs.recording.hang_plan import hang_plan
@@ -54,7 +57,7 @@ def test_only_nccl_needs_one_launch_order(backend, blocking, expected):
 
 
 def test_a_cycle_names_each_rank_its_call_and_its_line():
-    report = checked(crossed_groups("nccl", blocking=False), engine="auto")
+    report = checked(crossed_groups("nccl", blocking=False))
     [finding] = report.findings
     assert finding.message == (
         "ranks 0 and 1 wait for each other: rank 0 in all_reduce, and rank 1 in all_reduce"
@@ -66,8 +69,13 @@ def test_a_cycle_names_each_rank_its_call_and_its_line():
     ]
     assert finding.where == {f"rank {r}'s all_reduce": "/home/train.py:10" for r in (0, 1)}
     assert "one at a time" in finding.hint
-    assert report.claim("deadlock-free").engines == ["graph", "z3"]
     assert report.claim("race-free").verdict == "proved"
+
+
+def test_both_engines_find_a_cycle():
+    report = checked(crossed_groups("nccl", blocking=False), engine="auto")
+    assert [finding.code for finding in report.findings] == ["deadlock"]
+    assert report.claim("deadlock-free").engines == ["graph", "z3"]
 
 
 @pytest.mark.parametrize(
@@ -326,9 +334,122 @@ def test_messages_without_another_named_end(parts, expected):
 
 def test_ranks_that_are_alike_are_lowered_once():
     def program(s):
-        s.call(all_reduce(Extent(50, s.rank, 1)))
+        s.write(shard := Extent(50, s.rank, 1))
+        s.call(all_reduce(shard))
 
     hangs = hang_plan(recording_of(program, 5))
     assert len(set(hangs.channels.programs)) == 1
     assert not hangs.lowered.meetings.incomplete
     assert outcome(program, 5) == "proved"
+
+
+def test_ranks_that_send_alike_have_pairs_of_their_own():
+    def program(s):
+        for operation in [send(0)] if s.rank else [receive(1), receive(2)]:
+            s.call(operation)
+
+    assert outcome(program, 3, eager=False) == "proved"
+
+
+def test_gloo_has_no_communicators_for_pairs():
+    def program(s):
+        s.wait(s.start(receive(0)) if s.rank else s.start(send(1), batched=True))
+
+    assert outcome(program, 2, "gloo", eager=False) == "proved"
+
+
+def test_a_root_makes_no_pair():
+    assert outcome(lambda s: s.call(broadcast(0)), 3, eager=False) == "proved"
+
+
+def test_a_host_sync_holds_its_thread_until_the_latest_launch_has_ended():
+    def program(s):
+        s.call(all_reduce())
+        in_turn(s, lambda: s.wait(s.start(all_reduce()), HOST), lambda: s.group("late"))
+
+    assert outcome(program) == "deadlock"
+
+
+def test_gloo_waits_for_the_latest_launch_that_its_input_depends_on():
+    def program(s):
+        gloo = s.group("side", backend="gloo")
+        s.call(all_reduce())
+        in_turn(s, lambda: s.call(all_reduce()), lambda: s.call(all_reduce(), on=gloo, stream=MAIN))
+
+    assert outcome(program) == "deadlock"
+
+
+def test_gloo_waits_for_its_thread_as_well_as_for_the_device():
+    def program(s):
+        a, b = (s.group(name, backend="gloo") for name in "ab")
+        s.call(all_reduce())
+        in_turn(s, *(partial(s.call, all_reduce(), on=x, stream=MAIN) for x in (a, b)))
+
+    assert outcome(program) == "deadlock"
+
+
+def test_a_collective_of_gloo_that_waits_for_the_device_holds_up_no_send():
+    def program(s):
+        gloo = s.group("side", backend="gloo")
+        in_turn(
+            s,
+            lambda: (s.call(all_reduce()), s.start(all_reduce(), on=gloo, stream=MAIN)),
+            lambda: s.call(receive(0) if s.rank else send(1), on=gloo),
+        )
+
+    assert outcome(program) == "proved"
+
+
+def test_a_part_of_a_batch_stands_where_it_was_described():
+    def program(s):
+        part = replace(receive(0, size=5) if s.rank else send(1), site=s.site(5 + s.rank))
+        s.call(part, batched=True, at=10)
+
+    [finding] = checked(program).findings
+    assert list(finding.where.values()) == ["/home/train.py:5", "/home/train.py:6"]
+
+
+def test_an_all_to_all_is_compared_among_the_recorded_ranks():
+    def program(s):
+        s.call(
+            all_to_all((1, 9, 2), (1, 8, 3)) if s.rank == 0 else all_to_all((3, 7, 4), (2, 6, 4))
+        )
+
+    assert outcome(program, 3, ranks=[0, 2]) == "proved"
+
+
+def test_an_all_to_all_without_splits_agrees_only_on_the_type():
+    plain = all_to_all((), ())
+    assert (
+        outcome(lambda s: s.call(replace(plain, contents=plain.contents * (1 + s.rank))))
+        == "proved"
+    )
+
+
+def in_a_thread(s, action):
+    start = s.hand_off()
+    s.thread(7)
+    s.take_over(start)
+    action()
+    s.thread(0)
+
+
+def test_a_host_sync_holds_up_only_its_thread():
+    def program(s):
+        gloo = s.group("side", backend="gloo")
+        sync = partial(in_a_thread, s, lambda: s.wait(s.start(all_reduce()), HOST))
+        in_turn(s, sync, lambda: s.call(BARRIER, on=gloo))
+
+    assert outcome(program) == "proved"
+
+
+def test_a_batch_on_gloo_holds_up_each_thread_that_waits_for_it():
+    def program(s):
+        def exchange():
+            work = s.start(send(1 - s.rank), receive(1 - s.rank), batched=True)
+            in_a_thread(s, lambda: s.wait(work))
+            s.wait(work)
+
+        in_turn(s, exchange, lambda: s.call(BARRIER))
+
+    assert outcome(program, 2, "gloo") == "deadlock"

@@ -71,6 +71,11 @@ def steps(text, backend="nccl", *, eager=True):
             "s.wait_stream(b, a)",
         ),
         ("s.read(x, a); s.free(x); s.tensor(); {}; s.write(s.tensor())", "s.synchronize()"),
+        (
+            "s.read(x, a); s.free(x); {}; s.write(s.tensor()); s.synchronize(); "
+            "s.write(s.tensor(), b)",
+            "s.wait_stream(MAIN, a)",
+        ),
         ("s.read(x); s.free(x); {}; s.write(s.tensor(), a)", "s.wait_stream(a, MAIN)"),
         (
             "s.read(x); s.wait_stream(a, MAIN); s.read(y); s.free(y); s.free(x); {}; "
@@ -111,6 +116,7 @@ def test_a_race_and_what_mends_it(racy, mend):
         "s.read(x, a); s.free(x); s.write(s.tensor(b), b)",
         "s.read(x, a); s.free(x); s.write(s.tensor(), a)",
         "s.read(x, a); s.free(x); s.write(y)",
+        "p = s.tensor(memory=None); s.record_stream(p, a); s.wait(s.start(all_reduce(p)))",
         "s.read(x); s.synchronize(); s.free(x); s.write(s.tensor(), a)",
         "s.read(x); s.free(x); s.wait_stream(a, MAIN); s.read(y); s.write(s.tensor(), a)",
         "p = s.tensor(memory='pinned'); s.read(p); s.free(p); "

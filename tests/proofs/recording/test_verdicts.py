@@ -221,3 +221,103 @@ def test_a_fault_before_a_failure_refutes():
     assert [finding.code for finding in report.findings] == ["race"]
     assert "rank 1 failed; on rank 1: KeyError: 1" in report.notes
     assert report.claim("messages").verdict == "unknown"
+
+
+def test_a_failure_on_another_ranks_guess_says_so():
+    def program(s):
+        if not s.rank:
+            s.guess()
+        sound(s)
+        if s.rank:
+            s.write(s.tensor())
+            ends(s, Ending.FAILED, TRACEBACK)
+
+    with pytest.raises(InputError, match="rank 1 failed, perhaps only because a value had to be"):
+        checked(program)
+
+
+def test_what_was_sent_before_a_guess_is_sure():
+    assert outcome(lambda s: (sound(s), race(s) if s.rank else s.guess())) == "race"
+
+
+def test_a_guess_spreads_at_the_first_wait_for_it():
+    def program(s):
+        if not s.rank:
+            s.guess()
+        sound(s)
+        race(s)
+        sound(s)
+
+    assert outcome(program) == "unknown"
+
+
+def test_a_guess_spreads_to_the_very_next_event():
+    def program(s):
+        s.write(x := s.tensor(), s.stream(), 5) if s.rank else s.guess()
+        sound(s)
+        if s.rank:
+            s.read(x, at=5)
+
+    assert outcome(program) == "unknown"
+
+
+def test_a_call_after_a_guess_needs_no_partner():
+    assert outcome(lambda s: s.rank or (s.guess(), sound(s))) == "unknown"
+
+
+def test_a_rank_that_has_finished_joins_nothing_though_another_was_stopped():
+    report = checked(lambda s: s.rank or (sound(s), ends(s, Ending.STOPPED)))
+    assert report.claim("deadlock-free").verdict == "refuted"
+
+
+def test_a_launch_on_nccl_holds_up_none_that_may_yet_come_on_gloo():
+    def program(s):
+        gloo = s.group("side", backend="gloo")
+        if not s.rank:
+            s.call(BARRIER, on=gloo)
+        s.start(all_reduce())
+        ends(s, Ending.STOPPED)
+
+    assert outcome(program) == "unknown"
+
+
+def test_an_all_to_all_for_the_next_step_may_have_any_splits():
+    def program(s):
+        sound(s)
+        if s.rank:
+            s.start(all_to_all((1, 2), (3, 2)))
+        ends(s, Ending.STEPS)
+
+    assert outcome(program) == "proved"
+
+
+@pytest.mark.parametrize(
+    ("backend", "forgotten", "ending", "steps_after", "expected"),
+    [
+        ("nccl", "isend", Ending.FINISHED, 0, "proved"),
+        ("gloo", "isend", Ending.FINISHED, 0, "unknown"),
+        ("gloo", "irecv", Ending.FINISHED, 0, "unknown"),
+        ("gloo", "isend", Ending.STEPS, 1, "unknown"),
+        ("gloo", "irecv", Ending.STEPS, 1, "proved"),
+        ("gloo", "irecv", Ending.STEPS, 2, "unknown"),
+    ],
+)
+def test_a_message_that_nothing_waits_for(backend, forgotten, ending, steps_after, expected):
+    def program(s):
+        s.group("side", backend="gloo")
+        s.events += [Stepped()] * 3
+        operation = receive(0) if s.rank else send(1)
+        work = s.start(operation, at=7)
+        if operation.collective != forgotten:
+            s.wait(work)
+        s.events += [Stepped()] * steps_after
+        ends(s, ending)
+
+    report = checked(program, 2, backend)
+    assert report.verdict == expected
+    said = f"never waits for its {forgotten} at train.py:7" in report.claim("messages").reason
+    assert said == (expected == "unknown")
+
+
+def test_a_run_that_does_nothing_is_not_proved():
+    assert outcome(lambda s: None, 2, "gloo") == "unknown"
