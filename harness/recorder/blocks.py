@@ -20,7 +20,7 @@ ATTRIBUTE = "_schedproof_block"
 
 
 class Block:
-    __slots__ = ("hollow", "memory", "number", "presumed")
+    __slots__ = ("__weakref__", "hollow", "memory", "number", "presumed", "replaced", "shelved")
 
     def __init__(self, memory: Pool | None, size: int, place: int | None = None) -> None:
         self.number = fresh_number()
@@ -31,12 +31,18 @@ class Block:
         #: C++ may have made it from a device tensor's `options()`, which say "cpu". It counts as
         #: the host's until an operator on the device shows otherwise.
         self.presumed = False
+        #: Its storage has been given other memory.
+        self.replaced = False
+        #: Weak references to the tensors over it that unawaited works hold, by the work's number.
+        self.shelved: dict[int, list[Any]] | None = None
         if memory:
             trace.add(Allocated(self.number, memory, size, thread.stream, place or site()))
 
     def __del__(self) -> None:
         if self.memory:
-            trace.add(Freed(self.number))
+            # A tensor outlives its memory after `resize_(0)`, `set_` or `tensor.data = other`.
+            held = [tensor for tensors in (self.shelved or {}).values() for tensor in tensors]
+            trace.add(Freed(self.number, any(self.replaced or not t.expired() for t in held)))
 
 
 def local(tensor: torch.Tensor) -> torch.Tensor:
@@ -64,7 +70,8 @@ def block_in(storage: torch.UntypedStorage, memory: Pool | None = None) -> Block
 def renew_block(storage: torch.UntypedStorage, memory: Pool | None) -> Block:
     """Gives the storage other memory. What it had is freed afterwards, as by a `resize_`."""
     block = Block(memory, storage.nbytes())
-    block.hollow = hasattr(storage, ATTRIBUTE) and getattr(storage, ATTRIBUTE).hollow
+    if (old := getattr(storage, ATTRIBUTE, None)) is not None:
+        block.hollow, old.replaced = old.hollow, True
     setattr(storage, ATTRIBUTE, block)
     return block
 

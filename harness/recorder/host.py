@@ -1,17 +1,21 @@
 """The host's own look at memory, which no operator shows."""
 
-from weakref import WeakValueDictionary
+from collections.abc import Callable
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import torch
 
-from schedproof.recorder.arrivals import land_results
+from schedproof.recorder.arrivals import bounds, land_results
 from schedproof.recorder.blocks import Block, block_of, extent_of
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import HOST_STREAM, Guessed, Ran, Unmodelled
 
-#: The living NumPy arrays over pinned memory, by their block's number and their own `id`.
+#: The living NumPy arrays over tensors, by their block's number and their own `id`.
 _arrays: WeakValueDictionary[tuple[int, int], object] = WeakValueDictionary()
+_exported: WeakSet[Block] = WeakSet()
+#: The bounds of what transfers read, each with a test of whether the host knows that it has ended.
+_readers: WeakKeyDictionary[Block, list[tuple[int, int, Callable[[], bool]]]] = WeakKeyDictionary()
 
 
 def host_reads(tensor: torch.Tensor, operator: str) -> None:
@@ -28,12 +32,31 @@ def guessed(operator: str) -> None:
 
 
 def note_array(tensor: torch.Tensor, array: object) -> None:
-    """The array shares the tensor's memory, and nothing shows when the host uses it."""
-    if (block := block_of(tensor)).memory == "pinned":
-        _arrays[block.number, id(array)] = array
+    """The array shares the tensor's memory, and nothing shows when the host uses it, or how."""
+    block = block_of(tensor)
+    _arrays[block.number, id(array)] = array
+    _exported.add(block)
+    start, end = bounds(tensor)
+    for low, high, ended in _readers.get(block, ()):
+        if max(start, low) < min(end, high) and not ended():
+            what = "a NumPy array over memory that a transfer may still be reading"
+            trace.add(Unmodelled(what, site(), possible=True))
+            return
 
 
-def note_in_flight(block: Block) -> None:
-    """A stream is to touch the pinned block while the host goes on."""
-    if any(number == block.number for number, _ in _arrays):
-        trace.add(Unmodelled("a NumPy array over pinned memory that a stream then uses", site()))
+def note_reader(tensor: torch.Tensor, ended: Callable[[], bool]) -> None:
+    """A transfer reads the tensor until `ended`, so a write through a later array would race."""
+    block = block_of(tensor)
+    _readers[block] = [each for each in _readers.get(block, ()) if not each[2]()]
+    _readers[block].append((*bounds(tensor), ended))
+
+
+def note_in_flight(tensor: torch.Tensor) -> None:
+    """A stream or gloo is to touch the host's tensor while the host goes on."""
+    block = block_of(tensor)
+    # Torch cannot resize what it has borrowed, as by `from_numpy`, nor what it has ever lent.
+    storage = tensor.untyped_storage()
+    own = block.memory or storage.resizable() or storage.is_shared() or block in _exported
+    if not own or any(number == block.number for number, _ in _arrays):
+        memory = "pinned memory that a stream" if block.memory else "memory that gloo"
+        trace.add(Unmodelled(f"a NumPy array over {memory} then uses", site(), possible=True))

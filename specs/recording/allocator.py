@@ -116,10 +116,13 @@ class CachingAllocator:
             if block.freed:
                 self._give_back(block)
 
-    def free(self, buffer: int) -> None:
-        if buffer in self.blocks:
-            self.blocks[buffer].freed = True
-            self._give_back(self.blocks[buffer])
+    def free(self, buffer: int, *, detached: bool) -> None:
+        if (block := self.blocks.get(buffer)) is None:
+            return
+        while detached and block.holders:
+            del self._held[block.holders.pop()][block]
+        block.freed = True
+        self._give_back(block)
 
     def _give_back(self, block: DeviceBlock) -> None:
         guards = [*self._order.ends(*block.recorded), *block.holders]

@@ -71,6 +71,8 @@ class Freed(_Event, frozen=True):
     """The program has dropped its last reference. An unawaited `Work` may hold one."""
 
     buffer: int
+    #: It was taken from under a tensor, as by `resize_`. A work holds the tensor, so not this.
+    detached: bool = False
 
 
 class UsedOn(_Event, frozen=True):

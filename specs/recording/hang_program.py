@@ -4,7 +4,7 @@
 - All NCCL launches share one stream, where each ends before the next starts. Whatever else holds
   one up on the device was issued before it, so the device's streams need no more than a number:
   the latest NCCL launch that each depends on. A host sync waits for just that launch.
-- To create an NCCL communicator, its members' threads meet.
+- To create an NCCL communicator or a gloo group, its members' threads meet.
 - A gloo group starts its collectives in order, each once the device has its input. A wait on one
   holds up the thread, even if it names a stream: gloo cannot queue a wait on the device.
 """
@@ -73,7 +73,7 @@ class _HangWalk:
                 self._sites[event.site] = event
             case e.NewGroup():
                 self._groups[event.group] = event
-                if event.eager:
+                if event.eager or event.backend == "gloo":
                     self._create(communicator_of(event, self._rank), event, event.site)
             case e.Started():
                 self._start(event)
@@ -100,7 +100,7 @@ class _HangWalk:
             self._hold(Act("a wait for the device", self._sites[site]), [self._ends[launches - 1]])
 
     def _create(self, communicator: Communicator, group: e.NewGroup, site: int) -> None:
-        if group.backend != "nccl" or communicator in self._created:
+        if communicator in self._created:
             return
         self._created.add(communicator)
         act = Act(CREATION, self._sites[site], group)

@@ -3,7 +3,8 @@
 - Each thread and each stream is a queue. What a thread issues follows what it has itself done.
 - NCCL runs one work at a time on each communicator: on the caller's stream if the call is not
   asynchronous, and otherwise on its own, after the caller's. A batch's parts run side by side.
-- gloo's transfers end in any order, except that a barrier follows its group's collectives.
+- gloo's transfers end in any order, except that a barrier follows its group's collectives. That
+  does not hold for a reduce-scatter, whose result only its wait copies out.
 - Nothing orders one rank after another, since a small send or a root may finish alone.
 
 Pinned memory is not reused under a copy, since its allocator notes each copy's stream itself.
@@ -120,7 +121,7 @@ class _RaceWalk:
             case e.Allocated() if event.memory == "device":
                 self.allocator.allocate(event.buffer, str(event.stream), self._sites[event.site])
             case e.Freed():
-                self.allocator.free(event.buffer)
+                self.allocator.free(event.buffer, detached=event.detached)
             case e.UsedOn():
                 self.allocator.record(event.buffer, str(event.stream))
             case e.CallSite():
@@ -209,7 +210,7 @@ class _RaceWalk:
             self.order.close(lane)
             for extent in (*transfer.reads, *transfer.writes):
                 self.allocator.hold(extent.buffer, transfer)
-        if collective not in PEERS and started.stream == e.HOST_STREAM:
+        if collective not in (*PEERS, "reduce_scatter") and started.stream == e.HOST_STREAM:
             self._since_barrier[started.group] += transfers
         return transfers
 

@@ -38,7 +38,8 @@ def _device(storage: torch.UntypedStorage) -> Any:
 
 def _resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
     """As on CUDA: takes a new block, copies what fits, and frees the old one."""
-    kept = min(size, storage.nbytes())
+    before = storage.nbytes()
+    kept = min(size, before)
     with quietly():
         _BASE.resize_(storage, size)
     old = block_in(storage)
@@ -48,6 +49,9 @@ def _resize(storage: torch.UntypedStorage, size: int) -> torch.UntypedStorage:
             reads, writes = Extent(old.number, 0, kept), Extent(new.number, 0, kept)
             stream = thread.stream if old.memory == "device" else HOST_STREAM
             trace.add(Ran("resize_", stream, site(), (reads,), (writes,)))
+    elif before:
+        # Pageable memory has no pool that could show its reuse, so to free it counts as a write.
+        trace.add(Ran("resize_", HOST_STREAM, site(), (), (Extent(old.number, 0, before),)))
     return storage
 
 

@@ -47,6 +47,11 @@ def sync_stream(stream_number: int) -> None:
     _note_drained(stream_number)
 
 
+def has_passed(stream_number: int, number: int) -> bool:
+    """The host has waited for what was on the stream when that fresh number was drawn."""
+    return number < max(_passed.get(stream_number, 0), _passed.get(_EVERY_STREAM, 0))
+
+
 def _note_drained(stream_number: int) -> None:
     _passed[stream_number], _drained_at[stream_number] = fresh_number(), trace.position
 
@@ -103,8 +108,8 @@ class GenericEvent:
             _passed[self._stream] = max(_passed.get(self._stream, 0), self.mark + 1)
 
     def query(self) -> bool:
-        passed = max(_passed.get(self._stream, 0), _passed.get(_EVERY_STREAM, 0))
-        done = self.mark is None or self.mark < passed or self._poll.is_done(sys._getframe(1))
+        passed = self.mark is None or has_passed(self._stream, self.mark)
+        done = passed or self._poll.is_done(sys._getframe(1))
         if done:
             self.synchronize()
         return done

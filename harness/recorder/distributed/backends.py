@@ -1,6 +1,7 @@
 """One back end of one group. Every launch passes through here, into the trace and to the relay."""
 
 import os
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
@@ -14,12 +15,22 @@ from schedproof.recorder.blocks import block_of, on_device
 from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import before_use
+from schedproof.recorder.distributed.hazards import check_overlap, watch_arrays
 from schedproof.recorder.distributed.labels import labels
 from schedproof.recorder.distributed.link import link
+from schedproof.recorder.distributed.shelves import Shelf
 from schedproof.recorder.distributed.works import RecordedWork, StartedWork
+from schedproof.recorder.job import Stopped
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import fresh_number, thread, trace
-from schedproof.specs.recording.events import HOST_STREAM, Backend, NewGroup, Started
+from schedproof.specs.recording.events import (
+    HOST_STREAM,
+    AwaitedWork,
+    Backend,
+    NewGroup,
+    Started,
+    Unmodelled,
+)
 
 #: torch uses its names again after `destroy_process_group`.
 _namesakes: Counter[tuple[str, tuple[int, ...], str]] = Counter()
@@ -48,6 +59,8 @@ class RecordedBackend:
     _eager: bool
     _blocks: bool
     _launches: Counter[str]
+    #: The number of the latest work.
+    _latest: int | None = None
 
     def __init__(self, *args: object, **kwargs: object) -> None:
         link.give_up(f"a back end for {self.kind} that was made without new_group")
@@ -92,7 +105,16 @@ class RecordedBackend:
         """Timeouts and the like, which a recording has no use for."""
 
     set_timeout = _set_default_timeout = _add_ephemeral_timeout = _ignore
-    _set_sequence_number_for_group = _group_start = _group_end = abort = shutdown = _ignore
+    _set_sequence_number_for_group = _group_start = _group_end = _ignore
+
+    def shutdown(self) -> None:
+        """NCCL first lets its launches end. A rank that has been told to end gets no such wait."""
+        if self.kind == "nccl" and self._latest is not None and not _is_ending():
+            trace.add(AwaitedWork(self._latest, HOST_STREAM, site()))
+
+    def abort(self) -> None:
+        if self._latest is not None and not _is_ending():
+            trace.add(Unmodelled("an abort of a process group", site()))
 
     def submit(self, call: GroupCall, *, asynchronous: bool) -> RecordedWork:
         if self.batch is None:
@@ -122,6 +144,10 @@ class RecordedBackend:
             for tensor in strays:
                 block_of(tensor, "device")
             device = nccl or any(map(on_device, tensors))
+            for call in calls:
+                check_overlap(call, self.rank(), self.size())
+                if device and not nccl and call.is_message:
+                    trace.add(Unmodelled("a gloo send or receive of device memory", site()))
             operations = tuple(call.operation() for call in calls)
             batched = coalesced and any(call.is_message for call in calls)
             stream = thread.stream if device else HOST_STREAM
@@ -132,7 +158,7 @@ class RecordedBackend:
             )
             deliveries = [Delivery(*self._meet(call, batched=batched), call) for call in calls]
             shelved = [call for call in calls if device and not (nccl and call.is_message)]
-            shelf = [tensor.untyped_storage() for call in shelved for tensor in call.tensors]
+            shelf = Shelf(number, [tensor for call in shelved for tensor in call.tensors])
         for delivery in deliveries:
             delivery.expect()
         launch = StartedWork(
@@ -146,10 +172,14 @@ class RecordedBackend:
             messages=any(call.is_message for call in calls),
             barrier=calls[0].collective == "barrier",
             read_unseen=bool(strays),
+            coalesced=coalesced,
         )
+        self._latest = number
         if not asynchronous:
             RecordedWork(launch).wait()
             return RecordedWork()
+        if not nccl:
+            watch_arrays(calls[0], lambda: launch.awaited)
         return RecordedWork(launch, () if coalesced else calls[0].results, blocks=self._blocks)
 
     def _meet(self, call: GroupCall, *, batched: bool) -> tuple[str, tuple[int, ...]]:
@@ -164,6 +194,11 @@ class RecordedBackend:
         counter = lane and f"{lane} {call.collective}"
         self._launches[counter] += 1
         return f"{self._meeting} {lane} {self._launches[counter]}", members
+
+
+def _is_ending() -> bool:
+    """The script's `finally` blocks run because the recorder has ended it."""
+    return link.stopped or isinstance(sys.exc_info()[1], Stopped)
 
 
 class RecordedNccl(RecordedBackend):

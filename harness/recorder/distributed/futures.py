@@ -32,8 +32,7 @@ class RecordedFuture(torch.futures.Future[Any]):
     def __init__(self, value: Any, arrival: Arrival, *, holds_host: bool, device: bool) -> None:
         """gloo's futures hold the host. One that knows the `device` holds the current stream."""
         super().__init__()
-        tensors = [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
-        buffers = [block_of(tensor).number for tensor in tensors if device and on_device(tensor)]
+        buffers = _device_buffers(value) if device else []
 
         def arrive() -> None:
             arrival()
@@ -75,7 +74,8 @@ class RecordedFuture(torch.futures.Future[Any]):
                 stack.enter_context(Stream())
             self._arrive()
             value = callback(self)
-            if self._device:
+            # A future has an event only for the devices on which its value's tensors lie.
+            if self._device and _device_buffers(value):
                 mark = new_mark(thread.stream)
 
         def arrival() -> None:
@@ -88,6 +88,11 @@ class RecordedFuture(torch.futures.Future[Any]):
 
     def add_done_callback(self, callback: Callable[[Any], Any]) -> None:
         self.then(callback)
+
+
+def _device_buffers(value: Any) -> list[int]:
+    tensors = [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+    return [block_of(tensor).number for tensor in tensors if on_device(tensor)]
 
 
 @contextmanager

@@ -91,7 +91,14 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         """Timeouts and the like, which a recording has no use for."""
 
     set_timeout = _set_sequence_number_for_group = _enable_collectives_timing = _ignore
-    abort = shutdown = _wait_for_pending_works = _ignore
+    _wait_for_pending_works = _ignore
+
+    def shutdown(self) -> None:
+        self._main.shutdown()
+
+    def abort(self) -> None:
+        for backend in dict.fromkeys(self._backends.values()):
+            backend.abort()
 
     def _register_on_completion_hook(self, hook: object) -> None:
         link.give_up("a hook on the completion of collectives")

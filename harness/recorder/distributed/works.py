@@ -10,28 +10,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from schedproof.recorder.blocks import block_in
 from schedproof.recorder.cuda.polling import Poll
-from schedproof.recorder.cuda.streams import sync_stream
+from schedproof.recorder.cuda.streams import Stream, sync_stream
 from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import RecordedFuture
 from schedproof.recorder.distributed.link import link
+from schedproof.recorder.distributed.shelves import Shelf
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, AwaitedWork, UsedOn
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class StartedWork:
     """What a work's handle and its futures share."""
 
     number: int
-    #: Emptied by the first wait. If there is none, the lowering keeps them until the work's end.
-    shelf: list[torch.UntypedStorage]
+    shelf: Shelf
     #: Those that are not sends. A send never holds up the recording.
     deliveries: Sequence[Delivery]
     nccl: bool
@@ -43,22 +41,32 @@ class StartedWork:
     barrier: bool
     #: C++ may read its results on the host unseen, as it takes them for host tensors.
     read_unseen: bool
+    #: A coalescing manager made it. Its future has no tensors, and so holds no stream.
+    coalesced: bool
+    #: The host, or some stream, has waited for it.
+    awaited: bool = False
 
     def hold(self, stream: int) -> None:
         trace.add(AwaitedWork(self.number, stream, site()))
-        can_go_on = stream != HOST_STREAM and not (self.barrier or self.read_unseen)
+        self.awaited = True
+        can_go_on = self.nccl and stream != HOST_STREAM and not (self.barrier or self.read_unseen)
         for delivery in self.deliveries:
             delivery.fetch(can_go_on=can_go_on)
 
     def arrive(self) -> None:
-        self.hold(thread.stream if self.nccl else HOST_STREAM)
+        """gloo holds the host too, but only the current stream for its copy back to the device."""
+        self.hold(thread.stream if self.device else HOST_STREAM)
+
+    def complete(self) -> None:
+        """The host has seen it end. On gloo no stream has then waited for that copy."""
+        self.hold(Stream().number if self.device and not self.nccl else HOST_STREAM)
 
     def arrive_by_future(self) -> None:
         """torch then keeps the shelf until the work has ended, as it has where this stream is."""
         self.arrive()
         if self.nccl:
-            for storage in self.shelf:
-                trace.add(UsedOn(block_in(storage).number, thread.stream))
+            for buffer in self.shelf.buffers():
+                trace.add(UsedOn(buffer, thread.stream))
         self.shelf.clear()
 
 
@@ -105,7 +113,7 @@ class RecordedWork(dist.Work):
         if self._launch.messages and not self._launch.nccl:
             link.give_up("is_completed() of a gloo send or receive, which only wait() completes")
         if self._poll.is_done(sys._getframe(1)):
-            self._launch.hold(HOST_STREAM)
+            self._launch.complete()
             self._ended = True
         return self._ended
 
@@ -119,8 +127,9 @@ class RecordedWork(dist.Work):
         return list(self._results)
 
     def get_future(self) -> RecordedFuture:
-        if (launch := self._launch) is None:
-            return RecordedFuture(self.result(), lambda: None, holds_host=False, device=False)
+        if (launch := self._launch) is None or launch.coalesced:
+            device = launch is not None
+            return RecordedFuture(self.result(), lambda: None, holds_host=False, device=device)
         if launch.messages and not launch.nccl:
             raise RuntimeError("Work::getFuture not implemented.")
         return RecordedFuture(

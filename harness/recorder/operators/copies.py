@@ -1,11 +1,13 @@
 """Copies between the device, pinned memory and pageable memory."""
 
+from functools import partial
+
 from schedproof.recorder.blocks import extent_in
-from schedproof.recorder.cuda.streams import sync_stream
-from schedproof.recorder.host import note_in_flight
+from schedproof.recorder.cuda.streams import has_passed, sync_stream
+from schedproof.recorder.host import note_in_flight, note_reader
 from schedproof.recorder.operators.accesses import promoted, ran_on_device, ran_on_host
 from schedproof.recorder.operators.operands import Touched
-from schedproof.recorder.trace import thread, trace
+from schedproof.recorder.trace import fresh_number, thread, trace
 from schedproof.specs.recording.events import Ran, UsedOn
 
 
@@ -42,7 +44,9 @@ def copied(name: str, place: int, source: Touched, target: Touched, *, blocking:
     if blocking:
         sync_stream(stream)
         return
-    for block in (origin, home):
+    for tensor, block in (source, target):
         if block.memory == "pinned":
             trace.add(UsedOn(block.number, stream))
-            note_in_flight(block)
+            note_in_flight(tensor)
+    if origin.memory == "pinned":
+        note_reader(given, partial(has_passed, stream, fresh_number()))

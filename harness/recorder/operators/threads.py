@@ -91,8 +91,8 @@ def _wait(real: Any, awaited: Any, timeout: float | None = None) -> Any:
     try:
         return real(awaited, timeout)
     finally:
-        # A wait that timed out has taken over nothing.
-        if not isinstance(awaited, threading.Event) or awaited.is_set():
+        # In another run it may time out, and only a future then keeps the program from going on.
+        if timeout is None or isinstance(awaited, Future):
             _take_over(vars(awaited).get(_DONE))
 
 

@@ -10,6 +10,7 @@ from torch._C import DispatchKey
 from torch._ops import OpOverload
 
 from schedproof.recorder.operators.batch_norm import KERNELS
+from schedproof.recorder.operators.one_hot import ONE_HOT, one_hot
 from schedproof.specs.fx.declared import declared
 from schedproof.specs.fx.effects import Effects, Parameter
 from schedproof.specs.fx.overrides import Rule, override
@@ -96,6 +97,8 @@ def _parts(operator: OpOverload, rule: Rule) -> Callable[..., Any] | None:
     """A kernel that acts only through operators and collectives, all of which can be seen."""
     if operator in KERNELS:
         return KERNELS[operator]
+    if operator is ONE_HOT:
+        return one_hot
     if not torch._C._dispatch_has_kernel(operator.name()):
         return None
     has = operator.has_kernel_for_dispatch_key

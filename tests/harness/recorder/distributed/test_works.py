@@ -28,19 +28,20 @@ def ones(size=2):
     return torch.ones(size, device="cuda")
 
 
-def test_a_wait_holds_the_host_only_with_a_timeout_when_told_to_block_or_on_gloo():
+def test_a_wait_holds_the_host_only_with_a_timeout_when_told_to_block_or_for_host_tensors():
     def program(rank):
         dist.all_reduce(ones(), async_op=True).wait()
         dist.all_reduce(ones(), async_op=True).wait(timedelta(seconds=1))
         os.environ["TORCH_NCCL_BLOCKING_WAIT"] = "1"
         dist.all_reduce(ones(), group=dist.new_group(), async_op=True).wait()
-        dist.all_reduce(ones(), group=dist.new_group(backend="gloo"), async_op=True).wait()
+        for x in (ones(), torch.ones(2)):
+            dist.all_reduce(x, group=dist.new_group(backend="gloo"), async_op=True).wait()
 
     recording = finished(program)
     waits = events(recording, AwaitedWork)
     held = [{w.stream for w in waits if w.work == s.work} for s in events(recording, Started)]
     both = {DEFAULT_STREAM, HOST_STREAM}
-    assert held == [{DEFAULT_STREAM}, both, both, {HOST_STREAM}]
+    assert held == [{DEFAULT_STREAM}, both, both, {DEFAULT_STREAM}, {HOST_STREAM}]
 
 
 def test_inputs_are_kept_until_the_wait_and_results_for_as_long_as_the_work():
