@@ -139,6 +139,7 @@ def _assumptions(recording: Recording) -> Iterator[str]:
         "each rank's string hashes, which order its sets, and its unseeded random numbers were "
         "one fixed draw; another draw may give other calls"
     )
+    yield "no call depends on a clock or a memory counter, which read otherwise on a GPU"
     yield "torch.compile is off, and autocast casts the operators that it does on the CPU"
     yield "look-alike messages meet by position, and are the ones that are meant for each other"
     if absent := recording.world_size - len(recording.ranks):

@@ -39,6 +39,7 @@ class RaceCauses:
     A project accepts a finding by a file on its stacks. So pairs that one wait would mend are kept
     apart if their earlier uses come from different files. Those that one `record_stream` would mend
     are kept apart only by package, since a library passes one tensor through several of its files.
+    So are later uses, or to accept a library's would let the program's own through with it.
     """
 
     def __init__(self, world_size: int) -> None:
@@ -46,6 +47,7 @@ class RaceCauses:
         self._causes: dict[Hashable, _Cause] = {}
         self._lines = cache(lines_of_site)
         self._files = cache(lambda site: files_of([site]))
+        self._packages = cache(_libraries_of)
 
     def add(self, rank: int, races: RaceProgram, pairs: Iterable[RacingPair]) -> None:
         #: For two lanes: the use before which a wait is missing, and the key of that cause.
@@ -60,13 +62,15 @@ class RaceCauses:
             else:
                 # A wait for a stream covers all that is on it so far, and one for a work only that.
                 awaited = first.lane if _is_queued(first, races) else first
-                place, key = missing.get((awaited, then.lane, files), (-1, None))
+                others = self._packages(then.act.site) - self._packages(first.act.site)
+                wait = awaited, then.lane, files, others
+                place, key = missing.get(wait, (-1, None))
                 if first.index > place:
                     sides = [
                         (self._lines(x.act.site), self._files(x.act.site)) for x in (first, then)
                     ]
                     key = frozenset(sides)
-                    missing[awaited, then.lane, files] = then.index, key
+                    missing[wait] = then.index, key
             cause = self._causes.setdefault(key, _Cause(pair, rank, races))
             cause.ranks.add(rank)
             cause.count += 1
@@ -117,6 +121,10 @@ class RaceCauses:
             evidence=Evidence(tasks=(start + first.name, start + then.name)),
             files=files_of(sites.values()),
         )
+
+
+def _libraries_of(site: CallSite) -> frozenset[str]:
+    return frozenset(frame.package for frame in site.frames) - {"", "torch"}
 
 
 def _is_queued(use: Issued, races: RaceProgram) -> bool:

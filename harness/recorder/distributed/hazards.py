@@ -24,9 +24,7 @@ def check_overlap(call: GroupCall, rank: int, size: int) -> None:
     pairs: list[tuple[Tensor, Tensor]] = []
     if call.collective == "all_to_all":
         pairs = [(given, filled) for given in call.reads for filled in call.writes]
-    elif call.collective in ("all_gather", "reduce_scatter") and len(call.reads) == len(
-        call.writes
-    ):
+    elif call.collective in _SHARDED and len(call.reads) == len(call.writes):
         pairs = list(zip(call.reads, call.writes, strict=True))
     for pair in pairs if size > 1 else ():
         part, whole = sorted(pair, key=lambda tensor: tensor.nbytes)

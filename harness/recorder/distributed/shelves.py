@@ -5,11 +5,14 @@ As in torch, it keeps tensors and not their memory, which `resize_` or `set_` ca
 
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from schedproof.recorder.blocks import block_of
+
+_WeakTensor: Any = torch._C._WeakTensorRef  # type: ignore[attr-defined]
 
 
 class Shelf:
@@ -21,7 +24,7 @@ class Shelf:
         for tensor in tensors:
             block = block_of(tensor)
             block.shelved = block.shelved or {}
-            block.shelved.setdefault(work, []).append(torch._C._WeakTensorRef(tensor))
+            block.shelved.setdefault(work, []).append(_WeakTensor(tensor))
 
     def buffers(self) -> list[int]:
         """Those that have not been freed."""

@@ -1,5 +1,7 @@
 """The dispatch mode, through which every operator of a rank passes."""
 
+import sys
+from types import FrameType
 from typing import Any
 
 import torch
@@ -15,11 +17,12 @@ from schedproof.recorder.operators import higher_order, subclasses
 from schedproof.recorder.operators.call import OperatorCall
 from schedproof.recorder.operators.operands import tensors_in
 from schedproof.recorder.operators.traits import Conduct, Traits, traits_of
-from schedproof.recorder.sites import site
+from schedproof.recorder.sites import package_of, site
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import Unmodelled
 
 _CPU = torch.device("cpu")
+_EMPTY = torch.ops.aten.empty.memory_format
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
 #: By the operator's `id`, since its hash is Python's work. Holding it keeps that `id` its own.
 _known: dict[int, tuple[Any, Traits]] = {}
@@ -54,6 +57,8 @@ class RecordingMode(TorchDispatchMode):
         if types and subclasses.take_over(func, types):
             return NotImplemented
         placing = _placing(kwargs) if kwargs else thread.placing
+        if func is _EMPTY and placing is None and _calls_legacy_constructor(sys._getframe(1)):
+            placing = "host"
         # DTensor works out shapes on fake tensors.
         unseen = thread.quiet or FakeTensor in types or torch._C._get_dispatch_mode(_FAKE)
         was, thread.in_kernel = thread.in_kernel, True
@@ -89,6 +94,13 @@ def _traits(operator: Any) -> Traits:
     if operator in COLLECTIVES:
         return Traits(str(operator), Conduct.COMPOSED, COLLECTIVES[operator])
     return traits_of(operator)
+
+
+def _calls_legacy_constructor(frame: FrameType) -> bool:
+    """`torch.Tensor(4)` and `torch.FloatTensor(4)` pass no function mode, just as C++ does not."""
+    code = frame.f_code
+    named = any(name.endswith("Tensor") for name in code.co_names)
+    return named and package_of(code.co_filename) not in (None, "torch")
 
 
 def _placing(kwargs: dict[str, Any]) -> Any:

@@ -146,6 +146,14 @@ def quantile(sound, rank):
     taken_for_a_sync(call, sound, rank)
 
 
+def legacy_host_tensor(sound, rank):
+    x, hosts = ones(), (torch.Tensor(4), torch.FloatTensor(4))
+    dist.all_reduce(x)
+    for host in hosts:
+        host.copy_(x, non_blocking=not sound).sum()
+        assert host.is_cpu
+
+
 def pinned_refilled_through_numpy(sound, rank):
     host = torch.zeros(4, pin_memory=True)
     x = host.to("cuda", non_blocking=True)
@@ -238,6 +246,7 @@ FAULTS = {
     one_hot: "race",
     one_hot_in_inference: "race",
     quantile: "race",
+    legacy_host_tensor: "race",
     destroyed_with_work_in_flight: "deadlock",
     pinned_refilled_through_numpy: "a NumPy array",
     array_read_under_gloo: "a NumPy array",

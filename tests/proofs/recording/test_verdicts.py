@@ -96,7 +96,7 @@ def test_a_proof_says_what_it_covers():
         "hollow",
     ):
         assert words in text
-    assert len(checked(sound).assumptions) == 4
+    assert len(checked(sound).assumptions) == 5
     assert "string hashes" in text
 
 
