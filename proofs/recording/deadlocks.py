@@ -50,7 +50,9 @@ def deadlock_finding(hangs: HangPlan, seen: Starvation | WaitCycle) -> Finding:
         if first.others:
             hint = missing_launch_hint(hangs, first.act, first.others[0])
     shown = waits[:_WAITS_SHOWN]
-    sites = by_name([(f"rank {x.rank}'s {noun_of(x.act)}", x.act.site) for x in shown])
+    sites = by_name(
+        [(f"rank {x.rank}'s {noun_of(x.act).removeprefix('the ')}", x.act.site) for x in shown]
+    )
     witness = list(map(_sentence, shown))
     if rest := waits[_WAITS_SHOWN:]:
         witness.append(f"and so on, for {ranks_named(each.rank for each in rest)}")

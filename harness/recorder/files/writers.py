@@ -1,8 +1,9 @@
-"""torch, safetensors and SQLite open files in compiled code, where no audit event is raised."""
+"""torch, safetensors, SQLite and shared memory open files in compiled code, with no audit event."""
 
 import os
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +12,8 @@ from schedproof.recorder.files.rules import WRITING, FileRules, located
 from schedproof.recorder.imports import after_import
 
 _READ, _CHANGE, _REPLACE = os.O_RDONLY, os.O_RDWR, os.O_WRONLY | os.O_TRUNC
+#: Where Linux keeps named memory. multiprocessing's own tidier is ended with the rank.
+_SHARED = Path("/dev/shm").resolve()
 
 
 def divert_writers(rules: FileRules) -> None:
@@ -19,6 +22,8 @@ def divert_writers(rules: FileRules) -> None:
         after_import(name, partial(_safetensors, rules))
     for name in ("sqlite3", "sqlite3.dbapi2"):
         after_import(name, partial(_sqlite, rules))
+    after_import("_posixshmem", partial(_shared_memory, rules))
+    after_import("multiprocessing.resource_tracker", partial(_semaphores, rules))
 
 
 def _torch(rules: FileRules, torch: ModuleType) -> None:
@@ -51,6 +56,30 @@ def _sqlite(rules: FileRules, module: ModuleType) -> None:
         return original(diverted(rules, database, _CHANGE), *args, **kwargs)
 
     vars(module)["connect"] = connect
+
+
+def _shared_memory(rules: FileRules, module: ModuleType) -> None:
+    original = module.shm_open
+
+    def shm_open(path: str, flags: int, mode: int = 0o777) -> Any:
+        if flags & os.O_CREAT:
+            with inside:
+                rules.before_making(_SHARED / path.lstrip("/"))
+        return original(path, flags, mode)
+
+    vars(module)["shm_open"] = shm_open
+
+
+def _semaphores(rules: FileRules, tracker: ModuleType) -> None:
+    original = tracker.register
+
+    def register(name: str, rtype: str) -> None:
+        if rtype == "semaphore":  # only its maker registers it
+            with inside:
+                rules.overlay.note_new(_SHARED / f"sem.{name.lstrip('/')}")
+        original(name, rtype)
+
+    vars(tracker)["register"] = register
 
 
 def _mapping(rules: FileRules, original: Callable[..., Any]) -> Callable[..., Any]:

@@ -263,6 +263,23 @@ def test_bytecode_and_journals_do_not_keep_a_new_folder(work):
     assert contents(work) == before
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere these have no files")
+def test_named_memory_and_locks_are_removed_unless_they_were_there_before():
+    def program(rank):
+        import multiprocessing
+        from multiprocessing.shared_memory import SharedMemory
+
+        sys.held = SharedMemory(create=True, size=1), multiprocessing.get_context("spawn").Lock()
+        SharedMemory(name)
+        sys.exit(f"{sys.held[0].name} sem.{sys.held[1]._semlock.name[1:]}")
+
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as old:
+        os.truncate(old.name, 1)
+        name = Path(old.name).name
+        _, *made = record(program, 1).ranks[0].detail.splitlines()[-1].split()
+        assert [Path("/dev/shm", each).exists() for each in (name, *made)] == [True, False, False]
+
+
 def test_nothing_is_left_after_a_crash(work):
     before = contents(work)
 

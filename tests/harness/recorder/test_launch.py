@@ -120,6 +120,29 @@ def test_threads_and_exit_handlers_are_recorded_but_not_the_shutdown():
     assert (count(recording, Started), count(recording, Freed)) == ([2, 2], [0, 0])
 
 
+def test_a_collection_during_a_look_at_the_threads_does_not_stall_the_rank():
+    def program(rank):
+        import gc
+
+        from schedproof.recorder.distributed.link import link
+
+        for threshold in range(1, 30):
+            done = threading.Event()
+            for _ in range(4):  # the look allocates a frame for each
+                threading.Thread(target=done.wait).start()
+            gc.collect(0)
+            gc.disable()
+            garbage = [threading.local()]  # freeing it takes the lock on the list of threads
+            garbage.append(garbage)
+            del garbage
+            gc.set_threshold(threshold)
+            gc.enable()
+            link._resting_places()
+            done.set()
+
+    assert_finished(record(program, 1, backend=None, timeout=60))
+
+
 def test_an_abrupt_exit_with_status_0_keeps_the_whole_trace():
     def program(rank):
         reduce()
@@ -253,6 +276,11 @@ def test_an_endless_loop_meets_the_limit_on_events_and_is_not_proved():
     assert "limit of 1,000 events" in details[0]
     assert "in endless" in details[0]
     assert verify(recording).verdict == "unknown"
+
+
+def test_a_rank_that_skips_the_first_call_is_named_in_plain_words():
+    deadlock = verify(record(lambda rank: rank or reduce(), 2)).findings[-1]
+    assert deadlock.where["rank 0's creation of a communicator"].startswith(__file__)
 
 
 def test_steps_end_an_endless_loop():
