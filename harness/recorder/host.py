@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 import torch
 
 from schedproof.recorder.arrivals import bounds, land_results
-from schedproof.recorder.blocks import Block, block_of, extent_of
+from schedproof.recorder.blocks import Block, block_in, block_of, extent_of
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import HOST_STREAM, Guessed, Ran, Unmodelled
@@ -53,10 +53,21 @@ def note_reader(tensor: torch.Tensor, ended: Callable[[], bool]) -> None:
 
 def note_in_flight(tensor: torch.Tensor) -> None:
     """A stream or gloo is to touch the host's tensor while the host goes on."""
-    block = block_of(tensor)
-    # Torch cannot resize what it has borrowed, as by `from_numpy`, nor what it has ever lent.
     storage = tensor.untyped_storage()
-    own = block.memory or storage.resizable() or storage.is_shared() or block in _exported
-    if not own or any(number == block.number for number, _ in _arrays):
-        memory = "pinned memory that a stream" if block.memory else "memory that gloo"
+    if _has_array(storage):
+        pinned = block_in(storage).memory
+        memory = "pinned memory that a stream" if pinned else "memory that a transfer"
         trace.add(Unmodelled(f"a NumPy array over {memory} then uses", site(), possible=True))
+
+
+def note_hollow(storage: torch.UntypedStorage) -> None:
+    """It has just been given values that were not computed."""
+    if block_in(storage).memory != "device" and _has_array(storage):
+        guessed("a NumPy array")
+
+
+def _has_array(storage: torch.UntypedStorage) -> bool:
+    block = block_in(storage)
+    # Torch cannot resize what it has borrowed, as by `from_numpy`, nor what it has ever lent.
+    own = block.memory or storage.resizable() or storage.is_shared() or block in _exported
+    return not own or any(number == block.number for number, _ in _arrays)

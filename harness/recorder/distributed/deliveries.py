@@ -16,6 +16,7 @@ from schedproof.recorder.arrivals import bounds, due
 from schedproof.recorder.blocks import block_in, block_of, quietly
 from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.link import link
+from schedproof.recorder.host import note_hollow
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.recorder.wire import Fetch, Portion, Post, Reply
@@ -57,6 +58,8 @@ class _Target:
             tensor.copy_(torch.frombuffer(bytearray(data), dtype=self.dtype).view(tensor.shape))
         if hollow or self.size == storage.nbytes():
             block_in(storage).hollow = hollow
+        if hollow:
+            note_hollow(storage)
 
 
 class Delivery:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from schedproof.recorder.blocks import renew_block
 from schedproof.recorder.cuda.generators import drawing_on_device
-from schedproof.recorder.host import guessed
+from schedproof.recorder.host import guessed, note_hollow
 from schedproof.recorder.operators import accesses, hollow
 from schedproof.recorder.operators.copies import copied
 from schedproof.recorder.operators.operands import Touched, operands_of, tensors_in
@@ -77,8 +77,10 @@ class OperatorCall:
         place = site()
         if sizes:
             writes = [_regrown(*pair) for pair in zip(writes, sizes, strict=True)]
-        for _, block in writes:
+        for tensor, block in writes:
             block.hollow = void or (block.hollow and not traits.overwrites)
+            if void and block.memory != "device":
+                note_hollow(tensor.untyped_storage())
         results = [result] if type(result) is Tensor else tensors_in([result])
         fresh = accesses.allocate(
             results, memory, place, presumed=presumed and not memory, hollow=void

@@ -44,9 +44,11 @@ def copied(name: str, place: int, source: Touched, target: Touched, *, blocking:
     if blocking:
         sync_stream(stream)
         return
-    for tensor, block in (source, target):
+    for block in (origin, home):
         if block.memory == "pinned":
             trace.add(UsedOn(block.number, stream))
-            note_in_flight(tensor)
-    if origin.memory == "pinned":
+    if home.memory != "device":
+        note_in_flight(filled)
+    elif origin.memory == "pinned":
+        note_in_flight(given)
         note_reader(given, partial(has_passed, stream, fresh_number()))

@@ -183,6 +183,13 @@ def array_written_under_gloo(sound, rank):
         work.wait()
 
 
+def array_filled_from_the_device(sound, rank):
+    x, array = ones(), np.zeros(4, "float32")
+    dist.all_reduce(x)
+    torch.from_numpy(array).copy_(x, non_blocking=not sound)
+    array.sum()
+
+
 def turns_of_a_poll_counted(sound, rank):
     x, turns = ones(), 0
     work = dist.all_reduce(x, async_op=True)
@@ -251,6 +258,7 @@ FAULTS = {
     pinned_refilled_through_numpy: "a NumPy array",
     array_read_under_gloo: "a NumPy array",
     array_written_under_gloo: "a NumPy array",
+    array_filled_from_the_device: "a NumPy array",
     turns_of_a_poll_counted: "depends on timing",
     join_with_a_timeout: "no hand-off orders them",
     all_to_all_in_place: "overlaps its input",
@@ -266,6 +274,30 @@ def test_a_wrong_program_is_not_proved(program, fault):
         assert report.verdict == "unknown" and fault in report.claim("race-free").reason, report
     else:
         assert {finding.code for finding in report.findings} == {fault}, report
+
+
+def hollow_sum_in_an_array(rank):
+    host = torch.zeros(1)
+    array = host.numpy()
+    dist.barrier()
+    host.copy_(ones(1 << 15).sum())
+    array.sum()
+
+
+def partial_sum_in_an_array(rank):
+    array = np.ones(1)
+    dist.all_reduce(torch.from_numpy(array), group=dist.new_group(backend="gloo"))
+    array.sum()
+
+
+@pytest.mark.parametrize(
+    ("program", "options"),
+    [(hollow_sum_in_an_array, {"hollow": True}), (partial_sum_in_an_array, {"ranks": [0]})],
+)
+def test_an_array_over_values_that_were_not_computed_is_a_guess(program, options):
+    report = verify(record(program, 2, **options))
+    assert report.verdict == "unknown"
+    assert "guessed: a NumPy array" in report.claim("race-free").reason
 
 
 def test_their_sound_twins_are_proved():
