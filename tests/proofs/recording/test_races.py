@@ -63,6 +63,11 @@ def steps(text, backend="nccl", *, eager=True):
             "s.wait(w)",
         ),
         ("w = s.start(way(peer, x), asynchronous=False); {}; s.write(x)", "s.wait(w)"),
+        (
+            "w = s.start(all_reduce(x), all_reduce(y), stream=a, asynchronous=False, "
+            "batched=True); {}; s.read(y)",
+            "s.wait(w, MAIN)",
+        ),
         # The allocator: a freed block's last use, and the next block's first.
         ("s.read(x, a); {}; s.free(x); s.write(s.tensor())", "s.record_stream(x, a)"),
         ("s.read(x, a); s.free(x); {}; s.write(s.tensor())", "s.wait_stream(MAIN, a)"),
@@ -116,6 +121,8 @@ def test_a_race_and_what_mends_it(racy, mend):
         "s.read(x, a); s.free(x); s.write(s.tensor(b), b)",
         "s.read(x, a); s.free(x); s.write(s.tensor(), a)",
         "s.read(x, a); s.free(x); s.write(y)",
+        "s.read(replace(x, length=0), a); s.free(x); s.write(s.tensor())",
+        "s.wait(s.start(all_reduce(x), all_reduce(x)))",
         "p = s.tensor(memory=None); s.record_stream(p, a); s.wait(s.start(all_reduce(p)))",
         "s.read(x); s.synchronize(); s.free(x); s.write(s.tensor(), a)",
         "s.read(x); s.free(x); s.wait_stream(a, MAIN); s.read(y); s.write(s.tensor(), a)",
@@ -164,6 +171,7 @@ def test_a_barrier_of_gloo_ends_no_send():
         ("start=3, length=4, repeats=((4, 16),)", "race"),
         ("start=48, length=1", "race"),
         ("start=4, length=40, exact=False", "unknown"),
+        ("start=15, length=40, exact=False", "unknown"),
         ("start=16, length=40, exact=False", "race"),
     ],
 )
@@ -362,3 +370,62 @@ def test_more_steps_make_no_more_queues():
         return len({each.queue for each in race_program(0, part.events).issued})
 
     assert queues(30) == queues(3)
+
+
+@pytest.mark.parametrize(
+    "sound",
+    [
+        "s.write(x); s.call(all_reduce(x), stream=MAIN)",
+        "s.start(all_reduce(x), stream=MAIN); s.free(x); s.write(s.tensor())",
+        "s.start(all_reduce(x)); s.start(all_reduce(y)); s.call(BARRIER); s.read(x, HOST)",
+    ],
+)
+def test_no_false_alarm_on_gloo(sound):
+    assert steps(sound, "gloo") == "proved"
+
+
+def test_a_race_names_the_line_that_described_a_part_of_a_batch():
+    def program(s):
+        x = s.tensor()
+        part = receive(0, x) if s.rank else send(1, x)
+        s.start(replace(part, site=s.site(5)), batched=True, at=10)
+        s.write(x, at=11)
+
+    [finding] = findings(program)
+    assert list(finding.where.values()) == ["/home/train.py:5", "/home/train.py:11"]
+
+
+def test_a_proof_counts_only_the_memory_that_is_shared():
+    def program(s):
+        x, y, side = s.tensor(), s.tensor(), s.stream()
+        s.run("add", reads=[x, y, replace(x, length=0)])
+        s.wait_stream(side, MAIN)
+        s.read(x, side)
+        s.wait_stream(MAIN, side)
+        s.free(x)
+        s.write(s.tensor())
+
+    claim = checked(communicating(program)).claim("race-free")
+    assert claim.covered == (
+        "4 accesses to memory that streams, threads or transfers share, and 2 reuses of freed "
+        "memory"
+    )
+    assert (claim.verdict, claim.engines, claim.exhaustive) == ("proved", ["graph"], False)
+
+
+def test_only_uses_that_conflict_are_listed():
+    def program(s):
+        x, side = s.tensor(), s.stream()
+        s.read(x, side, 10)
+        s.write(replace(x, start=64), side, 11)
+        s.read(x, at=12)
+        s.write(x, at=13)
+
+    [finding] = findings(program)
+    assert list(finding.where.values()) == ["/home/train.py:10", "/home/train.py:13"]
+    assert finding.count == 2
+
+
+def test_a_line_that_runs_again_after_a_wait_races_again():
+    text = "s.write(x, a, 5); s.write(x, a, 6); s.wait_stream(MAIN, a); s.write(x, a, 5); s.read(x)"
+    assert steps(text) == "race"
