@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 
-def after_import(name: str, patch: Callable[[ModuleType], None]) -> None:
+def after_import(name: str, patch: Callable[[Any], None]) -> None:
     if name in sys.modules:
         patch(sys.modules[name])
     else:
@@ -16,7 +16,7 @@ def after_import(name: str, patch: Callable[[ModuleType], None]) -> None:
 
 
 class _Watcher:
-    def __init__(self, name: str, patch: Callable[[ModuleType], None]) -> None:
+    def __init__(self, name: str, patch: Callable[[Any], None]) -> None:
         self._name, self._patch, self._searching = name, patch, False
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:

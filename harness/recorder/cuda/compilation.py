@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from schedproof.recorder.cuda.patching import patch, when_imported
+from schedproof.recorder.cuda.patching import patch
+from schedproof.recorder.imports import after_import
 
 
 def _compile(model: Any = None, **options: Any) -> Any:
@@ -18,4 +19,4 @@ def _compile(model: Any = None, **options: Any) -> Any:
 def install() -> None:
     patch(torch, compile=_compile)
     # For what was compiled earlier, or by Dynamo's own entry points.
-    when_imported("torch._dynamo", lambda dynamo: patch(dynamo.config, disable=True))
+    after_import("torch._dynamo", lambda dynamo: patch(dynamo.config, disable=True))

@@ -10,9 +10,10 @@ import torch
 
 from schedproof.recorder.blocks import block_in, quietly, renew_block
 from schedproof.recorder.cuda.devices import as_device, own_device, use_device
-from schedproof.recorder.cuda.patching import patch, when_imported
+from schedproof.recorder.cuda.patching import patch
 from schedproof.recorder.cuda.placement import CPU, is_truthful
 from schedproof.recorder.host import host_reads
+from schedproof.recorder.imports import after_import
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import HOST_STREAM, Extent, Ran
@@ -81,4 +82,4 @@ def install() -> None:
         torch.UntypedStorage, __new__=staticmethod(_new), device=property(_device), resize_=_resize
     )
     torch.serialization.register_package(0, _note_saved, lambda storage, location: None)
-    when_imported("safetensors.torch", _note_safetensors)
+    after_import("safetensors.torch", _note_safetensors)

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from schedproof.recorder.cuda.patching import constant, patch, when_imported
+from schedproof.recorder.cuda.patching import constant, patch
+from schedproof.recorder.imports import after_import
 from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Unmodelled
@@ -78,8 +79,8 @@ def install() -> None:
     _announce(
         torch.cuda.jiterator, "a jiterator kernel", "_create_jit_fn", "_create_multi_output_jit_fn"
     )
-    when_imported("torch.distributed._symmetric_memory", _announce_symmetric_memory)
-    when_imported("triton.runtime.jit", _skip_triton_kernels)
+    after_import("torch.distributed._symmetric_memory", _announce_symmetric_memory)
+    after_import("triton.runtime.jit", _skip_triton_kernels)
 
 
 def _announce(owner: object, what: str, *names: str) -> None:
