@@ -61,6 +61,12 @@ class Alignment:
         self.gaps: list[str] = []
         self._unbroken = {rank for rank, dump in flight.dumps.items() if dump.unbroken}
         self._oldest = {r: dump.entries[0] for r, dump in flight.dumps.items() if dump.entries}
+        if _made_anew(flight):
+            self.gaps.append(
+                "no calls are compared, since the default group was made more than once, and "
+                "groups then get the names of earlier ones"
+            )
+            return
         for group, logs in _by_group(flight).items():
             if cause := next(filter(None, map(_misnumbered, logs.values())), None):
                 self.gaps.append(f"group {group.name} is not compared, since {cause}")
@@ -106,6 +112,17 @@ class Alignment:
         for ends in sorted(posts.keys() - uncounted):
             lines = self.batched if True in in_batch[ends] else self.messages
             lines.append(list(_by_position(group, ends, posts[ends])))
+
+
+def _made_anew(flight: Flight) -> bool:
+    """No single dump need show it: one may be from before, and another's ring from after."""
+    worlds = {
+        (entry.backend, entry.pg_id)
+        for dump in flight.dumps.values()
+        for entry in dump.entries
+        if entry.process_group[1] == "default_pg"
+    }
+    return len(worlds) > len({backend for backend, _ in worlds})
 
 
 def _by_group(flight: Flight) -> dict[LoggedGroup, _Logs]:

@@ -37,6 +37,8 @@ class Logged(msgspec.Struct, kw_only=True, gc=False):
     record_id: _Count
     #: Its name, and what it is for, such as "default_pg".
     process_group: tuple[_Name, _Name]
+    #: Counts the groups that this rank has made with that back end.
+    pg_id: _Count = 0
     #: Counts the group's collectives. Those that are coalesced share one.
     collective_seq_id: _Count
     p2p_seq_id: _Count

@@ -152,6 +152,17 @@ def test_a_group_whose_numbers_mislead_is_left_out(check, entries, cause):
     assert is_open(report) and f"group 0 is not compared, since {cause}" in str(report)
 
 
+@pytest.mark.parametrize(("pg_id", "compared"), [(0, True), (3, False)])
+@pytest.mark.parametrize("group", ["0", "1"])
+def test_groups_of_a_second_world_do_not_meet_their_namesakes(check, group, pg_id, compared):
+    report = check(
+        dump(call("barrier", pg_id=0), call("all_reduce", group=group, pg_id=0)),
+        dump(call("barrier", pg_id=pg_id), call("all_gather", group=group, pg_id=pg_id)),
+    )
+    assert is_open(report) == ("the default group was made more than once" in str(report))
+    assert is_open(report) != compared
+
+
 def stall(report):
     assert is_open(report)
     return report.claim("deadlock-free").reason
