@@ -24,7 +24,7 @@ class Acceptance:
 
     def covers(self, finding: Finding, source: str) -> bool:
         """A finding that names no place lies in the file that was checked."""
-        files = [*finding.files, *(_LINE.sub("", place) for place in finding.where.values())]
+        files = finding.files or [_LINE.sub("", place) for place in finding.where.values()]
         return finding.code == self.code and any(map(self._matches, files or [source]))
 
     def _matches(self, file: str) -> bool:

@@ -66,7 +66,7 @@ class Finding:
     counterexample: dict[str, int] = field(default_factory=dict)
     #: What replay saw, for a fault of a plan.
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
-    #: The source files on the stacks of its tasks, beside those of `where`.
+    #: The source files by which it may be accepted, if they are not just those of `where`.
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)
     #: The reason for which the project accepts it, if it does.
     accepted: str = ""

@@ -17,6 +17,7 @@ from schedproof.specs.evidence_base import Evidence
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.recording.acts import spelled_site
+from schedproof.specs.recording.allocator import Reuse
 from schedproof.specs.recording.events import CallSite
 from schedproof.specs.recording.issued import Issued
 from schedproof.specs.recording.race_program import RaceProgram
@@ -119,8 +120,24 @@ class RaceCauses:
             where=where_of(sites),
             hint=hint,
             evidence=Evidence(tasks=(start + first.name, start + then.name)),
-            files=files_of(sites.values()),
+            files=_files_at_fault(pair, reuse),
         )
+
+
+def _files_at_fault(pair: RacingPair, reuse: Reuse | None) -> tuple[str, ...]:
+    """Those by which a project may accept the race.
+
+    One side of a reuse is a bystander, which has only happened to have the same block: the new
+    tensor's user if a `record_stream` is missing, and otherwise the freed one's. The latter still
+    counts if it has also made the new tensor, since it has then handed that on too early.
+    """
+    first, then = pair.first.act.site, pair.then.act.site
+    if reuse is None:
+        return files_of([first, then])
+    if pair.first.lane != reuse.old.home:
+        return files_of([first, reuse.old.site])
+    makers = set(files_of([first])) & set(files_of([reuse.new.site]))
+    return tuple(sorted({*files_of([then]), *makers}))
 
 
 def _libraries_of(site: CallSite) -> frozenset[str]:

@@ -121,9 +121,10 @@ def test_a_folders_report_keeps_the_doubts_of_its_parts(other, left):
     ],
 )
 def test_a_pattern_matches_the_end_of_any_file_of_the_finding(pattern, covered):
-    files, where = ("/env/lightning/strategies/ddp.py",), {"a": "src/train.py:3:14"}
-    finding = replace(RACE, files=files, where=where)
-    assert Acceptance("race", pattern, "known").covers(finding, "saved") == covered
+    files = ("/env/lightning/strategies/ddp.py", "src/train.py")
+    where = {file: f"{file}:3:14" for file in files}
+    for finding in (replace(RACE, files=files), replace(RACE, where=where)):
+        assert Acceptance("race", pattern, "known").covers(finding, "saved") == covered
 
 
 def test_a_finding_with_no_place_lies_in_the_checked_file():
