@@ -65,10 +65,14 @@ def _unanswered(hangs: HangPlan) -> Iterator[str]:
     for rank, names in open_ended.items():
         awaited = {each.work for each in hangs.parts[rank].events if isinstance(each, AwaitedWork)}
         holds_up = False
-        for launch in reversed(hangs.channels.programs[rank].instructions):
-            if not isinstance(launch, Launch):
-                continue
+        #: What a host sync or a gloo call stands behind, with or without a wait for the work.
+        needed: set[str] = set()
+        for launch in reversed(list(hangs.channels.programs[rank].operators())):
+            needed.update(launch.after)
             act, on_nccl = act_of(launch), launch.stream == NCCL_ORDER
+            if not isinstance(launch, Launch):
+                holds_up |= on_nccl and launch.name in needed
+                continue
             if launch.name not in names:
                 holds_up |= on_nccl
             elif act.started is None or act.started.work in awaited or (on_nccl and holds_up):

@@ -102,7 +102,8 @@ class CachingAllocator:
         block.last_uses[use.queue] = use
 
     def record(self, buffer: int, lane: str) -> None:
-        if buffer in self.blocks:
+        """torch ignores the block's own stream."""
+        if buffer in self.blocks and lane != self.blocks[buffer].home:
             self.blocks[buffer].recorded.add(lane)
 
     def hold(self, buffer: int, transfer: Issued) -> None:

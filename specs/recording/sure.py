@@ -12,7 +12,10 @@ from typing import NamedTuple
 from schedproof.specs.recording import events as e
 from schedproof.specs.recording.acts import spelled_site
 from schedproof.specs.recording.handoffs import Handoffs, Moment, with_few_threads
+from schedproof.specs.recording.late_frees import LateFrees
 from schedproof.specs.recording.recording import Ending, RankTrace
+
+_DEVICE = ("the device", 0)
 
 
 class SurePart(NamedTuple):
@@ -52,9 +55,9 @@ def _not_modelled(rank: int, event: e.Unmodelled, sites: dict[int, e.CallSite]) 
 
 def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] | None:
     sites: dict[int, e.CallSite] = {}
-    handoffs = Handoffs()
-    #: For the device and for each group: when it was last used, and from which site.
-    users: dict[int | None, tuple[Moment, int]] = {}
+    handoffs, frees = Handoffs(), LateFrees()
+    #: For the device, each stream and each group: when it was last used, and from which site.
+    users: dict[tuple[str, int], tuple[Moment, int]] = {}
     for position, event in enumerate(events):
         match event:
             case e.CallSite():
@@ -66,24 +69,39 @@ def _first_doubt(rank: int, events: Sequence[e.TraceEvent]) -> tuple[int, str] |
                 return position, f"a value had to be guessed: {event.what} ({where})"
             case e.Unmodelled(possible=False):
                 return position, _not_modelled(rank, event, sites)
-            case e.Ran() | e.Marked() | e.AwaitedMark() | e.Synchronized() | e.Started():
-                for group in _used_by(event):
-                    moment, site = users.get(group, (handoffs.now, event.site))
+            case (
+                e.Ran()
+                | e.Marked()
+                | e.AwaitedMark()
+                | e.Synchronized()
+                | e.Started()
+                | e.AwaitedWork()
+            ):
+                for used in _used_by(event):
+                    moment, site = users.get(used, (handoffs.now, event.site))
                     if not moment.leads_to(handoffs.now):
                         return position, (
-                            f"two threads of rank {rank} use "
-                            f"{'the device' if group is None else 'one group'}, and no hand-off "
+                            f"two threads of rank {rank} use {used[0]}, and no hand-off "
                             f"orders them: at {spelled_site(sites[site])}, and at "
                             f"{spelled_site(sites[event.site])}"
                         )
-                    users[group] = handoffs.now, event.site
+                    users[used] = handoffs.now, event.site
+        if allocations := frees.take(event, handoffs.now):
+            freed, other = (spelled_site(sites[each.site]) for each in allocations)
+            return position, (
+                f"a thread of rank {rank} frees the tensor from {freed}, which a second stream "
+                f"has used, and no hand-off orders that with the allocation at {other}"
+            )
     return None
 
 
 def _used_by(
-    event: e.Ran | e.Marked | e.AwaitedMark | e.Synchronized | e.Started,
-) -> list[int | None]:
-    """None stands for the device."""
-    on_device = isinstance(event, e.Synchronized) or event.stream != e.HOST_STREAM
-    used: list[int | None] = [None] if on_device else []
-    return [*used, event.group] if isinstance(event, e.Started) else used
+    event: e.Ran | e.Marked | e.AwaitedMark | e.Synchronized | e.Started | e.AwaitedWork,
+) -> list[tuple[str, int]]:
+    """Each by its noun and its number. A wait for a work bears only on the stream that it holds."""
+    if isinstance(event, e.Synchronized):
+        return [_DEVICE]
+    used = [] if event.stream == e.HOST_STREAM else [_DEVICE, ("one stream", event.stream)]
+    if isinstance(event, e.AwaitedWork):
+        return used[1:]
+    return [*used, ("one group", event.group)] if isinstance(event, e.Started) else used

@@ -429,3 +429,14 @@ def test_only_uses_that_conflict_are_listed():
 def test_a_line_that_runs_again_after_a_wait_races_again():
     text = "s.write(x, a, 5); s.write(x, a, 6); s.wait_stream(MAIN, a); s.write(x, a, 5); s.read(x)"
     assert steps(text) == "race"
+
+
+def test_record_stream_on_a_tensors_own_stream_holds_nothing_back():
+    def program(s):
+        s.call(BARRIER)
+        s.write(old := s.tensor())
+        s.record_stream(old, MAIN)
+        s.free(old)
+        s.write(s.tensor(), s.stream())
+
+    assert outcome(program) == "race"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.traces import BARRIER, HOST, MAIN, outcome
+from tests.support.traces import BARRIER, HOST, MAIN, all_reduce, outcome
 
 
 def threads(text, stream):
@@ -39,3 +39,50 @@ def threads(text, stream):
 )
 def test_only_a_chain_of_handoffs_orders_two_uses(text, expected, stream):
     assert threads(text, stream) == expected
+
+
+@pytest.mark.parametrize(
+    ("joined", "own_stream", "expected"),
+    [(True, False, "proved"), (False, False, "unknown"), (False, True, "race")],
+)
+def test_another_threads_wait_for_a_work_counts_only_after_a_handoff(joined, own_stream, expected):
+    def program(s):
+        work, began = s.start(all_reduce(x := s.tensor())), s.hand_off()
+        s.thread(7)
+        s.take_over(began)
+        s.wait(work, s.stream() if own_stream else MAIN)
+        ended = s.hand_off()
+        s.thread(0)
+        if joined:
+            s.take_over(ended)
+        s.write(x)
+
+    assert outcome(program) == expected
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("", "unknown"),
+        ("freed after a hand-off", "proved"),
+        ("recorded", "proved"),
+        ("one stream", "proved"),
+        ("another pool", "proved"),
+    ],
+)
+def test_another_thread_might_have_freed_a_tensor_before_an_allocation(change, expected):
+    def program(s):
+        s.call(BARRIER)
+        side = MAIN if change == "one stream" else s.stream()
+        s.write(x := s.tensor(), side)
+        if change == "recorded":
+            s.record_stream(x, side)
+        early = s.hand_off()
+        pool = side if change == "another pool" else MAIN
+        s.write(s.tensor(pool), pool)
+        late = s.hand_off()
+        s.thread(7)
+        s.take_over(late if change == "freed after a hand-off" else early)
+        s.free(x)
+
+    assert outcome(program) == expected

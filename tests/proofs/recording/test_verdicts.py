@@ -321,3 +321,16 @@ def test_a_message_that_nothing_waits_for(backend, forgotten, ending, steps_afte
 
 def test_a_run_that_does_nothing_is_not_proved():
     assert outcome(lambda s: None, 2, "gloo") == "unknown"
+
+
+@pytest.mark.parametrize(("synchronizes", "expected"), [(False, "proved"), (True, "unknown")])
+def test_a_sync_waits_for_a_call_that_a_rank_has_yet_to_join(synchronizes, expected):
+    def program(s):
+        s.call(all_reduce())
+        if s.rank == 0:
+            s.start(all_reduce())
+        if synchronizes:
+            s.synchronize()
+        ends(s, Ending.STEPS)
+
+    assert outcome(program) == expected
