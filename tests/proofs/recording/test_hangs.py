@@ -453,3 +453,11 @@ def test_a_batch_on_gloo_holds_up_each_thread_that_waits_for_it():
         in_turn(s, exchange, lambda: s.call(BARRIER))
 
     assert outcome(program, 2, "gloo") == "deadlock"
+
+
+def test_a_rank_that_was_not_recorded_is_taken_to_answer():
+    assert outcome(lambda s: s.call(send(1)), ranks=[0]) == "proved"
+
+
+def test_a_run_that_never_creates_its_communicator_is_not_proved():
+    assert outcome(lambda s: None, eager=False) == "unknown"

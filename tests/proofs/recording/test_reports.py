@@ -199,3 +199,16 @@ def test_mismatches_of_one_line_are_kept_apart_by_the_files_below_it():
             s.call(all_reduce(size=1 + s.rank), on=s.group(name), at=(*below, 10))
 
     assert len(checked(program).findings) == 2
+
+
+def test_a_sound_reuse_hides_no_earlier_one_that_races():
+    def program(s):
+        x, a, b = s.tensor(), s.stream(), s.stream()
+        s.read(s.tensor(), b)
+        s.read(x, a)
+        s.free(x)
+        s.write(s.tensor())
+        s.synchronize()
+        s.write(s.tensor(), b)
+
+    assert [finding.code for finding in checked(program).findings] == ["race"]
