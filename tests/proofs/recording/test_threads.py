@@ -86,3 +86,16 @@ def test_another_thread_might_have_freed_a_tensor_before_an_allocation(change, e
         s.free(x)
 
     assert outcome(program) == expected
+
+
+def test_another_threads_sync_might_have_come_before_the_use_that_it_seems_to_end():
+    def program(s):
+        s.call(BARRIER)
+        began = s.hand_off()
+        s.write(x := s.tensor(memory="pinned"))
+        s.thread(7)
+        s.take_over(began)
+        s.synchronize()
+        s.read(x, HOST)
+
+    assert outcome(program) == "unknown"
