@@ -19,7 +19,9 @@ from schedproof.specs.recording.events import OnThread, Started, Stepped, Unmode
 from schedproof.specs.recording.hang_plan import HangPlan, hang_plan
 from schedproof.specs.recording.race_program import race_program
 from schedproof.specs.recording.recording import Ending, RankTrace, Recording
+from schedproof.specs.recording.rivals import rival_threads
 from schedproof.specs.recording.sure import other_runs
+from schedproof.specs.recording.teardown import crossed_teardown
 from schedproof.specs.report import Claim, Report, Verdict
 from schedproof.specs.text.prose import counted
 
@@ -108,6 +110,9 @@ def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
         yield f"{ranks_named(limited)} had to be ended: {limit}"
     yield from (part.doubt for part in hangs.parts.values() if part.doubt)
     yield from filter(None, (other_runs(r, trace.events) for r, trace in recording.ranks.items()))
+    yield from filter(None, (rival_threads(r, part.events) for r, part in hangs.parts.items()))
+    if reason := crossed_teardown(recording.ranks):
+        yield reason
     for rank in _ended(recording, Ending.FAILED):
         yield f"rank {rank} failed before its end"
     if stopped := _ended(recording, Ending.STOPPED):
@@ -139,7 +144,10 @@ def _assumptions(recording: Recording) -> Iterator[str]:
         "each rank's string hashes, which order its sets, and its unseeded random numbers were "
         "one fixed draw; another draw may give other calls"
     )
-    yield "no call depends on a clock or a memory counter, which read otherwise on a GPU"
+    yield (
+        "no call depends on a clock or a memory counter, which read otherwise on a GPU, and no "
+        "tensor is used unseen, through its address or with dispatch modes off"
+    )
     yield "torch.compile is off, and autocast casts the operators that it does on the CPU"
     yield "look-alike messages meet by position, and are the ones that are meant for each other"
     if absent := recording.world_size - len(recording.ranks):
@@ -150,4 +158,5 @@ def _assumptions(recording: Recording) -> Iterator[str]:
     if recording.hollow:
         yield "large tensors were hollow: they had their sizes, but no values"
     if any(_has(trace, OnThread) for trace in traces):
+        yield "no call depends on which thread is first at a lock, a variable or as_completed"
         yield "no thread holds up another with a lock while it waits for other ranks"

@@ -31,6 +31,8 @@ def check_races(
     for rank, part in parts.items():
         settings.progress(f"races of rank {rank}")
         races = race_program(rank, part.events)
+        if races.doubt:
+            doubts.append(f"on rank {rank}, {races.doubt}")
         reuses += len(races.reuses)
         accesses += sum(len(each.accesses) for each in races.issued) - 2 * len(races.reuses)
         if not any(each.accesses for each in races.issued):

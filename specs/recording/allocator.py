@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from schedproof.specs.recording.events import CallSite
 from schedproof.specs.recording.issued import Issued, IssueOrder
+from schedproof.specs.recording.twins import TwinStreams
 
 
 @dataclass(eq=False, slots=True)
@@ -83,6 +84,7 @@ class CachingAllocator:
     def __init__(self, order: IssueOrder) -> None:
         self.blocks: dict[int, DeviceBlock] = {}
         self.reuses: list[Reuse] = []
+        self.twins = TwinStreams(order)
         self._order = order
         self._tick = 0
         self._pools: dict[str, dict[str, _Leftovers]] = defaultdict(dict)
@@ -95,6 +97,7 @@ class CachingAllocator:
         if (block := self.blocks.get(buffer)) is None:
             return
         if use.queue not in block.last_uses:
+            self.twins.touch(buffer, use)
             for queue, leftovers in self._pools[block.home].items():
                 if queue != use.queue:
                     found = leftovers.before(use, block)
@@ -129,6 +132,7 @@ class CachingAllocator:
         guards = [*self._order.ends(*block.recorded), *block.holders]
         for queue, use in block.last_uses.items():
             if not any(map(use.ends_by, guards)):
+                self.twins.give_back(block.home, use)
                 pool = self._pools[block.home]
                 pool.setdefault(queue, _Leftovers()).add(_Leftover(self._tick, block, use))
         self._tick += 1

@@ -17,6 +17,7 @@ MAIN_THREAD = 0
 
 Backend = Literal["nccl", "gloo"]
 Pool = Literal["device", "pinned"]
+Signal = Literal["set", "clear", "wait", "put", "get"]
 
 
 class _Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -204,6 +205,21 @@ class TookOver(_Event, frozen=True):
     handoff: int
 
 
+class Signalled(_Event, frozen=True):
+    """The thread uses a `threading.Event` or a queue. Any hand-off that this makes comes next."""
+
+    channel: int
+    action: Signal
+    site: int
+
+
+class Destroyed(_Event, frozen=True):
+    """An NCCL group that has a communicator is shut down."""
+
+    group: int
+    site: int
+
+
 class Stepped(_Event, frozen=True):
     """An optimizer has finished a step."""
 
@@ -242,6 +258,8 @@ TraceEvent = (
     | OnThread
     | HandedOff
     | TookOver
+    | Signalled
+    | Destroyed
     | Stepped
     | Guessed
     | Unmodelled

@@ -4,6 +4,7 @@
 - All NCCL launches share one stream, where each ends before the next starts. Whatever else holds
   one up on the device was issued before it, so the device's streams need no more than a number:
   the latest NCCL launch that each depends on. A host sync waits for just that launch.
+- Once torch's pool of streams has run out, any stream from it may be one of NCCL's own.
 - To create an NCCL communicator or a gloo group, its members' threads meet.
 - A gloo group starts its collectives in order, each once the device has its input. A wait on one
   holds up the thread, even if it names a stream: gloo cannot queue a wait on the device.
@@ -23,6 +24,7 @@ from schedproof.specs.recording.communicators import (
     communicator_of,
 )
 from schedproof.specs.recording.handoffs import thread_stream
+from schedproof.specs.recording.twins import POOLED_STREAMS
 
 NCCL_ORDER = "of NCCL"
 #: The operator of the launch in which the members of a communicator create it.
@@ -65,6 +67,8 @@ class _HangWalk:
         self._streams: Counter[int] = Counter()
         self._marks: dict[int, int] = {}
         self._synced: Counter[str] = Counter()
+        #: How many streams the program and NCCL have taken from torch's pool.
+        self._taken = 0
         self._hold(Act("start", NOWHERE), [])  # a plan needs a task
 
     def take(self, event: e.TraceEvent) -> None:
@@ -79,8 +83,10 @@ class _HangWalk:
                 self._start(event)
             case e.AwaitedWork():
                 self._await(event)
+            case e.NewStream():
+                self._taken += 1
             case e.Marked():
-                self._marks[event.mark] = self._streams[event.stream]
+                self._marks[event.mark] = self._needed_by(event.stream)
             case e.AwaitedMark():
                 self._depend(event.stream, self._marks[event.mark], event.site)
             case e.Synchronized():
@@ -91,6 +97,10 @@ class _HangWalk:
                 self._handoffs[event.handoff] = self._last.get(self._thread, [])
             case e.TookOver() if after := self._handoffs[event.handoff]:
                 self._hold(Act("a wait for another thread", NOWHERE), after)
+
+    def _needed_by(self, stream: int) -> int:
+        pooled = stream not in (e.HOST_STREAM, e.DEFAULT_STREAM)
+        return len(self._ends) if pooled and self._taken > POOLED_STREAMS else self._streams[stream]
 
     def _depend(self, stream: int, launches: int, site: int) -> None:
         if stream != e.HOST_STREAM:
@@ -103,6 +113,7 @@ class _HangWalk:
         if communicator in self._created:
             return
         self._created.add(communicator)
+        self._taken += group.backend == "nccl"
         act = Act(CREATION, self._sites[site], group)
         call = Call("creation", {"group_name": self._names.name(communicator, creation=True)}, ())
         self._wait(act, [self._launch(act, call, self._thread, [])], self._thread)
@@ -113,7 +124,7 @@ class _HangWalk:
         self._create(communicator, group, started.site)
         name, after = self._names.name(communicator), self._last.get(self._thread, [])
         on_nccl = TRANSPORTS[group.backend].one_launch_order
-        if not on_nccl and (needed := self._streams[started.stream]):
+        if not on_nccl and (needed := self._needed_by(started.stream)):
             after = [*after, self._ends[needed - 1]]
         launches = []
         for operation in self._with_partners(started, group):

@@ -24,8 +24,9 @@ from schedproof.specs.recording.allocator import CachingAllocator, Reuse
 from schedproof.specs.recording.communicators import Communicator, communicator_of
 from schedproof.specs.recording.handoffs import thread_stream
 from schedproof.specs.recording.issued import Issued, IssueOrder
+from schedproof.specs.recording.twins import POOLED_STREAMS
 
-_ON_STREAMS = (e.Ran, e.AwaitedMark, e.Started, e.AwaitedWork)
+_ON_STREAMS = (e.Allocated, e.Ran, e.AwaitedMark, e.Started, e.AwaitedWork)
 _INEXACT = "which bytes of a buffer an operator touches"
 
 
@@ -37,6 +38,8 @@ class RaceProgram:
     reuses: Mapping[str, Reuse]
     #: Where each of the device's streams was made, by its lane. The default one has no place.
     streams: Mapping[str, e.CallSite | None]
+    #: Why there may be a race that the program does not show.
+    doubt: str = ""
 
     def program(self, extra: Mapping[Issued, Iterable[Issued]] | None = None) -> Program:
         """`extra` gives further ones to wait for."""
@@ -70,7 +73,7 @@ def race_program(rank: int, events: Sequence[e.TraceEvent]) -> RaceProgram:
             use.accesses.append(Access(Place(buffer), Mode.WRITE))
     awaited = {earlier for each in issued for earlier in each.after}
     kept = [each for each in issued if each.accesses or each.after or each in awaited]
-    return RaceProgram(kept, reuses, walk.streams)
+    return RaceProgram(kept, reuses, walk.streams, walk.allocator.twins.doubt)
 
 
 def _add_shared_accesses(issued: Sequence[Issued]) -> None:
@@ -119,7 +122,7 @@ class _RaceWalk:
                 issued = self._add(self._lane(event.stream), act)
                 self._touch(issued, event.reads, event.writes)
             case e.Allocated() if event.memory == "device":
-                self.allocator.allocate(event.buffer, str(event.stream), self._sites[event.site])
+                self._allocate(event)
             case e.Freed():
                 self.allocator.free(event.buffer, detached=event.detached)
             case e.UsedOn():
@@ -130,6 +133,8 @@ class _RaceWalk:
                 self.streams[str(event.stream)] = self._sites[event.site]
             case e.NewGroup():
                 self._groups[event.group] = event
+                if event.eager:
+                    self._numbers.setdefault(communicator_of(event, self._rank), len(self._numbers))
             case e.Marked():
                 self._marks[event.mark] = self.order.ends(self._lane(event.stream), self._thread)
             case e.AwaitedMark():
@@ -148,6 +153,14 @@ class _RaceWalk:
                 self._handed[event.handoff] = self.order.ends(self._thread)
             case e.TookOver():
                 self._wait(e.HOST_STREAM, NOWHERE, self._handed[event.handoff])
+
+    def _allocate(self, event: e.Allocated) -> None:
+        lane, site = str(event.stream), self._sites[event.site]
+        self.allocator.allocate(event.buffer, lane, site)
+        # Each communicator has taken a stream too. The default one is not from the pool.
+        taken = len(self.streams) - 1 + len(self._numbers)
+        if taken > POOLED_STREAMS and event.stream != e.DEFAULT_STREAM:
+            self.allocator.twins.allocate(event.buffer, self._add(lane, Act("allocation", site)))
 
     def _lane(self, stream: int) -> str:
         return self._thread if stream == e.HOST_STREAM else str(stream)

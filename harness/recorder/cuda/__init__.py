@@ -7,6 +7,7 @@ arguments, and a name that was imported earlier still works.
 
 from schedproof.recorder.cuda import (
     absent_triton,
+    addresses,
     autocast,
     compilation,
     devices,
@@ -33,6 +34,7 @@ def install(job: Job) -> None:
     statistics.install()
     storages.install()
     tensors.install()
+    addresses.install()
     factories.install()
     legacy.install()
     autocast.install()

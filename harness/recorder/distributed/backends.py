@@ -15,7 +15,7 @@ from schedproof.recorder.blocks import block_of, on_device
 from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.deliveries import Delivery
 from schedproof.recorder.distributed.futures import before_use
-from schedproof.recorder.distributed.hazards import check_overlap, watch_arrays
+from schedproof.recorder.distributed.hazards import check_layout, check_overlap, watch_arrays
 from schedproof.recorder.distributed.labels import labels
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.distributed.shelves import Shelf
@@ -27,6 +27,7 @@ from schedproof.specs.recording.events import (
     HOST_STREAM,
     AwaitedWork,
     Backend,
+    Destroyed,
     NewGroup,
     Started,
     Unmodelled,
@@ -109,8 +110,12 @@ class RecordedBackend:
 
     def shutdown(self) -> None:
         """NCCL first lets its launches end. A rank that has been told to end gets no such wait."""
-        if self.kind == "nccl" and self._latest is not None and not _is_ending():
+        if self.kind != "nccl" or _is_ending():
+            return
+        if self._latest is not None:
             trace.add(AwaitedWork(self._latest, HOST_STREAM, site()))
+        if self._latest is not None or self._eager:
+            trace.add(Destroyed(self.uid, site()))
 
     def abort(self) -> None:
         if self._latest is not None and not _is_ending():
@@ -146,6 +151,7 @@ class RecordedBackend:
             device = nccl or any(map(on_device, tensors))
             for call in calls:
                 check_overlap(call, self.rank(), self.size())
+                check_layout(call, nccl=nccl)
                 if device and not nccl and call.is_message:
                     trace.add(Unmodelled("a gloo send or receive of device memory", site()))
             operations = tuple(call.operation() for call in calls)

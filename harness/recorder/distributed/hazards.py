@@ -3,7 +3,9 @@
 import sys
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
+from torch._prims_common import is_non_overlapping_and_dense_or_false
 
 from schedproof.recorder.arrivals import bounds
 from schedproof.recorder.blocks import block_of, on_device
@@ -14,6 +16,8 @@ from schedproof.recorder.trace import trace
 from schedproof.specs.recording.events import Unmodelled
 
 _SHARDED = ("all_gather", "reduce_scatter")
+_ELEMENTWISE = ("all_reduce", "reduce", "broadcast")
+_CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 
 
 def check_overlap(call: GroupCall, rank: int, size: int) -> None:
@@ -36,6 +40,29 @@ def check_overlap(call: GroupCall, rank: int, size: int) -> None:
             what = f"{call.collective} with an output that overlaps its input"
             trace.add(Unmodelled(what, site(), possible=True))
             return
+
+
+def check_layout(call: GroupCall, *, nccl: bool) -> None:
+    """A back end takes a tensor for one run of bytes. It refuses any other, or moves wrong ones.
+
+    The order of the elements does not matter where each keeps its place. There gloo takes any
+    tensor without gaps, and NCCL takes channels last. A list of parts is copied, and so may be any.
+    """
+    direct = [*call.reads, *call.writes]
+    if call.collective in _SHARDED and len(call.reads) != len(call.writes):
+        direct = list(min(call.reads, call.writes, key=len))
+    for tensor in direct:
+        if tensor.is_contiguous():
+            continue
+        if call.collective in _ELEMENTWISE and (
+            any(tensor.is_contiguous(memory_format=each) for each in _CHANNELS_LAST)
+            if nccl
+            else is_non_overlapping_and_dense_or_false(tensor)
+        ):
+            continue
+        what = f"{call.collective} of a tensor that is not contiguous"
+        trace.add(Unmodelled(what, site(), possible=True))
+        return
 
 
 def watch_arrays(call: GroupCall, ended: Callable[[], bool]) -> None:
