@@ -158,5 +158,8 @@ def _assumptions(recording: Recording) -> Iterator[str]:
     if recording.hollow:
         yield "large tensors were hollow: they had their sizes, but no values"
     if any(_has(trace, OnThread) for trace in traces):
-        yield "no call depends on which thread is first at a lock, a variable or as_completed"
+        yield (
+            "nothing depends on which thread is first at a lock, a variable, as_completed, or a "
+            "queue other than queue.Queue"
+        )
         yield "no thread holds up another with a lock while it waits for other ranks"

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
-from schedproof.recorder.blocks import block_of, local, quietly
+from schedproof.recorder.blocks import block_of, extent_of, local, quietly
 from schedproof.recorder.cuda.devices import as_device, own_device
 from schedproof.recorder.cuda.patching import patch
 from schedproof.recorder.cuda.placement import (
@@ -22,11 +22,13 @@ from schedproof.recorder.cuda.placement import (
 from schedproof.recorder.cuda.streams import GenericStream
 from schedproof.recorder.cuda.unmodelled import report_unmodelled
 from schedproof.recorder.host import host_reads, note_array
+from schedproof.recorder.sites import site
 from schedproof.recorder.trace import trace
-from schedproof.specs.recording.events import UsedOn
+from schedproof.specs.recording.events import HOST_STREAM, Ran, UsedOn
 
 _REPR: Any = torch.Tensor.__repr__
 _DLPACK = torch.Tensor.__dlpack__
+_TO_DLPACK: Any = torch._C._to_dlpack
 _PARSE_TO: Any = torch._C._nn._parse_to
 _GROUP: Any = torch._C._group_tensors_by_device_and_dtype
 
@@ -125,12 +127,41 @@ def __repr__(tensor: torch.Tensor, *, tensor_contents: Any = None) -> Any:
         return _REPR(tensor, tensor_contents=tensor_contents)
 
 
-def __dlpack__(tensor: torch.Tensor, **kwargs: Any) -> Any:
+def lend(tensor: torch.Tensor, way: str) -> None:
+    """Its memory gets an alias that is not known for one. On the host, that is like an array."""
+    if is_truthful() or tensor.is_meta:
+        return
     if claims_device(tensor) or is_pinned(tensor):
-        report_unmodelled("memory that is lent to another library (DLPack)")
-    _looked_at(tensor, "dlpack")
+        report_unmodelled(f"memory that is lent ({way})")
+    else:
+        # Nothing shows when the alias ends, so it lasts as long as the memory.
+        note_array(_looked_at(tensor, way), block_of(tensor))
+
+
+def __dlpack__(tensor: torch.Tensor, **kwargs: Any) -> Any:
+    lend(tensor, "DLPack")
     with quietly():
         return _DLPACK(tensor, **{**kwargs, "stream": None})
+
+
+def _to_dlpack(tensor: torch.Tensor, **kwargs: Any) -> Any:
+    lend(tensor, "DLPack")
+    return _TO_DLPACK(tensor, **kwargs)
+
+
+def _elementwise(name: str) -> Callable[..., Any]:
+    """`apply_` and its like call Python on each element, with no operator."""
+
+    def method(tensor: torch.Tensor, *args: Any) -> Any:
+        if claims_device(tensor):
+            raise TypeError(f"{name} is only implemented on CPU tensors")
+        for operand in (tensor, *args[:-1]):
+            _looked_at(operand, name)
+        trace.add(Ran(name, HOST_STREAM, site(), (), (extent_of(local(tensor)),)))
+        return getattr(BASE, name)(tensor, *args)
+
+    method.__name__ = name
+    return method
 
 
 def _parse_to(*args: Any, **kwargs: Any) -> Any:
@@ -167,6 +198,7 @@ def install() -> None:
     methods: tuple[Callable[..., Any], ...] = (
         *(to, cuda, cpu, type_as, get_device, is_pinned, pin_memory, record_stream),
         *(tolist, numpy, __repr__, __dlpack__),
+        *map(_elementwise, ("apply_", "map_", "map2_")),
     )
     patch(
         torch.Tensor,
@@ -175,5 +207,7 @@ def install() -> None:
         is_cuda=property(claims_device),
         is_cpu=property(lambda tensor: tensor.device.type == "cpu"),
     )
+    for module in (torch, torch.utils.dlpack):
+        patch(module, to_dlpack=_to_dlpack)
     patch(torch._C._nn, _parse_to=_parse_to)
     patch(torch._C, _group_tensors_by_device_and_dtype=_group_tensors)

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from schedproof.recorder.blocks import renew_block
+from schedproof.recorder.blocks import block_in
 from schedproof.recorder.cuda.generators import drawing_on_device
+from schedproof.recorder.cuda.storages import note_moved
 from schedproof.recorder.host import guessed, note_hollow
 from schedproof.recorder.operators import accesses, hollow
 from schedproof.recorder.operators.copies import copied
@@ -172,8 +173,9 @@ def _is_whole(tensor: Tensor) -> bool:
 
 def _regrown(operand: Touched, size: int) -> Touched:
     """A storage that has grown has moved."""
-    tensor, block = operand
+    tensor, _ = operand
     storage = tensor.untyped_storage()
-    if storage.nbytes() == size or not block.memory:
+    if storage.nbytes() == size:
         return operand
-    return tensor, renew_block(storage, block.memory)
+    note_moved(storage, size)
+    return tensor, block_in(storage)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import wraps
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from schedproof.recorder.sites import site
@@ -38,6 +39,7 @@ def install(new_mode: Callable[[], AbstractContextManager[Any]]) -> None:
     _around(threading.Thread, "start")(_start)
     _around(threading.Thread, "join")(_wait)
     _around(ThreadPoolExecutor, "submit")(_submit)
+    _around(ThreadPool, "_setup_queues")(_set_up_pool)
     for name in ("set_result", "set_exception"):
         _around(Future, name)(_complete)
     for name in ("result", "exception"):
@@ -116,6 +118,23 @@ def _begin_job(*, prepared: bool) -> None:
     current.stream = current.stream  # notes it under the new number
     if prepared:
         _take_over(ends[0])
+
+
+class _JobQueue(queue.SimpleQueue[Any]):
+    """That from which the workers of `multiprocessing`'s pool of threads take their jobs."""
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        job = super().get(block, timeout)
+        if block:  # otherwise the pool is being emptied
+            _hand_off()
+            _begin_job(prepared=True)
+        return job
+
+
+def _set_up_pool(real: Any, pool: Any) -> None:
+    real(pool)
+    pool._inqueue = _JobQueue()
+    pool._quick_put = pool._inqueue.put
 
 
 def _complete(real: Any, future: Any, *args: Any, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
+from schedproof.recorder.cuda.storages import note_moved
 from schedproof.recorder.operators.batch_norm import KERNELS
 from schedproof.recorder.operators.one_hot import ONE_HOT, one_hot
 from schedproof.specs.fx.declared import declared
@@ -57,7 +58,9 @@ class Traits(NamedTuple):
 def traits_of(operator: OpOverload) -> Traits:
     name, kernel = str(operator.overloadpacket).removeprefix("aten."), operator._op
     target = f"torch.ops.{operator}"
-    if operator.namespace in ("prim", "profiler") or name == "set_":
+    if name == "set_":
+        return Traits(name, Conduct.INERT, partial(_set, kernel))
+    if operator.namespace in ("prim", "profiler"):
         return Traits(name, Conduct.INERT, kernel)
     rule = override(target)
     if (parts := _parts(operator, rule)) is not None:
@@ -87,6 +90,16 @@ def argument(parameter: Parameter, args: tuple[Any, ...], kwargs: dict[str, Any]
     if parameter.position is not None and parameter.position < len(args):
         return args[parameter.position]
     return kwargs.get(parameter.name, parameter.default)
+
+
+def _set(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`set_` grows a storage that is too small for the shape."""
+    sizes = [(each, each.nbytes()) for each in args if isinstance(each, torch.UntypedStorage)]
+    result = kernel(*args, **kwargs)
+    for storage, size in sizes:
+        if storage.nbytes() != size:
+            note_moved(storage, size)
+    return result
 
 
 def _keywords(operator: OpOverload) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""NumPy arrays over memory that streams and transfers use."""
+"""The host's own uses of memory that streams and transfers use, as through NumPy arrays."""
 
 import numpy as np
 import pytest
@@ -45,7 +45,22 @@ def array_filled_from_the_device(sound, rank):
     array.sum()
 
 
+def alias_by_dlpack(sound, rank):
+    x = torch.ones(4)
+    alias = torch.from_dlpack(x)
+    dist.all_reduce(x, group=dist.new_group(backend="gloo"), async_op=not sound)
+    alias.neg_()
+
+
+def written_by_apply(sound, rank):
+    host = torch.ones(4, pin_memory=True)
+    dist.all_reduce(host.cuda(non_blocking=not sound))
+    assert host.apply_(lambda value: value + 1).tolist() == [2] * 4
+
+
 FAULTS = {
+    alias_by_dlpack: "a NumPy array",
+    written_by_apply: "race",
     pinned_refilled_through_numpy: "a NumPy array",
     array_read_under_gloo: "a NumPy array",
     array_written_under_gloo: "a NumPy array",

@@ -33,7 +33,19 @@ def array_interface(sound, rank):
     assert sound or x.__cuda_array_interface__
 
 
+def capsule(sound, rank):
+    dist.all_reduce(x := ones())
+    torch.utils.dlpack.to_dlpack(x.cpu() if sound else x)
+
+
+def slice_of_a_storage(sound, rank):
+    dist.all_reduce(x := ones())
+    assert (x.cpu() if sound else x).untyped_storage()[:8].nbytes() == 8
+
+
 FAULTS = {
+    capsule: "lent (DLPack)",
+    slice_of_a_storage: "lent (a slice of a storage)",
     address_given_to_ctypes: "address is handed on",
     address_of_a_storage_kept_for_later: "address is handed on",
     array_interface: "address is handed on",

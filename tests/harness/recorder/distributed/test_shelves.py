@@ -44,7 +44,25 @@ def host_storage_resized_under_gloo(sound, rank):
     work.wait()
 
 
+def grown_under_a_work(grow, sound, rank):
+    work = dist.all_reduce(x := ones(), async_op=True)
+    if sound:
+        work.wait()
+    grow(x)
+    work.wait()
+
+
+def grown_by_resize(sound, rank):
+    grown_under_a_work(lambda x: x.resize_(64), sound, rank)
+
+
+def grown_by_set(sound, rank):
+    grown_under_a_work(lambda x: x.new_empty(0).set_(x.untyped_storage(), 0, (64,)), sound, rank)
+
+
 FAULTS = {
+    grown_by_resize: "race",
+    grown_by_set: "race",
     resized_under_a_work: "race",
     data_replaced_under_a_work: "race",
     resized_under_a_dropped_work: "race",

@@ -4,6 +4,7 @@ import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from multiprocessing.pool import ThreadPool
 
 import pytest
 import torch
@@ -88,7 +89,19 @@ def jobs_that_one_worker_happened_to_run(sound, rank):
     dist.barrier()
 
 
+def jobs_of_a_multiprocessing_pool(sound, rank):
+    x, y = torch.ones(4), torch.ones(4)
+    pool = ThreadPool(2)
+    for job in (x.neg_, int, (y if sound else x).neg_, int):
+        pool.apply(job)
+    pool.close()
+    pool.join()
+    x.neg_()
+    dist.barrier()
+
+
 FAULTS = {
+    jobs_of_a_multiprocessing_pool: "no hand-off orders them",
     join_with_a_timeout: "no hand-off orders them",
     event_with_two_setters: "share one threading.Event",
     event_cleared_too_late: "share one threading.Event",
