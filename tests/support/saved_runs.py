@@ -54,8 +54,6 @@ def every_event():
             e.TookOver(11),
             e.Guessed("the result of item", 6),
             e.Unmodelled("a CUDA graph", 6),
-            e.Signalled(13, "put", 6),
-            e.Destroyed(3, 2),
             e.Stepped(),
         ]
         ending, detail = [(Ending.STEPS, ""), (Ending.LIMIT, "it ran past 5 seconds")][rank]

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from schedproof.recorder.cuda.devices import as_device
 from schedproof.recorder.cuda.patching import patch
-from schedproof.recorder.cuda.placement import placing
+from schedproof.recorder.cuda.placement import claims_device, placing
 
 #: Those that make a tensor from no other, on the default device.
 _FACTORIES = frozenset(
@@ -40,6 +40,12 @@ class _IntegerDevices(TorchFunctionMode):
                 return func(*args)
             kwargs = {}
         device = kwargs.get("device")
+        if isinstance(out := kwargs.get("out"), torch.Tensor) and claims_device(out):
+            # Torch would find that `out` does not lie on the device that is named.
+            if device is not None and as_device(device).type == "cuda":
+                del kwargs["device"]
+            with placing("device"):
+                return func(*args, **kwargs)
         if type(device) is int:
             kwargs["device"] = as_device(device)
         elif (device is not None or func in _FACTORIES) and not isinstance(func, OperatorBase):

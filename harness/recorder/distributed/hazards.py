@@ -50,7 +50,7 @@ def check_layout(call: GroupCall, *, nccl: bool) -> None:
     """
     direct = [*call.reads, *call.writes]
     if call.collective in _SHARDED and len(call.reads) != len(call.writes):
-        direct = list(min(call.reads, call.writes, key=len))
+        direct = list(call.reads if call.collective == "all_gather" else call.writes)
     for tensor in direct:
         if tensor.is_contiguous():
             continue

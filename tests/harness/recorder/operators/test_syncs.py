@@ -46,7 +46,19 @@ def legacy_host_tensor(sound, rank):
         assert host.is_cpu
 
 
+def factory_with_out(sound, rank):
+    x, side = ones(), torch.cuda.Stream()
+    dist.barrier()
+    torch.zeros(4, out=x)
+    torch.arange(4.0, out=x, device="cuda")
+    if sound:
+        side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        assert x.tolist() == [0, 1, 2, 3]
+
+
 FAULTS = {
+    factory_with_out: "race",
     one_hot: "race",
     one_hot_in_inference: "race",
     quantile: "race",
