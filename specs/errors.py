@@ -21,6 +21,10 @@ class InputError(SchedproofError, ValueError):
         self.line = line
 
 
+class RecordedError(InputError):
+    """A recorded rank failed. The text holds its traceback, and so has many lines."""
+
+
 class CheckerError(SchedproofError):
     """The engines disagree, or a witness does not replay. This is a bug in schedproof."""
 

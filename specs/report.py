@@ -13,7 +13,7 @@ _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
 _VERDICT_COLUMN = 9
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
-_UNSTORED = ("unmet", "evidence", "shown_at", "exhaustive", "files")
+_UNSTORED = ("unmet", "evidence", "shown_at", "exhaustive", "files", "has_traceback")
 
 
 class Verdict(StrEnum):

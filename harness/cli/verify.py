@@ -8,7 +8,7 @@ import click
 from schedproof.cli import options
 from schedproof.cli.output import finish
 from schedproof.cli.progress import progress
-from schedproof.cli.streams import complain
+from schedproof.cli.streams import complain, write_error
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.smt.solver import warm_up
 from schedproof.running.options import (
@@ -24,6 +24,7 @@ from schedproof.running.options import (
 )
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError
+from schedproof.specs.text.prose import printable
 from schedproof.writers.results import Failure
 
 
@@ -64,7 +65,9 @@ def verify(only_schedules: bool, scheduler: str | None, output: str | None, **fl
     with progress() as step:
         results = gate.run(step, jobs=JOBS.of(given), scheduler=scheduler)
     for result in results:
-        if isinstance(result, Failure):
+        if isinstance(result, Failure) and result.has_traceback:
+            write_error(f"error: {printable(result.source)}: {result.error}\n")
+        elif isinstance(result, Failure):
             complain(result.error)
     if only_schedules and not results:
         notes = ["none of the files is a schedule"]

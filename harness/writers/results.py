@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from schedproof.proofs.passing import passes, standing
-from schedproof.specs.errors import DEBUG, InputError, explained
+from schedproof.specs.errors import DEBUG, InputError, RecordedError, explained
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted
 
@@ -18,10 +18,13 @@ class Failure:
     verdict: str = "error"
     #: The line of `source` at which the error is, if it has one.
     line: int | None = None
+    has_traceback: bool = False
 
     @classmethod
     def of(cls, source: str, error: Exception) -> "Failure":
         """Whatever goes wrong with one source must not stop the others."""
+        if isinstance(error, RecordedError):
+            return cls(source, str(error), has_traceback=True)
         if isinstance(error, InputError):  # which names its file
             return cls(source, str(error), line=error.line if error.file == source else None)
         if os.environ.get(DEBUG):

@@ -9,7 +9,7 @@ from schedproof.proofs.recording.racing import racing_pairs
 from schedproof.proofs.recording.swaps import swap_warnings
 from schedproof.proofs.recording.wording import ranks_named
 from schedproof.proofs.settings import Settings
-from schedproof.specs.errors import InputError
+from schedproof.specs.errors import InputError, RecordedError
 from schedproof.specs.io.collector import without_gc
 from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.lowering import lower
@@ -28,7 +28,7 @@ from schedproof.specs.text.prose import counted
 
 @without_gc()
 def check_recording(recording: Recording, settings: Settings) -> Report:
-    """A rank that failed raises `InputError`, unless the run up to there is refuted."""
+    """A rank that failed raises `RecordedError`, unless the run up to there is refuted."""
     hangs = _hang_plan(recording)
     claims, findings = check_hangs(hangs, settings)
     race_free, races = check_races(hangs.parts, recording.world_size, settings)
@@ -36,7 +36,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
     failed = _ended(recording, Ending.FAILED)
     # Past something that is not modelled, a rank may fail only because that had no effect.
     if not findings and (own := [r for r in failed if not _has(recording.ranks[r], Unmodelled)]):
-        raise InputError(_failure(recording, hangs, own))
+        raise RecordedError(_failure(recording, hangs, own))
     notes = []
     # A race plan does not go through `amend`: it has no deadlock, whatever the ranks do together.
     if doubt := next(_doubts(recording, hangs), ""):

@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from schedproof import InputError, assert_verified, verify
 from schedproof.specs.recording.folder import HEADER, trace_name, write_recording
+from schedproof.specs.recording.recording import Ending
 from tests.support.cli import run
 from tests.support.saved_runs import VERSION_1, summing
 
@@ -44,6 +46,17 @@ def test_workers_check_recordings_and_a_broken_one_stops_no_other():
     done = run("verify", "runs", "--engine=graph", "--jobs=2", "--format=json")
     assert [each["verdict"] for each in json.loads(done.stdout)["results"]] == ["error", "refuted"]
     assert f"runs/good: it has traces of a recording, but {HEADER} is missing" in done.stderr
+
+
+def test_a_saved_run_that_failed_shows_its_whole_traceback():
+    detail = "Traceback:\n" + '  File "train.py", line 4\n' * 60 + "ValueError: \x1b[2J"
+    good = summing()
+    failed = replace(good.ranks[1], ending=Ending.FAILED, detail=detail)
+    write_recording(replace(good, ranks={**good.ranks, 1: failed}), "failed")
+    done = run("verify", "failed", "--engine=graph", "--format=json")
+    shown = detail.replace("\x1b", r"\x1b")
+    assert (done.returncode, done.stderr) == (2, f"error: failed: rank 1 failed:\n{shown}\n")
+    assert "has_traceback" not in done.stdout
 
 
 def test_verify_and_show_need_no_torch():
