@@ -28,6 +28,8 @@ class ThreadState(threading.local):
     def __init__(self) -> None:
         main = threading.get_ident() == threading.main_thread().ident
         self.number = MAIN_THREAD if main else fresh_number()
+        #: How many events it has left.
+        self.events = 0
         self._stream = DEFAULT_STREAM
         #: In a backward pass over several streams, switches to the stream of the running node.
         self.follow_backward: Callable[[], None] | None = None
@@ -83,6 +85,7 @@ class Trace:
                 self._speaker = speaker
                 self._pending.append(OnThread(speaker))
             self._pending.append(event)
+            thread.events += 1
             if len(self._pending) >= _BATCH:
                 self.flush()
 

@@ -21,6 +21,7 @@ from schedproof.specs.recording.events import HandedOff, Signal, Signalled, Took
 
 _BEGUN, _DONE, _ITEMS = "_schedproof_begun", "_schedproof_done", "_schedproof_items"
 _CHANNEL, _JOBS, _LATEST = "_schedproof_channel", "_schedproof_jobs", "_schedproof_latest"
+_IDLE = "_schedproof_idle"
 #: Their events and queues are shared by several threads, and order nothing that the futures'
 #: results, or the threads' starts and joins, do not.
 _UNORDERED = ("concurrent.futures._base", "torch.distributed.checkpoint.filesystem")
@@ -96,28 +97,35 @@ def _submit(real: Any, pool: Any, function: Any, /, *args: Any, **kwargs: Any) -
     in_order, prepared = pool._max_workers == 1, pool._initializer is not None
     if in_order:
         _signal(pool, "put")
-    channel, handoff = vars(pool).get(_CHANNEL, 0), _hand_off()
+    channel, handoff, submitter = vars(pool).get(_CHANNEL, 0), _hand_off(), current.number
 
     def job() -> Any:
         if in_order:
             trace.add(Signalled(channel, "get", site()))
+            _take_over(handoff)
         else:
-            _begin_job(prepared=prepared)
-        _take_over(handoff)
+            _begin_job(submitter, handoff, prepared=prepared)
         return function(*args, **kwargs)
 
     return real(pool, job)
 
 
-def _begin_job(*, prepared: bool) -> None:
-    """Two jobs that one worker ran could have gone to two, so each counts as a new thread."""
-    # The hand-offs with which the worker's start, and then each of its jobs, ended.
-    ends = vars(threading.current_thread()).setdefault(_JOBS, [])
-    ends.append(vars(current)[_LATEST] if ends else _hand_off())
-    current.number = fresh_number()
-    current.stream = current.stream  # notes it under the new number
-    if prepared:
-        _take_over(ends[0])
+def _begin_job(submitter: int | None, handoff: int | None, *, prepared: bool) -> None:
+    """Two jobs that one worker ran could have gone to two, so each counts as a new thread.
+
+    A proof's cost grows with the square of the threads. So a job that left no event but its last
+    hand-off passes its number on to the same submitter's next, which adds no order.
+    """
+    if vars(current).get(_IDLE) != (submitter, current.events):
+        # The hand-offs with which the worker's start, and then each of its jobs, ended.
+        ends = vars(threading.current_thread()).setdefault(_JOBS, [])
+        ends.append(vars(current)[_LATEST] if ends else _hand_off())
+        current.number = fresh_number()
+        current.stream = current.stream  # notes it under the new number
+        if prepared:
+            _take_over(ends[0])
+    _take_over(handoff)
+    vars(current)[_IDLE] = submitter, current.events + 1
 
 
 class _JobQueue(queue.SimpleQueue[Any]):
@@ -127,7 +135,7 @@ class _JobQueue(queue.SimpleQueue[Any]):
         job = super().get(block, timeout)
         if block:  # otherwise the pool is being emptied
             _hand_off()
-            _begin_job(prepared=True)
+            _begin_job(None, None, prepared=True)
         return job
 
 

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from schedproof import record, verify
+from schedproof.specs.recording.events import OnThread
 from tests.support.wrong_programs import assert_not_proved, assert_twins_proved
 
 
@@ -118,6 +119,15 @@ def test_a_wrong_program_is_not_proved(program, fault):
 
 def test_their_sound_twins_are_proved():
     assert_twins_proved(list(FAULTS))
+
+
+def test_jobs_that_touch_nothing_do_not_each_cost_a_thread():
+    def program(rank):
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(int, range(100)))
+
+    events = record(program, 1).ranks[0].events
+    assert len({event.thread for event in events if isinstance(event, OnThread)}) <= 5
 
 
 def test_ordinary_uses_of_threads_are_proved():
