@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+from typing import get_args
 
 import msgspec
 import pytest
@@ -32,6 +33,11 @@ def contents(folder):
 
 def test_a_folder_of_version_1_still_opens():
     assert msgspec.to_builtins(read_recording(VERSION_1)) == msgspec.to_builtins(every_event())
+
+
+def test_the_stored_folder_has_every_kind_of_event():
+    stored = read_recording(VERSION_1).ranks[0].events
+    assert set(map(type, stored)) == set(get_args(e.TraceEvent))
 
 
 def test_all_that_is_saved_comes_back(folder):
