@@ -59,3 +59,9 @@ def test_a_run_that_depends_on_who_came_first_is_unknown(text, shared):
 )
 def test_uses_in_one_order_are_proved_and_so_are_those_that_nothing_follows(text):
     assert report_of(text).verdict == "proved"
+
+
+@pytest.mark.parametrize(("text", "assumed"), [("w", False), ("@7 w", True)])
+def test_a_run_with_threads_names_the_rivalries_that_are_not_seen(text, assumed):
+    assumptions = report_of(text).assumptions
+    assert any("which thread is first at a lock" in each for each in assumptions) == assumed
