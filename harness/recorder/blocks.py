@@ -17,6 +17,9 @@ from schedproof.specs.ranks.region import Region, strided
 from schedproof.specs.recording.events import Allocated, Extent, Freed, Pool
 
 ATTRIBUTE = "_schedproof_block"
+#: Under `--hollow`, a floating-point tensor with more elements is neither computed nor relayed.
+#: Size alone never hollows integers, since they carry sizes, indices and pickles.
+LARGE = 1 << 14
 
 
 class Block:

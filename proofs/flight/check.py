@@ -13,11 +13,11 @@ from itertools import chain, pairwise
 from schedproof.proofs.flight.agreement import sides
 from schedproof.proofs.flight.meetings import Alignment, Rendezvous
 from schedproof.proofs.flight.stalls import stalls
-from schedproof.proofs.flight.wording import crossing, mismatch, ranks_text
+from schedproof.proofs.flight.wording import crossing, mismatch
 from schedproof.specs.claims import unknown
 from schedproof.specs.flight.folder import Flight
 from schedproof.specs.report import Claim, Finding, Report, Verdict
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, ranks_named
 
 _MOST_SHOWN = 6
 _ONE_RUN = "the dumps are of one run, and each file's name ends in its global rank"
@@ -94,11 +94,11 @@ def _crossed(alignment: Alignment) -> list[Finding]:
 
 def _absences(flight: Flight) -> Iterator[str]:
     if missing := set(range(flight.world_size)).difference(flight.dumps):
-        yield f"there is no dump of {ranks_text(missing)}; a rank that died or froze leaves none"
+        yield f"there is no dump of {ranks_named(missing)}; a rank that died or froze leaves none"
     if broken := [rank for rank, dump in flight.dumps.items() if not dump.unbroken]:
         yield (
-            f"earlier calls of {ranks_text(broken)} are gone from the ring, and the ranks may have "
-            "parted there; TORCH_FR_BUFFER_SIZE sets its length"
+            f"earlier calls of {ranks_named(broken)} are gone from the ring, and the ranks may "
+            "have parted there; TORCH_FR_BUFFER_SIZE sets its length"
         )
     if not any(entry.frames for dump in flight.dumps.values() for entry in dump.entries):
         yield "these dumps have no source lines; only pickles with stack traces do"

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from schedproof.proofs.flight.meetings import Alignment, LoggedGroup, Rendezvous
-from schedproof.proofs.flight.wording import call_text, meeting_text, ranks_text
+from schedproof.proofs.flight.wording import call_text, meeting_text
 from schedproof.specs.flight.folder import Flight
+from schedproof.specs.text.prose import ranks_named
 
 
 def stalls(flight: Flight, alignment: Alignment) -> list[str]:
@@ -43,12 +44,12 @@ def _lateness(flight: Flight, meeting: Rendezvous, absent: Sequence[int]) -> str
         last = f"last launched {call_text(entries[-1])} on group {entries[-1].process_group[0]}"
     else:
         last = "has logged no call"
-    return f"{_launched(meeting)}, and {ranks_text(absent)} had not; rank {absent[0]} {last}"
+    return f"{_launched(meeting)}, and {ranks_named(absent)} had not; rank {absent[0]} {last}"
 
 
 def _launched(meeting: Rendezvous) -> str:
     call = call_text(meeting.first)
-    return f"{ranks_text(meeting.calls)} had launched {meeting_text(meeting)}, {call}"
+    return f"{ranks_named(meeting.calls)} had launched {meeting_text(meeting)}, {call}"
 
 
 def _unended_messages(flight: Flight) -> Iterator[str]:

@@ -1,19 +1,15 @@
 """The words for what dumps show."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from schedproof.proofs.flight.agreement import essence, tensors_of
 from schedproof.proofs.flight.meetings import Rendezvous
 from schedproof.specs.flight.dump import Logged
 from schedproof.specs.report import Finding
-from schedproof.specs.text.prose import counted, listed
+from schedproof.specs.text.prose import counted, listed, ranks_named
 
 _MOST_SHOWN = 4
-
-
-def ranks_text(ranks: Collection[int]) -> str:
-    return f"{'rank' if len(ranks) == 1 else 'ranks'} {listed([*map(str, sorted(ranks))])}"
 
 
 def call_text(entry: Logged) -> str:
@@ -40,11 +36,11 @@ def mismatch(
         by_essence[essence(entry)].append(rank)
     camps = sorted(by_essence.values(), key=len)
     shown = camps[:_MOST_SHOWN]
-    said = [f"{ranks_text(ranks)} called {call_text(entries[ranks[0]])}" for ranks in shown]
+    said = [f"{ranks_named(ranks)} called {call_text(entries[ranks[0]])}" for ranks in shown]
     if rest := len(camps) - len(shown):
         said.append(f"the others made {counted(rest, 'further kind')} of call")
     outvoted = len(camps) == 2 and len(camps[0]) < len(camps[1])
-    who = ranks_text(camps[0]) if outvoted else "the ranks"
+    who = ranks_named(camps[0]) if outvoted else "the ranks"
     agreed = [each for each in earlier if each.calls.keys() >= entries.keys()][-3:]
     places = {f"rank {ranks[0]}'s call": entries[ranks[0]].place for ranks in shown}
     return Finding(
@@ -73,7 +69,7 @@ def crossing(steps: Sequence[tuple[int, Rendezvous, Rendezvous]]) -> Finding:
         code="deadlock",
         claim="deadlock-free",
         tasks=list(places),
-        message=f"{ranks_text({rank for rank, _, _ in steps})} launched calls in crossing orders, "
+        message=f"{ranks_named({rank for rank, _, _ in steps})} launched calls in crossing orders, "
         "and none of those has completed",
         witness=witness[:12],
         where={task: place for task, place in places.items() if place},

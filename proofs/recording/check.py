@@ -7,7 +7,6 @@ from schedproof.proofs.recording.hangs import check_hangs
 from schedproof.proofs.recording.races import check_races
 from schedproof.proofs.recording.racing import racing_pairs
 from schedproof.proofs.recording.swaps import swap_warnings
-from schedproof.proofs.recording.wording import ranks_named
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError, RecordedError
 from schedproof.specs.io.collector import without_gc
@@ -23,7 +22,7 @@ from schedproof.specs.recording.rivals import rival_threads
 from schedproof.specs.recording.sure import other_runs
 from schedproof.specs.recording.teardown import crossed_teardown
 from schedproof.specs.report import Claim, Report, Verdict
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, ranks_named
 
 
 @without_gc()

@@ -9,7 +9,6 @@ from schedproof.proofs.recording.wording import (
     files_of,
     group_named,
     noun_of,
-    ranks_named,
     where_of,
 )
 from schedproof.specs.evidence import Starvation, WaitCycle
@@ -18,6 +17,7 @@ from schedproof.specs.recording.acts import Act, act_of, spelled_site
 from schedproof.specs.recording.hang_plan import HangPlan
 from schedproof.specs.recording.hang_program import CREATION, NCCL_ORDER
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import ranks_named
 
 _WAITS_SHOWN = 6
 

@@ -10,7 +10,6 @@ from schedproof.proofs.recording.wording import (
     group_named,
     lines_of_site,
     noun_of,
-    ranks_named,
     where_of,
 )
 from schedproof.specs.evidence_base import Evidence
@@ -21,6 +20,7 @@ from schedproof.specs.recording.events import NewGroup, Started
 from schedproof.specs.recording.hang_plan import HangPlan
 from schedproof.specs.recording.hang_program import CREATION
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import ranks_named
 
 _SIDES_SHOWN = 4
 _HALF_BATCHED = (

@@ -10,7 +10,6 @@ from schedproof.proofs.recording.wording import (
     files_of,
     lines_of_site,
     noun_of,
-    ranks_named,
     where_of,
 )
 from schedproof.specs.evidence_base import Evidence
@@ -22,6 +21,7 @@ from schedproof.specs.recording.events import CallSite
 from schedproof.specs.recording.issued import Issued
 from schedproof.specs.recording.race_program import RaceProgram
 from schedproof.specs.report import Finding
+from schedproof.specs.text.prose import ranks_named
 
 
 @dataclass

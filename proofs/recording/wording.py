@@ -6,14 +6,9 @@ from math import prod
 from schedproof.specs.ranks.program import PEERS
 from schedproof.specs.recording.acts import Act, shown_frames
 from schedproof.specs.recording.events import CallSite, NewGroup
-from schedproof.specs.text.prose import listed
+from schedproof.specs.text.prose import listed, ranks_named
 
 _NOUNS = {"isend": "send", "irecv": "receive"}
-
-
-def ranks_named(ranks: Iterable[int]) -> str:
-    numbers = [str(rank) for rank in sorted(set(ranks))]
-    return f"rank{'s' * (len(numbers) > 1)} {listed(numbers)}"
 
 
 def group_named(group: NewGroup) -> str:

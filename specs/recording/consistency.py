@@ -6,6 +6,7 @@ from math import prod
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import error_at
+from schedproof.specs.ranks.program import PEERS
 from schedproof.specs.recording import events as e
 from schedproof.specs.text.prose import clipped, counted
 
@@ -13,7 +14,6 @@ from schedproof.specs.text.prose import clipped, counted
 MAX_SIZE = 2**56
 MAX_DIMENSIONS = 64
 
-_TRANSFERS = ("isend", "irecv")
 _ROOTED = ("broadcast", "reduce", "gather", "scatter")
 _OTHERS = ("barrier", "all_reduce", "all_gather", "reduce_scatter", "all_to_all")
 
@@ -88,7 +88,7 @@ class _TraceChecker:
 
     def _check_operation(self, operation: e.Operation, members: int) -> None:
         name, group = operation.collective, f"its group of {counted(members, 'rank')}"
-        if name not in (*_TRANSFERS, *_ROOTED, *_OTHERS):
+        if name not in (*PEERS, *_ROOTED, *_OTHERS):
             raise InputError(f"no collective is named {name!r}")
         if operation.peer is None:
             if name in ("isend", *_ROOTED):  # a receive on gloo may take from any rank

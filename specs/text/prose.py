@@ -1,6 +1,6 @@
 """Small pieces of English for messages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
@@ -37,3 +37,8 @@ def printable(text: str) -> str:
     if text.lstrip().startswith("::"):
         text = text.replace(":", r"\x3a", 1)
     return text.replace("##[", r"##\x5b")
+
+
+def ranks_named(ranks: Iterable[int]) -> str:
+    numbers = [str(rank) for rank in sorted(set(ranks))]
+    return f"rank{'s' * (len(numbers) > 1)} {listed(numbers)}"

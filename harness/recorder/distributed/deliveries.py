@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from schedproof.recorder.arrivals import bounds, due
-from schedproof.recorder.blocks import block_in, block_of, quietly
+from schedproof.recorder.blocks import LARGE, block_in, block_of, quietly
 from schedproof.recorder.distributed.calls import GroupCall
 from schedproof.recorder.distributed.link import link
 from schedproof.recorder.host import note_hollow
@@ -22,8 +22,6 @@ from schedproof.recorder.trace import trace
 from schedproof.recorder.wire import Fetch, Portion, Post, Reply
 from schedproof.specs.recording.events import Guessed
 
-#: Under `--hollow`, a tensor of more elements is not copied, unless it holds true integers.
-LARGE = 1 << 14
 _FOLDS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "sum": torch.add,
     "avg": torch.add,

@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from schedproof.recorder.blocks import LARGE
 from schedproof.recorder.operators.operands import Touched, tensors_in
 from schedproof.recorder.operators.traits import Traits
 
-#: A floating-point tensor with more elements is not computed. Size alone never hollows integers,
-#: since they carry sizes, indices and pickles.
-LARGE = 1 << 14
 _CPU, _META = torch.device("cpu"), torch.device("meta")
 _GUESSES = {torch.bool: False}
 
