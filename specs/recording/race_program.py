@@ -214,7 +214,9 @@ class _RaceWalk:
     def _on_gloo(self, started: e.Started) -> list[Issued]:
         after = self.order.ends(self._lane(started.stream), self._thread)
         collective = started.operations[0].collective
-        earlier = self._since_barrier.pop(started.group, []) if collective == "barrier" else []
+        # A monitored barrier, which its `reduction` marks, is only sends and receives.
+        plain_barrier = collective == "barrier" and not started.operations[0].reduction
+        earlier = self._since_barrier.pop(started.group, []) if plain_barrier else []
         transfers = []
         for share in _shares(started):
             lane = f"of gloo {len(self.order.issued)}"
