@@ -7,6 +7,7 @@ import numpy as np
 from torch import fx
 
 from schedproof.core.overlap.dependencies import predecessors
+from schedproof.core.overlap.gain import Gain, restraints, simulated
 from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
 from schedproof.core.overlap.hold_ups import HoldUp, broken_doubts, unmodelled
 from schedproof.core.overlap.index_maps import sunk_position
@@ -28,11 +29,13 @@ class AutoOverlapPass(GraphPass):
     name = "auto_overlap"
     #: What cost overlap in its latest run, and what to do about it.
     held_back: Sequence[HoldUp] = ()
+    #: What its latest run gained. None if it found no communication, or could model none.
+    gain: Gain | None = None
 
     def run(
         self, graph_module: fx.GraphModule, pass_config: PassConfig, **kwargs: Any
     ) -> fx.GraphModule:
-        self.held_back = ()
+        self.held_back, self.gain = (), None
         if pass_config.enable_overlap:
             self.reorder(graph_module, pass_config)
             graph_module.recompile()
@@ -46,7 +49,7 @@ class AutoOverlapPass(GraphPass):
             getattr(pass_config, "cost", PassConfig.cost),
             getattr(pass_config, "max_memory_growth", PassConfig.max_memory_growth),
         )
-        self.held_back = ()
+        self.held_back, self.gain = (), None
         if not config.enable_overlap:
             return
         step = Step(graph_module, config.cost)
@@ -55,6 +58,7 @@ class AutoOverlapPass(GraphPass):
         elif step.transfers or step.awaited:
             order = best_order(step, config.max_memory_growth)
             self.held_back = _hold_ups(step, order, config.max_memory_growth)
+            self.gain = _gain(step, order, config, self.held_back)
             _arrange(step.nodes, order)
 
     def _find_wait_nodes(self, graph: fx.Graph) -> list[fx.Node]:
@@ -81,6 +85,19 @@ def best_order(step: Step, max_memory_growth: float | None) -> list[int]:
     due = deadlines(step)
     orders = [list_schedule(step, due, limit, overrun=overrun) for overrun in _OVERRUNS]
     return sink_waits(step, min([*orders, given], key=step.time), limit)
+
+
+def _gain(
+    step: Step, order: Sequence[int], config: PassConfig, held_back: tuple[HoldUp, ...]
+) -> Gain:
+    before, after, growth = simulated(step), simulated(step, order), config.max_memory_growth
+    return Gain(
+        before=before,
+        after=after,
+        unit="us" if config.cost is None else "",
+        held_back=held_back,
+        restraints=restraints(step, after, None if growth is None else budget(before.peak, growth)),
+    )
 
 
 def _hold_ups(step: Step, order: Sequence[int], growth: float | None) -> tuple[HoldUp, ...]:

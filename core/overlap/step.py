@@ -31,7 +31,7 @@ class Step:
         #: For each wait, the launches that it waits for.
         self.awaited = awaited_launches(self.footprints)
         self.above = predecessors(self.footprints, self.awaited)
-        self.below = _successors(self.above)
+        self.below = successors(self.above)
         sizes = Sizes(module, self.footprints)
         self.nodes = sizes.nodes
         self.memory = Memory(self.footprints, sizes)
@@ -62,7 +62,7 @@ class Step:
             return None
         sure = copy(self)
         sure.above = predecessors(self.footprints, self.awaited, widened=False)
-        sure.below = _successors(sure.above)
+        sure.below = successors(sure.above)
         return None if sure.above == self.above else sure
 
     def time(self, order: Sequence[int]) -> float:
@@ -90,7 +90,7 @@ class Step:
         return int(self.memory.profile(order).max())
 
 
-def _successors(above: Sequence[set[int]]) -> list[list[int]]:
+def successors(above: Sequence[set[int]]) -> list[list[int]]:
     below: list[list[int]] = [[] for _ in above]
     for index, before in enumerate(above):
         for other in before:

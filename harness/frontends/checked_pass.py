@@ -7,6 +7,7 @@ from typing import Any
 from torch import fx
 
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.core.overlap.gain import hold_up_notes
 from schedproof.frontends.checkpoint import Checkpoint
 from schedproof.proofs.fx.check import check_graphs, check_rewritten_graph
 from schedproof.proofs.passing import passes
@@ -17,8 +18,6 @@ from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.memory import check_growth
 from schedproof.specs.ranks.transports import TransportName
 from schedproof.specs.report import NotProvedError, Report
-
-_HOLD_UPS_SHOWN = 5
 
 
 def checked(
@@ -83,7 +82,7 @@ class CheckedPass:
             result = self._apply(subject, module, args, kwargs)
             for output in _outputs(subject, module, result):
                 report = self._check(output, before)
-                self.report = replace(report, notes=[*report.notes, *self._hold_ups()])
+                self.report = replace(report, notes=[*report.notes, *self._notes(report)])
                 if not passes(self.report, strict=self._strict):
                     fault = "has a warning, and strict=True" if self.report else "is not proved"
                     raise NotProvedError(self.report, f"the output of {self.name} {fault}")
@@ -94,12 +93,13 @@ class CheckedPass:
 
     __call__ = run
 
-    def _hold_ups(self) -> list[str]:
-        held_back = self._pass.held_back if isinstance(self._pass, AutoOverlapPass) else ()
-        notes = list(map(str, held_back[:_HOLD_UPS_SHOWN]))
-        if rest := len(held_back) - len(notes):
-            notes.append(f"the pass's held_back lists {rest:,} more")
-        return notes
+    def _notes(self, report: Report) -> list[str]:
+        """An order that does not pass is undone, and so gains nothing."""
+        if not isinstance(self._pass, AutoOverlapPass):
+            return []
+        if self._pass.gain is not None and passes(report, strict=self._strict):
+            return self._pass.gain.notes()
+        return hold_up_notes(self._pass.held_back)
 
     def _apply(self, subject: object, module: fx.GraphModule, args: Any, kwargs: Any) -> Any:
         if not hasattr(self._pass, "run"):

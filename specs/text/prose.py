@@ -42,3 +42,16 @@ def printable(text: str) -> str:
 def ranks_named(ranks: Iterable[int]) -> str:
     numbers = [str(rank) for rank in sorted(set(ranks))]
     return f"rank{'s' * (len(numbers) > 1)} {listed(numbers)}"
+
+
+def figure(number: float) -> str:
+    """To three digits, or to the whole number if that has more."""
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def byte_size(size: int) -> str:
+    """`byte_size(1536)` is "1.5 KiB"."""
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if size >> power:
+            return f"{figure(size / (1 << power))} {unit}"
+    return counted(size, "byte")

@@ -151,7 +151,7 @@ def test_a_checked_pass_has_them_in_its_notes():
     overlap = AutoOverlapPass()
     gate = checked(overlap)
     gate(graph(m=(mystery, "%z"), **TRANSFER, returns="m"))
-    assert gate.report.notes == [str(overlap.held_back[0])]
+    assert gate.report.notes == [str(overlap.gain), str(overlap.held_back[0])]
 
 
 @torch.library.custom_op("hold_ups::double", mutates_args=())
