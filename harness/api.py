@@ -151,7 +151,7 @@ def _idle_options(kind: Kind[Any], given: Given, *, has_baseline: bool) -> dict[
     for name in sorted(given):
         if name not in own:
             idle[name] = f"the option {name} does not apply to a {kind.name}"
-        elif own[name].needs_baseline and not has_baseline and given[name] is not None:
+        elif own[name].needs_baseline and not has_baseline and own[name].asks(given):
             idle[name] = f"the option {name} needs a baseline to compare against, and there is none"
     return idle
 

@@ -21,7 +21,7 @@ PLAN = {
     "dependencies": ("permutation", "deadlock-free"),
     "messages": ("permutation",),
 }
-GRAPH = {"memory": ("permutation",)}
+GRAPH = {"memory": ("permutation",), "same-values": tuple(PLAN)}
 PIPELINE = {
     "losses": tuple(PLAN),
     "gradients": ("permutation",),

@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 import click
 
 from schedproof.cli.streams import write_out
-from schedproof.kinds.options import Choice, Count, Flag, OnePath, Option, Seconds, Share, Switch
+from schedproof.kinds.options import (
+    Choice,
+    Count,
+    Denial,
+    Flag,
+    OnePath,
+    Option,
+    Seconds,
+    Share,
+    Switch,
+)
 from schedproof.specs.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any] | click.Command)
@@ -78,7 +88,7 @@ def given_flags(values: dict[str, Any]) -> dict[str, Any]:
 def refuse_comparing(flags: dict[str, Any], options: Iterable[Option[Any]]) -> None:
     """For a run with no baseline at all. A key may wait for one, but a flag is a mistake."""
     for option in options:
-        if isinstance(option, Flag) and option.needs_baseline and option.name in flags:
+        if isinstance(option, Flag) and option.needs_baseline and option.asks(flags):
             raise InputError(f"--{option.key} needs a baseline: give --against")
 
 
@@ -86,6 +96,9 @@ def _flag(option: Flag[Any], default: object) -> Callable[[Function], Function]:
     name = f"--{option.key}"
     declare = partial(click.option, metavar=option.metavar, help=option.help, default=default)
     match option:
+        case Denial():
+            both = f"{name}/--no-{option.key}"
+            return declare(both, option.name, callback=_denied, show_default=False)
         case Switch(in_project=True):  # the key may be true, so there has to be a way back
             return declare(f"{name}/--no-{option.key}", show_default=False)
         case Switch():
@@ -101,6 +114,10 @@ def _flag(option: Flag[Any], default: object) -> Callable[[Function], Function]:
         case OnePath():
             return declare(name, callback=not_empty)
     raise TypeError(f"{type(option).__name__} has no flag")
+
+
+def _denied(_: click.Context, __: click.Parameter, value: bool | None) -> bool | None:
+    return None if value is None else not value
 
 
 class _LateChoice(click.Choice[str]):

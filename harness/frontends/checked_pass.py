@@ -9,7 +9,7 @@ from torch import fx
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.core.overlap.gain import hold_up_notes
 from schedproof.frontends.checkpoint import Checkpoint
-from schedproof.proofs.fx.check import check_graphs, check_rewritten_graph
+from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.passing import passes
 from schedproof.proofs.ranks.transports import check_transport
 from schedproof.proofs.settings import Engine, Settings
@@ -46,13 +46,13 @@ def checked(
         check_growth(max_memory_growth)
 
     def check(after: fx.GraphModule, before: fx.GraphModule) -> Report:
-        growth = max_memory_growth
-        if same_nodes:
-            return check_graphs(
-                [after], [before], settings, max_memory_growth=growth, transport=transport
-            )
-        return check_rewritten_graph(
-            after, before, settings, max_memory_growth=growth, transport=transport
+        return check_graphs(
+            [after],
+            [before],
+            settings,
+            max_memory_growth=max_memory_growth,
+            same_nodes=bool(same_nodes),
+            transport=transport,
         )
 
     return CheckedPass(some_pass, check, strict=strict)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
-from schedproof.kinds.graph import GROUPS, MAX_MEMORY_GROWTH, TRANSPORT
+from schedproof.kinds.graph import GROUPS, MAX_MEMORY_GROWTH, SAME_NODES, TRANSPORT
 from schedproof.kinds.kind import LoweredKind, ranks_of
 from schedproof.specs.errors import InputError
 
@@ -27,7 +27,7 @@ _SAME_WEIGHTS = "both archives run with the same weights, whose saved values are
 
 class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
     name = ".pt2 archive"
-    options = (GROUPS, MAX_MEMORY_GROWTH, TRANSPORT)
+    options = (GROUPS, MAX_MEMORY_GROWTH, SAME_NODES, TRANSPORT)
 
     def recognise(self, value: object) -> Sequence[ExportedGraph] | None:
         if "schedproof.specs.fx.exported" not in sys.modules:
@@ -54,6 +54,7 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
             settings,
             groups=GROUPS.of(given),
             max_memory_growth=MAX_MEMORY_GROWTH.of(given),
+            same_nodes=SAME_NODES.of(given),
             transport=TRANSPORT.of(given),
         )
         report = if_whole(subject, against, check)

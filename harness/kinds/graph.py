@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from schedproof.kinds.kind import LoweredKind, ranks_of
-from schedproof.kinds.options import Choice, Given, Option, Share
+from schedproof.kinds.options import Choice, Denial, Given, Option, Share
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -23,6 +23,12 @@ MAX_MEMORY_GROWTH = Share(
     None,
     "How far a graph's peak memory may pass its baseline's, such as 0.05.",
     metavar="SHARE",
+    needs_baseline=True,
+)
+SAME_NODES = Denial(
+    "same_nodes",
+    "rewritten",
+    "A graph may have other nodes than its baseline, but must compute the same values.",
     needs_baseline=True,
 )
 
@@ -44,7 +50,7 @@ TRANSPORT = Choice(
 class GraphKind(LoweredKind["list[GraphModule]"]):
     name = "graph"
     objects = "a GraphModule or a list with one for each rank"
-    options = (GROUPS, MAX_MEMORY_GROWTH, TRANSPORT)
+    options = (GROUPS, MAX_MEMORY_GROWTH, SAME_NODES, TRANSPORT)
 
     def recognise(self, value: object) -> list[GraphModule] | None:
         if "torch.fx" not in sys.modules:
@@ -68,6 +74,7 @@ class GraphKind(LoweredKind["list[GraphModule]"]):
             settings,
             groups=GROUPS.of(given),
             max_memory_growth=MAX_MEMORY_GROWTH.of(given),
+            same_nodes=SAME_NODES.of(given),
             transport=TRANSPORT.of(given),
         )
 

@@ -22,6 +22,9 @@ class Option(Generic[ValueT]):
     def of(self, given: Given) -> ValueT:
         return cast(ValueT, given.get(self.name, self.default))
 
+    def asks(self, given: Given) -> bool:
+        return self.name in given and given[self.name] is not None
+
 
 class Flag(Option[ValueT], ABC):
     """An option that text can give: a flag, and with `in_project` a key of `[tool.schedproof]`."""
@@ -50,11 +53,23 @@ class Flag(Option[ValueT], ABC):
 
 
 class Switch(Flag[bool]):
+    def asks(self, given: Given) -> bool:
+        """A switch at its default asks for nothing, and needs no note in reports of other kinds."""
+        return self.of(given) is not self.default
+
     def schema(self) -> object:
         return bool
 
     def wanted(self) -> str:
         return "true or false"
+
+
+class Denial(Switch):
+    """A keyword that is true by default. Its flag and its key have another name, and deny it."""
+
+    def __init__(self, name: str, key: str, help: str, *, needs_baseline: bool = False) -> None:
+        super().__init__(name, True, help, needs_baseline=needs_baseline)
+        self.key = key
 
 
 class Choice(Flag[ValueT]):

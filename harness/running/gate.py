@@ -7,7 +7,7 @@ from pathlib import Path
 
 from schedproof.api import Request, verify_source
 from schedproof.discovery import Source, find, passed_over, refuse_overwriting
-from schedproof.kinds.options import Given, Option
+from schedproof.kinds.options import Given
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.settings import Settings
 from schedproof.running.options import ENGINE, SIZE_LIMIT, TIMEOUT
@@ -19,13 +19,8 @@ from schedproof.writers.results import Failure, SourceResult
 def request_of(given: Given) -> Request:
     """What flags and a project's keys ask of each check."""
     settings = Settings(engine=ENGINE.of(given), timeout=TIMEOUT.of(given))
-    asked = {option.name: option.of(given) for option in kind_options() if _is_on(option, given)}
+    asked = {option.name: option.of(given) for option in kind_options() if option.asks(given)}
     return Request(settings, SIZE_LIMIT.of(given), asked)
-
-
-def _is_on(option: Option[object], given: Given) -> bool:
-    """A switch that is off asks for nothing, and needs no note in reports of other kinds."""
-    return option.name in given and given[option.name] is not False  # but a 0 does ask
 
 
 class Gate:

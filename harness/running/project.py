@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from schedproof.acceptance import acceptances
-from schedproof.kinds.options import Flag, OnePath, Paths
+from schedproof.kinds.options import Denial, Flag, OnePath, Paths
 from schedproof.kinds.table import kind_options
 from schedproof.running.options import ACCEPT, COMMON
 from schedproof.specs.errors import InputError
@@ -75,6 +75,8 @@ def _value(option: Flag[Any], value: Any, folder: Path) -> Any:
     except msgspec.ValidationError:
         wrong = f"{option.key} must be {option.wanted()}, not {value!r}"
         raise InputError(f"[tool.schedproof] {wrong}") from None
+    if isinstance(option, Denial):
+        return not value
     if isinstance(option, Paths):
         return tuple(os.path.relpath(folder / path) for path in value)
     return os.path.relpath(folder / value) if isinstance(option, OnePath) else value

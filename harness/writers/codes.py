@@ -25,7 +25,7 @@ CODES = {
         "A task that should not exist",
         "A queue names an undeclared task, or the schedule has one that the baseline lacks.",
         "Check the id, and the bounds of the index that made it. For an FX pass that adds nodes on "
-        "purpose, use checked(my_pass, same_nodes=False).",
+        "purpose, give same_nodes=False to checked or verify, or use --rewritten.",
     ),
     "changed-task": Code(
         "A task differs from the baseline's",
@@ -107,6 +107,13 @@ CODES = {
         "Peak memory is past its budget",
         "The reordered graph keeps more bytes live at once than max_memory_growth allows.",
         "Start fewer transfers early, or raise the budget.",
+    ),
+    "changed-value": Code(
+        "A rewritten graph computes something else",
+        "An output, a write to an input, or the state of the random generator differs from the "
+        "baseline's. The finding says where the elements came from, before and after.",
+        "Look at the offsets and the order of a bucket's parts, at its reduction and its dtype, "
+        "and for a copy, a write or a draw that the pass has lost.",
     ),
     "shared-core": Code(
         "Two tasks of a matmul group run on one core",

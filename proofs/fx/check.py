@@ -39,10 +39,16 @@ def check_graphs(
     *,
     groups: Groups | None = None,
     max_memory_growth: float | None = None,
+    same_nodes: bool = True,
     transport: str = "auto",
 ) -> Report:
-    """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
+    """The index in each list is the rank. A list of one is a rank whose peers are unseen.
+
+    Without `same_nodes`, the pass may have added and removed nodes.
+    """
     check_transport(transport)
+    if not isinstance(same_nodes, bool):
+        raise InputError(f"same_nodes must be True or False, not {same_nodes!r}")
     if max_memory_growth is not None:
         check_growth(max_memory_growth)
         if against is None:
@@ -53,30 +59,18 @@ def check_graphs(
     reader = _Reader(values=against is not None)
     new = list(map(reader.graph, graphs))
     old = None if against is None else list(map(reader.graph, against))
-    report = Comparison(reader.distinct, settings, transport).reorder(new, old, groups)
+    comparison = Comparison(reader.distinct, settings, transport)
+    if same_nodes or old is None:
+        report = comparison.reorder(new, old, groups)
+    else:
+        report = comparison.rewrite(new, old, groups)
     if against is None or max_memory_growth is None:
         return report
     ours, theirs = (list(map(reader.sized, side)) for side in (graphs, against))
-    return with_memory_readings(report, ours, theirs, max_memory_growth)
-
-
-def check_rewritten_graph(
-    graph: GraphModule,
-    against: GraphModule,
-    settings: Settings,
-    *,
-    max_memory_growth: float | None = None,
-    transport: str = "auto",
-) -> Report:
-    """One rank after a pass that may add and remove nodes."""
-    reader = _Reader(values=True)
-    report = Comparison(reader.distinct, settings, transport).rewrite(
-        reader.graph(graph), reader.graph(against)
-    )
-    if max_memory_growth is None:
-        return report
-    new, old = (read.sized(sizes) for read, sizes in map(reader.sized, (graph, against)))
-    return weighed(report, [new], [old], max_memory_growth)
+    if same_nodes:
+        return with_memory_readings(report, ours, theirs, max_memory_growth)
+    after, before = ([read.sized(sizes) for read, sizes in side] for side in (ours, theirs))
+    return weighed(report, after, before, max_memory_growth)
 
 
 def graphs_plan(

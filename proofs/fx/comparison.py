@@ -3,7 +3,7 @@
 from schedproof.proofs.fx.bodies import with_bodies
 from schedproof.proofs.fx.readings import Graphs, check_readings
 from schedproof.proofs.ranks.check import check_programs
-from schedproof.proofs.ranks.rewrite import check_rewrite
+from schedproof.proofs.ranks.rewrite import check_rewrite, with_shared_order
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import withdraw
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
@@ -38,17 +38,35 @@ class Comparison:
             report = check_readings(graphs, against, self._distinct, check)
         return with_bodies(report, graphs, against, self._reordered_body, apart=apart)
 
-    def rewrite(self, new: DistinctGraph, old: DistinctGraph, *, apart: bool = True) -> Report:
-        """One rank after a pass that may add and remove nodes."""
-        now, then = with_sharing(new.records, old.records), with_sharing(old.records, new.records)
-        changed = changed_nodes(with_bodies_of(now, then), then)
-        after, before = (self._distinct.find(each).program for each in (now, then))
-        report = check_rewrite(
-            after, before, self._settings, changed=changed, transport=self._transport
+    def rewrite(
+        self, graphs: Graphs, against: Graphs, groups: Groups | None, *, apart: bool = True
+    ) -> Report:
+        """After a pass that may add and remove nodes."""
+        if len(graphs) != len(against):
+            return self.reorder(graphs, against, groups)  # which says so
+        pairs = list(zip(graphs, against, strict=True))
+        read = {pair: self._rewritten(*pair) for pair in dict.fromkeys(pairs)}
+        new, old, changed = zip(*(read[pair] for pair in pairs), strict=True)
+        after, before = ([graph.program for graph in side] for side in (new, old))
+        settings, transport = self._settings, self._transport
+        report = check_rewrite(after, before, settings, groups=groups, transport=transport)
+        report = with_shared_order(
+            report, after, before, settings, changed=changed, transport=transport
         )
-        if not share_a_call(new.records, old.records):
+        if not all(share_a_call(now.records, then.records) for now, then in read):
             report = withdraw(report, ["dependencies"], "the graphs share no operator node by name")
-        return with_bodies(report, [new], [old], self._rewritten_body, apart=apart)
+        return with_bodies(report, graphs, against, self._rewritten_body, apart=apart)
+
+    def _rewritten(
+        self, new: DistinctGraph, old: DistinctGraph
+    ) -> tuple[DistinctGraph, DistinctGraph, set[str]]:
+        """Both as they are compared, and the names of the nodes that are kept but changed."""
+        now, then = with_sharing(new.records, old.records), with_sharing(old.records, new.records)
+        return (
+            new if now is new.records else self._distinct.find(now),
+            old if then is old.records else self._distinct.find(then),
+            changed_nodes(with_bodies_of(now, then), then),
+        )
 
     def _reordered_body(self, body: Body) -> Report:
         find = self._distinct.find
@@ -59,4 +77,4 @@ class Comparison:
         if body.baseline is None:
             return self._reordered_body(body)
         find = self._distinct.find
-        return self.rewrite(find(body.nodes), find(body.baseline), apart=body.apart)
+        return self.rewrite([find(body.nodes)], [find(body.baseline)], None, apart=body.apart)

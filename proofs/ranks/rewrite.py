@@ -1,64 +1,104 @@
-"""Checks one rank after a pass that adds or removes operators, such as bucketing.
+"""Checks ranks after a pass that adds or removes operators, such as bucketing.
 
-That comes down to ordinary checks. The new program is checked on its own. Then both programs are
-cut down to the operators that they share, and the one is checked as a reorder of the other.
+That comes down to ordinary checks. `check_rewrite` checks the new programs on their own, and pays
+no heed to names. `with_shared_order` then cuts both sides down to the operators that they share,
+and checks the one as a reorder of the other.
 
-Left out: whether the added operators compute what the removed ones did.
+Left out: whether the added operators compute what the removed ones did. That is `same-values`.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from schedproof.proofs.ranks.check import NO_BASELINE, check_under
+from schedproof.proofs.ranks.check import NO_BASELINE, check_programs, check_under
 from schedproof.proofs.ranks.transports import chosen, report_under
 from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
+from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.ranks.program import Program
-from schedproof.specs.ranks.shared import new_demand_on_peers, shared_parts, with_transfers_ended
-from schedproof.specs.ranks.transports import Transport
+from schedproof.specs.ranks.shared import (
+    new_demand_on_peers,
+    shared_parts,
+    with_devices_of,
+    with_transfers_ended,
+    without_transfers,
+)
+from schedproof.specs.ranks.transports import GLOO, Transport
 from schedproof.specs.ranks.works import under
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted, listed
 
 
 def check_rewrite(
-    new: Program,
-    old: Program,
+    programs: Sequence[Program],
+    against: Sequence[Program],
     settings: Settings,
     *,
-    changed: Collection[str],
+    groups: Groups | None = None,
     transport: str = "auto",
 ) -> Report:
-    """`changed` names the shared operators that the front end finds to compute something else."""
-    return report_under(
-        chosen(transport, [new], [old]),
-        lambda rules: _check(rules, new, old, settings, changed),
-    )
+    """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
+    pairs = list(zip(programs, against, strict=True))
+    transports = chosen(transport, programs, against)
+    ended = {
+        (new, old): with_transfers_ended(with_devices_of(new, old), old, transports)
+        for new, old in dict.fromkeys(pairs)
+    }
+    subject = [ended[pair] for pair in pairs]
+    report = check_programs(subject, None, settings, groups=groups, transport=transport)
+    report = replace(report, notes=[note for note in report.notes if note != NO_BASELINE])
+    for rules in transports if len(pairs) == 1 else ():
+        if demand := new_demand_on_peers(under(programs[0], rules), under(against[0], rules)):
+            reason = f"{demand}, and the other ranks may not be ready; check them all: {ALL_RANKS}"
+            report = withdraw(report, ["deadlock-free"], reason)
+    if report.claim("dependencies").verdict is not Verdict.PROVED:
+        return report
+    for rules in transports or [GLOO]:
+        baseline = check_under(rules, against, None, settings, groups=groups)[0]
+        if baseline.claim("race-free").verdict is not Verdict.PROVED:
+            reason = "the baseline is not proved race-free, so defines no order"
+            return withdraw(report, ["dependencies"], reason)
+    return report
 
 
-def _check(
-    transport: Transport, new: Program, old: Program, settings: Settings, changed: Collection[str]
+def with_shared_order(
+    report: Report,
+    programs: Sequence[Program],
+    against: Sequence[Program],
+    settings: Settings,
+    *,
+    changed: Sequence[Collection[str]],
+    transport: str = "auto",
 ) -> Report:
-    def check(program: Program, against: Program | None = None) -> Report:
-        return check_under(transport, [program], [against] if against else None, settings)[0]
-
-    now, then = ([each.name for each in side.operators()] for side in (new, old))
+    """For each rank, `changed` names the shared operators that now compute something else."""
+    pairs = list(zip(programs, against, strict=True))
+    edits = dict(zip(pairs, changed, strict=True))
+    now, then = (
+        list(dict.fromkeys(each.name for p in dict.fromkeys(side) for each in p.operators()))
+        for side in (programs, against)
+    )
     shared = set(now).intersection(then)
-    new, old = under(new, transport), under(old, transport)
-    report = check(with_transfers_ended(new, old))
     notes = [
         f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
         for verb, side in (("added", now), ("removed", then))
         if (names := [name for name in side if name not in shared])
     ]
-    report = replace(report, notes=[*notes, *(n for n in report.notes if n != NO_BASELINE)])
+    report = replace(report, notes=[*notes, *report.notes])
     if not shared:
         return withdraw(report, ["dependencies"], "the graphs share no node by name")
-    if demand := new_demand_on_peers(new, old):
-        reason = f"{demand}, and the other ranks may not be ready; check them all: {ALL_RANKS}"
-        report = withdraw(report, ["deadlock-free"], reason)
-    order = check(*shared_parts(new, old, changed))
+
+    def check(rules: Transport) -> Report:
+        parts = {
+            pair: shared_parts(under(pair[0], rules), under(pair[1], rules), edit)
+            for pair, edit in edits.items()
+        }
+        if len(pairs) > 1:  # All peers are seen, so launches need keep no order of their own.
+            parts = {p: (without_transfers(a), without_transfers(b)) for p, (a, b) in parts.items()}
+        new, old = zip(*(parts[pair] for pair in pairs), strict=True)
+        return check_under(rules, new, old, settings)[0]
+
+    order = report_under(chosen(transport, programs, against), check)
     for name in ("permutation", "dependencies"):
         claim = order.claim(name)
         if claim.verdict is Verdict.REFUTED:
@@ -67,9 +107,6 @@ def _check(
             return amend(report, [claim], findings)
         if claim.verdict is Verdict.UNKNOWN:
             return withdraw(report, [name], claim.reason)
-    if check(old).claim("race-free").verdict is not Verdict.PROVED:
-        reason = "the baseline is not proved race-free, so defines no order"
-        return withdraw(report, ["dependencies"], reason)
     own = report.claim("dependencies")
     covered = f"{own.covered}, and the order of {len(shared):,} shared nodes"
     return amend(report, [replace(own, covered=covered)])

@@ -1,7 +1,7 @@
 """What two programs have in common, when a pass has added or removed operators."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -14,7 +14,10 @@ from schedproof.specs.ranks.program import (
     Operator,
     Program,
     Return,
+    Wait,
 )
+from schedproof.specs.ranks.transports import Transport
+from schedproof.specs.ranks.works import under
 
 _NOW = " as it is now"
 
@@ -30,12 +33,43 @@ def shared_parts(new: Program, old: Program, changed: Collection[str]) -> tuple[
     return _cut(new, twins, changed), _cut(old, twins, changed)
 
 
-def with_transfers_ended(new: Program, old: Program) -> Program:
+def without_transfers(program: Program) -> Program:
+    """Each launch does its transfer's work at once, as it may in a program that has no race."""
+    operators = [
+        Operator(
+            name=each.name,
+            origin=each.origin,
+            stream=each.stream,
+            needs=each.needs,
+            accesses=[*each.accesses, *(each.transfer if isinstance(each, Launch) else ())],
+        )
+        if isinstance(each, Launch | Wait)
+        else replace(each, awaits=(), finds=())
+        for each in program.operators()
+    ]
+    return replace(program, instructions=operators, opaque=())
+
+
+def with_devices_of(new: Program, old: Program) -> Program:
+    """A pass may drop what the trace says of a tensor."""
+    devices = {name: launch.device for name, launch in _launches(old).items()}
+    instructions = [
+        replace(each, device=devices.get(each.name))
+        if isinstance(each, Launch) and each.device is None
+        else each
+        for each in new.instructions
+    ]
+    return replace(new, instructions=instructions)
+
+
+def with_transfers_ended(new: Program, old: Program, transports: Sequence[Transport]) -> Program:
     """The caller is given no new transfer to wait for, unless one may stand for a removed one."""
-    spared = set(_in_flight(old))
-    if not spared <= _launches(new).keys():
-        return new
-    flying = [launch + TRANSFER for launch in _in_flight(new) if launch not in spared]
+    flying: dict[str, None] = {}
+    for rules in transports:
+        spared = set(_in_flight(under(old, rules)))
+        if spared <= _launches(new).keys():
+            launches = _in_flight(under(new, rules))
+            flying |= dict.fromkeys(each + TRANSFER for each in launches if each not in spared)
     instructions = [
         replace(each, needs=[*each.needs, *flying]) if isinstance(each, Return) else each
         for each in new.instructions

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from schedproof.proofs.fx.check import check_rewritten_graph
+from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.settings import Settings
 from tests.support.fx import (
     aten,
@@ -43,7 +43,7 @@ def exchange(names, peer=1):
 
 
 def rewritten(new, old):
-    return check_rewritten_graph(new, old, Settings(), transport="gloo")
+    return check_graphs([new], [old], Settings(), same_nodes=False, transport="gloo")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from schedproof.proofs.ranks.rewrite import check_rewrite
+from schedproof.proofs.ranks.rewrite import check_rewrite, with_shared_order
 from schedproof.proofs.settings import Settings
 from schedproof.specs.ranks.place import Place
 from schedproof.specs.ranks.program import Listed, Payload, Return, Wait
@@ -20,7 +20,8 @@ def wait(name, launch="p"):
 
 
 def rewritten(new, old, engine="graph"):
-    return check_rewrite(program(*new), program(*old), Settings(engine=engine), changed=())
+    sides = [program(*new)], [program(*old)], Settings(engine=engine)
+    return with_shared_order(check_rewrite(*sides), *sides, changed=[()])
 
 
 BROKEN = "broken-dependency"
