@@ -15,16 +15,19 @@ if TYPE_CHECKING:
     from schedproof.strategies.mutation import mutations
     from schedproof.strategies.pipelines import pipeline_schedules
     from schedproof.strategies.plan import plans
+    from schedproof.strategies.rewrites.drawing import DrawnRewrite, fx_rewrites
     from schedproof.strategies.topologies import moe_topologies
 else:
     __getattr__, __dir__ = exports(
         __name__,
+        DrawnRewrite="strategies.rewrites.drawing",
         EagerProgram="strategies.eager.program",
         eager_programs="strategies.eager.drawing",
         scheduled_fusions="strategies.fusions",
         fx_graphs="strategies.graphs",
         fx_inputs="strategies.graphs",
         fx_mutations="strategies.graphs",
+        fx_rewrites="strategies.rewrites.drawing",
         moe_topologies="strategies.topologies",
         mutations="strategies.mutation",
         pipeline_schedules="strategies.pipelines",
@@ -32,11 +35,13 @@ else:
     )
 
 __all__ = [
+    "DrawnRewrite",
     "EagerProgram",
     "eager_programs",
     "fx_graphs",
     "fx_inputs",
     "fx_mutations",
+    "fx_rewrites",
     "moe_topologies",
     "mutations",
     "pipeline_schedules",

@@ -1,0 +1,1 @@
+"""Graphs together with rewrites of them, sound or spoiled."""
