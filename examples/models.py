@@ -65,12 +65,17 @@ def fsdp_graph(
 
     `lr` adds an SGD update in place, on the "make_fx" route.
     """
+    module = sharded(language_model(model, layers, hidden), rank, world_size)
+    return trace(module, _tokens(rank), via, lr)
+
+
+def sharded(module: nn.Module, rank: int, world_size: int) -> nn.Module:
+    """Leaves `module` with this rank's rows of each parameter."""
     unshard = _Unshard(rank, world_size, init_group(rank, world_size))
-    module = language_model(model, layers, hidden)
     for part in list(module.modules()):
         for name, _ in list(part.named_parameters(recurse=False)):
             parametrize.register_parametrization(part, name, unshard, unsafe=True)
-    return trace(module, _tokens(rank), via, lr)
+    return module
 
 
 def tp_graph(
@@ -179,12 +184,12 @@ def language_model(name: str, layers: int, hidden: int = 64, heads: int = 4) -> 
         config = transformers.LlamaConfig(
             **sizes, intermediate_size=2 * hidden, num_key_value_heads=heads
         )
-        return _Loss(transformers.LlamaForCausalLM(config)).train()
+        return Loss(transformers.LlamaForCausalLM(config)).train()
     if name == "gpt2":
         config = transformers.GPT2Config(
             **sizes, n_positions=SEQUENCE, bos_token_id=0, eos_token_id=0, tie_word_embeddings=False
         )
-        return _Loss(transformers.GPT2LMHeadModel(config)).train()
+        return Loss(transformers.GPT2LMHeadModel(config)).train()
     raise ValueError(f"the model must be 'llama' or 'gpt2', not {name!r}")
 
 
@@ -274,7 +279,7 @@ def _tokens(seed: int) -> Tensor:
     return torch.randint(VOCABULARY, (BATCH, SEQUENCE), generator=generator)
 
 
-class _Loss(nn.Module):
+class Loss(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
