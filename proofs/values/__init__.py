@@ -1,0 +1,1 @@
+"""The claim `same-values`: a rewritten graph computes what its baseline did."""
