@@ -63,7 +63,8 @@ def check_pass(
     The pass edits its argument or returns its output, and may be a `GraphPass`. For a `MoeLayer`
     it gets the ranks' runtime configs. Unless every output is proved, this raises an
     `AssertionError` with the report on a shrunk input, and a program that reproduces it.
-    `max_examples` defaults to that of the Hypothesis profile, and `options` go to `verify`.
+    `max_examples` defaults to that of the Hypothesis profile, and `options` go to `verify`:
+    `same_nodes=False` is for a graph pass that adds or removes nodes.
     """
     __tracebackhide__ = True
     some_pass = some_pass() if isinstance(some_pass, type) else some_pass

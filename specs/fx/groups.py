@@ -17,6 +17,11 @@ def record_groups(
     module.meta[_KEY] = (rank, world_size, members)
 
 
+def group_record(module: GraphModule) -> tuple[int, int, Mapping[str, Sequence[int]]] | None:
+    """What `record_groups` was given for this module."""
+    return module.meta.get(_KEY)
+
+
 def recorded_groups(
     graphs: Sequence[GraphModule], against: Sequence[GraphModule] | None
 ) -> Groups | None:

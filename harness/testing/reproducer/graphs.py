@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from schedproof.specs.fx.attributes import attribute
 from schedproof.specs.fx.freed import reach
+from schedproof.specs.fx.groups import group_record
 from schedproof.specs.fx.sources import requires_grad
 from schedproof.testing.reproducer.program import ReproducerScript, Unwritable, Verbatim
 
@@ -24,7 +25,7 @@ def node(name, target, *args, op="call_function", val=None, kwargs=None, grad=Fa
     return made
 
 with FakeTensorMode():"""
-_TAKEN = ("graph", "node", "fx", "torch", "pickle", "getitem", "float", "slice")
+_TAKEN = ("graph", "node", "fx", "torch", "pickle", "getitem", "float", "slice", "record_groups")
 
 
 def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
@@ -66,12 +67,11 @@ def graph_lines(program: ReproducerScript, module: fx.GraphModule) -> list[str]:
         made = program.call("node", node.name, Verbatim(targets[node]), *args, **extras)
         lines.append(f"{names[node].text} = {made}")
     body = [f"    {line}" for line in (*values.storages.values(), *lines)]
-    return [
-        *bodies,
-        *_OPENING.splitlines(),
-        *body,
-        f"return fx.GraphModule({program.value(attributes)}, graph)",
-    ]
+    ending = [f"module = fx.GraphModule({program.value(attributes)}, graph)"]
+    if record := group_record(module):
+        program.need("from schedproof.specs.fx.groups import record_groups")
+        ending.append(program.call("record_groups", Verbatim("module"), *record))
+    return [*bodies, *_OPENING.splitlines(), *body, *ending, "return module"]
 
 
 def _is_written(value: Any) -> bool:
