@@ -65,8 +65,14 @@ def fsdp_graph(
 
     `lr` adds an SGD update in place, on the "make_fx" route.
     """
-    module = sharded(language_model(model, layers, hidden), rank, world_size)
-    return trace(module, _tokens(rank), via, lr)
+    return trace(*fsdp_model(model, layers, rank, world_size, hidden), via, lr)
+
+
+def fsdp_model(
+    model: str = "llama", layers: int = 2, rank: int = 0, world_size: int = 2, hidden: int = 64
+) -> tuple[nn.Module, Tensor]:
+    """The module that `fsdp_graph` traces, and a batch that it maps to a loss."""
+    return sharded(language_model(model, layers, hidden), rank, world_size), _tokens(rank)
 
 
 def sharded(module: nn.Module, rank: int, world_size: int) -> nn.Module:
@@ -82,6 +88,17 @@ def tp_graph(
     layers: int = 2, rank: int = 0, world_size: int = 2, via: str = "make_fx", hidden: int = 64
 ) -> Traced:
     """Llama with its attention and MLP split by column, then by row."""
+    module, batch = tp_model(layers, rank, world_size, hidden)
+    if via != "export":
+        return trace(module, batch, via)
+    joint = trace(module, batch, "make_fx")  # A module of DTensors does not export.
+    program = torch.export.export(joint.gm, joint.args, strict=False)
+    return Traced([program.graph_module], ep=program)
+
+
+def tp_model(
+    layers: int = 2, rank: int = 0, world_size: int = 2, hidden: int = 64
+) -> tuple[nn.Module, Tensor]:
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.tensor import parallel
 
@@ -93,11 +110,7 @@ def tp_graph(
         styles = {name: parallel.ColwiseParallel() for name in columns}
         styles |= {n: parallel.RowwiseParallel() for n in ("self_attn.o_proj", "mlp.down_proj")}
         parallel.parallelize_module(block, mesh, styles, src_data_rank=None)
-    if via != "export":
-        return trace(module, _tokens(0), via)
-    joint = trace(module, _tokens(0), "make_fx")  # A module of DTensors does not export.
-    program = torch.export.export(joint.gm, joint.args, strict=False)
-    return Traced([program.graph_module], ep=program)
+    return module, _tokens(0)
 
 
 def moe_graph(
@@ -109,11 +122,17 @@ def moe_graph(
     dynamic: bool = False,
 ) -> Traced:
     """With `dynamic`, the split sizes come from the routing, and are symbolic in the graph."""
+    return trace(*moe_model(layers, rank, world_size, hidden, dynamic), via)
+
+
+def moe_model(
+    layers: int = 2, rank: int = 0, world_size: int = 2, hidden: int = 64, dynamic: bool = False
+) -> tuple[nn.Module, Tensor]:
     group = init_group(rank, world_size)
     torch.manual_seed(0)
     module = _MoEStack(*[_MoE(hidden, world_size, group, dynamic) for _ in range(layers)])
     generator = torch.Generator().manual_seed(rank)
-    return trace(module, torch.randn(BATCH * SEQUENCE, hidden, generator=generator), via)
+    return module, torch.randn(BATCH * SEQUENCE, hidden, generator=generator)
 
 
 RECIPES: dict[str, Callable[..., Traced]] = {

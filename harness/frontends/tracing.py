@@ -20,7 +20,7 @@ from torch.fx.traceback import has_preserved_node_meta
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.groups import record_groups
+from schedproof.specs.fx.groups import live_groups, record_groups
 
 _Built = TypeVar("_Built")
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
@@ -45,10 +45,7 @@ def trace_ranks(build: Callable[[int], _Built], world_size: int) -> list[_Built]
         for rank in range(world_size):
             with _as_rank(rank, world_size), torch.random.fork_rng(devices=[]):
                 results.append(build(rank))
-                groups = {
-                    str(name): dist.get_process_group_ranks(group)
-                    for group, name in distributed_c10d._world.pg_names.items()
-                }
+                groups = live_groups()
             for module in _graphs(results[-1], rank):
                 if owners.setdefault(module, rank) != rank:
                     raise InputError(

@@ -84,6 +84,12 @@ def declared(target: str) -> Effects | None:
     return effects if function_name(callee) == target else None
 
 
+def declared_operators() -> list[tuple[str, Effects]]:
+    """By name. Python functions are left out, since no compiled graph calls one."""
+    declarations = sorted(_DECLARED.items())
+    return [(name, said) for name, (callee, said) in declarations if isinstance(callee, OpOverload)]
+
+
 class _Signature:
     def __init__(self, callee: Any) -> None:
         self.name = function_name(callee)

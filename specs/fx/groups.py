@@ -2,12 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+import torch.distributed as dist
 from torch.fx import GraphModule
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.ranks.groups import Groups
 
 _KEY = "schedproof_groups"
+
+
+def live_groups() -> dict[str, list[int]]:
+    """The members of each of this process's groups, by its name."""
+    names = dist.distributed_c10d._world.pg_names
+    return {str(name): dist.get_process_group_ranks(group) for group, name in names.items()}
 
 
 def record_groups(
