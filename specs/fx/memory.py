@@ -8,6 +8,7 @@ is live at the node that runs it. A kernel's workspace and the allocator's round
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from copy import copy
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -103,6 +104,16 @@ class Memory:
             if not self.backward or node.kind == "get_attr" or node.name.startswith("primals_"):
                 self.uses[-1].update(held[node.name])
         self._follow_resizes(footprints)
+        self._index_uses()
+
+    def rearranged(self, uses: list[set[int]], makers: list[int], sizes: list[int]) -> "Memory":
+        """For weighing orders of a graph that is not built yet. Its storages have no names."""
+        other = copy(self)
+        other.uses, other.makers, other.bytes, other.names = uses, makers, sizes, []
+        other._index_uses()
+        return other
+
+    def _index_uses(self) -> None:
         self._users = np.repeat(np.arange(len(self.uses)), [len(used) for used in self.uses])
         self._used = np.array([s for used in self.uses for s in used], np.int64)
 
