@@ -198,14 +198,19 @@ class Z3Engine:
         return [next(case[0] for name, case in zip(names, cases, strict=True) if model[name])]
 
     def _model(self, script: str, values: Sequence[str] = ()) -> dict[str, int] | None:
-        answer = solve(script, self._budget, values=values, logic="states")
-        if answer.status != "unknown":
-            return answer.values if answer.status == "sat" else None
-        if answer.reason == OUT_OF_STEPS:
-            raise Undecided("z3 reached its resource limit; give --timeout, or use --engine graph")
-        if answer.reason == OUT_OF_TIME:
-            raise Undecided("z3 ran out of time; raise --timeout, or use --engine graph")
-        raise Undecided(f"z3 gave up ({answer.reason}); use --engine graph")
+        return model_of(script, self._budget, values)
+
+
+def model_of(script: str, budget: Budget, values: Sequence[str] = ()) -> dict[str, int] | None:
+    """None if there is no model. Raises `Undecided` if Z3 cannot tell."""
+    answer = solve(script, budget, values=values, logic="states")
+    if answer.status != "unknown":
+        return answer.values if answer.status == "sat" else None
+    if answer.reason == OUT_OF_STEPS:
+        raise Undecided("z3 reached its resource limit; give --timeout, or use --engine graph")
+    if answer.reason == OUT_OF_TIME:
+        raise Undecided("z3 ran out of time; raise --timeout, or use --engine graph")
+    raise Undecided(f"z3 gave up ({answer.reason}); use --engine graph")
 
 
 def _meaning(task: Task) -> object:
