@@ -1,0 +1,45 @@
+"""Whose elements a collective brings, when all ranks are given and when one is."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from schedproof.proofs.problem import Undecided
+from schedproof.specs.ranks.groups import Groups, members_of
+from schedproof.specs.values.program import Apply, Transfer, ValueProgram
+
+
+class Moment(NamedTuple):
+    """Just before one step of one rank."""
+
+    rank: int
+    step: int
+
+
+def parties(programs: Sequence[ValueProgram], groups: Groups | None) -> dict[Moment, list[Moment]]:
+    """For each collective call, the calls that it meets, its own included, in the group's order."""
+    calls: dict[tuple[str, tuple[int, ...]], dict[int, list[Moment]]] = defaultdict(dict)
+    for rank, program in enumerate(programs):
+        for at, step in enumerate(program.steps):
+            if isinstance(step, Transfer | Apply) and step.group is not None:
+                members: Sequence[int] = range(len(programs))
+                if groups is not None:
+                    members = members_of(groups, rank, step.group, step.node)
+                calls[step.group, tuple(members)].setdefault(rank, []).append(Moment(rank, at))
+    met = {}
+    for (_, members), by_rank in calls.items():
+        rows = [by_rank.get(member, []) for member in members]
+        if len(set(map(len, rows))) > 1:
+            raise Undecided("the ranks of a group make different numbers of collectives")
+        for party in map(list, zip(*rows, strict=True)):
+            if len({_call(programs[rank].steps[at]) for rank, at in party}) > 1:
+                raise Undecided("the ranks of a group make collectives that do not match")
+            met.update(dict.fromkeys(party, party))
+    return met
+
+
+def _call(step: object) -> object:
+    if not isinstance(step, Transfer):
+        return None
+    sizes = (step.source.dtype, step.source.numel, step.target.numel)
+    return step.kind, step.reduction, step.root, sizes
