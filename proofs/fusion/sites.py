@@ -22,6 +22,10 @@ class NotModelled(Exception):
     """The kernel has a form about which nothing is proved."""
 
 
+#: Its name in 0.2.0.
+Unmodelled = NotModelled
+
+
 @dataclass(frozen=True, eq=False)
 class LoopOccurrence:
     """One occurrence of a `For`: equal statements may stand in two places."""

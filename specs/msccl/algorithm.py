@@ -107,6 +107,10 @@ class ThreadBlock:
         return f"gpu{self.gpu}.tb{self.id}"
 
 
+#: Its name in 0.2.0.
+Block = ThreadBlock
+
+
 @dataclass(frozen=True, kw_only=True)
 class Algorithm:
     #: The file, for source locations.
