@@ -54,7 +54,7 @@ def _data_edges(footprints: Sequence[Footprint]) -> list[set[int]]:
     for footprint in footprints:
         node = footprint.node
         try:
-            edges.append({positions[name] for name in node.inputs})
+            edges.append({positions[name] for name in node.needs})
         except KeyError as missing:
             raise InputError(f"node {node.name} stands above its input {missing.args[0]}") from None
         positions[node.name] = len(positions)

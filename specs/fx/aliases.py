@@ -271,7 +271,7 @@ def _launched(
     if effects.aliases:
         sources = [values[name] for name in names] or [fresh(node.name, None)]
         items = [item for source in sources for item in source.items or [source]]
-    elif effects.many:
+    elif effects.many and not (effects.blocking and isinstance(node.meta, tuple)):
         count = len(node.meta) if isinstance(node.meta, tuple) else len(names)
         items = [fresh(f"{node.name}[{index}]", None) for index in range(count)]
     elif isinstance(node.meta, tuple):

@@ -1,6 +1,6 @@
 """Spells `batch_p2p_ops` out as the sends and receives that it launches, with nothing between."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from schedproof.specs.fx.records import NodeRecord, Ref
 
@@ -25,13 +25,21 @@ def unbatched(nodes: Sequence[NodeRecord]) -> Sequence[NodeRecord]:
                 parts[name] = []
     spelt = []
     for node in nodes:
+        if node.after:
+            node = node._replace(after=_spelt_out(node.after, parts))
         if node.inputs and (batch := parts.get(node.inputs[0])):
             part = batch[node.args[1]].name
             alias = "torch.ops.aten.alias.default"
             spelt.append(node._replace(target=alias, args=(Ref(part),), inputs=(part,)))
         else:
-            spelt += parts.get(node.name) or [node]
+            spelt += [each._replace(after=node.after) for each in parts.get(node.name, ())] or [
+                node
+            ]
     return spelt
+
+
+def _spelt_out(names: Sequence[str], parts: Mapping[str, list[NodeRecord]]) -> tuple[str, ...]:
+    return tuple(parts[name][-1].name if parts.get(name) else name for name in names)
 
 
 def _parts(batch: NodeRecord) -> list[NodeRecord]:

@@ -100,7 +100,7 @@ def _may_be_wrong(body: Records) -> bool:
     """One call at a time cannot race. A lone launch is judged as the node that runs it."""
     seen: set[str] = set()
     for node in body:
-        if not seen.issuperset(node.inputs) or (node.body and _may_be_wrong(node.body)):
+        if not seen.issuperset(node.needs) or (node.body and _may_be_wrong(node.body)):
             return True
         seen.add(node.name)
     calls = [node for node in body if node.kind.startswith("call")]
@@ -138,7 +138,7 @@ class _Callers:
         """For each node that names a body, the nodes that run it."""
         callers = defaultdict(list)
         for node in self._nodes:
-            for name in [node.name] if node.body else self._holders.intersection(node.inputs):
+            for name in [node.name] if node.body else self._holders.intersection(node.needs):
                 if node.kind != "get_attr":
                     callers[name].append(node)
         return callers

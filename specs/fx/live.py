@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.attributes import attribute, tensors_of
+from schedproof.specs.fx.control_deps import unwrapped
 from schedproof.specs.fx.freed import is_freed
 from schedproof.specs.fx.layers import layer_of
 from schedproof.specs.fx.metas import PLAIN, StorageNumbers, meta_of, state_of
@@ -63,7 +64,7 @@ class _Reader:
         if len(set(self._refs.values())) < len(self._refs):
             twice, _ = Counter(node.name for node in self._refs).most_common(1)[0]
             raise InputError(f"two nodes of the graph are named {twice!r}")
-        records = list(map(self._record, self._refs))
+        records = unwrapped(list(map(self._record, self._refs)))
         if self._values and (parts := self._parts_of_storages()):
             reached = parts.keys() & overreached(records)
             records = [_with_storage(r, parts[r.name]) if r.name in reached else r for r in records]

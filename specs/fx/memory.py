@@ -91,7 +91,7 @@ class Memory:
         self._nodes = {footprint.node.name: footprint.node for footprint in footprints}
         for index, footprint in enumerate(footprints):
             record = footprint.node
-            used = {storage for name in record.inputs for storage in held.get(name, ())}
+            used = {storage for name in record.needs for storage in held.get(name, ())}
             held[record.name] = self._result(index, footprint, used)
             self.uses.append(used | held[record.name])
             if record.bodies or (record.body and record.kind == "call_module"):
@@ -121,7 +121,7 @@ class Memory:
         """Why these may not be the bytes that are live, or else empty."""
         seen: set[str] = set()
         for node in self._nodes.values():
-            if not seen.issuperset(node.inputs):
+            if not seen.issuperset(node.needs):
                 return f"{node.name} stands above one of its inputs"
             seen.add(node.name)
         if contradiction := self._storages.contradiction():

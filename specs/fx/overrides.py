@@ -42,6 +42,7 @@ class Rule(Enum):
 _ATEN = "torch.ops.aten"
 _FUNCTIONAL = "torch.ops._c10d_functional"
 _LEGACY = "torch.ops.c10d_functional"
+_SYMMETRIC = "torch.ops.symm_mem"
 
 _TABLE = (
     (_ATEN, Rule.VIEW, "_unsafe_view unsafe_split unsafe_split_with_sizes unsafe_chunk lift"),
@@ -93,6 +94,9 @@ _TABLE = (
     (_LEGACY, Rule.RECEIVE, "irecv"),
     (_LEGACY, Rule.WAIT, "wait_tensor"),
     ("torch.ops._dtensor", Rule.BLOCKING, "shard_dim_alltoall"),
+    # Async TP's operators return only once their stream has waited for every transfer.
+    (_SYMMETRIC, Rule.BLOCKING, "fused_all_gather_matmul fused_all_gather_scaled_matmul"),
+    (_SYMMETRIC, Rule.BLOCKING, "fused_matmul_reduce_scatter fused_scaled_matmul_reduce_scatter"),
     ("torch.ops.bucketing", Rule.PURE, "_pre_bucket_all_gather _pre_bucket_reduce_scatter"),
     # Every optimizer's step lies between these two, which touch no tensor.
     ("torch.ops.profiler", Rule.SHAPE_ONLY, "_record_function_enter_new _record_function_exit"),
@@ -129,6 +133,10 @@ SETS_REQUIRES_GRAD = frozenset({"requires_grad_", "detach_"})
 DRAWS_UNLESS_COMPILED = frozenset({"inductor_random", "inductor_randint"})
 #: These look only at the shape of their second tensor.
 TAKES_SHAPES = frozenset({"view_as", "expand_as"})
+#: Ranks must agree on the results of these. Each may hold any share of the factors' inner axis.
+SCATTERS_A_PRODUCT = frozenset(
+    {"fused_matmul_reduce_scatter", "fused_scaled_matmul_reduce_scatter"}
+)
 
 #: For what the table does not list, by namespace.
 _DEFAULTS = {

@@ -11,6 +11,7 @@ from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.effects import Effects, Result
 from schedproof.specs.fx.footprints import Footprint, footprints
 from schedproof.specs.fx.memory import Memory, Storages
+from schedproof.specs.fx.overrides import SCATTERS_A_PRODUCT
 from schedproof.specs.fx.records import Constant, NodeRecord, Ref, TensorMeta, refs
 from schedproof.specs.fx.waits import WorkLists
 from schedproof.specs.ranks.program import (
@@ -96,7 +97,7 @@ def _instructions(found: Sequence[Footprint], lists: WorkLists) -> Iterator[Oper
     nodes = {footprint.node.name: footprint.node for footprint in found}
     devices = _devices(found)
     for index, (node, effects, accesses, transfer, _) in enumerate(found):
-        name, needs = node.name, node.inputs
+        name, needs = node.name, node.needs
         if effects.launch is not None:
             yield Launch(
                 name=name,
@@ -155,6 +156,8 @@ def _call(node: NodeRecord, effects: Effects, nodes: Mapping[str, NodeRecord]) -
     metas = [
         nodes[name].meta if name in nodes else None for name in refs(effects.launch[0].of(node))
     ]
+    if effects.collective in SCATTERS_A_PRODUCT:
+        metas = [node.meta]
     payloads = [Payload(m.dtype, m.shape) if isinstance(m, TensorMeta) else None for m in metas]
     return Call(effects.collective, arguments, tuple(payloads))
 

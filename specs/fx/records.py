@@ -112,6 +112,13 @@ class NodeRecord(NamedTuple):
     is_tensor: bool = False
     #: For an input of a body: its caller may hand it another shape than the traced one.
     unsettled: bool = False
+    #: The nodes that must stand above it though it takes nothing of theirs: see `control_deps`.
+    after: tuple[str, ...] = ()
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """All the nodes that must stand above it."""
+        return self.inputs + self.after
 
     @property
     def operator(self) -> str:
@@ -148,6 +155,20 @@ def refs(argument: Any) -> Iterator[str]:
         yield from refs(list(argument.values()))
     elif isinstance(argument, slice):
         yield from refs((argument.start, argument.stop, argument.step))
+
+
+def substituted(argument: Any, values: Mapping[str, Any]) -> Any:
+    """One argument, with what `values` gives for each node that it refers to, or else None."""
+    if isinstance(argument, Ref):
+        return values.get(argument.name)
+    if isinstance(argument, tuple | list):
+        items = [substituted(item, values) for item in argument]
+        return tuple(items) if isinstance(argument, tuple) else items
+    if isinstance(argument, dict):
+        return {key: substituted(item, values) for key, item in argument.items()}
+    if isinstance(argument, slice):
+        return slice(*substituted((argument.start, argument.stop, argument.step), values))
+    return argument
 
 
 def digest(data: bytes | memoryview) -> str:

@@ -197,6 +197,8 @@ class Sizes:
 
     def _propagated(self, node: fx.Node, footprint: Footprint) -> Any:
         sources = [self.values.get(source, UNKNOWN) for source in node.all_input_nodes]
+        if footprint.node.after:  # A `control_deps` is never run.
+            return UNKNOWN
         if footprint.effects.wait and sources:
             return sources[0]
         if footprint.effects.switches or _returns_no_tensor(node.target):

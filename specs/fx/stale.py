@@ -49,6 +49,8 @@ def live_disagreement(
     node: fx.Node, record: NodeRecord, effects: Effects, values: Mapping[fx.Node, Any]
 ) -> str:
     """How the node's value contradicts those of its inputs, or else empty."""
+    if record.after:  # The node is a `control_deps`, whose arguments are not the record's.
+        return ""
     try:
         source = values[node.all_input_nodes[0]] if node.all_input_nodes else None
         if effects.result is Result.ITEM and isinstance(source, tuple | list):

@@ -6,7 +6,7 @@ from typing import Any
 from schedproof.specs.fx.aliases import places_of, values_of
 from schedproof.specs.fx.effects import OPAQUE, Effects, Parameter, Result, bound
 from schedproof.specs.fx.overrides import READS_PAST_VIEW, calls
-from schedproof.specs.fx.records import Constant, NodeRecord, Records, Ref, refs
+from schedproof.specs.fx.records import Constant, NodeRecord, Records, Ref, refs, substituted
 from schedproof.specs.fx.rng_calls import REPLAYS, SAVES, InnerCall, inner_call
 from schedproof.specs.fx.schemas import overloads_of
 
@@ -127,7 +127,7 @@ def _functionalized(node: NodeRecord, effects_of: EffectsOf) -> Effects:
 
 
 def _communication(body: Records, operands: Sequence[Any], effects_of: EffectsOf) -> Effects | None:
-    """A body that is one launch or wait, as Inductor's `control_deps` makes, acts as that node."""
+    """A body that is one launch or wait acts as that node."""
     inputs, rest = _inputs(body), [node for node in body if node.kind != "placeholder"]
     if len(rest) != 2 or rest[1].args != (Ref(rest[0].name),) or len(inputs) != len(operands):
         return None
@@ -137,19 +137,13 @@ def _communication(body: Records, operands: Sequence[Any], effects_of: EffectsOf
     outer = dict(zip(inputs, operands, strict=True))
 
     def lifted(parameters: Sequence[Parameter] | None) -> tuple[Parameter, ...]:
-        return tuple(bound(p.name, _substituted(p.of(inner), outer)) for p in parameters or ())
+        return tuple(bound(p.name, substituted(p.of(inner), outer)) for p in parameters or ())
 
     return effects._replace(
         aliases=lifted(effects.aliases),
         writes=lifted(effects.writes),
         launch=lifted(effects.launch) or None,
     )
-
-
-def _substituted(argument: Any, outer: Mapping[str, Any]) -> Any:
-    if isinstance(argument, tuple | list):
-        return [_substituted(item, outer) for item in argument]
-    return outer.get(argument.name) if isinstance(argument, Ref) else argument
 
 
 def _summary(bodies: Sequence[Records], operands: Any, effects_of: EffectsOf) -> Effects:

@@ -15,7 +15,11 @@ from schedproof.specs.ranks.transports import Transport
 Key = tuple[int, str]
 
 #: The arguments of a collective that must be equal on all members.
-_AGREED = ("reduce_op", "src", "group_size", "gather_dim", "shard_dim")
+_AGREED = (
+    *("reduce_op", "src", "group_size", "gather_dim", "shard_dim"),
+    # Async TP's. `return_A` chooses between two protocols.
+    *("scatter_dim", "orig_scatter_dim", "scatter_dim_after_maybe_reshape", "return_A"),
+)
 #: PyTorch hands a tag to gloo as a C `int`, and refuses a negative one.
 _TAGS = range(2**31)
 
