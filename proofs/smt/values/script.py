@@ -22,7 +22,7 @@ class ValueScript:
         self._names: dict[Hashable, str] = {}
 
     def free(self, key: Hashable, result: str, *arguments: tuple[str, str]) -> str:
-        """Applies the function that `key` stands for, of which nothing is known, to (sort, term)s."""
+        """Applies an uninterpreted function, one for each `key`, to pairs of sort and term."""
         sorts = " ".join(sort for sort, _ in arguments)
         if (key, result, sorts) not in self._names:
             name = self._names[key, result, sorts] = f"u{len(self.lines)}"
