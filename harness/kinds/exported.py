@@ -57,7 +57,7 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
             same_nodes=SAME_NODES.of(given),
             transport=TRANSPORT.of(given),
         )
-        report = if_whole(subject, against, check)
+        report = if_whole(subject, against, check, same_nodes=SAME_NODES.of(given))
         if against is None:
             return report
         return replace(report, assumptions=[*report.assumptions, _SAME_WEIGHTS])

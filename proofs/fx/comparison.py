@@ -2,14 +2,13 @@
 
 from schedproof.proofs.fx.bodies import with_bodies
 from schedproof.proofs.fx.readings import Graphs, check_readings
+from schedproof.proofs.fx.shared_nodes import with_shared_nodes
 from schedproof.proofs.ranks.check import check_programs
-from schedproof.proofs.ranks.rewrite import check_rewrite, with_shared_order
+from schedproof.proofs.ranks.rewrite import check_rewrite
 from schedproof.proofs.settings import Settings
-from schedproof.specs.claims import withdraw
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
 from schedproof.specs.fx.bodies import Body
-from schedproof.specs.fx.changes import changed_nodes, share_a_call
-from schedproof.specs.fx.readings import with_bodies_of, with_sharing
+from schedproof.specs.fx.readings import with_sharing
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.report import Report
 
@@ -46,26 +45,21 @@ class Comparison:
             return self.reorder(graphs, against, groups)  # which says so
         pairs = list(zip(graphs, against, strict=True))
         read = {pair: self._rewritten(*pair) for pair in dict.fromkeys(pairs)}
-        new, old, changed = zip(*(read[pair] for pair in pairs), strict=True)
+        new, old = zip(*(read[pair] for pair in pairs), strict=True)
         after, before = ([graph.program for graph in side] for side in (new, old))
         settings, transport = self._settings, self._transport
         report = check_rewrite(after, before, settings, groups=groups, transport=transport)
-        report = with_shared_order(
-            report, after, before, settings, changed=changed, transport=transport
-        )
-        if not all(share_a_call(now.records, then.records) for now, then in read):
-            report = withdraw(report, ["dependencies"], "the graphs share no operator node by name")
+        report = with_shared_nodes(report, new, old, settings, transport=transport)
         return with_bodies(report, graphs, against, self._rewritten_body, apart=apart)
 
     def _rewritten(
         self, new: DistinctGraph, old: DistinctGraph
-    ) -> tuple[DistinctGraph, DistinctGraph, set[str]]:
-        """Both as they are compared, and the names of the nodes that are kept but changed."""
+    ) -> tuple[DistinctGraph, DistinctGraph]:
+        """Both as they are compared."""
         now, then = with_sharing(new.records, old.records), with_sharing(old.records, new.records)
         return (
             new if now is new.records else self._distinct.find(now),
             old if then is old.records else self._distinct.find(then),
-            changed_nodes(with_bodies_of(now, then), then),
         )
 
     def _reordered_body(self, body: Body) -> Report:

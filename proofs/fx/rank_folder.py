@@ -9,11 +9,14 @@ from schedproof.specs.report import Report
 from schedproof.specs.text.prose import counted
 
 
-def if_whole(subject: object, against: object, check: Callable[[], Report]) -> Report:
+def if_whole(
+    subject: object, against: object, check: Callable[[], Report], *, same_nodes: bool = True
+) -> Report:
     """Either may be a `RankFolder`."""
+    claims = [*PLAN] if same_nodes else [*PLAN, "same-values"]
     for side, where in ((subject, ""), (against, "in the baseline, ")):
         if isinstance(side, RankFolder) and side.missing:
-            return Report(claims=[unknown(claim, where + side.missing) for claim in PLAN])
+            return Report(claims=[unknown(claim, where + side.missing) for claim in claims])
     report = check()
     if not isinstance(subject, RankFolder):
         return report

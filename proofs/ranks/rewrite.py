@@ -7,7 +7,7 @@ and checks the one as a reorder of the other.
 Left out: whether the added operators compute what the removed ones did. That is `same-values`.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from schedproof.proofs.ranks.check import NO_BASELINE, check_programs, check_under
@@ -16,9 +16,10 @@ from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import amend, withdraw
 from schedproof.specs.ranks.groups import Groups
+from schedproof.specs.ranks.peers import delayed_launches, new_demand_on_peers
 from schedproof.specs.ranks.program import Program
 from schedproof.specs.ranks.shared import (
-    new_demand_on_peers,
+    beyond_values,
     shared_parts,
     with_devices_of,
     with_transfers_ended,
@@ -48,6 +49,9 @@ def check_rewrite(
     subject = [ended[pair] for pair in pairs]
     report = check_programs(subject, None, settings, groups=groups, transport=transport)
     report = replace(report, notes=[note for note in report.notes if note != NO_BASELINE])
+    if len(pairs) == 1 and (delayed := delayed_launches(*pairs[0])):
+        alike = f"every rank delays {listed(delayed)} behind the same buckets"
+        report = replace(report, assumptions=[*report.assumptions, alike])
     for rules in transports if len(pairs) == 1 else ():
         if demand := new_demand_on_peers(under(programs[0], rules), under(against[0], rules)):
             reason = f"{demand}, and the other ranks may not be ready; check them all: {ALL_RANKS}"
@@ -72,21 +76,63 @@ def with_shared_order(
     transport: str = "auto",
 ) -> Report:
     """For each rank, `changed` names the shared operators that now compute something else."""
-    pairs = list(zip(programs, against, strict=True))
-    edits = dict(zip(pairs, changed, strict=True))
-    now, then = (
-        list(dict.fromkeys(each.name for p in dict.fromkeys(side) for each in p.operators()))
-        for side in (programs, against)
-    )
-    shared = set(now).intersection(then)
-    notes = [
-        f"not compared: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
-        for verb, side in (("added", now), ("removed", then))
-        if (names := [name for name in side if name not in shared])
-    ]
-    report = replace(report, notes=[*notes, *report.notes])
+    report, shared = _with_names_listed(report, programs, against, "not compared")
     if not shared:
         return withdraw(report, ["dependencies"], "the graphs share no node by name")
+    order = _order(list(zip(programs, against, strict=True)), changed, settings, transport)
+    if (failed := _with_fault(report, order)) is not None:
+        return failed
+    own = report.claim("dependencies")
+    covered = f"{own.covered}, and the order of {shared:,} shared nodes"
+    return amend(report, [replace(own, covered=covered)])
+
+
+def with_order_beyond_values(
+    report: Report,
+    programs: Sequence[Program],
+    against: Sequence[Program],
+    settings: Settings,
+    *,
+    changed: Sequence[Collection[str]],
+    is_state: Callable[[str], bool],
+    transport: str = "auto",
+) -> Report:
+    """The same, for programs that are proved to compute the same values.
+
+    That leaves the order of a lone rank's launches, and the buffers of which `is_state` holds.
+    """
+    report, _ = _with_names_listed(report, programs, against, "compared by value")
+    pairs = list(zip(programs, against, strict=True))
+    left = {pair: beyond_values(*pair, is_state) for pair in dict.fromkeys(pairs)}
+    order = _order([left[pair] for pair in pairs], changed, settings, transport)
+    failed = _with_fault(report, order)
+    return report if failed is None else failed
+
+
+def _with_names_listed(
+    report: Report, programs: Sequence[Program], against: Sequence[Program], fate: str
+) -> tuple[Report, int]:
+    """With notes on the names that only one side has. The number counts those that both have."""
+    now, then = (
+        dict.fromkeys(each.name for program in dict.fromkeys(side) for each in program.operators())
+        for side in (programs, against)
+    )
+    notes = [
+        f"{fate}: {counted(len(names), f'{verb} node')}: {listed(names, most=12)}"
+        for verb, side, other in (("added", now, then), ("removed", then, now))
+        if (names := [name for name in side if name not in other])
+    ]
+    return replace(report, notes=[*notes, *report.notes]), len(now.keys() & then.keys())
+
+
+def _order(
+    pairs: Sequence[tuple[Program, Program]],
+    changed: Sequence[Collection[str]],
+    settings: Settings,
+    transport: str,
+) -> Report:
+    """The report on the shared operators, as a reorder."""
+    edits = dict(zip(pairs, changed, strict=True))
 
     def check(rules: Transport) -> Report:
         parts = {
@@ -98,7 +144,12 @@ def with_shared_order(
         new, old = zip(*(parts[pair] for pair in pairs), strict=True)
         return check_under(rules, new, old, settings)[0]
 
-    order = report_under(chosen(transport, programs, against), check)
+    programs, against = zip(*pairs, strict=True)
+    return report_under(chosen(transport, programs, against), check)
+
+
+def _with_fault(report: Report, order: Report) -> Report | None:
+    """None if the shared operators are in order."""
     for name in ("permutation", "dependencies"):
         claim = order.claim(name)
         if claim.verdict is Verdict.REFUTED:
@@ -107,6 +158,4 @@ def with_shared_order(
             return amend(report, [claim], findings)
         if claim.verdict is Verdict.UNKNOWN:
             return withdraw(report, [name], claim.reason)
-    own = report.claim("dependencies")
-    covered = f"{own.covered}, and the order of {len(shared):,} shared nodes"
-    return amend(report, [replace(own, covered=covered)])
+    return None

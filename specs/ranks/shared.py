@@ -1,13 +1,13 @@
 """What two programs have in common, when a pass has added or removed operators."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from msgspec.structs import replace
 
+from schedproof.specs.ranks.peers import delayed_launches, launches_of, same_launches
 from schedproof.specs.ranks.place import Access
 from schedproof.specs.ranks.program import (
-    PEERS,
     TRANSFER,
     Launch,
     Listed,
@@ -33,6 +33,30 @@ def shared_parts(new: Program, old: Program, changed: Collection[str]) -> tuple[
     return _cut(new, twins, changed), _cut(old, twins, changed)
 
 
+def beyond_values(
+    new: Program, old: Program, is_state: Callable[[str], bool]
+) -> tuple[Program, Program]:
+    """Both with only the launches that they share, the return, and what touches the state."""
+    launches = same_launches(new, old).difference(delayed_launches(new, old))
+    states = [
+        {each.name: [a for a in _touched(each) if is_state(a.place.buffer)] for each in operators}
+        for operators in (new.operators(), old.operators())
+    ]
+    stateful = {name for side in states for name, accesses in side.items() if accesses}
+
+    def left(program: Program, state: Mapping[str, list[Access]]) -> Program:
+        operators: list[Operator] = []
+        for each in program.operators():
+            if isinstance(each, Launch) and each.name in launches:
+                operators.append(replace(each, needs=(), accesses=state[each.name], transfer=()))
+            elif each.name in stateful or isinstance(each, Return):
+                bare = Operator(name=each.name, origin=each.origin, stream=each.stream)
+                operators.append(replace(bare, accesses=state[each.name]))
+        return replace(program, instructions=operators)
+
+    return left(new, states[0]), left(old, states[1])
+
+
 def without_transfers(program: Program) -> Program:
     """Each launch does its transfer's work at once, as it may in a program that has no race."""
     operators = [
@@ -41,7 +65,7 @@ def without_transfers(program: Program) -> Program:
             origin=each.origin,
             stream=each.stream,
             needs=each.needs,
-            accesses=[*each.accesses, *(each.transfer if isinstance(each, Launch) else ())],
+            accesses=_touched(each),
         )
         if isinstance(each, Launch | Wait)
         else replace(each, awaits=(), finds=())
@@ -52,7 +76,7 @@ def without_transfers(program: Program) -> Program:
 
 def with_devices_of(new: Program, old: Program) -> Program:
     """A pass may drop what the trace says of a tensor."""
-    devices = {name: launch.device for name, launch in _launches(old).items()}
+    devices = {name: launch.device for name, launch in launches_of(old).items()}
     instructions = [
         replace(each, device=devices.get(each.name))
         if isinstance(each, Launch) and each.device is None
@@ -66,10 +90,12 @@ def with_transfers_ended(new: Program, old: Program, transports: Sequence[Transp
     """The caller is given no new transfer to wait for, unless one may stand for a removed one."""
     flying: dict[str, None] = {}
     for rules in transports:
-        spared = set(_in_flight(under(old, rules)))
-        if spared <= _launches(new).keys():
-            launches = _in_flight(under(new, rules))
-            flying |= dict.fromkeys(each + TRANSFER for each in launches if each not in spared)
+        spared, kept = set(_in_flight(under(old, rules))), same_launches(new, old)
+        flying |= dict.fromkeys(
+            launch + TRANSFER
+            for launch in _in_flight(under(new, rules))
+            if (launch not in spared if launch in kept else spared <= kept)
+        )
     instructions = [
         replace(each, needs=[*each.needs, *flying]) if isinstance(each, Return) else each
         for each in new.instructions
@@ -77,36 +103,8 @@ def with_transfers_ended(new: Program, old: Program, transports: Sequence[Transp
     return replace(new, instructions=instructions)
 
 
-def new_demand_on_peers(new: Program, old: Program) -> str:
-    """Why ranks that kept up with the old program may hang with the new one, or nothing.
-
-    Both programs are under one transport's rules.
-    """
-    now, then = _launches(new), _launches(old)
-    for name, launch in (then | now).items():
-        if launch.call.collective in PEERS and (name in now) != (name in then):
-            return f"the pass {'adds' if name in now else 'removes'} {name}, which has a peer"
-    shared = now.keys() & then.keys()
-    due = dict(reversed(list(_ends(old, shared))))
-    for (name, wait), made in _ends(new, shared):
-        # A doubtful wait is no news if the same one stood no later in the old program.
-        if all(made < due.get((name, each), made + 1) for each in (wait, "")):
-            return f"{name} may now be awaited sooner than in the baseline"
-    return ""
-
-
-def _launches(program: Program) -> dict[str, Launch]:
-    return {each.name: each for each in program.operators() if isinstance(each, Launch)}
-
-
-def _ends(program: Program, shared: Collection[str]) -> Iterator[tuple[tuple[str, str], int]]:
-    """Each wait for a shared launch, named only if doubtful, and how many of them stand above."""
-    made = 0
-    for operator in program.operators():
-        sure = [(launch, "") for launch in operator.awaits]
-        doubtful = [(each.launch, operator.name) for each in operator.finds]
-        yield from ((end, made) for end in (*sure, *doubtful) if end[0] in shared)
-        made += operator.name in shared
+def _touched(operator: Operator) -> list[Access]:
+    return [*operator.accesses, *(operator.transfer if isinstance(operator, Launch) else ())]
 
 
 def _in_flight(program: Program) -> list[str]:

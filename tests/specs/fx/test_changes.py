@@ -3,7 +3,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from schedproof import snapshot
-from schedproof.specs.fx.changes import changed_nodes
+from schedproof.specs.fx.changes import node_changes
 from schedproof.specs.fx.records import NodeRecord, Ref
 from tests.support.fx import check, outcome
 
@@ -34,7 +34,7 @@ def records(extra, argument):
     ],
 )
 def test_an_argument_may_only_move_off_a_removed_node_or_onto_an_added_one(was, now, changed):
-    assert bool(changed_nodes(records("new", now), records("gone", was))) == changed
+    assert bool(node_changes(records("new", now), records("gone", was)).changed) == changed
 
 
 @pytest.mark.parametrize(("keys", "expected"), [("uv", ("proved", 2)), ("vu", ("changed-task", 3))])
