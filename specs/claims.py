@@ -22,6 +22,7 @@ PLAN = {
     "messages": ("permutation",),
 }
 GRAPH = {"memory": ("permutation",), "same-values": tuple(PLAN)}
+WRAPPER = {"own-parts": ()}
 PIPELINE = {
     "losses": tuple(PLAN),
     "gradients": ("permutation",),
@@ -49,7 +50,7 @@ INLINE = {"shards": (), "forward": (), "backward": ("forward",)}
 #: The plan of a bundle is traced from a copy that is generated again.
 BUNDLE = {"files": (), **dict.fromkeys(PLAN, ("files",))}
 
-_TABLES = (BUNDLE, PLAN, GRAPH, PIPELINE, ALGORITHM, MEGAKERNEL, KERNEL, RINGS, INLINE)
+_TABLES = (BUNDLE, PLAN, GRAPH, WRAPPER, PIPELINE, ALGORITHM, MEGAKERNEL, KERNEL, RINGS, INLINE)
 RESTS_ON: dict[str, tuple[str, ...]] = {
     name: tuple(premise for table in _TABLES for premise in table.get(name, ()))
     for names in _TABLES

@@ -13,6 +13,7 @@ from schedproof.kinds import (
     pipeline,
     plan,
     recording,
+    wrapper,
 )
 from schedproof.kinds.formats import FileFormat, FolderFormat
 from schedproof.kinds.kind import Kind, LoweredKind, parts_of
@@ -30,6 +31,7 @@ KINDS: list[Kind[Any]] = [
     fusion.FusionKind(),
     recording.RecordingKind(),
     flight.FlightKind(),
+    wrapper.WrapperKind(),
 ]
 
 #: A file goes to the first format that claims it.
@@ -38,11 +40,16 @@ FORMATS: list[FileFormat | FolderFormat] = [
     plan.PlanFormat(),
     msccl.AlgorithmFile(),
     pipeline.PipelineFile(),
+    wrapper.WrapperLog(),
+    wrapper.WrapperFile(),
     bundle.BundleFolder(),
     megakernel.ImagesFolder(),
     recording.RecordingFolder(),
     flight.DumpsFolder(),
     exported.ArchivesFolder(),
+    wrapper.WrappersFolder(),
+    wrapper.SavedWrappersFolder(),
+    wrapper.TraceLogsFolder(),
 ]
 
 #: Reads what has neither content to go by nor a known suffix, such as a pipe.

@@ -115,6 +115,12 @@ CODES = {
         "Look at the offsets and the order of a bucket's parts, at its reduction and its dtype, "
         "and for a copy, a write or a draw that the pass has lost.",
     ),
+    "wrong-rank": Code(
+        "A rank runs code that was compiled for another",
+        "An all-gather of Inductor's works in place, and sends a part of its output that is not "
+        "this rank's. Bucketing writes the rank into the code, and the cache's key may lack it.",
+        "Give each rank its own TORCHINDUCTOR_CACHE_DIR, or compile with inductor_options().",
+    ),
     "shared-core": Code(
         "Two tasks of a matmul group run on one core",
         "The core decides a task's share of the product, so another share is never computed.",

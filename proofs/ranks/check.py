@@ -23,6 +23,7 @@ from schedproof.specs.text.prose import counted, listed
 
 _ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
 _RANK_CLAIMS = ("deadlock-free", "messages")
+CALLER_WAITS = "the caller waits for any result that is returned in flight"
 NO_BASELINE = (
     "with no baseline, a swap of two writes, random draws or look-alike collectives "
     "cannot be seen: pass against="
@@ -163,7 +164,7 @@ def _assumptions(
     yield from _once(program.assumptions for program in (*programs, *(against or ())))
     if not new.meetings.seats:
         return
-    yield "the caller waits for any result that is returned in flight"
+    yield CALLER_WAITS
     if any(each.launch.batch for rank in set(new.ranks) for each in rank.plan.launched.values()):
         yield (
             "on NCCL without device_id, all members of a group have used it before its first "

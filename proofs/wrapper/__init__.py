@@ -1,0 +1,1 @@
+"""The claims about Inductor's wrappers."""
