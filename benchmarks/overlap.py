@@ -19,21 +19,21 @@ from benchmarks.table import Grid, Row
 from examples.models import RECIPES, fsdp_graph, inductor_overlap, inductor_reorder, toy_cost
 from schedproof import snapshot, verify
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
-from schedproof.core.overlap.schedule import best_order
+from schedproof.core.overlap.list_scheduler import best_order
 from schedproof.core.overlap.step import Step
 
 #: For about 1,000 and about 10,000 nodes.
-_LAYERS = {"fsdp-llama": (4, 40), "fsdp-gpt2": (4, 44), "tp-llama": (4, 39), "moe": (10, 98)}
+LAYERS = {"fsdp-llama": (4, 40), "fsdp-gpt2": (4, 44), "tp-llama": (4, 39), "moe": (10, 98)}
 #: Communication as a multiple of compute.
-_MIXES = (0.3, 1, 3)
-_ROUNDING = 1 + 1e-9
+MIXES = (0.3, 1, 3)
+ROUNDING = 1 + 1e-9
 _LATENCY_MS, _TRIALS = 5, 15
 
 
 def run():
-    results = [compare(name, layers) for name, sizes in _LAYERS.items() for layers in sizes]
+    results = [compare(name, layers) for name, sizes in LAYERS.items() for layers in sizes]
     rows, quicker, proved, shorter = zip(*results, strict=True)
-    header = ["graph", "nodes", "quicker", "with proof", *(f"communication {m}x" for m in _MIXES)]
+    header = ["graph", "nodes", "quicker", "with proof", *(f"communication {m}x" for m in MIXES)]
     return [
         Grid(header, rows),
         Row("the pass, at worst", f"{min(quicker):.1f}x quicker", "5x", min(quicker) >= 5),
@@ -52,12 +52,12 @@ def compare(name, layers):
         return [position[node.name] for node in module.graph.nodes]
 
     steps, seconds = [], []
-    for mix in _MIXES:
+    for mix in MIXES:
         cost = _scaled(default, mix)
         theirs, ours = snapshot(given), snapshot(given)
-        peer = _cpu_seconds(inductor_reorder, theirs, cost)[0]
-        own = _cpu_seconds(AutoOverlapPass().reorder, ours, PassConfig(cost=cost))[0]
-        proof, report = _cpu_seconds(verify, ours, against=given, engine="graph")
+        peer = cpu_seconds(inductor_reorder, theirs, cost)[0]
+        own = cpu_seconds(AutoOverlapPass().reorder, ours, PassConfig(cost=cost))[0]
+        proof, report = cpu_seconds(verify, ours, against=given, engine="graph")
         assert report, report
         seconds.append((peer, own, own + proof))
         step = Step(given, cost)
@@ -70,9 +70,9 @@ def compare(name, layers):
 
 def _simulated(step, theirs, ours):
     """The three steps, and whether neither of ours is longer than PyTorch's."""
-    equal = best_order(step, max(0, step.peak(theirs) / step.peak(range(len(ours))) - 1))
+    equal = best_order(step, max(step.peak(theirs), step.limit(0)))
     times = [step.time(order) / step.bound() for order in (theirs, ours, equal)]
-    met = max(times) <= times[0] * _ROUNDING and step.peak(equal) <= step.peak(theirs)
+    met = max(times) <= times[0] * ROUNDING and step.peak(equal) <= step.peak(theirs)
     return " / ".join(f"{time:.3f}" for time in times), met
 
 
@@ -83,7 +83,7 @@ def _scaled(step, mix):
     return lambda node: costs[node.name]
 
 
-def _cpu_seconds(action, *args, **kwargs):
+def cpu_seconds(action, *args, **kwargs):
     # Otherwise a full collection of the traced models lands on one side by chance.
     gc.freeze()
     start = time.process_time()

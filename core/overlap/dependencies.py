@@ -1,7 +1,7 @@
 """The pairs of nodes whose order must stay. Nodes are known by their position in the input."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from itertools import chain
 
 from schedproof.core.overlap.history import History
@@ -16,6 +16,27 @@ def predecessors(
     footprints: Sequence[Footprint], awaited: Mapping[int, Sequence[int]], *, widened: bool = True
 ) -> list[set[int]]:
     """For each node, those that must stand above it. Without `widened`: surely must."""
+    return in_launch_order(conflicts(footprints, awaited, widened=widened), footprints, awaited)
+
+
+def in_launch_order(
+    conflicts: Sequence[set[int]], footprints: Sequence[Footprint], waits: Container[int]
+) -> list[set[int]]:
+    """Ranks that schedule apart cannot diverge if no launch or wait passes an earlier launch."""
+    above, last_launch = list(conflicts), None
+    for index, footprint in enumerate(footprints):
+        launches = footprint.effects.launch is not None
+        if last_launch is not None and (launches or index in waits):
+            above[index] = above[index] | {last_launch}
+        if launches:
+            last_launch = index
+    return above
+
+
+def conflicts(
+    footprints: Sequence[Footprint], awaited: Mapping[int, Sequence[int]], *, widened: bool = True
+) -> list[set[int]]:
+    """As `predecessors`, but only by what this rank's own results need."""
     above = _data_edges(footprints)
     accesses = [access for each in footprints for access in (*each.accesses, *each.transfer)]
     written = {place.buffer for place, mode in accesses if mode != Mode.READ}
@@ -23,16 +44,10 @@ def predecessors(
     ranges_of = ranges.most if widened else ranges.least
     histories: dict[str, History] = defaultdict(History)
     waits = wait_order(footprints)
-    last_launch = None
     for index, footprint in enumerate(footprints):
-        before, launches = above[index], footprint.effects.launch is not None
-        # Ranks that schedule apart cannot diverge if no launch or wait passes an earlier launch.
-        if last_launch is not None and (launches or index in awaited):
-            before.add(last_launch)
+        before = above[index]
         # A launch or a wait that passed a wait on its storage would change what that one ends.
         before.update(waits.above.get(index, ()))
-        if launches:
-            last_launch = index
         # A transfer lasts from its launch to its wait, so both count as touching its memory.
         ended = waits.ended.get(index, ())
         for place, mode in chain(footprint.accesses, footprint.transfer, ended):

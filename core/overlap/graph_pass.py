@@ -24,7 +24,7 @@ class PassConfig:
     bucket_all_gathers: bool = False
     bucket_reduce_scatters: bool = False
     bucket_all_reduces: bool = False
-    #: The most bytes that one bucket may gather early or hold back. None derives it from the budget.
+    #: The most bytes that one bucket may gather early or hold back. None follows the budget.
     bucket_bytes: int | None = None
     #: The part of a transfer's cost that a bucket pays only once. None estimates it.
     latency: float | None = None

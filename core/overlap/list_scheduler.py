@@ -9,10 +9,20 @@ from collections import defaultdict
 from heapq import heappop, heappush
 
 from schedproof.core.overlap.ledger import Ledger
+from schedproof.core.overlap.sinking import sink_waits
 from schedproof.core.overlap.step import Step
 
 #: How many ready nodes are tried for one gap.
 _LOOKAHEAD = 8
+#: One schedule is tried for each: see `list_schedule`.
+_OVERRUNS = (1.0, 0.5)
+
+
+def best_order(step: Step, budget: int | None) -> list[int]:
+    """The quickest of a few list schedules and the input's order, so never slower than that."""
+    due = deadlines(step)
+    orders = [list_schedule(step, due, budget, overrun=overrun) for overrun in _OVERRUNS]
+    return sink_waits(step, min([*orders, list(range(len(due)))], key=step.time), budget)
 
 
 def deadlines(step: Step) -> list[int]:

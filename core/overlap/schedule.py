@@ -6,31 +6,33 @@ from typing import Any
 import numpy as np
 from torch import fx
 
+from schedproof.core.overlap.bucketing.apart import bucketed_apart
+from schedproof.core.overlap.bucketing.coalescing import coalesce
+from schedproof.core.overlap.bucketing.merging import Merged
+from schedproof.core.overlap.bucketing.together import best_for_all
 from schedproof.core.overlap.dependencies import predecessors
 from schedproof.core.overlap.gain import Gain, restraints, simulated
 from schedproof.core.overlap.graph_pass import GraphPass, PassConfig
 from schedproof.core.overlap.hold_ups import HoldUp, broken_doubts, unmodelled
 from schedproof.core.overlap.index_maps import sunk_position
-from schedproof.core.overlap.list_scheduler import deadlines, list_schedule
-from schedproof.core.overlap.sinking import sink_waits
+from schedproof.core.overlap.list_scheduler import best_order
 from schedproof.core.overlap.step import Step
+from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.waits import awaited_launches
-from schedproof.specs.ranks.memory import budget
-
-#: One schedule is tried for each: see `list_schedule`.
-_OVERRUNS = (1.0, 0.5)
 
 
 class AutoOverlapPass(GraphPass):
-    """Launches keep their order and no wait rises above one, so ranks cannot diverge."""
+    """In `run`, launches keep their order and no wait rises above one, so ranks cannot diverge."""
 
     name = "auto_overlap"
     #: What cost overlap in its latest run, and what to do about it.
     held_back: Sequence[HoldUp] = ()
     #: What its latest run gained. None if it found no communication, or could model none.
     gain: Gain | None = None
+    #: After `run_ranks`, the gain of each rank. `gain` is then the slowest rank's.
+    gains: Sequence[Gain | None] = ()
 
     def run(
         self, graph_module: fx.GraphModule, pass_config: PassConfig, **kwargs: Any
@@ -43,22 +45,54 @@ class AutoOverlapPass(GraphPass):
 
     def reorder(self, graph_module: fx.GraphModule, pass_config: PassConfig) -> None:
         """`run` without the `recompile()`. If it raises, the graph is as it was."""
-        # Upstream's config has only `enable_overlap`.
-        config = PassConfig(
-            pass_config.enable_overlap,
-            getattr(pass_config, "cost", PassConfig.cost),
-            getattr(pass_config, "max_memory_growth", PassConfig.max_memory_growth),
-        )
+        config = PassConfig.of(pass_config)
         self.held_back, self.gain = (), None
         if not config.enable_overlap:
             return
         step = Step(graph_module, config.cost)
-        if stoppers := unmodelled(step.footprints):
-            self.held_back = tuple(stoppers)
-        elif step.transfers or step.awaited:
-            order = best_order(step, config.max_memory_growth)
-            self.held_back = _hold_ups(step, order, config.max_memory_growth)
-            self.gain = _gain(step, order, config, self.held_back)
+        self._apply(step, bucketed_apart(step, config) if config.rewrites else None, config)
+
+    def run_ranks(
+        self, graph_modules: Sequence[fx.GraphModule], pass_config: PassConfig
+    ) -> list[fx.GraphModule]:
+        """`run` for the graphs of all ranks. It may also reorder launches, on all ranks alike."""
+        config, modules = PassConfig.of(pass_config), _distinct_graphs(graph_modules)
+        self.held_back, self.gain, self.gains = (), None, (None,) * len(modules)
+        if not config.enable_overlap:
+            return modules
+        steps = [Step(module, config.cost) for module in modules]
+        gains, held_back = [], list[HoldUp]()
+        for module, step, merged in zip(modules, steps, best_for_all(steps, config), strict=True):
+            self._apply(step, merged, config, launches_fixed=False)
+            module.recompile()
+            gains.append(self.gain)
+            held_back += self.held_back
+        self.gains, self.held_back = tuple(gains), tuple(dict.fromkeys(held_back))
+        self.gain = max(filter(None, gains), key=lambda gain: gain.after.step, default=None)
+        return modules
+
+    def _apply(
+        self, step: Step, merged: Merged | None, config: PassConfig, *, launches_fixed: bool = True
+    ) -> None:
+        self.held_back, self.gain = tuple(unmodelled(step.footprints)), None
+        if self.held_back or not (step.transfers or step.awaited):
+            return
+        limit, final = step.limit(config.max_memory_growth), merged.step if merged else step
+        order = best_order(final, limit)
+        self.held_back = _hold_ups(step, None if merged else order, limit)
+        after = simulated(final, order)
+        self.gain = Gain(
+            before=simulated(step),
+            after=after,
+            unit="us" if config.cost is None else "",
+            held_back=self.held_back,
+            restraints=restraints(final, after, limit, launches_fixed=launches_fixed),
+        )
+        if merged:
+            _arrange(step.nodes, [index for each in order for index in merged.parts[each]])
+            for bucket in merged.buckets:
+                coalesce([step.nodes[index] for index in bucket.members], step.values)
+        else:
             _arrange(step.nodes, order)
 
     def _find_wait_nodes(self, graph: fx.Graph) -> list[fx.Node]:
@@ -78,32 +112,21 @@ class AutoOverlapPass(GraphPass):
         return graph_module
 
 
-def best_order(step: Step, max_memory_growth: float | None) -> list[int]:
-    """The quickest of a few list schedules and the input's order, so never slower than that."""
-    given = list(range(len(step.nodes)))
-    limit = None if max_memory_growth is None else budget(step.peak(given), max_memory_growth)
-    due = deadlines(step)
-    orders = [list_schedule(step, due, limit, overrun=overrun) for overrun in _OVERRUNS]
-    return sink_waits(step, min([*orders, given], key=step.time), limit)
+def _distinct_graphs(graph_modules: Sequence[fx.GraphModule]) -> list[fx.GraphModule]:
+    if not isinstance(graph_modules, list | tuple) or not all(
+        isinstance(each, fx.GraphModule) for each in graph_modules
+    ):
+        raise InputError("run_ranks takes a list with one GraphModule for each rank")
+    if len({each.graph for each in graph_modules}) < len(graph_modules):
+        raise InputError("two ranks share one graph; give each its own, as snapshot() makes them")
+    return list(graph_modules)
 
 
-def _gain(
-    step: Step, order: Sequence[int], config: PassConfig, held_back: tuple[HoldUp, ...]
-) -> Gain:
-    before, after, growth = simulated(step), simulated(step, order), config.max_memory_growth
-    return Gain(
-        before=before,
-        after=after,
-        unit="us" if config.cost is None else "",
-        held_back=held_back,
-        restraints=restraints(step, after, None if growth is None else budget(before.peak, growth)),
-    )
-
-
-def _hold_ups(step: Step, order: Sequence[int], growth: float | None) -> tuple[HoldUp, ...]:
+def _hold_ups(step: Step, order: Sequence[int] | None, limit: int | None) -> tuple[HoldUp, ...]:
+    """`order` is the best order of `step`, if that has been found."""
     if (sure := step.without_doubts()) is None:
         return ()
-    unsafe = best_order(sure, growth)
+    order, unsafe = order or best_order(step, limit), best_order(sure, limit)
     # The same times, added in another order, differ in their last bits.
     if step.time(unsafe) >= step.time(order) * (1 - 1e-9):
         return ()

@@ -10,7 +10,7 @@ from copy import copy
 
 from torch import fx
 
-from schedproof.core.overlap.dependencies import predecessors
+from schedproof.core.overlap.dependencies import conflicts, in_launch_order, predecessors
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.costs import estimate
 from schedproof.specs.fx.footprints import Footprint, footprints
@@ -19,6 +19,7 @@ from schedproof.specs.fx.memory import Memory
 from schedproof.specs.fx.sizes import Sizes
 from schedproof.specs.fx.waits import awaited_launches
 from schedproof.specs.numbers.amounts import is_amount
+from schedproof.specs.ranks.memory import budget
 
 Cost = Callable[[fx.Node], float]
 
@@ -30,10 +31,12 @@ class Step:
         self.footprints = footprints(read_graph(module, values=False))
         #: For each wait, the launches that it waits for.
         self.awaited = awaited_launches(self.footprints)
-        self.above = predecessors(self.footprints, self.awaited)
+        #: For each node, those that it must follow: for its own rank's sake, and in all.
+        self.conflicts = conflicts(self.footprints, self.awaited)
+        self.above = in_launch_order(self.conflicts, self.footprints, self.awaited)
         self.below = successors(self.above)
         sizes = Sizes(module, self.footprints)
-        self.nodes = sizes.nodes
+        self.nodes, self.values = sizes.nodes, sizes.values
         self.memory = Memory(self.footprints, sizes)
         #: For each launch in order, its group and the time of its transfer.
         self.transfers: dict[int, tuple[str, float]] = {}
@@ -50,10 +53,7 @@ class Step:
             else:
                 self.transfers[index] = (_group(footprint), time)
         #: For each node, the bytes that it allocates.
-        self.allocated = [0] * len(self.nodes)
-        for maker, size in zip(self.memory.makers, self.memory.bytes, strict=True):
-            if maker >= 0:
-                self.allocated[maker] += size
+        self.allocated = allocations(self.memory)
 
     def without_doubts(self) -> "Step | None":
         """With only the conflicts that are sure. None if those are all."""
@@ -88,6 +88,18 @@ class Step:
 
     def peak(self, order: Sequence[int]) -> int:
         return int(self.memory.profile(order).max())
+
+    def limit(self, growth: float | None) -> int | None:
+        """The most bytes that may be live, if the given order's peak may grow by this share."""
+        return None if growth is None else budget(self.peak(range(len(self.nodes))), growth)
+
+
+def allocations(memory: Memory) -> list[int]:
+    allocated = [0] * len(memory.uses)
+    for maker, size in zip(memory.makers, memory.bytes, strict=True):
+        if maker >= 0:
+            allocated[maker] += size
+    return allocated
 
 
 def successors(above: Sequence[set[int]]) -> list[list[int]]:

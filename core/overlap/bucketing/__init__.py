@@ -1,0 +1,1 @@
+"""Lets several collectives share one launch, and so one latency."""
