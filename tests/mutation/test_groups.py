@@ -16,7 +16,7 @@ TARGETS = [
 DECIDES = re.compile(r"\bVerdict\.[A-Z]|\b(Claim|withdraw|amend)\(")
 #: Files that match, and yet pass or fail nothing.
 ONLY_TELL = {
-    "harness/backend.py": "raises or warns after `checked` has refused the pass's output",
+    "harness/frontends/compiling.py": "raises or warns after `checked` has refused an output",
     "harness/running/sweep/table.py": "names the undecided claims in a row",
     "harness/writers/annotations.py": "words the undecided claims for a CI system",
 }
