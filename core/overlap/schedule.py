@@ -91,7 +91,7 @@ class AutoOverlapPass(GraphPass):
         if merged:
             _arrange(step.nodes, [index for each in order for index in merged.parts[each]])
             for bucket in merged.buckets:
-                coalesce([step.nodes[index] for index in bucket.members], step.values)
+                coalesce(step, bucket.members)
         else:
             _arrange(step.nodes, order)
 

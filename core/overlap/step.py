@@ -31,6 +31,7 @@ class Step:
         self.footprints = footprints(read_graph(module, values=False))
         #: For each wait, the launches that it waits for.
         self.awaited = awaited_launches(self.footprints)
+        self.wait_of = {launch: wait for wait, found in self.awaited.items() for launch in found}
         #: For each node, those that it must follow: for its own rank's sake, and in all.
         self.conflicts = conflicts(self.footprints, self.awaited)
         self.above = in_launch_order(self.conflicts, self.footprints, self.awaited)

@@ -26,8 +26,6 @@ from schedproof.core.overlap.graph_pass import PassConfig
 from schedproof.core.overlap.hold_ups import unmodelled
 from schedproof.core.overlap.step import Step
 from schedproof.specs.errors import InputError
-from schedproof.specs.fx.autograd import VERSION
-from schedproof.specs.fx.modes import MODES
 from schedproof.specs.ranks.memory import budget
 from schedproof.specs.ranks.program import GENERATOR
 from schedproof.specs.text.prose import byte_size, listed
@@ -99,22 +97,17 @@ def _common_buckets(step: Step, config: PassConfig) -> list[Bucket]:
 
 
 def _sure_conflicts(step: Step) -> list[set[int]]:
-    """Only those over tensors, since ranks may draw or switch modes in different places."""
+    """Without the order of draws, since ranks may draw in different places."""
     accesses = (a for each in step.footprints for a in (*each.accesses, *each.transfer))
-    if not any(place.widening or _is_state(place.buffer) for place, _ in accesses):
+    if not any(place.widening or place.buffer == GENERATOR for place, _ in accesses):
         return step.conflicts
-    stateless = [
-        each._replace(
-            accesses=[a for a in each.accesses if not _is_state(a.place.buffer)],
-            transfer=[a for a in each.transfer if not _is_state(a.place.buffer)],
-        )
+    undrawn = [
+        each._replace(accesses=[a for a in each.accesses if a.place.buffer != GENERATOR])
+        if each.effects.random
+        else each
         for each in step.footprints
     ]
-    return conflicts(stateless, step.awaited, widened=False)
-
-
-def _is_state(buffer: str) -> bool:
-    return buffer == GENERATOR or buffer in MODES or buffer.startswith(VERSION)
+    return conflicts(undrawn, step.awaited, widened=False)
 
 
 def _in_the_way(step: Step, buckets: Sequence[Bucket], knot: Knot) -> str:

@@ -12,6 +12,8 @@ import torch
 from torch import fx
 
 from schedproof.core.overlap.bucketing.collectives import ALL_REDUCE, arguments, operator_of
+from schedproof.core.overlap.step import Step
+from schedproof.specs.ranks.transports import GLOO
 
 aten, c10d = torch.ops.aten, torch.ops._c10d_functional
 #: Where tracers keep a node's value.
@@ -28,8 +30,9 @@ def copied_bytes(launch: fx.Node, values: Mapping[fx.Node, Any]) -> int:
     return 0
 
 
-def coalesce(launches: Sequence[fx.Node], values: Mapping[fx.Node, Any]) -> None:
-    """`launches` stand next to each other. `values` has the tensors of the graph as it was."""
+def coalesce(step: Step, members: Sequence[int]) -> None:
+    """The members' launches must stand next to each other in the graph, and so must their waits."""
+    launches, values = [step.nodes[member] for member in members], step.values
     first, graph = launches[0], launches[0].graph
     with graph.inserting_before(first):
         sources = [_source(launch, values) for launch in launches]
@@ -46,6 +49,24 @@ def coalesce(launches: Sequence[fx.Node], values: Mapping[fx.Node, Any]) -> None
     for key in _VALUES:
         if all(key in item.meta for item in items):
             bucket.meta[key] = [item.meta[key] for item in items]
+    _settle(step, members, items)
+
+
+def _settle(step: Step, members: Sequence[int], items: Sequence[fx.Node]) -> None:
+    """On gloo, the first wait on each result of a reduce-scatter writes all the results again.
+
+    Autograd refuses what an earlier wait returned, and a wait by the caller would undo changes.
+    Where either can happen, every result gets a wait of its own before any is taken.
+    """
+    effects = [step.footprints[member].effects for member in members]
+    waits = [step.wait_of[member] for member in members if member in step.wait_of]
+    if not waits or f"{effects[0].collective}_coalesced" not in GLOO.copied_by_waits:
+        return
+    if len(waits) < len(members) or any(each.differentiable for each in effects):
+        first = step.nodes[min(waits)]
+        with first.graph.inserting_before(first):
+            for item in items:
+                _derive(_call(item, c10d.wait_tensor.default, item), item)
 
 
 def _is_flattened(launch: fx.Node, values: Mapping[fx.Node, Any]) -> bool:

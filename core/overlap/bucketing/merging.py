@@ -41,8 +41,7 @@ def merge(
     step: Step, buckets: Sequence[Bucket], config: PassConfig, launches: Sequence[int] | None = None
 ) -> Merged | Knot:
     """`launches` is a new order of the launches, if every rank has them all and takes it too."""
-    count = len(step.nodes)
-    wait_of = {launch: wait for wait, found in step.awaited.items() for launch in found}
+    count, wait_of = len(step.nodes), step.wait_of
     #: For each node, the one that stands for it.
     lead = list(range(count))
     #: For each bucket's wait: the bucket's launch, and where this rank first needed that to end.
@@ -91,7 +90,7 @@ def merge(
         new[index]: (group := step.transfers[index][0], _time(step, parts[index], latencies[group]))
         for index in kept
     }
-    merged.memory = _memory(step, new, buckets, wait_of)
+    merged.memory = _memory(step, new, buckets)
     merged.allocated = allocations(merged.memory)
     return Merged(merged, [parts[index] for index in order], buckets)
 
@@ -164,9 +163,7 @@ def _time(step: Step, members: Sequence[int], latency: float) -> float:
     return longest + sum(max(0.0, time - latency) for time in others)
 
 
-def _memory(
-    step: Step, new: Sequence[int], buckets: Sequence[Bucket], wait_of: dict[int, int]
-) -> Memory:
+def _memory(step: Step, new: Sequence[int], buckets: Sequence[Bucket]) -> Memory:
     """A bucket holds all its members' tensors until the last of them has been waited for."""
     uses: list[set[int]] = [set() for _ in range(new[-1] + 1)]
     for index, used in enumerate(step.memory.uses):
@@ -180,5 +177,5 @@ def _memory(
             makers.append(launch)
             sizes.append(size)
         for member in bucket.members:
-            uses[new[wait_of.get(member, -1)]] |= uses[launch]
+            uses[new[step.wait_of.get(member, -1)]] |= uses[launch]
     return step.memory.rearranged(uses, makers, sizes)
