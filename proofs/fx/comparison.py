@@ -6,9 +6,10 @@ from schedproof.proofs.fx.shared_nodes import with_shared_nodes
 from schedproof.proofs.ranks.check import check_programs
 from schedproof.proofs.ranks.rewrite import check_rewrite
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.values.check import with_same_values
 from schedproof.specs.fx.alike import DistinctGraph, DistinctGraphs
 from schedproof.specs.fx.bodies import Body
-from schedproof.specs.fx.readings import with_sharing
+from schedproof.specs.fx.readings import with_bodies_of, with_sharing
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.report import Report
 
@@ -38,7 +39,7 @@ class Comparison:
         return with_bodies(report, graphs, against, self._reordered_body, apart=apart)
 
     def rewrite(
-        self, graphs: Graphs, against: Graphs, groups: Groups | None, *, apart: bool = True
+        self, graphs: Graphs, against: Graphs, groups: Groups | None, *, body: Body | None = None
     ) -> Report:
         """After a pass that may add and remove nodes."""
         if len(graphs) != len(against):
@@ -49,6 +50,18 @@ class Comparison:
         after, before = ([graph.program for graph in side] for side in (new, old))
         settings, transport = self._settings, self._transport
         report = check_rewrite(after, before, settings, groups=groups, transport=transport)
+        apart = body is None or body.apart
+        # Each body is checked on its own, so here it stands for its baseline's.
+        outer = {pair: with_bodies_of(n.records, o.records) for pair, (n, o) in read.items()}
+        report = with_same_values(
+            report,
+            [outer[pair] for pair in pairs],
+            [graph.records for graph in old],
+            settings,
+            groups,
+            body=body is not None,
+            apart=apart,
+        )
         report = with_shared_nodes(report, new, old, settings, transport=transport)
         return with_bodies(report, graphs, against, self._rewritten_body, apart=apart)
 
@@ -71,4 +84,4 @@ class Comparison:
         if body.baseline is None:
             return self._reordered_body(body)
         find = self._distinct.find
-        return self.rewrite([find(body.nodes)], [find(body.baseline)], None, apart=body.apart)
+        return self.rewrite([find(body.nodes)], [find(body.baseline)], None, body=body)

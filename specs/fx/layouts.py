@@ -41,7 +41,7 @@ def may_change_shape(node: NodeRecord, effects: Effects) -> bool:
         return True
     if not node.kind.startswith("call") or effects.wait or effects.launch is not None:
         return False
-    return not _takes_an_item(node) and not _has_settled_shapes(node.target)
+    return not _takes_an_item(node) and not has_settled_shapes(node.target)
 
 
 def _takes_an_item(node: NodeRecord) -> bool:
@@ -49,7 +49,7 @@ def _takes_an_item(node: NodeRecord) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _has_settled_shapes(target: str) -> bool:
+def has_settled_shapes(target: str) -> bool:
     """Only PyTorch's tags say so. A composite operator, such as `where(mask)`, may lack them."""
     if not target.startswith("torch.ops.aten."):
         return False

@@ -8,8 +8,8 @@ symbolic size, the generator's state, or the state of the modes.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 
 class View(NamedTuple):
@@ -93,7 +93,7 @@ class Apply(NamedTuple):
     on_trust: bool = False
 
 
-class Transfer(NamedTuple):
+class Exchange(NamedTuple):
     """A collective that takes the elements of `source`, and fills `target`, in row-major order."""
 
     node: str
@@ -119,7 +119,7 @@ class Observe(NamedTuple):
     node: str = ""
 
 
-ValueStep = Move | Fill | Apply | Transfer | Observe
+ValueStep = Move | Fill | Apply | Exchange | Observe
 
 
 class ValueProgram(NamedTuple):
@@ -132,6 +132,8 @@ class ValueProgram(NamedTuple):
     #: How the outputs are packed, with any that are constants.
     packing: str
     assumptions: Sequence[str] = ()
+    #: No node's argument is a cell, so the storages say how much memory a run would take.
+    sized: bool = False
 
 
 class NotFollowedError(Exception):
@@ -144,3 +146,11 @@ def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
         strides.append(step)
         step *= max(size, 1)
     return tuple(reversed(strides))
+
+
+def views_in(value: Any) -> Iterator[View]:
+    if type(value) is View:
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from views_in(item)

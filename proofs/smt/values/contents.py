@@ -20,9 +20,9 @@ from schedproof.proofs.smt.values.script import ValueScript, bits, word
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.values.program import (
     Apply,
+    Exchange,
     Fill,
     Move,
-    Transfer,
     ValueProgram,
     ValueStep,
     View,
@@ -36,7 +36,7 @@ _MOST_USES = 20_000
 def written(step: ValueStep) -> Sequence[View]:
     if isinstance(step, Apply):
         return step.results
-    return [step.target] if isinstance(step, Move | Fill | Transfer) else []
+    return [step.target] if isinstance(step, Move | Fill | Exchange) else []
 
 
 class Contents:
@@ -139,12 +139,12 @@ class Contents:
                 return value
             key = ("convert", step.source.dtype, target.dtype)
             return free(key, sort, (word(bits(step.source)), value))
-        if isinstance(step, Transfer):
+        if isinstance(step, Exchange):
             return self._transferred(moment, step)
         given = ("Call", self.call(moment)), ("Who", "w"), (self._at.sort, "i")
         return free(("result", place), sort, *given)
 
-    def _transferred(self, moment: Moment, step: Transfer) -> str:
+    def _transferred(self, moment: Moment, step: Exchange) -> str:
         at, sent, received = self._at, step.source.numel, step.target.numel
         party = self.parties.get(moment)
         if step.kind == "broadcast":
@@ -168,13 +168,13 @@ class Contents:
         index = within if step.kind == "all_gather" else at.times(own, chunk, within)
         return self._sent(moment, step, at.over("i", chunk), index)
 
-    def _sent(self, moment: Moment, step: Transfer, member: str, index: str) -> str:
+    def _sent(self, moment: Moment, step: Exchange, member: str, index: str) -> str:
         if party := self.parties.get(moment):
             return self._chosen(member, [self._source(peer, "w", index) for peer in party])
         given = ("Who", "w"), (self._at.sort, member)
         return self._source(moment, self._script.free(("member", step.group), "Who", *given), index)
 
-    def _reduced(self, moment: Moment, step: Transfer, index: str) -> str:
+    def _reduced(self, moment: Moment, step: Exchange, index: str) -> str:
         """A lone rank does not know its peers, so one of which nothing is known stands for each.
 
         Two reductions are then equal in every model only if they take equal elements from that
@@ -191,5 +191,5 @@ class Contents:
 
     def _source(self, moment: Moment, who: str, index: str) -> str:
         step = self.step(moment)
-        assert isinstance(step, Transfer)
+        assert isinstance(step, Exchange)
         return self.element(moment, step.source, who, index)

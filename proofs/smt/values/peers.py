@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from schedproof.proofs.problem import Undecided
 from schedproof.specs.ranks.groups import Groups, members_of
-from schedproof.specs.values.program import Apply, Transfer, ValueProgram
+from schedproof.specs.values.program import Apply, Exchange, ValueProgram
 
 
 class Moment(NamedTuple):
@@ -21,7 +21,7 @@ def parties(programs: Sequence[ValueProgram], groups: Groups | None) -> dict[Mom
     calls: dict[tuple[str, tuple[int, ...]], dict[int, list[Moment]]] = defaultdict(dict)
     for rank, program in enumerate(programs):
         for at, step in enumerate(program.steps):
-            if isinstance(step, Transfer | Apply) and step.group is not None:
+            if isinstance(step, Exchange | Apply) and step.group is not None:
                 members: Sequence[int] = range(len(programs))
                 if groups is not None:
                     members = members_of(groups, rank, step.group, step.node)
@@ -39,7 +39,7 @@ def parties(programs: Sequence[ValueProgram], groups: Groups | None) -> dict[Mom
 
 
 def _call(step: object) -> object:
-    if not isinstance(step, Transfer):
+    if not isinstance(step, Exchange):
         return None
     sizes = (step.source.dtype, step.source.numel, step.target.numel)
     return step.kind, step.reduction, step.root, sizes

@@ -10,10 +10,10 @@ from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.values.engine import Unequal, unequal
 from schedproof.specs.values.program import (
     Apply,
+    Exchange,
     Fill,
     Move,
     Observe,
-    Transfer,
     ValueProgram,
     ValueStorage,
     View,
@@ -107,7 +107,7 @@ def test_the_packing_and_each_type_must_be_the_same():
 
 
 def reduce(source, target, reduction="sum"):
-    return Transfer("r", "all_reduce", "0", source, target, reduction=reduction)
+    return Exchange("r", "all_reduce", "0", source, target, reduction=reduction)
 
 
 @pytest.mark.parametrize("ranks", [1, 3])
@@ -120,7 +120,7 @@ def test_a_reduction_goes_element_by_element(ranks):
 
 
 def test_a_rank_finds_its_own_shard_at_its_place_in_the_group():
-    gather = Transfer("g", "all_gather", "0", part(X), part(U, 0, 8), 2)
+    gather = Exchange("g", "all_gather", "0", part(X), part(U, 0, 8), 2)
     picked = [program(gather, seen=part(U, start)) for start in (0, 4)]
     own = program(seen=part(X))
     assert not differ(picked, own, 2)
@@ -130,7 +130,7 @@ def test_a_rank_finds_its_own_shard_at_its_place_in_the_group():
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_reduce_scatter_reads_every_chunk_on_some_rank(ranks):
-    scatter = Transfer("s", "reduce_scatter", "0", part(X, 0, 8), part(T), 2, "sum")
+    scatter = Exchange("s", "reduce_scatter", "0", part(X, 0, 8), part(T), 2, "sum")
     assert not differ(program(Fill("f", part(X, 8), 0), scatter), program(scatter), ranks)
     found = differ(program(Fill("f", part(X, 7, 1), 0), scatter), program(scatter), ranks)
     assert found == Unequal(ranks - 1, "out")
@@ -148,7 +148,7 @@ def test_a_collective_that_is_not_followed_depends_on_its_peers_operands():
     [
         ([program(reduce(part(X), part(T))), program()], "different numbers"),
         ([program(reduce(part(X), part(T), op)) for op in ("sum", "max")], "do not match"),
-        ([program(Transfer("a", "all_to_all", "0", part(X), part(T)))], "how many ranks"),
+        ([program(Exchange("a", "all_to_all", "0", part(X), part(T)))], "how many ranks"),
         ([program(*[Move("m", part(T, 1), part(T))] * 30)], "too large"),
         ([program(*[Fill("f", part(T), 0)] * 2000)], "too large"),
     ],

@@ -228,7 +228,7 @@ def test_no_view_is_placed_by_a_size_that_a_real_trace_only_happened_to_see(make
     ],
 )
 def test_a_shape_is_settled_only_where_pytorch_says_so(target, args, settled):
-    layouts._has_settled_shapes.cache_clear()
+    layouts.has_settled_shapes.cache_clear()
     record = NodeRecord("a", "call_function", target, args, inputs=("x",))
     assert may_change_shape(record, effects_of(record)) != settled
 

@@ -1,0 +1,220 @@
+"""Runs a value program on terms, and all ranks' programs side by side."""
+
+from collections import defaultdict
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from schedproof.proofs.values.boxes import Box, TooIntricateError, box_of, compose, run
+from schedproof.proofs.values.contents import Content
+from schedproof.proofs.values.exchanges import own_result, shared_result
+from schedproof.proofs.values.terms import InitialTerm, ResultTerm, TermTable
+from schedproof.specs.values.program import (
+    Apply,
+    Exchange,
+    Fill,
+    Move,
+    NotFollowedError,
+    Observe,
+    ValueProgram,
+    View,
+)
+from schedproof.specs.values.tape import may_overlap
+
+#: By rank, and by the name of a group: its members.
+Members = Sequence[Mapping[str, tuple[int, ...]]]
+
+
+class Offer(NamedTuple):
+    """What one member brings to a collective."""
+
+    step: Exchange | Apply
+    #: All of the call but its payload, if it is an exchange; otherwise all of it.
+    call: Hashable
+    payload: Content | None = None
+
+
+class _Meeting:
+    def __init__(self, offers: Sequence[Offer]) -> None:
+        self.offers = offers
+        self.alike = len({offer.call for offer in offers}) == 1
+        self.shared: Content | None = None
+        self.call: int | None = None
+
+
+class Evaluation:
+    """One rank's program, once `steps` has been run to its end."""
+
+    def __init__(self, program: ValueProgram, table: TermTable, reads: dict[Hashable, Content]):
+        self.program, self._table, self._reads = program, table, reads
+        self.observed: dict[str, tuple[Observe, Content]] = {}
+        #: By number: the first step that made each call, and what its operands held.
+        self.calls: dict[int, tuple[Apply, list[Content]]] = {}
+        #: Each collective, with the sources of its result.
+        self.exchanged: list[tuple[Exchange | Apply, set[int]]] = []
+        #: For each storage, the writes that may still show, from the earliest.
+        self._layers: dict[int, list[tuple[Box, Content]]] = {}
+        self._boxes: dict[Hashable, Box] = {}
+
+    def steps(self) -> Generator[Offer, tuple[_Meeting, int | None], None]:
+        """Stops at each collective, and is then told what the members offer, and its own place."""
+        table, read, write = self._table, self._read, self._write
+        for step in self.program.steps:
+            if isinstance(step, Apply):
+                operands = [table.normal(read(view)) for view in step.operands]
+                types = [(view.dtype, view.shape, view.device) for view in step.operands]
+                call = table.call((step.function, *types, *operands))
+                if step.group is not None:
+                    meeting, _ = yield Offer(step, call)
+                    call = table.call((call, step.group, self._joint(meeting)))
+                self.calls.setdefault(call, (step, operands))
+                results = [self._result(call, at, view) for at, view in enumerate(step.results)]
+                for view, content in zip(step.results, results, strict=True):
+                    write(view, content)
+                if step.group is not None:
+                    self.exchanged.append((step, {b.source for r in results for b in r.boxes}))
+            elif isinstance(step, Move):
+                source, target = step.source, step.target
+                content = read(source)
+                if source.dtype != target.dtype:
+                    content = table.cast(content, source[1:3], target[1:3])
+                write(target, content)
+            elif isinstance(step, Exchange):
+                own = (step.kind, step.size, step.reduction, step.root, step.source.dtype)
+                meeting, member = yield Offer(step, (*own, step.source.nbytes), read(step.source))
+                content = self._exchange(step, meeting, member)
+                self.exchanged.append((step, {each.source for each in content.boxes}))
+                write(step.target, content)
+            elif isinstance(step, Fill):
+                if size := step.target.nbytes:
+                    write(step.target, table.filled(*step.target[1:3], step.value, size))
+            else:
+                self.observed[step.label] = (step, table.normal(read(step.view)))
+
+    def _result(self, call: int, index: int, view: View) -> Content:
+        return self._table.whole(ResultTerm(call, index, view.dtype, view.shape), view.nbytes)
+
+    def _joint(self, meeting: _Meeting) -> int:
+        """A number for what all the members put in."""
+        if meeting.call is None:
+            normal = self._table.normal
+            offers = [(o.call, o.payload and normal(o.payload)) for o in meeting.offers]
+            meeting.call = self._table.call(tuple(offers))
+        return meeting.call
+
+    def _exchange(self, step: Exchange, meeting: _Meeting, member: int | None) -> Content:
+        table, count = self._table, len(meeting.offers)
+        if member is not None:
+            if step.size not in (None, count) or not 0 <= step.root < count:
+                raise NotFollowedError(f"{step.node} does not suit a group of {count}")
+            source, target = step.source, step.target
+            own = target.offset * target.itemsize + member * source.nbytes
+            in_place = step.kind == "all_gather" and may_overlap(source, target)
+            if in_place and source.offset * source.itemsize != own:
+                raise NotFollowedError(
+                    f"{step.node} gathers in place, but its input is not member {member}'s part"
+                )
+        if not meeting.alike:  # Such as an all-to-all whose splits are even on some ranks only.
+            return self._result(table.call((step.group, self._joint(meeting))), 0, step.target)
+        if not step.target.nbytes:
+            return table.of([], 0)
+        if meeting.shared is None:
+            payloads = [offer.payload for offer in meeting.offers if offer.payload]
+            meeting.shared = shared_result(table, step, payloads)
+        return own_result(table, step, meeting.shared, member)
+
+    def _box(self, view: View) -> Box:
+        key = view[2:6]
+        if (found := self._boxes.get(key)) is None:
+            found = self._boxes[key] = box_of(view)
+        return found
+
+    def _write(self, view: View, content: Content) -> None:
+        if not content.size:
+            return
+        layer = (self._box(view), content)
+        if content.size == self.program.storages[view.storage].nbytes:
+            self._layers[view.storage] = [layer]
+        else:
+            self._held(view.storage).append(layer)
+
+    def _held(self, storage: int) -> list[tuple[Box, Content]]:
+        if storage not in self._layers:
+            first = self.program.storages[storage]
+            content = self._table.whole(InitialTerm(first), first.nbytes)
+            self._layers[storage] = [(run(first.nbytes), content)]
+        return self._layers[storage]
+
+    def _read(self, view: View) -> Content:
+        if 0 in view.shape:
+            return self._table.of([], 0)
+        pointer, layers = self._box(view), self._held(view.storage)
+        if pointer == layers[-1][0]:
+            return layers[-1][1]
+        key = (pointer, *layers)
+        if (content := self._reads.get(key)) is None:
+            try:
+                content = self._table.of(_through(pointer, layers), view.nbytes)
+            except TooIntricateError:
+                content = self._table.whole(
+                    ResultTerm(self._table.call(key), 0, "", ()), view.nbytes
+                )
+            self._reads[key] = content
+        return content
+
+
+def _through(pointer: Box, layers: Sequence[tuple[Box, Content]]) -> list[Box]:
+    found: list[Box] = []
+    pending = [pointer]
+    for written, content in reversed(layers):
+        inverse, missed = written.inverse(), []
+        for part in pending:
+            inside, outside = compose(part, inverse)
+            missed += outside
+            for each in inside:
+                found += content.through(each)
+        if not (pending := missed):
+            return found
+        if len(pending) > 2**10:
+            break
+    raise TooIntricateError
+
+
+def evaluated(
+    programs: Sequence[ValueProgram],
+    members: Members | None,
+    table: TermTable,
+    reads: dict[Hashable, Content],
+) -> list[Evaluation]:
+    """Without `members` there is one rank, whose peers do as it does.
+
+    The n-th collective of a group on one member meets the n-th on each other.
+    """
+    ranks = [Evaluation(program, table, reads) for program in programs]
+    running = [rank.steps() for rank in ranks]
+    waiting: dict[Hashable, dict[int, Offer]] = defaultdict(dict)
+    ready: list[tuple[int, tuple[_Meeting, int | None] | None]] = [
+        (rank, None) for rank in range(len(ranks))
+    ]
+    while ready:
+        rank, answer = ready.pop()
+        try:
+            offer = running[rank].send(answer) if answer else next(running[rank])
+        except StopIteration:
+            continue
+        if members is None:
+            ready.append((rank, (_Meeting([offer]), None)))
+            continue
+        assert offer.step.group is not None
+        group = members[rank][offer.step.group]
+        arrived = waiting[offer.step.group, group]
+        arrived[rank] = offer
+        if len(arrived) == len(group):
+            meeting = _Meeting([arrived.pop(each) for each in group])
+            ready += [(each, (meeting, place)) for place, each in enumerate(group)]
+    for arrived in waiting.values():
+        for rank, offer in arrived.items():
+            raise NotFollowedError(
+                f"the members of group {offer.step.group} do not all reach {offer.step.node} of "
+                f"rank {rank} in step"
+            )
+    return ranks
