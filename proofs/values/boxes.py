@@ -7,6 +7,7 @@ the smaller ones, so the index can be read off a position by division. That is a
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from math import gcd
 from typing import NamedTuple
 
@@ -162,7 +163,7 @@ def _cut(part: _Part, strides: list[int], bound: int) -> list[_Part]:
     if above - below > _MOST_CUTS:
         raise TooIntricateError
     ends = sorted({0, *range(below, above + 1), length})
-    return [part.slice(axis, first, last) for first, last in zip(ends, ends[1:], strict=False)]
+    return [part.slice(axis, first, last) for first, last in pairwise(ends)]
 
 
 def _without_carry(part: _Part, step: int, low: int) -> list[_Part]:

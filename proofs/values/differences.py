@@ -36,7 +36,7 @@ class Difference(NamedTuple):
 
 
 class Differences:
-    """Of one rank. A witness must hold for each rank in `places`, which `members` puts in groups."""
+    """Of one rank. A witness must hold whichever of `places` that rank is."""
 
     def __init__(
         self,

@@ -16,7 +16,7 @@ _ALIGNMENT = 16
 
 
 def shared_result(table: TermTable, step: Exchange, payloads: Sequence[Content]) -> Content:
-    """What is the same on all members: all the payloads in a row, their reduction, or the root's."""
+    """What all members share: the payloads in a row, their reduction, or the root's."""
     if step.kind in ("all_reduce", "reduce_scatter"):
         return _reduced(table, step, payloads)
     size = payloads[0].size

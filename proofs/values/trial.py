@@ -41,7 +41,7 @@ class _CannotRunError(Exception):
     pass
 
 
-class Mismatch(NamedTuple):
+class WrongResult(NamedTuple):
     label: str
     text: str
 
@@ -51,7 +51,7 @@ def tried(
     against: Sequence[Records],
     programs: Sequence[tuple[ValueProgram, ValueProgram]],
     members: Members,
-) -> list[list[Mismatch]]:
+) -> list[list[WrongResult]]:
     """For each rank, what came out differently. Nothing does if the graphs cannot be run."""
     every = [program for pair in programs for program in pair]
     views = [view for _, old in programs for view in old.inputs.values()]
@@ -80,7 +80,7 @@ def tried(
     return []
 
 
-def _mismatches(after: _Seen, before: _Seen, again: _Seen) -> list[Mismatch]:
+def _mismatches(after: _Seen, before: _Seen, again: _Seen) -> list[WrongResult]:
     found = []
     for label, then in before.items():
         now = after.get(label)
@@ -97,7 +97,9 @@ def _mismatches(after: _Seen, before: _Seen, again: _Seen) -> list[Mismatch]:
         index = tuple(wrong.nonzero()[0].tolist())
         name = f"element {list(index)} of {label}" if index else label
         text = f"{name} is {now[index].item():.6g}, and was {then[index].item():.6g}"
-        found.append(Mismatch(label, f"{label} ends up different" if label == GENERATOR else text))
+        found.append(
+            WrongResult(label, f"{label} ends up different" if label == GENERATOR else text)
+        )
     return found
 
 

@@ -19,9 +19,17 @@ _TWINS = frozenset(
 )
 _RUNNABLE_TAGS = {torch.Tag.core, torch.Tag.pointwise, torch.Tag.reduction}
 #: The others that we run, on fake tensors or on small ones. They check their arguments.
-_RUNNABLE = _TWINS | set(
-    ["_unsafe_view", "copy", "fill", "zero", "zeros", "ones", "zeros_like", "ones_like", "full_like", "empty_like", "new_empty", "new_zeros", "new_ones", "new_full", "stack", "roll", "linear", "matmul", "dot", "mv", "arange", "sort", "argsort", "convert_element_type", "rand_like", "randn_like", "randint", "bernoulli", "uniform", "normal", "dropout", "_softmax_backward_data", "_log_softmax_backward_data", "nll_loss_forward", "nll_loss_backward", "silu_backward", "gelu_backward", "threshold_backward", "slice_backward", "select_backward", "_foreach_copy", "_foreach_add", "_foreach_mul", "_pre_bucket_all_gather", "_pre_bucket_reduce_scatter", "_scaled_dot_product_flash_attention_for_cpu", "_scaled_dot_product_flash_attention_for_cpu_backward"]
+_OTHERS = (
+    "_unsafe_view copy fill zero zeros ones zeros_like ones_like full_like empty_like new_empty "
+    "new_zeros new_ones new_full stack roll linear matmul dot mv arange sort argsort "
+    "convert_element_type rand_like randn_like randint bernoulli uniform normal dropout "
+    "_softmax_backward_data _log_softmax_backward_data nll_loss_forward nll_loss_backward "
+    "silu_backward gelu_backward threshold_backward slice_backward select_backward "
+    "_foreach_copy _foreach_add _foreach_mul _pre_bucket_all_gather _pre_bucket_reduce_scatter "
+    "_scaled_dot_product_flash_attention_for_cpu "
+    "_scaled_dot_product_flash_attention_for_cpu_backward"
 )
+_RUNNABLE = _TWINS.union(_OTHERS.split())
 _DEVICE = re.compile(r"device\(type='(\w+)'.*\)")
 
 

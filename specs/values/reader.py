@@ -77,7 +77,7 @@ class _GraphReader:
     def read(self, records: Records) -> ValueProgram:
         records = unbatched(records)
         for label, node in labelled(records):
-            self._values[node.name] = self._inputs.value(label, node)
+            self._values[node.name] = self._inputs.values[label]
         effects = effects_in(records)
         tape = self._tape
         for node in records:

@@ -18,7 +18,8 @@ class GraphInputs:
         self.views: dict[str, View] = {}
         self.attributes: list[View] = []
         self.tracked: set[int] = set()
-        self._values: dict[str, Any] = {}
+        #: By label: a view, or a tuple of them.
+        self.values: dict[str, Any] = {}
         self._details: dict[str, str] = {}
         #: The storages of each traced one. There are several if some layout is not known.
         self._traced: dict[Hashable, list[int]] = {}
@@ -30,9 +31,6 @@ class GraphInputs:
         for side, records in enumerate((old, new)):
             for label, node in labelled(records):
                 self._declare(side, label, node)
-
-    def value(self, label: str, node: NodeRecord) -> Any:
-        return self._values[self._own(label, node)]
 
     def tape(self) -> Tape:
         tape = Tape(self.storages)
@@ -47,20 +45,14 @@ class GraphInputs:
             tape.tie(self._families)
         return tape
 
-    def _own(self, label: str, node: NodeRecord) -> str:
-        """An attribute with another value is another attribute."""
-        changed = node.detail and self._details.get(label, node.detail) != node.detail
-        return f"the changed {label}" if changed else label
-
     def _declare(self, side: int, label: str, node: NodeRecord) -> None:
-        if node.detail:
-            self._details.setdefault(label, node.detail)
-        label = self._own(label, node)
-        if label in self._values:
+        if node.detail and self._details.setdefault(label, node.detail) != node.detail:
+            raise NotFollowedError(f"{label} has another value, or shares other memory")
+        if label in self.values:
             return
         # Nothing says what an attribute that the pass added shares its memory with.
         self._unseen |= bool(side)
-        self._values[label] = self._value(side, label, node, node.meta)
+        self.values[label] = self._value(side, label, node, node.meta)
 
     def _value(self, side: int, label: str, node: NodeRecord, meta: Meta) -> Any:
         if isinstance(meta, tuple):

@@ -169,7 +169,7 @@ def test_removing_a_node_needs_same_nodes_false_and_is_listed():
         checked(drop_dead)(writing())
     lenient = checked(drop_dead, same_nodes=False)
     lenient(writing())
-    assert lenient.report.notes == ["not compared: 1 removed node: dead"]
+    assert lenient.report.notes == ["compared by value: 1 removed node: dead"]
 
 
 @pytest.mark.parametrize(
@@ -184,7 +184,10 @@ def test_shared_nodes_are_still_compared(edit, code):
     module = writing()
     with pytest.raises(NotProvedError) as caught:
         checked(lambda gm: (drop_dead(gm), edit(gm)), same_nodes=False)(module)
-    assert (outcome(caught.value.report), order(module)) == (code, "y bump m dead")
+    assert (outcome(caught.value.report), order(module)) == (
+        f"{code} changed-value",
+        "y bump m dead",
+    )
 
 
 def drop_wait(module):

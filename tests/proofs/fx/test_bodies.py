@@ -204,7 +204,7 @@ def test_a_pass_that_may_remove_nodes_may_do_so_inside():
 
     body = graph(a=BUMP, b=NEG, c=READ)
     (sound := edit("a b c"))(calling(body))
-    assert "in f, not compared: 1 removed node: c" in sound.report.notes
+    assert "in f, compared by value: 1 removed node: c" in sound.report.notes
     with pytest.raises(NotProvedError, match="broken-dependency: in f"):
         edit("b a c")(calling(body))
 
@@ -426,9 +426,10 @@ def test_a_pass_that_may_add_nodes_has_its_new_and_its_nested_bodies_checked():
 
 
 def test_a_body_that_shares_no_call_with_its_baseline_is_not_proved():
-    rewrite = checked(lambda _: calling(graph(b=NEG)), same_nodes=False, engine="graph")
+    other = calling(graph(b=READ, returns="b"))
+    rewrite = checked(lambda _: other, same_nodes=False, engine="graph")
     with pytest.raises(NotProvedError, match="in f, the graphs share no operator node"):
-        rewrite(calling(graph(a=NEG)))
+        rewrite(calling(graph(a=NEG, returns="a")))
 
 
 def test_a_body_is_no_operand_of_its_own():
