@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import fx
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.dialect.common.cse_pass import CSEPass
 
 from examples.models import fsdp_graph, inductor_overlap
 from schedproof import InputError, NotProvedError, checked, snapshot, verify
@@ -282,3 +284,86 @@ def test_pytorchs_bucketing_is_proved_on_the_shared_nodes(option):
     bucketing = checked(inductor_overlap, same_nodes=False, engine="graph")
     bucketing(module, **{option: True})
     assert "added nodes" in bucketing.report.notes[0]
+
+
+def double_by_adding(module):
+    doubled = node(module, "y")
+    doubled.name, doubled.target, doubled.args = "sum", aten.add.Tensor, (node(module, "x"),) * 2
+
+
+def test_a_rewrite_whose_values_alone_are_unknown_passes_with_a_warning_unless_strict():
+    module, lenient = writing(), checked(double_by_adding, same_nodes=False)
+    with pytest.raises(NotProvedError, match="is not proved"):
+        checked(double_by_adding, same_nodes=False, strict=True)(module)
+    with pytest.warns(UserWarning, match="double_by_adding is let through") as warned:
+        lenient(module)
+    assert (lenient.report.verdict, order(module)) == ("unknown", "sum bump m dead")
+    assert warned[0].filename == __file__
+
+
+def gradients():
+    def step(a, b):
+        first, second = (c10d.wait_tensor(c10d.all_reduce(each, "sum", "0")) for each in (a, b))
+        return first * 2, second * 3
+
+    return make_fx(step, tracing_mode="fake")(torch.ones(4), torch.ones(4))
+
+
+@pytest.mark.parametrize("stand_in", ["b_1", "wait_tensor"])
+def test_a_pass_that_loses_an_all_reduce_is_refuted(stand_in):
+    def drop(module):
+        node(module, "wait_tensor_1").replace_all_uses_with(node(module, stand_in))
+        for name in ("wait_tensor_1", "all_reduce_1"):
+            module.graph.erase_node(node(module, name))
+
+    with pytest.raises(NotProvedError, match="changed-value"):
+        checked(drop, same_nodes=False)(gradients())
+
+
+def test_two_sums_may_not_be_merged_across_a_write():
+    def step(x):
+        first = x.sum()
+        x[:2].add_(1)
+        return x.sum() - first
+
+    with pytest.raises(NotProvedError, match="changed-value"):
+        checked(CSEPass(), same_nodes=False)(make_fx(step, tracing_mode="fake")(torch.ones(4)))
+
+
+def copy_too_late(module, source="z"):
+    with module.graph.inserting_after(node(module, "dead")):
+        copy = module.graph.create_node("call_function", aten.clone.default, name="late")
+    node(module, "m").update_arg(1, copy)
+    copy.args = (node(module, source),)
+
+
+def test_added_nodes_are_sorted_into_place():
+    module, gate = writing(), checked(copy_too_late, same_nodes=False, strict=True)
+    expected = run(module)
+    gate(module)
+    assert (order(module), "was sorted" in gate.report.notes[-1]) == ("y bump dead late m", True)
+    assert torch.equal(run(module)[0], expected[0])
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda gm: copy_too_late(gm, source="m"), lambda gm: node(gm, "y").prepend(node(gm, "bump"))],
+)
+def test_neither_a_cycle_nor_a_misplaced_old_node_is_mended(edit):
+    module = writing()
+    with pytest.raises(NotProvedError, match="broken-dependency"):
+        checked(edit, same_nodes=False)(module)
+    assert order(module) == "y bump m dead"
+
+
+def test_our_pass_is_checked_as_a_rewrite_only_if_it_may_bucket_and_must_then_be_proved():
+    class Rewriting(AutoOverlapPass):
+        def run(self, module, pass_config, edit):
+            edit(module)
+
+    gate, buckets = checked(Rewriting()), PassConfig(bucket_all_reduces=True)
+    gate(writing(), buckets, edit=drop_dead)
+    assert gate.report.claim("same-values").verdict == "proved"
+    for config, edit in ((PassConfig(), drop_dead), (buckets, double_by_adding)):
+        with pytest.raises(NotProvedError):
+            gate(writing(), pass_config=config, edit=edit)
