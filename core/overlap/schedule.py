@@ -61,7 +61,7 @@ class AutoOverlapPass(GraphPass):
         if not config.enable_overlap:
             return modules
         steps = [Step(module, config.cost) for module in modules]
-        gains, held_back = [], list[HoldUp]()
+        gains, held_back = list[Gain | None](), list[HoldUp]()
         for module, step, merged in zip(modules, steps, best_for_all(steps, config), strict=True):
             self._apply(step, merged, config, launches_fixed=False)
             module.recompile()
