@@ -47,7 +47,10 @@ class Differences:
         members: Members,
     ) -> None:
         self._table, self._new, self._old = table, new, old
-        self._places, self._members = places, members
+        #: Those that have no witness yet.
+        self._places = list(places)
+        self._members = members
+        self._followed: set[tuple[Content, Content]] = set()
         self._now, self._then = Origins(table, new), Origins(table, old)
 
     def __iter__(self) -> Iterator[Difference]:
@@ -67,6 +70,8 @@ class Differences:
             elif found := self._compared(*new.observed[label], *old.observed[label]):
                 # What is built on a stale layout is no witness.
                 yield found._replace(certain=False) if doubted else found
+                if found.certain:
+                    return
         for step in doubted:
             text = f"only meta['val'] gives the layout of {step.node}, which the baseline lacks"
             yield Difference(step.node, text, [step.node])
@@ -97,17 +102,21 @@ class Differences:
     def _witness(
         self, view: View, now: Content, then: Content, positions: Sequence[int]
     ) -> int | None:
-        def differs(position: int, rank: int) -> bool:
+        """The position that leaves no place without a witness. Each may have its own."""
+
+        def differs(position: int, rank: int) -> bool | None:
             ours = self._now.ancestry(now, position, view, rank, self._members)
             theirs = ours and self._then.ancestry(then, position, view, rank, self._members)
-            return ours is not None and theirs is not None and ours.differs_from(theirs)
+            return None if ours is None or theirs is None else ours.differs_from(theirs)
 
-        found = None
-        for rank in reversed(self._places if view.dtype else ()):
-            found = next((position for position in positions if differs(position, rank)), None)
-            if found is None:
-                break
-        return found
+        if not (view.dtype and self._places):
+            return None
+        traced = [at for at in positions if differs(at, self._places[0]) is not None]
+        for rank in self._places[::-1]:
+            found = next((at for at in traced if differs(at, rank)), None)
+            if found is not None:
+                self._places.remove(rank)
+        return None if self._places else found
 
     def _element(self, name: str, view: View, now: Content, then: Content, position: int) -> str:
         ours, theirs = self._now.text(now, position), self._then.text(then, position)
@@ -119,7 +128,8 @@ class Differences:
     def _first_cause(self, now: Content, then: Content, position: int) -> tuple[str, str] | None:
         """Follows calls of one function back to the earliest operand that differs."""
         found = None
-        while True:
+        while (now, then) not in self._followed:  # Its cause is in an earlier difference.
+            self._followed.add((now, then))
             one, other = (self._innermost(each, position) for each in (now, then))
             if not (isinstance(one, ResultTerm) and isinstance(other, ResultTerm)):
                 break

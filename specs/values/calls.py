@@ -79,13 +79,15 @@ class Calls:
             function = self._seen[key]
         else:
             seen = [(v.dtype, v.shape, strides_of(v), v.device) for v in operands]
-            function = f"{node.operator}{call} on {seen} giving {layouts}"
+            function = f"{node.operator}{call} on {seen if effects.reads else key} giving {layouts}"
+        if "empty" in callee.name:  # No two calls leave the same bytes.
+            function += f" in {node.name}"
         if not effects.reads and effects.result is Result.FRESH:
             operands = [view for view in operands if not view.dtype]
         if written:
             overlap, lineages = tape.overlaps(written, operands)
             function += overlap
-            if effects.collective == "irecv":
+            if effects.collective == "irecv" and not effects.declared:
                 operands = [view for view in operands if not view.dtype]
             operands += lineages
         if sees_storage or not all(view.is_nested() for view in written):

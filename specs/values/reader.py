@@ -51,7 +51,10 @@ _FUSED = "async TP's fused operators give what a collective and aten.mm give, in
 def read_values(
     new: Records, old: Records, *, apart: bool = True
 ) -> tuple[ValueProgram, ValueProgram]:
-    """The programs of both, in that order. Without `apart`, any inputs may share memory."""
+    """The programs of both, in that order.
+
+    Without `apart`, any inputs may share memory, and need not have their traced layouts.
+    """
     inputs = GraphInputs(new, old, apart=apart)
     known: KnownLayouts = {}
     before = _GraphReader(inputs, known, None).read(old)
@@ -68,6 +71,8 @@ class _GraphReader:
         self._tape = inputs.tape()
         self._values: dict[str, Any] = {}
         self._nodes: dict[str, NodeRecord] = {}
+        #: The storages on which no transfer of the caller's can still be in flight.
+        self._arrived: set[int] = set()
         self._numbers: set[View] = set()
         self._calls = Calls(
             self._tape, self._resolve, inputs.attributes, known, baseline=sizes is None
@@ -90,7 +95,9 @@ class _GraphReader:
                 sized = all(value.dtype for value in used if type(value) is View)
                 return ValueProgram(tape.storages, tape.steps, inputs, packing, assumptions, sized)
             if node.kind.startswith("call"):
-                self._values[node.name] = self._call(node, effects[node.name])
+                value = self._values[node.name] = self._call(node, effects[node.name])
+                if effects[node.name].launch is not None:
+                    self._arrived.update(view.storage for view in views_in(value))
             elif node.body:
                 self._values[node.name] = Constant(node.detail)
             if node.meta is SCALAR:
@@ -125,16 +132,27 @@ class _GraphReader:
             ):
                 return items[index]
         if effects.wait and effects.aliases:
-            return self._resolve(effects.aliases[0].of(node))
+            return self._waited(self._resolve(effects.aliases[0].of(node)))
         if callee.name in ("set_", "set_data"):
             raise NotFollowedError(f"{node.name} points a tensor at another storage")
-        if not (effects.opaque or effects.declared):
+        if not effects.declared and (not effects.opaque or callee.name.startswith("fsdp.")):
             # A meaning that declines late has written only storages of its own.
             try:
                 return self._moved(node, effects, callee)
             except _UNSUITABLE:
                 pass
         return self._calls.apply(node, effects, callee, as_traced=lambda: self._as_traced(node))
+
+    def _waited(self, value: Any) -> Any:
+        """A wait for no launch of this graph's says that the caller is still filling an input."""
+        tape = self._tape
+        for view in views_in(value):
+            given = min(tape.ties_of(view.storage)) < len(self._inputs.storages)
+            if given and view.storage not in self._arrived:
+                self._arrived.add(view.storage)
+                whole = (tape.whole(view),)
+                tape.add(Apply(tape.node, "the caller's transfer", whole, whole), whole, whole)
+        return value
 
     def _moved(self, node: NodeRecord, effects: Effects, callee: Callee) -> Any:
         tape, meaning = self._tape, move_of(callee)

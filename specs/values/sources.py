@@ -26,7 +26,7 @@ class GraphInputs:
         self._static: dict[Hashable, int] = {}
         self._families: dict[int, int] = {}
         self._tensors: list[int] = []
-        self._unseen = not apart
+        self._apart, self._unseen = apart, not apart
         _check_inputs(new, old)
         for side, records in enumerate((old, new)):
             for label, node in labelled(records):
@@ -65,7 +65,7 @@ class GraphInputs:
         kind: Literal["input", "constant"] = "input" if free else "constant"
         shared = (side, meta.storage) if isinstance(meta, TensorMeta) else (side, None)
         key = label if shared[1] is None else shared
-        layout = None if node.unsettled else traced(meta)
+        layout = None if node.unsettled or (given and not self._apart) else traced(meta)
         if isinstance(layout, View) and isinstance(meta, TensorMeta) and meta.offset is not None:
             storage = self._static.setdefault(key, len(self.storages))
             view = layout._replace(storage=storage, offset=meta.offset)

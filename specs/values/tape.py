@@ -121,6 +121,10 @@ class Tape:
                 self._ties.update(dict.fromkeys(ties.members, largest))
         largest.writes = writes
 
+    def ties_of(self, storage: int) -> Sequence[int]:
+        """With itself."""
+        return self._ties[storage].members if storage in self._ties else (storage,)
+
     def overlaps(self, written: Sequence[View], operands: Sequence[View]) -> tuple[str, list[View]]:
         """What decides how a call's operands overlap those that it writes: a text, and cells."""
         places, lineages = [], []

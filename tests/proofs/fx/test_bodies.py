@@ -202,7 +202,7 @@ def test_a_pass_that_may_remove_nodes_may_do_so_inside():
 
         return checked(run, same_nodes=False)
 
-    body = graph(a=BUMP, b=NEG, c=READ)
+    body = graph(a=BUMP, b=NEG, c=READ, returns="b")
     (sound := edit("a b c"))(calling(body))
     assert "in f, compared by value: 1 removed node: c" in sound.report.notes
     with pytest.raises(NotProvedError, match="broken-dependency: in f"):
