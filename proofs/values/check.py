@@ -10,6 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from schedproof.proofs.problem import Undecided
 from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.values.boxes import TooIntricateError
@@ -17,9 +18,11 @@ from schedproof.proofs.values.contents import Content
 from schedproof.proofs.values.differences import Difference, Differences
 from schedproof.proofs.values.evaluation import Evaluation, evaluated
 from schedproof.proofs.values.members import members_of_all, members_of_one
+from schedproof.proofs.values.second_engine import z3_proves
 from schedproof.proofs.values.terms import TermTable
 from schedproof.proofs.values.trial import tried
 from schedproof.specs.claims import amend, unchecked, unknown
+from schedproof.specs.errors import CheckerError
 from schedproof.specs.fx.records import Records, graph_digest
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.ranks.lowering import prefix
@@ -82,10 +85,12 @@ def with_same_values(
             if (id(new), id(old)) not in read:
                 read[id(new), id(old)] = read_values(new, old, apart=apart)
         pairs = [read[id(new), id(old)] for new, old in zip(graphs, against, strict=True)]
-        outcome = _decide(pairs, graphs, against, groups)
+        engines, outcome = _agreed(pairs, graphs, against, groups, settings)
+    except Undecided as why:
+        return amend(report, [unknown(CLAIM, str(why))])
     except (NotFollowedError, TooIntricateError) as error:
         if list(map(graph_digest, graphs)) == list(map(graph_digest, against)):
-            return amend(report, [_proved("graphs that are the same, node for node")])
+            return amend(report, [_proved("graphs that are the same, node for node", ["graph"])])
         return amend(report, [unknown(CLAIM, str(error) or "a tensor is cut into too many parts")])
     restrided = list(dict.fromkeys(label for pair in read.values() for label in _restrided(*pair)))
     if outcome is None and body and restrided:
@@ -95,7 +100,7 @@ def with_same_values(
     covered = _covered(pairs)
     if outcome is None:
         notes = [f"the same values, with other strides: {listed(restrided)}"] if restrided else []
-        return amend(replace(report, notes=[*report.notes, *notes]), [_proved(covered)])
+        return amend(replace(report, notes=[*report.notes, *notes]), [_proved(covered, engines)])
     rank, difference = outcome.rank, outcome.difference
     text = clipped(difference.text, 900)
     text = f"on rank {rank}, {text}" if len(pairs) > 1 else text
@@ -115,8 +120,39 @@ def with_same_values(
         where={task: line for task, line in tasks.items() if line},
         hint=_HINT,
     )
-    claim = Claim(claim=CLAIM, verdict=Verdict.REFUTED, engines=["graph"], covered=covered)
+    claim = Claim(claim=CLAIM, verdict=Verdict.REFUTED, engines=engines, covered=covered)
     return amend(report, [claim], [finding])
+
+
+def _agreed(
+    pairs: Sequence[_Pair],
+    graphs: Sequence[Records],
+    against: Sequence[Records],
+    groups: Groups | None,
+    settings: Settings,
+) -> tuple[list[str], _Outcome | None]:
+    """The engines that decided the claim, and what differs.
+
+    Z3 knows every law that makes two terms equal, so it may prove more, but never less. A model of
+    its own is no witness, so the terms are asked for one even where Z3 is the only engine.
+    """
+    equal = z3_proves(pairs, groups, settings)
+    if equal and settings.engine == "z3":
+        return ["z3"], None
+    try:
+        outcome = _decide(pairs, graphs, against, groups)
+    except TooIntricateError:
+        if equal:
+            return ["z3"], None
+        raise
+    if equal is None:
+        return ["graph"], outcome
+    if equal and outcome and not outcome.difference.certain:
+        return ["z3"], None
+    if equal != (outcome is None):
+        ours, theirs = ("refuted", "says proved") if equal else ("proved", "finds a difference")
+        raise CheckerError(f"the engines disagree on {CLAIM}: graph says {ours}, and z3 {theirs}")
+    return ["z3"] if settings.engine == "z3" else ["graph", "z3"], outcome
 
 
 def _decide(
@@ -221,5 +257,5 @@ def _covered(pairs: Sequence[_Pair]) -> str:
     return f"{outputs}, {counted(inputs, 'input')} and the generator's state, for any data"
 
 
-def _proved(covered: str) -> Claim:
-    return Claim(claim=CLAIM, verdict=Verdict.PROVED, engines=["graph"], covered=covered)
+def _proved(covered: str, engines: list[str]) -> Claim:
+    return Claim(claim=CLAIM, verdict=Verdict.PROVED, engines=engines, covered=covered)

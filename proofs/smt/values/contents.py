@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.smt.values.addresses import Addresses
-from schedproof.proofs.smt.values.peers import Moment, parties
+from schedproof.proofs.smt.values.peers import Instant, parties
 from schedproof.proofs.smt.values.script import ValueScript, bits, word
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.values.program import (
@@ -39,7 +39,7 @@ def written(step: ValueStep) -> Sequence[View]:
     return [step.target] if isinstance(step, Move | Fill | Exchange) else []
 
 
-class Contents:
+class SymbolicMemory:
     def __init__(
         self,
         programs: Sequence[ValueProgram],
@@ -52,7 +52,7 @@ class Contents:
         self.programs, self._script, self._at, self._grains = programs, script, addresses, grains
         self.parties = parties(programs, groups) if len(programs) > 1 else {}
         #: The constant that stands for each application whose results have been read.
-        self.calls: dict[Moment, str] = {}
+        self.calls: dict[Instant, str] = {}
         #: For each rank and storage, the steps that write it, each with the place of the result.
         self._writes: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         for rank, program in enumerate(programs):
@@ -64,18 +64,18 @@ class Contents:
         self._defined: dict[tuple[int, int, int, int], tuple[str, int]] = {}
         self._uses = 0
 
-    def step(self, moment: Moment) -> ValueStep:
-        return self.programs[moment.rank].steps[moment.step]
+    def step(self, instant: Instant) -> ValueStep:
+        return self.programs[instant.rank].steps[instant.step]
 
-    def call(self, moment: Moment) -> str:
-        if moment not in self.calls:
-            self.calls[moment] = self._script.fresh("Call")
-        return self.calls[moment]
+    def call(self, instant: Instant) -> str:
+        if instant not in self.calls:
+            self.calls[instant] = self._script.fresh("Call")
+        return self.calls[instant]
 
-    def element(self, moment: Moment, view: View, who: str, index: str) -> str:
-        writes = bisect_left(self._writes[moment.rank, view.storage], (moment.step, 0))
+    def element(self, instant: Instant, view: View, who: str, index: str) -> str:
+        writes = bisect_left(self._writes[instant.rank, view.storage], (instant.step, 0))
         address = self._at.address(view, index)
-        return self._word(moment.rank, view.storage, writes, bits(view), who, address)
+        return self._word(instant.rank, view.storage, writes, bits(view), who, address)
 
     def _word(self, rank: int, storage: int, writes: int, width: int, who: str, at: str) -> str:
         """The word of `width` bits at an address, after the storage's first so many writes."""
@@ -99,7 +99,7 @@ class Contents:
             first = self._script.free(("first", rank, held.name), word(grain), *given)
             return self._part(first, grain, width)
         step, place = self._writes[rank, storage][writes - 1]
-        view = written(self.step(Moment(rank, step)))[place]
+        view = written(self.step(Instant(rank, step)))[place]
         grain = bits(view)
         if grain < width:  # Little-endian, so the last part leads.
             count = width // grain
@@ -107,7 +107,7 @@ class Contents:
             parts = [self._word(rank, storage, writes, grain, "w", start) for start in starts]
             return f"(concat {' '.join(parts)})"
         inside, index = at.index(view, at.over("a", grain // width))
-        value = f"(let ((i {index})) {self._result(Moment(rank, step), place)})"
+        value = f"(let ((i {index})) {self._result(Instant(rank, step), place)})"
         value = self._part(value, grain, width)
         if view.nbytes == held.nbytes:
             return value
@@ -126,31 +126,34 @@ class Contents:
             term = f"(ite (= {place} {self._at.number(number)}) {option} {term})"
         return term
 
-    def _result(self, moment: Moment, place: int) -> str:
+    def _result(self, instant: Instant, place: int) -> str:
         """Element `i` of what the step writes."""
-        step, free = self.step(moment), self._script.free
+        step, free = self.step(instant), self._script.free
         target = written(step)[place]
         sort = word(bits(target))
         if isinstance(step, Fill):
-            return free(("fill", target.dtype, repr(step.value)), sort)
+            exact = "float" in target.dtype and abs(step.value) < 2**53  # 1 is 1.0; 0 is not -0.0
+            return free(
+                ("fill", target.dtype, repr(float(step.value) if exact else step.value)), sort
+            )
         if isinstance(step, Move):
-            value = self.element(moment, step.source, "w", "i")
+            value = self.element(instant, step.source, "w", "i")
             if step.source.dtype == target.dtype:
                 return value
             key = ("convert", step.source.dtype, target.dtype)
             return free(key, sort, (word(bits(step.source)), value))
         if isinstance(step, Exchange):
-            return self._transferred(moment, step)
-        given = ("Call", self.call(moment)), ("Who", "w"), (self._at.sort, "i")
+            return self._exchanged(instant, step)
+        given = ("Call", self.call(instant)), ("Who", "w"), (self._at.sort, "i")
         return free(("result", place), sort, *given)
 
-    def _transferred(self, moment: Moment, step: Exchange) -> str:
+    def _exchanged(self, instant: Instant, step: Exchange) -> str:
         at, sent, received = self._at, step.source.numel, step.target.numel
-        party = self.parties.get(moment)
+        party = self.parties.get(instant)
         if step.kind == "broadcast":
-            return self._sent(moment, step, at.number(step.root), "i")
+            return self._sent(instant, step, at.number(step.root), "i")
         if step.kind == "all_reduce":
-            return self._reduced(moment, step, "i")
+            return self._reduced(instant, step, "i")
         size = max(sent, received) // min(sent, received) if sent != received else step.size
         size = len(party) if party else size
         if size is None:
@@ -159,37 +162,39 @@ class Contents:
         if math.lcm(sent, received) != chunk * size:
             raise Undecided("a collective's tensors do not fit the size of its group")
         if party:
-            own = at.number(party.index(moment))
+            own = at.number(party.index(instant))
         else:
             own = at.modulo(self._script.free(("place", step.group), at.sort, ("Who", "w")), size)
         if step.kind == "reduce_scatter":
-            return self._reduced(moment, step, at.times(own, chunk, "i"))
+            return self._reduced(instant, step, at.times(own, chunk, "i"))
         within = at.modulo("i", chunk)
         index = within if step.kind == "all_gather" else at.times(own, chunk, within)
-        return self._sent(moment, step, at.over("i", chunk), index)
+        return self._sent(instant, step, at.over("i", chunk), index)
 
-    def _sent(self, moment: Moment, step: Exchange, member: str, index: str) -> str:
-        if party := self.parties.get(moment):
+    def _sent(self, instant: Instant, step: Exchange, member: str, index: str) -> str:
+        if party := self.parties.get(instant):
             return self._chosen(member, [self._source(peer, "w", index) for peer in party])
         given = ("Who", "w"), (self._at.sort, member)
-        return self._source(moment, self._script.free(("member", step.group), "Who", *given), index)
+        return self._source(
+            instant, self._script.free(("member", step.group), "Who", *given), index
+        )
 
-    def _reduced(self, moment: Moment, step: Exchange, index: str) -> str:
+    def _reduced(self, instant: Instant, step: Exchange, index: str) -> str:
         """A lone rank does not know its peers, so one of which nothing is known stands for each.
 
         Two reductions are then equal in every model only if they take equal elements from that
         peer, whoever and wherever it is, and so from all of them.
         """
-        if party := self.parties.get(moment):
+        if party := self.parties.get(instant):
             terms = [self._source(peer, "w", index) for peer in party]
         else:
             anyone = self._script.free(("anyone", step.group), "Who", ("Who", "w"))
-            terms = [self._source(moment, anyone, index)]
+            terms = [self._source(instant, anyone, index)]
         sort = word(bits(step.source))
         key = ("reduce", step.reduction, step.source.dtype, None if party else step.group)
         return self._script.free(key, sort, *((sort, term) for term in terms))
 
-    def _source(self, moment: Moment, who: str, index: str) -> str:
-        step = self.step(moment)
+    def _source(self, instant: Instant, who: str, index: str) -> str:
+        step = self.step(instant)
         assert isinstance(step, Exchange)
-        return self.element(moment, step.source, who, index)
+        return self.element(instant, step.source, who, index)

@@ -13,8 +13,8 @@ from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.engine import model_of
 from schedproof.proofs.smt.states import smt_and, smt_or
 from schedproof.proofs.smt.values.addresses import Addresses
-from schedproof.proofs.smt.values.contents import TOO_LARGE, Contents, written
-from schedproof.proofs.smt.values.peers import Moment
+from schedproof.proofs.smt.values.contents import TOO_LARGE, SymbolicMemory, written
+from schedproof.proofs.smt.values.peers import Instant, check_nothing_is_dropped
 from schedproof.proofs.smt.values.script import ValueScript, bits
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.values.program import Apply, Fill, Observe, ValueProgram, ValueStep, View
@@ -32,8 +32,8 @@ class Unequal(NamedTuple):
 
 
 class _Read(NamedTuple):
-    side: Contents
-    moment: Moment
+    side: SymbolicMemory
+    instant: Instant
     view: View
 
 
@@ -51,7 +51,11 @@ def unequal(
     except RecursionError:
         raise Undecided(TOO_LARGE) from None
     model = model_of("\n".join(query.script.lines), budget, list(query.cases))
-    return None if model is None else next(case for n, case in query.cases.items() if model[n])
+    if model is not None:
+        return next(case for name, case in query.cases.items() if model[name])
+    if len(after) == 1:
+        check_nothing_is_dropped(after[0], before[0])
+    return None
 
 
 class _Query:
@@ -66,7 +70,7 @@ class _Query:
                 largest = max(largest, storage.nbytes, view.numel)
         self._at = Addresses(max(largest, len(after)))
         self._new, self._old = (
-            Contents(side, groups, self.script, self._at, grains) for side in (after, before)
+            SymbolicMemory(side, groups, self.script, self._at, grains) for side in (after, before)
         )
         #: A constant for each way to differ, which is true only if they differ so.
         self.cases: dict[str, Unequal] = {}
@@ -80,7 +84,7 @@ class _Query:
     def _observed(self, rank: int) -> Iterator[tuple[str, str]]:
         new, old = (
             {
-                step.label: _Read(side, Moment(rank, at), step.view)
+                step.label: _Read(side, Instant(rank, at), step.view)
                 for at, step in enumerate(side.programs[rank].steps)
                 if isinstance(step, Observe)
             }
@@ -98,10 +102,10 @@ class _Query:
         twins = defaultdict(list)
         for at, step in enumerate(self._old.programs[rank].steps):
             if isinstance(step, Apply):
-                twins[step.function].append(Moment(rank, at))
+                twins[step.function].append(Instant(rank, at))
         for at, step in enumerate(self._new.programs[rank].steps):
             if isinstance(step, Apply) and step.on_trust:
-                call = self._new.call(Moment(rank, at))
+                call = self._new.call(Instant(rank, at))
                 others = map(self._old.call, twins[step.function])
                 yield step.node, smt_and(f"(distinct {call} {other})" for other in others)
 
@@ -114,14 +118,14 @@ class _Query:
         alike: dict[Hashable, list[tuple[str, list[_Read]]]] = defaultdict(list)
         done: set[str] = set()
         while calls := [
-            (side, moment, call)
+            (side, instant, call)
             for side in (self._new, self._old)
-            for moment, call in side.calls.items()
+            for instant, call in side.calls.items()
             if call not in done
         ]:
-            for side, moment, call in calls:
+            for side, instant, call in calls:
                 done.add(call)
-                function, operands = _application(side, moment)
+                function, operands = _application(side, instant)
                 for other, theirs in alike[function]:
                     differences = list(map(self._differ, operands, theirs))
                     self.script.require(smt_or([f"(= {call} {other})", *differences]))
@@ -131,14 +135,14 @@ class _Query:
         if not first.view.numel:
             return "false"
         who, index = self.script.fresh("Who"), self.script.fresh(self._at.sort)
-        a, b = (side.element(moment, view, who, index) for side, moment, view in (first, second))
+        a, b = (side.element(instant, view, who, index) for side, instant, view in (first, second))
         return f"(and {self._at.below(index, first.view.numel)} (distinct {a} {b}))"
 
 
-def _application(side: Contents, moment: Moment) -> tuple[Hashable, list[_Read]]:
+def _application(side: SymbolicMemory, instant: Instant) -> tuple[Hashable, list[_Read]]:
     """Which function it is, and its operands. A collective's are those of all who call it."""
-    party = side.parties.get(moment, [moment])
-    function: list[Hashable] = [party.index(moment)]
+    party = side.parties.get(instant, [instant])
+    function: list[Hashable] = [party.index(instant)]
     operands = []
     for caller in party:
         step = side.step(caller)

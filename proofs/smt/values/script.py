@@ -4,12 +4,14 @@ from collections.abc import Hashable, Sequence
 
 from schedproof.specs.values.program import View
 
-#: A cell stands for any value at all. Were it one byte, Z3 could reason that it has only 256.
-_CELL_BITS = 32
-
 
 def bits(view: View) -> int:
-    return 8 * view.itemsize if view.dtype else _CELL_BITS
+    """A cell may hold any value, and yet 8 bits do for it.
+
+    A counterexample needs only to keep apart the pairs of cells that a query compares. For 256
+    values to be too few, there would have to be over 32,000 pairs, which no query may have.
+    """
+    return 8 * view.itemsize
 
 
 def word(width: int) -> str:

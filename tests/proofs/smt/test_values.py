@@ -149,6 +149,8 @@ def test_a_collective_that_is_not_followed_depends_on_its_peers_operands():
         ([program(reduce(part(X), part(T))), program()], "different numbers"),
         ([program(reduce(part(X), part(T), op)) for op in ("sum", "max")], "do not match"),
         ([program(Exchange("a", "all_to_all", "0", part(X), part(T)))], "how many ranks"),
+        ([program(Exchange("b", "broadcast", "0", part(X), part(T), root=2))] * 2, "not suit"),
+        ([program(Exchange("g", "all_gather", "0", part(T), part(T, 0, 8), 2))] * 2, "in place"),
         ([program(*[Move("m", part(T, 1), part(T))] * 30)], "too large"),
         ([program(*[Fill("f", part(T), 0)] * 2000)], "too large"),
     ],
@@ -156,3 +158,10 @@ def test_a_collective_that_is_not_followed_depends_on_its_peers_operands():
 def test_what_cannot_be_encoded_is_undecided(programs, reason):
     with pytest.raises(Undecided, match=reason):
         differ(programs, programs)
+
+
+def test_a_lone_rank_may_not_drop_a_collective_whose_result_it_ignores():
+    before = program(reduce(part(X), part(U)))
+    assert not differ(program(), before, 2)
+    with pytest.raises(Undecided, match="exchanges less"):
+        differ(program(), before)

@@ -1,0 +1,66 @@
+"""`engine=` means for `same-values` what it does for the other claims."""
+
+import pytest
+
+from schedproof import verify
+from schedproof.proofs.smt.values import engine as z3_engine
+from schedproof.proofs.values import check, second_engine
+from schedproof.proofs.values.boxes import TooIntricateError
+from schedproof.specs.errors import CheckerError
+from schedproof.strategies.rewrites.drawing import IdiomUse, written
+from tests.support.fx import aten, graph
+from tests.support.rewrite_search import same_values
+
+SOUND, SPOILED = (written([IdiomUse("all_reduces", form)]) for form in ("bucketed", "order"))
+ENGINES = {"auto": ["graph", "z3"], "graph": ["graph"], "z3": ["z3"]}
+
+
+def answer(drawn, engine):
+    claim = same_values(drawn.after, drawn.before, engine)
+    return claim.verdict, claim.engines
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_claim_names_the_engines_that_decided_it(engine):
+    assert answer(SOUND, engine) == ("proved", ENGINES[engine])
+    assert answer(SPOILED, engine) == ("refuted", ENGINES[engine])
+
+
+def test_a_model_of_z3s_is_no_refutation():
+    twice = graph(y=(aten.add.Tensor, "%x", "%x"), returns="y")
+    doubled = graph(d=(aten.mul.Tensor, "%x", 2), returns="d")
+    assert same_values(doubled, twice, "z3").verdict == "unknown"
+
+
+def test_auto_leaves_large_graphs_to_the_graph_engine(monkeypatch):
+    monkeypatch.setattr(second_engine, "AUTO_Z3_STEPS", 3)
+    assert answer(SOUND, "auto") == ("proved", ["graph"])
+    assert answer(SOUND, "z3") == ("proved", ["z3"])
+
+
+def test_where_z3_gives_up_only_the_graph_engine_can_decide(monkeypatch):
+    monkeypatch.setattr(z3_engine, "_MOST_STEPS", 3)
+    assert answer(SOUND, "auto") == ("proved", ["graph"])
+    assert answer(SOUND, "z3") == ("unknown", [])
+    assert "too large for z3" in str(verify(SOUND.after, SOUND.before, "z3", same_nodes=False))
+
+
+def test_where_the_graph_engine_gives_up_z3_may_prove(monkeypatch):
+    def give_up(*_):
+        raise TooIntricateError
+
+    monkeypatch.setattr(check, "_decide", give_up)
+    assert answer(SOUND, "auto") == ("proved", ["z3"])
+    assert answer(SPOILED, "auto") == ("unknown", [])
+
+
+def test_a_false_proof_of_the_graph_engine_is_an_error(monkeypatch):
+    monkeypatch.setattr(check, "_decide", lambda *_: None)
+    with pytest.raises(CheckerError, match="graph says proved, and z3 finds a difference"):
+        answer(SPOILED, "auto")
+
+
+def test_a_false_proof_of_z3_is_an_error(monkeypatch):
+    monkeypatch.setattr(second_engine, "unequal", lambda *_: None)
+    with pytest.raises(CheckerError, match="graph says refuted, and z3 says proved"):
+        answer(SPOILED, "auto")
