@@ -153,6 +153,7 @@ def test_it_works_as_inductors_post_grad_hook():
     def compiled(hook):
         torch._dynamo.reset()
         options = {"post_grad_custom_post_pass": hook, "fallback_random": True}
+        options["fx_graph_cache"] = False  # A hit would run no hook.
         return torch.compile(lambda x: torch.rand(4, 4) @ x @ torch.rand(4, 4), options=options)
 
     overlap = checked(AutoOverlapPass())
@@ -279,11 +280,12 @@ def test_a_graph_that_shares_nothing_is_not_proved():
 
 
 @pytest.mark.parametrize("option", ["collective_bucketing", "pre_bucketing_fsdp_collectives"])
-def test_pytorchs_bucketing_is_proved_on_the_shared_nodes(option):
+def test_pytorchs_bucketing_is_proved(option):
     module = fsdp_graph("llama", layers=1).gm
     bucketing = checked(inductor_overlap, same_nodes=False, engine="graph")
     bucketing(module, **{option: True})
     assert "added nodes" in bucketing.report.notes[0]
+    assert bucketing.report.claim("same-values").verdict == "proved"
 
 
 def double_by_adding(module):
