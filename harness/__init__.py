@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
     from schedproof.frontends.checked_pass import checked
     from schedproof.frontends.tracing import trace_ranks
+    from schedproof.inductor.options import inductor_options
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.recorder.launch import record
     from schedproof.specs.errors import CheckerError, InputError
@@ -42,6 +43,7 @@ else:
         check_pass="testing.pass_testing",
         checked="frontends.checked_pass",
         declare_effects="specs.fx.declared",
+        inductor_options="inductor.options",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan.file",
         record="recorder.launch",
@@ -66,6 +68,7 @@ __all__ = [
     "check_pass",
     "checked",
     "declare_effects",
+    "inductor_options",
     "prove_permutation",
     "read_plan",
     "record",

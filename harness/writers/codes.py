@@ -222,6 +222,13 @@ CODES = {
         "The finding gives sizes at which one of its obligations fails.",
         "Run the index function at those sizes.",
     ),
+    "changed-order": Code(
+        "Inductor's code departs from the proved order (a warning)",
+        "Under inductor_options, a launch, wait or matrix product is not where the overlap pass "
+        "put it. The code is proved as it stands, but may overlap less than the report says.",
+        "Turn off any other option or hook that reorders Inductor's scheduler nodes. If there is "
+        "none, this torch may schedule in a way that schedproof does not know.",
+    ),
     "hangs-on-nccl": Code(
         "Safe on gloo, but not under NCCL's rules (a warning)",
         "The graphs' tensors are on the CPU, so gloo's rules were checked. NCCL may run a rank's "

@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from examples.models import init_group, toy_cost
+from schedproof import declare_effects
+from schedproof.specs.fx import declared
+from tests.support.inductor import cache_hits, code_of, compiled_reports, letters
+
+pytestmark = pytest.mark.usefixtures("no_cxx")
+
+
+def test_a_hit_in_either_cache_is_proved_and_reported_alike():
+    [first] = compiled_reports()
+    assert first and cache_hits() == (0, 0)
+    assert any("the simulated step goes from" in note for note in first.notes)
+    assert compiled_reports() == [first] and cache_hits() == (1, 1)
+    with torch._functorch.config.patch(enable_autograd_cache=False):
+        compiled_reports()
+        [again] = compiled_reports()
+    assert cache_hits() == (1, 0) and (again.claims, again.notes) == (first.claims, first.notes)
+
+
+def test_no_rank_gets_the_graph_of_another():
+    codes = []
+    for rank in (0, 1):
+        init_group(rank, 2)
+        [report] = compiled_reports(others={"bucket_all_gathers_fx": "all"})
+        assert report and cache_hits() == (0, 0)
+        codes.append(code_of(report).partition("def call")[2])
+    assert codes[0] != codes[1]
+
+
+def test_another_option_or_declaration_is_a_miss(monkeypatch):
+    monkeypatch.setattr(declared, "_DECLARED", {})
+    compiled_reports()
+    compiled_reports(max_memory_growth=0)
+    assert cache_hits() == (0, 0)
+    declare_effects(torch.ops.aten.sort.default)
+    compiled_reports()
+    assert cache_hits() == (0, 0)
+
+
+def test_a_cost_function_is_cached_only_under_its_uuid():
+    scale = {"launch": 1}
+
+    def cost(node):
+        return toy_cost(node) * (scale["launch"] if "c10d" in str(node.target) else 1)
+
+    def gain():
+        [report] = compiled_reports(cost=cost)
+        assert letters(code_of(report)) == "LLwMwM"
+        return next(note for note in report.notes if "simulated" in note)
+
+    cheap, scale["launch"] = gain(), 7
+    assert gain() != cheap and cache_hits() == (0, 0)
+    cost.uuid = lambda: scale["launch"]
+    assert gain() == gain() and cache_hits() == (1, 1)
+    scale["launch"] = 1
+    assert gain() == cheap
