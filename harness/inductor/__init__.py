@@ -1,1 +1,1 @@
-"""Our order under Inductor's code generation. Only this package uses Inductor's private hooks."""
+"""Our order under Inductor's code generation."""

@@ -15,6 +15,8 @@ from schedproof.specs.fx.groups import live_groups
 
 def cache_key(options: Mapping[str, Any]) -> tuple[Any, ...]:
     """Asked for at each lookup, since groups and declarations may come after the options."""
+    if options.get("show") is not None:
+        raise BypassFxGraphCache("inductor_options: a cache hit would leave no graph to draw")
     given = [(name, _identity(name, options[name])) for name in sorted(options)]
     return _sources(), given, repr(declared_operators()), _position()
 

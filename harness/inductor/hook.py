@@ -117,13 +117,9 @@ class OverlapHook(CustomSchedulerPass):
             save_calls(compiled, self._save)
 
     def _reordered(self, module: fx.GraphModule) -> Stage:
-        """Lowered nodes can only be reordered. If bucketing ran, it has spent the memory budget."""
-        options = {name: value for name, value in self._options.items() if "bucket" not in name}
-        if _BUCKETED in module.meta and self._overlapper.config.max_memory_growth is not None:
-            options["max_memory_growth"] = 0.0
         name = f"the overlapped body {V.graph.name}" if V.graph.name else "the overlapped graph"
         try:
-            return _overlapped(module, Overlapper(options), name)
+            return _overlapped(module, self._reorderer(module), name)
         except NotProvedError:
             given = check_graphs([module], None, self._settings, transport=self._transport)
             if given.verdict is not Verdict.REFUTED:
@@ -131,6 +127,17 @@ class OverlapHook(CustomSchedulerPass):
         # The fault is not our pass's. Lowering may yet remove it, as when a reshape of a result in
         # flight becomes a view, so the emitted code decides.
         return Stage.dropped(replace(given, source=name))
+
+    def _reorderer(self, module: fx.GraphModule) -> Overlapper:
+        """Lowered nodes can only be reordered. If bucketing ran, it has spent the memory budget."""
+        given = self._overlapper.config
+        if not given.rewrites:
+            return self._overlapper
+        spent = _BUCKETED in module.meta and given.max_memory_growth is not None
+        growth = 0.0 if spent else given.max_memory_growth
+        return Overlapper(
+            {"cost": given.cost, "max_memory_growth": growth, **self._overlapper.checking}
+        )
 
 
 def _overlapped(module: fx.GraphModule, overlapper: Overlapper, name: str) -> Stage:

@@ -3,6 +3,7 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch._inductor.utils import fresh_cache
 from torch.distributed.tensor import DTensor
 
 from examples import models, under_inductor
@@ -100,9 +101,10 @@ def linear_steps(rank, folder):
     torch.manual_seed(0)
     model = models.sharded(nn.Sequential(*(nn.Linear(8, 8, bias=False) for _ in "abc")), rank, 2)
     batch = torch.randn(256, 8) + rank
-    with torch._inductor.config.patch(NO_PROBES):
-        runs = [checked_step(model, batch, save=folder, **options) for options in ({}, BUCKETS)]
-    return [[letters(code_of(report)) for report in reports] for reports in runs]
+    both = {}, BUCKETS | {"max_memory_growth": None}
+    with fresh_cache(), torch._inductor.config.patch(NO_PROBES):
+        runs = [checked_step(model, batch, save=folder, **options) for options in both]
+        return [[letters(code_of(report)) for report in reports] for reports in runs]
 
 
 def test_a_sharded_step_has_eagers_gradients_on_gloo(tmp_path):
