@@ -23,7 +23,7 @@ from schedproof.inductor.gate import PassGate
 from schedproof.inductor.order import impose, stamped_calls
 from schedproof.inductor.private import HOOK
 from schedproof.inductor.saving import save_calls
-from schedproof.inductor.stamp import Stage, Stamp
+from schedproof.inductor.stamp import Stamp, StampedReport
 from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
@@ -87,7 +87,7 @@ class OverlapHook(CustomSchedulerPass):
         ):
             run()
         if gate:
-            stages.extend(map(Stage.kept, gate.reports))
+            stages.extend(map(StampedReport.kept, gate.reports))
 
     def __call__(self, nodes: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
         if self._earlier is not None:
@@ -116,7 +116,7 @@ class OverlapHook(CustomSchedulerPass):
         if self._save is not None:
             save_calls(compiled, self._save)
 
-    def _reordered(self, module: fx.GraphModule) -> Stage:
+    def _reordered(self, module: fx.GraphModule) -> StampedReport:
         name = f"the overlapped body {V.graph.name}" if V.graph.name else "the overlapped graph"
         try:
             return _overlapped(module, self._reorderer(module), name)
@@ -126,7 +126,7 @@ class OverlapHook(CustomSchedulerPass):
                 raise
         # The fault is not our pass's. Lowering may yet remove it, as when a reshape of a result in
         # flight becomes a view, so the emitted code decides.
-        return Stage.dropped(replace(given, source=name))
+        return StampedReport.dropped(replace(given, source=name))
 
     def _reorderer(self, module: fx.GraphModule) -> Overlapper:
         """Lowered nodes can only be reordered. If bucketing ran, it has spent the memory budget."""
@@ -140,8 +140,10 @@ class OverlapHook(CustomSchedulerPass):
         )
 
 
-def _overlapped(module: fx.GraphModule, overlapper: Overlapper, name: str) -> Stage:
+def _overlapped(module: fx.GraphModule, overlapper: Overlapper, name: str) -> StampedReport:
     # The stamp gives the warning instead, so that a cache hit has it too.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report = replace(overlapper.overlap(module), source=name)
-    return Stage.kept(report) if report or overlapper.gain else Stage.dropped(report)
+    return (
+        StampedReport.kept(report) if report or overlapper.gain else StampedReport.dropped(report)
+    )

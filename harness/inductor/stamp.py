@@ -28,7 +28,7 @@ class StampedCall(msgspec.Struct, frozen=True, array_like=True):
         return self.operator, self.result, self.first_input
 
 
-class Stage(msgspec.Struct, frozen=True, omit_defaults=True):
+class StampedReport(msgspec.Struct, frozen=True, omit_defaults=True):
     """The report on one pass. None that is kept has a finding."""
 
     name: str
@@ -41,11 +41,11 @@ class Stage(msgspec.Struct, frozen=True, omit_defaults=True):
     refuted: bool = False
 
     @classmethod
-    def kept(cls, report: Report) -> "Stage":
+    def kept(cls, report: Report) -> "StampedReport":
         return cls(report.source, report.claims, report.notes, report.assumptions)
 
     @classmethod
-    def dropped(cls, report: Report) -> "Stage":
+    def dropped(cls, report: Report) -> "StampedReport":
         refuted = report.verdict is Verdict.REFUTED
         return cls(report.source, [], report.notes, undone=doubt(report), refuted=refuted)
 
@@ -62,7 +62,7 @@ class Stage(msgspec.Struct, frozen=True, omit_defaults=True):
 class Stamp(msgspec.Struct, frozen=True):
     """The code has one for its graph, and one for each body in that."""
 
-    stages: list[Stage]
+    stages: list[StampedReport]
     #: The launches, waits and matrix products, in the proved order.
     calls: list[StampedCall]
 

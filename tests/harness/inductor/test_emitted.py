@@ -7,7 +7,7 @@ from schedproof import NotProvedError
 from schedproof.core.overlap import AutoOverlapPass
 from schedproof.inductor import hook
 from schedproof.inductor.emitted import prove_emitted
-from schedproof.inductor.stamp import Stage, Stamp
+from schedproof.inductor.stamp import Stamp, StampedReport
 from schedproof.proofs.settings import Settings
 from tests.support.inductor import (
     c10d,
@@ -98,7 +98,7 @@ def test_a_race_that_inductors_graph_passes_bring_about_is_not_blamed_on_ours():
 
 
 def test_code_from_a_refuted_graph_runs_only_if_it_is_proved(lines):
-    stage = Stage("the overlapped graph", [], undone="it has a race", refuted=True)
+    stage = StampedReport("the overlapped graph", [], undone="it has a race", refuted=True)
     lines = [Stamp([stage], []).comment() if "# schedproof:" in each else each for each in lines]
     with pytest.warns(UserWarning, match="runs without overlap, since it has a race"):
         assert proved(lines)
