@@ -1,5 +1,7 @@
 """Where the program stands: the user's own line, and the library frames below it."""
 
+import os
+import re
 import sys
 import sysconfig
 from functools import cache
@@ -18,7 +20,6 @@ _STANDARD = sysconfig.get_path("stdlib")
 #: Files that only pass a call on.
 _PLUMBING = (
     "/torch/_compile.py",
-    "/torch/_dynamo/eval_frame.py",
     "/torch/_ops.py",
     "/torch/autograd/graph.py",
     "/torch/distributed/c10d_logger.py",
@@ -28,6 +29,8 @@ _PLUMBING = (
     "/nvtx.py",
     "/typing_extensions.py",
 )
+#: They stand between a compiled function's caller and its code.
+_COMPILERS = re.compile(r"/torch/_(functorch/_?aot_autograd|inductor/|dynamo/)")
 _MODULE_CALLS = ("Module._wrapped_call_impl", "Module._call_impl")
 #: Of a deep stack, a site keeps this many frames at each end, and those that leave a package.
 _ENDS = 6
@@ -42,9 +45,11 @@ _sites: dict[tuple[int, ...], int] = {}
 @cache
 def package_of(file: str) -> str | None:
     """Empty for the user's own code, and None for frames that say nothing to a reader."""
-    if file.startswith((_OURS, "<")) or file.endswith(_PLUMBING):
+    if file.startswith((_OURS, "<")) or file.endswith(_PLUMBING) or _COMPILERS.search(file):
         return None
     path = Path(file).absolute()
+    if (cache := os.environ.get("TORCHINDUCTOR_CACHE_DIR")) and path.parent.parent == Path(cache):
+        return "Inductor's code"
     for index, part in enumerate(path.parts[:-1]):
         if part in ("site-packages", "dist-packages"):
             return path.parts[index + 1].removesuffix(".py")

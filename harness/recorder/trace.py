@@ -39,6 +39,12 @@ class ThreadState(threading.local):
         self.in_kernel = False
         #: Where the program has asked the results of the present call to lie, if it has.
         self.placing: Pool | Literal["host"] | None = None
+        #: Dynamo or a back end is compiling, for the CPU.
+        self.compiling = False
+        #: A compiled graph is being made or run.
+        self.in_graph = False
+        #: That graph is the device's, though it asks for its results on the CPU.
+        self.cpu_means_device = False
 
     @property
     def stream(self) -> int:

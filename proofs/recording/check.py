@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from schedproof.proofs.recording.compilation import compilation_assumptions
 from schedproof.proofs.recording.hangs import check_hangs
 from schedproof.proofs.recording.races import check_races
 from schedproof.proofs.recording.racing import racing_pairs
@@ -147,7 +148,8 @@ def _assumptions(recording: Recording) -> Iterator[str]:
         "no call depends on a clock or a memory counter, which read otherwise on a GPU, and no "
         "tensor is used unseen, through its address or with dispatch modes off"
     )
-    yield "torch.compile is off, and autocast casts the operators that it does on the CPU"
+    yield "autocast casts the operators that it does on the CPU"
+    yield from compilation_assumptions(recording)
     yield "look-alike messages meet by position, and are the ones that are meant for each other"
     if absent := recording.world_size - len(recording.ranks):
         yield (

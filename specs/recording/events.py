@@ -18,6 +18,9 @@ MAIN_THREAD = 0
 Backend = Literal["nccl", "gloo"]
 Pool = Literal["device", "pinned"]
 Signal = Literal["set", "clear", "wait", "put", "get"]
+#: Dynamo traced it for the program's back end; Inductor split it, and generated no code; Inductor
+#: generated code for it; did so for the CPU in the device's stead; or it runs as it is written.
+Compilation = Literal["traced", "split", "generated", "generated-on-cpu", "uncompiled"]
 
 
 class _Row(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -224,6 +227,15 @@ class Stepped(_Event, frozen=True):
     """An optimizer has finished a step."""
 
 
+class Compiled(_Event, frozen=True):
+    """`torch.compile` was given a function or a graph. The events of its runs come later."""
+
+    way: Compilation
+    site: int
+    #: For an uncompiled function, its name and the cause.
+    why: str = ""
+
+
 class Guessed(_Event, frozen=True):
     """The host was given a value that was not computed. What follows may not be the real run."""
 
@@ -261,6 +273,7 @@ TraceEvent = (
     | Signalled
     | Destroyed
     | Stepped
+    | Compiled
     | Guessed
     | Unmodelled
 )

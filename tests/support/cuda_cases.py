@@ -231,9 +231,9 @@ def scaler():
 @case
 def compilation():
     layer = nn.Linear(4, 4).cuda()
-    compiled = torch.compile(layer, mode="reduce-overhead")
+    compiled = torch.compile(layer, backend="eager")
     assert compiled._orig_mod is layer and compiled(ones()).is_cuda
-    assert not torch.compile(fullgraph=True)(lambda: torch.compiler.is_compiling())()
+    assert torch.compile(lambda x: (x + 1, x.is_cuda), backend="eager", fullgraph=True)(ones())[1]
 
 
 @case

@@ -56,6 +56,7 @@ def every_event():
             e.TookOver(11),
             e.Guessed("the result of item", 6),
             e.Unmodelled("a CUDA graph", 6, possible=True),
+            e.Compiled("uncompiled", 2, "step: it uses streams or events"),
             e.Stepped(),
         ]
         ending, detail = [(Ending.STEPS, ""), (Ending.LIMIT, "it ran past 5 seconds")][rank]

@@ -9,7 +9,6 @@ from schedproof.recorder.cuda import (
     absent_triton,
     addresses,
     autocast,
-    compilation,
     devices,
     factories,
     generators,
@@ -38,7 +37,6 @@ def install(job: Job) -> None:
     factories.install()
     legacy.install()
     autocast.install()
-    compilation.install()
     unmodelled.install()
     absent_triton.install()
     integer_devices.install()

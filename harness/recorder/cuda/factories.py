@@ -12,6 +12,7 @@ from schedproof.recorder.cuda.devices import as_device
 from schedproof.recorder.cuda.patching import patch
 from schedproof.recorder.cuda.placement import BASE, CPU, is_truthful
 from schedproof.recorder.cuda.tensors import overridable
+from schedproof.recorder.trace import thread
 
 _MAKE_WRAPPER: Any = torch.Tensor._make_wrapper_subclass
 
@@ -31,6 +32,8 @@ def _from_data(real: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]
 
     @functools.wraps(real)
     def make(*args: Any, **kwargs: Any) -> Any:
+        if thread.compiling and as_device(kwargs.get("device") or CPU).type == "cuda":
+            kwargs["device"] = CPU
         if is_truthful():
             return real(*args, **kwargs)
         data: Any = args[0] if args else kwargs.get("data", kwargs.get("obj"))

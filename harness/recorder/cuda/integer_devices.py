@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._ops import OperatorBase
+from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from schedproof.recorder.cuda.devices import as_device
@@ -33,6 +34,8 @@ class _IntegerDevices(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if is_dynamo_compiling():  # It traces through every mode, and must find this one empty.
+            return func(*args, **(kwargs or {}))
         if func is torch.device and len(args) == 1 and type(args[0]) is int:
             return as_device(args[0])
         if not kwargs:

@@ -46,6 +46,8 @@ def moved(tensor: torch.Tensor, device: Any, *args: Any, **kwargs: Any) -> torch
     target = as_device(device)
     if target.type not in ("cuda", "cpu"):
         return BASE.to(tensor, target, *args, **kwargs)  # type: ignore[no-any-return]
+    if thread.compiling:  # a graph has one memory
+        return BASE.to(tensor, CPU, *args, **kwargs)  # type: ignore[no-any-return]
     inward = target.type == "cuda"
     if inward:
         use_device(target)

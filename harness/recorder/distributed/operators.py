@@ -15,6 +15,7 @@ from torch._ops import OpOverload
 
 from schedproof.recorder.blocks import block_of
 from schedproof.recorder.distributed.futures import before_use
+from schedproof.recorder.regions import note_functional_launch
 
 __all__ = ["COLLECTIVES", "before_use"]
 
@@ -34,6 +35,7 @@ def _reducing(options: Any, reduce_op: str) -> Any:
 
 
 def _register(work: dist.Work, tensors: Sequence[Tensor]) -> list[Tensor]:
+    note_functional_launch()
     for tensor in tensors:
         _works.setdefault(block_of(tensor).number, []).append(work)
     return list(tensors)

@@ -32,7 +32,7 @@ _Edge = tuple[Any, int]
 def install() -> None:
     run: Any = vars(torch.autograd)["_engine_run_backward"]
     build: Any = DistributedDataParallel._ddp_init_helper
-    expand_as = Tensor.expand_as
+    expand = Tensor.expand_as
 
     @wraps(run)
     def run_backward(outputs: Any, gradients: Any, *args: Any, **kwargs: Any) -> Any:
@@ -55,17 +55,17 @@ def install() -> None:
         for parameter in parameters:
             _edge(parameter)
 
-    def expand(tensor: Tensor, other: Tensor) -> Tensor:
+    def expand_as(tensor: Tensor, other: Tensor) -> Tensor:
         with torch._C.DisableTorchFunction():
             leaf = tensor is other and tensor.is_leaf
-        result = expand_as(tensor, other)
+        result = expand(tensor, other)
         if leaf and result.grad_fn is not None:
             _note(result.grad_fn.next_functions[0][0])
         return result
 
     patch(torch.autograd, _engine_run_backward=run_backward)
     patch(DistributedDataParallel, _ddp_init_helper=build_reducer)
-    patch(Tensor, expand_as=expand)
+    patch(Tensor, expand_as=expand_as)
 
 
 def _note(node: Any) -> None:

@@ -37,8 +37,13 @@ class RecordingMode(TorchDispatchMode):
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Nothing is compiled in a recording, and the guard would double each operator's cost."""
+        """`compiled/frames.py` keeps Dynamo out. This guard would double each operator's cost."""
         return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise Dynamo would compile nothing under this mode."""
+        return True
 
     def __torch_dispatch__(
         self,
@@ -80,12 +85,14 @@ class RecordingMode(TorchDispatchMode):
                     return call.record(placing, hollowing=self._hollow)
             # Python's kernels ask where tensors lie, and must hear what they would on a GPU.
             thread.in_kernel = False
-            asked, thread.placing = thread.placing, placing
+            # They were not compiled either, so their "cpu" is the host.
+            asked = thread.placing, thread.cpu_means_device
+            thread.placing, thread.cpu_means_device = placing, False
             try:
                 with self:
                     return traits.kernel(*args, **kwargs)
             finally:
-                thread.placing = asked
+                thread.placing, thread.cpu_means_device = asked
         finally:
             thread.in_kernel = was
 
@@ -112,5 +119,7 @@ def _placing(kwargs: dict[str, Any]) -> Any:
     if isinstance(device, torch.device) and device.type == "cuda":
         use_device(device)
         kwargs["device"] = _CPU
+        return "device"
+    if thread.cpu_means_device and device == _CPU:
         return "device"
     return "pinned" if pinned else thread.placing

@@ -14,8 +14,9 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 import torch
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from schedproof.recorder import cuda, distributed, operators
+from schedproof.recorder import compiled, cuda, distributed, operators
 from schedproof.recorder.job import StepsDone, Stopped
 from schedproof.recorder.orders import DUMP_SIGNAL, Began, Ended, RankFiles, RankOrder, ScriptCode
 from schedproof.recorder.rank import children, forks, programs, spawning
@@ -82,8 +83,10 @@ def _prepare(order: RankOrder, files: RankFiles, control: Control, values: Conne
     seed_generators(0 if forked else order.job.rank)
     spawning.install(order.job, control, order.escapes, forked=forked)
     forks.install(control.connection, values, order.escapes)
+    cache_dir()  # This names Inductor's cache in the environment, so that it is not guarded.
     children.watch(order.overlay, order.escapes)
     operators.install(order.job)
+    compiled.install()
 
 
 def _wind_up(order: RankOrder) -> None:

@@ -90,7 +90,7 @@ def test_a_proof_says_what_it_covers():
     text = "\n".join(report.assumptions)
     for words in (
         "the first 2 optimizer steps), their data, and the world size of 8",
-        "torch.compile is off",
+        "autocast casts the operators",
         "look-alike messages meet by position",
         "the 6 ranks that were not recorded would match the calls of ranks 0 and 5",
         "hollow",
