@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from schedproof.inductor.options import inductor_options
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.recorder.launch import record
+    from schedproof.showing import show
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
     from schedproof.specs.pipeline.schedule import PipelineSchedule
@@ -47,6 +48,7 @@ else:
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan.file",
         record="recorder.launch",
+        show="showing",
         simulate="timing",
         snapshot="api",
         trace_ranks="frontends.tracing",
@@ -72,6 +74,7 @@ __all__ = [
     "prove_permutation",
     "read_plan",
     "record",
+    "show",
     "simulate",
     "snapshot",
     "trace_ranks",

@@ -15,7 +15,6 @@ from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import MAX_BYTES
-from schedproof.specs.plan import Plan
 from schedproof.specs.report import NotProvedError, Report, conjunction
 
 _Schedule = TypeVar("_Schedule")
@@ -115,12 +114,12 @@ def verify_source(source: discovery.Source, request: Request) -> Report:
     return replace(report, notes=[source.note, *report.notes]) if source.note else report
 
 
-def lowered(schedule: object, request: Request) -> Plan:
-    """The plan that a picture shows."""
+def drawable(schedule: object, request: Request) -> tuple[LoweredKind[Any], Any]:
+    """The schedule that a picture shows, and its kind."""
     kind, recognised = kind_of(_loaded(schedule, request.max_bytes, to_draw=True), "the subject")
     if not isinstance(kind, LoweredKind):
         raise InputError(f"a {kind.name} has no timeline to draw")
-    return kind.lower(recognised, request.given)
+    return kind, recognised
 
 
 def _verify_objects(subject: object, against: object, request: Request, source: str) -> Report:

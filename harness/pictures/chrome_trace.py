@@ -15,7 +15,7 @@ from schedproof.specs.report import Report
 _Event = dict[str, Any]
 
 
-def chrome_trace(report: Report, layouts: dict[str, Chart]) -> bytes:
+def chrome_trace(report: Report, layouts: dict[str, Chart], headline: str = "") -> bytes:
     """`layouts` holds the processes by title. The last is the one that the report is about."""
     scale = _microseconds_per_unit(max(layout.right.max() for layout in layouts.values()))
     events: list[_Event] = []
@@ -38,6 +38,8 @@ def chrome_trace(report: Report, layouts: dict[str, Chart]) -> bytes:
         if pid == len(layouts):
             events += _findings(report, layout, places)
     other = {"verdict": report.verdict, "report": str(report)}
+    if headline:
+        other["gain"] = headline
     return json.dumps({"traceEvents": events, "otherData": other}, separators=(",", ":")).encode()
 
 

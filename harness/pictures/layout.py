@@ -6,6 +6,7 @@ What never runs has no time. It stands after the end of the run, in the order of
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,8 @@ class Chart:
     critical: Ints
     #: Where the run ends and the tasks that never run begin.
     edge: float
+    #: For a timeline with a cost model: its figures, in words.
+    summary: str = ""
 
     @property
     def plan(self) -> Plan:
@@ -67,6 +70,13 @@ class Chart:
     @cached_property
     def _bars(self) -> Ragged:
         return Ragged.grouped(self.task, np.arange(len(self.task)), len(self.names))
+
+
+class Picture(NamedTuple):
+    #: By title. The last is the one that the report is about.
+    charts: dict[str, Chart]
+    #: What changed from the first to the last, in a sentence.
+    headline: str = ""
 
 
 def lay_out(plan: Plan) -> Chart:

@@ -197,6 +197,11 @@ async function start() {
     panes.push(pane);
   }
   subject().isSubject = true;
+  if (data.headline) {
+    byId("headline").append(`${data.headline}.`);
+    byId("headline").hidden = false;
+    byId("stack").checked = true;
+  }
   writeReport(data.report, choose);
   writeLegend(data.legend);
   listenToControls();

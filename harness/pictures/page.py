@@ -26,7 +26,7 @@ _SCRIPTS = ("pane.js", "paint.js", "report.js", "page.js")
 _COLOURS = 10
 
 
-def page(report: Report, layouts: dict[str, Chart]) -> bytes:
+def page(report: Report, layouts: dict[str, Chart], headline: str = "") -> bytes:
     """`layouts` holds the panes by title. The last is the one that the report is about."""
     kinds_by_pane = [kinds(layout.plan) for layout in layouts.values()]
     counts = Counter(kind for each in kinds_by_pane for kind in each)
@@ -37,6 +37,7 @@ def page(report: Report, layouts: dict[str, Chart]) -> bytes:
         legend.append("other")
     data = {
         "report": stored(report) | {"verdict": report.verdict},
+        "headline": headline,
         "legend": legend,
         "whyNot": {int(state): why for state, why in WHY_NOT.items()},
         "panes": [
@@ -68,6 +69,7 @@ def _pane(title: str, layout: Chart, report: Report) -> dict[str, Any]:
             column: getattr(layout, column).tolist()
             for column in ("task", "row", "left", "right", "state", "critical")
         },
+        "summary": layout.summary,
         "edge": layout.edge,
         "end": layout.timeline.end,
         "queues": len(layout.plan.queue_names),

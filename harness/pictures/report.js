@@ -59,7 +59,7 @@ function caption(pane) {
   if (pane.uncosted === tasks) facts.push("each lasts 1");
   else if (pane.uncosted) facts.push(`${number(pane.uncosted, 9)} with no cost last 1`);
   return element("div", "caption",
-    element("b", "", pane.title), element("span", "faint", facts.join(" · ")));
+    element("b", "", pane.title), element("span", "faint", pane.summary || facts.join(" · ")));
 }
 
 function describe(pane, bar, whyNot) {

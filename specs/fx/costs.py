@@ -4,6 +4,7 @@ The rates are round figures for a data-centre GPU, and are not measured. Only th
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,43 +26,65 @@ _PRODUCTS = {"mm": 0, "bmm": 0, "matmul": 0, "linear": 0, "addmm": 1, "baddbmm":
 
 def estimate(node: fx.Node, footprint: Footprint, sizes: Sizes) -> float:
     """For a launch, the time of its transfer."""
-    effects = footprint.effects
-    if effects.launch is None and not (effects.reads or effects.writes or not node.args):
+    if is_free(footprint):
         return 0.0
     results = tensors_in(sizes.values[node])
     inputs = tensors_in([sizes.values[source] for source in node.all_input_nodes])
     read, written = (sum(map(sizes.element_bytes, tensors)) for tensors in (inputs, results))
-    if effects.launch is not None:
-        # A ring all-reduce is a reduce-scatter and an all-gather.
-        trips = 2 if "all_reduce" in footprint.node.target else 1
-        return LATENCY + trips * max(read, written) / NETWORK_BYTES
+    if footprint.effects.launch is not None:
+        return transfer_time(footprint, max(read, written))
     if not results and sizes.values[node] is not UNKNOWN:
         return 0.0
-    flops = _flops(node, results, sizes) if results and inputs else 0
-    return KERNEL + max(flops / FLOPS, (read + written) / MEMORY_BYTES)
+    target, *arguments = call_of(node)
+    flops = 0.0
+    if results and inputs and has_flops(target):
+        args, kwargs = fx.map_arg(tuple(arguments), sizes.values.__getitem__)
+        flops = count_flops(target, args, kwargs, sizes.values[node], sizes.number)
+    return kernel_time(flops, read + written)
 
 
-def _flops(node: fx.Node, results: list[torch.Tensor], sizes: Sizes) -> float:
-    target, given, named = call_of(node)
+def is_free(footprint: Footprint) -> bool:
+    """It touches no data, as a view does."""
+    effects = footprint.effects
+    return effects.launch is None and not (
+        effects.reads or effects.writes or not footprint.node.args
+    )
+
+
+def transfer_time(launch: Footprint, size: int) -> float:
+    # A ring all-reduce is a reduce-scatter and an all-gather.
+    trips = 2 if "all_reduce" in launch.node.target else 1
+    return LATENCY + trips * size / NETWORK_BYTES
+
+
+def kernel_time(flops: float, touched: int) -> float:
+    return KERNEL + max(flops / FLOPS, touched / MEMORY_BYTES)
+
+
+def has_flops(target: Any) -> bool:
     packet = getattr(target, "overloadpacket", target)
     name = getattr(packet, "__name__", "")
-    if not (name in _PRODUCTS or "scaled_dot_product" in name or packet in flop_registry):
-        return 0
+    return name in _PRODUCTS or "scaled_dot_product" in name or packet in flop_registry
 
-    def shape(source: fx.Node) -> Any:
-        value = sizes.values[source]
-        return sizes.shape(value) if isinstance(value, torch.Tensor) else sizes.number(value)
 
-    args: Any = fx.map_arg(given, shape)
+def count_flops(
+    target: Any, args: Any, kwargs: Any, result: Any, number: Callable[[Any], Any] = int
+) -> float:
+    """Of a call on hollow tensors. `number` says what a symbolic size is taken to be."""
+    packet = getattr(target, "overloadpacket", target)
+    name = packet.__name__
+
+    def elements(tensor: torch.Tensor) -> int:
+        return math.prod(map(number, tensor.shape))
+
     try:
         if name in _PRODUCTS:
-            return float(2 * math.prod(sizes.shape(results[0])) * args[_PRODUCTS[name]][-1])
+            depth = number(args[_PRODUCTS[name]].shape[-1])
+            return float(2 * elements(tensors_in(result)[0]) * depth)
         if "scaled_dot_product" in name:
             backward = "backward" in name
             query, key = args[backward], args[backward + 1]
-            return float((10 if backward else 4) * math.prod(query) * key[-2])
-        values: Any = fx.map_arg((given, named), sizes.values.__getitem__)
-        count = flop_registry[packet](*values[0], **values[1], out_val=sizes.values[node])
-        return float(sizes.number(count))
-    except (TypeError, IndexError, AssertionError):  # An operand has no known shape.
+            return float((10 if backward else 4) * elements(query) * number(key.shape[-2]))
+        return float(number(flop_registry[packet](*args, **kwargs, out_val=result)))
+    except (TypeError, IndexError, AssertionError, AttributeError):  # A shape is not known.
         return 0

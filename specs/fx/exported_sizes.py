@@ -35,6 +35,9 @@ class ExportedSizes:
             return None
         return tuple(known) if isinstance(meta, tuple) else known[0]
 
+    def tensors(self, node: str) -> list[TensorMeta]:
+        return _tensors(self._hinted.get(node))
+
     def inside(self, node: str, footprints: Sequence[Footprint]) -> "ExportedSizes":
         return self._bodies[node]
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from schedproof.cli import show
+from schedproof import showing
 from tests.support.cli import run
 from tests.support.plans import document, racing, saved
 
@@ -63,7 +63,7 @@ def test_bad_input_is_refused_and_changes_no_file(arguments, cause):
 
 
 def test_a_plan_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(show, "MOST_TASKS", 1)
+    monkeypatch.setattr(showing, "MOST_TASKS", 1)
     result = run("show", "good.json", "-o", "out.html")
     assert result.returncode == 2
     assert "good.json: it has 2 tasks; a picture holds 1" in result.stderr

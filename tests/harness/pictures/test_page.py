@@ -43,10 +43,10 @@ class Tab:
     def __init__(self, browser, file):
         self.browser, self.file = browser, file
 
-    def open(self, subject, against=None):
+    def open(self, subject, against=None, headline=""):
         layouts = {"Before": lay_out(against)} if against else {}
         layouts["After"] = lay_out(subject)
-        self.file.write_bytes(page(verify(subject, against, engine="graph"), layouts))
+        self.file.write_bytes(page(verify(subject, against, engine="graph"), layouts, headline))
         self.browser.get(self.file.as_uri())
         WebDriverWait(self.browser, 60, 0.02).until(
             lambda _: self.js("document.body.dataset.ready")
@@ -189,3 +189,9 @@ def test_findings_and_search_reach_their_tasks_among_100_000(tab):
     tab.find("#search").send_keys("77777", webdriver.Keys.ENTER)
     assert tab.find("#matches").text == "1 of 1"
     assert "queue core 2777" in tab.hover("77777")
+
+
+def test_a_headline_is_shown_as_text_above_stacked_panes(tab):
+    tab.open(plan(), plan(), headline="the <b>step</b> is shorter")
+    assert tab.find("#headline").get_attribute("textContent") == "the <b>step</b> is shorter."
+    assert tab.find("#headline").is_displayed() and tab.find("#stack").is_selected()
