@@ -232,8 +232,33 @@ def flight_pickle(folder):
     return [(REAL / "pickle" / "rank_0").read_bytes()], damage, _reading(folder / "rank_0")
 
 
+def wrapper(folder):
+    from tests.support.wrappers import DATA
+
+    names = ("matmuls", "partitions", "pool", "cond")
+    seeds = [(DATA / f"one_rank/{name}.py").read_bytes() for name in names]
+    return seeds, damage_text, _reading(folder / "output_code.py")
+
+
+def wrapper_log(folder):
+    from tests.support.wrappers import DATA
+
+    seeds = [file.read_bytes() for file in sorted((DATA / "logs").rglob("*.log"))]
+    return seeds, damage_text, _reading(folder / "run.log")
+
+
+def wrapper_manifest(folder):
+    from tests.support.wrappers import DATA
+
+    for file in (DATA / "saved_v1").iterdir():
+        (folder / file.name).write_bytes(file.read_bytes())
+    manifest = folder / "rank0.schedproof-wrappers.json"
+    return [manifest.read_bytes()], damage_json, _reading(manifest)
+
+
 TARGETS = {each.__name__: each for each in (plan, images, pt2, overrides, bundle, project)}
 TARGETS |= {f.__name__: f for f in (recording_header, recording_trace, flight, flight_pickle)}
+TARGETS |= {each.__name__: each for each in (wrapper, wrapper_log, wrapper_manifest)}
 TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
 TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
 
