@@ -90,7 +90,11 @@ class _WrapperCheck:
                 reports.append(replace(report, source=turn[0].module.file))
             else:
                 return _as_one(reports)
-        return self._in_order(calls)
+        report = self._in_order(calls)
+        cut = next((each.cut for own in calls for each in own if each.cut), "")
+        if cut and not report.findings and any(len(own) > 1 for own in calls):
+            return self.alone(cut)  # a rank's later wrappers may still race
+        return report
 
     def alone(self, reason: str) -> Report:
         """Each wrapper by itself. A race within a rank is one whatever the others do."""

@@ -13,6 +13,7 @@ from schedproof.specs.wrapper.step import NotUnderstood, StepKind
 from schedproof.specs.wrapper.streams import STREAM_CALLS
 from schedproof.specs.wrapper.values import (
     DeviceGuard,
+    Dotted,
     RunTimeValue,
     StreamValue,
     TensorValue,
@@ -192,6 +193,20 @@ def _gather_copy_in(call: Invocation) -> list[TensorValue]:
     return [part, out]
 
 
+def _zero(call: Invocation) -> TensorValue:
+    tensors = [call.tensor()]
+    call.issuer.issue(
+        call.step, stream=call.issuer.stream_for(tensors), accesses=writing_to(tensors)
+    )
+    return call.tensor()
+
+
+def _is_tensor(call: Invocation) -> bool:
+    if call.argument(1) != Dotted("torch.Tensor"):
+        raise NotUnderstood("isinstance is known only for torch.Tensor")
+    return isinstance(call.argument(0), TensorValue)
+
+
 def _nothing(call: Invocation) -> None:
     pass
 
@@ -217,6 +232,7 @@ _FUNCTIONS: dict[str, Callable[[Invocation], object]] = {
     "fsdp.split_with_sizes_copy": _pure,
     "fsdp.copy_": _copy,
     "fsdp.all_gather_copy_in": _gather_copy_in,
+    "builtins.isinstance": _is_tensor,
     "torch.device": lambda call: call.argument(0, "type"),
     "torch.cuda._DeviceGuard": lambda call: DeviceGuard(call.argument(0)),
     "torch.xpu._DeviceGuard": lambda call: DeviceGuard(call.argument(0)),
@@ -231,6 +247,7 @@ _METHODS: dict[str, Callable[[Invocation], object]] = {
     **dict.fromkeys(("clone", "isnan", "isinf", "any"), _pure),
     "item": read_on_host,
     "copy_": _copy,
+    "zero_": _zero,
     "view": _retyped,
     "as_strided": _as_strided,
 }

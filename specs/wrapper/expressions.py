@@ -29,7 +29,7 @@ _ARITHMETIC: dict[type, Callable[[int, int], int]] = {
 }
 _LARGEST = 2**63
 _LONGEST_LIST = 2**16
-_BUILTINS = ("max", "min", "abs", "int", "float", "bool", "round")
+_BUILTINS = ("max", "min", "abs", "int", "float", "bool", "round", "isinstance")
 #: Stands for `self` in `Runner.call`.
 RUNNER = Dotted("self")
 

@@ -68,6 +68,7 @@ class Issuer:
         self._listed: dict[StorageValue, list[Listed]] = {}
         self._names: Counter[str] = Counter()
         self._touched: set[str] = set()
+        self._ever_listed: set[StorageValue] = set()
         self._alive: dict[StorageValue, None] = {}
         self._released_inputs: list[StorageValue] = []
 
@@ -138,6 +139,7 @@ class Issuer:
         self.in_flight[launch.name] = [tensor.storage for tensor in (*results, *inputs)]
         for tensor in results:
             self._listed.setdefault(tensor.storage, []).append(Listed(launch.name))
+            self._ever_listed.add(tensor.storage)
         for tensor in inputs if launch.call.collective == "isend" else ():
             self._listed.setdefault(tensor.storage, []).append(Listed(launch.name, by_input=True))
 
@@ -148,7 +150,12 @@ class Issuer:
         """It takes all that is listed under the tensor's storage, whichever view it is given."""
         own = tensor.storage
         finds = self._listed.pop(own, [])
-        if own.external and not finds and own.name in self._touched:
+        if (
+            own.external
+            and own not in self._ever_listed
+            and not finds
+            and own.name in self._touched
+        ):
             raise NotUnderstood(
                 f"it may wait for a transfer of the caller's into {own.name}, which is used above"
             )
@@ -164,13 +171,15 @@ class Issuer:
 
         The caller may also wait first, which no wrapper shows. So such a race is never sure.
         """
-        cause = "whether the caller waits before it uses {}, which is still in use at {}"
-        names = dict.fromkeys(s.name for storage in storages for s in (storage, *storage.perhaps))
-        places = [Place(name).or_nothing(cause.format(name, step.label)) for name in names]
-        self.issue(
-            step,
-            stream=CURRENT if self.has_streams else HOST,
-            accesses=[Access(place, Mode.WRITE) for place in places],
+        cause = (
+            "whether the caller waits before it uses {}, which is still in use at the return, {}"
         )
+        accesses: dict[str, list[Access]] = {CURRENT if self.has_streams else HOST: []}
+        for each in dict.fromkeys(s for storage in storages for s in (storage, *storage.perhaps)):
+            place = Place(each.name).or_nothing(cause.format(each.name, step.source_line()))
+            stream = CURRENT if self.has_streams and each.device != "cpu" else HOST
+            accesses.setdefault(stream, []).append(Access(place, Mode.WRITE))
+        for stream, own in accesses.items():
+            self.issue(step, stream=stream, accesses=own)
         self._alive.clear()
         self.calls += 1

@@ -51,6 +51,8 @@ def call_operator(target: str, call: Invocation) -> object:
         effects = Effects(wait=True)
     else:
         effects = functional_effects(name) if name in _PARAMETERS else _effects_from_torch(node)
+    if effects.declared:
+        call.issuer.assumptions[f"all that {call.step.operator} does is declared"] = None
     if effects.wait:
         call.issuer.wait(call.of_kind("wait"), call.tensor())
         return call.tensor()
@@ -186,8 +188,8 @@ def _launch(call: Invocation, node: NodeRecord, effects: Effects, batch: str = "
         issuer.list_work(launch, results, read)
     if effects.collective == "all_gather_into_tensor" and sent[0].storage is results[0].storage:
         issuer.gathers.append(InPlaceGather(launch, _part_of(sent[0], results[0])))
-    if effects.declared:
-        issuer.assumptions[f"all that {step.operator} does is declared"] = None
+    if any(each.dtype is None for each in sent):
+        issuer.assumptions["the ranks agree on the types that their wrappers do not state"] = None
     return results if effects.many else results[0]
 
 

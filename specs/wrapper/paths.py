@@ -68,6 +68,7 @@ def _path(
             cause = error if isinstance(error, NotUnderstood) else "it is nested too deeply"
             where = f"{module.file}:{module.line(call.statement.lineno)}"
             cut = f"{where}: {module.quoted(call.statement)} is not understood: {cause}"
+            issuer.issue(call.step("stop"))  # so that a picture shows where, and no plan is empty
             break
     assumptions = [*_ASSUMED, *issuer.assumptions, *[_OF_STREAMS] * has_streams]
     program = Program(instructions=issuer.instructions, assumptions=assumptions)

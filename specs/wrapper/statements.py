@@ -96,6 +96,9 @@ class WrapperCall(Evaluator):
             self._course.statements += 1
             if self._course.statements > MAX_STATEMENTS:
                 raise NotUnderstood(f"a rank may run at most {MAX_STATEMENTS:,} statements")
+            if self.issuer.has_streams:
+                held = [list(each.values()) for each in (*self.frames, self.constants)]
+                self.issuer.free_all_but(tensors_in(held))
             self._run(statement)
 
     def _run(self, statement: ast.stmt) -> None:
@@ -117,6 +120,12 @@ class WrapperCall(Evaluator):
                 self._block(body if self._holds(test) else orelse)
             case ast.While(orelse=[]):
                 self._loop(statement)
+            case ast.For(target=target, iter=ast.Name() as items, body=body, orelse=[]):
+                if not isinstance(values := self.value(items), list):
+                    raise NotUnderstood("it loops over what is no list")
+                for each in list(values):
+                    self._assign(target, each)
+                    self._block(body)
             case ast.Pass():
                 pass
             case _:
@@ -166,9 +175,6 @@ class WrapperCall(Evaluator):
             if not isinstance(target, ast.Name) or target.id not in self.frames[-1]:
                 raise NotUnderstood("it deletes what is no variable here")
             del self.frames[-1][target.id]
-        if self.issuer.has_streams:
-            held = [list(each.values()) for each in (*self.frames, self.constants)]
-            self.issuer.free_all_but(tensors_in(held))
 
     def _within(self, context: object, body: Sequence[ast.stmt]) -> None:
         issuer = self.issuer
