@@ -84,7 +84,7 @@ def _effects_from_torch(node: NodeRecord) -> Effects:
     except ImportError:
         raise NotUnderstood("its operator's schema needs the extra schedproof[torch]") from None
     effects = effects_of(node)
-    if effects.unmodelled or effects.barrier:
+    if effects.unmodelled or (effects.barrier and not effects.opaque):
         raise NotUnderstood("its operator cannot be modelled yet")
     if effects.opaque:
         raise NotUnderstood(f"it calls {unknown_effects([node.target.removeprefix('torch.ops.')])}")

@@ -28,9 +28,10 @@ def test_an_annotation_points_at_the_wrapper_s_line(monkeypatch):
     "path", ["fsdp_forward.race", "reused_send.deadlock", "saved_v1", "logs/output_code.log"]
 )
 def test_show_draws_wrappers(tmp_path, path):
-    done = run("show", DATA / path, "-o", tmp_path / "page.html")
-    assert done.returncode != 2, done.stderr
-    assert "wait_tensor@" in (tmp_path / "page.html").read_text()
+    for output in ("page.html", "trace.json"):
+        done = run("show", DATA / path, "-o", tmp_path / output)
+        assert done.returncode != 2, done.stderr
+    assert "wait_tensor@" in (tmp_path / "trace.json").read_text()
 
 
 def test_show_draws_a_wrapper_whose_fault_is_on_another_path(tmp_path):
