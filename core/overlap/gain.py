@@ -132,24 +132,10 @@ def _orders_without(
         if step.peak(order) > limit:
             yield PassRule.MEMORY_BUDGET, order
     if launches_fixed and len(step.transfers) > 1:
-        free = _without_launch_order(step)
+        free = copy(step)
+        free.above, free.below = step.conflicts, successors(step.conflicts)
         if (due := _deadlines_by_readiness(free)) is not None:
             yield PassRule.LAUNCH_ORDER, list_schedule(free, due, limit, overrun=1.0)
-
-
-def _without_launch_order(step: Step) -> Step:
-    """Two transfers that conflict have a wait between them, so their order outlives this."""
-    free = copy(step)
-    free.above = list(step.above)
-    for index in (*step.transfers, *step.awaited):
-        inputs, own = step.nodes[index].all_input_nodes, step.awaited.get(index, ())
-        free.above[index] = {
-            other
-            for other in step.above[index]
-            if other not in step.transfers or other in own or step.nodes[other] in inputs
-        }
-    free.below = successors(free.above)
-    return free
 
 
 def _deadlines_by_readiness(step: Step) -> list[int] | None:

@@ -35,10 +35,10 @@ def estimate(node: fx.Node, footprint: Footprint, sizes: Sizes) -> float:
         return transfer_time(footprint, max(read, written))
     if not results and sizes.values[node] is not UNKNOWN:
         return 0.0
-    target, *arguments = call_of(node)
+    target, given, named = call_of(node)
     flops = 0.0
     if results and inputs and has_flops(target):
-        args, kwargs = fx.map_arg(tuple(arguments), sizes.values.__getitem__)
+        args, kwargs = fx.map_arg((given, named), sizes.values.__getitem__)
         flops = count_flops(target, args, kwargs, sizes.values[node], sizes.number)
     return kernel_time(flops, read + written)
 

@@ -105,6 +105,20 @@ def loses_its_waits(rank):
     infers(rank, wait_then_view, backend=faulty_back_end)
 
 
+def trains_under_inductor_options(rank, **options):
+    from schedproof import inductor_options
+
+    trains(rank, options=inductor_options(max_memory_growth=None, **options))
+
+
+def is_called_on_a_side_stream(rank):
+    x, side = ones(4), torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        y = torch.compile(lambda x: x * 2, backend="aot_eager")(x)
+    dist.all_reduce(y)
+
+
 def uses_a_side_stream(rank):
     side = torch.cuda.Stream()
 

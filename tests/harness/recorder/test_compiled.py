@@ -48,6 +48,11 @@ def test_a_hang_at_a_graph_break_is_found(back_end):
     assert ways(recording) == {"traced"} and "mismatched-message" in codes(recording)
 
 
+def test_a_compiled_region_runs_on_its_callers_stream():
+    recording = recorded(programs.is_called_on_a_side_stream, world_size=1)
+    assert (ways(recording), codes(recording)) == ({"traced"}, ["race"])
+
+
 def test_a_region_with_streams_runs_as_it_is_written():
     recording = recorded(programs.uses_a_side_stream, world_size=1)
     report = verify(recording)
@@ -95,6 +100,14 @@ def test_inductors_sound_code_is_proved_with_what_it_assumes_of_a_gpu():
 def test_a_reuse_that_only_a_gpu_might_make_is_not_proved():
     recording = recorded(programs.infers, programs.view_then_wait_with_no_reuse, world_size=1)
     assert "not awaited directly" in reason(verify(recording))
+
+
+@nightly
+@needs_a_compiler
+def test_our_order_under_inductor_is_recorded():
+    recording = recorded(programs.trains_under_inductor_options)
+    assert story(recording)[:4] == "LMwM" and ways(recording) == {"traced", "generated-on-cpu"}
+    assert verify(recording)
 
 
 @nightly
