@@ -123,7 +123,7 @@ def test_inductors_output_is_proved_on_its_own(option, mark):
             compute_estimator="analytical",
             **options,
         )
-    assert any(mark in node.target for node in read_graph(module))
+    assert any(mark in str(node.target) for node in module.graph.nodes)
     report = check(module, engine="graph")
     assert report.verdict == "proved", report
 
