@@ -86,6 +86,24 @@ def compose(outer: Box, inner: Box) -> tuple[list[Box], list[Box]]:
     return found, [_within(outer, part) for part in outside]
 
 
+def uncovered(one: Box, others: Iterable[Box]) -> bool:
+    """Whether it may take a byte of its source that none of the others takes."""
+
+    def taken(each: Box) -> Box:
+        return box(each.offset, [(n, s, s) for n, _, s in each.axes if s], 0, each.offset)
+
+    own = taken(one)
+    pending = [one]
+    for other in map(taken, others):
+        if other == own:
+            return False
+        if all(
+            step >= inner * own_step for (_, step, _), (inner, own_step, _) in pairwise(other.axes)
+        ):
+            pending = [rest for part in pending for rest in compose(part, other)[1]]
+    return bool(pending)
+
+
 def disagreements(one: Box, other: Box) -> Iterator[int]:
     """Some positions that both have, with different bytes. There is one if any position is so."""
     axes = [(n, d, d, -s) for n, d, s in one.axes]

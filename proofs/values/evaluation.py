@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from schedproof.proofs.values.boxes import Box, TooIntricateError, box_of, compose, run
+from schedproof.proofs.values.boxes import Box
 from schedproof.proofs.values.contents import Content
 from schedproof.proofs.values.exchanges import own_result, shared_result
-from schedproof.proofs.values.terms import InitialTerm, ResultTerm, TermTable
+from schedproof.proofs.values.heap import Heap
+from schedproof.proofs.values.terms import ResultTerm, TermTable
 from schedproof.specs.values.program import (
     Apply,
     Exchange,
@@ -44,20 +45,18 @@ class _Meeting:
 class Evaluation:
     """One rank's program, once `steps` has been run to its end."""
 
-    def __init__(self, program: ValueProgram, table: TermTable, reads: dict[Hashable, Content]):
-        self.program, self._table, self._reads = program, table, reads
+    def __init__(self, program: ValueProgram, table: TermTable) -> None:
+        self.program, self._table = program, table
         self.observed: dict[str, tuple[Observe, Content]] = {}
         #: By number: the first step that made each call, and what its operands held.
         self.calls: dict[int, tuple[Apply, list[Content]]] = {}
-        #: Each collective, with the sources of its result.
-        self.exchanged: list[tuple[Exchange | Apply, set[int]]] = []
-        #: For each storage, the writes that may still show, from the earliest.
-        self._layers: dict[int, list[tuple[Box, Content]]] = {}
-        self._boxes: dict[Hashable, Box] = {}
+        #: Each collective, with its result.
+        self.exchanged: list[tuple[Exchange | Apply, Sequence[Box]]] = []
 
     def steps(self) -> Generator[Offer, tuple[_Meeting, int | None], None]:
         """Stops at each collective, and is then told what the members offer, and its own place."""
-        table, read, write = self._table, self._read, self._write
+        table, heap = self._table, Heap(self.program.storages, self._table)
+        read, write = heap.read, heap.write
         for step in self.program.steps:
             if isinstance(step, Apply):
                 operands = [table.normal(read(view)) for view in step.operands]
@@ -71,7 +70,7 @@ class Evaluation:
                 for view, content in zip(step.results, results, strict=True):
                     write(view, content)
                 if step.group is not None:
-                    self.exchanged.append((step, {b.source for r in results for b in r.boxes}))
+                    self.exchanged.append((step, [b for r in results for b in r.boxes]))
             elif isinstance(step, Move):
                 source, target = step.source, step.target
                 content = read(source)
@@ -82,7 +81,7 @@ class Evaluation:
                 own = (step.kind, step.size, step.reduction, step.root, step.source.dtype)
                 meeting, member = yield Offer(step, (*own, step.source.nbytes), read(step.source))
                 content = self._exchange(step, meeting, member)
-                self.exchanged.append((step, {each.source for each in content.boxes}))
+                self.exchanged.append((step, content.boxes))
                 write(step.target, content)
             elif isinstance(step, Fill):
                 if size := step.target.nbytes:
@@ -122,74 +121,17 @@ class Evaluation:
             meeting.shared = shared_result(table, step, payloads)
         return own_result(table, step, meeting.shared, member)
 
-    def _box(self, view: View) -> Box:
-        key = view[2:6]
-        if (found := self._boxes.get(key)) is None:
-            found = self._boxes[key] = box_of(view)
-        return found
-
-    def _write(self, view: View, content: Content) -> None:
-        if not content.size:
-            return
-        layer = (self._box(view), content)
-        if content.size == self.program.storages[view.storage].nbytes:
-            self._layers[view.storage] = [layer]
-        else:
-            self._held(view.storage).append(layer)
-
-    def _held(self, storage: int) -> list[tuple[Box, Content]]:
-        if storage not in self._layers:
-            first = self.program.storages[storage]
-            content = self._table.whole(InitialTerm(first), first.nbytes)
-            self._layers[storage] = [(run(first.nbytes), content)]
-        return self._layers[storage]
-
-    def _read(self, view: View) -> Content:
-        if 0 in view.shape:
-            return self._table.of([], 0)
-        pointer, layers = self._box(view), self._held(view.storage)
-        if pointer == layers[-1][0]:
-            return layers[-1][1]
-        key = (pointer, *layers)
-        if (content := self._reads.get(key)) is None:
-            try:
-                content = self._table.of(_through(pointer, layers), view.nbytes)
-            except TooIntricateError:
-                content = self._table.whole(
-                    ResultTerm(self._table.call(key), 0, "", ()), view.nbytes
-                )
-            self._reads[key] = content
-        return content
-
-
-def _through(pointer: Box, layers: Sequence[tuple[Box, Content]]) -> list[Box]:
-    found: list[Box] = []
-    pending = [pointer]
-    for written, content in reversed(layers):
-        inverse, missed = written.inverse(), []
-        for part in pending:
-            inside, outside = compose(part, inverse)
-            missed += outside
-            for each in inside:
-                found += content.through(each)
-        if not (pending := missed):
-            return found
-        if len(pending) > 2**10:
-            break
-    raise TooIntricateError
-
 
 def evaluated(
     programs: Sequence[ValueProgram],
     members: Members | None,
     table: TermTable,
-    reads: dict[Hashable, Content],
 ) -> list[Evaluation]:
     """Without `members` there is one rank, whose peers do as it does.
 
     The n-th collective of a group on one member meets the n-th on each other.
     """
-    ranks = [Evaluation(program, table, reads) for program in programs]
+    ranks = [Evaluation(program, table) for program in programs]
     running = [rank.steps() for rank in ranks]
     waiting: dict[Hashable, dict[int, Offer]] = defaultdict(dict)
     ready: list[tuple[int, tuple[_Meeting, int | None] | None]] = [

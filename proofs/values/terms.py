@@ -93,6 +93,8 @@ class TermTable(ContentTable):
         self.terms: list[Term] = []
         #: For each source, more than the last byte that a box can point at.
         self.spans: list[int] = []
+        #: What a pointer has read from some layers, whichever program asked.
+        self.reads: dict[Hashable, Content] = {}
         self._sources: dict[Term, int] = {}
         self._calls: dict[Hashable, int] = {}
 

@@ -7,7 +7,7 @@ from schedproof.specs.values.moves import cat, narrowed, require, reshaped
 from schedproof.specs.values.program import Apply, Exchange, View
 from schedproof.specs.values.tape import Tape, may_overlap
 
-_KINDS: dict[str, Any] = {
+_KINDS = {
     "all_gather_into_tensor": "all_gather",
     "reduce_scatter_tensor": "reduce_scatter",
     "all_reduce": "all_reduce",
@@ -20,7 +20,7 @@ Multiply = Callable[[View, View], View]
 
 def collective(tape: Tape, name: str, given: Mapping[str, Any], targets: Sequence[View]) -> Any:
     """`given` starts with the payload. `targets` are the arguments that the call fills, if any."""
-    kind = _KINDS.get(name.removesuffix("_coalesced"))
+    kind: Any = _KINDS.get(name.removesuffix("_coalesced"))
     payload = next(iter(given.values()))
     sources = [payload] if isinstance(payload, View) else list(payload)
     size, reduction, root = given.get("group_size"), given.get("reduce_op", ""), given.get("src", 0)

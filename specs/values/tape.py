@@ -127,7 +127,8 @@ class Tape:
 
     def overlaps(self, written: Sequence[View], operands: Sequence[View]) -> tuple[str, list[View]]:
         """What decides how a call's operands overlap those that it writes: a text, and cells."""
-        places, lineages = [], []
+        places: list[object] = []
+        lineages = []
         for target in written:
             ties = self._ties.get(target.storage)
             for index, view in enumerate(operands):

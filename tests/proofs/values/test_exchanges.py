@@ -165,6 +165,11 @@ def test_a_dead_collective_may_go_only_if_it_is_dead_on_every_rank():
     before, after = traced(lambda x: [reduce(x), x + 1][1]), traced(lambda x: x + 1)
     assert "others may; check them all" in said(judged(after, before))
     assert said(judged([after] * 2, [before] * 2)) == "proved"
+    first, second = (
+        traced(lambda x: [reduce(x[:2]), x + 1][1]),
+        traced(lambda x: [reduce(x[2:]), x + 1][1]),
+    )
+    assert (judged(second, first).verdict, judged(before, first).verdict) == ("unknown", "proved")
     user = traced(lambda x: reduce(x))
     spoiled = traced(lambda x: [reduce(x * 2), x + 1][1])
     assert said(judged([spoiled, user], [before, user])).startswith("refuted: on rank 1")
