@@ -49,13 +49,13 @@ def test_where_the_graph_engine_gives_up_z3_may_prove(monkeypatch):
     def give_up(*_):
         raise TooIntricateError
 
-    monkeypatch.setattr(check, "_decide", give_up)
+    monkeypatch.setattr(check, "first_fault", give_up)
     assert answer(SOUND, "auto") == ("proved", ["z3"])
     assert answer(SPOILED, "auto") == ("unknown", [])
 
 
 def test_a_false_proof_of_the_graph_engine_is_an_error(monkeypatch):
-    monkeypatch.setattr(check, "_decide", lambda *_: None)
+    monkeypatch.setattr(check, "first_fault", lambda *_: None)
     with pytest.raises(CheckerError, match="graph says proved, and z3 finds a difference"):
         answer(SPOILED, "auto")
 
