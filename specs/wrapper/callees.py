@@ -5,6 +5,7 @@ from functools import partial
 
 from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.place import Access, Place
+from schedproof.specs.ranks.program import HOST
 from schedproof.specs.wrapper.invocation import Invocation
 from schedproof.specs.wrapper.issuer import reading, writing_to
 from schedproof.specs.wrapper.kernels import KernelValue
@@ -70,7 +71,7 @@ def call_kernel(kernel: KernelValue, call: Invocation) -> None:
     issuer.issue(
         call.of_kind("kernel"),
         accesses=[*kernel.accesses(label, call.args), *kernel.accesses(label, by_keyword)],
-        **({"stream": stream.name} if issuer.has_streams and not kernel.on_host else {}),
+        stream=stream.name if issuer.has_streams and not kernel.on_host else HOST,
     )
 
 

@@ -22,6 +22,7 @@ _GLOG = r"[VI]\d{4} \d\d:\d\d:\d\d\.\d+ +(?P<process>\d+) \S{1,500}:\d+\]"
 #: Whatever torchrun, Slurm or a CI runner puts in front is passed over.
 _PREFIX = re.compile(rf"(?:\[rank(?P<rank>\d{{1,9}})\]: ?)?{_GLOG}(?: \[[^\]]{{1,50}}\])?\Z")
 _RECORD = re.compile(rf"{_GLOG} (?=\{{\")")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _LONGEST_PREFIX = 700
 _TORN = (
     "the lines of several processes run into each other here; "
@@ -57,7 +58,9 @@ class _Logged:
 def is_log(head: str) -> bool:
     if _RECORD.match(head):
         return True
-    marked = (line for line in head.splitlines() if f"{_MARK} Output code:" in line)
+    marked = (
+        line for line in _COLOUR.sub("", head).splitlines() if f"{_MARK} Output code:" in line
+    )
     return any(_prefix_of(line.partition(_MARK)[0]) for line in marked)
 
 
@@ -90,6 +93,7 @@ def read_trace_folder(folder: Path, max_bytes: int) -> WrapperRanks:
 def _logged_in(file: Path, max_bytes: int) -> list[_Logged]:
     # Other output in the log may be in any encoding, or none.
     text = as_text(read_bytes(file, max_bytes=max_bytes), errors="replace")
+    text = _COLOUR.sub("", text)
     lines = [
         line.rstrip("\r").replace("\r", " ") for line in text.split("\n" if "\n" in text else "\r")
     ]

@@ -58,8 +58,9 @@ def is_saved_wrapper(file: Path) -> bool:
 
 
 def _file_name(text: str) -> str:
-    """Line ends do not count, since git may change them."""
-    digest = hashlib.sha256("\n".join(text.rstrip().splitlines()).encode()).hexdigest()
+    """Line ends and trailing spaces do not count, since git and its hooks may change them."""
+    lines = map(str.rstrip, text.rstrip().splitlines())
+    digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()
     return f"wrapper-{digest[:16]}.py"
 
 

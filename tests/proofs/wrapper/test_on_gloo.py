@@ -6,7 +6,6 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from examples import buffer_in_flight
 from schedproof import verify
 from schedproof.specs.wrapper import read_wrapper
 from tests.support.gloo_pool import GlooPool, RanksHung, let_the_others_run
@@ -68,7 +67,7 @@ def test_inductor_s_reuse_of_a_sent_buffer_hangs():
     fresh = "empty_strided_cpu((8, 8), (8, 1), torch.float32)"
     mended = [re.sub(r"buf\d+; del buf\d+  # reuse", fresh, text) for text in hanging]
     assert (verdict(hanging), verdict(mended)) == ("deadlock", "proved")
-    with GlooPool(2) as pool:
+    with GlooPool(2, still=3) as pool:
         assert all(pool.run(agrees, mended, mended, 0))
         with pytest.raises(RanksHung):
             pool.run(agrees, hanging, mended, 0)
@@ -76,6 +75,8 @@ def test_inductor_s_reuse_of_a_sent_buffer_hangs():
 
 @pytest.mark.nightly
 def test_the_example_compiles_finds_the_reuse_and_shows_wrong_numbers():
+    from examples import buffer_in_flight  # it imports Inductor, which takes seconds
+
     (_, safe, no_error), (_, racy, error) = buffer_in_flight.main()
     assert (outcome(safe), outcome(racy)) == ("proved", "race")
     assert no_error < 1e-5 < 1e-2 < error

@@ -43,6 +43,10 @@ def test_a_race_is_found_at_its_line_among_interleaved_ranks(check, front):
     assert "extern_kernels.mm" in use
 
 
+def test_colours_are_passed_over(check):
+    assert check([f"\x1b[36m{line[:-1]}\x1b[0m\n" for line in LINES])
+
+
 def test_ranks_that_compile_in_different_orders_are_unknown(check):
     second = next(at for at, line in enumerate(RANKS[1]) if "[1/0]" in line)
     report = check([*RANKS[0], *RANKS[1][second:], *RANKS[1][:second]])
