@@ -17,6 +17,7 @@ import pytest
 from hypothesis import Phase, settings
 
 from schedproof.proofs.plan import check
+from schedproof.proofs.values import second_engine
 from schedproof.pytest_plugin import register_profiles
 from tests.mutation.mutants import mutants
 from tests.mutation.trial import Trial
@@ -69,7 +70,7 @@ def _survivors(chosen, tests, killers, survived):
     if any(mutant.path.is_relative_to("proofs/checker") for mutant in chosen):
         os.environ["NUMBA_DISABLE_JIT"] = "1"  # or it runs the code in its cache, not the mutant
     # Large plans get no second opinion from Z3, so it must not be what catches a mutant.
-    check.AUTO_Z3_SIZE = -1
+    check.AUTO_Z3_SIZE = second_engine.AUTO_Z3_STEPS = -1
     register_profiles()
     phases = [Phase.explicit, Phase.generate]
     settings.register_profile("mutation", settings.get_profile("schedproof-ci"), phases=phases)
