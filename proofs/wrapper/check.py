@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from schedproof.proofs.ranks.check import CALLER_WAITS, NO_BASELINE, check_programs
 from schedproof.proofs.ranks.transports import check_transport, chosen
+from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.wrapper.parts import with_own_parts
 from schedproof.proofs.wrapper.wording import with_sources
@@ -41,7 +42,11 @@ def check_wrappers(
     report = with_own_parts(report, ranks, None if ranks.missing else check.groups)
     notes = [each for each in report.notes if not each.endswith(NO_BASELINE)]
     # What is returned in flight is never proved here.
-    assumptions = [each for each in report.assumptions if each != CALLER_WAITS]
+    assumptions = [
+        each.replace(ALL_RANKS, "a folder with every rank's wrapper")
+        for each in report.assumptions
+        if each != CALLER_WAITS
+    ]
     if any(_communicates(own) for own in ranks.calls.values()):
         assumptions.append(_OUTSIDE)
         if not ranks.lone:
