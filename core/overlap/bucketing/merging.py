@@ -62,6 +62,7 @@ def merge(
         parts[head].append(index)
         above[head].update(map(lead.__getitem__, step.conflicts[index]))
         above[head].discard(head)
+    conflicts = list(map(set, above))
     kept = [index for index in launches or step.transfers if lead[index] == index]
     for earlier, later in pairwise(kept):
         above[later].add(earlier)
@@ -78,6 +79,7 @@ def merge(
     merged.nodes = [step.nodes[index] for index in order]
     merged.footprints = [step.footprints[index] for index in order]
     merged.work = [step.work[index] for index in order]
+    merged.conflicts = [set(map(new.__getitem__, conflicts[index])) for index in order]
     merged.above = [set(map(new.__getitem__, above[index])) for index in order]
     merged.below = successors(merged.above)
     merged.awaited = {

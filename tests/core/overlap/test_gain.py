@@ -86,3 +86,17 @@ def test_large_figures_take_larger_units():
         "the simulated step goes from 25 ms to 30 ms (20% longer), its exposed communication from "
         "1,234 us to 0 us, and its peak memory from 1.5 GiB to 5 MiB"
     )
+
+
+def test_the_launch_order_is_priced_among_buckets():
+    late = {"a": (NEG, "%z"), "y": reduce("%a", group="1"), "w": wait("%y")}
+    early = {"g": gather("%x"), "v": wait("%g"), "g2": gather("%z"), "v2": wait("%g2")}
+    module, costs = graph(**late, **early, returns="w v v2"), {"a": 8, "y": 1, "g": 5, "g2": 5}
+    config = PassConfig(
+        True, lambda node: costs.get(node.name, 0), None, bucket_all_gathers=True, latency=4
+    )
+    overlap = AutoOverlapPass()
+    overlap.run(module, config)
+    [restraint] = overlap.gain.restraints
+    assert "coalesced" in module.code
+    assert (overlap.gain.after.step, restraint.without.step) == (14, 9)
