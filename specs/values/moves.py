@@ -4,7 +4,6 @@ Each meaning takes the call's own arguments, with a `View` for each tensor. It r
 for a call that it does not cover, which is then a function of its arguments like any other.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
@@ -13,7 +12,7 @@ import torch
 
 from schedproof.specs.fx.records import Constant
 from schedproof.specs.values.layouts import ELSEWHERE, computed, viewed
-from schedproof.specs.values.operators import Callee, dtype_named, name_of, thawed
+from schedproof.specs.values.operators import Callee, dtype_named, name_of
 from schedproof.specs.values.program import NotFollowedError, View, contiguous_strides, views_in
 from schedproof.specs.values.tape import Tape, may_overlap
 
@@ -173,7 +172,7 @@ def _functional_copy(tape: Tape, base: View, source: View, non_blocking: bool = 
     return copy(tape, _twin(tape, base), source)
 
 
-def _copy_each(
+def copy_each(
     tape: Tape, targets: Sequence[View], sources: Sequence[View], non_blocking: bool = False
 ) -> None:
     """A GPU copies all at once, so no target may overlap a source or another target."""
@@ -192,7 +191,7 @@ def _fill(tape: Tape, target: View, value: Any = 0) -> View:
     return tape.fill(target, value)
 
 
-def _pad(tape: Tape, source: View, pad: Sequence[int], value: Any = 0) -> View:
+def padded(tape: Tape, source: View, pad: Sequence[int], value: Any = 0) -> View:
     require(len(source.shape) < 4 and len(pad) % 2 == 0 and len(pad) <= 2 * len(source.shape))
     require(any(pad) and min(pad) >= 0)
     shape = list(source.shape)
@@ -224,86 +223,17 @@ def _with_strides(tape: Tape, source: View, stride: Sequence[int]) -> View:
     return source if layout == source else tape.move(source, tape.new(layout))
 
 
-def _pack_for_gather(
-    tape: Tape,
-    tensors: Sequence[View],
-    group_size: int,
-    dtype: Constant,
-    out_dtype_ints: Sequence[int],
-    rank: int,
-    foreach_group_indices: Sequence[int] | None = None,
-) -> View:
-    """Inductor's bucket for all ranks, with this rank's tensors converted into its own part."""
-    from torch._inductor.fx_passes.bucketing import _ALL_DTYPES
-
-    bucket, types = thawed(dtype), [_ALL_DTYPES[index] for index in out_dtype_ints]
-    sizes = [part.numel * own.itemsize for part, own in zip(tensors, types, strict=True)]
-    require(tensors and 0 <= rank < group_size and not any(n % bucket.itemsize for n in sizes))
-    like = tensors[0]._replace(dtype=name_of(bucket), itemsize=bucket.itemsize)
-    result = tape.dense(like, [sum(sizes) // bucket.itemsize * group_size])
-    copied = set(range(len(tensors)) if foreach_group_indices is None else foreach_group_indices)
-    start = sum(sizes) * rank
-    for index, (part, own, size) in enumerate(zip(tensors, types, sizes, strict=True)):
-        require(start % own.itemsize == 0)
-        if index in copied:
-            strides, offset = contiguous_strides(part.shape), start // own.itemsize
-            slot = View(result.storage, name_of(own), own.itemsize, part.shape, strides, offset)
-            tape.move(part, slot._replace(device=result.device))
-        start += size
-    return result
-
-
-def _pack_for_scatter(tape: Tape, tensors: Sequence[View], group_size: int) -> View:
-    rows = cat(tape, [reshaped(tape, part, [group_size, -1]) for part in tensors], 1)
-    return reshaped(tape, rows, [-1])
-
-
-def _copy_in(
-    tape: Tape, tensors: Sequence[View], out: View, sizes: Sequence[int], numel: int, rank: int
-) -> tuple[View, View]:
-    """FSDP's copy of this rank's shards into its part of a bucket."""
-    require(len(out.shape) == 1 and sum(sizes) == numel)
-    own = narrowed(out, 0, numel * rank, numel)
-    _copy_each(tape, view_of(_ATEN.split_with_sizes.default, own, list(sizes)), tensors)
-    return own, out
-
-
-def _copy_out(
-    tape: Tape, source: View, sizes: Sequence[int], dim: int = 0, *, out: Sequence[View]
-) -> None:
-    _copy_each(tape, out, view_of(_ATEN.split_with_sizes.default, source, list(sizes), dim))
-
-
-def _chunk_cat(tape: Tape, tensors: Sequence[View], dim: int, chunks: int, *, out: View) -> None:
-    """FSDP's bucket of gradients, each padded until the ranks can share its rows."""
-    require(dim == 0 and len(out.shape) == 2 and len({part.dtype for part in tensors}) == 1)
-    rows = []
-    for part in tensors:
-        flat = reshaped(tape, part, [-1])
-        if missing := -part.shape[0] % chunks * math.prod(part.shape[1:]):
-            flat = _pad(tape, flat, [0, missing])
-        rows.append(reshaped(tape, flat, [chunks, -1]))
-    packed = cat(tape, rows, 1)
-    require(packed.shape == out.shape)
-    copy(tape, out, packed)
-
-
 _MEANINGS: dict[str, Callable[..., Any]] = {
     "cat": cat,
     "stack": _stack,
     "copy_": copy,
     "copy": _functional_copy,
-    "_foreach_copy_": _copy_each,
+    "_foreach_copy_": copy_each,
     "fill_": _fill,
     "zero_": _fill,
-    "constant_pad_nd": _pad,
+    "constant_pad_nd": padded,
     **{name: partial(_scatter, part) for name, part in _SCATTERS.items()},
     "prims.inductor_force_stride_order": _with_strides,
-    "bucketing._pre_bucket_all_gather": _pack_for_gather,
-    "bucketing._pre_bucket_reduce_scatter": _pack_for_scatter,
-    "fsdp.all_gather_copy_in": _copy_in,
-    "fsdp.split_with_sizes_copy": _copy_out,
-    "fsdp.chunk_cat": _chunk_cat,
 }
 _BY_CALLEE: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_VIEWS.split(), _view),

@@ -18,6 +18,7 @@ from schedproof.specs.values.collectives import FUSED, collective
 from schedproof.specs.values.layouts import strides_of, traced
 from schedproof.specs.values.moves import Declined, move_of
 from schedproof.specs.values.operators import Callee, callee_of
+from schedproof.specs.values.packing import PACKING
 from schedproof.specs.values.program import (
     Apply,
     Exchange,
@@ -155,7 +156,7 @@ class _GraphReader:
         return value
 
     def _moved(self, node: NodeRecord, effects: Effects, callee: Callee) -> Any:
-        tape, meaning = self._tape, move_of(callee)
+        tape, meaning = self._tape, move_of(callee) or PACKING.get(callee.name)
         if meaning is None and effects.launch is None:
             raise Declined
         args, kwargs = self._resolve(node.args), self._resolve(node.kwargs)
