@@ -62,7 +62,8 @@ class _Query:
     def __init__(
         self, after: Sequence[ValueProgram], before: Sequence[ValueProgram], groups: Groups | None
     ) -> None:
-        self.script, largest, grains = ValueScript(), 1, defaultdict(int)
+        self.script, largest = ValueScript(), 1
+        grains: dict[str, int] = defaultdict(int)
         for program in (*after, *before):
             for view in (view for step in program.steps for view in _views(step)):
                 storage = program.storages[view.storage]

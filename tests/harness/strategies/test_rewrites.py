@@ -1,24 +1,10 @@
-"""The search of `same-values` is only as good as these rewrites. Real gloo says what they do."""
+"""What each form really computes is tested beside the claim, in proofs/values/test_search.py."""
 
 import pytest
 from hypothesis import Phase, find, settings
 
 from schedproof import InputError
 from schedproof.strategies import fx_rewrites
-from schedproof.strategies.rewrites.drawing import IDIOMS, IdiomUse, written
-from tests.support.gloo_pool import GlooPool
-from tests.support.rewrite_search import really_differ
-
-
-def test_each_sound_form_keeps_the_real_results_and_each_spoiled_one_changes_them():
-    wrong = []
-    with GlooPool(2) as pool:
-        for name, idiom in IDIOMS.items():
-            for form in (*idiom.sound, *idiom.spoiled):
-                drawn = written([IdiomUse(name, form)])
-                if really_differ(pool, drawn.after, drawn.before) != bool(drawn.mistake):
-                    wrong.append((name, form))
-    assert not wrong
 
 
 @pytest.mark.parametrize("spoiled", [False, True])

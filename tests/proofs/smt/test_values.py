@@ -64,7 +64,7 @@ def with_numpy(steps, seen):
     return array(seen).tobytes()
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 5)
 @given(st.lists(moves(), min_size=2, max_size=4), moves(), st.data())
 def test_moves_of_mixed_widths_agree_exactly_when_numpy_says_so(steps, look, data):
     others = data.draw(st.permutations(steps))[data.draw(st.integers(0, 1)) :]

@@ -15,6 +15,12 @@ SOUND, SPOILED = (written([IdiomUse("all_reduces", form)]) for form in ("buckete
 ENGINES = {"auto": ["graph", "z3"], "graph": ["graph"], "z3": ["z3"]}
 
 
+@pytest.fixture(autouse=True)
+def auto_asks_z3(monkeypatch):
+    """A mutation run turns that off."""
+    monkeypatch.setattr(second_engine, "AUTO_Z3_STEPS", 400)
+
+
 def answer(drawn, engine):
     claim = same_values(drawn.after, drawn.before, engine)
     return claim.verdict, claim.engines
