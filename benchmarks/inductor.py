@@ -1,8 +1,9 @@
 """A real training step under `inductor_options`, beside Inductor alone, on two gloo ranks.
 
 Every collective waits 5 ms on a thread of its own before gloo runs it, and a rank's collectives run
-one at a time, as on one NCCL stream. Both overlap passes get the same table of costs. The compiled
-steps take turns, and each one's gradients are compared with eager mode's.
+one at a time, as on one NCCL stream. Both overlap passes get the same table of costs, and the same
+room: Inductor's defaults allow 1 GB more memory, which these models cannot reach, and buckets of
+about 10 MiB. The compiled steps take turns, and each one's gradients are compared with eager's.
 """
 
 import json
@@ -30,7 +31,7 @@ from schedproof import inductor_options
 _MODELS = {
     "FSDP Llama": partial(fsdp_model, "llama", layers=2, hidden=512),
     "TP Llama": partial(tp_model, layers=2, hidden=512),
-    "MoE": partial(moe_model, layers=2, hidden=1024),
+    "MoE": partial(moe_model, layers=2, hidden=512),
 }
 _COLUMNS = ("plain Inductor", "Inductor's overlap and bucketing", "ours")
 _LATENCY_MS, _WARM_UPS, _TRIALS = 5, 3, 31
@@ -102,6 +103,8 @@ def _options():
     ours = inductor_options(
         cost=_cost,
         latency=_LATENCY_MS,
+        max_memory_growth=None,
+        bucket_bytes=10 * 2**20,
         bucket_all_gathers=True,
         bucket_reduce_scatters=True,
         bucket_all_reduces=True,

@@ -115,7 +115,6 @@ def _outline(module: fx.GraphModule, communicating: set[str], kept: set[str]) ->
         if node.name in communicating:
             calls.append(call)
         elif node.name in kept:
-            used: list[str] = []
-            fx.map_arg((node.args, node.kwargs), lambda each, used=used: used.append(each.name))
-            others[node.name] = len(calls), [name for name in used if name in communicating]
+            used = [each.name for each in node.all_input_nodes if each.name in communicating]
+            others[node.name] = len(calls), used
     return calls, others

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 from torch import fx
@@ -30,6 +30,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.report import NotProvedError, Verdict
 
+_SchedulerHook = Callable[[list[BaseSchedulerNode]], list[BaseSchedulerNode]]
 #: Keys of a graph module's meta, by which its graph passes speak to its scheduler.
 _STAGES, _BUCKETED = "schedproof_stages", "schedproof_bucketed"
 
@@ -41,13 +42,15 @@ class OverlapHook(CustomSchedulerPass):
         self,
         options: Mapping[str, Any],
         *,
-        earlier: Callable[[list[BaseSchedulerNode]], list[BaseSchedulerNode]] | None,
+        earlier: _SchedulerHook | None,
         save: Path | None,
         check_passes: bool,
     ) -> None:
         """`earlier` is the user's own hook for this place, which runs first."""
         self._overlapper = Overlapper(options, owner="inductor_options")
-        self._earlier = earlier._earlier if isinstance(earlier, OverlapHook) else earlier
+        self._earlier: _SchedulerHook | None = (
+            earlier._earlier if isinstance(earlier, OverlapHook) else earlier
+        )
         self._save, self._check_passes = save, check_passes
         checking = dict(self._overlapper.checking)
         self._transport = checking.pop("transport", "auto")
@@ -92,7 +95,7 @@ class OverlapHook(CustomSchedulerPass):
     def __call__(self, nodes: list[BaseSchedulerNode]) -> list[BaseSchedulerNode]:
         if self._earlier is not None:
             nodes = V.graph.scheduler.topological_sort_schedule(self._earlier(nodes))
-        module = V.graph.module
+        module = cast(fx.GraphModule, V.graph.module)
         ordered = snapshot_graph(module)
         stage = self._reordered(ordered)
         by_name = {node.name: node for node in module.graph.nodes}
@@ -144,6 +147,6 @@ def _overlapped(module: fx.GraphModule, overlapper: Overlapper, name: str) -> St
     # The stamp gives the warning instead, so that a cache hit has it too.
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         report = replace(overlapper.overlap(module), source=name)
-    return (
-        StampedReport.kept(report) if report or overlapper.gain else StampedReport.dropped(report)
-    )
+    if report or overlapper.gain is not None:
+        return StampedReport.kept(report)
+    return StampedReport.dropped(report)

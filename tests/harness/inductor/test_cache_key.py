@@ -1,10 +1,11 @@
 import pytest
 import torch
+from torch._dynamo.utils import counters
 
 from examples.models import init_group, toy_cost
-from schedproof import declare_effects
+from schedproof import declare_effects, inductor_options
 from schedproof.specs.fx import declared
-from tests.support.inductor import cache_hits, code_of, compiled_reports, letters
+from tests.support.inductor import c10d, cache_hits, code_of, compiled_reports, letters
 
 pytestmark = pytest.mark.usefixtures("no_cxx")
 
@@ -57,3 +58,26 @@ def test_a_cost_function_is_cached_only_under_its_uuid():
     assert gain() == gain() and cache_hits() == (1, 1)
     scale["launch"] = 1
     assert gain() == cheap
+
+
+def test_a_hit_proves_the_backward_code_too():
+    def train():
+        reports = []
+        torch._dynamo.reset()
+        counters.clear()
+        step = torch.compile(
+            lambda w: c10d.wait_tensor(c10d.all_reduce(w @ w, "sum", "0")),
+            options=inductor_options(on_report=reports.append),
+        )
+        step(torch.ones(8, 8, requires_grad=True)).sum().backward()
+        return reports
+
+    forward, backward = train()
+    assert forward and backward and forward.source != backward.source
+    assert train() == [forward, backward] and cache_hits() == (2, 1)
+
+
+def test_each_graph_is_drawn_though_it_was_compiled_before(tmp_path):
+    for _ in range(2):
+        compiled_reports(show=tmp_path)
+    assert len(list(tmp_path.glob("*.html"))) == 2
