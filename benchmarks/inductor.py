@@ -133,9 +133,13 @@ class _SlowLink(dist.ProcessGroup):
 
     def __enter__(self):
         self._answer_as(self)
+        # Inductor's buckets use this operator, which calls no method that Python can override.
+        self._kernels = torch.library.Library("_c10d_functional", "IMPL")
+        self._kernels.impl("all_gather_into_tensor_out", self._gather_into, "CPU")
 
     def __exit__(self, *_):
         self._answer_as(self._group)
+        self._kernels._destroy()
         self._thread.shutdown()
 
     def _answer_as(self, group):
@@ -155,8 +159,9 @@ class _SlowLink(dist.ProcessGroup):
     def allreduce_coalesced(self, *args):
         return self._late("allreduce_coalesced", *args)
 
-    def all_gather_single(self, *args):
-        return self._late("all_gather_single", *args)
+    def _gather_into(self, shard, _size, _name, *, out):
+        c10d._register_work(out, self._late("_allgather_base", out, shard))
+        return out
 
     def all_gather_single_coalesced(self, *args):
         return self._late("all_gather_single_coalesced", *args)
