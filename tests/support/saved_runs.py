@@ -11,6 +11,8 @@ from tests.support.shared import ROOT
 
 #: `every_event()` as version 1 wrote it. Never write it again with later code.
 VERSION_1 = ROOT / "tests" / "data" / "recording_v1"
+#: `compiling()` as version 1 wrote it, once it had gained that event. The same holds for it.
+VERSION_1_COMPILED = ROOT / "tests" / "data" / "recording_v1_compiled"
 _BYTES = (e.Extent(4, 0, 16),)
 _FLOATS = (e.Contents("float32", (4,)),)
 
@@ -31,7 +33,7 @@ def summing(*, waits=True):
 
 
 def every_event():
-    """Two of three ranks, with each event and each field that version 1 has."""
+    """Two of three ranks, with each event and each field that version 1 had at first."""
 
     def trace(rank):
         rows = (e.Extent(4, 0, 4, ((2, 8),)), e.Extent(20, 8, 8, exact=False))
@@ -56,7 +58,6 @@ def every_event():
             e.TookOver(11),
             e.Guessed("the result of item", 6),
             e.Unmodelled("a CUDA graph", 6, possible=True),
-            e.Compiled("uncompiled", 2, "step: it uses streams or events"),
             e.Stepped(),
         ]
         ending, detail = [(Ending.STEPS, ""), (Ending.LIMIT, "it ran past 5 seconds")][rank]
@@ -66,6 +67,18 @@ def every_event():
     return Recording(
         source="train.py -x", world_size=3, ranks=ranks, hollow=True, torch_version="2.13"
     )
+
+
+def compiling():
+    """`summing()`, with a function that `torch.compile` treated in each way."""
+    ways = ("traced", "split", "generated", "generated-on-cpu")
+    events = [
+        *summing().ranks[0].events,
+        *(e.Compiled(way, 2) for way in ways),
+        e.Compiled("uncompiled", 2, "step: it uses streams or events"),
+    ]
+    trace = RankTrace(events=events, ending=Ending.FINISHED)
+    return Recording(source="train.py", world_size=2, ranks={0: trace, 1: trace})
 
 
 def trace_of(folder, rank=0):

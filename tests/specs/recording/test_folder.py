@@ -18,7 +18,15 @@ from schedproof.specs.recording.folder import (
     write_recording,
 )
 from schedproof.specs.recording.recording import Ending, RankTrace
-from tests.support.saved_runs import VERSION_1, every_event, forge, summing, trace_of
+from tests.support.saved_runs import (
+    VERSION_1,
+    VERSION_1_COMPILED,
+    compiling,
+    every_event,
+    forge,
+    summing,
+    trace_of,
+)
 
 
 @pytest.fixture
@@ -31,12 +39,16 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
-def test_a_folder_of_version_1_still_opens():
-    assert msgspec.to_builtins(read_recording(VERSION_1)) == msgspec.to_builtins(every_event())
+STORED = {VERSION_1: every_event, VERSION_1_COMPILED: compiling}
 
 
-def test_the_stored_folder_has_every_kind_of_event():
-    stored = read_recording(VERSION_1).ranks[0].events
+@pytest.mark.parametrize("stored", STORED, ids=lambda each: each.name)
+def test_a_folder_of_version_1_still_opens(stored):
+    assert msgspec.to_builtins(read_recording(stored)) == msgspec.to_builtins(STORED[stored]())
+
+
+def test_the_stored_folders_have_every_kind_of_event():
+    stored = [event for each in STORED for event in read_recording(each).ranks[0].events]
     assert set(map(type, stored)) == set(get_args(e.TraceEvent))
 
 
