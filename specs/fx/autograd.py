@@ -80,7 +80,8 @@ def add_autograd(
 def _unpacking(footprints: Sequence[Footprint], values: Mapping[str, Value]) -> Iterator[str]:
     """The nodes that take an element from a list, which Python does with no word to autograd."""
     batched = {each.node.name for each in footprints if each.node.step_of}
-    for node, effects, *_ in footprints:
+    for each in footprints:
+        node, effects = each.node, each.effects
         if effects.result is Result.ITEM:
             source, index = node.args[:2]
             if isinstance(source, Ref) and values[source.name].many and type(index) is int:
@@ -118,6 +119,8 @@ def _add_versions(
     # Like a piece of a split, a wait's result may not be used once the counter has risen.
     brittle = copied | _with_brittle_views(footprints, values, taken, recorded)
     for each in footprints:
+        if not each.transfer:
+            continue
         # A transfer raises the counter of a new result too. Only its views can tell.
         filled = (place.buffer for place, mode in each.transfer if mode == Mode.WRITE)
         if results := brittle.intersection(filled):
@@ -125,13 +128,16 @@ def _add_versions(
     if not (changed := set().union(*writes.values())):
         return
     handed = {
-        each.node.name: changed.intersection(place.buffer for place in taken(each))
+        each.node.name: buffers
         for each in footprints
         if each.node.name in recorded
+        if (buffers := changed.intersection([place.buffer for place in taken(each)]))
     }
     watched = set().union(*handed.values())
     for each in footprints:
         name, launches = each.node.name, each.effects.launch is not None
+        if name not in handed and name not in writes:
+            continue
         for buffer in sorted(handed.get(name, ())):
             part = _BOTH if buffer in brittle or _may_save(each.effects) else _HISTORY
             each.accesses.append(_access(buffer, part, Mode.READ))
@@ -214,7 +220,8 @@ def _recorded(
         if node.name in off and not (unseen or calls(node, SETS_REQUIRES_GRAD)):
             return
         recorded.add(node.name)
-        written = writes.get(node.name, set())
+        if not (written := writes.get(node.name)):
+            return
         if not shared.isdisjoint(written):
             written = written | shared
             shared.clear()
@@ -228,9 +235,12 @@ def _recorded(
         if name in tracked or not values[name].places:
             continue
         tracked.add(name)
-        for node, effects, *_ in users[name]:
+        for user in users[name]:
+            node, effects = user.node, user.effects
+            if node.name in recorded:
+                continue
             aliases = effects.result is not Result.FRESH
-            if node.name in recorded or _ends_the_history(node) or not (effects.reads or aliases):
+            if _ends_the_history(node) or not (effects.reads or aliases):
                 continue
             record(node, effects)
             if node.name in recorded or aliases:
@@ -241,7 +251,7 @@ def _recorded(
 def _ends_the_history(node: NodeRecord) -> bool:
     if node.target == "builtins.getattr":
         return node.args[1:] == ("data",)
-    return keeps_elements(node) and calls(node, _DETACHES)
+    return calls(node, _DETACHES) and keeps_elements(node)
 
 
 def _access(buffer: str, part: Region, mode: Mode) -> Access:

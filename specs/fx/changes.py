@@ -1,6 +1,7 @@
 """Which nodes a pass that adds and removes nodes has kept, but changed."""
 
 from collections.abc import Collection, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from schedproof.specs.fx.autograd import VERSION
@@ -55,15 +56,18 @@ def _in_place(target: str) -> str:
 
 
 def _alike(new: NodeRecord, old: NodeRecord, unshared: Collection[str]) -> bool:
-    def same(a: Any, b: Any) -> bool:
-        if isinstance(a, Ref) and isinstance(b, Ref):
-            return a == b or a.name in unshared or b.name in unshared
-        if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-            return len(a) == len(b) and all(map(same, a, b))
-        if isinstance(a, dict) and isinstance(b, dict):
-            return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
-        return repr(a) == repr(b)
+    if (old.kind, old.target, old.detail) != (new.kind, new.target, new.detail):
+        return False
+    then, now = (old.args, dict(old.kwargs)), (new.args, dict(new.kwargs))
+    # Python holds 1, 1.0 and True equal, so the texts must agree too.
+    return (then == now and repr(then) == repr(now)) or _same(then, now, unshared)
 
-    return (old.kind, old.target, old.detail) == (new.kind, new.target, new.detail) and same(
-        (old.args, dict(old.kwargs)), (new.args, dict(new.kwargs))
-    )
+
+def _same(a: Any, b: Any, unshared: Collection[str]) -> bool:
+    if isinstance(a, Ref) and isinstance(b, Ref):
+        return a == b or a.name in unshared or b.name in unshared
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_same, a, b, repeat(unshared)))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_same(a[key], b[key], unshared) for key in a)
+    return repr(a) == repr(b)

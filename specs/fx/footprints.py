@@ -75,7 +75,7 @@ class _Rank:
     def footprint(self, node: NodeRecord, effects: Effects) -> Footprint:
         inputs = self._inputs(node, effects)
         active = effects.active(node)
-        written = self._places(node, effects.writes) if active else []
+        written = self._places(node, effects.writes) if effects.writes and active else []
         storages: list[WorkList] = []
         transfer: list[Access] = []
         if effects.launch is not None or effects.wait:
@@ -136,7 +136,7 @@ class _Rank:
             type(node.args[1]) in (int, slice) and self._takes_a_list(node)
         ):
             return self._read_by_index(node)
-        if node.kind == "output" or calls(node, TAKES_SHAPES):
+        if node.kind == "output" or not node.inputs or calls(node, TAKES_SHAPES):
             return []
         named = [value for keyword, value in node.kwargs.items() if keyword != "self"]
         return places_of(refs([node.args[1:], named]), self.values)
@@ -199,6 +199,8 @@ class _Rank:
     def _reshapes(self, node: NodeRecord, effects: Effects) -> list[Place]:
         if effects.opaque:
             return places_of(node.inputs, self.values)
+        if not effects.reshapes:
+            return []
         places = self._places(node, effects.reshapes)
         if places and calls(node, SETS_REQUIRES_GRAD):
             # The flag may be as it was, and a transfer never looks at it.

@@ -28,6 +28,7 @@ _MANY_VIEWS = {f"torch.ops.aten.{name}" for name in _SPLITS.split()}
 _GETITEM = "_operator.getitem"
 _METHODS = {"select", *(name.partition(".")[0] for name in f"{_OTHERS} {_SPLITS}".split())}
 _METHODS -= {"alias", "_unsafe_view"}
+_BOUNDS = {int, type(None)}
 #: A symbolic size is taken to reach this many elements into its storage, which none does.
 _FAR = 2**52
 _STORAGE_BYTES = 2**60
@@ -87,7 +88,7 @@ def derived_view(node: NodeRecord, source: TensorMeta) -> Meta:
 def is_stale(node: NodeRecord, source: TensorMeta) -> bool:
     """Whether the node's arguments put its result elsewhere in `source` than its meta does."""
     view = _derived(node, source)
-    return view is not None and _elements(view) != _elements(node.meta)
+    return view is not None and view != node.meta and _elements(view) != _elements(node.meta)
 
 
 def _elements(meta: Meta) -> object:
@@ -137,7 +138,7 @@ def _derived(node: NodeRecord, source: TensorMeta) -> Meta:
         index = given[0] if isinstance(given[0], tuple) else given
         arguments = tuple((i.start, i.stop, i.step) if type(i) is slice else i for i in index)
     else:
-        arguments = tuple(tuple(each) if isinstance(each, list) else each for each in given)
+        arguments = tuple([tuple(each) if isinstance(each, list) else each for each in given])
     if not all(map(_is_index, arguments)):
         return None
 
@@ -162,7 +163,7 @@ def _callee(kind: str, target: str) -> str | None:
 
 def _is_index(argument: Any) -> bool:
     if isinstance(argument, tuple):
-        return all(each is None or type(each) is int for each in argument)
+        return _BOUNDS.issuperset(map(type, argument))
     return argument is None or argument is ... or type(argument) is int
 
 

@@ -48,9 +48,9 @@ def with_sharing(nodes: Records, other: Records) -> Records:
 
     Only those count that `other` has too, so that a lost attribute changes no other node.
     """
-    common = {path for node in other for path, _ in _attributes(node)}
+    common = {path for node in _holders(other) for path, _ in _attributes(node)}
     sharers: dict[Hashable, set[str]] = defaultdict(set)
-    for node in nodes:
+    for node in _holders(nodes):
         for path, meta in _attributes(node):
             if path in common:
                 sharers[meta.storage].add(path)
@@ -67,6 +67,10 @@ def with_sharing(nodes: Records, other: Records) -> Records:
         return node._replace(detail=", ".join([node.detail, *shared])) if shared else node
 
     return list(map(spelt, nodes))
+
+
+def _holders(nodes: Records) -> Records:
+    return [node for node in nodes if node.kind == "get_attr" or node.state]
 
 
 def _attributes(node: NodeRecord) -> Iterator[tuple[str, TensorMeta]]:

@@ -30,9 +30,10 @@ def delayed_launches(new: Program, old: Program) -> list[str]:
     Ranks can run a bucket only if they all form it, and then it delays the same launches on each.
     That does not hold of the far end of a send, which runs another graph.
     """
-    if any(each.call.collective in PEERS for each in launches_of(new).values()):
+    launches, shared = launches_of(new), same_launches(new, old)
+    added = launches.keys() - shared
+    if not added or any(each.call.collective in PEERS for each in launches.values()):
         return []
-    shared = same_launches(new, old)
     places = {
         each.name: place
         for place, each in enumerate(old.operators())
@@ -42,16 +43,16 @@ def delayed_launches(new: Program, old: Program) -> list[str]:
     behind: dict[str, int] = {}
     reached = 0
     for each in new.operators():
-        added = isinstance(each, Launch) and each.name not in shared
-        sources = (behind.get(name, 0) for name in each.needs)
-        behind[each.name] = reached if added else max(sources, default=0)
-        if not added:
+        if each.name in added:
+            behind[each.name] = reached
+        else:
+            behind[each.name] = max([0, *[behind.get(name, 0) for name in each.needs]])
             reached = max(reached, places.get(each.name, 0))
     return [name for name in behind if name in shared and behind[name] > places[name]]
 
 
 def launches_of(program: Program) -> dict[str, Launch]:
-    return {each.name: each for each in program.operators() if isinstance(each, Launch)}
+    return {each.name: each for each in program.instructions if isinstance(each, Launch)}
 
 
 def same_launches(new: Program, old: Program) -> set[str]:
@@ -76,7 +77,8 @@ def _ends(program: Program, shared: Collection[str]) -> Iterator[tuple[tuple[str
     """Each wait for a shared launch, named only if doubtful, and how many of them stand above."""
     made = 0
     for operator in program.operators():
-        sure = [(launch, "") for launch in operator.awaits]
-        doubtful = [(each.launch, operator.name) for each in operator.finds]
-        yield from ((end, made) for end in (*sure, *doubtful) if end[0] in shared)
+        if operator.awaits or operator.finds:
+            sure = [(launch, "") for launch in operator.awaits]
+            doubtful = [(each.launch, operator.name) for each in operator.finds]
+            yield from ((end, made) for end in (*sure, *doubtful) if end[0] in shared)
         made += operator.name in shared
