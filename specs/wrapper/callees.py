@@ -141,29 +141,11 @@ def _assert_layout(call: Invocation) -> None:
 
 
 def _copy(call: Invocation) -> TensorValue:
-    issuer, target, source = call.issuer, call.tensor(0), call.tensor(1)
-    accesses = [*reading([source]), *writing_to([target])]
-    devices = (target.storage.device, source.storage.device)
-    crosses = None in devices or devices[0] != devices[1]
+    target, source = call.tensor(0), call.tensor(1)
     blocks = call.argument(2, "non_blocking", False) is False
-    if crosses and not blocks:
-        issuer.need_streams()
-        # CUDA may make a copy block if its memory on the CPU is not pinned.
-        unsure = {t.storage.name for t in (target, source) if _may_be_pageable(t)}
-        accesses = [
-            Access(place.or_nothing(f"whether {place.buffer} is pinned"), mode)
-            if place.buffer in unsure
-            else Access(place, mode)
-            for place, mode in accesses
-        ]
-    copy = issuer.issue(call.step, stream=issuer.stream_for([target, source]), accesses=accesses)
-    if blocks and "cpu" in devices:
-        issuer.hold_host(call.step, copy)
+    accesses = [*reading([source]), *writing_to([target])]
+    call.issuer.issue_copy(call.step, [target, source], accesses, blocks=blocks)
     return target
-
-
-def _may_be_pageable(tensor: TensorValue) -> bool:
-    return tensor.storage.device == "cpu" and not tensor.storage.pinned
 
 
 def _resize_storage(call: Invocation) -> None:
@@ -175,6 +157,8 @@ def _resize_storage(call: Invocation) -> None:
 
 
 def _set(call: Invocation) -> TensorValue:
+    if any(call.tensor(0).storage in held for held in call.issuer.in_flight.values()):
+        raise NotUnderstood("it gives other memory to a tensor that a transfer may be using")
     vars(call.tensor(0)).update(vars(call.tensor(1)))
     return call.tensor(0)
 

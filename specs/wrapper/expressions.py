@@ -127,6 +127,8 @@ class Evaluator(ABC):
         kwargs = {each.arg or "": self.value(each.value) for each in node.keywords}
         if "" in kwargs:
             raise NotUnderstood("its keywords are not known")
+        if _has_unread_results([*args, *kwargs.values()]):
+            raise NotUnderstood("it passes on an operator's results as a whole")
         match owner:
             case Dotted(name=name):
                 name = f"{name}.{method}" if method else name
@@ -168,6 +170,12 @@ class Evaluator(ABC):
                 case ast.Call(func=callee, args=args):
                     names += self._buffers([callee, *args[:1]])
         return tuple(names)
+
+
+def _has_unread_results(args: list[Any]) -> bool:
+    """Only those of a `ResultList` that have been asked for are known."""
+    items = (each for arg in args for each in (arg if isinstance(arg, list) else [arg]))
+    return any(isinstance(each, ResultList) for each in items)
 
 
 def _shown(name: str) -> str:

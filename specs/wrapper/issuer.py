@@ -61,15 +61,19 @@ class Issuer:
         #: The current stream, and whether a device guard is entered.
         self.stream, self.guarded = CURRENT, False
         self.device_index: object = None
-        #: Storages that `record_stream` keeps from being reused too soon.
-        self.kept: set[StorageValue] = set()
+        #: The streams that `record_stream` has named for each storage.
+        self.recorded: dict[StorageValue, set[str]] = defaultdict(set)
         #: The launches that no wait has found, and the storages that each keeps alive.
         self.in_flight: dict[str, list[StorageValue]] = {}
         self._listed: dict[StorageValue, list[Listed]] = {}
         self._names: Counter[str] = Counter()
-        self._touched: set[str] = set()
+        #: The streams on which each buffer is used.
+        self._touched: dict[str, set[str]] = defaultdict(set)
         self._ever_listed: set[StorageValue] = set()
-        self._alive: dict[StorageValue, None] = {}
+        #: Each storage on the device, with the stream whose pool it goes back to.
+        self._alive: dict[StorageValue, str] = {}
+        #: For each stream, what has gone back to its pool since its last allocation.
+        self._freed: dict[str, list[StorageValue]] = defaultdict(list)
         self._released_inputs: list[StorageValue] = []
 
     def unique(self, name: str) -> str:
@@ -90,8 +94,33 @@ class Issuer:
         operator = kind(name=self.unique(step.label), origin=step, **fields)
         self.instructions.append(operator)
         for place, _ in (*operator.accesses, *fields.get("transfer", ())):
-            self._touched.add(place.buffer)
+            self._touched[place.buffer].add(operator.stream)
         return operator
+
+    def issue_copy(
+        self,
+        step: WrapperStep,
+        tensors: Sequence[TensorValue],
+        accesses: Sequence[Access],
+        *,
+        blocks: bool,
+    ) -> None:
+        """For a call that may move data between the host and a device."""
+        devices = {tensor.storage.device for tensor in tensors}
+        if not blocks and (None in devices or len(devices) > 1):
+            self.need_streams()
+            # CUDA may make a copy block if its memory on the CPU is not pinned.
+            storages = (tensor.storage for tensor in tensors)
+            unsure = {each.name for each in storages if each.device == "cpu" and not each.pinned}
+            accesses = [
+                Access(place.or_nothing(f"whether {place.buffer} is pinned"), mode)
+                if place.buffer in unsure
+                else Access(place, mode)
+                for place, mode in accesses
+            ]
+        copy = self.issue(step, stream=self.stream_for(tensors), accesses=accesses)
+        if blocks and "cpu" in devices:
+            self.hold_host(step, copy)
 
     def hold_host(self, step: WrapperStep, operator: Operator) -> None:
         """For a call that returns only once its operator has run."""
@@ -101,7 +130,7 @@ class Issuer:
     def external(self, name: str, dtype: str | None, device: str | None) -> TensorValue:
         storage = StorageValue(self.unique(name), device, external=True)
         if device != "cpu":
-            self._alive[storage] = None
+            self._alive[storage] = CURRENT
         return TensorValue(storage, Place(storage.name), dtype)
 
     def allocate(
@@ -111,7 +140,8 @@ class Issuer:
         tensor = TensorValue(storage, Place(storage.name), dtype)
         if (stream := self.stream_for([tensor])) == HOST:
             return tensor
-        self._alive[storage] = None
+        self._alive[storage] = stream
+        self.instructions += [Free(buffer=each.name) for each in self._freed.pop(stream, ())]
         self.instructions.append(Allocate(buffer=storage.name, size=0, origin=step, stream=stream))
         if stream == CURRENT and self._released_inputs:
             cause = "whether the caller keeps {} alive, since a new buffer may get its memory"
@@ -122,14 +152,21 @@ class Issuer:
 
     def free_all_but(self, held: Iterable[TensorValue]) -> None:
         """A work keeps its tensors alive until it is awaited."""
-        storages = {tensor.storage for tensor in held}.union(self.kept, *self.in_flight.values())
+        storages = {tensor.storage for tensor in held}.union(*self.in_flight.values())
         storages.update([other for storage in storages for other in storage.perhaps])
         for storage in [each for each in self._alive if each not in storages]:
-            del self._alive[storage]
-            if storage.external:
+            stream = self._alive.pop(storage)
+            if recorded := self.recorded.get(storage):
+                # The pool waits for the streams that were named, and for no other.
+                if others := self._touched.get(storage.name, set()) - recorded - {stream, HOST}:
+                    raise NotUnderstood(
+                        f"{storage.name} is freed by here, and record_stream has not named stream "
+                        f"{min(others)}, which uses it"
+                    )
+            elif storage.external:
                 self._released_inputs.append(storage)
             else:
-                self.instructions.append(Free(buffer=storage.name))
+                self._freed[stream].append(storage)
 
     def list_work(
         self, launch: Operator, results: Sequence[TensorValue], inputs: Sequence[TensorValue]
@@ -166,11 +203,15 @@ class Issuer:
                 finds += [each._replace(doubt=own.doubt or storage.doubt) for each in works]
         self.issue(step, Wait, stream=self.stream_for([tensor]), finds=finds)
 
-    def hand_over(self, step: WrapperStep, storages: Iterable[StorageValue]) -> None:
+    def hand_over(self, step: WrapperStep, tensors: Sequence[TensorValue]) -> None:
         """Once a wrapper returns, its caller may read or write its inputs and its results.
 
-        The caller may also wait first, which no wrapper shows. So such a race is never sure.
+        Its allocations may get the memory of all else. The caller may also wait first, which no
+        wrapper shows. So such a race is never sure.
         """
+        if self.has_streams:
+            self.free_all_but(tensors)
+        storages = [tensor.storage for tensor in tensors]
         cause = (
             "whether the caller waits before it uses {}, which is still in use at the return, {}"
         )
@@ -179,7 +220,14 @@ class Issuer:
             place = Place(each.name).or_nothing(cause.format(each.name, step.source_line()))
             stream = CURRENT if self.has_streams and each.device != "cpu" else HOST
             accesses.setdefault(stream, []).append(Access(place, Mode.WRITE))
+        for each in self._freed[CURRENT]:
+            place = Place(each.name).or_nothing(
+                f"whether the caller waits before it allocates, since {each.name} is freed and "
+                f"still in use at the return, {step.source_line()}"
+            )
+            accesses[CURRENT].append(Access(place, Mode.WRITE))
         for stream, own in accesses.items():
             self.issue(step, stream=stream, accesses=own)
         self._alive.clear()
+        self._freed.clear()
         self.calls += 1

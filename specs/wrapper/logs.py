@@ -43,10 +43,18 @@ class _Logged:
     start: int
     lines: list[str] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
+    #: The log goes on past its last line.
+    closed: bool = False
 
     def add(self, number: int, line: str) -> None:
         self.lines.append(line)
         self.numbers.append(number)
+
+    def cut(self) -> str:
+        """A wrapper may parse and yet lack its examples, which say which inputs share memory."""
+        if self.closed or any(line.startswith("    compiled_module_main(") for line in self.lines):
+            return ""
+        return f"{self.file}:{self.start}: the log is cut short in the wrapper that begins here"
 
     def wrapper(self) -> Wrapper:
         try:
@@ -70,9 +78,9 @@ def is_trace_file(file: Path) -> bool:
 
 def read_log(file: Path, max_bytes: int) -> WrapperRanks:
     """A log of one rank says nothing of the others, as one wrapper does."""
-    logged = _with_ranks(_logged_in(file, max_bytes))
-    calls = {rank: [each.wrapper() for each in own] for rank, own in logged.items()}
-    return WrapperRanks(calls=calls, lone=len(calls) == 1, compile_order=True)
+    found = _logged_in(file, max_bytes)
+    calls = {rank: [each.wrapper() for each in own] for rank, own in _with_ranks(found).items()}
+    return WrapperRanks(calls=calls, lone=len(calls) == 1, compile_order=True, lost=_cut(found))
 
 
 def read_trace_folder(folder: Path, max_bytes: int) -> WrapperRanks:
@@ -87,7 +95,11 @@ def read_trace_folder(folder: Path, max_bytes: int) -> WrapperRanks:
         for each in own:
             with naming_part(each.file):
                 calls.setdefault(rank, []).append(each.wrapper())
-    return WrapperRanks(calls=calls, lone=None in calls, compile_order=True)
+    return WrapperRanks(calls=calls, lone=None in calls, compile_order=True, lost=_cut(found))
+
+
+def _cut(logged: Sequence[_Logged]) -> str:
+    return next(filter(None, map(_Logged.cut, logged)), "")
 
 
 def _logged_in(file: Path, max_bytes: int) -> list[_Logged]:
@@ -118,7 +130,8 @@ def _in_output_code(file: Path, lines: Sequence[str]) -> Iterator[_Logged]:
             open_[key] = _Logged(file, rank, prefix["process"], number)
             yield open_[key]
         elif re.match(r"\w+ code written to: ", rest):
-            open_.pop(key, None)
+            if key in open_:
+                open_.pop(key).closed = True
         elif key in open_:
             open_[key].add(number, rest)
         else:
@@ -126,13 +139,15 @@ def _in_output_code(file: Path, lines: Sequence[str]) -> Iterator[_Logged]:
 
 
 def _in_trace(file: Path, lines: Sequence[str]) -> Iterator[_Logged]:
-    current = None
+    current: _Logged | None = None
     for number, line in enumerate(lines, start=1):
         # An editor may have trimmed the tab of an empty line.
         if line.startswith("\t") or not line:
             if current:
                 current.add(number, line[1:])
             continue
+        if current:
+            current.closed = True
         current, record = None, _RECORD.match(line)
         if record and line.startswith('{"inductor_output_code":', record.end()):
             try:

@@ -19,6 +19,7 @@ _MARK = re.compile(r"^async_compile = AsyncCompile\(\)", re.MULTILINE)
 _SOURCE_NODES = re.compile(r"# (?:Topologically Sorted )?Source Nodes: \[([^\[\]]*)\]")
 #: These make example inputs, and `call` never runs them.
 _HARNESS = ("get_args", "benchmark_compiled_module")
+_COMMUNICATING = ("torch.ops.", "torch.distributed.")
 
 
 class ExampleInput(NamedTuple):
@@ -41,6 +42,13 @@ def is_wrapper(head: str) -> bool:
     return _MARK.search(head.replace("\r", "\n")) is not None
 
 
+def _is_main(test: ast.expr) -> bool:
+    match test:
+        case ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")]):
+            return True
+    return False
+
+
 class WrapperModule:
     def __init__(self, text: str, file: str, lines: Sequence[int] | None) -> None:
         """`lines` gives each line's number in the file, if that holds more than this text."""
@@ -57,7 +65,9 @@ class WrapperModule:
         self.partitions: list[object] = []
         self._method: ast.FunctionDef | None = None
         for statement in self._parsed(text).body:
-            if not self._bind(statement):
+            entry = self.names.get("call")
+            # A second `call` would hide the first, as where two wrappers were pasted together.
+            if not self._bind(statement) or entry not in (None, self.names.get("call")):
                 self.strange = self.strange or statement
 
     def line(self, number: int) -> int:
@@ -109,15 +119,26 @@ class WrapperModule:
                 self._method = methods.get("call")
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
                 self.names[name] = self._value(name, value)
+                return not self._runs_code(value)
             case ast.Expr(value=ast.Constant()) | ast.Delete(targets=[ast.Name("async_compile")]):
                 pass
             case ast.Expr(value=ast.Call(func=ast.Attribute(ast.Name("async_compile"), "wait"))):
                 pass
-            case ast.If(test=ast.Compare(ast.Name("__name__"), [ast.Eq()]), orelse=[]):
+            case ast.If(test=test, orelse=[]) if _is_main(test):
                 pass
             case _:
                 return False
         return True
+
+    def _runs_code(self, value: ast.expr) -> bool:
+        """Whether it calls an operator, torch.distributed or a function of this module."""
+        for call in (each for each in ast.walk(value) if isinstance(each, ast.Call)):
+            callee = self._dotted(call.func) or self.names.get(getattr(call.func, "id", ""))
+            if isinstance(callee, ast.FunctionDef) or (
+                isinstance(callee, Dotted) and callee.name.startswith(_COMMUNICATING)
+            ):
+                return True
+        return False
 
     def _value(self, name: str, value: ast.expr) -> object:
         """None for what may not be used."""

@@ -38,6 +38,7 @@ _PARAMETERS = {
 }
 #: Out of place, these clone their input at the launch, and then work on the clone.
 _CLONING = ("all_reduce", "all_reduce_coalesced", "broadcast")
+_COPIES = ("copy", "copy_", "_foreach_copy", "_foreach_copy_", "to", "_to_copy", "device_put")
 #: Of one operator, in a wrapper with streams.
 _MOST_RESULTS = 16
 
@@ -102,7 +103,10 @@ def _computed(call: Invocation, node: NodeRecord, effects: Effects) -> object:
     if any(each.position is not None and each.name != "out" for each in effects.reshapes):
         raise NotUnderstood("it changes the layout of a tensor in place")
     aliased = given if effects.aliases is None else _given(node, effects.aliases)
-    device = device_of(call.kwargs.get("device")) or next((t.storage.device for t in given), None)
+    placed = call.args[1:2] if _copy_blocks(call) is not None else ()
+    device = device_of(call.kwargs.get("device", next(iter(placed), None))) or next(
+        (t.storage.device for t in given), None
+    )
 
     def result(name: str) -> TensorValue:
         if effects.result in (Result.VIEW, Result.RESTRIDED) and len(aliased) == 1:
@@ -138,8 +142,20 @@ def _computed(call: Invocation, node: NodeRecord, effects: Effects) -> object:
     else:
         value = filled(call.step.result or node.name)
         stream = issuer.stream_for([*given, value])
-    issuer.issue(call.step, stream=stream, accesses=accesses)
+    if (blocks := _copy_blocks(call)) is None:
+        issuer.issue(call.step, stream=stream, accesses=accesses)
+    else:
+        issuer.issue_copy(call.step, [*given, *tensors_in(value)], accesses, blocks=blocks)
     return value
+
+
+def _copy_blocks(call: Invocation) -> bool | None:
+    """None for an operator that takes no `non_blocking`, which is the first flag of each copy."""
+    name = call.step.operator.split(".")[1]
+    if "non_blocking" not in call.kwargs and name not in _COPIES:
+        return None
+    flags = (each for each in call.args if isinstance(each, bool | RunTimeValue))
+    return call.kwargs.get("non_blocking", next(flags, False)) is False
 
 
 def _too_many(name: str) -> TensorValue:

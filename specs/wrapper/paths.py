@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from schedproof.specs.ranks.program import Launch, Program, Wait
+from schedproof.specs.ranks.program import Launch, Operator, Program
 from schedproof.specs.wrapper.issuer import InPlaceGather, Issuer, NeedsStreams
 from schedproof.specs.wrapper.module import WrapperModule
 from schedproof.specs.wrapper.statements import Course, WrapperCall
@@ -17,8 +17,8 @@ _ASSUMED = (
     "a generated kernel stays inside the tensors that it is given, and does not communicate",
 )
 _OF_STREAMS = (
-    "streams and events with different indices are different objects, and inputs are ready on "
-    "every stream"
+    "streams and events with different indices are different objects, inputs are ready on "
+    "every stream, and after the return no other stream allocates before it waits for the caller's"
 )
 
 
@@ -27,13 +27,24 @@ class WrapperPath(NamedTuple):
     #: The way that it takes at each branch, and the same in words.
     ways: tuple[bool, ...]
     words: str
+    #: The file and line of its last branch, if it has one.
+    branch: str
     #: Why the program stops short of the wrappers' end, with the file and line. Or else empty.
     cut: str
     gathers: Sequence[InPlaceGather]
     reuses: Mapping[str, Sequence[tuple[int, WrapperStep]]]
 
-    def communication(self) -> list[str]:
-        return [each.name for each in self.program.operators() if isinstance(each, Launch | Wait)]
+    def communication(self) -> list[object]:
+        """All that another rank can notice. One line may post another message on another path."""
+        operators = self.program.operators()
+        if not any(isinstance(each, Launch) for each in operators):
+            return []
+        return [
+            (each.name, each.stream, each.after, each.finds, getattr(each, "call", None))
+            for each in operators
+            # What orders streams also decides which transfer holds up which.
+            if type(each) is not Operator or each.after
+        ]
 
 
 def paths_through(modules: Sequence[WrapperModule]) -> list[WrapperPath]:
@@ -51,7 +62,8 @@ def paths_through(modules: Sequence[WrapperModule]) -> list[WrapperPath]:
         if path.cut:
             break
     if pending and not paths[-1].cut:
-        cut = f"{modules[0].file}: there are more than {MAX_PATHS} paths through the branches"
+        branch = max(paths, key=lambda each: len(each.ways)).branch
+        cut = f"{branch}: there are more than {MAX_PATHS} paths through the branches to here"
         return [paths[0]._replace(cut=cut)]
     return paths
 
@@ -73,4 +85,5 @@ def _path(
     assumptions = [*_ASSUMED, *issuer.assumptions, *[_OF_STREAMS] * has_streams]
     program = Program(instructions=issuer.instructions, assumptions=assumptions)
     words = ", ".join(course.words)
-    return WrapperPath(program, tuple(course.taken), words, cut, issuer.gathers, issuer.reuses)
+    ways = tuple(course.taken)
+    return WrapperPath(program, ways, words, course.branch, cut, issuer.gathers, issuer.reuses)

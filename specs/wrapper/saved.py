@@ -47,6 +47,8 @@ class _Manifest(_ManifestPreamble, kw_only=True, forbid_unknown_fields=True):
     calls: Annotated[list[Annotated[str, Meta(pattern=rf"\A{_WRAPPER}\Z")]], Meta(max_length=2**16)]
     #: The rank has ended, and made no call beyond these.
     finished: bool
+    #: Past the limit on calls, the rank has called a wrapper that these do not include.
+    unlisted: bool = False
 
 
 def is_manifest(file: Path) -> bool:
@@ -105,6 +107,9 @@ class WrapperSaver:
             manifest = self._manifest
             if len(manifest.calls) == MAX_CALLS:
                 self._overflowed = True
+                if text not in self._names and not manifest.unlisted:
+                    manifest.unlisted = True
+                    self._write_manifest()
                 return
             if text not in self._names:
                 with replacing(self._folder / _file_name(text)) as stream:
@@ -142,7 +147,13 @@ def read_saved(folder: Path, max_bytes: int) -> WrapperRanks:
     if not names:
         raise InputError("no rank has called a wrapper, so there is nothing to check")
     wrappers = {name: _read_saved_wrapper(folder / name, max_bytes) for name in names}
+    lost = (
+        f"after its first {len(each.calls):,} calls, rank {each.rank} called code that is not saved"
+        for each in manifests
+        if each.unlisted
+    )
     return WrapperRanks(
+        lost=next(lost, ""),
         calls={each.rank: [wrappers[name] for name in each.calls] for each in manifests},
         world_size=first.world_size,
         groups=[each.groups for each in manifests],

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 from schedproof.specs.wrapper.callees import read_on_host
@@ -38,9 +39,11 @@ class Course:
         self._given = given
         self.taken: list[bool] = []
         self.words: list[str] = []
+        self.branch = ""
         self.statements = 0
 
-    def choose(self, line: int) -> bool:
+    def choose(self, file: str, line: int) -> bool:
+        self.branch = f"{file}:{line}"
         way = self._given[len(self.taken)] if len(self.taken) < len(self._given) else True
         self.taken.append(way)
         self.words.append(f"{str(way).lower()} at line {line}")
@@ -56,7 +59,7 @@ class WrapperCall(Evaluator):
         self._truths: dict[RunTimeValue, bool] = {}
         #: The caller's list. It is filled where the wrapper unpacks it, which names the inputs.
         self._args: list[object] = []
-        self._inputs: list[StorageValue] = []
+        self._inputs: list[TensorValue] = []
         self._shared: dict[str, StorageValue] = {}
 
     def run(self) -> None:
@@ -69,8 +72,8 @@ class WrapperCall(Evaluator):
         self.statement = entry
         args = [RUNNER, self._args] if len(entry.args.args) == 2 else [self._args]
         results = tensors_in(self._returned_by(entry, args))
-        held = [tensor.storage for tensor in (*results, *self.constants.values())]
-        self.issuer.hand_over(self.step("return"), [*held, *self._inputs])
+        held = [*results, *self.constants.values(), *self._inputs]
+        self.issuer.hand_over(self.step("return"), held)
 
     def run_function(self, function: ast.FunctionDef, args: list[Any]) -> Any:
         statement, assigned = self.statement, self.assigned
@@ -106,8 +109,10 @@ class WrapperCall(Evaluator):
             case ast.Assign(targets=[target], value=value):
                 self.assigned = getattr(target, "id", "")
                 self._assign(target, self.value(value))
-            case ast.Expr(value=value) | ast.Assert(test=value):
+            case ast.Expr(value=value):
                 self.value(value)
+            case ast.Assert(test=test):
+                self._guard(test, raises_if=False)
             case ast.Delete(targets=targets):
                 self._delete(targets)
             case ast.Return(value=value):
@@ -115,7 +120,7 @@ class WrapperCall(Evaluator):
             case ast.With(items=[ast.withitem(context_expr=context, optional_vars=None)]):
                 self._within(self.value(context), statement.body)
             case ast.If(test=test, body=[ast.Raise()], orelse=[]):
-                self.value(test)
+                self._guard(test, raises_if=True)
             case ast.If(test=test, body=body, orelse=orelse):
                 self._block(body if self._holds(test) else orelse)
             case ast.While(orelse=[]):
@@ -167,7 +172,7 @@ class WrapperCall(Evaluator):
                 self._shared[example.base] = StorageValue(self.issuer.unique(example.base), None)
             tensor.storage.perhaps = (self._shared[example.base],)
             tensor.storage.doubt = f"where {name} lies in the storage that it shares with an input"
-        self._inputs.append(tensor.storage)
+        self._inputs.append(copy(tensor))  # `set_` may point the variable elsewhere.
         return tensor
 
     def _delete(self, targets: Sequence[ast.expr]) -> None:
@@ -192,20 +197,27 @@ class WrapperCall(Evaluator):
         finally:
             issuer.stream, issuer.guarded = before
 
-    def _holds(self, test: ast.expr, *, at_the_end: bool = False) -> bool:
-        """`at_the_end` only issues what the test reads, and opens no further path."""
+    def _guard(self, test: ast.expr, *, raises_if: bool) -> None:
+        """A check of run-time values is taken to pass."""
+        if isinstance(value := self.value(test), int) and bool(value) == raises_if:
+            raise NotUnderstood("it always raises")
+
+    def _holds(self, test: ast.expr, *, choosing: bool = True) -> bool | None:
+        """Without `choosing` it opens no further path, and gives None for a test that is open."""
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-            return not self._holds(test.operand, at_the_end=at_the_end)
+            inner = self._holds(test.operand, choosing=choosing)
+            return None if inner is None else not inner
         value = self.value(test)
         if isinstance(value, TensorValue):
             value = read_on_host(Invocation(self.issuer, self.step("item"), [value], {}))
-        if isinstance(value, int) or at_the_end:
+        if isinstance(value, int):
             return bool(value)
         if not isinstance(value, RunTimeValue):
             raise NotUnderstood("its condition is not known")
-        if value not in self._truths:
-            self._truths[value] = self._course.choose(self.module.line(test.lineno))
-        return self._truths[value]
+        if choosing and value not in self._truths:
+            line = self.module.line(test.lineno)
+            self._truths[value] = self._course.choose(self.module.file, line)
+        return self._truths.get(value)
 
     def _loop(self, loop: ast.While) -> None:
         """Follows no round, one round and two, which stand for any number.
@@ -229,7 +241,8 @@ class WrapperCall(Evaluator):
                 raise NotUnderstood("a transfer is in flight from one round of it to another")
             if states[0] != states[-1]:
                 raise NotUnderstood("its rounds differ in which variables share memory")
-        self._holds(loop.test, at_the_end=True)
+        if self._holds(loop.test, choosing=False):
+            raise NotUnderstood("its rounds leave its condition as it was, so it may never end")
 
     def _state(self, older: set[StorageValue]) -> list[object]:
         numbers: dict[StorageValue, int] = {}

@@ -49,7 +49,7 @@ def _synchronize_device(call: Invocation) -> None:
 
 
 def _record_stream(call: Invocation) -> None:
-    call.issuer.kept.add(call.tensor().storage)
+    call.issuer.recorded[call.tensor().storage].add(_index(call, 1))
 
 
 def _new_event(call: Invocation) -> EventValue:

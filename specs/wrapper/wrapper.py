@@ -68,12 +68,14 @@ class WrapperRanks:
     compile_order: bool = False
     #: The ranks that may have made further calls.
     unfinished: frozenset[int] = frozenset()
+    #: Why some code that a rank ran is not here, if that is known.
+    lost: str = ""
 
     @cached_property
     def missing(self) -> str:
-        """Why these are not all the ranks, or else empty."""
-        if self.lone:
-            return ""
+        """Why these are not all the ranks, or not all their code. Or else empty."""
+        if self.lost or self.lone:
+            return self.lost
         count = len(self.calls)
         absent = next(rank for rank in range(count + 1) if rank not in self.calls)
         if self.world_size is not None:
@@ -109,7 +111,11 @@ def as_ranks(parts: Sequence[object]) -> WrapperRanks | None:
         [(rank, calls[place])] = part.calls.items()
         if rank not in (None, place):
             raise InputError(f"entry {place} of the list is rank {rank}; list the ranks in order")
-    return WrapperRanks(calls=calls, compile_order=any(part.compile_order for part in ranks))
+    return WrapperRanks(
+        calls=calls,
+        compile_order=any(part.compile_order for part in ranks),
+        lost=next((part.lost for part in ranks if part.lost), ""),
+    )
 
 
 def _ranks_needed(launch: Launch) -> int:

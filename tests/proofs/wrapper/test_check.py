@@ -80,3 +80,10 @@ def test_ranks_are_taken_to_branch_alike_only_if_their_branches_are_alike():
     assert any("same way at each branch" in each for each in checked(branch, branch).assumptions)
     assert "the ranks branch differently" in reasons(checked(branch, GATHER))
     assert checked(f"if w.item():\n    x.zero_()\n{GATHER}", GATHER)
+
+
+@pytest.mark.parametrize("change", ["b = reinterpret_tensor(x, (4,), (1,), 0)", "op = 'max'"])
+def test_one_line_that_posts_what_a_branch_chose_needs_the_ranks_to_branch_alike(change):
+    body = f"b = x; op = 'sum'\nif w.item():\n    {change}\nwait(c10d.all_reduce(b, op, '0'))"
+    assert any("same way at each branch" in each for each in checked(body, body).assumptions)
+    assert "the ranks branch differently" in reasons(checked(body, SUM))

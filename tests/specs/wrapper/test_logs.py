@@ -96,3 +96,11 @@ def test_a_folder_of_traces_needs_every_rank_once(tmp_path):
     (tmp_path / TRACE.format("0_again")).write_text(other)
     with pytest.raises(InputError, match="a second run of rank 0"):
         verify(tmp_path)
+
+
+@pytest.mark.parametrize("log", ["output_code.log", f"trace/{TRACE.format(0)}"])
+def test_a_log_that_is_cut_where_its_wrapper_still_parses_is_unknown(check, log):
+    text = stored(f"logs/{log}").partition("recursively_apply_fns = ")[0]
+    report = check(text.splitlines(keepends=True)[:-1])
+    assert outcome(report) == "unknown"
+    assert "the log is cut short in the wrapper that begins here" in reasons(report)

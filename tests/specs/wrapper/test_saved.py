@@ -94,3 +94,10 @@ def test_a_damaged_folder_is_refused(tmp_path, file, old, new, cause):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(InputError, match=f"{path.name}: .*{cause}"):
         verify(tmp_path)
+
+
+def test_new_code_past_the_limit_on_calls_is_not_proved(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "MAX_CALLS", 2)
+    assert run(tmp_path, [SUM] * 3, [SUM] * 3)
+    report = run(tmp_path, [SUM] * 3, [SUM, SUM, MAX])
+    assert "rank 1 called code that is not saved" in reasons(report)

@@ -107,3 +107,36 @@ def test_the_host_must_wait_for_a_copy_from_the_device(memory, copy, expected):
 
 def test_a_second_device_is_unknown():
     assert "a second device" in reasons(on_cuda("with torch.cuda._DeviceGuard(1):\n    pass"))
+
+
+@pytest.mark.parametrize(
+    ("copy", "expected"),
+    [
+        ("aten.copy_.default(h, x, True)", "race"),
+        ("aten.copy_.default(h, x)", "proved"),
+        ("aten._foreach_copy_.default([h], [x], True)", "race"),
+        ("h = aten._to_copy.default(x, device=device(type='cpu'), non_blocking=True)", "unknown"),
+        ("h = aten._to_copy.default(x, device=device(type='cpu'))", "proved"),
+        ("h = torch.ops.prims.device_put.default(x, device(type='cpu'), True)", "unknown"),
+    ],
+)
+@pytest.mark.parametrize("first", ["", SIDE], ids=["one stream", "two streams"])
+def test_an_operator_that_copies_is_a_copy_too(first, copy, expected):
+    body = f"{first}h = empty_strided_cpu_pinned((8, 8), (8, 1), torch.float32); {copy}; h.item()"
+    assert outcome(checked(body, device="cuda")) == expected
+
+
+def test_record_stream_covers_only_the_stream_that_it_names():
+    body = (
+        "b = new(); streams.wait_stream.default(5, 0)\nwith stream1:\n    b.zero_()\n"
+        f"streams.record_stream(b, 6); del b\nnew().zero_()\n{RECORD}; {WAIT}"
+    )
+    assert "record_stream has not named stream 5" in reasons(on_cuda(body))
+
+
+@pytest.mark.parametrize("end", ["pass", "del b"])
+def test_the_caller_may_get_the_memory_that_another_stream_still_writes(end):
+    body = "b = new(); streams.wait_stream.default(5, 0)\nwith stream1:\n    b.zero_()\n"
+    assert "b is freed and still in use at the return" in reasons(on_cuda(body + end))
+    assert on_cuda(f"{body}{end}; {RECORD}; {WAIT}")
+    assert on_cuda(f"{body}streams.record_stream(b, 5); {end}")

@@ -237,7 +237,44 @@ def test_a_loop_is_proved_only_if_its_rounds_are_alike(round_, expected):
 def test_too_many_paths_are_unknown():
     branch = "if w.item():\n    pass\n"
     assert wrapper(branch * 6).cut == ""
-    assert "more than 64 paths" in reasons(checked(branch * 7))
+    line = text_of(branch * 7).rpartition("if w.item()")[0].count("\n") + 1
+    assert f"w.py:{line}: there are more than 64 paths" in reasons(checked(branch * 7))
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("while 1:\n    pass", "it may never end"),
+        ("c = w.item()\nwhile not c:\n    pass", "it may never end"),
+        ("if 1:\n    raise RuntimeError", "it always raises"),
+        ("assert False", "it always raises"),
+        (
+            "p = aten.split.Tensor(x, 4); c10d.all_reduce_(x, 'sum', '0'); aten.cat.default(p)\n"
+            "wait(x)",
+            "results as a whole",
+        ),
+        (
+            "b = new(); c10d.all_reduce_(b, 'sum', '0'); aten.set_.source_Tensor(b, w)",
+            "a tensor that a transfer may be using",
+        ),
+    ],
+)
+def test_what_would_hang_raise_or_race_unseen_is_unknown(body, cause):
+    assert cause in reasons(checked(body))
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "y = [c10d.all_reduce.default(torch.ones(1), 'sum', '0')]",
+        "y = torch.distributed.barrier()",
+        "def early():\n    pass\ny = early()",
+        "if __name__ == 'w':\n    pass",
+        "def call(args):\n    return ()",
+    ],
+)
+def test_code_that_runs_at_import_or_hides_a_wrapper_is_unknown(top):
+    assert "its effect on the module is not known" in reasons(checked("pass", top=top))
 
 
 def test_limits_on_length(monkeypatch):
