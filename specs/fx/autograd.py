@@ -205,7 +205,7 @@ def _recorded(
         held = [record.name for record in each.node.state]
         for name in (*each.effects.touched(each.node), *held):
             users[name].append(each)
-        for name in (each.node.name, *held):
+        for name in (each.node.name, *held) if writes else ():
             for place in values[name].places:
                 holders[place.buffer].append(name)
 

@@ -87,7 +87,7 @@ class _Rank:
         else:
             written = inputs if effects.opaque else written
             read = inputs if effects.reads else self._read_as_numbers(node, effects)
-            accesses = self._data(read, written)
+            accesses = self._data(read, written) if read or written else []
 
         reshapes = self._reshapes(node, effects)
         if self.reshaped:
@@ -139,7 +139,7 @@ class _Rank:
         if node.kind == "output" or not node.inputs or calls(node, TAKES_SHAPES):
             return []
         named = [value for keyword, value in node.kwargs.items() if keyword != "self"]
-        return places_of(refs([node.args[1:], named]), self.values)
+        return places_of(refs([*node.args[1:], *named]), self.values)
 
     def _read_by_index(self, node: NodeRecord) -> list[Place]:
         """`x[i]` gathers, unless `x` is a dense tensor and `i` gives a view of it."""

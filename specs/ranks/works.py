@@ -17,6 +17,7 @@ from schedproof.specs.ranks.program import (
     Instruction,
     Launch,
     Listed,
+    Operator,
     Program,
     Return,
     Wait,
@@ -40,7 +41,9 @@ def under(program: Program, transport: Transport) -> Program:
         return program
     assert program.transport is None, "the rules of two transports do not mix"
     works = _Works(transport)
-    instructions = [works.resolved(each) for each in program.instructions]
+    instructions = [
+        each if type(each) is Operator else works.resolved(each) for each in program.instructions
+    ]
     return replace(
         program,
         instructions=list(_with_copies(instructions, works)),
@@ -180,5 +183,5 @@ def _with_copies(instructions: Sequence[Instruction], works: _Works) -> Iterator
         after[copies.last_wait].append(end)
     for instruction in instructions:
         yield instruction
-        if isinstance(instruction, Wait):
+        if after and isinstance(instruction, Wait):
             yield from after.get(instruction.name, ())
