@@ -11,7 +11,7 @@ from enum import StrEnum
 from schedproof.core.overlap.hold_ups import HoldUp
 from schedproof.core.overlap.list_scheduler import deadlines, list_schedule
 from schedproof.core.overlap.step import Step, successors
-from schedproof.specs.text.prose import byte_size, figure
+from schedproof.specs.text.prose import byte_size, counted, figure
 
 #: The share of the step that a rule must cost to be worth a sentence.
 _WORTH_SAYING = 0.01
@@ -43,6 +43,38 @@ class Restraint:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Bucketing:
+    """How many launches a rank has with its buckets, and what kept them from being fewer."""
+
+    before: int
+    after: int
+    #: With buckets of any size.
+    fewest: int
+    #: The least limit in bytes that cut a bucket short, if any did.
+    limit: int | None
+    #: The bytes of the largest tensor that could be in such a bucket.
+    largest: int
+
+    def __str__(self) -> str:
+        said = f"buckets take {self.before:,} launches down to {self.after:,}"
+        if self.after == self.before:
+            said = f"no bucket was formed of {counted(self.before, 'transfer')}"
+        if self.limit is not None:
+            return (
+                f"{said}; their limit of {byte_size(self.limit)} held back more: without one, "
+                f"there would be {self.fewest:,}. On all ranks, set a larger bucket_bytes "
+                f"({self.largest} lets any two tensors share a launch), and a larger "
+                "max_memory_growth if they then do not fit"
+            )
+        if self.after == self.before:
+            return (
+                f"{said}: no two of a kind that is turned on have one group, dtype and reduction, "
+                "static sizes, and no need of each other"
+            )
+        return said
+
+
+@dataclass(frozen=True, kw_only=True)
 class Gain:
     """Every figure is simulated. `str(gain)` says them in a sentence."""
 
@@ -53,6 +85,8 @@ class Gain:
     #: The missing facts that cost overlap.
     held_back: tuple[HoldUp, ...] = ()
     restraints: tuple[Restraint, ...] = ()
+    #: None if bucketing is off, and after `run_ranks`, which tries the sizes itself.
+    bucketing: Bucketing | None = None
 
     def __str__(self) -> str:
         old, new = self.before, self.after
@@ -68,7 +102,8 @@ class Gain:
 
     def notes(self) -> list[str]:
         """For a report: the gain, and then what held back more."""
-        return [str(self), *hold_up_notes(self.held_back), *map(self._price, self.restraints)]
+        notes = [str(self), *hold_up_notes(self.held_back), *map(self._price, self.restraints)]
+        return [*notes, str(self.bucketing)] if self.bucketing else notes
 
     def _price(self, restraint: Restraint) -> str:
         step, peak = self._time(restraint.without.step), byte_size(restraint.without.peak)

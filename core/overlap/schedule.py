@@ -1,6 +1,7 @@
 """The overlap pass: launches early, waits late, and independent work between."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,9 @@ class AutoOverlapPass(GraphPass):
         if not config.enable_overlap:
             return
         step = Step(graph_module, config.cost)
-        self._apply(step, bucketed_apart(step, config) if config.rewrites else None, config)
+        merged, bucketing = bucketed_apart(step, config) if config.rewrites else (None, None)
+        self._apply(step, merged, config)
+        self.gain = self.gain and replace(self.gain, bucketing=bucketing)
 
     def run_ranks(
         self, graph_modules: Sequence[fx.GraphModule], pass_config: PassConfig

@@ -88,6 +88,9 @@ class Overlapper:
             _log.warning(
                 "%s%s", hold_up, f" (and {others:,} more: see the report)" if others else ""
             )
+        buckets = self.gain.bucketing if self.gain else None
+        if buckets and buckets.fewest < buckets.after == buckets.before:
+            _log.warning("%s", buckets)
         assert self._checked.report is not None
         return self._checked.report
 

@@ -4,7 +4,8 @@ Ranks that chose differently would hang, or mix up their tensors. So the work ha
 
 The choice sees only the settings, one group's `Collective`s, and which of those surely need which.
 Nothing less would do: a rank cannot know that two collectives depend on each other on another rank
-alone. Costs, memory, shapes, hints, draws, doubts and all other transfers are kept from it.
+alone. Costs, memory, shapes, hints, draws, doubts, all other transfers and whatever no collective
+takes its data from are kept from it.
 
 Then the rank carries the choice out, in view of all that it knows. If it cannot, it raises. It
 never settles for other buckets, because the other ranks would not.
@@ -22,10 +23,13 @@ from schedproof.core.overlap.bucketing.collectives import (
 )
 from schedproof.core.overlap.bucketing.merging import Knot, Merged, merge
 from schedproof.core.overlap.dependencies import conflicts
+from schedproof.core.overlap.gain import Bucketing
 from schedproof.core.overlap.graph_pass import PassConfig
 from schedproof.core.overlap.hold_ups import unmodelled
 from schedproof.core.overlap.step import Step
 from schedproof.specs.errors import InputError
+from schedproof.specs.fx.footprints import Footprint
+from schedproof.specs.plan.columns import Mode
 from schedproof.specs.ranks.memory import budget
 from schedproof.specs.ranks.program import GENERATOR
 from schedproof.specs.text.prose import byte_size, listed
@@ -36,13 +40,39 @@ DEFAULT_BYTES = 32 << 20
 _ELSE = "give all ranks to run_ranks, or turn this kind of bucketing off on all ranks"
 
 
-def bucketed_apart(step: Step, config: PassConfig) -> Merged | None:
-    """None if nothing is to be bucketed."""
-    if not (buckets := _common_buckets(step, config)):
-        return None
+def bucketed_apart(step: Step, config: PassConfig) -> tuple[Merged | None, Bucketing]:
+    """No step if nothing is to be bucketed."""
+    buckets: list[Bucket] = []
+    fewest, limits, sizes = len(step.transfers), [], []
+    for launches, collectives, own in _groups(step, config):
+        whole = runs(collectives, own)
+        most = _most_bytes(collectives, own, whole, config)
+        chosen = [bucket for run in whole for bucket in cut(run, collectives, most)]
+        buckets += [bucket.among(launches) for bucket in chosen]
+        fewest -= _spared(whole)
+        if chosen != whole:
+            limits.append(most)
+            members = (collectives[member] for run in whole for member in run.members)
+            sizes += [max(each.sent, each.received) for each in members]
+    return _formed(step, buckets, config) if buckets else None, Bucketing(
+        before=len(step.transfers),
+        after=len(step.transfers) - _spared(buckets),
+        fewest=fewest,
+        limit=min(limits, default=None),
+        largest=max(sizes, default=0),
+    )
+
+
+def _spared(buckets: Sequence[Bucket]) -> int:
+    return sum(len(bucket.members) - 1 for bucket in buckets)
+
+
+def _formed(step: Step, buckets: Sequence[Bucket], config: PassConfig) -> Merged:
     if stoppers := unmodelled(step.footprints):
         raise _refusal(f"{stoppers[0].reason}, or {_ELSE}")
     merged = merge(step, buckets, config)
+    if isinstance(merged, Knot):
+        merged = merge(step, buckets, config, delay=True)
     if isinstance(merged, Knot):
         raise _refusal(_in_the_way(step, buckets, merged))
     limit = step.limit(config.max_memory_growth)
@@ -54,17 +84,18 @@ def bucketed_apart(step: Step, config: PassConfig) -> Merged | None:
     return merged
 
 
-def choose(collectives: Sequence[Collective], ties: Ties, config: PassConfig) -> list[Bucket]:
-    """The whole choice for one group. Its arguments are equal on all ranks of that group."""
-    largest, most = runs(collectives, ties), config.bucket_bytes
-    if most is None:
-        most = DEFAULT_BYTES
-        if largest and config.max_memory_growth is not None:
-            peak = _modest_peak(collectives, ties)
-            # One bucket of each likeness may be filling at a time.
-            shares = len({(collectives[run.anchor].likeness, run.early) for run in largest})
-            most = min(most, (budget(peak, config.max_memory_growth) - peak) // shares)
-    return [bucket for run in largest for bucket in cut(run, collectives, most)]
+def _most_bytes(
+    collectives: Sequence[Collective], ties: Ties, whole: Sequence[Bucket], config: PassConfig
+) -> int:
+    """The limit on one group's buckets. Its arguments are equal on all ranks of that group."""
+    if config.bucket_bytes is not None:
+        return config.bucket_bytes
+    if not whole or config.max_memory_growth is None:
+        return DEFAULT_BYTES
+    peak = _modest_peak(collectives, ties)
+    # One bucket of each likeness may be filling at a time.
+    shares = len({(collectives[run.anchor].likeness, run.early) for run in whole})
+    return min(DEFAULT_BYTES, (budget(peak, config.max_memory_growth) - peak) // shares)
 
 
 def _modest_peak(collectives: Sequence[Collective], ties: Ties) -> int:
@@ -82,32 +113,55 @@ def _modest_peak(collectives: Sequence[Collective], ties: Ties) -> int:
     return max(kept, *(each.sent + each.received for each in collectives))
 
 
-def _common_buckets(step: Step, config: PassConfig) -> list[Bucket]:
+def _groups(step: Step, config: PassConfig) -> list[tuple[list[int], list[Collective], Ties]]:
+    """Each group's launches in this graph, and all that the choice may know of them."""
     groups = [
         (launches, [collective_at(step, index, config) for index in launches])
         for launches in launches_by_group(step, step.transfers).values()
     ]
     groups = [group for group in groups if sum(bool(each.likeness) for each in group[1]) > 1]
     above = _sure_conflicts(step) if groups else []
-    return [
-        bucket.among(launches)
-        for launches, collectives in groups
-        for bucket in choose(collectives, ties(above, launches), config)
-    ]
+    return [(launches, collectives, ties(above, launches)) for launches, collectives in groups]
 
 
 def _sure_conflicts(step: Step) -> list[set[int]]:
-    """Without the order of draws, since ranks may draw in different places."""
+    """Without the order of draws or of onlookers, which ranks may have in different places."""
+    onlookers = _onlookers(step.footprints)
     accesses = (a for each in step.footprints for a in (*each.accesses, *each.transfer))
-    if not any(place.widening or place.buffer == GENERATOR for place, _ in accesses):
+    if not (onlookers or any(place.widening or place.buffer == GENERATOR for place, _ in accesses)):
         return step.conflicts
-    undrawn = [
+    common = [
         each._replace(accesses=[a for a in each.accesses if a.place.buffer != GENERATOR])
         if each.effects.random
         else each
         for each in step.footprints
     ]
-    return conflicts(undrawn, step.awaited, widened=False)
+    for index in onlookers:
+        common[index] = common[index]._replace(accesses=[])
+    return conflicts(common, step.awaited, widened=False)
+
+
+def _onlookers(footprints: Sequence[Footprint]) -> list[int]:
+    """Nodes from which no collective takes data, though one must wait to overwrite what they touch.
+
+    Rank 0 alone may log a result together with a tensor that all ranks then update and reduce. If
+    that counted as a need, rank 0 would end its bucket there, and its peers would not.
+    """
+    if not any(each.effects.writes for each in footprints):
+        return []
+    found, needed, touched, written = [], set[str](), set[str](), set[str]()
+    for index in reversed(range(len(footprints))):
+        node, effects, accesses, transfer, *_ = footprints[index]
+        buffers = {place.buffer for place, _ in (*accesses, *transfer)} - {GENERATOR}
+        writes = {place.buffer for place, mode in (*accesses, *transfer) if mode != Mode.READ}
+        feeds = node.name in needed or not (effects.opaque or writes.isdisjoint(touched))
+        if feeds or effects.launch is not None or effects.wait:
+            needed.update(node.needs)
+            touched |= buffers
+            written |= writes
+        elif not buffers.isdisjoint(written):
+            found.append(index)
+    return found
 
 
 def _in_the_way(step: Step, buckets: Sequence[Bucket], knot: Knot) -> str:

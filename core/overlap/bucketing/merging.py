@@ -38,9 +38,17 @@ class Knot(NamedTuple):
 
 
 def merge(
-    step: Step, buckets: Sequence[Bucket], config: PassConfig, launches: Sequence[int] | None = None
+    step: Step,
+    buckets: Sequence[Bucket],
+    config: PassConfig,
+    launches: Sequence[int] | None = None,
+    *,
+    delay: bool = False,
 ) -> Merged | Knot:
-    """`launches` is a new order of the launches, if every rank has them all and takes it too."""
+    """`launches` is a new order of the launches, if every rank has them all and takes it too.
+
+    With `delay`, a collective that needs another group's bucket may sink behind it.
+    """
     count, wait_of = len(step.nodes), step.wait_of
     #: For each node, the one that stands for it.
     lead = list(range(count))
@@ -64,10 +72,12 @@ def merge(
         above[head].discard(head)
     conflicts = list(map(set, above))
     kept = [index for index in launches or step.transfers if lead[index] == index]
+    places = _delayed(step, kept, conflicts, lead) if delay else {index: index for index in kept}
+    kept = list(places)
     for earlier, later in pairwise(kept):
         above[later].add(earlier)
     if launches is None:
-        for launch, wait in _launches_above_waits(step, kept, lead, due):
+        for launch, wait in _launches_above_waits(step, places, lead, due):
             above[wait].add(launch)
 
     order = _sorted(step, above, lead, [each.anchor for each in buckets if each.early])
@@ -97,13 +107,35 @@ def merge(
     return Merged(merged, [parts[index] for index in order], buckets)
 
 
+def _delayed(
+    step: Step, kept: Sequence[int], conflicts: Sequence[set[int]], lead: Sequence[int]
+) -> dict[int, int]:
+    """The launches in their new order, each with the place in the given graph that it takes.
+
+    That is the last place of any launch or wait that it needs. Nothing moves unless each group
+    keeps its own order, so a group's ranks still match. They wait for no rank that is held up
+    further than they are, provided that they all need the bucket. The far end of a send runs
+    another graph, and would not sink alike.
+    """
+    latest: dict[int, int] = {}
+    for index in _sorted(step, conflicts, lead, ()):
+        own = index if index in step.transfers or index in step.awaited else -1
+        latest[index] = max([own, *(latest[other] for other in conflicts[index])])
+    order = sorted((index for index in latest if index in step.transfers), key=latest.__getitem__)
+    groups = launches_by_group(step, kept)
+    if groups == launches_by_group(step, order) and sum(map(len, groups.values())) == len(kept):
+        return {index: latest[index] for index in order}
+    return {index: index for index in kept}
+
+
 def _launches_above_waits(
-    step: Step, kept: Sequence[int], lead: Sequence[int], due: dict[int, tuple[int, int]]
+    step: Step, places: dict[int, int], lead: Sequence[int], due: dict[int, tuple[int, int]]
 ) -> Iterator[tuple[int, int]]:
     """No wait rises above a launch, but for a bucket's above later ones of its own group.
 
     Every rank launches the bucket before those, so it can end without them.
     """
+    kept = list(places)
     groups = launches_by_group(step, kept)
     group_of = {index: group for group, own in groups.items() for index in own}
     foreign = {group: [i for i in kept if group_of.get(i) != group] for group in groups}
@@ -112,7 +144,7 @@ def _launches_above_waits(
         if wait in due:
             anchor, position = due[wait]
             earlier = foreign[group_of[anchor]]
-        if lead[wait] == wait and (at := bisect_left(earlier, position)):
+        if lead[wait] == wait and (at := bisect_left(earlier, position, key=places.__getitem__)):
             yield earlier[at - 1], wait
 
 

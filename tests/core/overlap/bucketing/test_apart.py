@@ -1,6 +1,7 @@
 """Ranks that run the pass apart choose the same buckets, or say that they cannot form them."""
 
 import random
+import re
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ import torch.nn.functional as F
 from schedproof import InputError, snapshot
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.core.overlap.step import Step
+from schedproof.frontends.compiling import Overlapper
 from tests.support.buckets import (
+    ALL,
     assert_proved,
     bucketed,
     config,
@@ -168,7 +171,10 @@ def test_other_groups_and_sends_may_lie_between_on_one_rank():
     ("between", "words"),
     [
         (lambda x: c10d.wait_tensor(c10d.isend(x, 1, 0, "0")), "isend must stay between"),
-        (lambda x: reduced(x, "1"), "all_reduce_1 must stay between all_reduce and all_reduce_2"),
+        (
+            lambda x: (reduced(x, "1"), reduced(torch.ones(1), "1", "max")),
+            "all_reduce_1.* must stay between all_reduce and all_reduce_3",
+        ),
         (logged, "logged must stay between .*declare_effects"),
         (torch.rand_like, "rand_like.* must stay between"),
     ],
@@ -179,6 +185,70 @@ def test_a_rank_that_cannot_form_the_buckets_raises_and_keeps_its_graph(between,
     with pytest.raises(InputError, match=f"cannot form the buckets.*{words}.*run_ranks"):
         AutoOverlapPass().run(given, config())
     assert str(given.graph) == code
+
+
+@pytest.mark.parametrize("logs", [lambda r, b: r + b, lambda r, b: (r * 2).add_(b)])
+def test_what_one_rank_logs_does_not_end_its_bucket(logs):
+    def step_of(logs):
+        return lambda a, b: (logs(reduced(a), b), reduced(b.mul_(2)))
+
+    assert wire(bucketed(traced(step_of(lambda r, b: r), 2, 2))) == [("reduce", 2, 2)]
+    with pytest.raises(InputError, match=r"add.* must stay between"):
+        bucketed(traced(step_of(logs), 2, 2))
+
+
+def hybrid_graph(shards="0", replicas="1"):
+    def step(x, *given):
+        gradients = []
+        for shard in given:
+            x = x @ gathered(shard, shards)
+            gradients.append(reduced(scattered(x.T @ x, shards), replicas))
+        return gradients
+
+    return traced(step, (4, 8), *[(4, 8)] * 4)
+
+
+@pytest.mark.parametrize(
+    ("settings", "scatters", "reduces"),
+    [
+        ({}, [4], [4]),
+        ({"bucket_all_reduces": False}, [4], [1, 1, 1, 1]),
+        ({"bucket_all_reduces": False, "bucket_all_gathers": False}, [4], [1, 1, 1, 1]),
+        ({"bucket_bytes": 256}, [2, 2], [1, 3]),
+    ],
+)
+def test_hsdps_all_reduces_sink_behind_the_bucket_that_they_need(settings, scatters, reduces):
+    given = [hybrid_graph(*groups) for groups in ("02", "03", "12", "13")]
+    after = [bucketed(each, **settings) for each in given]
+    assert [len(each) - 1 for each in wire(after[0]) if each[0] == "scatter"] == scatters
+    assert [len(each) - 1 for each in wire(after[0], "2")] == reduces
+    assert_proved(after[0], given[0])
+    assert_proved(after, given)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({}, "^buckets take 6 launches down to 2$"),
+        ({"max_memory_growth": 0.05}, r"^no bucket.* limit of 19 b.* would be 2.*bytes \(256 "),
+        ({"bucket_bytes": 256}, "^buckets take 6 launches down to 4; their limit of 256 b"),
+        (
+            {"bucket_all_gathers": False, "bucket_reduce_scatters": False},
+            "^no bucket was formed of 6 transfers: no two of a kind",
+        ),
+    ],
+)
+def test_the_gain_says_what_held_the_buckets_back(settings, words):
+    overlap = AutoOverlapPass()
+    overlap.run(sharded_graph(), config(**settings))
+    assert re.search(words, overlap.gain.notes()[-1])
+
+
+def test_a_compile_warns_if_the_limit_allows_no_bucket(caplog):
+    for options in ({"bucket_bytes": 256, "max_memory_growth": None}, {}):
+        Overlapper(ALL | options).overlap(sharded_graph())
+    [warning] = [each.getMessage() for each in caplog.records if each.name == "schedproof"]
+    assert warning.startswith("no bucket was formed")
 
 
 def test_a_rank_whose_budget_the_buckets_break_raises():
