@@ -47,7 +47,7 @@ def checked(
     if not callable(getattr(some_pass, "run", some_pass)):
         raise InputError(f"checked needs a function or a GraphPass, not {some_pass!r}")
     gate = _Gate(bool(same_nodes), engine, timeout, max_memory_growth, strict, transport)
-    return _wrapper_class(hook_classes(some_pass))(some_pass, gate)
+    return _wrapped(some_pass, gate)
 
 
 @dataclass(frozen=True)
@@ -120,6 +120,10 @@ class CheckedPass:
         """What Inductor's caches know it by, or None if its pass has no `uuid`."""
         return checked_uuid(self._pass, self._gate)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """pickle finds a class by its name, which those of `_wrapper_class` share."""
+        return _wrapped, (self._pass, self._gate), vars(self)
+
     def _buckets(self, configs: list[Any]) -> bool:
         ours = isinstance(getattr(self._pass, "__self__", self._pass), AutoOverlapPass)
         return ours and any(PassConfig.of(config).rewrites for config in configs)
@@ -147,6 +151,10 @@ class CheckedPass:
         if self._pass.gain is not None and kept:
             return self._pass.gain.notes()
         return hold_up_notes(self._pass.held_back)
+
+
+def _wrapped(some_pass: Any, gate: _Gate) -> CheckedPass:
+    return _wrapper_class(hook_classes(some_pass))(some_pass, gate)
 
 
 @cache

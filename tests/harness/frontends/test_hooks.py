@@ -1,5 +1,7 @@
 """A checked pass in one of Inductor's hooks."""
 
+import pickle
+
 import pytest
 import torch
 from torch._dynamo.utils import counters
@@ -75,6 +77,12 @@ def test_all_that_decides_a_verdict_is_in_the_uuid(monkeypatch):
     monkeypatch.setattr(hooks, "__version__", "99")
     uuids.append(plain.uuid())
     assert len(set(uuids)) == len(uuids)
+
+
+def test_a_checked_hook_can_be_pickled_as_inductors_options_are():
+    given = checked(AutoOverlapPass(), strict=True)
+    again = pickle.loads(pickle.dumps(given))
+    assert (type(again), again.uuid()) == (type(given), given.uuid())
 
 
 def hits(some_pass):
