@@ -17,25 +17,18 @@ from msgspec import Meta
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import naming, writing
 from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
-from schedproof.specs.io.json_text import decoded, refuse_repeated_keys
 from schedproof.specs.io.staging import Staging, staged
+from schedproof.specs.io.versioned import Preamble, decoded_version
 from schedproof.specs.recording.consistency import check_trace
 from schedproof.specs.recording.events import TraceEvent
 from schedproof.specs.recording.lines import events_in, lines_of
 from schedproof.specs.recording.recording import Ending, RankTrace, Recording
-from schedproof.specs.text.prose import clipped, counted, encodable
+from schedproof.specs.text.prose import counted, encodable
 
 HEADER = "schedproof-recording.json"
 FORMAT, VERSION = "schedproof-recording", 1
 MAX_WORLD_SIZE = 2**20
 _TRACE = re.compile(r"rank\d+\.schedproof\.jsonl\.gz")
-
-
-class _Preamble(msgspec.Struct):
-    """What every version has."""
-
-    format: str
-    version: int
 
 
 class _SavedRank(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
@@ -47,7 +40,7 @@ class _SavedRank(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     sha256: str
 
 
-class _Header(_Preamble, kw_only=True, forbid_unknown_fields=True):
+class _Header(Preamble, kw_only=True, forbid_unknown_fields=True):
     source: str
     world_size: Annotated[int, Meta(ge=1, le=MAX_WORLD_SIZE)]
     hollow: bool
@@ -155,15 +148,7 @@ def _read_header(folder: Path, max_bytes: int) -> _Header:
         raise InputError(f"it has traces of a recording, but {HEADER} is missing")
     with naming(HEADER):
         text = as_text(read_bytes(folder / HEADER, max_bytes=max_bytes))
-        preamble = decoded(text, _Preamble)
-        if preamble.format != FORMAT:
-            raise InputError(f"its format is {clipped(preamble.format)!r}, and not {FORMAT!r}")
-        if preamble.version != VERSION:
-            advice = "; upgrade schedproof" if preamble.version > VERSION else ""
-            version = clipped(str(preamble.version), 20)
-            raise InputError(f"it has version {version}, and only {VERSION} is read{advice}")
-        header = decoded(text, _Header)
-        refuse_repeated_keys(text)
+        header = decoded_version(text, _Header, format=FORMAT, version=VERSION)
         ranks = [saved.rank for saved in header.ranks]
         if max(ranks) >= header.world_size:
             raise InputError(f"it lists a rank outside its world of {header.world_size:,}")

@@ -18,9 +18,8 @@ from msgspec import Meta
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, writing
 from schedproof.specs.io.files import as_text, read_bytes
-from schedproof.specs.io.json_text import decoded, refuse_repeated_keys
 from schedproof.specs.io.staging import replacing
-from schedproof.specs.text.prose import clipped
+from schedproof.specs.io.versioned import Preamble, decoded_version
 from schedproof.specs.wrapper.folder import naming_part
 from schedproof.specs.wrapper.wrapper import Wrapper, WrapperRanks, read_wrapper
 
@@ -31,14 +30,7 @@ _MANIFEST = re.compile(r"rank([0-9]{1,9})\.schedproof-wrappers\.json")
 _WRAPPER = r"wrapper-[0-9a-f]{16}\.py"
 
 
-class _ManifestPreamble(msgspec.Struct):
-    """What every version has."""
-
-    format: str
-    version: int
-
-
-class _Manifest(_ManifestPreamble, kw_only=True, forbid_unknown_fields=True):
+class _Manifest(Preamble, kw_only=True, forbid_unknown_fields=True):
     #: The same on all ranks of one run.
     run: str
     rank: Annotated[int, Meta(ge=0)]
@@ -164,15 +156,7 @@ def read_saved(folder: Path, max_bytes: int) -> WrapperRanks:
 def _read_manifest(file: Path, max_bytes: int) -> _Manifest:
     with naming_part(file):
         text = as_text(read_bytes(file, max_bytes=max_bytes))
-        preamble = decoded(text, _ManifestPreamble)
-        if preamble.format != FORMAT:
-            raise InputError(f"its format is {clipped(preamble.format)!r}, and not {FORMAT!r}")
-        if preamble.version != VERSION:
-            advice = "; upgrade schedproof" if preamble.version > VERSION else ""
-            version = clipped(str(preamble.version), 20)
-            raise InputError(f"it has version {version}, and only {VERSION} is read{advice}")
-        manifest = decoded(text, _Manifest)
-        refuse_repeated_keys(text)
+        manifest = decoded_version(text, _Manifest, format=FORMAT, version=VERSION)
         if manifest.rank >= manifest.world_size:
             raise InputError(f"its rank is outside its world of {manifest.world_size:,}")
         if file.name != f"rank{manifest.rank}.{FORMAT}.json":
