@@ -60,11 +60,12 @@ class Bucketing:
         if self.after == self.before:
             said = f"no bucket was formed of {counted(self.before, 'transfer')}"
         if self.limit is not None:
+            pairs = f" ({self.largest} lets any two tensors share a launch)"
             return (
                 f"{said}; their limit of {byte_size(self.limit)} held back more: without one, "
-                f"there would be {self.fewest:,}. On all ranks, set a larger bucket_bytes "
-                f"({self.largest} lets any two tensors share a launch), and a larger "
-                "max_memory_growth if they then do not fit"
+                f"there would be {self.fewest:,}. On all ranks, set a larger bucket_bytes"
+                f"{pairs if self.largest > self.limit else ''}, and a larger max_memory_growth if "
+                "they then do not fit"
             )
         if self.after == self.before:
             return (

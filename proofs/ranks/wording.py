@@ -48,7 +48,10 @@ class RankWording(Wording):
         words = super().misfits(seen)
         if seen.how not in (Misfit.UNQUEUED, Misfit.DROPPED):
             return words
-        hint = "a node is lost if it was erased or renamed, or stands below the output node"
+        hint = (
+            "a node is lost if it was erased or renamed, or stands below the output node; if the "
+            "pass is meant to remove nodes, give --rewritten or same_nodes=False"
+        )
         return words._replace(hint=hint)
 
     def race(self, seen: Overtaking) -> Words:

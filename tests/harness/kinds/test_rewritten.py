@@ -98,3 +98,9 @@ def test_it_needs_a_baseline_and_a_truth_value():
     with pytest.raises(InputError, match="True or False, not 'no'"):
         verify(graph(), graph(), same_nodes="no")
     assert verify(graph(), engine="graph", same_nodes=True).verdict == "proved"
+
+
+def test_a_rewrite_that_is_checked_as_a_reorder_points_to_the_flag():
+    report = verify("bucketed.pt2", against="before.pt2")
+    [lost] = [finding for finding in report.findings if finding.code == "lost-task"]
+    assert "give --rewritten or same_nodes=False" in lost.hint

@@ -95,6 +95,22 @@ def test_autograd_passes_through_a_bucket():
         torch.testing.assert_close(found, expected)
 
 
+def run_hybrid(rank):
+    groups = [dist.new_group(ranks) for ranks in ([0, 1], [2, 3], [0, 2], [1, 3])]
+    shards, replicas = groups[rank // 2].group_name, groups[2 + rank % 2].group_name
+    given = inputs(rank)
+    before = traced(lambda *xs: [reduced(scattered(x, shards), replicas) for x in xs], *given)
+    after = bucketed(before, bucket_all_reduces=False)
+    return before(*given), after(*given), wire(after, shards)
+
+
+@pytest.mark.nightly
+def test_all_reduces_that_sank_behind_a_bucket_meet_on_gloo():
+    for expected, found, launches in on_gloo(run_hybrid, 4):
+        assert launches == [("scatter", 8, 6)]
+        assert all(map(torch.equal, found, expected))
+
+
 def test_new_nodes_have_the_values_that_their_operators_give():
     given = traced(lambda a, b: awkward(a, b, rank=1), *inputs(0))
     after = bucketed(given)
