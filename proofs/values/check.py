@@ -19,7 +19,7 @@ from schedproof.specs.fx.records import Records, graph_digest
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.report import Claim, Finding, Report, Verdict
-from schedproof.specs.text.prose import clipped, counted, listed
+from schedproof.specs.text.prose import clipped, counted
 from schedproof.specs.values.layouts import strides_of
 from schedproof.specs.values.program import Exchange, NotFollowedError, Observe, ValueProgram
 from schedproof.specs.values.reader import read_values
@@ -52,7 +52,7 @@ def with_same_values(
 ) -> Report:
     """The index in each list is the rank. Ranks that are alike should share their records.
 
-    The caller of a `body` relies on the strides of its outputs, and need not use their values.
+    The caller of a `body` need not use the values of its outputs.
     Without `apart`, its inputs may share memory.
     """
     if skipped := unchecked(CLAIM, report.claims):
@@ -72,14 +72,13 @@ def with_same_values(
             return amend(report, [_proved("graphs that are the same, node for node", ["graph"])])
         return amend(report, [unknown(CLAIM, str(error) or "a tensor is cut into too many parts")])
     restrided = list(dict.fromkeys(label for pair in read.values() for label in _restrided(*pair)))
-    if outcome is None and body and restrided:
+    if outcome is None and restrided:  # A caller's `view` of it may fail, or see other elements.
         return amend(report, [unknown(CLAIM, f"{restrided[0]} has other strides than it had")])
     assumptions = [*report.assumptions, *_assumptions(list(read.values()), alone=len(pairs) == 1)]
     report = replace(report, assumptions=list(dict.fromkeys(assumptions)))
     covered = _covered(pairs)
     if outcome is None:
-        notes = [f"the same values, with other strides: {listed(restrided)}"] if restrided else []
-        return amend(replace(report, notes=[*report.notes, *notes]), [_proved(covered, engines)])
+        return amend(report, [_proved(covered, engines)])
     rank, difference = outcome.rank, outcome.difference
     text = clipped(difference.text, 900)
     text = f"on rank {rank}, {text}" if len(pairs) > 1 else text
@@ -119,7 +118,7 @@ def _agreed(
     if equal and settings.engine == "z3":
         return ["z3"], None
     try:
-        outcome = first_fault(pairs, graphs, against, groups)
+        outcome = first_fault(pairs, graphs, against, groups, settings.timeout)
     except TooIntricateError:
         if equal:
             return ["z3"], None

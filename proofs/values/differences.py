@@ -75,6 +75,11 @@ class Differences:
         for step in doubted:
             text = f"only meta['val'] gives the layout of {step.node}, which the baseline lacks"
             yield Difference(step.node, text, [step.node])
+        for side, one, other in (("baseline", old, new), ("rewritten graph", new, old)):
+            for call, (step, _) in one.calls.items():
+                if step.asserts and call not in other.calls:
+                    text = f"only the {side} asserts what {step.node} does, of the same values"
+                    yield Difference(step.node, text, [step.node] if one is new else [])
 
     def _compared(
         self, step: Observe, now: Content, was: Observe, then: Content

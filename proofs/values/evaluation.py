@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from schedproof.proofs.checker.precedence import check_time
 from schedproof.proofs.values.boxes import Box
 from schedproof.proofs.values.contents import Content
 from schedproof.proofs.values.exchanges import own_result, shared_result
@@ -21,6 +22,8 @@ from schedproof.specs.values.program import (
 )
 from schedproof.specs.values.tape import may_overlap
 
+#: In the units of `check_time`, which lets a small check end whatever the clock says.
+_WORK_OF_A_TERM = 1000
 #: By rank, and by the name of a group: its members.
 Members = Sequence[Mapping[str, tuple[int, ...]]]
 
@@ -53,11 +56,12 @@ class Evaluation:
         #: Each collective, with its result.
         self.exchanged: list[tuple[Exchange | Apply, Sequence[Box]]] = []
 
-    def steps(self) -> Generator[Offer, tuple[_Meeting, int | None], None]:
+    def steps(self, deadline: float) -> Generator[Offer, tuple[_Meeting, int | None], None]:
         """Stops at each collective, and is then told what the members offer, and its own place."""
         table, heap = self._table, Heap(self.program.storages, self._table)
         read, write = heap.read, heap.write
         for step in self.program.steps:
+            check_time(len(table.terms) * _WORK_OF_A_TERM, deadline)
             if isinstance(step, Apply):
                 operands = [table.normal(read(view)) for view in step.operands]
                 types = [(view.dtype, view.shape, view.device) for view in step.operands]
@@ -126,13 +130,14 @@ def evaluated(
     programs: Sequence[ValueProgram],
     members: Members | None,
     table: TermTable,
+    deadline: float,
 ) -> list[Evaluation]:
     """Without `members` there is one rank, whose peers do as it does.
 
     The n-th collective of a group on one member meets the n-th on each other.
     """
     ranks = [Evaluation(program, table) for program in programs]
-    running = [rank.steps() for rank in ranks]
+    running = [rank.steps(deadline) for rank in ranks]
     waiting: dict[Hashable, dict[int, Offer]] = defaultdict(dict)
     ready: list[tuple[int, tuple[_Meeting, int | None] | None]] = [
         (rank, None) for rank in range(len(ranks))

@@ -1,5 +1,7 @@
 """The graph engine's answer: whether the terms differ, and a witness if there is one."""
 
+import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -37,11 +39,13 @@ def first_fault(
     graphs: Sequence[Records],
     against: Sequence[Records],
     groups: Groups | None,
+    timeout: float | None,
 ) -> ValueFault | None:
+    deadline = math.inf if timeout is None else time.monotonic() + timeout
     alone = len(pairs) == 1
     if alone or all(pair is pairs[0] for pair in pairs):
         # Ranks that are all alike are what the proof of one rank takes them to be.
-        table, (new,), (old,) = _evaluate(pairs[:1], None)
+        table, (new,), (old,) = _evaluate(pairs[:1], None, deadline)
         members = members_of_one(pairs[0])
         places = range(len(members)) if alone else ()
         found = [list(islice(Differences(table, new, old, places, members), _MOST_DIFFERENCES))]
@@ -51,7 +55,7 @@ def first_fault(
             return None
     if not alone:
         members = members_of_all(pairs, groups)
-        table, news, olds = _evaluate(pairs, members)
+        table, news, olds = _evaluate(pairs, members, deadline)
         found = [
             list(islice(Differences(table, new, old, [rank], members), _MOST_DIFFERENCES))
             for rank, (new, old) in enumerate(zip(news, olds, strict=True))
@@ -77,10 +81,14 @@ def first_fault(
 
 
 def _evaluate(
-    pairs: Sequence[ProgramPair], members: Sequence[dict[str, tuple[int, ...]]] | None
+    pairs: Sequence[ProgramPair],
+    members: Sequence[dict[str, tuple[int, ...]]] | None,
+    deadline: float,
 ) -> tuple[TermTable, list[Evaluation], list[Evaluation]]:
     table = TermTable()
-    old, new = (evaluated([pair[side] for pair in pairs], members, table) for side in (1, 0))
+    old, new = (
+        evaluated([pair[side] for pair in pairs], members, table, deadline) for side in (1, 0)
+    )
     return table, new, old
 
 

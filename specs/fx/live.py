@@ -69,6 +69,8 @@ class _Reader:
             reached = parts.keys() & overreached(records)
             records = [_with_storage(r, parts[r.name]) if r.name in reached else r for r in records]
         sources = self._placeholders | dict(sorted(self._attributes.items()))
+        if self._values and (strays := _strays(sources, self._refs)):
+            records = [r._replace(strays=True) if r.name in strays else r for r in records]
         if numbers := families(sources, self._module.graph):
             return [_in_family(record, numbers) for record in records]
         return records
@@ -196,6 +198,16 @@ def _is_foreign(node: fx.Node, record: NodeRecord, value: Any, foreign: set[fx.N
     if record.target == "builtins.getattr" and node.args[1] not in dir(torch.Tensor):
         return True
     return next(iter(node.all_input_nodes), None) in foreign
+
+
+def _strays(sources: dict[str, GraphSource], nodes: Iterable[fx.Node]) -> set[str]:
+    """A record has no device's index, so that ranks on different ones can be alike."""
+    held = [(name, t.device) for name, source in sources.items() for t in source.tensors]
+    if not (held := [(name, device) for name, device in held if device.index is not None]):
+        return set()
+    asked = [(node.name, node.kwargs.get("device")) for node in nodes if node.kwargs]
+    held += [(name, torch.device(d)) for name, d in asked if isinstance(d, torch.device | str)]
+    return {name for name, device in held if device.index is not None and device != held[0][1]}
 
 
 def _in_family(record: NodeRecord, numbers: dict[str, int]) -> NodeRecord:

@@ -7,8 +7,13 @@ from schedproof.specs.fx.callees import of_callee, of_method, of_module
 from schedproof.specs.fx.declared import declared
 from schedproof.specs.fx.effects import INERT, OPAQUE, Effects, Result
 from schedproof.specs.fx.modes import SWITCHES, may_end_a_mode, may_switch
+from schedproof.specs.fx.overrides import Rule
 from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, TensorMeta
+from schedproof.specs.fx.schemas import FIXED
 from schedproof.specs.fx.subgraphs import HIGHER_ORDER, of_higher_order, of_unknown_caller
+
+_RESHAPE = "torch.ops.aten.reshape.default"
+_STOCK = "torch.ops._c10d_functional."
 
 
 def effects_in(nodes: Sequence[NodeRecord]) -> dict[str, Effects]:
@@ -16,6 +21,7 @@ def effects_in(nodes: Sequence[NodeRecord]) -> dict[str, Effects]:
     effects = {node.name: effects_of(node) for node in nodes}
     if any(_subclass(node.meta) for node in nodes):
         _doubt_subclasses(nodes, effects)
+    _see_reshaped_results(nodes, effects)
     if opaque := [node for node in nodes if effects[node.name].opaque]:
         numbers = {node.name for node in nodes if _is_a_number(node, effects[node.name])}
         handles = {node.name for node in nodes if effects[node.name].barrier and node.meta is None}
@@ -40,6 +46,18 @@ def effects_of(node: NodeRecord) -> Effects:
     else:
         effects = of_callee(node)
     return effects._replace(barrier=True) if effects.opaque and may_switch(node) else effects
+
+
+def _see_reshaped_results(nodes: Sequence[NodeRecord], effects: dict[str, Effects]) -> None:
+    """A stock collective returns a contiguous tensor, so a `reshape` of that reads nothing."""
+    reshapes = [node for node in nodes if node.target == _RESHAPE and len(node.inputs) == 1]
+    if not reshapes or any(each.reshapes or each.opaque for each in effects.values()):
+        return
+    dense = {n.name for n in nodes if effects[n.name].packs and n.target.startswith(_STOCK)}
+    for node in reshapes:
+        source = node.inputs[0]
+        if source in dense and not (effects[source].declared or effects[node.name].declared):
+            effects[node.name] = FIXED[Rule.VIEW]
 
 
 def _is_a_number(node: NodeRecord, effects: Effects) -> bool:

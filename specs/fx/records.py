@@ -114,6 +114,8 @@ class NodeRecord(NamedTuple):
     unsettled: bool = False
     #: The nodes that must stand above it though it takes nothing of theirs: see `control_deps`.
     after: tuple[str, ...] = ()
+    #: It lies on, or asks for, another accelerator than the graph's first input on one does.
+    strays: bool = False
 
     @property
     def needs(self) -> tuple[str, ...]:

@@ -12,9 +12,11 @@ from schedproof.specs.fx.effects import Effects, Parameter, Result
 from schedproof.specs.fx.overrides import COPIES_PAST_VIEW, READS_PAST_VIEW, SETS_REQUIRES_GRAD
 from schedproof.specs.fx.records import SCALAR, NodeRecord
 from schedproof.specs.ranks.program import PEERS
+from schedproof.specs.values.assertions import asserts
 from schedproof.specs.values.layouts import Layouts, computed, order_of, strides_of, traced
-from schedproof.specs.values.operators import Callee
+from schedproof.specs.values.operators import Callee, by_schema
 from schedproof.specs.values.program import Apply, NotFollowedError, View, views_in
+from schedproof.specs.values.sizes import DataSizes, as_cells
 from schedproof.specs.values.tape import Tape
 
 GENERATOR = "the generator's state"
@@ -42,18 +44,20 @@ class Calls:
         #: The cells that calls have changed, by label.
         self.states = {GENERATOR: tape.state(GENERATOR)}
         self._seen: dict[tuple[Any, ...], str] = {}
+        self._sizes = DataSizes(tape)
 
     def apply(
         self, node: NodeRecord, effects: Effects, callee: Callee, *, as_traced: Callable[[], bool]
     ) -> Any:
         """`as_traced` tells whether the arguments have the layouts that their metas give."""
         tape = self._tape
-        args, kwargs = self._resolve(node.args), self._resolve(node.kwargs)
+        args, kwargs = by_schema(callee, self._resolve(node.args), self._resolve(node.kwargs))
         operands: list[View] = []
         call = spelt(args, operands) + (spelt(kwargs, operands) if kwargs else "") + node.detail
-        if effects.reshapes:
-            self._check_shapes_stay(node, effects, callee)
         given = list(operands)
+        by_data = self._sizes.decide(node, callee, given)
+        if effects.reshapes:
+            self._check_shapes_stay(node, effects, callee, by_data=by_data)
         operands += self._attributes if effects.opaque or node.state else ()
         written = list(operands) if effects.opaque else []
         if effects.writes and effects.active(node):
@@ -62,15 +66,19 @@ class Calls:
         sees_storage = _sees_storage(effects, callee, operands)
         plain = (
             callee.settled
+            and not by_data
             and not (states or sees_storage or effects.declared or MODES in self.states)
             and all(view.dtype for view in operands)
         )
         key = (node.target, call, *[(v.dtype, v.shape, v.strides, v.device) for v in given])
         layouts: Layouts = ()
+        refused = False
         if not self._returns_what_it_is_given(node, effects, callee):
             layouts = self._derived(node, callee, key, args, kwargs, as_traced) if plain else None
             if layouts is None:
+                refused = plain and callee.runnable and node.meta is not SCALAR
                 plain, layouts = False, self._trusted(node, key)
+                layouts = as_cells(layouts) if by_data else layouts
 
         if plain and effects.reads:
             if key not in self._seen:
@@ -85,7 +93,7 @@ class Calls:
         if not effects.reads and effects.result is Result.FRESH:
             operands = [view for view in operands if not view.dtype]
         if written:
-            overlap, lineages = tape.overlaps(written, operands)
+            overlap, lineages = tape.overlaps(written, operands, pointwise=callee.pointwise)
             function += overlap
             if effects.collective == "irecv" and not effects.declared:
                 operands = [view for view in operands if not view.dtype]
@@ -103,9 +111,12 @@ class Calls:
             (*operands, *states),
             (*written, *made, *states),
             self._group(node, effects),
-            not (plain or self._baseline) and any(view.dtype for view in made),
+            not (plain or self._baseline) and (refused or any(view.dtype for view in made)),
+            asserts(node, effects),
         )
         tape.add(step, step.operands, step.results)
+        if not plain:
+            self._sizes.note(node, given, made, decided=by_data)
         if callee.name == "detach":
             tape.tracked.difference_update(view.storage for view in made)
         if callee.name in COPIES_PAST_VIEW or callee.name in ("copy", "as_strided_scatter"):
@@ -132,12 +143,14 @@ class Calls:
     def _returns_what_it_is_given(self, node: NodeRecord, effects: Effects, callee: Callee) -> bool:
         return bool(callee.twin or (effects.result is Result.SAME and effects.aliases))
 
-    def _check_shapes_stay(self, node: NodeRecord, effects: Effects, callee: Callee) -> None:
+    def _check_shapes_stay(
+        self, node: NodeRecord, effects: Effects, callee: Callee, *, by_data: bool
+    ) -> None:
         """Only an `out=` that already has the shape of the result is followed."""
         outs = self._views(node, effects.reshapes)
         results = list(views_in(traced(node.meta)))
         is_out = all(p.position is None or p.name == "out" for p in effects.reshapes)
-        sized = all(view.dtype and view.numel for view in outs)
+        sized = not by_data and all(view.dtype and view.numel for view in outs)
         if callee.name in SETS_REQUIRES_GRAD or not (
             is_out and sized and [view.shape for view in outs] == [view.shape for view in results]
         ):
@@ -184,12 +197,15 @@ class Calls:
         kwargs: Any,
         as_traced: Callable[[], bool],
     ) -> Layouts:
-        """For an operator whose layouts follow from its arguments'. No rewritten meta is read."""
+        """For an operator whose layouts follow from its arguments'. No rewritten meta is read.
+
+        An earlier pass may have left the baseline's stale too, so it comes second.
+        """
         if (found := self._known.get(key)) is None:
-            if self._baseline and as_traced():
-                found = traced(node.meta)
-            if found is None and callee.runnable and callee.function is not None:
+            if callee.runnable and callee.function is not None:
                 found = computed(callee.function, args, kwargs)
+            if found is None and self._baseline and as_traced():
+                found = traced(node.meta)
             self._known[key] = found
         return found
 

@@ -63,6 +63,8 @@ def narrowed(source: View, axis: int, start: int, length: int) -> View:
 
 def copy(tape: Tape, target: View, source: View, non_blocking: bool = False) -> View:
     require(isinstance(source, View) and target.is_nested())
+    # Between devices, such a copy has not ended when the next node reads or writes on the host.
+    require(not non_blocking or source.device == target.device)
     if source.shape != target.shape:
         source = view_of(_ATEN.expand.default, source, list(target.shape))
     require(source == target or not may_overlap(source, target))
@@ -169,7 +171,7 @@ def _twin(tape: Tape, base: View) -> View:
 
 
 def _functional_copy(tape: Tape, base: View, source: View, non_blocking: bool = False) -> View:
-    return copy(tape, _twin(tape, base), source)
+    return copy(tape, _twin(tape, base), source, non_blocking)
 
 
 def copy_each(
@@ -182,6 +184,7 @@ def copy_each(
     ordered = [view for view in ordered if view.numel]
     require(not any(map(may_overlap, ordered, ordered[1:])))
     require(all(t.shape == s.shape for t, s in zip(targets, sources, strict=True)))
+    require(not non_blocking or len({view.device for view in (*targets, *sources)}) == 1)
     for target, source in zip(targets, sources, strict=True):
         tape.move(source, target)
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
+from torch._ops import OpOverload
 
 from schedproof.specs.fx.layouts import has_settled_shapes
 from schedproof.specs.fx.overrides import Rule, override
@@ -30,6 +31,7 @@ _OTHERS = (
     "_scaled_dot_product_flash_attention_for_cpu_backward"
 )
 _RUNNABLE = _TWINS.union(_OTHERS.split())
+_DEFAULTED = frozenset({int, float, bool, str, list, type(None)})
 _DEVICE = re.compile(r"device\(type='(\w+)'.*\)")
 
 
@@ -67,9 +69,9 @@ def callee_of(kind: str, target: str) -> Callee:
         return Callee(name, operator, runnable=known and parts[3] in _RUNNABLE)
     functional = name.removesuffix("_")
     pointwise = torch.Tag.pointwise in operator.tags
-    has_twin = functional != name and (
-        pointwise or functional in _TWINS or name.startswith("_foreach_")
-    )
+    # The name of `__xor__` ends as an in-place operator's does.
+    in_place = functional != name and operator._schema.is_mutable
+    has_twin = in_place and (pointwise or functional in _TWINS or name.startswith("_foreach_"))
     runnable = (
         operator.is_view or functional in _RUNNABLE or not _RUNNABLE_TAGS.isdisjoint(operator.tags)
     )
@@ -81,6 +83,31 @@ def callee_of(kind: str, target: str) -> Callee:
         runnable and "unsafe_index" not in name,
         f"{space}.{functional}.{overload}" if has_twin else "",
     )
+
+
+def by_schema(callee: Callee, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """One spelling of a call: by position where it can be, and with no default at its end."""
+    if type(callee.function) is not OpOverload:
+        return args, kwargs
+    positional, named = _defaults(callee.function)
+    if len(args) > len(positional):
+        return args, kwargs
+    args, kwargs = list(args), dict(kwargs)
+    for name, _ in positional[len(args) :]:
+        if name not in kwargs:
+            break
+        args.append(kwargs.pop(name))
+    while args and type(args[-1]) in _DEFAULTED and repr(args[-1]) == positional[len(args) - 1][1]:
+        args.pop()
+    return tuple(args), {k: v for k, v in sorted(kwargs.items()) if repr(v) != named.get(k)}
+
+
+@lru_cache(maxsize=4096)
+def _defaults(operator: Any) -> tuple[list[tuple[str, str]], dict[str, str]]:
+    """Of the positional parameters, and of all. As texts, since Python holds 1 and True equal."""
+    parameters = operator._schema.arguments
+    texts = {a.name: repr(a.default_value) if a.has_default_value() else "" for a in parameters}
+    return [(a.name, texts[a.name]) for a in parameters if not a.kwarg_only], texts
 
 
 def thawed(constant: Constant, device: str | None = None) -> Any:

@@ -91,6 +91,8 @@ class Apply(NamedTuple):
     #: The results' layouts are taken from a rewritten graph's `meta["val"]`, which may be stale.
     #: Nothing is proved unless the baseline applies the same function to the same values.
     on_trust: bool = False
+    #: It is there to raise, whatever becomes of its results. Both programs must apply it.
+    asserts: bool = False
 
 
 class Exchange(NamedTuple):

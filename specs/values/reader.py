@@ -7,6 +7,7 @@ from schedproof.specs.fx.batches import unbatched
 from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.node_effects import effects_in
 from schedproof.specs.fx.records import SCALAR, Constant, NodeRecord, Records, Ref
+from schedproof.specs.values.assertions import HOLDING
 from schedproof.specs.values.calls import (
     MODES,
     Calls,
@@ -156,7 +157,8 @@ class _GraphReader:
         return value
 
     def _moved(self, node: NodeRecord, effects: Effects, callee: Callee) -> Any:
-        tape, meaning = self._tape, move_of(callee) or PACKING.get(callee.name)
+        tape = self._tape
+        meaning = move_of(callee) or PACKING.get(callee.name) or HOLDING.get(callee.name)
         if meaning is None and effects.launch is None:
             raise Declined
         args, kwargs = self._resolve(node.args), self._resolve(node.kwargs)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal
 
-from schedproof.specs.fx.records import SCALAR, Meta, NodeRecord, Records, TensorMeta
+from schedproof.specs.fx.records import SCALAR, Constant, Meta, NodeRecord, Records, TensorMeta
 from schedproof.specs.values.layouts import traced
 from schedproof.specs.values.program import NotFollowedError, ValueStorage, View
 from schedproof.specs.values.tape import Tape
@@ -28,6 +28,7 @@ class GraphInputs:
         self._tensors: list[int] = []
         self._apart, self._unseen = apart, not apart
         _check_inputs(new, old)
+        _check_devices([*new, *old])
         for side, records in enumerate((old, new)):
             for label, node in labelled(records):
                 self._declare(side, label, node)
@@ -101,6 +102,14 @@ def labelled(records: Records) -> Iterator[tuple[str, NodeRecord]]:
             yield f"attribute {node.target}", node
         for held in node.state:
             yield f"attribute {held.target}", held
+
+
+def _check_devices(nodes: Records) -> None:
+    """A view knows only the type of its device."""
+    named = {repr(d) for node in nodes if type(d := node.kwargs.get("device")) in (Constant, str)}
+    numbered = [text for text in named if "index=" in text or ":" in text]
+    if numbered[1:] or any(node.strays for node in nodes):
+        raise NotFollowedError("the graphs use more than one accelerator on a rank")
 
 
 def _check_inputs(new: Records, old: Records) -> None:

@@ -40,6 +40,8 @@ class Tape:
         self.tracked: set[int] = set()
         #: Storages that stand for part of a real one, so that nothing outside a view is known.
         self.partial: set[int] = set()
+        #: Storages that follow from a tensor whose traced size was true of one run only.
+        self.unsized: set[int] = set()
         self._names = Counter(storage.name for storage in self.storages)
         self._ties: dict[int, _Ties] = {}
         self._lineages: dict[int, View] = {}
@@ -80,6 +82,8 @@ class Tape:
     def add(self, step: ValueStep, reads: Sequence[View], writes: Sequence[View]) -> None:
         if self.tracked and any(view.storage in self.tracked for view in reads):
             self.tracked.update(view.storage for view in writes)
+        if self.unsized and any(v.storage in self.unsized and not v.dtype for v in reads):
+            self.unsized.update(view.storage for view in writes)
         if not self._ties:
             self.steps.append(step)
             return
@@ -125,20 +129,28 @@ class Tape:
         """With itself."""
         return self._ties[storage].members if storage in self._ties else (storage,)
 
-    def overlaps(self, written: Sequence[View], operands: Sequence[View]) -> tuple[str, list[View]]:
-        """What decides how a call's operands overlap those that it writes: a text, and cells."""
+    def overlaps(
+        self, written: Sequence[View], operands: Sequence[View], *, pointwise: bool
+    ) -> tuple[str, list[View]]:
+        """What decides how a call's operands overlap those that it writes: a text, and cells.
+
+        Only a `pointwise` call may be handed its target again, as if that were a copy.
+        """
         places: list[object] = []
         lineages = []
         for target in written:
             ties = self._ties.get(target.storage)
+            harmless = len(written) == 1 and (pointwise or operands.count(target) == 1)
             for index, view in enumerate(operands):
                 if view.storage != target.storage:
                     if ties and self._ties.get(view.storage) is ties:
                         places.append((index, view[3:6], target[3:6]))
                         lineages += [self._lineage(view.storage), self._lineage(target.storage)]
-                elif may_overlap(view, target) and (view != target or len(written) > 1):
+                elif may_overlap(view, target) and not (view == target and harmless):
                     gap = view.offset * view.itemsize - target.offset * target.itemsize
-                    places.append((index, (gap, view.strides), (operands.index(target),)))
+                    places.append(
+                        (index, gap, view.strides, target.strides, operands.index(target))
+                    )
         return f" overlapping {places}" if places else "", lineages
 
     def _refresh(self, storage: int) -> None:

@@ -27,7 +27,7 @@ class Unequal(NamedTuple):
     """What the programs are not shown to agree on."""
 
     rank: int
-    #: An observation's label, or for a call that is taken on trust, its node.
+    #: An observation's label, or for a call that needs a twin, its node.
     what: str
 
 
@@ -76,7 +76,9 @@ class _Query:
         #: A constant for each way to differ, which is true only if they differ so.
         self.cases: dict[str, Unequal] = {}
         for rank in range(len(after)):
-            for what, formula in (*self._observed(rank), *self._trusted(rank)):
+            ours = _without_twin(self._new, self._old, rank)
+            theirs = _without_twin(self._old, self._new, rank)
+            for what, formula in (*self._observed(rank), *ours, *theirs):
                 self.cases[name := self.script.fresh("Bool")] = Unequal(rank, what)
                 self.script.require(f"(=> {name} {formula})")
         self.script.require(smt_or(self.cases))
@@ -98,17 +100,6 @@ class _Query:
                 yield label, self._differ(new[label], old[label])
             else:
                 yield label, "true"
-
-    def _trusted(self, rank: int) -> Iterator[tuple[str, str]]:
-        twins = defaultdict(list)
-        for at, step in enumerate(self._old.programs[rank].steps):
-            if isinstance(step, Apply):
-                twins[step.function].append(Instant(rank, at))
-        for at, step in enumerate(self._new.programs[rank].steps):
-            if isinstance(step, Apply) and step.on_trust:
-                call = self._new.call(Instant(rank, at))
-                others = map(self._old.call, twins[step.function])
-                yield step.node, smt_and(f"(distinct {call} {other})" for other in others)
 
     def _require_functions(self) -> None:
         """Two applications of one function are one call, unless an operand differs somewhere.
@@ -138,6 +129,21 @@ class _Query:
         who, index = self.script.fresh("Who"), self.script.fresh(self._at.sort)
         a, b = (side.element(instant, view, who, index) for side, instant, view in (first, second))
         return f"(and {self._at.below(index, first.view.numel)} (distinct {a} {b}))"
+
+
+def _without_twin(
+    side: SymbolicMemory, other: SymbolicMemory, rank: int
+) -> Iterator[tuple[str, str]]:
+    """For each assertion and each call on trust, that the other side makes no such call."""
+    twins = defaultdict(list)
+    for at, step in enumerate(other.programs[rank].steps):
+        if isinstance(step, Apply):
+            twins[step.function].append(Instant(rank, at))
+    for at, step in enumerate(side.programs[rank].steps):
+        if isinstance(step, Apply) and (step.on_trust or step.asserts):
+            call = side.call(Instant(rank, at))
+            theirs = map(other.call, twins[step.function])
+            yield step.node, smt_and(f"(distinct {call} {each})" for each in theirs)
 
 
 def _application(side: SymbolicMemory, instant: Instant) -> tuple[Hashable, list[_Read]]:

@@ -4,7 +4,7 @@ import pytest
 
 from schedproof import verify
 from schedproof.proofs.smt.values import engine as z3_engine
-from schedproof.proofs.values import check, second_engine
+from schedproof.proofs.values import check, evaluation, second_engine
 from schedproof.proofs.values.boxes import TooIntricateError
 from schedproof.specs.errors import CheckerError
 from schedproof.strategies.rewrites.drawing import IdiomUse, written
@@ -70,3 +70,9 @@ def test_a_false_proof_of_z3_is_an_error(monkeypatch):
     monkeypatch.setattr(second_engine, "unequal", lambda *_: None)
     with pytest.raises(CheckerError, match="graph says refuted, and z3 says proved"):
         answer(SPOILED, "auto")
+
+
+def test_the_graph_engine_stops_at_its_timeout(monkeypatch):
+    monkeypatch.setattr(evaluation, "_WORK_OF_A_TERM", 10**9)
+    report = verify(SOUND.after, SOUND.before, "graph", same_nodes=False, timeout=1e-9)
+    assert "graph ran out of time" in report.claim("same-values").reason

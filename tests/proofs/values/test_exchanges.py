@@ -88,7 +88,7 @@ def both(collective):
 
 
 def side_by_side(collective):
-    return lambda x, y: list(collective(torch.cat([x, y], 1)).chunk(2, 1))
+    return lambda x, y: [part.contiguous() for part in collective(torch.cat([x, y], 1)).chunk(2, 1)]
 
 
 HUGE = [(2**20, 2**20)] * 2

@@ -13,7 +13,17 @@ from torch.nn import functional
 from schedproof import declare_effects, snapshot, verify
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.node_effects import effects_in, effects_of
-from tests.support.fx import aten, check, graph, node, outcome, reduce, reordered, wait
+from tests.support.fx import (
+    aten,
+    check,
+    graph,
+    node,
+    outcome,
+    reduce,
+    reduce_in_place,
+    reordered,
+    wait,
+)
 from tests.support.runs import judged, moved, reason
 
 
@@ -278,3 +288,13 @@ def test_a_draw_that_may_be_compiled_away_is_doubted_and_not_refuted():
     before = graph(a=(inductor_prims.random, [4], "%x", "rand"), b=(aten.rand.default, [4]))
     claim = check(reordered(before, "b a"), before).claim("dependencies")
     assert claim.reason.startswith("it depends on whether Inductor compiles a")
+
+
+def test_a_reshape_of_a_collectives_result_reads_nothing_in_flight():
+    def race_free(launch):
+        flat = (aten.reshape.default, "%r", [16])
+        module = graph(r=launch, v=flat, w=wait("%r"), n=(aten.neg.default, "%v"), returns="n")
+        return check(module).claim("race-free").verdict
+
+    assert race_free(reduce("%x")) == "proved"
+    assert race_free(reduce_in_place("%x")) != "proved"  # Other strides would make it a copy.

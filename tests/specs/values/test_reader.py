@@ -60,7 +60,7 @@ def stacked(x, y):
 
 SAME = {
     "slices": (stacked, into_slices),
-    "transposed twice": (lambda x: x + 1, lambda x: x.t().contiguous().t() + 1),
+    "transposed twice": (lambda x: x + 1, lambda x: x.t().contiguous().t().contiguous() + 1),
     "cut and joined": (lambda x: x.sum(), lambda x: torch.cat(x.split([1, 3], 1), 1).sum()),
     "stack": (stacked, lambda x, y: torch.stack([x, y]).view(8, 4)),
     "scatter": (written_through, lambda x, y: aten.slice_scatter(x, y[:, :2], 1, 1, 3)),
@@ -148,12 +148,10 @@ def test_without_a_witness_it_is_unknown(case):
     assert text.startswith("unknown") and words in text
 
 
-def test_an_output_with_other_strides_is_noted_and_a_body_may_not_have_one():
+def test_an_output_with_other_strides_is_not_proved():
     before, after = traced(lambda x: x.t().contiguous() + 1), traced(lambda x: x.t() + 1)
-    assert judged(after, before).notes == ["the same values, with other strides: output 0"]
-    assert (
-        said(judged(after, before, body=True)) == "unknown: output 0 has other strides than it had"
-    )
+    assert before(torch.ones(4, 4)).is_contiguous() and not after(torch.ones(4, 4)).is_contiguous()
+    assert said(judged(after, before)) == "unknown: output 0 has other strides than it had"
 
 
 def test_a_stale_meta_decides_no_layout():
