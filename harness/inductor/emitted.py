@@ -7,6 +7,7 @@ the text that will run.
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from schedproof.inductor.stamp import Stamp, StampedCall, doubt, read_stamps
 from schedproof.proofs.settings import Settings
@@ -48,6 +49,13 @@ def _changes(stamps: Sequence[Stamp], steps: Sequence[WrapperStep]) -> Iterator[
     if not stamps:
         message = "the emitted code has no stamp, so Inductor has not applied the proved order"
         yield ReportWarning(code=_CHANGED, message=message)
+    elif not any(stage.undone for stamp in stamps for stage in stamp.stages):
+        listed = {step for stamp in stamps for step, _ in _stamped(stamp.calls, steps)}
+        strays = (each for each in steps if each.kind in ("launch", "wait") and each not in listed)
+        if stray := next(strays, None):
+            message = f"the emitted code runs {stray.label}, which the proved order lacks"
+            where = {stray.label: stray.source_line()}
+            yield ReportWarning(code=_CHANGED, message=message, where=where)
     for stamp in stamps:
         found = _stamped(stamp.calls, steps)
         for call in stamp.calls:
@@ -63,13 +71,26 @@ def _changes(stamps: Sequence[Stamp], steps: Sequence[WrapperStep]) -> Iterator[
                 where = {made.node: step.source_line()}
                 yield ReportWarning(code=_CHANGED, message=message, where=where)
                 break
+        else:
+            for step, made in islice(found, 1):
+                message = f"the emitted code runs {made.node} more often than the proved order"
+                where = {made.node: step.source_line()}
+                yield ReportWarning(code=_CHANGED, message=message, where=where)
 
 
 def _stamped(
     calls: Sequence[StampedCall], steps: Sequence[WrapperStep]
 ) -> Iterator[tuple[WrapperStep, StampedCall]]:
     known = {call.key: call for call in calls}
+    templates = [call for call in calls if call.fused]
     for step in steps:
+        if step.kind in ("kernel", "extern"):
+            given = {step.result, *step.buffers}
+            # Those that follow it may share an epilogue's buffer, such as that of a residual sum.
+            met = [call for call in templates if not given.isdisjoint(call.fused)]
+            if own := [call for call in met if call.result in given] or met[:1]:
+                templates = [call for call in templates if call not in own]
+                yield from ((step, call) for call in own)
         by_result, by_input = (
             (step.operator, step.result, ""),
             (step.operator, "", *step.buffers[:1]),

@@ -22,7 +22,7 @@ from schedproof.inductor.emitted import prove_emitted
 from schedproof.inductor.gate import PassGate
 from schedproof.inductor.order import impose, stamped_calls
 from schedproof.inductor.private import HOOK
-from schedproof.inductor.saving import save_calls
+from schedproof.inductor.saving import save_calls, saver_for
 from schedproof.inductor.stamp import Stamp, StampedReport
 from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.settings import Settings
@@ -56,6 +56,9 @@ class OverlapHook(CustomSchedulerPass):
         self._transport = checking.pop("transport", "auto")
         self._settings = Settings(**checking)
         self._options = {name: value for name, value in options.items() if name != "on_report"}
+        # Before a group is live, the rank is not known.
+        if has_peers():
+            self._begin_saving()
 
     def __deepcopy__(self, _memo: object) -> "OverlapHook":
         """Inductor copies its options, and must not copy the list that `on_report` appends to."""
@@ -67,6 +70,7 @@ class OverlapHook(CustomSchedulerPass):
 
     def around_graph_passes(self, module: fx.GraphModule, run: Callable[[], None]) -> None:
         """Buckets after the user's own passes, and gates Inductor's."""
+        self._begin_saving()
         if config.cpp_wrapper or config.fx_wrapper:
             raise InputError(
                 "inductor_options proves Inductor's Python wrapper: turn off cpp_wrapper and "
@@ -107,6 +111,7 @@ class OverlapHook(CustomSchedulerPass):
 
     def around_loading(self, compiled: CompiledFxGraph, run: Callable[[], None]) -> None:
         """Proves the code before anything can call it."""
+        self._begin_saving()
         report = prove_emitted(
             compiled.source_code,
             self._settings,
@@ -118,6 +123,11 @@ class OverlapHook(CustomSchedulerPass):
         run()
         if self._save is not None:
             save_calls(compiled, self._save)
+
+    def _begin_saving(self) -> None:
+        """So that a run which fails before its first call leaves no earlier run's list."""
+        if self._save is not None:
+            saver_for(self._save)
 
     def _reordered(self, module: fx.GraphModule) -> StampedReport:
         name = f"the overlapped body {V.graph.name}" if V.graph.name else "the overlapped graph"

@@ -4,14 +4,15 @@ Nothing here is trusted. Every true dependency that Inductor found is kept, so w
 for would break one, the result departs from that order, and the stamp shows it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 from torch import fx
-from torch._inductor import ir
+from torch._inductor import config, ir
 from torch._inductor.dependencies import WeakDep
 from torch._inductor.scheduler import BaseSchedulerNode
 from torch._inductor.utils import is_collective, is_wait
@@ -21,6 +22,9 @@ from schedproof.inductor.stamp import StampedCall
 from schedproof.specs.fx.declared import declared
 
 _CALLS = (ir.ExternKernelOut, ir.ExternKernelAlloc)
+_EPILOGUES = (ir.ComputedBuffer, ir.MultiOutput)
+#: Matrix products and attention that run as operators, as when Inductor has no lowering for them.
+_PRODUCT = re.compile(r"scaled_dot_product|attention|[._](b|add|addb|badd?b)?mm[._]|linear")
 #: Each FX node's index in the proved order.
 Places = Mapping[fx.Node, int]
 
@@ -41,19 +45,22 @@ def impose(nodes: Sequence[BaseSchedulerNode], places: Places) -> list[BaseSched
 def stamped_calls(nodes: Sequence[BaseSchedulerNode], places: Places) -> list[StampedCall]:
     """The launches, waits and matrix products that the code should make, in the order of `places`.
 
-    A graph that does not communicate has none, and is left to Inductor. A product that is generated
-    from a template has no name yet, so it is pinned but not listed.
+    A graph that does not communicate has none, and is left to Inductor.
     """
     calls = {node: node.node for node in nodes if isinstance(node.node, _CALLS)}
     if not any(map(_communicates, calls.values())):
         return []
+    listed = {node for node, call in calls.items() if _communicates(call) or _multiplies(call)}
     found = [
-        (made, call)
-        for node, call in calls.items()
-        if (_communicates(call) or _multiplies(call)) and (made := _source(node, places))
+        (made, node)
+        for node in nodes
+        if (node in listed or node.is_template()) and (made := _source(node, places))
     ]
     found.sort(key=lambda pair: places[pair[0]])
-    return [_stamped(made, call) for made, call in found]
+    return [
+        _stamped(made, node.node) if node in listed else _stamped_template(made, node)
+        for made, node in found
+    ]
 
 
 def _communicates(call: ir.ExternKernel) -> bool:
@@ -63,7 +70,7 @@ def _communicates(call: ir.ExternKernel) -> bool:
 
 def _multiplies(call: ir.ExternKernel) -> bool:
     name = call.python_kernel_name or ""
-    return name.startswith("extern_kernels.") or "scaled_dot_product" in name
+    return name.startswith("extern_kernels.") or _PRODUCT.search(name) is not None
 
 
 def _stamped(made: fx.Node, call: Any) -> StampedCall:
@@ -71,6 +78,18 @@ def _stamped(made: fx.Node, call: Any) -> StampedCall:
     if isinstance(call.layout, ir.NoneLayout):
         return StampedCall(made.name, operator, first_input=call.inputs[0].get_name())
     return StampedCall(made.name, operator, result=call.get_name())
+
+
+def _stamped_template(made: fx.Node, template: BaseSchedulerNode) -> StampedCall:
+    """Only its own kernel, or a later one, can be given what is computed from its result."""
+    reached = [template]
+    for node in reached:
+        for user in (user.node for buffer in node.get_outputs() for user in buffer.users):
+            joins = isinstance(user, BaseSchedulerNode) and isinstance(user.node, _EPILOGUES)
+            if joins and user not in reached and len(reached) <= config.max_fusion_size:
+                reached.append(cast(BaseSchedulerNode, user))
+    names = tuple(name for node in reached for name in node.get_buffer_names())
+    return StampedCall(made.name, "a template", names[0], fused=names)
 
 
 def _is_pinned(node: BaseSchedulerNode) -> bool:
@@ -131,8 +150,11 @@ def _keys(nodes: Sequence[BaseSchedulerNode], places: Places) -> dict[BaseSchedu
 
 
 def _follow(later: BaseSchedulerNode, earlier: BaseSchedulerNode) -> None:
-    """A false dependency orders two nodes, and keeps no buffer alive."""
-    later.add_fake_dep(WeakDep(_first_buffer(earlier), _first_buffer(later), is_fake=True))
+    """A false dependency orders two nodes, and keeps no buffer alive.
+
+    It names `later` itself: Inductor would take the name of a template's buffer for a mutation.
+    """
+    later.add_fake_dep(WeakDep(_first_buffer(earlier), later.get_name(), is_fake=True))
 
 
 def _first_buffer(node: BaseSchedulerNode) -> str:

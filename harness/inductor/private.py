@@ -21,6 +21,7 @@ NAMES = (
     "torch._inductor.fx_passes.post_grad:micro_pipeline_tp_pass",
     "torch._inductor.ir:ExternKernelAlloc",
     "torch._inductor.ir:ExternKernelOut",
+    "torch._inductor.ir:MultiOutput",
     "torch._inductor.output_code:CompiledFxGraph.post_compile",
     "torch._inductor.output_code:CompiledFxGraph.write_to_disk",
     "torch._inductor.pattern_matcher:stable_topological_sort",

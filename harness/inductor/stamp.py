@@ -14,7 +14,7 @@ _PREFIX = "# schedproof: "
 _LINE = re.compile(rf"^[ \t]*{_PREFIX}(.*)$", re.MULTILINE)
 
 
-class StampedCall(msgspec.Struct, frozen=True, array_like=True):
+class StampedCall(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     #: The FX node's name.
     node: str
     #: As a wrapper's steps name it.
@@ -22,6 +22,9 @@ class StampedCall(msgspec.Struct, frozen=True, array_like=True):
     #: The buffer that it makes, or else its first input, tells look-alike calls apart.
     result: str = ""
     first_input: str = ""
+    #: A template's kernel has no name yet. It is the first to be given one of these buffers: its
+    #: own result, or that of a kernel which is fused into it.
+    fused: tuple[str, ...] = ()
 
     @property
     def key(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch._dynamo.utils import counters
 
-from examples.models import init_group, toy_cost
+from examples.models import init_group, sharded, toy_cost
 from schedproof import declare_effects, inductor_options
 from schedproof.specs.fx import declared
 from tests.support.inductor import c10d, cache_hits, code_of, compiled_reports, letters
@@ -81,3 +81,16 @@ def test_each_graph_is_drawn_though_it_was_compiled_before(tmp_path):
     for _ in range(2):
         compiled_reports(show=tmp_path)
     assert len(list(tmp_path.glob("*.html"))) == 2
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("allowed", [False, True])
+def test_an_autograd_function_is_cached_just_when_it_is_without_our_options(allowed):
+    model = sharded(torch.nn.Linear(8, 8, bias=False), 0, 2)
+    with torch._functorch.config.patch(autograd_cache_allow_custom_autograd_functions=allowed):
+        for options in ({}, inductor_options()):
+            for _ in range(2):
+                torch._dynamo.reset()
+                counters.clear()
+                torch.compile(model, options=options)(torch.ones(8, 8)).sum().backward()
+            assert cache_hits() == (2, allowed)

@@ -2,6 +2,7 @@ import warnings
 from unittest import mock
 
 import pytest
+import torch
 
 from schedproof import NotProvedError
 from schedproof.core.overlap import AutoOverlapPass
@@ -54,6 +55,44 @@ def test_a_call_that_the_code_lacks_shows_against_the_stamp(lines):
     last = calling(lines, "extern_kernels.mm")[-1]
     with pytest.warns(UserWarning, match="lacks mm_1, which the proved order has"):
         proved(lines[:last] + lines[last + 1 :])
+
+
+@pytest.mark.parametrize(
+    ("extra", "expected"),
+    [
+        ("wait_tensor.default(arg9_1)", "runs wait_tensor@.*, which the proved order lacks"),
+        (None, "runs wait_tensor_1 more often than the proved order"),
+    ],
+)
+def test_a_call_that_the_stamp_lacks_shows(lines, extra, expected):
+    last, end = calling(lines, "wait_tensor.default")[-1], calling(lines, "extern_kernels.mm")[-1]
+    added = [lines[last]]
+    if extra:
+        added = [
+            "        arg9_1 = empty_strided_cpu((1,), (1,), torch.float32)",
+            f"        torch.ops._c10d_functional.{extra}",
+        ]
+    with pytest.warns(UserWarning, match=expected):
+        proved([*lines[: end + 1], *added, *lines[end + 1 :]])
+
+
+@pytest.mark.usefixtures("no_cxx")
+def test_a_product_from_a_template_is_compared_with_the_stamp():
+    def step(x, *shards):
+        for shard in shards:
+            x = (x @ c10d.wait_tensor(c10d.all_gather_into_tensor(shard, 2, "0"))).relu()
+        return x
+
+    args = torch.ones(2, 64, 8), torch.ones(1, 8, 8), torch.ones(1, 8, 8)
+    others = {"max_autotune": True, "max_autotune_gemm_backends": "CPP"}
+    [report] = compiled_reports(step, args, others, max_memory_growth=None)
+    assert report and not report.warnings and letters(code_of(report)) == "LLww"
+    lines = code_of(report).splitlines()
+    product = next(n for n, line in enumerate(lines) if line.startswith("        cpp_fused"))
+    wait = calling(lines, "wait_tensor.default")[-1]
+    raised = [*lines[:product], lines[wait], *lines[product:wait], *lines[wait + 1 :]]
+    with pytest.warns(UserWarning, match="runs wait_tensor_1 where the proved order has bmm$"):
+        proved(raised)
 
 
 def test_code_with_no_stamp_has_a_warning(lines):

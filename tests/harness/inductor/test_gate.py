@@ -2,8 +2,9 @@ from unittest import mock
 
 import pytest
 import torch
-from torch._inductor.fx_passes import bucketing, micro_pipeline_tp, post_grad
+from torch._inductor.fx_passes import bucketing, micro_pipeline_tp, overlap_scheduling, post_grad
 
+from examples.models import toy_cost
 from schedproof.inductor.stamp import read_stamps
 from tests.support.inductor import c10d, code_of, compiled_reports, gather_then_reduce, squares
 
@@ -13,6 +14,10 @@ BUCKETS = {"bucket_all_gathers_fx": "all"}
 
 def stages(report):
     return [stage.name for stamp in read_stamps(code_of(report)) for stage in stamp.stages]
+
+
+def estimate(node, _size):
+    return toy_cost(node)
 
 
 def drop_a_wait(graph):
@@ -34,6 +39,30 @@ def test_the_passes_that_touch_communication_are_proved_and_no_others():
         "Inductor's pass reinplace_inplaceable_ops",
         "the overlapped graph",
     ]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        pytest.param({}, marks=pytest.mark.nightly),
+        pytest.param({"insert_overlap_deps": True}, marks=pytest.mark.nightly),
+        {"insert_overlap_deps": True, "collective_bucketing": True},
+    ],
+)
+def test_inductors_own_overlap_scheduling_is_proved(more):
+    theirs = more | {
+        "enable_overlap_scheduling": True,
+        "custom_runtime_estimation": estimate,
+        "compute_estimator": "analytical",
+        "enable_fusion_regions": False,
+        "pre_bucketing_fsdp_collectives": False,
+    }
+    others = {f"aten_distributed_optimizations.{key}": theirs[key] for key in theirs}
+    # Its roofline model imports triton even when every cost is given.
+    with mock.patch.object(overlap_scheduling, "estimate_roofline_runtime_ms", toy_cost):
+        [report] = compiled_reports(others=others, check_passes=True)
+    assert report and not report.warnings
+    assert "Inductor's pass overlap_scheduling" in stages(report)
 
 
 def test_a_pass_that_fails_is_named():
