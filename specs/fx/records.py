@@ -152,7 +152,8 @@ def refs(argument: Any) -> Iterator[str]:
         yield argument.name
     elif isinstance(argument, tuple | list):
         for item in argument:
-            yield from refs(item)
+            if type(item) is not int:  # Most are sizes.
+                yield from refs(item)
     elif isinstance(argument, dict):
         yield from refs(list(argument.values()))
     elif isinstance(argument, slice):

@@ -261,6 +261,8 @@ def spelt(value: Any, operands: list[View]) -> str:
     if type(value) is View:
         operands.append(value)
         return "_"
+    if type(value) is int:
+        return repr(value)
     if isinstance(value, tuple | list):
         # An index means one thing as a list, and another as a tuple.
         items = ", ".join([spelt(item, operands) for item in value])

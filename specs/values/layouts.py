@@ -102,18 +102,16 @@ def viewed(
     offset = source.offset if absolute else source.offset % _ALIGNMENT
     layout = View(NOWHERE, *source[1:5], offset, "")
     found = _viewed(function, layout, _Arguments(args, kwargs))
-    skipped = (source.offset - offset) * source.itemsize
+    return _placed(found, source, (source.offset - offset) * source.itemsize)
 
-    def placed(view: Any) -> Any:
-        if not isinstance(view, View):
-            return view and tuple(map(placed, view))
-        if view.storage == ELSEWHERE:
-            return view._replace(device=source.device)
-        at = view.offset + skipped // view.itemsize
-        return View(source.storage, *view[1:5], at, source.device)
 
-    result: Layouts = placed(found)
-    return result
+def _placed(view: Layouts, source: View, skipped: int) -> Layouts:
+    if not isinstance(view, View):
+        return view and tuple([_placed(each, source, skipped) for each in view])
+    if view.storage == ELSEWHERE:
+        return view._replace(device=source.device)
+    at = view.offset + skipped // view.itemsize
+    return View(source.storage, *view[1:5], at, source.device)
 
 
 class _Arguments:

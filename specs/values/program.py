@@ -155,4 +155,5 @@ def views_in(value: Any) -> Iterator[View]:
         yield value
     elif isinstance(value, tuple | list):
         for item in value:
-            yield from views_in(item)
+            if type(item) is not int:  # Most are sizes.
+                yield from views_in(item)

@@ -1,6 +1,7 @@
 """Reads a rewritten graph and its baseline as value programs."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from schedproof.specs.fx.batches import unbatched
@@ -30,6 +31,7 @@ from schedproof.specs.values.program import (
     views_in,
 )
 from schedproof.specs.values.sources import GraphInputs, labelled
+from schedproof.specs.values.tape import Tape
 
 _MM = "torch.ops.aten.mm.default"
 _PLAIN = frozenset({int, float, bool, str, type(None), Constant})
@@ -76,6 +78,8 @@ class _GraphReader:
         #: The storages on which no transfer of the caller's can still be in flight.
         self._arrived: set[int] = set()
         self._numbers: set[View] = set()
+        # As a method it would make a cycle, and the whole program would wait for the collector.
+        self._resolve = partial(_resolved, self._values, self._tape)
         self._calls = Calls(
             self._tape, self._resolve, inputs.attributes, known, baseline=sizes is None
         )
@@ -105,23 +109,6 @@ class _GraphReader:
             if node.meta is SCALAR:
                 self._numbers.update(views_in(self._values[node.name]))
         raise NotFollowedError("the graph has no output node")
-
-    def _resolve(self, argument: Any) -> Any:
-        kind = type(argument)
-        if kind is Ref:
-            if argument.name not in self._values:
-                raise NotFollowedError(f"{self._tape.node} uses {argument.name} before it is made")
-            return self._values[argument.name]
-        if kind in _PLAIN or kind is View:
-            return argument
-        if isinstance(argument, tuple | list):
-            items = [self._resolve(item) for item in argument]
-            return items if isinstance(argument, list) else tuple(items)
-        if isinstance(argument, Mapping):
-            return {key: self._resolve(item) for key, item in argument.items()}
-        if kind is slice:
-            return slice(*self._resolve((argument.start, argument.stop, argument.step)))
-        return argument
 
     def _call(self, node: NodeRecord, effects: Effects) -> Any:
         callee = callee_of(node.kind, node.target)
@@ -238,3 +225,21 @@ class _GraphReader:
         for step in tensors:
             tape.add(step._replace(label=f"{step.label}, shared", kind="sharing"), [step.view], ())
         return packing
+
+
+def _resolved(values: Mapping[str, Any], tape: Tape, argument: Any) -> Any:
+    kind = type(argument)
+    if kind is Ref:
+        if argument.name not in values:
+            raise NotFollowedError(f"{tape.node} uses {argument.name} before it is made")
+        return values[argument.name]
+    if kind in _PLAIN or kind is View:
+        return argument
+    if isinstance(argument, tuple | list):
+        items = [item if type(item) is int else _resolved(values, tape, item) for item in argument]
+        return items if isinstance(argument, list) else tuple(items)
+    if kind is dict or isinstance(argument, Mapping):
+        return {key: _resolved(values, tape, item) for key, item in argument.items()}
+    if kind is slice:
+        return slice(*_resolved(values, tape, (argument.start, argument.stop, argument.step)))
+    return argument
