@@ -93,8 +93,11 @@ class AutoOverlapPass(GraphPass):
         )
         if merged:
             _arrange(step.nodes, [index for each in order for index in merged.parts[each]])
-            for bucket in merged.buckets:
-                coalesce(step, bucket.members)
+            buckets = {min(bucket.members): bucket.members for bucket in merged.buckets}
+            # From the last, so that each still takes nodes whose values `step` knows.
+            for each in reversed(order):
+                if members := buckets.get(merged.parts[each][0]):
+                    coalesce(step, members)
         else:
             _arrange(step.nodes, order)
 

@@ -56,7 +56,9 @@ def _settle(step: Step, members: Sequence[int], items: Sequence[fx.Node]) -> Non
     """On gloo, the first wait on each result of a reduce-scatter writes all the results again.
 
     Autograd refuses what an earlier wait returned, and a wait by the caller would undo changes.
-    Where either can happen, every result gets a wait of its own before any is taken.
+    Where either can happen, every result gets a wait of its own before any is taken. The members'
+    waits then end nothing, so they give way to new nodes: a check takes a node that keeps its name
+    for one that must keep its order with the users of the other results.
     """
     effects = [step.footprints[member].effects for member in members]
     waits = [step.wait_of[member] for member in members if member in step.wait_of]
@@ -67,6 +69,10 @@ def _settle(step: Step, members: Sequence[int], items: Sequence[fx.Node]) -> Non
         with first.graph.inserting_before(first):
             for item in items:
                 _derive(_call(item, c10d.wait_tensor.default, item), item)
+        for wait in (step.nodes[index] for index in waits):
+            with wait.graph.inserting_before(wait):
+                wait.replace_all_uses_with(wait.graph.node_copy(wait))
+            wait.graph.erase_node(wait)
 
 
 def _is_flattened(launch: fx.Node, values: Mapping[fx.Node, Any]) -> bool:

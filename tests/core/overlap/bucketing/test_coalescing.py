@@ -79,13 +79,14 @@ def run_backward(rank):
     group, given = dist.group.WORLD.group_name, [x.requires_grad_() for x in inputs(rank)]
 
     def step(*xs):
-        return [launch(x, group) for launch in (gathered, scattered, reduced) for x in xs]
+        return [launch(x, group).sin() for launch in (gathered, scattered, reduced) for x in xs]
 
     def gradients(module):
         return torch.autograd.grad(sum(each.square().sum() for each in module(*given)), given)
 
     before = traced(step, *given)
     after = bucketed(before)
+    assert_proved(after, before)
     return gradients(before), gradients(after), len(wire(after, group))
 
 
@@ -130,6 +131,18 @@ def test_a_result_may_be_waited_for_twice_or_through_a_view():
     given = traced(step, (2, 3), (4, 5))
     after = bucketed(given)
     assert wire(after) == [("reduce", 6, 20)]
+    assert_proved(after, given)
+
+
+@pytest.mark.parametrize("first", [reduced, scattered])
+def test_a_bucket_may_take_the_results_of_another(first):
+    shapes = (2, 3), (4, 5)
+    given = traced(
+        lambda *xs: [reduced(x, "1") for x in [first(x) for x in xs]],
+        *[torch.ones(shape, requires_grad=True) for shape in shapes],
+    )
+    after = bucketed(given)
+    assert len(wire(after)) == len(wire(after, "1")) == 1
     assert_proved(after, given)
 
 

@@ -76,6 +76,12 @@ def test_launches_change_places_on_all_ranks_alike():
     assert_proved(after, given)
 
 
+def test_launches_that_changed_places_may_share_a_bucket():
+    given = [traced(gradients_in_parameter_order, (6, 2), (2, 2)) for _ in range(2)]
+    after = together(given, config(cost=cost, bucket_bytes=48))
+    assert [wire(each) for each in after] == [[("scatter", 2, 4, 6)]] * 2
+
+
 def test_launches_stay_where_ranks_have_different_ones():
     def busier(x, w):
         return gradients_in_parameter_order(x, w), reduced(w, "1")
