@@ -22,6 +22,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import footprints
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.waits import awaited_launches
+from schedproof.specs.io.collector import without_gc
 
 
 class AutoOverlapPass(GraphPass):
@@ -44,6 +45,7 @@ class AutoOverlapPass(GraphPass):
             graph_module.recompile()
         return graph_module
 
+    @without_gc()
     def reorder(self, graph_module: fx.GraphModule, pass_config: PassConfig) -> None:
         """`run` without the `recompile()`. If it raises, the graph is as it was."""
         config = PassConfig.of(pass_config)
@@ -55,6 +57,7 @@ class AutoOverlapPass(GraphPass):
         self._apply(step, merged, config)
         self.gain = self.gain and replace(self.gain, bucketing=bucketing)
 
+    @without_gc()
     def run_ranks(
         self, graph_modules: Sequence[fx.GraphModule], pass_config: PassConfig
     ) -> list[fx.GraphModule]:
