@@ -27,8 +27,8 @@ def delayed_launches(new: Program, old: Program) -> list[str]:
     """The shared collectives that cannot keep their places, since they follow from a later bucket.
 
     A bucket is made where its last part is ready, and what takes its first part sinks with it.
-    Ranks can run a bucket only if they all form it, and then it delays the same launches on each.
-    That does not hold of the far end of a send, which runs another graph.
+    A group can run a bucket only if all its ranks form it, and then it delays the same launches on
+    each. That does not hold of the far end of a send, which runs another graph.
     """
     launches, shared = launches_of(new), same_launches(new, old)
     added = launches.keys() - shared
@@ -48,7 +48,31 @@ def delayed_launches(new: Program, old: Program) -> list[str]:
         else:
             behind[each.name] = max([0, *[behind.get(name, 0) for name in each.needs]])
             reached = max(reached, places.get(each.name, 0))
-    return [name for name in behind if name in shared and behind[name] > places[name]]
+    delayed = [name for name in behind if name in shared and behind[name] > places[name]]
+    unbound = set(_swapped_beyond_a_bucket(new, old, shared)) if delayed else set()
+    return [name for name in delayed if name not in unbound]
+
+
+def _swapped_beyond_a_bucket(new: Program, old: Program, shared: Collection[str]) -> Iterator[str]:
+    """The launches that one of their own group has passed, and that follow from no bucket of it.
+
+    A bucket binds only its own group. The ranks of another may have kept their order.
+    """
+    places = {name: place for place, name in enumerate(launches_of(old))}
+    #: For each operator, the groups of the buckets from which it follows.
+    bound: dict[str, set[object]] = {}
+    latest: dict[object, str] = {}
+    for each in new.operators():
+        bound[each.name] = set().union(*(bound.get(name, ()) for name in each.needs))
+        if not isinstance(each, Launch):
+            continue
+        name, group = each.name, each.call.arguments["group_name"]
+        if name not in shared:
+            bound[name].add(group)
+        elif places[name] >= places[latest.setdefault(group, name)]:
+            latest[group] = name
+        elif group not in bound[name]:
+            yield name
 
 
 def launches_of(program: Program) -> dict[str, Launch]:

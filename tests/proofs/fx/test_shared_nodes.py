@@ -1,5 +1,6 @@
 """What the names of nodes decide in a rewrite, with and without a proof of its values."""
 
+import operator
 from functools import partial
 
 import pytest
@@ -124,3 +125,21 @@ def test_what_is_sent_counts_though_no_output_shows_it():
         return graph(a=(aten.mul.Tensor, "%x", factor), s=send("%a", 1), w=wait("%s"))
 
     assert "changed-task" in outcome(check(sending(3), sending(2)))
+
+
+@pytest.mark.parametrize(("group", "verdict"), [("0", "proved"), ("1", "refuted")])
+def test_a_bucket_may_swap_two_launches_only_in_its_own_group(group, verdict):
+    first = {"b": reduce("%z", group), "wb": wait("%b")}
+    follower = {"f": reduce("%wa", group), "wf": wait("%f")}
+    bucket = {
+        "ac": (fx.c10d.all_reduce_coalesced.default, ["%x", "%wb"], "sum", "0"),
+        "pa": (operator.getitem, "%ac", 0),
+        "pc": (operator.getitem, "%ac", 1),
+        "wa": wait("%pa"),
+        "wc": wait("%pc"),
+    }
+    last = {"c": reduce("%wb"), "wc": wait("%c")}
+    before = graph(a=reduce("%x"), wa=wait("%a"), **follower, **first, **last, returns="wf wc")
+    report = check(graph(**first, **bucket, **follower, returns="wf wc"), before)
+    assert report.verdict == verdict
+    assert ("only if every rank makes the same change" in str(report)) == (verdict == "refuted")
