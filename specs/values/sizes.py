@@ -47,7 +47,9 @@ class DataSizes:
 
 
 def as_cells(layouts: Layouts) -> Layouts:
-    return tuple(map(as_cells, layouts)) if isinstance(layouts, tuple) else None
+    if layouts is None or isinstance(layouts, View):
+        return None
+    return tuple(map(as_cells, layouts))
 
 
 def _looks_at_data(node: NodeRecord, given: Sequence[View]) -> bool:
