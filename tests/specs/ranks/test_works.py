@@ -303,7 +303,7 @@ def test_a_rewrite_lists_only_nodes_as_added():
     checked_pass = checked(lambda _: graph(**scattered(v=wait("%q"))), same_nodes=False)
     with suppress(NotProvedError):
         checked_pass(graph())
-    assert checked_pass.report.notes[0] == "not compared: 5 added nodes: c, p, q, u and v"
+    assert checked_pass.report.notes[0] == "compared by value: 5 added nodes: c, p, q, u and v"
 
 
 def test_the_overlap_pass_keeps_a_wait_above_a_send_from_its_storage():
