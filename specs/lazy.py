@@ -9,14 +9,17 @@ from importlib.util import find_spec
 _NEEDS = {
     "core.inline.applier": ("libcst",),
     "core.inline.bundle": ("libcst", "torch", "transformers", "yaml"),
+    "core.overlap.gain": ("torch",),
     "core.overlap.graph_pass": ("torch",),
     "core.overlap.hold_ups": ("torch",),
     "core.overlap.schedule": ("torch",),
     "frontends.checked_pass": ("torch",),
     "frontends.tracing": ("torch",),
+    "inductor.options": ("torch",),
     "specs.fx.declared": ("torch",),
     "strategies.fusions": ("torch",),
     "strategies.graphs": ("torch",),
+    "strategies.rewrites.drawing": ("torch",),
 }
 
 

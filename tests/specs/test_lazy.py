@@ -34,8 +34,9 @@ for missing in ("torch", "libcst"):
 
 def test_help_works_without_the_extras_and_leaves_out_only_what_needs_them():
     lines = subprocess.check_output([sys.executable, "-c", LISTING], text=True).splitlines()
-    torch = "checked declare_effects trace_ranks fx_graphs fx_inputs fx_mutations scheduled_fusions"
-    torch += " AutoOverlapPass GraphPass HoldUp Obstacle PassConfig"
+    torch = "checked declare_effects inductor_options trace_ranks"
+    torch += " DrawnRewrite fx_graphs fx_inputs fx_mutations fx_rewrites scheduled_fusions"
+    torch += " AutoOverlapPass Gain GraphPass HoldUp Obstacle PassConfig"
     assert lines == [
         "[]",
         "False",
@@ -45,8 +46,9 @@ def test_help_works_without_the_extras_and_leaves_out_only_what_needs_them():
 
 
 def test_only_the_names_for_graphs_and_kernels_need_torch_and_they_name_the_extra():
-    names = ["checked", "declare_effects", "trace_ranks"]
-    names += [f"strategies.fx_{kind}" for kind in ("graphs", "inputs", "mutations")]
+    names = ["checked", "declare_effects", "inductor_options", "trace_ranks"]
+    names += ["strategies.DrawnRewrite"]
+    names += [f"strategies.fx_{kind}" for kind in ("graphs", "inputs", "mutations", "rewrites")]
     names += ["strategies.scheduled_fusions"]
     assert subprocess.check_output([sys.executable, "-c", WITHOUT_TORCH], text=True) == "".join(
         f"schedproof.{name} needs torch, which comes with the extra schedproof[torch]\n"

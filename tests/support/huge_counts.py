@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 from schedproof import InputError, verify
-from schedproof.api import lowered
+from schedproof.api import drawable
 from schedproof.core.megakernel import MhcLayer, plan_mhc, plan_moe
 from schedproof.pictures.layout import lay_out
 from schedproof.running.gate import request_of
@@ -99,7 +99,8 @@ def main(kind, folder, every="1"):
         signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)  # which ends the process
         with contextlib.suppress(InputError):
             verify(path, engine="auto" if kind == "plan" else "graph")
-            lay_out(lowered(path, request_of({})))
+            drawn, schedule = drawable(path, request_of({}))
+            lay_out(drawn.lower(schedule, {}))
         signal.setitimer(signal.ITIMER_PROF, 0)
         checked += 1
     print(checked)
