@@ -61,7 +61,7 @@ def check_plan(
         raise CheckerError("a serial order does not list every task once")
     problem = Problem(plan, against, serial)
     outcomes = {
-        name: _outcomes(name, make(), settings)
+        name: _outcomes(name, make(), settings, problem)
         for name, make in _engines(problem, settings).items()
     }
     covered, replayer = coverage(problem), Replayer(problem)
@@ -101,7 +101,9 @@ def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Pla
     return engines
 
 
-def _outcomes(name: str, engine: PlanEngine, settings: Settings) -> dict[str, _Outcome]:
+def _outcomes(
+    name: str, engine: PlanEngine, settings: Settings, problem: Problem
+) -> dict[str, _Outcome]:
     outcomes: dict[str, _Outcome] = {}
     for claim in PLAN:
         if skipped := unchecked(claim, (outcome.claim for outcome in outcomes.values())):
@@ -109,6 +111,10 @@ def _outcomes(name: str, engine: PlanEngine, settings: Settings) -> dict[str, _O
             continue
         settings.progress(f"{name}: {claim}")
         try:
+            if claim != "permutation" and any(
+                p and p.windows for p in (problem.plan, problem.baseline)
+            ):
+                raise Undecided("a queue has a ready window")
             faults = getattr(engine, claim.replace("-", "_"))()
             verdict = Verdict.REFUTED if faults else Verdict.PROVED
             outcomes[claim] = _Outcome(Claim(claim=claim, verdict=verdict), faults, firm=True)

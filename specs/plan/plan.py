@@ -21,7 +21,7 @@ _Table = TypeVar("_Table", Waits, Signals, Accesses, Needs, Posts)
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Plan:
-    """Tasks in in-order queues, with their counters, buffer accesses and messages.
+    """Tasks in queues, with their counters, buffer accesses and messages.
 
     Build one with `from_tasks` or `from_arrays`. The fields are the engines' view, and lowerings
     fill them directly: names are unique, and each table is kept sorted by task.
@@ -31,6 +31,9 @@ class Plan:
     queue_names: Sequence[str]
     #: One row of task indices per queue. Index `len(ids) + k` stands for `strays[k]`.
     slots: Ragged
+    #: By queue: how many slots, from its oldest unfinished one, it may take a task from. 0 and 1
+    #: are both kept as 0, which is plain order. If it is left empty, every queue has 0.
+    depths: Sequence[int] = ()
     #: Queue entries that name no task.
     strays: Sequence[str] = ()
     events: Sequence[str] = ()
@@ -56,9 +59,14 @@ class Plan:
         queues: Mapping[str, Iterable[Name]],
         *,
         channels: Mapping[str, Iterable[str]] | None = None,
+        windows: Mapping[str, int] | None = None,
     ) -> Plan:
-        """A plan from `Task`s, or from dicts with the same fields, and each queue's ids."""
-        return cls(**plan_input.from_python(tasks, queues, channels or {}))
+        """A plan from `Task`s, or from dicts with the same fields, and each queue's ids.
+
+        `windows` gives a depth to each queue that may run a ready task ahead of its turn.
+        """
+        fields = plan_input.from_python(tasks, queues, channels or {})
+        return cls(**fields, depths=plan_input.depths(windows, fields["queue_names"]))
 
     @classmethod
     def from_arrays(
@@ -74,6 +82,7 @@ class Plan:
         needs: Sequence[ArrayLike] | None = None,
         posts: Sequence[ArrayLike] | None = None,
         channels: Mapping[str, Iterable[str]] | None = None,
+        windows: Mapping[str, int] | None = None,
         ops: Sequence[str] | None = None,
         stages: Sequence[str] | None = None,
         costs: ArrayLike | None = None,
@@ -87,12 +96,23 @@ class Plan:
         tables = {"waits": waits, "signals": signals, "needs": needs, "posts": posts}
         tables |= {"reads": reads, "writes": writes, "accumulates": accumulates}
         fields = plan_input.from_arrays(size, queues, tables, channels or {})
+        fields["depths"] = plan_input.depths(windows, fields["queue_names"])
         return cls(**fields, **plan_input.descriptions(ops, stages, costs))
 
     def with_queues(self, queues: Mapping[str, Iterable[Name]]) -> Plan:
-        """The same tasks in other queues. `queues` replaces all of this plan's queues."""
+        """The same tasks in other queues. `queues` replaces all of this plan's queues.
+
+        A queue that keeps its name keeps its window.
+        """
         fields = plan_input.from_queues(queues, self._index)
-        return dataclasses.replace(self, **fields)
+        windows = self.windows
+        depths = [windows.get(name, 0) for name in fields["queue_names"]]
+        return dataclasses.replace(self, **fields, depths=depths)
+
+    @property
+    def windows(self) -> dict[str, int]:
+        """The depth of each queue that has a ready window, in a fresh dict."""
+        return {name: d for name, d in zip(self.queue_names, self.depths, strict=True) if d}
 
     @property
     def queues(self) -> dict[str, list[str]]:
@@ -124,8 +144,9 @@ class Plan:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Plan):
             return NotImplemented
-        return (self.queues, self.channels, len(self)) == (
+        return (self.queues, self.windows, self.channels, len(self)) == (
             other.queues,
+            other.windows,
             other.channels,
             len(other),
         ) and all(a == b for a, b in zip(self.tasks(), other.tasks(), strict=True))
@@ -144,8 +165,19 @@ class Plan:
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"{name} has {len(column)} entries for {len(self)} tasks")
+        object.__setattr__(self, "depths", self._checked_depths())
         self._check_regions()
         self._check_channels()
+
+    def _checked_depths(self) -> tuple[int, ...]:
+        queues = len(self.queue_names)
+        if not len(self.depths):
+            return (0,) * queues
+        if len(self.depths) != queues:
+            raise InputError(f"depths has {len(self.depths)} entries for {queues} queues")
+        depths = np.array(self.depths, np.int64)
+        _check_range("depths", depths, LIMIT + 1)
+        return tuple(np.where(depths > 1, depths, 0).tolist())
 
     def _check_regions(self) -> None:
         backwards = np.flatnonzero(self.accesses.start > self.accesses.stop)
