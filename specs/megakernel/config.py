@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 NONE = 0xFFFFFFFF
 #: A trigger is one atomic add over this many counters, so it needs that much room in the table.
 ADD_WORDS = 8
+#: The queue layout in which each worker has a `WorkerQueue`.
+WORKER_QUEUES = 2
 
 
 class Core(IntEnum):
@@ -98,6 +100,27 @@ class DynamicData(NamedTuple):
     max_length: int = 0
 
 
+class WaitMode(IntEnum):
+    """What a worker does when no task in its window is ready."""
+
+    #: It waits for its oldest unfinished task, and looks at no other until that one is ready.
+    HEAD = 0
+    #: It sleeps, and looks at the whole window again.
+    RESCAN = 1
+
+
+class WorkerQueue(NamedTuple):
+    """One worker's slots: positions `begin`, `begin + stride`, ... below `end` of its queue."""
+
+    begin: int
+    end: int
+    #: The worker may run a ready task among this many slots from its oldest unfinished one.
+    depth: int
+    stride: int
+    wait_mode: int
+    poll_interval_us: int
+
+
 def _no_tasks() -> NDArray[np.int32]:
     return np.zeros(0, np.int32)
 
@@ -106,8 +129,9 @@ def _no_tasks() -> NDArray[np.int32]:
 class RuntimeConfigC:
     """One rank's schedule. A task's id is its row in `tasks`; a queue lists ids, unpadded.
 
-    With C cube cores, `num_workers` is 2C, and cube core w runs positions w, w + C, ... of its
-    queue. How many lanes share the vector queue is compiled into the kernel.
+    With C cube cores, `num_workers` is 2C. Under queue layout 0, cube core w runs positions
+    w, w + C, ... of its queue, and how many lanes share the vector queue is compiled into the
+    kernel. Under layout 2, `worker_queues` gives each of the 3C cores its positions.
     """
 
     task_num: int
@@ -124,6 +148,8 @@ class RuntimeConfigC:
     #: 0 for push, 1 for pull.
     protocol_version: int = 0
     queue_layout: int = 0
+    #: None under layout 0. Otherwise a record for each cube core, then for each vector core.
+    worker_queues: list[WorkerQueue] | None = field(default=None, repr=False)
     dynamic_data: DynamicData = field(default_factory=DynamicData)
     atomic_add_values: tuple[int, ...] = (1,) + (0,) * (ADD_WORDS - 1)
 

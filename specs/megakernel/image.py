@@ -10,10 +10,13 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import (
     ADD_WORDS,
     TASK,
+    WORKER_QUEUES,
     DynamicData,
     RuntimeConfigC,
+    WorkerQueue,
     round_up,
 )
+from schedproof.specs.megakernel.workers import check_worker_queues
 
 _HEADER_WORDS = (
     "task_num num_workers task_capacity event_capacity ready_event diagnostic_mode "
@@ -23,12 +26,19 @@ _HEADER_WORDS = (
 HEADER = np.dtype([*((name, "<u4") for name in _HEADER_WORDS.split()), ("reserved", "<u4", 4)])
 _DYNAMIC = np.dtype([*((name, "<u4") for name in DynamicData._fields[:3]), ("max_length", "<i4")])
 #: The header words that a config holds as they are.
-_KEPT = ("task_num", "num_workers", "ready_event", "completion_event", "protocol_version")
+_KEPT = (
+    "task_num",
+    "num_workers",
+    "ready_event",
+    "completion_event",
+    "protocol_version",
+    "queue_layout",
+)
 #: The largest value that we know of each word that selects a behaviour.
-_HIGHEST = {"diagnostic_mode": 2, "protocol_version": 1, "queue_layout": 0}
-_HIGHEST |= {"worker_queue_offset": 0}
+_HIGHEST = {"diagnostic_mode": 2, "protocol_version": 3}
 _QUEUES = ("cube", "vector", "mix")
 _EVENT_RECORD_BYTES = 16
+_WORKER = np.dtype(("<u4", len(WorkerQueue._fields)))
 
 
 def encode_image(config: RuntimeConfigC) -> bytes:
@@ -36,26 +46,28 @@ def encode_image(config: RuntimeConfigC) -> bytes:
     queues = [np.asarray(getattr(config, f"{name}_task_indices")) for name in _QUEUES]
     capacity = round_up(max(config.task_capacity, *map(len, queues)), 16)
     header = np.zeros((), HEADER)
-    for name in (*_KEPT, "event_capacity", "queue_layout"):
+    for name in (*_KEPT, "event_capacity"):
         header[name] = getattr(config, name)
     header["task_capacity"] = capacity
     _check_header(header)
+    check_worker_queues(config)
     schedule = np.zeros((), _schedule(capacity))
     for row, queue in enumerate(queues):
         schedule["lengths"][row], schedule["queues"][row, : len(queue)] = len(queue), queue
     schedule["dynamic_data"] = tuple(config.dynamic_data)
     unused_tasks = (capacity - config.task_capacity) * TASK.itemsize
-    return b"".join(
-        (
-            header.tobytes(),
-            np.asarray(config.thresholds, "<i4").tobytes(),
-            np.ascontiguousarray(config.tasks, TASK).view(np.uint8).data,
-            bytes(unused_tasks + _EVENT_RECORD_BYTES * config.event_capacity),
-            schedule.tobytes(),
-            bytes(_scratch_bytes(config.num_cube_cores, config.dynamic_data.group_size)),
-            np.asarray(config.atomic_add_values, "<i4").tobytes(),
-        )
+    body = (
+        np.asarray(config.thresholds, "<i4").tobytes(),
+        np.ascontiguousarray(config.tasks, TASK).view(np.uint8).data,
+        bytes(unused_tasks + _EVENT_RECORD_BYTES * config.event_capacity),
+        schedule.tobytes(),
+        bytes(_scratch_bytes(config.num_cube_cores, config.dynamic_data.group_size)),
+        np.asarray(config.atomic_add_values, "<i4").tobytes(),
     )
+    if config.worker_queues is None:
+        return b"".join((header.tobytes(), *body))
+    header["worker_queue_offset"] = HEADER.itemsize + sum(map(len, body))
+    return b"".join((header.tobytes(), *body, np.array(config.worker_queues, "<u4").tobytes()))
 
 
 def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
@@ -74,7 +86,11 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
     dynamic_data = DynamicData(*schedule["dynamic_data"].tolist())
     cube_cores = int(header["num_workers"]) // 2
     addend_at = scratch_at + _scratch_bytes(cube_cores, dynamic_data.group_size)
-    size = addend_at + 4 * ADD_WORDS
+    records_at = addend_at + 4 * ADD_WORDS
+    records = 3 * cube_cores if header["queue_layout"] else 0
+    size = records_at + _WORKER.itemsize * records
+    if records:
+        tables = f"the header's {capacity:,} tasks, {events:,} events and {records:,} workers need"
     _need(image, size, tables)
     if len(image) > size:
         raise InputError(f"the image has {len(image):,} bytes, but {tables} only {size:,}")
@@ -86,7 +102,7 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
         if not 0 <= length <= capacity:
             raise InputError(f"the {name} queue's length is {length}, not from 0 to {capacity}")
         queues[f"{name}_task_indices"] = queue[:length].copy()
-    return RuntimeConfigC(
+    config = RuntimeConfigC(
         tasks=np.frombuffer(image, TASK, capacity, tasks_at),
         thresholds=np.frombuffer(image, "<i4", events, HEADER.itemsize).copy(),
         dynamic_data=dynamic_data,
@@ -94,6 +110,15 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
         **queues,
         **{name: header[name].item() for name in _KEPT},
     )
+    if config.queue_layout:
+        if (offset := header["worker_queue_offset"]) != records_at:
+            raise InputError(
+                f"worker_queue_offset is {offset}, but the tables before the records end at {records_at}"
+            )
+        table = np.frombuffer(image, _WORKER, records, records_at)
+        config.worker_queues = [WorkerQueue(*record) for record in table.tolist()]
+        check_worker_queues(config)
+    return config
 
 
 def _schedule(capacity: int) -> np.dtype[np.void]:
@@ -114,15 +139,18 @@ def _need(image: bytes | bytearray, size: int, what: str) -> None:
 
 
 def _check_header(header: np.ndarray) -> None:
-    if header["queue_layout"] == 2:
+    layout, offset = header["queue_layout"], header["worker_queue_offset"]
+    if layout not in (0, WORKER_QUEUES):
+        raise InputError(f"unknown header word: queue_layout is {layout}; only 0 and 2 are known")
+    if offset and not layout:
         raise InputError(
-            "queue_layout is 2, whose workers may pass over a waiting task: its queues are not "
-            "FIFO, and only queue_layout 0 can be checked"
+            f"unknown header word: worker_queue_offset is {offset}; only 0 is known in layout 0"
         )
     for name, highest in _HIGHEST.items():
         if header[name] > highest:
-            known = f"0 to {highest} are" if highest else "0 is"
-            raise InputError(f"unknown header word: {name} is {header[name]}; only {known} known")
+            raise InputError(
+                f"unknown header word: {name} is {header[name]}; only 0 to {highest} are known"
+            )
     if header["reserved"].any():
         word = np.flatnonzero(header["reserved"])[0]
         at, value = HEADER.itemsize - 16 + 4 * word, header["reserved"][word]
