@@ -36,7 +36,10 @@ def _misplaced(subject: LoweredConfigs) -> Iterator[Finding]:
     plan, layout = subject.plan, subject.reading.layout
     queue_of = np.empty(len(plan), np.int64)
     queue_of[plan.slots.values] = plan.slots.owners()
-    on_cube = queue_of % (layout.cube_cores + layout.vector_lanes) < layout.cube_cores
+    wirings = subject.reading.wirings
+    on_cube = np.array([w.core is Core.CUBE for wiring in wirings for w in wiring.workers])[
+        queue_of
+    ]
     by_rank = np.arange(len(plan)).reshape(subject.ranks, -1)
     for stage, rows in layout.spans():
         tasks = by_rank[:, rows].ravel()
@@ -60,6 +63,7 @@ def _misplaced(subject: LoweredConfigs) -> Iterator[Finding]:
                 group, k = clashes[0].tolist()
                 first, second = (plan.ids[task] for task in groups[group, k : k + 2].tolist())
                 core = plan.queue_names[queue_of[groups[group, k]]]
+                in_turn = all(wiring.dealt_in_turn for wiring in wirings)
                 yield Finding(
                     code="shared-core",
                     claim=_CLAIM,
@@ -67,5 +71,7 @@ def _misplaced(subject: LoweredConfigs) -> Iterator[Finding]:
                     message=f"{first} and {second} both run on {core}, so another core's share "
                     "of that matmul is never computed",
                     count=len(clashes),
-                    hint=f"give a group's tasks queue positions that differ modulo {stage.group}",
+                    hint=f"give a group's tasks queue positions that differ modulo {stage.group}"
+                    if in_turn
+                    else "give each cube core's worker queue one task of every group",
                 )

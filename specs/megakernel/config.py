@@ -142,6 +142,9 @@ class RuntimeConfigC:
     cube_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
     vector_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
     mix_task_indices: NDArray[np.int32] = field(default_factory=_no_tasks)
+    #: What an image held past the end of each of the three queues, where the device never looks.
+    #: Upstream leaves ids there when it shortens a queue.
+    queue_leftovers: tuple[bytes, ...] = field(default=(b"",) * 3, repr=False)
     #: The events of the barriers before and after a launch. 0 turns a barrier off.
     ready_event: int = 0
     completion_event: int = 0

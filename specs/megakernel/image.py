@@ -16,7 +16,7 @@ from schedproof.specs.megakernel.config import (
     WorkerQueue,
     round_up,
 )
-from schedproof.specs.megakernel.workers import check_worker_queues
+from schedproof.specs.megakernel.workers import check_worker_count, check_worker_queues
 
 _HEADER_WORDS = (
     "task_num num_workers task_capacity event_capacity ready_event diagnostic_mode "
@@ -54,6 +54,9 @@ def encode_image(config: RuntimeConfigC) -> bytes:
     schedule = np.zeros((), _schedule(capacity))
     for row, queue in enumerate(queues):
         schedule["lengths"][row], schedule["queues"][row, : len(queue)] = len(queue), queue
+        padding = schedule["queues"][row, len(queue) :].view(np.uint8)
+        leftovers = np.frombuffer(config.queue_leftovers[row][: len(padding)], np.uint8)
+        padding[: len(leftovers)] = leftovers
     schedule["dynamic_data"] = tuple(config.dynamic_data)
     unused_tasks = (capacity - config.task_capacity) * TASK.itemsize
     body = (
@@ -88,6 +91,7 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
     addend_at = scratch_at + _scratch_bytes(cube_cores, dynamic_data.group_size)
     records_at = addend_at + 4 * ADD_WORDS
     records = 3 * cube_cores if header["queue_layout"] else 0
+    check_worker_count(records)
     size = records_at + _WORKER.itemsize * records
     if records:
         tables = f"the header's {capacity:,} tasks, {events:,} events and {records:,} workers need"
@@ -97,23 +101,25 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
     *lengths, spare = schedule["lengths"].tolist()
     if spare:
         raise InputError(f"the fourth queue length is {spare}, and no known layout has that queue")
-    queues = {}
+    queues, leftovers = {}, []
     for name, length, queue in zip(_QUEUES, lengths, schedule["queues"], strict=True):
         if not 0 <= length <= capacity:
             raise InputError(f"the {name} queue's length is {length}, not from 0 to {capacity}")
         queues[f"{name}_task_indices"] = queue[:length].copy()
+        leftovers.append(queue[length:].tobytes().rstrip(b"\0"))
     config = RuntimeConfigC(
         tasks=np.frombuffer(image, TASK, capacity, tasks_at),
         thresholds=np.frombuffer(image, "<i4", events, HEADER.itemsize).copy(),
         dynamic_data=dynamic_data,
         atomic_add_values=tuple(np.frombuffer(image, "<i4", ADD_WORDS, addend_at).tolist()),
+        queue_leftovers=tuple(leftovers),
         **queues,
         **{name: header[name].item() for name in _KEPT},
     )
     if config.queue_layout:
         if (offset := header["worker_queue_offset"]) != records_at:
             raise InputError(
-                f"worker_queue_offset is {offset}, but the tables before the records end at {records_at}"
+                f"worker_queue_offset is {offset}, but the other tables end at {records_at}"
             )
         table = np.frombuffer(image, _WORKER, records, records_at)
         config.worker_queues = [WorkerQueue(*record) for record in table.tolist()]

@@ -1,6 +1,6 @@
 """Turns the runtime configs of all ranks into one `Plan`.
 
-Task t of rank r is task r * n + t of the plan, where a rank has n. Each core's share of a queue
+Task t of rank r is task r * n + t of the plan, where a rank has n. Each worker's share of a queue
 is a queue, and each rank has its own events and buffers. The tasks are those that the kernel
 declares; the queues, events and thresholds are those that the configs hold.
 """
@@ -129,19 +129,21 @@ def _ops(reading: Reading, ranks: int) -> Names:
 def _queues(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, Any]:
     size = layout.task_count
     queues: dict[str, Ints] = {}
+    depths: list[int] = []
     strays: list[str] = []
     for rank, wiring in enumerate(wirings):
-        both = np.concatenate(list(wiring.queues.values()))
+        both = np.concatenate([worker.tasks for worker in wiring.workers])
         unknown = np.unique(both[(both < 0) | (both >= size)])
-        for core, ids in wiring.queues.items():
-            stray = len(wirings) * size + len(strays) + np.searchsorted(unknown, ids)
-            tasks = np.where((ids >= 0) & (ids < size), rank * size + ids, stray)
-            lanes = layout.lanes(core)
-            for lane in range(lanes):
-                queues[f"rank{rank}/{core.name.lower()}{lane}"] = tasks[lane::lanes]
+        stray = len(wirings) * size + len(strays) + np.searchsorted(unknown, both)
+        tasks = np.where((both >= 0) & (both < size), rank * size + both, stray)
+        first = 0
+        for worker in wiring.workers:
+            queues[f"rank{rank}/{worker.name}"] = tasks[first : first + len(worker.tasks)]
+            depths.append(worker.depth)
+            first += len(worker.tasks)
         strays += [f"rank{rank}/task{id}" for id in unknown.tolist()]
     slots = Ragged.of(list(queues.values()))
-    return {"queue_names": list(queues), "slots": slots, "strays": strays}
+    return {"queue_names": list(queues), "slots": slots, "depths": depths, "strays": strays}
 
 
 def _events(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from schedproof.specs.megakernel.config import (
     NONE,
     TASK,
     WORDS,
-    Core,
     DynamicData,
     RuntimeConfigC,
     words,
@@ -26,6 +25,7 @@ from schedproof.specs.megakernel.config import (
 from schedproof.specs.megakernel.kernel import KernelLayout
 from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.megakernel.moe import planned_rank
+from schedproof.specs.megakernel.workers import Worker, check_worker_queues, workers
 from schedproof.specs.plan.columns import Ints
 from schedproof.specs.text.prose import counted, listed
 
@@ -64,7 +64,9 @@ class Disagreement(InputError):
 class RankWiring:
     """What a rank has of its own: a small part of its config, so that the rest can be freed."""
 
-    queues: dict[Core, Ints]
+    workers: list[Worker]
+    #: Whether the queue layout is 0, in which the cores take a queue's tasks in turn.
+    dealt_in_turn: bool
     #: Each task's events.
     waits: Ints
     triggers: Ints
@@ -160,7 +162,8 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
     layout, declared = reading.layout, reading.declared
     tasks = config.tasks[: layout.task_count]
     wiring = RankWiring(
-        queues={core: config.queue(core).astype(np.int64) for core in Core},
+        workers=workers(config, layout.vector_lanes),
+        dealt_in_turn=config.worker_queues is None,
         waits=tasks["dependent_event"].astype(np.int64),
         triggers=tasks["trigger_event"].astype(np.int64),
         thresholds=np.array(config.thresholds, np.int64),
@@ -227,8 +230,7 @@ def _check_form(config: RuntimeConfigC) -> None:
             raise InputError(f"{name} must be an integer, not {type(value).__name__}")
     if config.num_workers < 2 or config.num_workers % 2:
         raise InputError(f"num_workers is {config.num_workers}, not twice a number of cube cores")
-    if config.queue_layout:
-        raise InputError(f"queue_layout is {config.queue_layout}; only 0 has FIFO queues")
+    check_worker_queues(config)
     if len(config.mix_task_indices):
         raise InputError("the mix queue is not empty, and no known kernel runs it")
 
@@ -275,10 +277,9 @@ def _barrier_faults(wiring: RankWiring, first: RankWiring, layout: KernelLayout)
     """The barriers are left out of the plan. That is right only if they are on where the kernel
     needs them, can be passed, and share no counter with a task or with each other. A PUT triggers
     on its peer, so a rank's own tasks show that only if all ranks use the events of the `first`."""
-    workers = layout.cube_cores + layout.vector_lanes
     for name, needed, threshold in (
         ("ready_event", layout.ranks > 1, 1),
-        ("completion_event", layout.protocol_version == 1, workers),
+        ("completion_event", layout.protocol_version == 1, len(wiring.workers)),
     ):
         event = wiring.barriers[name]
         if bool(event) != needed:

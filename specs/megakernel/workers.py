@@ -18,6 +18,11 @@ from schedproof.specs.megakernel.config import (
 
 #: The device remembers which slots of a window are finished in a bitmap of this many bits.
 MAX_DEPTH = 256
+#: A rank's records. No device has a hundredth as many cores.
+MAX_WORKERS = 3 * 4096
+#: Overlapping records repeat slots, so that a small image could stand for a huge plan. A rank's
+#: records may have this many slots more than twice what its queues hold.
+MAX_REPEATED_SLOTS = 100_000
 _WORD = 1 << 32
 
 
@@ -34,6 +39,11 @@ class Worker(NamedTuple):
     @property
     def name(self) -> str:
         return f"{self.core.name.lower()}{self.number}"
+
+    @property
+    def blocks_on_head(self) -> bool:
+        """Whether it has a window, and yet may sleep while a task in that window is ready."""
+        return self.depth > 1 and self.wait_mode is WaitMode.HEAD
 
 
 def workers(config: RuntimeConfigC, vector_lanes: int) -> list[Worker]:
@@ -65,7 +75,8 @@ def set_worker_queues(config: RuntimeConfigC, records: Sequence[WorkerQueue]) ->
 
 
 def check_worker_queues(config: RuntimeConfigC) -> None:
-    """Refuses records under which the device's worker loop has no defined behaviour."""
+    """Refuses the records that the device refuses, a stride that it would miscount, and what is
+    past our limits."""
     records, cubes = config.worker_queues, config.num_cube_cores
     if config.queue_layout not in (0, WORKER_QUEUES):
         raise InputError(f"queue_layout is {config.queue_layout}; only 0 and 2 are known")
@@ -82,10 +93,22 @@ def check_worker_queues(config: RuntimeConfigC) -> None:
             f"there are {len(records)} worker_queues, not one for each of the {cubes} cube "
             f"cores and {2 * cubes} vector cores"
         )
+    check_worker_count(len(records))
     lengths = {core: len(config.queue(core)) for core in Core}
     for core, number, record in _records(config):
         if fault := _fault(record, lengths[core]):
             raise InputError(f"the worker queue of {core.name.lower()}{number} has {fault}")
+    slots = sum(len(range(record.begin, record.end, record.stride)) for record in records)
+    if slots > (most := 2 * sum(lengths.values()) + MAX_REPEATED_SLOTS):
+        raise InputError(
+            f"the worker queues overlap so much that they have {slots:,} slots, and the limit for "
+            f"queues of these lengths is {most:,}"
+        )
+
+
+def check_worker_count(count: int) -> None:
+    if count > MAX_WORKERS:
+        raise InputError(f"there are {count:,} worker queues, and the limit is {MAX_WORKERS:,}")
 
 
 def _records(config: RuntimeConfigC) -> Iterator[tuple[Core, int, WorkerQueue]]:
@@ -104,7 +127,7 @@ def _fault(record: WorkerQueue, length: int) -> str | None:
     if begin > end:
         return f"the begin {begin}, which is past its end, {end}"
     if not stride:
-        return "the stride 0, by which the device would divide"
+        return "the stride 0"
     if end - begin + stride > _WORD:
         return f"the stride {stride}, with which the device's count of its slots overflows"
     if depth > MAX_DEPTH:
