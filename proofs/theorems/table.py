@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
-from schedproof.proofs.theorems import interleave, loops, mhc, pipeline, ratr, ring, routing, sink
+from schedproof.proofs.theorems import (
+    compact,
+    interleave,
+    loops,
+    mhc,
+    pipeline,
+    ratr,
+    ring,
+    routing,
+    sink,
+)
 from schedproof.specs.errors import InputError
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import clipped
@@ -55,6 +65,22 @@ THEOREMS = {
     "routing-partition": Theorem(
         "if each range fits its tiles, those of all sources and experts partition the buffer",
         routing.partition,
+    ),
+    "compact-pieces-partition": Theorem(
+        "the compact transfer tasks of a range share its rows evenly, each row once",
+        compact.pieces_partition,
+    ),
+    "compact-tiles-partition": Theorem(
+        "the compact activation tasks of an expert take each of its rows once",
+        compact.tiles_partition,
+    ),
+    "compact-task-counts": Theorem(
+        "compact lowering plans the fewest tasks that occupy the vector workers, and at least one",
+        compact.task_counts,
+    ),
+    "compact-queue-orders": Theorem(
+        "RATR groups compact transfers by expert, and each queue position goes to one worker",
+        compact.queue_orders,
     ),
     "mhc-events-fit": Theorem(
         "for any token count, the resolved mHC tile keeps every event in the table", mhc.events_fit
