@@ -1,7 +1,7 @@
 """The MoE layer: its operators and events, and the driver that plans every rank."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
 from schedproof.core.megakernel.builder import build_runtime_config
@@ -16,13 +16,17 @@ from schedproof.core.megakernel.reorder import (
 from schedproof.core.megakernel.topology import (
     DispatchMode,
     TaskSplitValue,
+    check_choice,
     check_direction,
     check_sizes,
     settle_sizes,
+    settle_switches,
 )
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
-from schedproof.specs.megakernel.moe import MoeSizes, Tiling
+from schedproof.specs.megakernel.moe import MoeSizes
+from schedproof.specs.megakernel.moe_options import ElementSize, MoeOptions, WeightLayout, is_limit
+from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.plan.columns import Ints
 
 #: Over all ranks. It admits ep 384 with 384 experts, 4,096 tokens and tiles of 128 rows.
@@ -32,6 +36,9 @@ _TERMINATED, _READY, _COMPLETED = 1, 3, 11
 
 Order = Literal["stage", "vector-pipeline", "cube-pipeline", "pipeline"]
 ORDERS: tuple[Order, ...] = get_args(Order)
+Architecture = Literal[2201, 3510]
+Transport = Literal["mte", "udma"]
+Lowering = Literal["auto", "dense", "compact"]
 #: With the vector pipeline alone, the first combine stands before the fourth dispatch. It waits
 #: for a back matmul, which stands behind every front matmul, and so waits for that dispatch.
 MAX_VECTOR_PIPELINE_EXPERTS = 3
@@ -55,21 +62,28 @@ class MoeLayer:
     intermediate: int = 2048
     cube_cores: int = DEFAULT_CUBE_CORES
     order: Order = "stage"
+    #: SwiGLU clamps the gate from above, and the other half from both sides.
+    swiglu_limit: float | None = None
+    clamp_after_silu: bool = False
+    weight_layout: WeightLayout = "EIO"
+    fp32_weight_grad: bool = False
+    #: The bytes of an element of the rows and the weights.
+    element_size: ElementSize = 2
+    #: Microseconds between looks at an awaited counter. 0 leaves it to the device.
+    poll_interval: int = 0
+    architecture: Architecture = 2201
+    transport: Transport = "mte"
+    #: "auto" is upstream's choice for these sizes.
+    lowering: Lowering = "auto"
 
     def __post_init__(self) -> None:
         check_direction(self.backward)
         settle_sizes(self, "tp", "ep", "seq_size", "experts", "top_k")
         tsv = self.split_value()
         settle_sizes(self, "hidden", "intermediate", "cube_cores")
-        for name, rows, formula in (
-            ("dispatch_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
-            ("combine_tile", tsv.per_expert_seq_to_other, "seq_size / tp"),
-            ("swiglu_tile", tsv.per_expert_seq, "ep * seq_size / tp"),
-        ):
-            settle_sizes(self, name)
-            if rows % (tile := getattr(self, name)):
-                raise InputError(f"{name} ({tile}) does not divide {formula} ({rows} rows)")
+        self._settle_options()
         check_sizes(**{"top_k * seq_size / tp": tsv.per_rank_seq})
+        self._settle_tiles(tsv)
         tasks = self.ep * _sizes(self).layout().task_count
         if tasks > MAX_TASKS:
             raise InputError(
@@ -86,6 +100,38 @@ class MoeLayer:
                 "use the order pipeline, which pipelines the cube queue too"
             )
 
+    def _settle_options(self) -> None:
+        settle_switches(self, "clamp_after_silu", "fp32_weight_grad")
+        for name, choices in (
+            ("weight_layout", WeightLayout),
+            ("element_size", ElementSize),
+            ("architecture", Architecture),
+            ("transport", Transport),
+            ("lowering", Lowering),
+        ):
+            check_choice(name, getattr(self, name), get_args(choices))
+        settle_sizes(self, "element_size", "architecture")
+        settle_sizes(self, "poll_interval", least=0)
+        if self.swiglu_limit is not None:
+            if not is_limit(self.swiglu_limit):
+                raise InputError(
+                    f"swiglu_limit must be above 0 and fit a float32, not {self.swiglu_limit!r}"
+                )
+            object.__setattr__(self, "swiglu_limit", float(self.swiglu_limit))
+        elif self.clamp_after_silu:
+            raise InputError("clamp_after_silu needs a swiglu_limit to clamp to")
+
+    def _settle_tiles(self, tsv: TaskSplitValue) -> None:
+        settle_sizes(self, "dispatch_tile", "combine_tile", "swiglu_tile")
+        rows, tile = tsv.per_expert_seq, self.swiglu_tile
+        if rows % tile:
+            raise InputError(
+                f"swiglu_tile ({tile}) does not divide ep * seq_size / tp ({rows} rows), so "
+                f"SwiGLU would leave out the last {rows % tile} rows that an expert can receive"
+            )
+        if doubt := _sizes(self).coverage.doubt():
+            raise InputError(f"{doubt}: use a lower dispatch_tile or combine_tile")
+
     def split_value(self, rank: int = 0) -> TaskSplitValue:
         return TaskSplitValue(
             self.tp, self.ep, self.seq_size, self.experts, self.top_k, self.mode, rank
@@ -100,12 +146,13 @@ def _sizes(layer: MoeLayer) -> MoeSizes:
         ranks=layer.ep,
         local_experts=tsv.single_rank_expert_num,
         cube_cores=layer.cube_cores,
-        dispatch=Tiling(tsv.per_expert_seq_to_other // layer.dispatch_tile, layer.dispatch_tile),
+        dispatch=Tiling.covering(tsv.per_expert_seq_to_other, layer.dispatch_tile),
         swiglu=Tiling(tsv.per_expert_seq // layer.swiglu_tile, layer.swiglu_tile),
-        combine=Tiling(tsv.per_expert_seq_to_other // layer.combine_tile, layer.combine_tile),
+        combine=Tiling.covering(tsv.per_expert_seq_to_other, layer.combine_tile),
         rows=tsv.per_rank_seq,
         hidden=layer.hidden,
         intermediate=layer.intermediate,
+        options=MoeOptions(**{f.name: getattr(layer, f.name) for f in fields(MoeOptions)}),
     )
 
 
@@ -154,11 +201,13 @@ def build_moe_graph(layer: MoeLayer) -> Graph:
     ):
         graph.add(name, filler, split=split, after=[after])
     if layer.backward:
+        # The gradient's rows, which are split, are the left factor under EOI.
+        split = by_rows if layer.weight_layout == "EOI" else by_second_input
         for name, after, waits in (
             ("w2_grad", "dispatch", arrived),
             ("w1_grad", second, second_done),
         ):
-            graph.add(name, per_expert(cores, waits, join), split=by_second_input, after=[after])
+            graph.add(name, per_expert(cores, waits, join), split=split, after=[after])
     graph.barriers = Barriers(ready=join + _READY, completion=join + _COMPLETED)
     graph.add(
         "terminate",

@@ -15,25 +15,44 @@ MAX_SIZE = 2**31 - 1
 
 def check_sizes(**sizes: object) -> None:
     for name, size in sizes.items():
-        if (
-            isinstance(size, bool)
-            or not isinstance(size, Integral)
-            or not 0 < int(size) <= MAX_SIZE
-        ):
-            raise InputError(f"{name} must be an integer from 1 to {MAX_SIZE:,}, not {size!r}")
+        _check_size(name, size, 1)
 
 
-def settle_sizes(record: object, *names: str) -> None:
+def _check_size(name: str, size: object, least: int) -> None:
+    if (
+        isinstance(size, bool)
+        or not isinstance(size, Integral)
+        or not least <= int(size) <= MAX_SIZE
+    ):
+        raise InputError(f"{name} must be an integer from {least} to {MAX_SIZE:,}, not {size!r}")
+
+
+def settle_sizes(record: object, *names: str, least: int = 1) -> None:
     """Checks some fields of a dataclass, and makes them Python ints: numpy's would overflow."""
     for name in names:
         size = getattr(record, name)
-        check_sizes(**{name: size})
+        _check_size(name, size, least)
         object.__setattr__(record, name, int(size))
 
 
 def check_direction(backward: object) -> None:
-    if backward not in (False, True):
-        raise InputError(f"backward must be True or False, not {backward!r}")
+    _check_switch("backward", backward)
+
+
+def settle_switches(record: object, *names: str) -> None:
+    for name in names:
+        _check_switch(name, getattr(record, name))
+        object.__setattr__(record, name, bool(getattr(record, name)))
+
+
+def _check_switch(name: str, value: object) -> None:
+    if value not in (False, True):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
 
 
 @dataclass

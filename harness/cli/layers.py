@@ -7,9 +7,10 @@ from typing import Any, get_args
 import click
 
 from schedproof.cli.options import Function
-from schedproof.core.megakernel.moe import ORDERS
+from schedproof.core.megakernel.moe import ORDERS, Architecture, Lowering, Transport
 from schedproof.core.megakernel.topology import DispatchMode
 from schedproof.running.sweep.grid import flag
+from schedproof.specs.megakernel.moe_options import ElementSize, WeightLayout
 
 HELP = {
     "backward": "Plan the backward pass.",
@@ -28,11 +29,28 @@ HELP = {
     "intermediate": "An expert's intermediate size.",
     "cube_cores": "Cube cores a device.",
     "order": "Which queues go expert by expert.",
+    "swiglu_limit": "Clamp SwiGLU's inputs to this.",
+    "clamp_after_silu": "Clamp the gate after SiLU, not before.",
+    "weight_layout": "Weights' axes: expert, input, output.",
+    "fp32_weight_grad": "Keep weight gradients in FP32.",
+    "element_size": "Bytes an element of rows and weights.",
+    "poll_interval": "Microseconds; 0 leaves it to the device.",
+    "architecture": "The device's architecture.",
+    "transport": "The engine that moves rows between ranks.",
+    "lowering": "A task a tile, or fewer that share the rows.",
     "reuse_buffers": "Backward, let dX be the receive buffer.",
     "no_reorder": "Leave the queues in task order.",
 }
-CHOICES: dict[str, tuple[str, ...]] = {"mode": get_args(DispatchMode), "order": ORDERS}
-SWITCHES = ("backward", "reuse_buffers", "no_reorder")
+CHOICES: dict[str, tuple[str | int, ...]] = {
+    "mode": get_args(DispatchMode),
+    "order": ORDERS,
+    "weight_layout": get_args(WeightLayout),
+    "element_size": get_args(ElementSize),
+    "architecture": get_args(Architecture),
+    "transport": get_args(Transport),
+    "lowering": get_args(Lowering),
+}
+SWITCHES = ("backward", "clamp_after_silu", "fp32_weight_grad", "reuse_buffers", "no_reorder")
 
 
 def single_values(layer: Any, *switches: str) -> Callable[[Function], Function]:
@@ -42,8 +60,10 @@ def single_values(layer: Any, *switches: str) -> Callable[[Function], Function]:
     def details(name: str) -> dict[str, Any]:
         if defaults[name] is MISSING:
             return {"type": int, "required": True}
-        kind = click.Choice(CHOICES[name]) if name in CHOICES else int
-        return {"type": kind, "default": defaults[name]}
+        if isinstance(defaults[name], str):
+            return {"type": click.Choice(CHOICES[name]), "default": defaults[name]}
+        kind = float if name == "swiglu_limit" else int
+        return {"type": kind, "default": defaults[name], "metavar": _choices(name)}
 
     return _options([*defaults, *switches], details)
 
@@ -52,10 +72,13 @@ def comma_lists(names: Iterable[str]) -> Callable[[Function], Function]:
     """Giving one twice adds values, and does not drop the first ones."""
 
     def details(name: str) -> dict[str, Any]:
-        value = f"[{'|'.join(CHOICES[name])}]" if name in CHOICES else "N"
-        return {"multiple": True, "metavar": f"{value},..."}
+        return {"multiple": True, "metavar": f"{_choices(name) or 'N'},..."}
 
     return _options(list(names), details)
+
+
+def _choices(name: str) -> str | None:
+    return f"[{'|'.join(map(str, CHOICES[name]))}]" if name in CHOICES else None
 
 
 def _options(

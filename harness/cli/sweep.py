@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from schedproof.running.sweep.run import run_sweep
 from schedproof.running.sweep.table import write_table
 from schedproof.running.workers import usable_cores
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.moe_options import is_limit
 from schedproof.specs.text.prose import clipped
 from schedproof.writers.results import Failure, exit_status
 
@@ -56,6 +58,8 @@ def moe(
             axes[name] = [False, True] if flag(name)[2:] in either else [value]
         elif name in CHOICES and value:
             axes[name] = _words(name, value, CHOICES[name])
+        elif name == "swiglu_limit" and value:
+            axes[name] = [*map(_limit, _split(value))]
         elif value:
             axes[name] = _sizes(name, value)
     grid = Grid(axes)
@@ -84,19 +88,29 @@ def _split(given: Sequence[str]) -> list[str]:
 
 
 def _sizes(name: str, given: Sequence[str]) -> list[int]:
-    words = _split(given)
+    words, least = _split(given), 0 if name == "poll_interval" else 1
     for word in words:
-        if not re.fullmatch(r"[0-9]{1,10}", word) or not int(word):
+        if not re.fullmatch(r"[0-9]{1,10}", word) or int(word) < least:
             raise InputError(
-                f"{flag(name)} takes sizes from 1 up, with commas between, not {clipped(word)!r}"
+                f"{flag(name)} takes sizes from {least} up, with commas between, "
+                f"not {clipped(word)!r}"
             )
     return [*map(int, words)]
 
 
-def _words(name: str, given: Sequence[str], choices: Sequence[str]) -> list[str]:
-    words = _split(given)
+def _limit(word: str) -> float | None:
+    if word == "none":
+        return None
+    with suppress(ValueError):
+        if is_limit(limit := float(word)):
+            return limit
+    raise InputError(f"--swiglu-limit takes numbers above 0, or none, not {clipped(word)!r}")
+
+
+def _words(name: str, given: Sequence[str], choices: Sequence[object]) -> list[object]:
+    words, spelled = _split(given), {str(choice): choice for choice in choices}
     for word in words:
-        if word not in choices:
-            known = ", ".join(choices)
+        if word not in spelled:
+            known = ", ".join(spelled)
             raise InputError(f"{flag(name)} takes any of {known}, not {clipped(word)!r}")
-    return words
+    return [spelled[word] for word in words]

@@ -65,6 +65,9 @@ class Stage:
     outputs: tuple[StageOperand, ...] = ()
     tiling_slot: int = 0
     split_value: int = 0
+    #: Two words whose meaning depends on the task's type.
+    extra_0: int = 0
+    extra_1: int = 0
     #: Microseconds between looks at an awaited counter. 0 leaves it to the device.
     poll_interval: int = 0
 
@@ -87,6 +90,7 @@ class Stage:
         shared["num_inputs"], shared["num_outputs"] = len(self.inputs), len(self.outputs)
         shared["tiling_slot"] = self.tiling_slot
         shared["task_split_num"], shared["task_split_value"] = self.count, self.split_value
+        shared["extra_0"], shared["extra_1"] = self.extra_0, self.extra_1
         shared["dependency_poll_interval_us"] = self.poll_interval
         shared["profile_desc_id"] = shared["profile_owner_id"] = NONE
         ports = [("inputs", *port) for port in enumerate(self.inputs)]

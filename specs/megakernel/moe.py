@@ -1,15 +1,13 @@
 """The MoE kernel, forward and backward: its stages, and the argument slots that they use."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, Stage, StageOperand, usual
+from schedproof.specs.megakernel.kernel import KernelLayout, Stage, StageOperand
+from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
+from schedproof.specs.megakernel.moe_tiling import Coverage, Tiling
 
 #: A matmul's tiling slot is all that tells it from the other matmuls.
 ACT_GRAD_TILING, W2_GRAD_TILING = 20, 23
@@ -21,18 +19,6 @@ _ROUTING = (
 )
 _OWN_MEMORY = "no two buffers share memory"
 _SHARED_MEMORY = "d_input (dX) is the buffer named received, and no other buffers share memory"
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """How one expert's rows are cut into tasks."""
-
-    tiles: int
-    height: int
-
-    @property
-    def rows(self) -> int:
-        return self.tiles * self.height
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +36,19 @@ class MoeSizes:
     rows: int
     hidden: int
     intermediate: int
+    options: MoeOptions = field(default_factory=MoeOptions)
+
+    @property
+    def coverage(self) -> Coverage:
+        return Coverage(
+            dispatch=self.dispatch,
+            swiglu=self.swiglu,
+            combine=self.combine,
+            ranks=self.ranks,
+            experts=self.ranks * self.local_experts,
+            rows=self.rows,
+            hidden=self.hidden,
+        )
 
     def layout(self) -> KernelLayout:
         stages = self._backward() if self.backward else self._forward()
@@ -59,12 +58,14 @@ class MoeSizes:
             queue=Core.VECTOR,
             count=1,
             result=next(s for s in stages if s.name == "combine").outputs[0].name,
-            rows=self.ranks * self.local_experts * self.dispatch.rows,
+            rows=self.ranks * self.local_experts * self.coverage.tokens,
         )
+        poll = self.options.poll_interval
+        floats = "FP32" if self.options.element_size == 4 else "BF16"
         return KernelLayout(
             name=f"MoE {'backward' if self.backward else 'forward'}",
             ranks=self.ranks,
-            stages=(*stages, terminate),
+            stages=tuple(replace(s, poll_interval=poll) for s in (*stages, terminate)),
             cube_cores=self.cube_cores,
             vector_lanes=self.cube_cores,  # of the 2C vector cores, only the odd ones work
             task_num=sum(stage.count for stage in stages) + self.backward,
@@ -73,28 +74,13 @@ class MoeSizes:
             ),
             protocol_version=int(self.pull),
             assumptions=(
-                f"a rank has at most {self.dispatch.rows:,} tokens",
+                self.coverage.assumption(),
                 _ROUTING,
-                "the kernel is the BF16 one, with a vector lane per cube core",
+                f"the kernel is the {floats} one, with a vector lane per cube core",
                 _OWN_MEMORY,
             ),
-            doubt=self._doubt(),
+            doubt=self.coverage.doubt(),
         )
-
-    def _doubt(self) -> str:
-        """Tiles that stop short of a rank's tokens leave rows out, and nothing hangs."""
-        tokens, swiglu = self.dispatch.rows, self.swiglu.rows
-        if self.combine.rows != tokens or swiglu != self.ranks * tokens:
-            return (
-                f"dispatch, combine and SwiGLU tiles cover {tokens}, {self.combine.rows} and "
-                f"{swiglu / self.ranks:g} rows a source and expert"
-            )
-        if self.rows % tokens:
-            return (
-                f"the tiles cover {tokens} tokens a rank, which times no top-k gives the "
-                f"{self.rows} rows of the tensors: does each tile height divide the tokens?"
-            )
-        return ""
 
     def _forward(self) -> list[Stage]:
         h, i = self.hidden, self.intermediate
@@ -115,15 +101,8 @@ class MoeSizes:
         received, up = self._rows("received", 0, h), self._rows("saved_up", 9, 2 * i)
         d_hidden, d_up = self._rows("d_hidden", 8, i), self._rows("d_up", 10, 2 * i)
         d_input = self._rows("d_input", 12, h)
-        w2, w1, hidden, tokens = (
-            replace(operand, transposed=True)
-            for operand in (
-                self._weight("w2", 7, i, h),
-                self._weight("w1", 11, h, 2 * i),
-                self._rows("saved_hidden", 5, i),
-                self._rows("saved_input", 17, h),
-            )
-        )
+        w2, w1 = self._weight("w2", 7, i, h), self._weight("w1", 11, h, 2 * i)
+        hidden, tokens = self._rows("saved_hidden", 5, i), self._rows("saved_input", 17, h)
         d_output, d_w2, d_tokens, d_w1 = (
             StageOperand(name, slot, listed=True)
             for name, slot in (("d_output", 2), ("d_w2", 6), ("d_tokens", 13), ("d_w1", 18))
@@ -131,24 +110,48 @@ class MoeSizes:
         return [
             self._transfer("dispatch", d_output, received, (1, 3, 4)),
             self._matmul("act_grad", ACT_GRAD_TILING, received, w2, 19, d_hidden),
-            self._matmul("w2_grad", W2_GRAD_TILING, hidden, received, 19, d_w2),
+            self._weight_grad("w2_grad", W2_GRAD_TILING, hidden, received, d_w2),
             self._activation("swiglu_grad", TaskType.SWIGLU_GRAD, 24, (d_hidden, up), d_up),
             self._matmul("gate_grad", 21, d_up, w1, 19, d_input),
             self._transfer("combine", d_input, d_tokens, (14, 15, 16)),
-            self._matmul("w1_grad", 22, tokens, d_up, 19, d_w1),
+            self._weight_grad("w1_grad", 22, tokens, d_up, d_w1),
         ]
 
     def _rows(self, name: str, slot: int, width: int) -> StageOperand:
-        return StageOperand(name, slot, (self.rows, width), listed=True, dynamic=True)
+        size = self.options.element_size
+        return StageOperand(name, slot, (self.rows, width), size, listed=True, dynamic=True)
 
     def _weight(self, name: str, slot: int, *dims: int) -> StageOperand:
-        return StageOperand(name, slot, (self.local_experts, *dims), listed=True)
+        """`dims` are the forward matmul's input and output widths."""
+        eoi = self.options.weight_layout == "EOI"
+        return StageOperand(
+            name,
+            slot,
+            (self.local_experts, *(reversed(dims) if eoi else dims)),
+            self.options.element_size,
+            listed=True,
+            transposed=eoi != self.backward,
+        )
+
+    def _weight_grad(
+        self,
+        name: str,
+        tiling_slot: int,
+        saved: StageOperand,
+        grad: StageOperand,
+        out: StageOperand,
+    ) -> Stage:
+        """It is written in the weight's own layout, so under EOI the factors change places."""
+        options = self.options
+        left, right = (grad, saved) if options.weight_layout == "EOI" else (saved, grad)
+        out = replace(out, element_size=4 if options.fp32_weight_grad else options.element_size)
+        return self._matmul(name, tiling_slot, replace(left, transposed=True), right, 19, out)
 
     def _experts(self) -> dict[str, Any]:
         return {
             "ranks": self.ranks,
             "local_experts": self.local_experts,
-            "tokens": self.dispatch.rows,
+            "tokens": self.coverage.tokens,
         }
 
     def _transfer(
@@ -164,11 +167,11 @@ class MoeSizes:
             group=tiling.tiles,
             inputs=(
                 StageOperand(f"{name}_target_offsets", tables[0], element_size=8, step=1),
-                replace(data, dims=()),
+                replace(data, dims=(), element_size=self.options.element_size),
                 StageOperand(f"{name}_source_offsets", tables[1], element_size=8, step=1),
                 StageOperand(f"{name}_sizes", tables[2], element_size=4, step=1),
             ),
-            outputs=(replace(target, dims=()),),
+            outputs=(replace(target, dims=(), element_size=self.options.element_size),),
             tiling_slot=NONE,
             split_value=tiling.height,
             outbound=outbound,
@@ -216,6 +219,8 @@ class MoeSizes:
             outputs=_stepping(self.swiglu.height, out),
             tiling_slot=tiling_slot,
             split_value=self.swiglu.height,
+            extra_0=self.options.limit_bits,
+            extra_1=CLAMP_AFTER_SILU if self.options.clamp_after_silu else 0,
             **self._experts(),
         )
 
@@ -258,65 +263,3 @@ def planned_rank(config: RuntimeConfigC, layout: KernelLayout) -> int | None:
 
 def _stepping(rows: int, *operands: StageOperand) -> tuple[StageOperand, ...]:
     return tuple(replace(o, step=rows * o.dims[1]) if o.dynamic else o for o in operands)
-
-
-def _layout_of(config: RuntimeConfigC) -> KernelLayout:
-    backward = bool((config.tasks["task_type"] == TaskType.SWIGLU_GRAD).any())
-    stages, first = [], 0
-    for _ in range(7 if backward else 5):
-        count = int(config.tasks["task_split_num"][first]) if first < config.task_capacity else 0
-        if not 0 < count < config.task_capacity - first:
-            raise InputError(f"task {first} does not open a stage of the MoE kernel")
-        stages.append(config.tasks[first : first + count])
-        first += count
-    dispatch, matmul, swiglu, combine = (stages[k] for k in (0, 1, 2 + backward, 4 + backward))
-    local = int(config.dynamic_data.group_size)
-    # A transfer's last task has the last entry in each of its three routing tables.
-    entries = [tasks["inputs"]["offset"][-1, [0, 2, 3]] for tasks in (dispatch, combine)]
-    experts = usual(np.concatenate(entries)) + 1
-
-    def split(total: int, what: str, parts: int, each: str) -> int:
-        if parts < 1 or total % parts:
-            raise InputError(f"its {total} {what} cannot be shared among {parts} {each}")
-        return total // parts
-
-    def tiling(tasks: NDArray[np.void], name: str, parts: int) -> Tiling:
-        tiles = split(len(tasks), f"{name} tasks", parts, "experts")
-        if not (height := usual(tasks["task_split_value"])):
-            raise InputError(f"its {name} tiles have no rows")
-        return Tiling(tiles, height)
-
-    rows, hidden = (usual(matmul["inputs"]["dim"][:, 0, k]) for k in (0, 1))
-    width = usual(swiglu["outputs"]["dim"][:, 0, 1])
-    intermediate = width // 2 if backward else width
-    if 2 * intermediate > NONE:
-        raise InputError(f"an intermediate size of {intermediate} does not fit a descriptor")
-    layout = MoeSizes(
-        backward=backward,
-        pull=usual(dispatch["task_type"]) == TaskType.GET,
-        ranks=split(experts, "experts", local, "local experts"),
-        local_experts=local,
-        cube_cores=config.num_cube_cores,
-        dispatch=tiling(dispatch, "dispatch", experts),
-        swiglu=tiling(swiglu, "SwiGLU", local),
-        combine=tiling(combine, "combine", experts),
-        rows=rows,
-        hidden=hidden,
-        intermediate=intermediate,
-    ).layout()
-    for stage, tasks in zip(layout.stages, stages, strict=False):
-        if stage.count != len(tasks):
-            raise InputError(
-                f"{stage.name} has {len(tasks)} tasks, but {local} local experts on "
-                f"{config.num_cube_cores} cube cores need {stage.count}"
-            )
-    return layout
-
-
-MOE = Kernel(
-    task_types=frozenset(
-        {TaskType.TERMINATE, TaskType.PUT, TaskType.GET, TaskType.GROUPED_MATMUL}
-        | {TaskType.SWIGLU, TaskType.SWIGLU_GRAD}
-    ),
-    layout_of=_layout_of,
-)

@@ -56,9 +56,10 @@ class Transfer(_ExpertStage):
         at_home = (owner * self.local_experts + local) * self.tokens + row
         at_owner = (local * self.ranks + home) * self.tokens + row
         read, written = (at_home, at_owner) if self.outbound else (at_owner, at_home)
+        height = np.clip(self.tokens - row, 0, self.split_value)  # no range has more rows than S
         return [
-            Touch(Mode.READ, self.inputs[1].name, reader, read, read + self.split_value),
-            Touch(Mode.WRITE, self.outputs[0].name, writer, written, written + self.split_value),
+            Touch(Mode.READ, self.inputs[1].name, reader, read, read + height),
+            Touch(Mode.WRITE, self.outputs[0].name, writer, written, written + height),
         ]
 
     def _peers(self) -> Ints:
@@ -114,6 +115,7 @@ class Terminate(Stage):
     rows: int
 
     def describe(self, tasks: Tasks) -> None:
+        tasks["dependency_poll_interval_us"] = self.poll_interval
         tasks["profile_desc_id"] = tasks["profile_owner_id"] = NONE
 
     def label(self, rank: int, index: int) -> str:

@@ -38,7 +38,7 @@ class Grid:
         flags = [
             flag(key) if point[key] is True else f"{flag(key)} {point[key]}"
             for key in shown
-            if point[key] is not False
+            if point[key] is not False and point[key] is not None
         ]
         return " ".join(["moe", *flags])
 

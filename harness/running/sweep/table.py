@@ -33,6 +33,8 @@ def _needs_words(report: Report) -> bool:
 
 
 def _cell(value: object) -> str:
+    if value is None:
+        return "none"
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 

@@ -92,9 +92,18 @@ def test_derived_sizes():
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"seq_size": 192}, r"dispatch_tile \(128\) does not divide seq_size / tp \(192"),
-        ({"seq_size": 64}, r"dispatch_tile \(128\) does not divide seq_size / tp \(64"),
-        ({"combine_tile": 96}, r"combine_tile \(96\) does not divide"),
+        ({"seq_size": 200}, "SwiGLU would leave out the last 16 rows"),
+        ({"combine_tile": 2**20, "hidden": 2048}, "reach row 1,048,576, .* overflows"),
+        ({"clamp_after_silu": True}, "needs a swiglu_limit"),
+        ({"fp32_weight_grad": "no"}, "fp32_weight_grad must be True or False"),
+        ({"weight_layout": "eoi"}, "weight_layout must be one of EIO, EOI"),
+        ({"element_size": 1}, "element_size must be one of 2, 4"),
+        ({"element_size": 4.0}, "element_size must be an integer"),
+        ({"poll_interval": -1}, "poll_interval must be an integer from 0"),
+        *(
+            ({"swiglu_limit": limit}, "swiglu_limit must be above 0 and fit a float32")
+            for limit in (0, -7, 1e-50, 1e39, 10**400, np.nan, True, "7")
+        ),
         ({"swiglu_tile": 512}, r"swiglu_tile \(512\) does not divide ep"),
         ({"tp": 3}, r"tp \(3\) does not divide"),
         ({"experts": 3}, r"ep \(2\) does not divide"),
@@ -119,7 +128,11 @@ def test_the_limit_admits_384_ranks_and_they_are_planned_one_at_a_time():
 
 
 def test_numpy_sizes_plan_as_python_ints_do():
-    sizes = {name: np.uint8(size) for name, size in vars(TINY).items() if type(size) is int}
+    sizes = {
+        name: np.min_scalar_type(size).type(size)
+        for name, size in vars(TINY).items()
+        if type(size) is int
+    }
     assert encode_image(plan_moe(tiny(**sizes))[1]) == encode_image(plan_moe(TINY)[1])
 
 

@@ -8,7 +8,7 @@ from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel import reading
 from schedproof.specs.megakernel.config import NONE, TASK, WORDS, DynamicData
 from schedproof.specs.megakernel.lowering import lower
-from schedproof.specs.megakernel.moe import MOE
+from schedproof.specs.megakernel.moe_recognition import MOE
 from tests.support.megakernel import TINY, unordered
 
 
