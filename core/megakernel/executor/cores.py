@@ -6,6 +6,7 @@ the lowering. Each core is a coroutine, and each of its steps takes a random tim
 
 import heapq
 import random
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -13,8 +14,9 @@ from typing import NamedTuple
 from schedproof.core.megakernel.executor.errors import HangError
 from schedproof.core.megakernel.executor.task import RunningTask
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC
+from schedproof.specs.megakernel.config import NONE, RuntimeConfigC
 from schedproof.specs.megakernel.lowering import LoweredConfigs
+from schedproof.specs.megakernel.workers import Worker, workers
 from schedproof.specs.text.prose import counted
 
 #: Step times are log-normal, and this wide, so that now and then one core falls far behind.
@@ -37,6 +39,10 @@ class _Wait(NamedTuple):
     threshold: int
 
 
+#: A core's coroutine yields some waits, of which one must be met, or None to let time pass.
+_Steps = Iterator[list[_Wait] | None]
+
+
 class Cores:
     def __init__(
         self,
@@ -48,15 +54,17 @@ class Cores:
         self._configs, self._body, self._hold = configs, body, hold
         self._plan, self._layout = lowered.plan, lowered.reading.layout
         self._counters: Counter[tuple[int, int]] = Counter()
-        self._blocked: dict[tuple[tuple[int, int], int], dict[int, int]] = defaultdict(dict)
+        #: What each sleeping core waits for. Any one of these wakes it.
+        self._asleep: dict[int, list[_Wait]] = {}
+        #: The sleeping cores, by the counter and count that wake them.
+        self._sleepers: dict[tuple[tuple[int, int], int], dict[int, None]] = defaultdict(dict)
         self._woken: list[int] = []
 
     def run(self, seed: int) -> None:
         cores = [
-            self._worker(rank, kind, core)
-            for rank in range(len(self._configs))
-            for kind in Core
-            for core in range(self._layout.lanes(kind))
+            (self._in_window if worker.depth > 1 else self._in_order)(rank, worker)
+            for rank, config in enumerate(self._configs)
+            for worker in workers(config, self._layout.vector_lanes)
         ]
         chance, now = random.Random(seed), 0.0
         due: list[tuple[float, int]] = []
@@ -65,45 +73,86 @@ class Cores:
             while self._woken:
                 heapq.heappush(due, (now + chance.lognormvariate(0, _SPREAD), self._woken.pop()))
             now, core = heapq.heappop(due)
-            for wait in cores[core]:
-                if wait is None:
+            for waits in cores[core]:
+                if waits is None:
                     self._woken.append(core)
                     break
-                if self._counters[wait.counter] < wait.threshold:
-                    self._blocked[wait.counter, wait.threshold][core] = wait.task
+                if not any(map(self._is_met, waits)):
+                    self._asleep[core] = waits
+                    for wait in waits:
+                        self._sleepers[wait.counter, wait.threshold][core] = None
                     break
         self._check_finished()
 
-    def _worker(self, rank: int, kind: Core, core: int) -> Iterator[_Wait | None]:
-        """Yields what it must wait for, or None to let time pass."""
-        config = self._configs[rank]
-        for id in config.queue(kind)[core :: self._layout.lanes(kind)].tolist():
-            descriptor, number = config.tasks[id], rank * self._layout.task_count + id
-            if (event := int(descriptor["dependent_event"])) != NONE:
-                yield _Wait(number, (rank, event), int(config.thresholds[event]))
-            if self._hold and number == self._hold.held:
-                yield _Wait(number, _RELEASE, 1)
-            task = RunningTask(self._plan, number, descriptor, rank=rank, core=core)
-            self._body(task)
-            yield None
-            task.finish()
-            self._signal((task.signalled_rank, int(descriptor["trigger_event"])))
-            if self._hold and number == self._hold.until:
-                self._signal(_RELEASE)
-            yield None
+    def _in_order(self, rank: int, worker: Worker) -> _Steps:
+        for id in worker.tasks.tolist():
+            yield from self._run_task(rank, worker, id)
+
+    def _in_window(self, rank: int, worker: Worker) -> _Steps:
+        """Looks at the window's unfinished slots in turn, and runs the first that it finds ready.
+
+        Time passes between two looks, so a task can be passed over just before it becomes ready.
+        """
+        ids = worker.tasks.tolist()
+        unfinished = list(range(len(ids)))
+        while unfinished:
+            unmet = []
+            for slot in unfinished[: bisect_left(unfinished, unfinished[0] + worker.depth)]:
+                wait = self._seen_unready(rank, ids[slot])
+                if wait is None:
+                    yield from self._run_task(rank, worker, ids[slot])
+                    unfinished.remove(slot)
+                    break
+                unmet.append(wait)
+                yield None
+            else:
+                # A witness may need a worker that is slow to look, and so never falls asleep.
+                yield unmet[:1] if worker.blocks_on_head and not self._hold else unmet
+
+    def _seen_unready(self, rank: int, id: int) -> _Wait | None:
+        """Why a worker passes over a task. It cannot pass one that waits for no count."""
+        waits = self._waits(rank, id)
+        if not any(wait.counter != _RELEASE and wait.threshold > 0 for wait in waits):
+            return None
+        return next((wait for wait in waits if not self._is_met(wait)), None)
+
+    def _waits(self, rank: int, id: int) -> list[_Wait]:
+        config, number, waits = self._configs[rank], rank * self._layout.task_count + id, []
+        if (event := int(config.tasks["dependent_event"][id])) != NONE:
+            waits.append(_Wait(number, (rank, event), int(config.thresholds[event])))
+        if self._hold and number == self._hold.held:
+            waits.append(_Wait(number, _RELEASE, 1))
+        return waits
+
+    def _run_task(self, rank: int, worker: Worker, id: int) -> _Steps:
+        for wait in self._waits(rank, id):
+            yield [wait]
+        descriptor, number = self._configs[rank].tasks[id], rank * self._layout.task_count + id
+        task = RunningTask(self._plan, number, descriptor, rank=rank, core=worker.number)
+        self._body(task)
+        yield None
+        task.finish()
+        self._signal((task.signalled_rank, int(descriptor["trigger_event"])))
+        if self._hold and number == self._hold.until:
+            self._signal(_RELEASE)
+        yield None
+
+    def _is_met(self, wait: _Wait) -> bool:
+        return self._counters[wait.counter] >= wait.threshold
 
     def _signal(self, counter: tuple[int, int]) -> None:
         self._counters[counter] += 1
-        self._woken += self._blocked.pop((counter, self._counters[counter]), ())
+        for core in list(self._sleepers.get((counter, self._counters[counter]), ())):
+            for wait in self._asleep.pop(core):
+                self._sleepers[wait.counter, wait.threshold].pop(core, None)
+            self._woken.append(core)
 
     def _check_finished(self) -> None:
         ids = self._plan.ids
-        if self._hold and (_RELEASE, 1) in self._blocked:
+        if self._hold and self._sleepers[_RELEASE, 1]:
             held, until = (ids[task] for task in self._hold)
             raise InputError(f"the witness does not replay: {until} cannot run before {held}")
-        waits = sorted(
-            _Wait(task, *key) for key, tasks in self._blocked.items() for task in tasks.values()
-        )
+        waits = sorted(waits[0] for waits in self._asleep.values())
         if waits:
             task, (rank, event), threshold = waits[0]
             raise HangError(
