@@ -75,3 +75,21 @@ def cube_pipeline_source(
     is_front = (block == 0) | ((block % 2 == 1) & (block < 2 * local_experts - 1))
     source: IntT = where(is_front, front, back) * cores + slot % cores
     return source
+
+
+def remote_first_source(slot: IntT, others: IntT | int, tiles: IntT | int) -> IntT:
+    """The old offset whose entry goes to `slot`, among `tiles` tiles for each of 1 + `others` ranks.
+
+    The old order is (tile, peer), and peer 0 is the rank itself. Its own tasks move behind those
+    of the others, of which there is at least one.
+    """
+    remote = tiles * others
+    far: IntT = slot // others * (others + 1) + slot % others + 1
+    near: IntT = (slot - remote) * (others + 1)
+    return where(slot < remote, far, near)
+
+
+def rotation_source(slot: IntT, size: IntT | int, turn: IntT | int) -> IntT:
+    """The old offset whose entry goes to `slot`, when `size` entries move on by `turn` < size."""
+    back: IntT = slot - turn
+    return where(slot < turn, back + size, back)
