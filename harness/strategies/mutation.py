@@ -135,4 +135,7 @@ class _Mutator:
     def edited(self, index: int, **fields: Any) -> Plan:
         tasks = list(self.tasks)
         tasks[index] = replace(tasks[index], **fields)
-        return Plan.from_tasks(tasks, self.queues, channels=self.plan.channels)
+        plan = self.plan
+        return Plan.from_tasks(
+            tasks, self.queues, channels=plan.channels, windows=plan.windows, blocking=plan.blocking
+        )

@@ -1,4 +1,4 @@
-"""The plan file, version 1."""
+"""The plan file. Version 2 adds ready windows, and a plan without them is written as version 1."""
 
 import difflib
 import gzip
@@ -16,24 +16,27 @@ from schedproof.specs.io.collector import without_gc
 from schedproof.specs.io.errors import naming
 from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 from schedproof.specs.io.staging import replacing
+from schedproof.specs.plan import input as plan_input
 from schedproof.specs.plan import task_fields
 from schedproof.specs.plan.plan import Plan
 from schedproof.specs.plan.task import Name, Task
 from schedproof.specs.text.prose import clipped
 
-FORMAT, VERSION = "schedproof-plan", 1
+FORMAT, VERSION = "schedproof-plan", 2
 
 _ID = re.compile(r'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
 
 
 class PlanFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    """A schedproof plan: tasks, the queues that run them in order, and the channels they share."""
+    """A schedproof plan: tasks, the queues that run them, and the channels they share."""
 
     format: Literal["schedproof-plan"]
-    version: Literal[1]
+    version: Literal[1, 2]
     tasks: Annotated[list[Task], msgspec.Meta(min_length=1)]
     queues: dict[str, list[Name]]
     channels: dict[str, list[str]] | None = None
+    windows: dict[str, int] | None = None
+    blocking: list[str] | None = None
     #: Editors look here for the schema.
     schema: str | None = msgspec.field(default=None, name="$schema")
 
@@ -115,9 +118,13 @@ def _plan(text: str) -> Plan:
     try:
         outline = msgspec.json.decode(text, type=_Outline)
         tasks = _tasks(text, outline)
-        return Plan(**task_fields.from_batches(tasks, outline.queues, outline.channels or {}))
+        fields = task_fields.from_batches(tasks, outline.queues, outline.channels or {})
     except (msgspec.DecodeError, RecursionError):
         return _plan(_mended(text))
+    if outline.version == 1 and (outline.windows or outline.blocking):
+        raise InputError('`windows` and `blocking` need "version": 2')
+    fields |= plan_input.windows(outline.windows, outline.blocking or [], fields["queue_names"])
+    return Plan(**fields)
 
 
 def _tasks(text: str, outline: _Outline) -> Iterator[list[Task]]:
@@ -174,7 +181,7 @@ def _invalid(text: str, message: str) -> str:
         advice = f"did you mean `{close[0]}`?" if close else f"the fields are {', '.join(fields)}"
         cause = f"there is no field `{clipped(unknown[1], 80)}`; {advice}"
     elif path == "version":
-        cause = f"this must be the number {VERSION}"
+        cause = "this must be the number 1, or 2 for a plan with windows"
     elif path == "tasks" and "length" in cause:
         cause = "a plan needs at least one task"
     elif re.search(r"\.waits\[", path):
@@ -198,7 +205,9 @@ def _task_named(text: str, path: str) -> str:
 
 def _encoded(plan: Plan) -> Iterator[bytes]:
     encode = msgspec.json.Encoder().encode
-    yield b'{\n"format": "%b",\n"version": %d,\n"tasks": [' % (FORMAT.encode(), VERSION)
+    windows = plan.windows
+    version = 2 if windows else 1
+    yield b'{\n"format": "%b",\n"version": %d,\n"tasks": [' % (FORMAT.encode(), version)
     for index, task in enumerate(plan.tasks()):
         yield (b",\n  " if index else b"\n  ") + encode(task)
     yield b"\n]"
@@ -206,4 +215,8 @@ def _encoded(plan: Plan) -> Iterator[bytes]:
         if lists or name == "queues":
             lines = (b"\n  %b: %b" % (encode(key), encode(list(v))) for key, v in lists.items())
             yield b',\n"%b": {%b\n}' % (name.encode(), b",".join(lines))
+    if windows:
+        yield b',\n"windows": ' + encode(windows)
+    if plan.blocking:
+        yield b',\n"blocking": ' + encode(plan.blocking)
     yield b"\n}\n"

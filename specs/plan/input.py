@@ -51,16 +51,19 @@ def from_queues(queues: object, index: Mapping[str, int]) -> Fields:
     return queue_fields(_checked_queues(queues), index)
 
 
-def depths(windows: object, queues: Sequence[str]) -> list[int]:
-    """Each queue's depth, from the depths of those that have a window."""
-    given = _converted("windows", {} if windows is None else windows, dict[str, int])
+def windows(depths: object, blocking: object, queues: Sequence[str]) -> Fields:
+    """`depths` has only the queues with a window."""
+    given = _converted("windows", {} if depths is None else depths, dict[str, int])
     known = set(queues)
     for name, depth in given.items():
         if name not in known:
             raise InputError(f"windows lists {name!r}, which is no queue")
         if not 0 <= depth <= LIMIT:
             raise InputError(f"windows: the depth of {name!r} must be from 0 to 2^63 - 1")
-    return [given.get(name, 0) for name in queues]
+    return {
+        "depths": [given.get(name, 0) for name in queues] if given else (),
+        "blocking": _converted("blocking", blocking, list[str]),
+    }
 
 
 def _checked_queues(queues: object) -> dict[str, list[Name]]:

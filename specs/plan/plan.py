@@ -34,6 +34,8 @@ class Plan:
     #: By queue: how many slots, from its oldest unfinished one, it may take a task from. 0 and 1
     #: are both kept as 0, which is plain order. If it is left empty, every queue has 0.
     depths: Sequence[int] = ()
+    #: The queues with a window whose worker, if it finds nothing ready, waits for its oldest task.
+    blocking: Sequence[str] = ()
     #: Queue entries that name no task.
     strays: Sequence[str] = ()
     events: Sequence[str] = ()
@@ -60,13 +62,15 @@ class Plan:
         *,
         channels: Mapping[str, Iterable[str]] | None = None,
         windows: Mapping[str, int] | None = None,
+        blocking: Iterable[str] = (),
     ) -> Plan:
         """A plan from `Task`s, or from dicts with the same fields, and each queue's ids.
 
         `windows` gives a depth to each queue that may run a ready task ahead of its turn.
+        `blocking` lists those of them that wait for their oldest task if none is ready.
         """
         fields = plan_input.from_python(tasks, queues, channels or {})
-        return cls(**fields, depths=plan_input.depths(windows, fields["queue_names"]))
+        return cls(**fields, **plan_input.windows(windows, blocking, fields["queue_names"]))
 
     @classmethod
     def from_arrays(
@@ -83,6 +87,7 @@ class Plan:
         posts: Sequence[ArrayLike] | None = None,
         channels: Mapping[str, Iterable[str]] | None = None,
         windows: Mapping[str, int] | None = None,
+        blocking: Iterable[str] = (),
         ops: Sequence[str] | None = None,
         stages: Sequence[str] | None = None,
         costs: ArrayLike | None = None,
@@ -96,7 +101,7 @@ class Plan:
         tables = {"waits": waits, "signals": signals, "needs": needs, "posts": posts}
         tables |= {"reads": reads, "writes": writes, "accumulates": accumulates}
         fields = plan_input.from_arrays(size, queues, tables, channels or {})
-        fields["depths"] = plan_input.depths(windows, fields["queue_names"])
+        fields |= plan_input.windows(windows, blocking, fields["queue_names"])
         return cls(**fields, **plan_input.descriptions(ops, stages, costs))
 
     def with_queues(self, queues: Mapping[str, Iterable[Name]]) -> Plan:
@@ -107,12 +112,14 @@ class Plan:
         fields = plan_input.from_queues(queues, self._index)
         windows = self.windows
         depths = [windows.get(name, 0) for name in fields["queue_names"]]
-        return dataclasses.replace(self, **fields, depths=depths)
+        blocking = list(set(self.blocking).intersection(fields["queue_names"]))
+        return dataclasses.replace(self, **fields, depths=depths, blocking=blocking)
 
     @property
     def windows(self) -> dict[str, int]:
         """The depth of each queue that has a ready window, in a fresh dict."""
-        return {name: d for name, d in zip(self.queue_names, self.depths, strict=True) if d}
+        # A plan that 0.2.0 pickled has no depths.
+        return {self.queue_names[queue]: depth for queue, depth in enumerate(self.depths) if depth}
 
     @property
     def queues(self) -> dict[str, list[str]]:
@@ -144,9 +151,10 @@ class Plan:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Plan):
             return NotImplemented
-        return (self.queues, self.windows, self.channels, len(self)) == (
+        return (self.queues, self.windows, set(self.blocking), self.channels, len(self)) == (
             other.queues,
             other.windows,
+            set(other.blocking),
             other.channels,
             len(other),
         ) and all(a == b for a, b in zip(self.tasks(), other.tasks(), strict=True))
@@ -166,6 +174,7 @@ class Plan:
             if column is not None and len(column) != len(self):
                 raise InputError(f"{name} has {len(column)} entries for {len(self)} tasks")
         object.__setattr__(self, "depths", self._checked_depths())
+        object.__setattr__(self, "blocking", self._checked_blocking())
         self._check_regions()
         self._check_channels()
 
@@ -178,6 +187,15 @@ class Plan:
         depths = np.array(self.depths, np.int64)
         _check_range("depths", depths, LIMIT + 1)
         return tuple(np.where(depths > 1, depths, 0).tolist())
+
+    def _checked_blocking(self) -> tuple[str, ...]:
+        """A queue in plain order always waits for its oldest task, so it is left out."""
+        listed = set(self.blocking)
+        if not listed:
+            return ()
+        if unknown := listed.difference(self.queue_names):
+            raise InputError(f"blocking lists {min(unknown)!r}, which is no queue")
+        return tuple(queue for queue in self.windows if queue in listed)
 
     def _check_regions(self) -> None:
         backwards = np.flatnonzero(self.accesses.start > self.accesses.stop)

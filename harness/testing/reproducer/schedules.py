@@ -45,6 +45,6 @@ def _plan(program: ReproducerScript, plan: Plan) -> list[str]:
         tasks.append(f"    {program.call('Task', given.pop('id'), **given)},")
     channels = {channel: list(queues) for channel, queues in plan.channels.items()}
     rest = program.value(plan.queues)
-    if channels:
-        rest += f", channels={program.value(channels)}"
+    options = {"channels": channels, "windows": plan.windows, "blocking": list(plan.blocking)}
+    rest += "".join(f", {name}={program.value(given)}" for name, given in options.items() if given)
     return ["tasks = [", *tasks, "]", f"return Plan.from_tasks(tasks, {rest})"]

@@ -100,7 +100,7 @@ def test_the_schema_rejects_a_misspelt_field():
         (document(channels={"c": ["dma", "dma"]}), "lists a queue twice"),
         (document([{"op": "x"}], {}), "missing required field `id`"),
         (document([]), "at least one task"),
-        ({"new": 1, **document(version=2)}, "version 2, and this schedproof reads up to 1"),
+        ({"new": 1, **document(version=3)}, "version 3, and this schedproof reads up to 2"),
         (document(version="1"), "version: this must be the number 1"),
         (document(format="other"), "not a plan file"),
         ([1, 2], "not a plan file"),
