@@ -33,6 +33,7 @@ ALGORITHM = {"collective": ("permutation", "deadlock-free", "race-free", "messag
 #: If `rank-sizes` is refuted there is no plan, and so nothing else is checked. If it is only
 #: unknown, the other claims are still decided for the configs as they were given.
 MEGAKERNEL = {"core-placement": ("permutation",), "event-table": (), "rank-sizes": ()}
+_UDMA = {"peer-owner": ("permutation",)}
 _SOUND = ("defined", "hoisted")
 KERNEL = {
     "defined": (),
@@ -50,7 +51,19 @@ INLINE = {"shards": (), "forward": (), "backward": ("forward",)}
 #: The plan of a bundle is traced from a copy that is generated again.
 BUNDLE = {"files": (), **dict.fromkeys(PLAN, ("files",))}
 
-_TABLES = (BUNDLE, PLAN, GRAPH, WRAPPER, PIPELINE, ALGORITHM, MEGAKERNEL, KERNEL, RINGS, INLINE)
+_TABLES = (
+    BUNDLE,
+    PLAN,
+    GRAPH,
+    WRAPPER,
+    PIPELINE,
+    ALGORITHM,
+    MEGAKERNEL,
+    _UDMA,
+    KERNEL,
+    RINGS,
+    INLINE,
+)
 RESTS_ON: dict[str, tuple[str, ...]] = {
     name: tuple(premise for table in _TABLES for premise in table.get(name, ()))
     for names in _TABLES

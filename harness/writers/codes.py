@@ -131,6 +131,16 @@ CODES = {
         "A cube task stands in the vector queue, or the other way round.",
         "Keep each stage in its own queue.",
     ),
+    "shared-peer": Code(
+        "Two cores send to one peer over UDMA",
+        "A rank has one queue pair for each peer, and only one core may post to it.",
+        "Put all of a rank's transfers with that peer on one odd vector core.",
+    ),
+    "misplaced-peer": Code(
+        "A peer's UDMA transfers are not on an odd vector core",
+        "Upstream keeps the even vector cores for the activations.",
+        "Put all of a rank's transfers with that peer on one odd vector core.",
+    ),
     "event-overflow": Code(
         "An event lies past the table",
         "A wait, or one of the 8 words of a trigger's add, is outside the event table, so the "

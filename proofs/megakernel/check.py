@@ -2,7 +2,7 @@
 
 They lower to one plan, which gets the five claims, with `dependencies` also held to the serial
 order. `core-placement` and `event-table` add what a plan cannot say, and `rank-sizes` holds when
-all ranks were planned for one layer.
+all ranks were planned for one layer. A layer that uses UDMA gets `peer-owner` too.
 
 A claim that rests on a descriptor or a header that differs from the kernel's declaration is
 unknown. Left out: fences, the two barriers around a launch, and a second launch.
@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from schedproof.proofs.megakernel.event_table import with_event_table
+from schedproof.proofs.megakernel.peer_owner import with_peer_owners
 from schedproof.proofs.megakernel.placement import with_placement
 from schedproof.proofs.megakernel.reuse import notes_on_reuse
 from schedproof.proofs.plan.check import check_plan
@@ -27,7 +28,7 @@ from schedproof.specs.text.prose import counted
 
 _SIZES = "rank-sizes"
 _REST_ON_ACCESSES = ("race-free", "dependencies")
-_REST_ON_SIGNALS = ("deadlock-free", *_REST_ON_ACCESSES, "core-placement")
+_REST_ON_SIGNALS = ("deadlock-free", *_REST_ON_ACCESSES, "core-placement", "peer-owner")
 _ONE_LAUNCH = (
     "every rank has zeroed its counters before any task starts, and launches do not overlap"
 )
@@ -67,7 +68,7 @@ def check_lowered(
     source = f"{layout.name}, {counted(subject.ranks, 'rank')}"
     report = with_event_table(with_placement(report, subject), subject.reading)
     sizes = Claim(claim=_SIZES, verdict=Verdict.PROVED, engines=["graph"], covered=source)
-    report = amend(report, [sizes])
+    report = with_peer_owners(amend(report, [sizes]), subject)
     for name, reason in _in_doubt(subject, baseline).items():
         report = withdraw(report, [name], reason, refutations=True)
     return replace(

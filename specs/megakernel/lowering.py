@@ -130,6 +130,7 @@ def _queues(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, An
     size = layout.task_count
     queues: dict[str, Ints] = {}
     depths: list[int] = []
+    blocking: list[str] = []
     strays: list[str] = []
     for rank, wiring in enumerate(wirings):
         both = np.concatenate([worker.tasks for worker in wiring.workers])
@@ -138,12 +139,21 @@ def _queues(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, An
         tasks = np.where((both >= 0) & (both < size), rank * size + both, stray)
         first = 0
         for worker in wiring.workers:
-            queues[f"rank{rank}/{worker.name}"] = tasks[first : first + len(worker.tasks)]
+            name = f"rank{rank}/{worker.name}"
+            queues[name] = tasks[first : first + len(worker.tasks)]
             depths.append(worker.depth)
+            if worker.blocks_on_head:
+                blocking.append(name)
             first += len(worker.tasks)
         strays += [f"rank{rank}/task{id}" for id in unknown.tolist()]
     slots = Ragged.of(list(queues.values()))
-    return {"queue_names": list(queues), "slots": slots, "depths": depths, "strays": strays}
+    return {
+        "queue_names": list(queues),
+        "slots": slots,
+        "depths": depths,
+        "blocking": blocking,
+        "strays": strays,
+    }
 
 
 def _events(wirings: Sequence[RankWiring], layout: KernelLayout) -> dict[str, Any]:

@@ -44,12 +44,12 @@ class Transfer(_ExpertStage):
         return f"{expert}/{'to' if put else 'from'}{peer}/tile{tile}"
 
     def signalled_rank(self, rank: int) -> Ints | int:
-        return self._peers() if self.task_type is TaskType.PUT else rank
+        return self.peers() if self.task_type is TaskType.PUT else rank
 
     def touches(self, rank: int) -> list[Touch]:
         entry, tile = np.divmod(np.arange(self.count), self.group)
         local, row = entry % self.local_experts, tile * self.split_value
-        reader, writer = self._peers(), np.full(self.count, rank)
+        reader, writer = self.peers(), np.full(self.count, rank)
         if self.task_type is TaskType.PUT:
             reader, writer = writer, reader
         home, owner = (reader, writer) if self.outbound else (writer, reader)
@@ -62,7 +62,8 @@ class Transfer(_ExpertStage):
             Touch(Mode.WRITE, self.outputs[0].name, writer, written, written + height),
         ]
 
-    def _peers(self) -> Ints:
+    def peers(self) -> Ints:
+        """The rank at the other end of each task."""
         return np.arange(self.count) // (self.count // self.ranks)
 
 

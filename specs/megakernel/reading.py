@@ -25,6 +25,7 @@ from schedproof.specs.megakernel.config import (
 from schedproof.specs.megakernel.kernel import KernelLayout
 from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.megakernel.moe import planned_rank
+from schedproof.specs.megakernel.udma import uses_udma
 from schedproof.specs.megakernel.workers import Worker, check_worker_queues, workers
 from schedproof.specs.plan.columns import Ints
 from schedproof.specs.text.prose import counted, listed
@@ -67,6 +68,7 @@ class RankWiring:
     workers: list[Worker]
     #: Whether the queue layout is 0, in which the cores take a queue's tasks in turn.
     dealt_in_turn: bool
+    udma: bool
     #: Each task's events.
     waits: Ints
     triggers: Ints
@@ -164,6 +166,7 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
     wiring = RankWiring(
         workers=workers(config, layout.vector_lanes),
         dealt_in_turn=config.worker_queues is None,
+        udma=uses_udma(config),
         waits=tasks["dependent_event"].astype(np.int64),
         triggers=tasks["trigger_event"].astype(np.int64),
         thresholds=np.array(config.thresholds, np.int64),
