@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
 from schedproof.core.megakernel.builder import build_runtime_config
+from schedproof.core.megakernel.compact import compact_sizes, deal_to_all_workers, is_worthwhile
 from schedproof.core.megakernel.graph import Barriers, Filler, Graph, SplitSpec, Wiring
 from schedproof.core.megakernel.reorder import (
     DEFAULT_CUBE_CORES,
@@ -84,6 +85,7 @@ class MoeLayer:
         self._settle_options()
         check_sizes(**{"top_k * seq_size / tp": tsv.per_rank_seq})
         self._settle_tiles(tsv)
+        self._check_lowering()
         tasks = self.ep * _sizes(self).layout().task_count
         if tasks > MAX_TASKS:
             raise InputError(
@@ -123,6 +125,8 @@ class MoeLayer:
 
     def _settle_tiles(self, tsv: TaskSplitValue) -> None:
         settle_sizes(self, "dispatch_tile", "combine_tile", "swiglu_tile")
+        if _sizes(self).compact:
+            return  # its tasks take every row, whatever the tiles
         rows, tile = tsv.per_expert_seq, self.swiglu_tile
         if rows % tile:
             raise InputError(
@@ -132,13 +136,36 @@ class MoeLayer:
         if doubt := _sizes(self).coverage.doubt():
             raise InputError(f"{doubt}: use a lower dispatch_tile or combine_tile")
 
+    def _check_lowering(self) -> None:
+        if self.lowering == "compact" and (obstacle := _obstacle_to_compact(self)):
+            raise InputError(f"compact lowering {obstacle}")
+
     def split_value(self, rank: int = 0) -> TaskSplitValue:
         return TaskSplitValue(
             self.tp, self.ep, self.seq_size, self.experts, self.top_k, self.mode, rank
         )
 
 
+def _obstacle_to_compact(layer: MoeLayer) -> str:
+    if layer.mode != "push":
+        return "needs the mode push: the device cannot share out the rows that it pulls"
+    if layer.architecture != 2201:
+        return f"needs the architecture 2201, not {layer.architecture}"
+    if layer.order in ("vector-pipeline", "cube-pipeline"):
+        return f"pipelines both queues, so it cannot have the order {layer.order}"
+    return ""
+
+
 def _sizes(layer: MoeLayer) -> MoeSizes:
+    dense, tokens = _dense_sizes(layer), layer.split_value().per_expert_seq_to_other
+    if layer.lowering == "dense" or _obstacle_to_compact(layer):
+        return dense
+    # Upstream has no choice of order, so whoever names another one asks for an order of tiles.
+    chosen = layer.order == "stage" and is_worthwhile(dense, tokens)
+    return compact_sizes(dense, tokens) if chosen or layer.lowering == "compact" else dense
+
+
+def _dense_sizes(layer: MoeLayer) -> MoeSizes:
     tsv = layer.split_value()
     return MoeSizes(
         backward=bool(layer.backward),
@@ -228,6 +255,8 @@ def planned_ranks(layer: MoeLayer, *, reorder: bool = True) -> Iterator[RuntimeC
     graph, tsv = build_moe_graph(layer), layer.split_value()
     for rank in range(layer.ep):
         config = build_runtime_config(graph, tsv, rank)
+        if _sizes(layer).compact:
+            deal_to_all_workers(config)
         yield _reordered_rank(config, layer, rank) if reorder else config
 
 
@@ -251,8 +280,8 @@ def _reordered_rank(original: RuntimeConfigC, layer: MoeLayer, rank: int) -> Run
     revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
     if layer.backward:
         revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
-    if layer.order in ("vector-pipeline", "pipeline"):
+    if sizes.compact or layer.order in ("vector-pipeline", "pipeline"):
         pipeline_vector_queue(config, sizes)
-    if layer.order in ("cube-pipeline", "pipeline"):
+    if sizes.compact or layer.order in ("cube-pipeline", "pipeline"):
         pipeline_cube_queue(config, sizes)
     return config

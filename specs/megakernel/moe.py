@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from schedproof.specs.megakernel.compact import compacted, range_cells
 from schedproof.specs.megakernel.config import NONE, Core, DynamicData, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.kernel import KernelLayout, Stage, StageOperand
 from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions
@@ -37,6 +38,8 @@ class MoeSizes:
     hidden: int
     intermediate: int
     options: MoeOptions = field(default_factory=MoeOptions)
+    #: Whether tasks share out the routed rows. A tiling's `tiles` is then their number.
+    compact: bool = False
 
     @property
     def coverage(self) -> Coverage:
@@ -51,6 +54,17 @@ class MoeSizes:
         )
 
     def layout(self) -> KernelLayout:
+        if not self.compact:
+            return self._tiled_layout()
+        cells = range_cells(
+            dispatch=self.dispatch.tiles,
+            activation=self.swiglu.tiles,
+            combine=self.combine.tiles,
+            ranks=self.ranks,
+        )
+        return compacted(self._tiled_layout(), cells)
+
+    def _tiled_layout(self) -> KernelLayout:
         stages = self._backward() if self.backward else self._forward()
         terminate = Terminate(
             name="terminate",

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.compact import is_compact
 from schedproof.specs.megakernel.config import NONE, RuntimeConfigC, Tasks, TaskType
 from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, usual
 from schedproof.specs.megakernel.moe import MoeSizes
@@ -72,6 +73,7 @@ def _layout_of(config: RuntimeConfigC) -> KernelLayout:
         hidden=hidden,
         intermediate=intermediate,
         options=_options(stages, backward),
+        compact=is_compact(dispatch),
     ).layout()
     for stage, tasks in zip(layout.stages, stages, strict=False):
         if stage.count != len(tasks):
