@@ -9,6 +9,7 @@ from schedproof.kinds import (
     fusion,
     graph,
     megakernel,
+    mirage,
     msccl,
     pipeline,
     plan,
@@ -27,6 +28,7 @@ KINDS: list[Kind[Any]] = [
     megakernel.ConfigKind(),
     pipeline.PipelineKind(),
     msccl.AlgorithmKind(),
+    mirage.TaskGraphKind(),
     bundle.BundleKind(),
     fusion.FusionKind(),
     recording.RecordingKind(),
@@ -38,6 +40,7 @@ KINDS: list[Kind[Any]] = [
 FORMATS: list[FileFormat | FolderFormat] = [
     exported.ArchiveFile(),
     plan.PlanFormat(),
+    mirage.TaskGraphFile(),
     msccl.AlgorithmFile(),
     pipeline.PipelineFile(),
     wrapper.WrapperLog(),

@@ -1,0 +1,1 @@
+"""The claims about Mirage's task graphs."""

@@ -1,0 +1,136 @@
+"""The bytes that the tasks of a graph touch, in the tensors that some task writes.
+
+Which rows and pages a request owns is decided at run time, and two requests never own the same.
+So a tensor that tasks write by request becomes one buffer for each request. Such a task touches its
+whole view in its own request's buffer, and any other task touches its view in all of them. Two
+tasks then conflict just if they would for some choice of rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import UNSET
+
+from schedproof.specs.mirage.file import TaskRecord, TensorRecord
+from schedproof.specs.mirage.graph import BEGIN, TaskGraph
+from schedproof.specs.mirage.strides import (
+    MOST_PAIRS,
+    MOST_RANGES,
+    Allowance,
+    UnlistedError,
+    telling_ranges,
+)
+from schedproof.specs.mirage.task_types import declared_type
+from schedproof.specs.plan.columns import Accesses, Mode, Ragged
+
+_ABSENT = "nullptr"
+_EVERY_REQUEST = -1
+
+
+class Touched(NamedTuple):
+    buffers: list[str]
+    #: For each graph. A task is its position less `BEGIN`.
+    accesses: list[Accesses]
+    by_request: bool = False
+
+
+class _Uses(NamedTuple):
+    """A row for each tensor of each task."""
+
+    tasks: list[int]
+    views: list[TensorRecord]
+    modes: list[Mode]
+    requests: list[int]
+
+
+def touched(graphs: Sequence[TaskGraph]) -> Touched:
+    """Graphs that are to be compared need the same buffers, and the same rows of equal views."""
+    uses = [_uses(graph) for graph in graphs]
+    requests: dict[str, set[int]] = defaultdict(set)
+    for each in uses:
+        for view, mode, request in zip(each.views, each.modes, each.requests, strict=True):
+            if mode is not Mode.READ:
+                requests[view.base_ptr].add(request)
+    requests.pop(_ABSENT, None)
+
+    # A part is a view as one request, or as all of them, touch it. Most are used by many tasks.
+    parts: dict[tuple[TensorRecord, int], int] = {}
+    numbered = [
+        np.array(
+            [
+                parts.setdefault((view, request), len(parts)) if view.base_ptr in requests else -1
+                for view, request in zip(each.views, each.requests, strict=True)
+            ],
+            np.int64,
+        )
+        for each in uses
+    ]
+    buffers, table = _ranges(list(parts), requests)
+    rows_of = Ragged.grouped(table[0], np.arange(table.shape[1]), len(parts))
+    accesses = []
+    for each, part in zip(uses, numbered, strict=True):
+        kept = np.flatnonzero(part >= 0)
+        Allowance(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[kept]].sum()))
+        rows = rows_of.take(part[kept])
+        use, (_, buffer, start, stop) = kept[rows.owners()], table[:, rows.values]
+        task, mode = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
+        accesses.append(Accesses(task[use], buffer, start, stop, mode[use]))
+    return Touched(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
+
+
+def _uses(graph: TaskGraph) -> _Uses:
+    """Tasks of a type that is not declared touch nothing here, so no race of theirs is made up."""
+    uses = _Uses([], [], [], [])
+    for index, task in enumerate(graph.tasks[BEGIN:]):
+        if known := declared_type(task):
+            for view, use in zip(task.tensors, known.inputs + known.outputs, strict=True):
+                if use:
+                    uses.tasks.append(index)
+                    uses.views.append(view)
+                    uses.modes.append(use.mode)
+                    uses.requests.append(_request(task) if use.by_request else _EVERY_REQUEST)
+    return uses
+
+
+def _request(task: TaskRecord) -> int:
+    """The runtime keeps both fields in one union, and stores `task_offset` last."""
+    request = task.request_id
+    if request is UNSET or request < 0:
+        raise UnlistedError("a task of paged attention names no request")
+    if task.task_offset is not UNSET and task.task_offset & 0xFFFF != request:
+        raise UnlistedError(
+            f"a task's request_id is {request}, but its task_offset {task.task_offset} overwrites "
+            "that with another"
+        )
+    return request
+
+
+def _ranges(
+    parts: list[tuple[TensorRecord, int]], requests: dict[str, set[int]]
+) -> tuple[list[str], np.ndarray]:
+    """The buffers, and the four columns (part, buffer, start, stop)."""
+    by_tensor = defaultdict(list)
+    for index, (view, _) in enumerate(parts):
+        if 0 not in view.dims:
+            by_tensor[view.base_ptr].append(index)
+    ranges, copies = Allowance(MOST_RANGES, "ranges"), Allowance(MOST_RANGES, "ranges")
+    pairs = Allowance(MOST_PAIRS, "comparisons of strided views")
+    buffers: list[str] = []
+    blocks = [np.zeros((4, 0), np.int64)]
+    for name, members in by_tensor.items():
+        owner, start, stop = telling_ranges([parts[each][0] for each in members], ranges, pairs)
+        asker = np.array([parts[each][1] for each in members])[owner]
+        table = np.stack([np.array(members)[owner], np.zeros_like(owner), start, stop])
+        owners = sorted(requests[name] - {_EVERY_REQUEST}) or [_EVERY_REQUEST]
+        pairs.spend(len(owners) * len(owner))
+        for request in owners:
+            block = table[:, (asker == request) | (asker == _EVERY_REQUEST)]
+            copies.spend(block.shape[1])
+            block[1] = len(buffers)
+            blocks.append(block)
+            buffers.append(f"{name} (request {request})" if len(owners) > 1 else name)
+    if len(set(buffers)) < len(buffers):
+        raise UnlistedError("a tensor has the name that we give to one request's part of another")
+    return buffers, np.concatenate(blocks, axis=1)
