@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 from schedproof.core.megakernel import MoeLayer, plan_moe
+from schedproof.specs.megakernel.config import WaitMode, WorkerQueue
+from schedproof.specs.megakernel.workers import set_worker_queues
 
 TINY = MoeLayer(
     tp=1, ep=2, seq_size=128, experts=4, top_k=2, cube_cores=2, hidden=128, intermediate=128
@@ -19,6 +21,20 @@ def unordered(**changes):
 
 def copies(configs):
     return [config.copy() for config in configs]
+
+
+def on_worker_queues(configs, depth=0, wait_mode=WaitMode.RESCAN):
+    """Changes configs to layout 2, with each queue dealt in turn to all the cores of its kind."""
+    for config in configs:
+        cubes = config.num_cube_cores
+        queues = (config.cube_task_indices, cubes), (config.vector_task_indices, 2 * cubes)
+        records = [
+            WorkerQueue(min(core, len(queue)), len(queue), depth, cores, wait_mode, 5)
+            for queue, cores in queues
+            for core in range(cores)
+        ]
+        set_worker_queues(config, records)
+    return configs
 
 
 def reference_layer(config):
