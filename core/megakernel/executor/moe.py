@@ -13,9 +13,14 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from schedproof.core.megakernel.executor.arguments import Arguments
-from schedproof.core.megakernel.executor.offsets import tile_rows
+from schedproof.core.megakernel.executor.compact import (
+    CompactRouting,
+    activation_tiles,
+    transfer_rows,
+)
 from schedproof.core.megakernel.executor.routing import Routing
 from schedproof.core.megakernel.executor.task import Buffer, RunningTask, poisoned
+from schedproof.specs.megakernel.compact import COMPACT
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
 from schedproof.specs.plan.columns import Ints
 
@@ -30,11 +35,12 @@ class MoeLaunch:
         chosen = arguments.integers("routing", ranks, "tokens", "top_k")
         tiles = int(tasks[0]["task_split_num"]) // (ranks * local)
         self._copies = tuple(chosen.shape)
-        self._routing = Routing(
-            chosen.numpy(),
-            local_experts=local,
-            most_tokens=tiles * int(tasks[0]["task_split_value"]),
-        )
+        self._routing: Routing
+        if tasks[0]["extra_1"] & COMPACT:
+            self._routing = CompactRouting(chosen.numpy(), tasks, local_experts=local)
+        else:
+            most = tiles * int(tasks[0]["task_split_value"])
+            self._routing = Routing(chosen.numpy(), local_experts=local, most_tokens=most)
         weight = tasks[tasks["task_type"] == TaskType.GROUPED_MATMUL][0]["inputs"][1]
         rows, columns = weight["dim"][1:3].tolist()  # of w2 backward, and of w1 forward
         h, i = (columns, rows) if self._backward else (rows, columns // 2)
@@ -74,17 +80,15 @@ class MoeLaunch:
             case TaskType.GROUPED_MATMUL:
                 self._matmul(task, output, *inputs)
             case TaskType.SWIGLU:
-                rows = self._activation_rows(task)
-                gate, up = task.read(inputs[0], rows).chunk(2, dim=1)
-                task.write(output, rows, silu(gate) * up)
+                for rows in self._activation_rows(task):
+                    gate, up = task.read(inputs[0], rows).chunk(2, dim=1)
+                    task.write(output, rows, silu(gate) * up)
             case TaskType.SWIGLU_GRAD:
-                rows = self._activation_rows(task)
-                grad, (gate, up) = (
-                    task.read(inputs[0], rows),
-                    task.read(inputs[1], rows).chunk(2, 1),
-                )
-                d_gate = grad * up * gate.sigmoid() * (1 + gate - silu(gate))
-                task.write(output, rows, torch.cat([d_gate, grad * silu(gate)], dim=1))
+                for rows in self._activation_rows(task):
+                    grad = task.read(inputs[0], rows)
+                    gate, up = task.read(inputs[1], rows).chunk(2, 1)
+                    d_gate = grad * up * gate.sigmoid() * (1 + gate - silu(gate))
+                    task.write(output, rows, torch.cat([d_gate, grad * silu(gate)], dim=1))
             case _:
                 self._returned[task.rank] = task.read(slots[self._result_slot])
 
@@ -97,8 +101,10 @@ class MoeLaunch:
         reader, writer = peer, task.rank
         if descriptor["task_type"] == TaskType.PUT:
             reader, writer, task.signalled_rank = task.rank, peer, peer
-        tile = int(sizes[entry]), task.index % tiles, int(descriptor["task_split_value"])
-        read, written = (slice(*tile_rows(int(t[entry]), *tile)) for t in (sources, targets))
+        size = int(sizes[entry])
+        read, written = (
+            transfer_rows(task, int(t[entry]), size, tiles) for t in (sources, targets)
+        )
         rows = task.read(self._slots[reader][descriptor["inputs"]["slot"][1]], read)
         task.write(self._slots[writer][descriptor["outputs"]["slot"][0]], written, rows)
 
@@ -120,12 +126,10 @@ class MoeLaunch:
             product = task.read(left, rows) @ (weight.T if right_transposed else weight)[:, share]
             task.write_share(output, rows, share, product)
 
-    def _activation_rows(self, task: RunningTask) -> slice:
-        tiles = int(task.descriptor["task_split_num"]) // self._routing.local_experts
-        local, tile = divmod(task.index, tiles)
-        rows = _expert_rows(self._routing.group_list(task.rank), local)
-        height = int(task.descriptor["task_split_value"])
-        return slice(*tile_rows(rows.start, rows.stop - rows.start, tile, height))
+    def _activation_rows(self, task: RunningTask) -> list[slice]:
+        tasks = int(task.descriptor["task_split_num"]) // self._routing.local_experts
+        rows = _expert_rows(self._routing.group_list(task.rank), task.index // tasks)
+        return activation_tiles(task, rows, tasks)
 
     def _bind_tables(self, *, pull: bool) -> None:
         """A transfer's tables hold targets, sources and sizes, by (peer, local expert)."""

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from schedproof import verify
 from schedproof.core.megakernel import MoeLayer, plan_moe
-from schedproof.core.megakernel.executor import AccessError, HangError, execute, moe, routing
+from schedproof.core.megakernel.executor import AccessError, HangError, compact, execute, routing
 from schedproof.specs.megakernel import moe_stages
 from schedproof.specs.plan.columns import Mode
 from tests.support.executor import SMALL_MOE, differing, even_moe_case, moe_case
@@ -180,7 +180,7 @@ def test_a_write_declared_as_a_read_is_caught(monkeypatch):
 @pytest.mark.parametrize(
     ("module", "name", "wrong"),
     [
-        (moe, "tile_rows", lambda start, rows, j, h: (start + j * h, start + (j + 1) * h)),
+        (compact, "tile_rows", lambda start, rows, j, h: (start + j * h, start + (j + 1) * h)),
         (routing, "next_start", lambda start, rows: start + rows + 1),
     ],
 )
