@@ -16,7 +16,8 @@ import numpy as np
 
 from schedproof.core.megakernel.index_maps import remote_first_source, rotation_source
 from schedproof.specs.megakernel.config import RuntimeConfigC
-from schedproof.specs.megakernel.moe import MoeSizes, Tiling
+from schedproof.specs.megakernel.moe import MoeSizes
+from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.plan.columns import Ints
 
 #: What a row to or from another rank weighs against a local one, as in the default `MoeCosts`.

@@ -78,15 +78,15 @@ def cube_pipeline_source(
 
 
 def remote_first_source(slot: IntT, others: IntT | int, tiles: IntT | int) -> IntT:
-    """The old offset whose entry goes to `slot`, among `tiles` tiles for each of 1 + `others` ranks.
+    """The old offset whose entry goes to `slot`, with `tiles` tasks for each peer.
 
     The old order is (tile, peer), and peer 0 is the rank itself. Its own tasks move behind those
-    of the others, of which there is at least one.
+    of the `others`, of which there is at least one.
     """
     remote = tiles * others
-    far: IntT = slot // others * (others + 1) + slot % others + 1
-    near: IntT = (slot - remote) * (others + 1)
-    return where(slot < remote, far, near)
+    tile = where(slot < remote, slot // others, slot - remote)
+    source: IntT = tile * (others + 1) + where(slot < remote, slot % others + 1, 0)
+    return source
 
 
 def rotation_source(slot: IntT, size: IntT | int, turn: IntT | int) -> IntT:

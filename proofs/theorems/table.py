@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.obligations import Obligation, discharge
 from schedproof.proofs.theorems import (
+    balanced,
     compact,
     interleave,
     loops,
@@ -61,6 +62,10 @@ THEOREMS = {
     ),
     "cube-pipeline-keeps-cores": Theorem(
         "the cube pipeline keeps each task on its core", pipeline.cube_keeps_cores
+    ),
+    "balanced-permutation": Theorem(
+        "both steps of the balanced order permute a block, whatever it takes the work to be",
+        balanced.permutation,
     ),
     "routing-partition": Theorem(
         "if each range fits its tiles, those of all sources and experts partition the buffer",

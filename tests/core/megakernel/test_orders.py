@@ -53,7 +53,7 @@ def test_a_pipelined_queue_is_the_staged_one_sorted_by_step(layer):
 
         return sorted(queue.tolist(), key=step)
 
-    for order in orders_of(layer)[1:]:
+    for order in (order for order in orders_of(layer) if order.endswith("pipeline")):
         for old, new in zip(staged, plan_moe(replace(layer, order=order)), strict=True):
             vector, cube = old.vector_task_indices, old.cube_task_indices
             assert new.vector_task_indices.tolist() == (
