@@ -22,8 +22,9 @@ def one_rank(plan: Plan, ranks: int, costs: Sequence[Times]) -> Plan | None:
     slot, one signal, and at most one wait, on an event of its own rank.
     """
     size, queues = len(plan) // ranks, len(plan.queue_names) // ranks
-    shapes = (np.diff(plan.slots.starts), np.asarray(plan.depths))
-    if any((shape.reshape(ranks, -1) != shape[:queues]).any() for shape in shapes):
+    lengths = np.diff(plan.slots.starts).reshape(ranks, queues)
+    # What a window runs next can turn on which of two signals at one time comes first.
+    if any(plan.depths) or (lengths != lengths[0]).any():
         return None
     tasks, waits = plan.slots.values.reshape(ranks, size), plan.waits
     position = np.empty(len(plan), np.int64)
@@ -46,7 +47,6 @@ def one_rank(plan: Plan, ranks: int, costs: Sequence[Times]) -> Plan | None:
         ids=Names(size, plan.ids.__getitem__),
         queue_names=plan.queue_names[:queues],
         slots=Ragged(plan.slots.starts[: queues + 1], tasks[0]),
-        depths=plan.depths[:queues],
         events=Names(size + 1),
         waits=Waits(waiters, awaited[waiters], threshold[waiters]),
         signals=Signals(np.arange(size), signalled[:size]),

@@ -28,7 +28,7 @@ HELP = {
     "hidden": "Hidden size.",
     "intermediate": "An expert's intermediate size.",
     "cube_cores": "Cube cores a device.",
-    "order": "Which queues go expert by expert.",
+    "order": "Balance the lanes, or pipeline queues by expert.",
     "swiglu_limit": "Clamp SwiGLU's inputs to this.",
     "clamp_after_silu": "Clamp the gate after SiLU, not before.",
     "weight_layout": "Weights' axes: expert, input, output.",

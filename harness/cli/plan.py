@@ -12,6 +12,8 @@ from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
+from schedproof.core.megakernel.moe_costs import MoeCosts, rows_sent, task_costs
+from schedproof.core.megakernel.moe_estimate import timing_notes
 from schedproof.proofs.megakernel.check import check_lowered
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Settings
@@ -39,7 +41,9 @@ _images = options.path_option("--images", metavar="DIR", help="Replace its rank 
 def moe(output: str | None, images: str | None, strict: bool, format: str, **point: Any) -> int:
     """Plan an MoE layer for every rank, and prove it."""
     layer, reorder, reuse = layer_at(point), not point["no_reorder"], point["reuse_buffers"]
-    report = _deliver(lambda: planned_ranks(layer, reorder=reorder), output, images, strict, reuse)
+    report = _deliver(
+        lambda: planned_ranks(layer, reorder=reorder), output, images, strict, reuse, timed=layer
+    )
     return finish([report], format, strict=strict)
 
 
@@ -72,6 +76,7 @@ def _deliver(
     images: str | None,
     strict: bool,
     reuse_buffers: bool = False,
+    timed: MoeLayer | None = None,
 ) -> Report:
     """Proves the images' bytes, and writes the outputs only then.
 
@@ -79,13 +84,19 @@ def _deliver(
     is deterministic and quick, so it is done again for the images. That frees the task tables,
     which would add a gigabyte to the largest proofs.
     """
-    with progress(2 + len(PLAN) + bool(images) + bool(output)) as step:
+    with progress(2 + len(PLAN) + bool(timed) + bool(images) + bool(output)) as step:
         step("planning")
         configs = (decode_image(encode_image(config)) for config in planned())
         step("lowering the images")
         lowered = lower(configs, reuse_buffers=reuse_buffers)
         report = check_lowered(lowered, None, Settings(progress=step))
         accepted = passes(report, strict=strict)
+        costs = None
+        if accepted and timed:
+            step("simulating")
+            priced = task_costs(lowered.reading.layout, timed, MoeCosts(), rows_sent(timed))
+            report = replace(report, notes=[*report.notes, *timing_notes(lowered, priced)])
+            costs = priced.total
         with ExitStack() as outputs:
             if accepted and images:
                 step(f"writing {images}")
@@ -94,5 +105,5 @@ def _deliver(
                     report = replace(report, notes=[*report.notes, note])
             if accepted and output:
                 step(f"writing {output}")
-                write_plan(lowered.plan, output)
+                write_plan(replace(lowered.plan, costs=costs), output)
     return report

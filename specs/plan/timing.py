@@ -6,6 +6,7 @@ A timeline proves nothing: other costs give another run.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from heapq import heappop, heappush
@@ -87,7 +88,7 @@ def simulate(plan: Plan, *, default_cost: float = 1.0) -> Timeline:
     if not isinstance(plan, Plan):
         raise InputError(f"simulate takes a Plan, not a {type(plan).__name__}")
     costs = _costs(plan, default_cost)
-    start, cause, last = _run(plan, costs)
+    start, cause, last = timed_run(plan, costs)
     lengths = np.append(costs, np.zeros(len(plan.strays)))[plan.slots.values]
     with np.errstate(over="ignore"):
         finish = start + lengths
@@ -111,8 +112,13 @@ def _costs(plan: Plan, default: object) -> Times:
     return np.where(np.isnan(stated), float(default), stated).astype(np.float64)
 
 
-def _run(plan: Plan, costs: Times) -> tuple[Times, Ints, int]:
-    """Each slot's start, the slot whose finish let it start, and the last to finish (or -1)."""
+def timed_run(
+    plan: Plan, costs: Times, next_finish: Callable[[list[Any]], Any] = heappop
+) -> tuple[Times, Ints, int]:
+    """Each slot's start, the slot whose finish let it start, and the last to finish (or -1).
+
+    `next_finish` takes the next entry from the heap of running slots, and may put off its time.
+    """
     size, slots = len(plan), plan.slots
     starts, causes = np.full(len(slots.values), np.nan), np.full(len(slots.values), -1)
     # Memory views give plain numbers, as lists do, without an object for each entry.
@@ -147,7 +153,7 @@ def _run(plan: Plan, costs: Times) -> tuple[Times, Ints, int]:
                 heappush(running, (now + cost[task], slot, stop))
         if not running:
             return starts, causes, last
-        now, last, stop = heappop(running)
+        now, last, stop = next_finish(running)
         woken, task = [(last + 1, stop, 0)], task_at[last]
         for signal in range(first_signal[task], first_signal[task + 1]):
             event = signalled[signal]
