@@ -1,6 +1,6 @@
 """Plans the task queues of the MoE and mHC megakernels, and reorders them."""
 
-from schedproof.core.megakernel.builder import build_runtime_config, validate_runtime_config
+from schedproof.core.megakernel.builder import build_runtime_config
 from schedproof.core.megakernel.mhc import (
     DEFAULT_GRAD_TOKEN_TILE,
     MhcLayer,
@@ -17,6 +17,7 @@ from schedproof.core.megakernel.moe import MoeLayer, build_moe_graph, plan_moe
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
 from schedproof.core.megakernel.reorder import revise_gmm_task_queue_bwd, revise_task_queue
 from schedproof.core.megakernel.topology import TaskSplitValue
+from schedproof.core.megakernel.validation import validate_runtime_config
 from schedproof.specs.megakernel.config import RuntimeConfigC
 
 __all__ = [

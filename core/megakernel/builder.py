@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from schedproof.core.megakernel.graph import Graph
+from schedproof.core.megakernel.validation import validate_runtime_config
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import ADD_WORDS, NONE, TASK, Core, RuntimeConfigC, round_up
+from schedproof.specs.megakernel.config import TASK, Core, RuntimeConfigC, round_up
 
 
 class Topology(Protocol):
@@ -70,20 +71,3 @@ def _set_thresholds(thresholds: NDArray[np.int32], events: ArrayLike, counts: Ar
             "is the topology that of another layer?"
         )
     thresholds[events] = counts
-
-
-def validate_runtime_config(cfg: RuntimeConfigC) -> None:
-    """Refuses a config on which the device would trap. This checks bounds and nothing else: a
-    config that passes may still lose tasks, hang or race, which is for `verify` to say."""
-    for core in Core:
-        queue, name = cfg.queue(core).astype(np.int64), f"the {core.name.lower()} queue"
-        if len(queue) > cfg.task_capacity:
-            raise InputError(f"{name} has {len(queue)} entries, and room for {cfg.task_capacity}")
-        if len(strays := queue[(queue < 0) | (queue >= cfg.task_capacity)]):
-            task = strays[0]
-            raise InputError(f"{name} holds task {task}, but the table has {cfg.task_capacity}")
-        waits, triggers = cfg.tasks["dependent_event"][queue], cfg.tasks["trigger_event"][queue]
-        past = (waits != NONE) & (waits >= cfg.event_capacity)
-        if len(trapping := queue[past | (triggers > cfg.event_capacity - ADD_WORDS)]):
-            task = trapping[0]
-            raise InputError(f"task {task} uses an event past the table of {cfg.event_capacity}")

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from typing import Any
 
-from schedproof.core.megakernel.builder import build_runtime_config, validate_runtime_config
+from schedproof.core.megakernel.builder import build_runtime_config
 from schedproof.core.megakernel.graph import Graph
 from schedproof.core.megakernel.mhc import (
     DEFAULT_GRAD_TOKEN_TILE,
@@ -14,6 +14,7 @@ from schedproof.core.megakernel.mhc import (
 )
 from schedproof.core.megakernel.mhc_events import backward_tile
 from schedproof.core.megakernel.topology import SingleRank, check_sizes
+from schedproof.core.megakernel.validation import validate_runtime_config
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image import decode_image, encode_image

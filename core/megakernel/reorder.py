@@ -12,13 +12,19 @@ from schedproof.core.megakernel.index_maps import (
 from schedproof.core.megakernel.topology import TaskSplitValue, check_sizes
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.live import AnyConfig, view
 from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING, MoeSizes
 
 DEFAULT_CUBE_CORES = 24
+#: What stands between dispatch and combine. In MXFP8 that is two stages, of different types.
+_ACTIVATIONS = (
+    *(TaskType.SWIGLU, TaskType.SWIGLU_GRAD, TaskType.SITU_GLU, TaskType.SITU_GLU_GRAD),
+    *(TaskType.MX_QUANTISE, TaskType.MX_SWIGLU, TaskType.MX_SWIGLU_GRAD),
+)
 
 
 def revise_task_queue(
-    cfg: RuntimeConfigC,
+    cfg: AnyConfig,
     tsv: TaskSplitValue,
     dispatch_task_num: int,
     swiglu_task_num: int,
@@ -29,7 +35,7 @@ def revise_task_queue(
     Dispatch and combine go from (peer, expert, tile) order to (expert, tile, peer), with each rank
     starting at itself, so that the ranks do not all address one peer at once.
     """
-    dispatch, swiglu = dispatch_task_num, swiglu_task_num
+    cfg, dispatch, swiglu = view(cfg), dispatch_task_num, swiglu_task_num
     combine = dispatch if combine_task_num is None else combine_task_num
     check_sizes(dispatch_task_num=dispatch, swiglu_task_num=swiglu, combine_task_num=combine)
     if not 0 <= tsv.rank_id < tsv.ep:
@@ -44,10 +50,10 @@ def revise_task_queue(
     old = cfg.queue(Core.VECTOR)
     for name, start, count, types in (
         (*transfers[0], (TaskType.PUT, TaskType.GET)),
-        ("swiglu", dispatch, swiglu, (TaskType.SWIGLU, TaskType.SWIGLU_GRAD)),
+        ("swiglu", dispatch, swiglu, _ACTIVATIONS),
         (*transfers[1], (TaskType.PUT,)),
     ):
-        if not _is_stage(cfg, old[start : start + count], count, "task_type", types):
+        if not _are_stages(cfg, old[start : start + count], count, types):
             raise InputError(
                 "RATR needs the vector queue to open with dispatch, SwiGLU and combine, of the "
                 f"lengths given, but its {count} entries from {start} on are not the {name} "
@@ -63,7 +69,7 @@ def revise_task_queue(
 
 
 def revise_gmm_task_queue_bwd(
-    cfg: RuntimeConfigC,
+    cfg: AnyConfig,
     tsv: TaskSplitValue,
     act_grad_task_num: int,
     num_cube_cores: int = DEFAULT_CUBE_CORES,
@@ -72,7 +78,7 @@ def revise_gmm_task_queue_bwd(
 
     Expert by expert, w2_grad comes just before act_grad, and every task stays on its core.
     """
-    count, experts = act_grad_task_num, tsv.single_rank_expert_num
+    cfg, count, experts = view(cfg), act_grad_task_num, tsv.single_rank_expert_num
     check_sizes(act_grad_task_num=count, num_cube_cores=num_cube_cores)
     if count != experts * num_cube_cores:
         raise InputError(
@@ -111,6 +117,17 @@ def pipeline_cube_queue(cfg: RuntimeConfigC, sizes: MoeSizes) -> None:
     slots = np.arange(2 * sizes.local_experts * stages * sizes.cube_cores)
     source = cube_pipeline_source(slots, sizes.local_experts, stages, sizes.cube_cores)
     cfg.cube_task_indices[slots] = cfg.cube_task_indices[source]
+
+
+def _are_stages(
+    cfg: RuntimeConfigC, ids: NDArray[np.int32], count: int, types: tuple[int, ...]
+) -> bool:
+    """Whether `ids` are `count` tasks, and a whole stage of each of the `types` among them."""
+    if len(ids) < count or ids.min() < 0 or ids.max() >= cfg.task_capacity:
+        return False
+    found = cfg.tasks["task_type"][ids]
+    stages = (ids[found == each] for each in np.unique(found))
+    return all(_is_stage(cfg, stage, len(stage), "task_type", types) for stage in stages)
 
 
 def _is_stage(

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from schedproof.kinds.formats import FolderFormat, has_suffix
-from schedproof.kinds.kind import LoweredKind, ranks_of
+from schedproof.kinds.kind import LoweredKind, parts_of
 from schedproof.kinds.options import Given, Switch
 from schedproof.specs.io.errors import naming
 from schedproof.specs.io.files import read_bytes
@@ -16,27 +16,31 @@ if TYPE_CHECKING:
     from schedproof.proofs.settings import Settings
     from schedproof.specs.megakernel.config import RuntimeConfigC
     from schedproof.specs.megakernel.image_folder import ImageFolder
+    from schedproof.specs.megakernel.live import AnyConfig
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
 
 REUSE_BUFFERS = Switch("reuse_buffers", False, "In MoE backward images, dX is the receive buffer.")
 
 
-class ConfigKind(LoweredKind["Iterable[RuntimeConfigC]"]):
+class ConfigKind(LoweredKind["Iterable[AnyConfig]"]):
     name = "runtime config"
     objects = "a RuntimeConfigC or a list with one for each rank"
     options = (REUSE_BUFFERS,)
 
-    def recognise(self, value: object) -> Iterable[RuntimeConfigC] | None:
-        from schedproof.specs.megakernel.config import RuntimeConfigC
+    def recognise(self, value: object) -> Iterable[AnyConfig] | None:
         from schedproof.specs.megakernel.image_folder import ImageFolder
+        from schedproof.specs.megakernel.live import is_config
 
-        return value if isinstance(value, ImageFolder) else ranks_of(value, RuntimeConfigC)
+        if isinstance(value, ImageFolder):
+            return value
+        ranks = parts_of(value)
+        return cast("list[AnyConfig]", ranks) if ranks and all(map(is_config, ranks)) else None
 
     def check(
         self,
-        subject: Iterable[RuntimeConfigC],
-        against: Iterable[RuntimeConfigC] | None,
+        subject: Iterable[AnyConfig],
+        against: Iterable[AnyConfig] | None,
         settings: Settings,
         given: Given,
     ) -> Report:
@@ -44,18 +48,35 @@ class ConfigKind(LoweredKind["Iterable[RuntimeConfigC]"]):
         from schedproof.specs.megakernel.image_folder import ImageFolder
 
         reuse = REUSE_BUFFERS.of(given)
+        with naming("the baseline"):
+            baseline = None if against is None else _ours(against)
         if not isinstance(subject, ImageFolder):
-            return check_configs(subject, against, settings, reuse_buffers=reuse)
+            return check_configs(_ours(subject), baseline, settings, reuse_buffers=reuse)
         with naming(subject.files[0].parent):  # images are read only as they are checked
-            return check_configs(subject, against, settings, reuse_buffers=reuse)
+            return check_configs(subject, baseline, settings, reuse_buffers=reuse)
 
-    def lower(self, schedule: Iterable[RuntimeConfigC], given: Given) -> Plan:
+    def lower(self, schedule: Iterable[AnyConfig], given: Given) -> Plan:
         from schedproof.specs.megakernel.lowering import lower
 
-        return lower(schedule, reuse_buffers=REUSE_BUFFERS.of(given)).plan
+        return lower(_ours(schedule), reuse_buffers=REUSE_BUFFERS.of(given)).plan
 
-    def copy(self, schedule: Iterable[RuntimeConfigC]) -> list[RuntimeConfigC]:
-        return [config.copy() for config in schedule]
+    def copy(self, schedule: Iterable[AnyConfig]) -> list[AnyConfig]:
+        from schedproof.specs.megakernel.live import copied
+
+        return [copied(config) for config in schedule]
+
+
+def _ours(configs: Iterable[AnyConfig]) -> Iterable[RuntimeConfigC]:
+    from schedproof.specs.megakernel.image_folder import ImageFolder
+    from schedproof.specs.megakernel.live import view
+
+    if isinstance(configs, ImageFolder):
+        return configs
+    views = []
+    for rank, config in enumerate(configs):
+        with naming(f"rank {rank}"):
+            views.append(view(config))
+    return views
 
 
 class ImagesFolder(FolderFormat):

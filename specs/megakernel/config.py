@@ -40,6 +40,12 @@ class TaskType(IntEnum):
     MHC_GRAD_PREV_X_AND_POST = 117
     MHC_GRAD_PREV_A_AND_MAPPING = 119
     GET = 141
+    MX_MATMUL = 142
+    MX_QUANTISE = 143
+    MX_SWIGLU = 145
+    MX_SWIGLU_GRAD = 146
+    SITU_GLU = 147
+    SITU_GLU_GRAD = 148
 
 
 def round_up(number: int, multiple: int) -> int:

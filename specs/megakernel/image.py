@@ -4,6 +4,9 @@ It is little-endian and unpadded, with no magic number and no version. So the re
 header words that it knows, and only a file of exactly the length that the header implies.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 
 from schedproof.specs.errors import InputError
@@ -26,7 +29,7 @@ _HEADER_WORDS = (
 HEADER = np.dtype([*((name, "<u4") for name in _HEADER_WORDS.split()), ("reserved", "<u4", 4)])
 _DYNAMIC = np.dtype([*((name, "<u4") for name in DynamicData._fields[:3]), ("max_length", "<i4")])
 #: The header words that a config holds as they are.
-_KEPT = (
+KEPT = (
     "task_num",
     "num_workers",
     "ready_event",
@@ -46,10 +49,10 @@ def encode_image(config: RuntimeConfigC) -> bytes:
     queues = [np.asarray(getattr(config, f"{name}_task_indices")) for name in _QUEUES]
     capacity = round_up(max(config.task_capacity, *map(len, queues)), 16)
     header = np.zeros((), HEADER)
-    for name in (*_KEPT, "event_capacity"):
+    for name in (*KEPT, "event_capacity"):
         header[name] = getattr(config, name)
     header["task_capacity"] = capacity
-    _check_header(header)
+    check_header(header)
     check_worker_queues(config)
     schedule = np.zeros((), _schedule(capacity))
     for row, queue in enumerate(queues):
@@ -78,7 +81,7 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
     only if that is a `bytearray`. Profiling words, event records and scratch are dropped."""
     _need(image, HEADER.itemsize, "a header needs")
     header = np.frombuffer(image, HEADER, 1).reshape(())
-    _check_header(header)
+    check_header(header)
     capacity, events = int(header["task_capacity"]), int(header["event_capacity"])
     tasks_at = HEADER.itemsize + 4 * events
     schedule_at = tasks_at + TASK.itemsize * capacity + _EVENT_RECORD_BYTES * events
@@ -98,23 +101,14 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
     _need(image, size, tables)
     if len(image) > size:
         raise InputError(f"the image has {len(image):,} bytes, but {tables} only {size:,}")
-    *lengths, spare = schedule["lengths"].tolist()
-    if spare:
-        raise InputError(f"the fourth queue length is {spare}, and no known layout has that queue")
-    queues, leftovers = {}, []
-    for name, length, queue in zip(_QUEUES, lengths, schedule["queues"], strict=True):
-        if not 0 <= length <= capacity:
-            raise InputError(f"the {name} queue's length is {length}, not from 0 to {capacity}")
-        queues[f"{name}_task_indices"] = queue[:length].copy()
-        leftovers.append(queue[length:].tobytes().rstrip(b"\0"))
+    queues = queues_of(schedule["lengths"], schedule["queues"].copy())
     config = RuntimeConfigC(
         tasks=np.frombuffer(image, TASK, capacity, tasks_at),
         thresholds=np.frombuffer(image, "<i4", events, HEADER.itemsize).copy(),
         dynamic_data=dynamic_data,
         atomic_add_values=tuple(np.frombuffer(image, "<i4", ADD_WORDS, addend_at).tolist()),
-        queue_leftovers=tuple(leftovers),
         **queues,
-        **{name: header[name].item() for name in _KEPT},
+        **{name: header[name].item() for name in KEPT},
     )
     if config.queue_layout:
         if (offset := header["worker_queue_offset"]) != records_at:
@@ -125,6 +119,22 @@ def decode_image(image: bytes | bytearray) -> RuntimeConfigC:
         config.worker_queues = [WorkerQueue(*record) for record in table.tolist()]
         check_worker_queues(config)
     return config
+
+
+def queues_of(lengths: np.ndarray, padded: Iterable[np.ndarray]) -> dict[str, Any]:
+    """A config's fields for its three queues, which are views of the `padded` ones."""
+    if len(lengths) != len(_QUEUES) + 1:
+        raise InputError(f"there are {len(lengths)} queue lengths; only 4 are known")
+    *used, spare = lengths.tolist()
+    if spare:
+        raise InputError(f"the fourth queue length is {spare}, and no known layout has that queue")
+    queues, leftovers = {}, []
+    for name, length, queue in zip(_QUEUES, used, padded, strict=True):
+        if not 0 <= length <= len(queue):
+            raise InputError(f"the {name} queue's length is {length}, not from 0 to {len(queue)}")
+        queues[f"{name}_task_indices"] = queue[:length]
+        leftovers.append(queue[length:].tobytes().rstrip(b"\0"))
+    return {**queues, "queue_leftovers": tuple(leftovers)}
 
 
 def _schedule(capacity: int) -> np.dtype[np.void]:
@@ -144,7 +154,7 @@ def _need(image: bytes | bytearray, size: int, what: str) -> None:
         )
 
 
-def _check_header(header: np.ndarray) -> None:
+def check_header(header: np.ndarray) -> None:
     layout, offset = header["queue_layout"], header["worker_queue_offset"]
     if layout not in (0, WORKER_QUEUES):
         raise InputError(f"unknown header word: queue_layout is {layout}; only 0 and 2 are known")
