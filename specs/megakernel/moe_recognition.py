@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.compact import is_compact
 from schedproof.specs.megakernel.config import NONE, RuntimeConfigC, Tasks, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, usual
+from schedproof.specs.megakernel.kernel import Kernel, usual
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions, limit_in
 from schedproof.specs.megakernel.moe_tiling import Tiling
@@ -29,7 +29,7 @@ def _options(stages: list[Tasks], backward: bool) -> MoeOptions:
     )
 
 
-def _layout_of(config: RuntimeConfigC) -> KernelLayout:
+def sizes_of(config: RuntimeConfigC) -> MoeSizes:
     backward = bool((config.tasks["task_type"] == TaskType.SWIGLU_GRAD).any())
     stages, first = [], 0
     for _ in range(7 if backward else 5):
@@ -60,7 +60,7 @@ def _layout_of(config: RuntimeConfigC) -> KernelLayout:
     intermediate = width // 2 if backward else width
     if 2 * intermediate > NONE:
         raise InputError(f"an intermediate size of {intermediate} does not fit a descriptor")
-    layout = MoeSizes(
+    sizes = MoeSizes(
         backward=backward,
         pull=usual(dispatch["task_type"]) == TaskType.GET,
         ranks=split(experts, "experts", local, "local experts"),
@@ -74,14 +74,14 @@ def _layout_of(config: RuntimeConfigC) -> KernelLayout:
         intermediate=intermediate,
         options=_options(stages, backward),
         compact=is_compact(dispatch),
-    ).layout()
-    for stage, tasks in zip(layout.stages, stages, strict=False):
+    )
+    for stage, tasks in zip(sizes.layout().stages, stages, strict=False):
         if stage.count != len(tasks):
             raise InputError(
                 f"{stage.name} has {len(tasks)} tasks, but {local} local experts on "
                 f"{config.num_cube_cores} cube cores need {stage.count}"
             )
-    return layout
+    return sizes
 
 
 MOE = Kernel(
@@ -89,5 +89,5 @@ MOE = Kernel(
         {TaskType.TERMINATE, TaskType.PUT, TaskType.GET, TaskType.GROUPED_MATMUL}
         | {TaskType.SWIGLU, TaskType.SWIGLU_GRAD}
     ),
-    layout_of=_layout_of,
+    layout_of=lambda config: sizes_of(config).layout(),
 )

@@ -34,18 +34,28 @@ def differing(found, expected):
     return [k for k, v in expected.items() if not torch.allclose(found[k], v, 1e-9, 1e-9)]
 
 
+def plain_swiglu(layer, gate, up):
+    if layer.swiglu_limit is None:
+        return silu(gate) * up
+    limit = torch.tensor(layer.swiglu_limit, dtype=torch.float32).item()
+    gate = silu(gate).clamp(max=limit) if layer.clamp_after_silu else silu(gate.clamp(max=limit))
+    return gate * up.clamp(-limit, limit)
+
+
 def moe_case(layer, routing):
     """The inputs of one direction, and what it should give."""
     routing, h, i = torch.as_tensor(routing), layer.hidden, layer.intermediate
+    eoi = layer.weight_layout == "EOI"
     inputs = randoms(
         tokens=(*routing.shape[:2], h),
-        w1=(layer.experts, h, 2 * i),
-        w2=(layer.experts, i, h),
+        w1=(layer.experts, 2 * i, h) if eoi else (layer.experts, h, 2 * i),
+        w2=(layer.experts, h, i) if eoi else (layer.experts, i, h),
         d_output=(*routing.shape, h),
     )
     tokens, w1, w2 = (inputs[name].requires_grad_() for name in ("tokens", "w1", "w2"))
-    gate, up = torch.einsum("rth,rtkhi->rtki", tokens, w1[routing]).chunk(2, dim=-1)
-    output = torch.einsum("rtki,rtkih->rtkh", silu(gate) * up, w2[routing])
+    first, second = (w1.mT, w2.mT) if eoi else (w1, w2)
+    gate, up = torch.einsum("rth,rtkhi->rtki", tokens, first[routing]).chunk(2, dim=-1)
+    output = torch.einsum("rtki,rtkih->rtkh", plain_swiglu(layer, gate, up), second[routing])
     inputs["routing"] = routing
     if not layer.backward:
         return inputs, {"output": output}

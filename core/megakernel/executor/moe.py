@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from schedproof.core.megakernel.executor.arguments import Arguments
 from schedproof.core.megakernel.executor.compact import (
@@ -19,9 +18,12 @@ from schedproof.core.megakernel.executor.compact import (
     transfer_rows,
 )
 from schedproof.core.megakernel.executor.routing import Routing
+from schedproof.core.megakernel.executor.swiglu import swiglu, swiglu_grad
 from schedproof.core.megakernel.executor.task import Buffer, RunningTask, poisoned
+from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.compact import COMPACT
 from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.moe_recognition import sizes_of
 from schedproof.specs.plan.columns import Ints
 
 
@@ -33,19 +35,26 @@ class MoeLaunch:
         ranks, local = len(configs), configs[0].dynamic_data.group_size
         self._backward = bool((tasks["task_type"] == TaskType.SWIGLU_GRAD).any())
         chosen = arguments.integers("routing", ranks, "tokens", "top_k")
-        tiles = int(tasks[0]["task_split_num"]) // (ranks * local)
         self._copies = tuple(chosen.shape)
         self._routing: Routing
         if tasks[0]["extra_1"] & COMPACT:
             self._routing = CompactRouting(chosen.numpy(), tasks, local_experts=local)
         else:
-            most = tiles * int(tasks[0]["task_split_value"])
+            most = sizes_of(configs[0]).coverage.tokens  # it numbers the logical rows
             self._routing = Routing(chosen.numpy(), local_experts=local, most_tokens=most)
-        weight = tasks[tasks["task_type"] == TaskType.GROUPED_MATMUL][0]["inputs"][1]
+        matmuls = tasks[tasks["task_type"] == TaskType.GROUPED_MATMUL]
+        weight = matmuls[0]["inputs"][1]
+        eoi = bool(weight["transpose"]) != self._backward
         rows, columns = weight["dim"][1:3].tolist()  # of w2 backward, and of w1 forward
+        rows, columns = (columns, rows) if eoi else (rows, columns)
         h, i = (columns, rows) if self._backward else (rows, columns // 2)
-        self._w1 = arguments.floats("w1", ranks * local, h, 2 * i)
-        self._w2 = arguments.floats("w2", ranks * local, i, h)
+        self._w1 = arguments.floats("w1", ranks * local, *((2 * i, h) if eoi else (h, 2 * i)))
+        self._w2 = arguments.floats("w2", ranks * local, *((h, i) if eoi else (i, h)))
+        if self._w1.element_size() < weight["size"]:
+            raise InputError(f"these configs are for floats of 32 bits, but w1 is {self._w1.dtype}")
+        self._weight_grad_dtype = self._w1.dtype
+        if matmuls[-1]["outputs"]["size"][0] == 4:
+            self._weight_grad_dtype = torch.promote_types(self._w1.dtype, torch.float32)
         #: Each rank's kernel arguments by slot: buffers, and tables that no task writes.
         self._slots: list[dict[int, Any]] = [{} for _ in range(ranks)]
         #: The result as each rank's terminate saw it.
@@ -81,14 +90,11 @@ class MoeLaunch:
                 self._matmul(task, output, *inputs)
             case TaskType.SWIGLU:
                 for rows in self._activation_rows(task):
-                    gate, up = task.read(inputs[0], rows).chunk(2, dim=1)
-                    task.write(output, rows, silu(gate) * up)
+                    task.write(output, rows, swiglu(descriptor, task.read(inputs[0], rows)))
             case TaskType.SWIGLU_GRAD:
                 for rows in self._activation_rows(task):
-                    grad = task.read(inputs[0], rows)
-                    gate, up = task.read(inputs[1], rows).chunk(2, 1)
-                    d_gate = grad * up * gate.sigmoid() * (1 + gate - silu(gate))
-                    task.write(output, rows, torch.cat([d_gate, grad * silu(gate)], dim=1))
+                    grad, saved = (task.read(buffer, rows) for buffer in inputs)
+                    task.write(output, rows, swiglu_grad(descriptor, grad, saved))
             case _:
                 self._returned[task.rank] = task.read(slots[self._result_slot])
 
@@ -119,7 +125,8 @@ class MoeLaunch:
         share = slice(width * task.core // self._cores, width * (task.core + 1) // self._cores)
         left_transposed, right_transposed = task.descriptor["inputs"]["transpose"][:2]
         if left_transposed:  # a weight gradient, which sums over the rows
-            product = task.read(left, rows).T[share] @ task.read(right, rows)
+            first, second = (task.read(b, rows).to(output.data.dtype) for b in (left, right))
+            product = first.T[share] @ second
             task.write_share(output, expert, share, product[None])
         else:
             weight = task.read(right, expert)[0]
@@ -167,7 +174,7 @@ class MoeLaunch:
                 slots[12] = slots[0]
         idle = torch.from_numpy(self._routing.counts.sum(0).ravel() == 0)
         for slot, grad_slot, name, weight in ((11, 18, "w1", self._w1), (7, 6, "w2", self._w2)):
-            grad = poisoned(weight, *weight.shape)
+            grad = poisoned(weight, *weight.shape).to(self._weight_grad_dtype)
             grad[idle] = 0  # no task writes the gradient of an expert without rows
             self._bind_experts(slot, name, weight)
             self._bind_experts(grad_slot, f"d_{name}", grad)

@@ -1,12 +1,12 @@
 import pytest
-from hypothesis import find, given, settings
+from hypothesis import Phase, find, given, settings
 
 from schedproof import verify
 from schedproof.core.megakernel import plan_moe
 from schedproof.strategies.topologies import moe_topologies
 
 
-@given(moe_topologies())
+@given(moe_topologies(ragged_tiles=True))
 def test_every_topology_is_proved_and_so_is_its_reorder(layer):
     before = plan_moe(layer, reorder=False)
     assert verify(before, engine="graph").verdict == "proved"
@@ -31,3 +31,20 @@ def test_z3_proves_them_too(layer):
 def test_topologies_vary_and_shrink(wanted, smallest):
     layer = find(moe_topologies(), wanted)
     assert (layer.ep, layer.experts, layer.seq_size, layer.cube_cores) == smallest
+
+
+def is_ragged(layer):
+    return any(layer.seq_size // layer.tp % t for t in (layer.dispatch_tile, layer.combine_tile))
+
+
+def test_options_and_ragged_tiles_are_drawn_together():
+    def wanted(layer):
+        return is_ragged(layer) and layer.clamp_after_silu and layer.weight_layout == "EOI"
+
+    first = settings(max_examples=1000, phases=[Phase.generate])
+    assert wanted(find(moe_topologies(ragged_tiles=True), wanted, settings=first))
+
+
+@given(moe_topologies())
+def test_tiles_divide_the_tokens_unless_ragged_ones_are_asked_for(layer):
+    assert not is_ragged(layer)

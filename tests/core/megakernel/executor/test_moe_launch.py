@@ -23,6 +23,7 @@ def divisors(n):
 def routed_layers(draw):
     ep, local, seq = draw(st.integers(1, 3)), draw(st.integers(1, 3)), draw(st.integers(2, 6))
     experts = ep * local
+    limit = draw(st.sampled_from([None, 0.3, 1.5]))
     layer = MoeLayer(
         backward=draw(st.booleans()),
         mode=draw(st.sampled_from(["push", "pull"])),
@@ -31,12 +32,18 @@ def routed_layers(draw):
         seq_size=seq,
         experts=experts,
         top_k=draw(st.integers(1, min(3, experts))),
-        dispatch_tile=draw(divisors(seq)),
-        combine_tile=draw(divisors(seq)),
+        dispatch_tile=draw(st.integers(1, seq + 2)),
+        combine_tile=draw(st.integers(1, seq + 2)),
         swiglu_tile=draw(divisors(ep * seq)),
         hidden=draw(st.integers(1, 5)),
         intermediate=draw(st.integers(1, 3)),
         cube_cores=draw(st.integers(1, 4)),
+        swiglu_limit=limit,
+        clamp_after_silu=bool(limit) and draw(st.booleans()),
+        weight_layout=draw(st.sampled_from(["EIO", "EOI"])),
+        fp32_weight_grad=draw(st.booleans()),
+        element_size=draw(st.sampled_from([2, 4])),
+        lowering="dense",
     )
     # A small pool leaves experts empty and ranks starved; the smallest takes every token.
     pool = draw(st.permutations(range(experts)))[: draw(st.integers(layer.top_k, experts))]
