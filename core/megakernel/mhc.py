@@ -17,8 +17,9 @@ from schedproof.core.megakernel.mhc_events import (
 from schedproof.core.megakernel.reorder import DEFAULT_CUBE_CORES
 from schedproof.core.megakernel.topology import SingleRank, check_direction, settle_sizes
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.mhc import TILE_STEP, MhcSizes
+from schedproof.specs.megakernel.workers import check_dealt_in_turn
 
 DEFAULT_GRAD_TOKEN_TILE = TILE_STEP
 
@@ -98,6 +99,7 @@ def plan_mhc(layer: MhcLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:
 
 def order_vector_tasks_by_stage(config: RuntimeConfigC) -> None:
     """Sorts a backward vector queue in place: by stage, then by tile."""
+    check_dealt_in_turn(config, Core.VECTOR, "the sort by stage")
     queue = np.asarray(config.vector_task_indices)
     if len(strays := queue[(queue < 0) | (queue >= config.task_capacity)]):
         raise InputError(f"the vector queue holds task {strays[0]}, which is not in the task table")

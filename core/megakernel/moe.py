@@ -23,6 +23,13 @@ from schedproof.core.megakernel.topology import (
     settle_sizes,
     settle_switches,
 )
+from schedproof.core.megakernel.udma import (
+    ReadyDepth,
+    UdmaPolicy,
+    placed,
+    set_transfer_polling,
+    unplaced,
+)
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.moe import MoeSizes
@@ -74,6 +81,11 @@ class MoeLayer:
     poll_interval: int = 0
     architecture: Architecture = 2201
     transport: Transport = "mte"
+    #: With UDMA: the window of the cores that compute, and the order on the cube cores.
+    ready_depth: ReadyDepth = 0
+    udma_policy: UdmaPolicy = "two_expert_pipeline"
+    #: Whether the transfers carry the bit that selects the UDMA engine on a device.
+    udma_flag: bool = False
     #: "auto" is upstream's choice for these sizes.
     lowering: Lowering = "auto"
 
@@ -87,6 +99,7 @@ class MoeLayer:
         self._settle_tiles(tsv)
         self._refuse_one_core_layer(tsv)
         self._check_lowering()
+        self._check_transport()
         tasks = self.ep * _sizes(self).layout().task_count
         if tasks > MAX_TASKS:
             raise InputError(
@@ -104,17 +117,19 @@ class MoeLayer:
             )
 
     def _settle_options(self) -> None:
-        settle_switches(self, "clamp_after_silu", "fp32_weight_grad")
+        settle_switches(self, "clamp_after_silu", "fp32_weight_grad", "udma_flag")
         for name, choices in (
             ("weight_layout", WeightLayout),
             ("element_size", ElementSize),
             ("architecture", Architecture),
             ("transport", Transport),
+            ("ready_depth", ReadyDepth),
+            ("udma_policy", UdmaPolicy),
             ("lowering", Lowering),
         ):
             check_choice(name, getattr(self, name), get_args(choices))
         settle_sizes(self, "element_size", "architecture")
-        settle_sizes(self, "poll_interval", least=0)
+        settle_sizes(self, "poll_interval", "ready_depth", least=0)
         if self.swiglu_limit is not None:
             if not is_limit(self.swiglu_limit):
                 raise InputError(
@@ -151,6 +166,18 @@ class MoeLayer:
                 "upstream plan deadlocks: each matmul is a single task, so SwiGLU is left as one "
                 f"task, while the next matmul waits for {tiles} signals. Use more cube cores, or "
                 "ask for the lowering dense, which keeps every tile"
+            )
+
+    def _check_transport(self) -> None:
+        if self.transport != "udma":
+            for name in ("ready_depth", "udma_policy", "udma_flag"):
+                if getattr(self, name) != getattr(MoeLayer, name):
+                    raise InputError(f"{name} needs the transport udma")
+        elif self.architecture != 3510:
+            raise InputError("the transport udma needs the architecture 3510")
+        elif self.order != MoeLayer.order:
+            raise InputError(
+                f"the transport udma cannot have the order {self.order}: udma_policy sets the order"
             )
 
     def split_value(self, rank: int = 0) -> TaskSplitValue:
@@ -270,6 +297,9 @@ def planned_ranks(layer: MoeLayer, *, reorder: bool = True) -> Iterator[RuntimeC
         config = build_runtime_config(graph, tsv, rank)
         if _sizes(layer).compact:
             deal_to_all_workers(config)
+        if layer.transport == "udma":
+            set_transfer_polling(config, graph.layout)
+            config = placed(config, graph.layout, rank, layer.ready_depth)
         yield _reordered_rank(config, layer, rank) if reorder else config
 
 
@@ -285,6 +315,9 @@ def _reordered_rank(original: RuntimeConfigC, layer: MoeLayer, rank: int) -> Run
     sizes, tsv = _sizes(layer), layer.split_value(rank)
     count = {stage.name: stage.count for stage in sizes.layout().stages}
     swiglu = count["swiglu_grad" if layer.backward else "swiglu"]
+    udma = layer.transport == "udma"
+    if udma:
+        original = unplaced(original)
     config = replace(
         original,
         cube_task_indices=original.cube_task_indices.copy(),
@@ -293,6 +326,10 @@ def _reordered_rank(original: RuntimeConfigC, layer: MoeLayer, rank: int) -> Run
     revise_task_queue(config, tsv, count["dispatch"], swiglu, count["combine"])
     if layer.backward:
         revise_gmm_task_queue_bwd(config, tsv, count["act_grad"], layer.cube_cores)
+    if udma:
+        if layer.udma_policy == "two_expert_pipeline":
+            pipeline_cube_queue(config, sizes)
+        return placed(config, sizes.layout(), rank, layer.ready_depth)
     if sizes.compact or layer.order in ("vector-pipeline", "pipeline"):
         pipeline_vector_queue(config, sizes)
     if sizes.compact or layer.order in ("cube-pipeline", "pipeline"):

@@ -14,6 +14,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.live import AnyConfig, view
 from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING, MoeSizes
+from schedproof.specs.megakernel.workers import check_dealt_in_turn
 
 DEFAULT_CUBE_CORES = 24
 #: What stands between dispatch and combine. In MXFP8 that is two stages, of different types.
@@ -47,6 +48,7 @@ def revise_task_queue(
                 f"RATR needs the number of experts ({tsv.all_expert_num}) to divide "
                 f"{name}_task_num ({count})"
             )
+    check_dealt_in_turn(cfg, Core.VECTOR, "RATR")
     old = cfg.queue(Core.VECTOR)
     for name, start, count, types in (
         (*transfers[0], (TaskType.PUT, TaskType.GET)),
@@ -90,6 +92,7 @@ def revise_gmm_task_queue_bwd(
             f"the GMM interleave needs num_cube_cores ({num_cube_cores}) to be the config's "
             f"({cfg.num_cube_cores})"
         )
+    check_dealt_in_turn(cfg, Core.CUBE, "the GMM interleave")
     old = cfg.queue(Core.CUBE)
     for name, start, slot in (("act_grad", 0, ACT_GRAD_TILING), ("w2_grad", count, W2_GRAD_TILING)):
         if not _is_stage(cfg, old[start : start + count], count, "tiling_slot", (slot,)):

@@ -9,6 +9,7 @@ import click
 from schedproof.cli.options import Function
 from schedproof.core.megakernel.moe import ORDERS, Architecture, Lowering, Transport
 from schedproof.core.megakernel.topology import DispatchMode
+from schedproof.core.megakernel.udma import ReadyDepth, UdmaPolicy
 from schedproof.running.sweep.grid import flag
 from schedproof.specs.megakernel.moe_options import ElementSize, WeightLayout
 
@@ -37,6 +38,9 @@ HELP = {
     "poll_interval": "Microseconds; 0 leaves it to the device.",
     "architecture": "The device's architecture.",
     "transport": "The engine that moves rows between ranks.",
+    "ready_depth": "UDMA: the slots that a computing core picks from.",
+    "udma_policy": "UDMA: the order on the cube cores.",
+    "udma_flag": "UDMA: mark the transfers, as a device needs.",
     "lowering": "A task a tile, or fewer that share the rows.",
     "reuse_buffers": "Backward, let dX be the receive buffer.",
     "no_reorder": "Leave the queues in task order.",
@@ -48,9 +52,18 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     "element_size": get_args(ElementSize),
     "architecture": get_args(Architecture),
     "transport": get_args(Transport),
+    "ready_depth": get_args(ReadyDepth),
+    "udma_policy": get_args(UdmaPolicy),
     "lowering": get_args(Lowering),
 }
-SWITCHES = ("backward", "clamp_after_silu", "fp32_weight_grad", "reuse_buffers", "no_reorder")
+SWITCHES = (
+    "backward",
+    "clamp_after_silu",
+    "fp32_weight_grad",
+    "udma_flag",
+    "reuse_buffers",
+    "no_reorder",
+)
 
 
 def single_values(layer: Any, *switches: str) -> Callable[[Function], Function]:

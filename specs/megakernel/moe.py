@@ -9,6 +9,7 @@ from schedproof.specs.megakernel.kernel import KernelLayout, Stage, StageOperand
 from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Terminate, Transfer
 from schedproof.specs.megakernel.moe_tiling import Coverage, Tiling
+from schedproof.specs.megakernel.udma import UDMA_FLAG
 
 #: A matmul's tiling slot is all that tells it from the other matmuls.
 ACT_GRAD_TILING, W2_GRAD_TILING = 20, 23
@@ -90,7 +91,8 @@ class MoeSizes:
             assumptions=(
                 self.coverage.assumption(),
                 _ROUTING,
-                f"the kernel is the {floats} one, with a vector lane per cube core",
+                f"the kernel is the {floats} one, which under queue layout 0 has a vector lane "
+                "per cube core",
                 _OWN_MEMORY,
             ),
             doubt=self.coverage.doubt(),
@@ -188,6 +190,7 @@ class MoeSizes:
             outputs=(replace(target, dims=(), element_size=self.options.element_size),),
             tiling_slot=NONE,
             split_value=tiling.height,
+            extra_1=UDMA_FLAG if self.options.udma_flag else 0,
             outbound=outbound,
             **self._experts(),
         )

@@ -22,6 +22,7 @@ class MoeOptions:
     fp32_weight_grad: bool = False
     element_size: ElementSize = 2
     poll_interval: int = 0
+    udma_flag: bool = False
 
     @property
     def limit_bits(self) -> int:

@@ -13,6 +13,7 @@ from schedproof.specs.megakernel.kernel import Kernel, usual
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions, limit_in
 from schedproof.specs.megakernel.moe_tiling import Tiling
+from schedproof.specs.megakernel.udma import UDMA_FLAG
 
 
 def _options(stages: list[Tasks], backward: bool) -> MoeOptions:
@@ -26,6 +27,7 @@ def _options(stages: list[Tasks], backward: bool) -> MoeOptions:
         weight_layout="EIO" if transposed == backward else "EOI",
         fp32_weight_grad=backward and usual(stages[2]["outputs"]["size"][:, 0]) == 4,
         element_size=4 if usual(matmul["inputs"]["size"][:, 0]) == 4 else 2,
+        udma_flag=bool(usual(stages[0]["extra_1"]) & UDMA_FLAG),
     )
 
 

@@ -74,6 +74,21 @@ def set_worker_queues(config: RuntimeConfigC, records: Sequence[WorkerQueue]) ->
         config.thresholds[config.completion_event] = len(records)
 
 
+def check_dealt_in_turn(config: RuntimeConfigC, core: Core, reorder: str) -> None:
+    """A reorder moves tasks among a queue's positions, and counts on the cores taking those in
+    turn. Under other records it would move tasks to cores that must not have them."""
+    check_worker_queues(config)
+    length = len(config.queue(core))
+    used = [r for kind, _, r in _records(config) if kind is core and r.begin < r.end]
+    if used and sorted((r.begin, r.end, r.stride) for r in used) != [
+        (begin, length, used[0].stride) for begin in range(min(used[0].stride, length))
+    ]:
+        raise InputError(
+            f"{reorder} needs the cores to take the {core.name.lower()} queue's tasks in turn, but "
+            "this config's worker_queues give each its own part: reorder before placing the tasks"
+        )
+
+
 def check_worker_queues(config: RuntimeConfigC) -> None:
     """Refuses the records that the device refuses, a stride that it would miscount, and what is
     past our limits."""

@@ -9,6 +9,7 @@ from schedproof.specs.megakernel.workers import set_worker_queues
 TINY = MoeLayer(
     tp=1, ep=2, seq_size=128, experts=4, top_k=2, cube_cores=2, hidden=128, intermediate=128
 )
+UDMA = {"architecture": 3510, "transport": "udma"}
 
 
 def tiny(**changes):

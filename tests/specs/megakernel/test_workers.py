@@ -71,8 +71,8 @@ def test_the_plan_has_each_workers_depth_and_way_of_waiting():
     [
         (0, {}, []),
         (5, {"end": 11}, ["lost-task"]),
-        (5, {"stride": 2}, ["duplicate-task"]),
-        (1, {"begin": 0}, ["duplicate-task", "lost-task"]),
+        (5, {"stride": 2}, ["repeated-task"]),
+        (1, {"begin": 0}, ["lost-task", "repeated-task"]),
     ],
 )
 def test_records_that_miss_or_share_a_slot_lose_or_repeat_its_task(index, changes, expected):
