@@ -9,8 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from schedproof.core.megakernel.compact_maps import activation_tasks, first_position, transfer_tasks
-from schedproof.specs.megakernel.compact import CompactActivation, CompactTransfer
-from schedproof.specs.megakernel.config import Core, RuntimeConfigC, WaitMode, WorkerQueue
+from schedproof.core.megakernel.topology import TaskSplitValue
+from schedproof.specs.megakernel.compact import CompactActivation, CompactTransfer, is_compact
+from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType, WaitMode, WorkerQueue
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.megakernel.workers import MAX_DEPTH, set_worker_queues
@@ -62,12 +63,38 @@ def deal_to_all_workers(config: RuntimeConfigC) -> None:
     set_worker_queues(config, records)
 
 
-def shared_rows(stage: CompactTransfer | CompactActivation, tasks: int, rows: float) -> Times:
-    """How many of `rows`, which may be an average, fall to each of `tasks` tasks in a row."""
-    task = np.arange(stage.count, dtype=np.float64) % tasks
-    height = np.ceil(rows / tasks) if isinstance(stage, CompactTransfer) else stage.split_value
-    if not height:
-        return np.zeros(stage.count)
-    rounds, rest = divmod(rows, tasks * height)
+def compact_counts(
+    config: RuntimeConfigC, tsv: TaskSplitValue, counts: tuple[int, int, int]
+) -> tuple[int, int, int]:
+    """The tasks of dispatch, SwiGLU and combine, where `counts` are a compact config's tiles.
+
+    A caller who works the counts out from the sizes need not know which lowering was chosen.
+    Any other `counts` come back as they are.
+    """
+    kinds = config.tasks["task_type"]
+    transfers = np.flatnonzero(kinds == TaskType.PUT)
+    activations = np.flatnonzero(np.isin(kinds, (TaskType.SWIGLU, TaskType.SWIGLU_GRAD)))
+    if not len(transfers) or not len(activations):
+        return counts
+    tasks = config.tasks[[transfers[0], activations[0], transfers[-1]]]
+    rows = tsv.all_expert_num * tsv.per_expert_seq_to_other  # for each of the three stages
+    heights = tasks["task_split_value"].tolist()
+    if is_compact(tasks[:1]) and all(n * h == rows for n, h in zip(counts, heights, strict=True)):
+        dispatch, swiglu, combine = tasks["task_split_num"].tolist()
+        return dispatch, swiglu, combine
+    return counts
+
+
+def shared_rows(stage: CompactTransfer | CompactActivation, tasks: int, rows: Times) -> Times:
+    """How many of its entry of `rows` fall to each task, where `tasks` in a row share them.
+
+    The rows are averages, and need not be whole.
+    """
+    task = np.arange(stage.count) % tasks
+    if isinstance(stage, CompactTransfer):
+        piece = np.ceil(rows / tasks)
+        return np.clip(rows - task * piece, 0, piece)
+    height = stage.split_value
+    rounds, rest = np.divmod(rows, tasks * height)
     shares: Times = rounds * height + np.clip(rest - task * height, 0, height)
     return shares

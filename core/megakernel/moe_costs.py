@@ -12,8 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from schedproof.core.megakernel.compact import shared_rows
 from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.compact import CompactActivation, CompactTransfer
 from schedproof.specs.megakernel.kernel import KernelLayout, Stage
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.megakernel.moe_stages import Activation, Matmul, Transfer
@@ -131,6 +133,8 @@ def _work(
 
 def _tile_rows(stage: Stage, tiles: int, rows: Times) -> Times:
     """How many of `rows` fall to each task, where `tiles` tasks in a row share them."""
+    if isinstance(stage, CompactTransfer | CompactActivation):
+        return shared_rows(stage, tiles, rows)
     first = np.arange(stage.count, dtype=np.float64) % tiles * stage.split_value
     return np.clip(rows - first, 0, stage.split_value)
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from schedproof.core.megakernel.compact import compact_counts
 from schedproof.core.megakernel.index_maps import (
     cube_pipeline_source,
     interleave_source,
@@ -39,6 +40,7 @@ def revise_task_queue(
     cfg, dispatch, swiglu = view(cfg), dispatch_task_num, swiglu_task_num
     combine = dispatch if combine_task_num is None else combine_task_num
     check_sizes(dispatch_task_num=dispatch, swiglu_task_num=swiglu, combine_task_num=combine)
+    dispatch, swiglu, combine = compact_counts(cfg, tsv, (dispatch, swiglu, combine))
     if not 0 <= tsv.rank_id < tsv.ep:
         raise InputError(f"RATR needs a rank_id from 0 to {tsv.ep - 1}, not {tsv.rank_id}")
     transfers = (("dispatch", 0, dispatch), ("combine", dispatch + swiglu, combine))
