@@ -62,6 +62,8 @@ def test_one_expert_on_one_core_takes_the_sum_of_its_costs():
         {"cube_tflops": 0},
         {"link_gb_per_s": math.nan},
         {"overhead_us": -1},
+        {"shared_link_gb_per_s": 0},
+        {"link_gb_per_s": None},
         {"cube_tflops": "1"},
         {"overhead_us": 10**400},
     ],
@@ -69,3 +71,36 @@ def test_one_expert_on_one_core_takes_the_sum_of_its_costs():
 def test_a_bad_rate_is_refused(rates):
     with pytest.raises(InputError, match=f"{next(iter(rates))} must be a finite number"):
         MoeCosts(**rates)
+
+
+@pytest.mark.parametrize(
+    ("changes", "task", "work"),
+    [
+        ({}, "rank1/dispatch/expert0/to0/tile2", 4 * 5 * 2 * 2),
+        ({}, "rank0/dispatch/expert3/to1/tile0", 2 * 5 * 2 * 2),
+        ({"mode": "pull"}, "rank1/dispatch/expert3/from0/tile0", 2 * 5 * 2 * 2),
+        ({}, "rank0/down_proj/expert0/part0", 2 * W2_FLOPS),
+        ({}, "rank0/swiglu/expert1/tile0", 0),
+        ({}, "rank1/combine/expert2/to0/tile0", 10 * 5 * 2 * 2),
+        ({"element_size": 4}, "rank1/combine/expert2/to0/tile0", 10 * 5 * 4 * 2),
+    ],
+)
+def test_rows_follow_the_experts_popularity(changes, task, work):
+    plan = costed_plan(tiny(**SMALL, **changes), costs=UNIT, popularity=[6, 0, 5, 1])
+    assert plan.task(task).cost == pytest.approx(1 + work)
+
+
+@pytest.mark.parametrize(
+    ("popularity", "message"),
+    [
+        ([1, 1], "must be 4 finite numbers"),
+        ([1, 1, 1, -1], "must be 4 finite numbers"),
+        ([1, 1, 1, math.nan], "must be 4 finite numbers"),
+        ("even", "must be 4 finite numbers"),
+        ([0, 0, 0, 0], "above 0 for some expert"),
+        ([1, 9, 1, 1], "gives expert 1 18 rows from each rank, but a rank has 12 tokens"),
+    ],
+)
+def test_an_impossible_popularity_is_refused(popularity, message):
+    with pytest.raises(InputError, match=message):
+        costed_plan(tiny(**SMALL), popularity=popularity)
