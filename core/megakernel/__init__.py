@@ -15,6 +15,7 @@ from schedproof.core.megakernel.mhc_grad_plan import (
 )
 from schedproof.core.megakernel.moe import MoeLayer, build_moe_graph, plan_moe
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
+from schedproof.core.megakernel.moe_estimate import MoeEstimate, estimate_moe
 from schedproof.core.megakernel.reorder import revise_gmm_task_queue_bwd, revise_task_queue
 from schedproof.core.megakernel.topology import TaskSplitValue
 from schedproof.core.megakernel.validation import validate_runtime_config
@@ -25,6 +26,7 @@ __all__ = [
     "MegaMhcGradPlan",
     "MhcLayer",
     "MoeCosts",
+    "MoeEstimate",
     "MoeLayer",
     "RuntimeConfigC",
     "TaskSplitValue",
@@ -33,6 +35,7 @@ __all__ = [
     "build_moe_graph",
     "build_runtime_config",
     "costed_plan",
+    "estimate_moe",
     "order_vector_tasks_by_stage",
     "plan_mhc",
     "plan_moe",

@@ -74,7 +74,9 @@ def test_no_order_beats_a_lower_bound(layer, shared, skewed):
 def test_both_bounds_are_met_where_there_is_no_choice():
     tiles = {"dispatch_tile": 4, "swiglu_tile": 4, "combine_tile": 4}
     estimate = estimate_moe(tiny(ep=1, experts=1, top_k=1, seq_size=4, **tiles))
-    assert [*estimate.own_links, *estimate.shared_link] == pytest.approx([estimate.own_links[0]] * 4)
+    assert [*estimate.own_links, *estimate.shared_link] == pytest.approx(
+        [estimate.own_links[0]] * 4
+    )
 
 
 def test_a_narrow_shared_link_sets_the_time_and_the_bound():
