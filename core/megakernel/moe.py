@@ -97,7 +97,7 @@ class MoeLayer:
         self._settle_options()
         check_sizes(**{"top_k * seq_size / tp": tsv.per_rank_seq})
         self._settle_tiles(tsv)
-        self._refuse_one_core_layer(tsv)
+        self._refuse_one_core_layer()
         self._check_lowering()
         self._check_transport()
         tasks = self.ep * _sizes(self).layout().task_count
@@ -156,13 +156,13 @@ class MoeLayer:
         if self.lowering == "compact" and (obstacle := _obstacle_to_compact(self)):
             raise InputError(f"compact lowering {obstacle}")
 
-    def _refuse_one_core_layer(self, tsv: TaskSplitValue) -> None:
+    def _refuse_one_core_layer(self) -> None:
         """Upstream takes a stage of one task for one that is not split, and then does not split
         the next. With one SwiGLU tile that changes no threshold."""
         tiles = _sizes(self).swiglu.tiles
-        if self.lowering == "auto" and self.cube_cores == tsv.single_rank_expert_num == 1 < tiles:
+        if self.lowering == "auto" and self.cube_cores == self.experts == 1 < tiles:
             raise InputError(
-                "this is the one-core layer (cube_cores is 1, with one expert a rank), whose "
+                "this is the one-core layer (one expert on one cube core), whose "
                 "upstream plan deadlocks: each matmul is a single task, so SwiGLU is left as one "
                 f"task, while the next matmul waits for {tiles} signals. Use more cube cores, or "
                 "ask for the lowering dense, which keeps every tile"

@@ -63,7 +63,7 @@ def test_nothing_is_written_unless_proved(tmp_path, monkeypatch):
         (["--clamp-after-silu"], "needs a swiglu_limit"),
         (["--swiglu-limit", "nan"], "swiglu_limit must be above 0"),
         (["--element-size", 3], "element_size must be one of 2, 4"),
-        (["--experts", 4, "--top-k", 1, "--cube-cores", 1], "the one-core layer"),
+        (["--ep=1", "--experts=1", "--top-k=1", "--cube-cores=1"], "the one-core layer"),
         (["--ep", 2**20, "--experts", 2**20], "the limit is 16,000,000"),
         (["--cube-cores", -1], "cube_cores must be"),
         (["--order", "pipeline", "--no-reorder"], "cannot go with --no-reorder"),
