@@ -30,7 +30,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from schedproof.proofs.mirage.doubts import ABOUT_ORDER, Doubt, doubts, foreign
+from schedproof.proofs.mirage.doubts import Doubt, doubts, foreign
 from schedproof.proofs.mirage.wording import TaskGraphWording
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
@@ -63,9 +63,12 @@ def check_task_graph(
         return Report(claims=[unknown(claim, reason) for claim in PLAN])
 
     lowered = Lowered(graph, against)
-    report = _for_any_dealing(lowered, settings) or _for_each_dealing(lowered, counts, settings)
+    proof = _for_any_dealing(lowered, settings)
+    report, stop = (proof, "") if proof else _for_each_dealing(lowered, counts, settings)
     for doubt in _doubts(lowered, report, min(counts), settings):
         report = withdraw(report, doubt.claims, doubt.reason, refutations=doubt.refutations)
+    if stop:
+        report = withdraw(report, ["deadlock-free"], stop)
     notes = list(report.notes)
     if graph.queues is not None and workers not in (None, len(graph.queues)):
         notes.append(f"the file has its own {len(graph.queues)} queues, so workers is not used")
@@ -120,8 +123,10 @@ def _for_any_dealing(lowered: Lowered, settings: Settings) -> Report | None:
     return amend(report, [replace(report.claim(name), covered=covered[name]) for name in covered])
 
 
-def _for_each_dealing(lowered: Lowered, counts: tuple[int, ...], settings: Settings) -> Report:
-    """Stops at the first plan that is refuted, so that one fault is not told twelve times."""
+def _for_each_dealing(
+    lowered: Lowered, counts: tuple[int, ...], settings: Settings
+) -> tuple[Report, str]:
+    """Stops at the first refuted plan, so as to tell a fault once, and says if any were left."""
     graph = lowered.subject.graph
     cases = [(workers, iteration) for iteration in _iterations(graph) for workers in counts]
     reports = []
@@ -136,13 +141,8 @@ def _for_each_dealing(lowered: Lowered, counts: tuple[int, ...], settings: Setti
         reports.append(replace(report, source=source))
         if report.verdict is Verdict.REFUTED:
             break
-    report = amend(conjunction(reports), [])
-    if len(reports) < len(cases):
-        reason = f"the check stopped at the fault of {reports[-1].source}"
-        # A later iteration has the same queues, and waits for no more.
-        first_done = len(reports) >= len(counts)
-        report = withdraw(report, ABOUT_ORDER if first_done else ["deadlock-free"], reason)
-    return report
+    stop = f"the check stopped at the fault of {reports[-1].source}"
+    return amend(conjunction(reports), []), stop if len(reports) < len(cases) else ""
 
 
 def _doubts(lowered: Lowered, report: Report, workers: int, settings: Settings) -> Iterator[Doubt]:

@@ -20,7 +20,7 @@ from schedproof.specs.text.prose import clipped, listed
 _EMPTY, _LAUNCH_DEPENDENT_TASKS, _END_OF_TASK_GRAPH, _TERMINATION = 900, 903, 910, 911
 #: The slots of a worker's ring. A scheduler fills it without looking whether there is room.
 _RING = 8192
-ABOUT_ORDER = ("race-free", "dependencies")
+_ABOUT_ORDER = ("race-free", "dependencies")
 
 
 class Doubt(NamedTuple):
@@ -62,13 +62,13 @@ def doubts(graph: TaskGraph, fewest_workers: int) -> Iterator[Doubt]:
     if strange := present.difference(DECLARED, SELF_CONTAINED, BETWEEN_GPUS):
         reason = f"tasks of type {_numbers(strange)} are not known, and may wait for others"
         yield Doubt(("deadlock-free",), reason)
-        yield Doubt(ABOUT_ORDER, reason, refutations=True)
+        yield Doubt(_ABOUT_ORDER, reason, refutations=True)
     columns = (graph.awaited, graph.triggered)
     if present & BETWEEN_GPUS.keys() or any(column.remote.any() for column in columns):
         # The plan lacks the waits for other GPUs. More waits mend no deadlock, but may mend a race.
         reason = "the graph waits for other GPUs through NVSHMEM, and is checked without them"
         yield Doubt(("deadlock-free",), reason)
-        yield Doubt(ABOUT_ORDER, reason, refutations=True)
+        yield Doubt(_ABOUT_ORDER, reason, refutations=True)
     gpus = np.unique(np.concatenate([column.gpu[column.event >= 0] for column in columns]))
     if len(gpus) > 1:
         reason = f"its local events name the GPUs {_numbers(set(gpus.tolist()))}, which is an error"
