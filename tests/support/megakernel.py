@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from schedproof.core.megakernel import MoeLayer, plan_moe
-from schedproof.specs.megakernel.config import WaitMode, WorkerQueue
+from schedproof.specs.megakernel.config import NONE, Core, WaitMode, WorkerQueue
 from schedproof.specs.megakernel.workers import set_worker_queues
 
 TINY = MoeLayer(
@@ -36,6 +36,23 @@ def on_worker_queues(configs, depth=0, wait_mode=WaitMode.RESCAN):
         ]
         set_worker_queues(config, records)
     return configs
+
+
+def edit(config, chance):
+    """One random change to a queue, an event or a threshold."""
+    queue = config.queue(chance.choice(list(Core)))
+    here = chance.randrange(len(queue))
+    task, other = config.tasks[queue[here]], config.tasks[chance.choice(queue)]
+    match chance.randrange(4):
+        case 0:
+            there = min(here + chance.randint(1, 4), len(queue) - 1)
+            queue[[here, there]] = queue[[there, here]]
+        case 1:
+            task["dependent_event"] = chance.choice([NONE, other["trigger_event"]])
+        case 2:
+            task["trigger_event"] = other["trigger_event"]
+        case 3:
+            config.thresholds[task["trigger_event"]] += chance.choice([-1, 1])
 
 
 def reference_layer(config):

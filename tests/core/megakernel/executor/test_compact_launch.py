@@ -1,13 +1,18 @@
 """Compact plans against autograd. Each run also holds every access to the cells of the plan."""
 
+import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
 import torch
 
-from schedproof.core.megakernel import plan_moe
-from schedproof.core.megakernel.executor import AccessError, compact, execute
+from schedproof import verify
+from schedproof.core.megakernel import MoeLayer, plan_moe
+from schedproof.core.megakernel.executor import AccessError, HangError, compact, execute
+from schedproof.specs.megakernel.config import WaitMode
 from tests.support.executor import SMALL_MOE, differing, moe_case
+from tests.support.megakernel import copies, edit
 
 #: Two dispatch pieces but one combine piece, and four activation tasks for up to twelve tiles.
 LAYER = replace(
@@ -55,3 +60,70 @@ def test_a_task_that_takes_another_tasks_rows_is_caught(monkeypatch, name, wrong
     monkeypatch.setattr(compact, name, wrong)
     with pytest.raises(AccessError, match="does not declare"):
         execute(plan_moe(LAYER), inputs)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize("after_silu", [False, True])
+def test_the_other_options_hold_too(backward, after_silu):
+    layer = replace(
+        LAYER,
+        backward=backward,
+        swiglu_limit=0.5,
+        clamp_after_silu=after_silu,
+        weight_layout="EOI" if after_silu else "EIO",
+        fp32_weight_grad=True,
+        element_size=4,
+        swiglu_tile=5,
+        dispatch_tile=16,
+        combine_tile=5,
+    )
+    inputs, expected = moe_case(layer, skewed(layer, [20, 0, 1, 3]))
+    assert not differing(execute(plan_moe(layer), inputs, reuse_buffers=backward), expected)
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_common_layer_gives_what_autograd_gives(backward):
+    sizes = {"ep": 8, "seq_size": 4096, "experts": 128, "top_k": 8}
+    layer = MoeLayer(tp=1, backward=backward, hidden=4, intermediate=2, **sizes)
+    routing = skewed(layer, [0 if k % 7 == 0 else 1 / k for k in range(128)], tokens=1024)
+    inputs, expected = moe_case(layer, routing)
+    assert not differing(execute(plan_moe(layer), inputs, reuse_buffers=backward), expected)
+
+
+def edit_window(config, chance):
+    worker = chance.randrange(len(config.worker_queues))
+    config.worker_queues[worker] = config.worker_queues[worker]._replace(
+        depth=chance.choice([0, 2, 3, 256]), wait_mode=chance.choice(list(WaitMode))
+    )
+
+
+def move_far(config, chance):
+    queue = config.vector_task_indices
+    pair = chance.sample(range(len(queue)), 2)
+    queue[pair] = queue[pair[::-1]]
+
+
+@pytest.mark.parametrize("edits", [12, pytest.param(200, marks=pytest.mark.nightly)])
+def test_an_edit_that_is_proved_gives_the_right_numbers(edits):
+    chance, seen = random.Random(0), Counter()
+    for backward in (False, True):
+        layer = replace(LAYER, backward=backward)
+        planned = plan_moe(layer)
+        cases = [moe_case(layer, skewed(layer, w)) for w in ([1, 1, 1, 1], [9, 0, 3, 1])]
+        for seed in range(edits):
+            configs = copies(planned)
+            for _ in range(chance.randint(1, 2)):
+                change = chance.choice([edit, edit, edit_window, move_far])
+                change(chance.choice(configs), chance)
+            report = verify(configs, engine="graph", reuse_buffers=backward)
+            for inputs, expected in cases:
+                try:
+                    found = execute(configs, inputs, seed=seed, reuse_buffers=backward)
+                    outcome = "wrong" if differing(found, expected) else "right"
+                except HangError:
+                    outcome = "hangs"
+                assert outcome != "hangs" or report.claim("deadlock-free").verdict != "proved"
+                assert outcome == "right" or report.verdict != "proved"
+                seen[str(report.verdict), outcome] += 1
+    assert {("proved", "right"), ("refuted", "wrong"), ("refuted", "hangs")} <= set(seen)

@@ -11,9 +11,8 @@ import pytest
 from schedproof import verify
 from schedproof.core.megakernel import MhcLayer, plan_mhc, plan_moe
 from schedproof.core.megakernel.executor import HangError, execute
-from schedproof.specs.megakernel.config import NONE, Core
 from tests.support.executor import SMALL_MOE, differing, even_moe_case, mhc_case
-from tests.support.megakernel import copies
+from tests.support.megakernel import copies, edit
 
 
 def layers():
@@ -26,22 +25,6 @@ def layers():
     yield plan_mhc(layer), inputs, outputs, False
     saved = execute(plan_mhc(layer), inputs)
     yield plan_mhc(replace(layer, backward=True)), inputs | saved, gradients, False
-
-
-def edit(config, chance):
-    queue = config.queue(chance.choice(list(Core)))
-    here = chance.randrange(len(queue))
-    task, other = config.tasks[queue[here]], config.tasks[chance.choice(queue)]
-    match chance.randrange(4):
-        case 0:
-            there = min(here + chance.randint(1, 4), len(queue) - 1)
-            queue[[here, there]] = queue[[there, here]]
-        case 1:
-            task["dependent_event"] = chance.choice([NONE, other["trigger_event"]])
-        case 2:
-            task["trigger_event"] = other["trigger_event"]
-        case 3:
-            config.thresholds[task["trigger_event"]] += chance.choice([-1, 1])
 
 
 @pytest.mark.parametrize("edits", [8, pytest.param(120, marks=pytest.mark.nightly)])
