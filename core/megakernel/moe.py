@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Literal, get_args
 
+from schedproof.core.megakernel.balanced import balance_vector_queue
 from schedproof.core.megakernel.builder import build_runtime_config
 from schedproof.core.megakernel.compact import compact_sizes, deal_to_all_workers, is_worthwhile
 from schedproof.core.megakernel.graph import Barriers, Filler, Graph, SplitSpec, Wiring
@@ -42,7 +43,7 @@ MAX_TASKS = 16_000_000
 # The events that follow the final join, by their distance from it.
 _TERMINATED, _READY, _COMPLETED = 1, 3, 11
 
-Order = Literal["stage", "vector-pipeline", "cube-pipeline", "pipeline"]
+Order = Literal["stage", "vector-pipeline", "cube-pipeline", "pipeline", "balanced"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 Architecture = Literal[2201, 3510]
 Transport = Literal["mte", "udma"]
@@ -193,6 +194,8 @@ def _obstacle_to_compact(layer: MoeLayer) -> str:
         return f"needs the architecture 2201, not {layer.architecture}"
     if layer.order in ("vector-pipeline", "cube-pipeline"):
         return f"pipelines both queues, so it cannot have the order {layer.order}"
+    if layer.order == "balanced":
+        return "shares the rows evenly at run time, so it cannot have the order balanced"
     return ""
 
 
@@ -330,6 +333,8 @@ def _reordered_rank(original: RuntimeConfigC, layer: MoeLayer, rank: int) -> Run
         if layer.udma_policy == "two_expert_pipeline":
             pipeline_cube_queue(config, sizes)
         return placed(config, sizes.layout(), rank, layer.ready_depth)
+    if layer.order == "balanced":
+        balance_vector_queue(config, sizes)
     if sizes.compact or layer.order in ("vector-pipeline", "pipeline"):
         pipeline_vector_queue(config, sizes)
     if sizes.compact or layer.order in ("cube-pipeline", "pipeline"):
