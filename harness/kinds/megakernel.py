@@ -57,8 +57,15 @@ class ConfigKind(LoweredKind["Iterable[AnyConfig]"]):
 
     def lower(self, schedule: Iterable[AnyConfig], given: Given) -> Plan:
         from schedproof.specs.megakernel.lowering import lower
+        from schedproof.specs.megakernel.reading import Undeclared
+        from schedproof.specs.megakernel.undeclared.lowering import lower_ranks
+        from schedproof.specs.megakernel.undeclared.reading import read_ranks
 
-        return lower(_ours(schedule), reuse_buffers=REUSE_BUFFERS.of(given)).plan
+        configs = _ours(schedule)
+        try:
+            return lower(configs, reuse_buffers=REUSE_BUFFERS.of(given)).plan
+        except Undeclared:
+            return lower_ranks(read_ranks(configs))
 
     def copy(self, schedule: Iterable[AnyConfig]) -> list[AnyConfig]:
         from schedproof.specs.megakernel.live import copied

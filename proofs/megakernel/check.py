@@ -15,6 +15,7 @@ from schedproof.proofs.megakernel.event_table import with_event_table
 from schedproof.proofs.megakernel.peer_owner import with_peer_owners
 from schedproof.proofs.megakernel.placement import with_placement
 from schedproof.proofs.megakernel.reuse import notes_on_reuse
+from schedproof.proofs.megakernel.undeclared import check_undeclared
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, skipped, withdraw
@@ -22,7 +23,8 @@ from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.megakernel.lowering import LoweredConfigs, lower
-from schedproof.specs.megakernel.reading import Disagreement
+from schedproof.specs.megakernel.reading import Disagreement, Undeclared
+from schedproof.specs.megakernel.undeclared.reading import read_ranks
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
@@ -50,9 +52,26 @@ def check_configs(
         subject = lowered(configs, None)
     except Disagreement as disagreement:
         return _disagreeing(str(disagreement))
+    except Undeclared as why:
+        return _undeclared(configs, against, settings, str(why))
     with naming("the baseline"):
         baseline = None if against is None else lowered(against, subject)
     return check_lowered(subject, baseline, settings)
+
+
+def _undeclared(
+    configs: Iterable[RuntimeConfigC],
+    against: Iterable[RuntimeConfigC] | None,
+    settings: Settings,
+    why: str,
+) -> Report:
+    """Goes over the configs anew."""
+    ranks = read_ranks(configs, complete=isinstance(configs, ImageFolder))
+    with naming("the baseline"):
+        complete = isinstance(against, ImageFolder)
+        baseline = None if against is None else read_ranks(against, complete=complete)
+    report = check_undeclared(ranks, baseline, settings, why)
+    return replace(report, assumptions=report.assumptions and [*report.assumptions, _ONE_LAUNCH])
 
 
 def check_lowered(

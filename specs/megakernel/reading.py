@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.batching import batched
 from schedproof.specs.megakernel.config import (
     ADD_WORDS,
     NONE,
@@ -32,11 +33,11 @@ from schedproof.specs.text.prose import counted, listed
 
 _SYNCHRONISATION = ("trigger_event", "dependent_event", "dependency_poll_interval_us")
 #: The words that say what a task computes, as opposed to when, or how it is profiled.
-_COMPUTES = np.array([w not in _SYNCHRONISATION and not w.startswith("profile") for w in WORDS])
+COMPUTES = np.array([w not in _SYNCHRONISATION and not w.startswith("profile") for w in WORDS])
 #: These also decide whether a task signals, and on which rank.
 _SIGNALS = np.isin(WORDS, ("task_type", "task_index", "task_split_num", "extra_1"))
-_BARRIERS = ("ready_event", "completion_event")
-_HEADER = ("task_num", "num_workers", "protocol_version", "queue_layout", *_BARRIERS)
+BARRIERS = ("ready_event", "completion_event")
+_HEADER = ("task_num", "num_workers", "protocol_version", "queue_layout", *BARRIERS)
 _COLUMNS = ("cube_task_indices", "vector_task_indices", "mix_task_indices", "thresholds")
 
 Descriptors = NDArray[np.uint32]
@@ -55,6 +56,10 @@ class Overflow(NamedTuple):
     task: str | None
     what: str
     uses: int
+
+
+class Undeclared(InputError):
+    """A config of a kernel whose accesses are not declared. Its events can still be checked."""
 
 
 class Disagreement(InputError):
@@ -126,7 +131,7 @@ def _declared(layout: KernelLayout) -> Descriptors:
     table = np.zeros(layout.task_count, TASK)
     for stage, rows in layout.spans():
         stage.describe(table[rows])
-    declared: Descriptors = words(table) * _COMPUTES
+    declared: Descriptors = words(table) * COMPUTES
     return declared
 
 
@@ -134,7 +139,7 @@ def _differences(
     config: RuntimeConfigC, declared: Descriptors
 ) -> tuple[Descriptors, NDArray[np.bool_]]:
     found = words(np.ascontiguousarray(config.tasks[: len(declared)]))
-    return found, (found != declared) & _COMPUTES
+    return found, (found != declared) & COMPUTES
 
 
 def _compare_sizes(reading: Reading, config: RuntimeConfigC, rank: int, own: KernelLayout) -> None:
@@ -170,7 +175,7 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
         waits=tasks["dependent_event"].astype(np.int64),
         triggers=tasks["trigger_event"].astype(np.int64),
         thresholds=np.array(config.thresholds, np.int64),
-        barriers={name: int(getattr(config, name)) for name in _BARRIERS},
+        barriers={name: int(getattr(config, name)) for name in BARRIERS},
     )
     reading.wirings.append(wiring)
     for overflow in _overflows(wiring, rank, layout):
@@ -184,7 +189,7 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
         )
     found, differs = _differences(config, declared)
     if differs.any():
-        reading.odd[rank] = found * _COMPUTES
+        reading.odd[rank] = found * COMPUTES
         signals = bool((differs & _SIGNALS).any())
         first = np.argmax(differs & _SIGNALS if signals else differs)
         task, word = divmod(int(first), len(WORDS))
@@ -202,21 +207,20 @@ def _shape(layout: KernelLayout) -> str:
 
 def _layout(config: RuntimeConfigC, rank: int) -> KernelLayout:
     try:
-        _check_form(config)
+        check_form(config)
         types = set(np.unique(config.tasks["task_type"]).tolist())
-        for kernel in KERNELS:
-            if types <= kernel.task_types:
-                return kernel.layout_of(config)
-        numbers = listed([str(number) for number in sorted(types)], most=12)
-        raise InputError(
-            f"no known kernel has the task types {numbers}, so its vector lane count is not "
-            "known: that is compiled into the kernel"
-        )
+        kernel = next((kernel for kernel in KERNELS if types <= kernel.task_types), None)
+        if kernel and not batched(config.tasks).any():
+            return kernel.layout_of(config)
     except InputError as error:
         raise InputError(f"rank {rank}: {error}") from None
+    if kernel:
+        raise Undeclared(f"rank {rank}: what batched experts touch is not declared")
+    numbers = listed([str(number) for number in sorted(types)], most=16)
+    raise Undeclared(f"rank {rank}: no declared kernel has the task types {numbers}")
 
 
-def _check_form(config: RuntimeConfigC) -> None:
+def check_form(config: RuntimeConfigC) -> None:
     if not isinstance(config, RuntimeConfigC):
         raise InputError(f"expected a RuntimeConfigC, not {type(config).__name__}")
     tasks = config.tasks

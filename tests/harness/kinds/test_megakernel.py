@@ -100,11 +100,12 @@ def test_a_bad_file_is_named_and_does_not_stop_other_folders(tmp_path, name, con
     assert cause in report["results"][0]["error"]
 
 
-def test_a_kernel_of_unknown_lanes_is_an_error(tmp_path):
+def test_one_rank_of_another_kernel_leaves_deadlock_unknown(tmp_path):
     configs = unordered()
-    configs[1].tasks["task_type"][8:12] = 142
-    with pytest.raises(InputError, match=r"rank 1: .* 142, so its vector lane count is not known"):
-        verify(saved(tmp_path, configs))
+    configs[1].tasks["task_type"][8:12] = 200
+    claim = verify(saved(tmp_path, configs)).claim("deadlock-free")
+    assert claim.verdict == "unknown"
+    assert "105 and 200, so the rank that it signals is not known" in claim.reason
 
 
 def test_the_report_does_not_overwrite_an_image(tmp_path):

@@ -154,7 +154,7 @@ def test_an_unreadable_header_is_refused(field, value, cause):
 @pytest.mark.parametrize(
     ("field", "value", "cause"),
     [
-        ("task_type", 142, "no known kernel has the task types 0, 102, 104, 105 and 142"),
+        ("task_type", 142, "no declared kernel has the task types 0, 102, 104, 105 and 142"),
         ("task_split_num", 28, "task 4 does not open a stage"),
         ("task_split_num", 0, "task 4 does not open a stage"),
     ],

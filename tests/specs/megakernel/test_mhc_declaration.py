@@ -133,7 +133,6 @@ def test_an_odd_tile_leaves_races_unknown(tasks, tile):
     [
         ("task_type", slice(0, 7), 0, "no mhc_post task"),
         ("task_type", 41, 0, "it has 41 tasks, but mHC forward needs 42"),
-        ("task_type", 3, 113, "no known kernel"),
         ("task_split_num", slice(0, 7), NONE, "it has 42 tasks"),
         ("task_split_value", slice(0, 7), 0, "7 tiles of 0 tokens"),
         ("task_split_value", slice(0, 42), 288, "does not fit the forward ring"),

@@ -1,0 +1,66 @@
+"""Checks a kernel that is not declared: `permutation` and `deadlock-free`, and nothing else."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.settings import Settings
+from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, unknown, withdraw
+from schedproof.specs.megakernel.undeclared.lowering import lower_ranks
+from schedproof.specs.megakernel.undeclared.reading import Rank
+from schedproof.specs.report import Report, Verdict
+from schedproof.specs.text.prose import counted
+
+_HANGS = "deadlock-free"
+_NO_EVENTS = "there is nothing to prove: no task waits on an event or triggers one"
+_LANES_DECIDE = (
+    "it hangs if one vector core of each pair takes tasks, and is not known to if both do; which "
+    "of the two holds is compiled into the kernel"
+)
+
+
+def check_undeclared(
+    ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: Settings, why: str
+) -> Report:
+    """`why` says what keeps the other claims from being checked."""
+    source = f"{ranks[0].bodies.kernel}, {counted(len(ranks), 'rank')}"
+    if not any(rank.has_events() for rank in ranks):
+        claims = [unknown(name, _NO_EVENTS) for name in (*PLAN, *MEGAKERNEL)]
+        return Report(source=source, claims=claims)
+    report = _checked(ranks, baseline, settings)
+    # Later doubts replace the reasons of earlier ones, so the gravest come last.
+    for claims_in_doubt, field, refutations in (
+        ([_HANGS], "blocking_doubts", False),
+        ([_HANGS], "signal_doubts", True),
+        ([_HANGS], "task_doubts", True),
+        (["permutation"], "task_doubts", False),
+    ):
+        doubts = (f"rank {r.number}: {doubt}" for r in ranks for doubt in getattr(r.bodies, field))
+        if doubt := next(doubts, None):
+            report = withdraw(report, claims_in_doubt, doubt, refutations=refutations)
+    others = [name for name in (*PLAN, *MEGAKERNEL) if name not in ("permutation", _HANGS)]
+    assumptions = [
+        "every queue keeps running",
+        *(line for rank in ranks for line in rank.bodies.assumptions),
+        "the task table describes the work and nothing else, and the ranks are in their order",
+    ]
+    return replace(
+        amend(report, [unknown(name, "the kernel is not declared") for name in others]),
+        source=source,
+        notes=[*report.notes, f"{why}, so only its queues and events are checked"],
+        assumptions=list(dict.fromkeys(assumptions)),
+    )
+
+
+def _checked(ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: Settings) -> Report:
+    """Each of 2C lanes runs a part of one of C lanes, in the same order. So what cannot hang on C
+    lanes cannot hang on 2C, and what hangs on 2C hangs on C."""
+    against = lower_ranks(baseline) if baseline else None
+    report = check_plan(lower_ranks(ranks), against=against, settings=settings)
+    open_lanes = any(len(rank.workers) > 1 for rank in ranks)
+    if not open_lanes or report.claim(_HANGS).verdict is not Verdict.REFUTED:
+        return report
+    wider = check_plan(lower_ranks(ranks, most_lanes=True), against=against, settings=settings)
+    if wider.claim(_HANGS).verdict is Verdict.REFUTED:
+        return wider
+    return withdraw(report, [_HANGS], _LANES_DECIDE, refutations=True)
