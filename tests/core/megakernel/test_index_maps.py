@@ -6,6 +6,8 @@ from schedproof.core.megakernel.index_maps import (
     cube_pipeline_source,
     interleave_source,
     ratr_source,
+    remote_first_source,
+    rotation_source,
     vector_pipeline_source,
 )
 
@@ -62,3 +64,15 @@ def test_the_cube_pipeline_lags_the_back_matmuls_by_one_expert():
         old += [(e + 1, 1) for _ in range(stages) for e in range(local) for _ in range(cores)]
         source = cube_pipeline_source(np.arange(len(old)), local, stages, cores)
         assert source.tolist() == by_step(old)
+
+
+def test_remote_tasks_come_first_and_each_kind_keeps_its_order():
+    for others, tiles in product(range(1, 5), range(5)):
+        slots = np.arange(tiles * (others + 1))
+        expected = sorted(slots, key=lambda slot: slot % (others + 1) == 0)
+        assert remote_first_source(slots, others, tiles).tolist() == expected
+
+
+def test_a_rotation_moves_every_entry_on():
+    for turn in range(5):
+        assert (rotation_source(np.arange(5), 5, turn) == np.roll(np.arange(5), turn)).all()

@@ -1,14 +1,21 @@
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from schedproof import read_plan, verify
-from schedproof.core.megakernel import MoeLayer, moe, plan_moe
+from schedproof import read_plan, simulate, verify
+from schedproof.core.megakernel import (
+    MoeLayer,
+    costed_plan,
+    estimate_moe,
+    moe,
+    moe_estimate,
+    plan_moe,
+)
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.specs.megakernel.image import encode_image
-from schedproof.specs.megakernel.lowering import lower
 from tests.support.cli import run
 
 SMALL = {"tp": 1, "ep": 2, "seq_size": 256, "experts": 4, "top_k": 2, "cube_cores": 3}
@@ -41,9 +48,40 @@ def test_the_plan_file_holds_the_proved_plan(tmp_path, reorder):
     result = run(*MOE, "--mode", "pull", "--combine-tile", 256, *extra, "-o", path)
     assert result.returncode == 0
     assert result.stdout.startswith("MoE forward, 2 ranks: proved")
-    configs = plan_moe(MoeLayer(**SMALL, mode="pull", combine_tile=256), reorder=reorder)
-    assert read_plan(path) == lower(configs).plan
+    layer = MoeLayer(**SMALL, mode="pull", combine_tile=256)
+    assert read_plan(path) == costed_plan(layer, reorder=reorder)
     assert verify(path, engine="graph").verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"order": "balanced"},
+        {"lowering": "compact"},
+        {"architecture": 3510, "transport": "udma", "ready_depth": 8},
+    ],
+)
+def test_the_plan_file_takes_the_time_that_is_printed(tmp_path, options):
+    path, page = tmp_path / "plan.json", tmp_path / "plan.html"
+    flags = (f"--{name.replace('_', '-')}={value}" for name, value in options.items())
+    printed = run(*MOE, *flags, "-o", path).stdout
+    own, shared = re.findall(r"note: simulated, .*: (\S+) us \(lower bound (\S+) us\)", printed)
+    estimate, makespan = estimate_moe(MoeLayer(**SMALL, **options)), simulate(read_plan(path)).end
+    assert own[0] == f"{makespan:.1f}"
+    for shown, times in ((own, estimate.own_links), (shared, estimate.shared_link)):
+        assert [*map(float, shown)] == pytest.approx(times, abs=0.1)
+        assert times.lower_bound <= times.simulated
+    assert run("show", path, "-o", page).returncode == 0
+    assert repr(makespan) in page.read_text()
+
+
+def test_a_layer_that_is_slow_to_simulate_says_so_and_still_gets_its_costs(tmp_path, monkeypatch):
+    plan = costed_plan(MoeLayer(**SMALL), reorder=False)
+    monkeypatch.setattr(moe_estimate, "MAX_NOTED_TASKS", len(plan) // 2)
+    assert "note: simulated" in run(*MOE).stdout
+    done = run(*MOE, "--no-reorder", "-o", tmp_path / "plan.json")
+    assert f"note: not simulated: that would take {len(plan)} tasks" in done.stdout
+    assert read_plan(tmp_path / "plan.json") == plan
 
 
 def test_nothing_is_written_unless_proved(tmp_path, monkeypatch):

@@ -44,6 +44,7 @@ def routed_layers(draw):
         fp32_weight_grad=draw(st.booleans()),
         element_size=draw(st.sampled_from([2, 4])),
         lowering="dense",
+        order=draw(st.sampled_from(["stage", "balanced"])),
     )
     # A small pool leaves experts empty and ranks starved; the smallest takes every token.
     pool = draw(st.permutations(range(experts)))[: draw(st.integers(layer.top_k, experts))]
@@ -80,6 +81,15 @@ def test_one_expert_takes_every_token_and_the_other_rank_starves(backward, mode)
     layer = replace(SMALL_MOE, backward=backward, mode=mode, top_k=1)
     inputs, expected = moe_case(layer, torch.full((2, 4, 1), 3))
     assert not differing(execute(plan_moe(layer), inputs), expected)
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_balanced_order_equals_autograd(backward):
+    staged = replace(SMALL_MOE, backward=backward)
+    configs = plan_moe(replace(staged, order="balanced"))
+    assert (configs[0].vector_task_indices != plan_moe(staged)[0].vector_task_indices).any()
+    inputs, expected = even_moe_case(staged)
+    assert not differing(execute(configs, inputs, reuse_buffers=backward), expected)
 
 
 def weakened(layer, event):
