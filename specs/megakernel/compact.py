@@ -87,8 +87,9 @@ def compacted(layout: KernelLayout, cells: int) -> KernelLayout:
             return replace(stage, rows=experts * cells)
         if isinstance(stage, Matmul):
             return replace(stage, tokens=cells, extra_1=SINGLE_GROUP)
+        kind: type[CompactTransfer | CompactActivation]
         kind = CompactTransfer if isinstance(stage, Transfer) else CompactActivation
-        return kind(**vars(stage) | {"tokens": cells, "extra_1": stage.extra_1 | COMPACT})
+        return replace(kind(**vars(stage)), tokens=cells, extra_1=stage.extra_1 | COMPACT)
 
     return replace(
         layout,

@@ -56,7 +56,8 @@ class CompactRouting(Routing):
 
     def logical_activations(self, owner: int) -> Ints:
         expert, row = _ranges_and_rows(self.counts[:, owner].sum(0))
-        return expert * self.ranks * self._cells + row // self._height % self._activation
+        cells: Ints = expert * self.ranks * self._cells + row // self._height % self._activation
+        return cells
 
     def _pieces(self, counts: Ints, pieces: int) -> Ints:
         which, row = _ranges_and_rows(counts)
