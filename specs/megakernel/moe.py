@@ -91,8 +91,7 @@ class MoeSizes:
             assumptions=(
                 self.coverage.assumption(),
                 _ROUTING,
-                f"the kernel is the {floats} one, which under queue layout 0 has a vector lane "
-                "per cube core",
+                f"the kernel is the {floats} one, with a vector lane per cube core",
                 _OWN_MEMORY,
             ),
             doubt=self.coverage.doubt(),

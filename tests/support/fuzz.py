@@ -125,6 +125,19 @@ def images(folder):
     return [first.read_bytes()], damage_words, _reading(first)
 
 
+def worker_queues(folder):
+    """Images of queue layout 2. Half of the damage goes to the records at their end."""
+    udma = ["--architecture", 3510, "--transport", "udma", "--udma-flag", "--ready-depth", 8]
+    _plan_layer("--backward", "--cube-cores", 2, *udma, "--images", folder / "images")
+    first = min((folder / "images").iterdir())
+
+    def damage(data, rng):
+        kept = max(0, len(data) - 6 * 24) if rng.random() < 0.5 else 0
+        return data[:kept] + damage_words(data[kept:], rng)
+
+    return [first.read_bytes()], damage, _reading(first)
+
+
 def pt2(folder):
     import torch
 
@@ -259,6 +272,7 @@ def wrapper_manifest(folder):
 TARGETS = {each.__name__: each for each in (plan, images, pt2, overrides, bundle, project)}
 TARGETS |= {f.__name__: f for f in (recording_header, recording_trace, flight, flight_pickle)}
 TARGETS |= {each.__name__: each for each in (wrapper, wrapper_log, wrapper_manifest)}
+TARGETS["worker_queues"] = worker_queues
 TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
 TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
 

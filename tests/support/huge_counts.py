@@ -25,7 +25,7 @@ from schedproof.specs.megakernel.config import TASK, WORDS
 from schedproof.specs.megakernel.image import HEADER, encode_image
 from schedproof.specs.megakernel.image_folder import image_name
 from tests.support import fuzz
-from tests.support.megakernel import tiny
+from tests.support.megakernel import UDMA, tiny
 from tests.support.plans import document
 
 _CPU_SECONDS = 3
@@ -65,6 +65,7 @@ def pt2(folder):
 def images(folder):
     """A word changes in every rank, and in every task of one type, so that they still agree."""
     layers = [plan_moe(tiny(backward=True)), plan_moe(tiny(mode="pull"))]
+    layers += [plan_moe(tiny(**UDMA))]
     layers += [plan_mhc(MhcLayer(tokens=64, cube_cores=2, backward=b)) for b in (False, True)]
     for number, configs in enumerate(layers):
         (here := folder / str(number)).mkdir()
@@ -84,6 +85,7 @@ def _words(config):
     lengths = tasks + capacity * TASK.itemsize // 4 + 4 * events
     dynamic = lengths + 4 + 3 * capacity
     yield from (*range(thresholds), *range(lengths, lengths + 5), *range(dynamic, dynamic + 4), -8)
+    yield from range(-6 * len(config.worker_queues or ()), 0)
     yield thresholds + np.flatnonzero(config.thresholds)
     table = config.tasks.view("<u4").reshape(capacity, -1)
     for kind in np.unique(table[:, 0]):

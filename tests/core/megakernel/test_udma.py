@@ -7,13 +7,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedproof import InputError, verify
-from schedproof.core.megakernel import MoeLayer, plan_moe
+from schedproof.core.megakernel import (
+    MoeLayer,
+    plan_moe,
+    revise_gmm_task_queue_bwd,
+    revise_task_queue,
+)
 from schedproof.core.megakernel.moe import reordered
 from schedproof.specs.megakernel.image import encode_image
 from schedproof.specs.megakernel.image_folder import image_name
 from schedproof.specs.megakernel.workers import workers
 from tests.support.cli import run
-from tests.support.megakernel import UDMA, tiny
+from tests.support.megakernel import UDMA, on_worker_queues, tiny
 from tests.support.shared import DATA
 
 
@@ -45,8 +50,8 @@ def queues(config):
 
 def task_by_task(layer, rank):
     """The placement, worked out from the descriptors and queues of the layer without UDMA."""
-    plain = replace(layer, transport="mte", ready_depth=0, udma_flag=False)
-    config = plan_moe(replace(plain, udma_policy="two_expert_pipeline"))[rank]
+    defaults = {"ready_depth": 0, "udma_flag": False, "udma_policy": "two_expert_pipeline"}
+    config = plan_moe(replace(layer, transport="mte", **defaults))[rank]
     cores, local, tasks = layer.cube_cores, layer.experts // layer.ep, config.tasks
     found = {f"cube{k}": [] for k in range(cores)} | {f"vector{k}": [] for k in range(2 * cores)}
     cubes = config.cube_task_indices.tolist()
@@ -126,6 +131,22 @@ def test_an_unordered_layer_is_on_udma_queues_too_and_can_be_reordered():
     after = reordered(before, layer)
     assert list(map(encode_image, after)) == list(map(encode_image, plan_moe(layer)))
     assert verify(after, against=before, engine="graph").verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("reorder", "counts"), [(revise_task_queue, (4, 4)), (revise_gmm_task_queue_bwd, (4, 2))]
+)
+def test_a_reorder_refuses_placed_tasks_and_takes_queues_that_are_dealt_in_turn(reorder, counts):
+    layer = tiny(backward=True)
+    placed = plan_moe(replace(layer, **UDMA), reorder=False)[1]
+    before = encode_image(placed)
+    with pytest.raises(InputError, match=r"in turn, .* reorder before placing"):
+        reorder(placed, layer.split_value(1), *counts)
+    assert encode_image(placed) == before
+    plain, dealt = plan_moe(layer, reorder=False), on_worker_queues(plan_moe(layer, reorder=False))
+    for configs in (plain, dealt):
+        reorder(configs[1], layer.split_value(1), *counts)
+    assert encode_image(dealt[1]) == encode_image(on_worker_queues(plain)[1])
 
 
 def test_architecture_3510_without_udma_keeps_layout_0():
