@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.config import TASK, DynamicData, RuntimeConfigC, WorkerQueue
+from schedproof.specs.megakernel.config import TASK, WORDS, DynamicData, RuntimeConfigC, WorkerQueue
 from schedproof.specs.megakernel.image import HEADER, KEPT, check_header, queues_of
 
 #: Ours, or upstream's.
@@ -103,6 +103,6 @@ def _check_descriptor(descriptor: Any) -> None:
     if (size := ctypes.sizeof(descriptor)) != TASK.itemsize:
         raise InputError(f"a task descriptor has {size} bytes; only {TASK.itemsize} is known")
     for theirs, ours in _TASK_FIELDS.items():
-        found, known = getattr(descriptor, theirs).offset, (TASK.fields or {})[ours][1]
+        found, known = getattr(descriptor, theirs).offset, 4 * WORDS.index(ours)
         if found != known:
             raise InputError(f"a task descriptor has {theirs} at byte {found}, not at {known}")

@@ -16,7 +16,7 @@ class Body(NamedTuple):
     #: The only kind of core on which it does its work, if there is one.
     core: Core | None = None
     #: What its `task_index` counts, where that helps to name a task.
-    index: str = ""
+    counts: str = ""
 
 
 @dataclass(kw_only=True)

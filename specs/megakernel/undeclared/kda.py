@@ -43,8 +43,8 @@ def kda_bodies(config: RuntimeConfigC, rank: int) -> Bodies:
         signalled=np.where(puts, table["extra_1"].astype(np.int64), rank),
         lanes=(2,),
         assumptions=[
-            "the kernel is upstream's KDA kernel, and follows this graph, which some of its "
-            "versions do only for an odd number of heads"
+            "the kernel is upstream's KDA kernel, and follows this graph; with an even number of "
+            "heads, some versions do so only in Ulysses mode on several ranks"
         ],
     )
     if len(mute := np.flatnonzero(puts & (table["extra_0"] > _LAST_PUT_MODE))):

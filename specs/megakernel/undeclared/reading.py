@@ -39,7 +39,7 @@ class Rank:
 
     def task_name(self, row: int) -> str:
         body = self.body(row)
-        index = f"/{body.index}{self.indices[row]}" if body.index else ""
+        index = f"/{body.counts}{self.indices[row]}" if body.counts else ""
         return f"rank{self.number}/task{row}/{body.name}{index}"
 
     def all_waits(self) -> Ints:
