@@ -131,9 +131,6 @@ class KernelLayout:
     def task_count(self) -> int:
         return sum(stage.count for stage in self.stages)
 
-    def lanes(self, core: Core) -> int:
-        return self.cube_cores if core is Core.CUBE else self.vector_lanes
-
     def serial(self, ranks: int) -> Ints:
         """Every task, in the order that defines the result: stage by stage over all ranks, or
         with a ring, tile by tile."""

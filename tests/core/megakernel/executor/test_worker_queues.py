@@ -1,6 +1,8 @@
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from schedproof import verify
 from schedproof.core.megakernel import plan_moe
@@ -68,6 +70,50 @@ def test_a_window_lets_a_task_overtake_and_plain_order_never_does(monkeypatch):
             execute(on_worker_queues(plan_moe(SMALL_MOE), depth), inputs, seed=seed)
         orders[depth] = set(map(tuple, ran))
     assert len(orders[1]) == 1 < len(orders[4])
+
+
+@st.composite
+def shuffled_workers(draw):
+    """Any windows, and on one rank some tasks that change places within their worker."""
+    layer = replace(SMALL_MOE, backward=draw(st.booleans()))
+    configs = on_worker_queues(plan_moe(layer))
+    depths, modes = st.sampled_from([0, 2, 3, 8]), st.sampled_from(WaitMode)
+    for config in configs:
+        for part in (slice(0, 2), slice(2, 6)):
+            window = {"depth": draw(depths), "wait_mode": draw(modes)}
+            config.worker_queues[part] = [r._replace(**window) for r in config.worker_queues[part]]
+    for index in draw(st.lists(st.integers(0, 5), min_size=1, max_size=2)):
+        queue = configs[0].cube_task_indices if index < 2 else configs[0].vector_task_indices
+        record = configs[0].worker_queues[index]
+        slots = slice(record.begin, record.end, record.stride)
+        queue[slots] = draw(st.permutations(queue[slots].tolist()))
+    return layer, configs
+
+
+def check_runs_agree_with_the_verdict(drawn, seed):
+    layer, configs = drawn
+    report, (inputs, expected) = verify(configs, engine="graph"), even_moe_case(layer)
+    try:
+        found = execute(configs, inputs, seed=seed)
+    except HangError:
+        assert report.claim("deadlock-free").verdict != "proved"
+        return
+    assert not differing(found, expected)  # the events alone order all that conflicts
+    if not any(r.depth and not r.wait_mode for c in configs for r in c.worker_queues):
+        assert report.verdict == "proved"  # without a sleeping window, all runs hang or none does
+
+
+@settings(max_examples=8)
+@given(shuffled_workers(), st.integers(0, 2**32))
+def test_runs_agree_with_the_verdict(drawn, seed):
+    check_runs_agree_with_the_verdict(drawn, seed)
+
+
+@pytest.mark.nightly
+@settings(max_examples=300)
+@given(shuffled_workers(), st.integers(0, 2**32))
+def test_many_more_runs_agree_with_the_verdict(drawn, seed):
+    check_runs_agree_with_the_verdict(drawn, seed)
 
 
 def test_a_race_that_only_a_window_opens_replays_as_wrong_numbers():
