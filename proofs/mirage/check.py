@@ -31,8 +31,11 @@ from dataclasses import replace
 import numpy as np
 
 from schedproof.proofs.mirage.doubts import Doubt, doubts, foreign
+from schedproof.proofs.mirage.merging import merged
 from schedproof.proofs.mirage.wording import TaskGraphWording
 from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.plan.coverage import coverage
+from schedproof.proofs.problem import Problem
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import PLAN, amend, unknown, withdraw
 from schedproof.specs.errors import InputError
@@ -109,12 +112,14 @@ def _for_any_dealing(lowered: Lowered, settings: Settings) -> Report | None:
     for graph in both:
         if graph.queues or len(graph.short_events) or not _waits_only_for_earlier_tasks(graph):
             return None
+    plan = lowered.subject.unqueued()
     baseline = lowered.baseline.unqueued() if lowered.baseline else None
-    report = check_plan(lowered.subject.unqueued(), against=baseline, settings=settings)
+    checked = plan if baseline else merged(plan, lowered.subject.likeness())
+    report = check_plan(checked, against=baseline, settings=settings)
     if report.verdict is not Verdict.PROVED:
         return None
     tasks = counted(len(both[0].tasks) - BEGIN, "task")
-    covered = {
+    covered = coverage(Problem(plan)) | {
         "permutation": f"{tasks}, dealt to any number of workers"
         + (", against the baseline's" if baseline else ""),
         "dependencies": "each iteration ends after all its tasks"

@@ -51,7 +51,12 @@ class GraphLowering:
         self._awaited, self._triggered = graph.awaited.event[BEGIN:], graph.triggered.event[BEGIN:]
 
     def plan(self, workers: int, iteration: int = 1) -> Plan:
-        """With the file's own queues, if it has any."""
+        slots = self._queues(workers)
+        names = [*(f"worker {worker}" for worker in range(len(slots.sizes()) - 1)), "scheduler"]
+        return self._plan(names, slots, iteration)
+
+    def _queues(self, workers: int) -> Ragged:
+        """The file's own, if it has any. The last one is the scheduler's."""
         if self.graph.queues is None:
             dealt = self.graph.launched - BEGIN
             rows = [dealt[worker::workers] for worker in range(workers)]
@@ -59,15 +64,17 @@ class GraphLowering:
         else:
             rows = [np.array(queue, np.int64) - BEGIN for queue in self.graph.queues]
             scheduler = [self._step]
-        names = [*(f"worker {worker}" for worker in range(len(rows))), "scheduler"]
-        return self._plan(names, Ragged.of([*rows, scheduler]), iteration)
+        return Ragged.of([*rows, scheduler])
 
     def unqueued(self, iteration: int = 1) -> Plan:
         """Each task has a worker to itself, so that only events order them."""
-        tasks = self.plan(1).slots.values if self.graph.queues else self.graph.launched - BEGIN
-        tasks = tasks if self.graph.queues else np.r_[0, tasks, self._step]
+        tasks = self._queues(1).values
         names = Names(len(tasks), "worker {}".format)
         return self._plan(names, Ragged.singletons(tasks), iteration)
+
+    def likeness(self) -> Ints:
+        """A number for each task, which two share just if `unqueued` gives them the same events."""
+        return np.r_[(self._awaited + 1) * (len(self.graph.events) + 1) + self._triggered + 1, -1]
 
     def rename_after(self, other: "GraphLowering") -> None:
         """Gives each task the id of its like in `other`, wherever that stands in the file."""

@@ -54,10 +54,10 @@ def test_verdicts_are_those_of_every_run_of_the_runtime(cases):
 
 @pytest.mark.parametrize(
     "name",
-    ["2_layers", "2_layers_4_requests", pytest.param("36_layers", marks=pytest.mark.nightly)],
+    ["2_layers", "2_layers_4_requests", "36_layers"],
 )
 def test_qwen3_is_proved_for_any_count_of_workers(name):
-    report = verify(DATA / f"qwen3_{name}.json.gz")
+    report = verify(DATA / f"qwen3_{name}.json.gz", engine="graph")
     assert report.verdict == "proved"
     assert "any number of workers" in report.claim("permutation").covered
     assert any("each request has rows" in line for line in report.assumptions)
@@ -66,7 +66,7 @@ def test_qwen3_is_proved_for_any_count_of_workers(name):
 @pytest.mark.parametrize(
     ("name", "every"),
     [
-        ("2_layers_4_requests", 75),
+        ("2_layers", 112),
         pytest.param("2_layers", 1, marks=pytest.mark.nightly),
         pytest.param("2_layers_4_requests", 4, marks=pytest.mark.nightly),
         pytest.param("36_layers", 300, marks=pytest.mark.nightly),
