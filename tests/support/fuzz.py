@@ -269,10 +269,22 @@ def wrapper_manifest(folder):
     return [manifest.read_bytes()], damage_json, _reading(manifest)
 
 
+def mirage(folder):
+    from tests.support.mirage import ATTENTION, chain, graph, task, view
+
+    cache = view("k", 8, [2, 3, 4], [64, 16, 1])
+    attention = task(["q", cache, *"vabcd"], ["o"], triggers=2, type=ATTENTION, request_id=0)
+    graphs = [graph(attention, attention | {"request_id": 1}, task(["o"], [cache], waits=2))]
+    graphs.append(chain() | {"v2_worker_task_queues": [[1, 2], [3]]})
+    seeds = [json.dumps(each).encode() for each in graphs]
+    return seeds, damage_json, _reading(folder / "task_graph.json")
+
+
 TARGETS = {each.__name__: each for each in (plan, images, pt2, overrides, bundle, project)}
 TARGETS |= {f.__name__: f for f in (recording_header, recording_trace, flight, flight_pickle)}
 TARGETS |= {each.__name__: each for each in (wrapper, wrapper_log, wrapper_manifest)}
 TARGETS["worker_queues"] = worker_queues
+TARGETS["mirage"] = mirage
 TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
 TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
 
