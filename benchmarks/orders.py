@@ -39,8 +39,8 @@ def comparison(by_order, model):
     stage, bound = getattr(by_order["stage"], model)
     yield f"{stage / 1000:.2f} ms"
     for estimate in list(by_order.values())[1:]:
-        yield f"{getattr(estimate, model).simulated / stage - 1:+.1%}" if estimate else "refused"
-    yield f"{bound / stage - 1:+.1%}"
+        yield f"{getattr(estimate, model).simulated / stage - 1:+z.1%}" if estimate else "refused"
+    yield f"{bound / stage - 1:+z.1%}"
 
 
 def skewed(layer, costs):
@@ -53,7 +53,7 @@ def skewed(layer, costs):
         )
         for model, seen in changes.items():
             seen.append(getattr(balanced, model).simulated / getattr(stage, model).simulated - 1)
-    return [f"{np.mean(c):+.1%} ({min(c):+.1%} to {max(c):+.1%})" for c in changes.values()]
+    return [f"{np.mean(c):+z.1%} ({min(c):+z.1%} to {max(c):+z.1%})" for c in changes.values()]
 
 
 def speed(ep):

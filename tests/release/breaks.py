@@ -9,8 +9,8 @@ _NAMED = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
 
 def in_json(old, new, at="$"):
-    """Each key or value of `old` that `new` lacks. Objects may gain keys, and results claims
-    and assumptions."""
+    """Each key or value of `old` that `new` lacks. Objects may gain keys, and results claims,
+    assumptions and notes of a simulated time."""
     if isinstance(old, dict) and isinstance(new, dict):
         breaks = [f"{at}.{key} is gone" for key in old if key not in new]
         for key in (key for key in old if key in new):
@@ -22,6 +22,8 @@ def in_json(old, new, at="$"):
             new = [claim for claim in new if claim["claim"] in names]
         if at.endswith(".assumptions"):
             new = [line for line in new if line in old]
+        if at.endswith(".notes"):
+            new = [note for note in new if note in old or not note.startswith("simulated, ")]
         if len(old) == len(new):
             return [b for i in range(len(old)) for b in in_json(old[i], new[i], f"{at}[{i}]")]
     return [] if (type(old), old) == (type(new), new) else [f"{at} was {old!r}, and is {new!r}"]

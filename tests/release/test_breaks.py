@@ -40,6 +40,12 @@ def test_a_report_may_own_up_to_a_further_assumption_and_drop_none():
     assert breaks.in_json({"assumptions": ["a"]}, {"assumptions": ["b"]}) != []
 
 
+def test_the_only_note_that_a_report_may_gain_is_a_simulated_time():
+    assert breaks.in_json({"notes": ["a"]}, {"notes": ["a", "simulated, at 1 us"]}) == []
+    assert breaks.in_json({"notes": ["a"]}, {"notes": ["a", "b"]}) != []
+    assert breaks.in_json({"notes": ["a"]}, {"notes": ["simulated, at 1 us"]}) != []
+
+
 @pytest.mark.parametrize(
     ("new", "found"),
     [

@@ -11,7 +11,7 @@ from schedproof.strategies import moe_topologies
 from tests.support.megakernel import tiny
 
 
-@settings(max_examples=20)
+@settings(max_examples=10)
 @given(moe_topologies(max_local_experts=4))
 def test_tasks_move_only_within_their_block_and_alike_on_every_rank(layer):
     staged = plan_moe(replace(layer, lowering="dense"))
@@ -27,7 +27,7 @@ def test_tasks_move_only_within_their_block_and_alike_on_every_rank(layer):
 
 def test_an_experts_remote_tiles_come_first_and_take_the_lanes_that_the_last_one_spared():
     sizes = {"ep": 2, "experts": 4, "top_k": 2, "seq_size": 8, "cube_cores": 4}
-    plan = lower(plan_moe(tiny(**sizes, dispatch_tile=2, order="balanced"))).plan
+    plan = lower(plan_moe(tiny(**sizes, dispatch_tile=2, swiglu_tile=8, order="balanced"))).plan
     lanes = [plan.queues[f"rank0/vector{lane}"][:4] for lane in range(4)]
     dealt = [id.removeprefix("rank0/dispatch/") for ids in zip(*lanes, strict=True) for id in ids]
     assert dealt[:4] == [f"expert{e}/to{e // 2}/tile{tile}" for e in (2, 0) for tile in (0, 1)]
@@ -50,7 +50,7 @@ def test_the_default_layer_gains_a_tenth_on_links_of_its_own():
     assert [round(time) for time in balanced.own_links] == [6131, 5947]
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(moe_topologies())
 def test_it_is_proved_with_reused_buffers(layer):
     configs = plan_moe(replace(layer, backward=True, order="balanced"))

@@ -49,7 +49,7 @@ def test_a_costed_plan_is_a_reorder_of_the_one_in_task_order():
 
 def test_one_expert_on_one_core_takes_the_sum_of_its_costs():
     plan = costed_plan(
-        tiny(**SMALL | {"swiglu_tile": 4}, ep=1, experts=1, top_k=1, cube_cores=1), costs=UNIT
+        tiny(**SMALL | {"swiglu_tile": 12}, ep=1, experts=1, top_k=1, cube_cores=1), costs=UNIT
     )
     timeline = simulate(plan)
     assert timeline.makespan == pytest.approx(plan.costs.sum())

@@ -12,12 +12,25 @@ from schedproof.strategies import moe_topologies
 from tests.support.megakernel import tiny
 
 SLOW_LINKS = MoeCosts(link_gb_per_s=1e-2, memory_gb_per_s=0.1, cube_tflops=1e-3)
+any_layer = given(moe_topologies(), st.sampled_from(moe.ORDERS), st.booleans())
+any_model = given(moe_topologies(), st.sampled_from([None, 1e-3, 1e3]), st.booleans())
 
 
-@settings(max_examples=25)
-@given(moe_topologies(), st.sampled_from(moe.ORDERS), st.booleans())
+@settings(max_examples=12)
+@any_layer
 def test_one_rank_gives_the_times_and_bounds_of_all(layer, order, reorder):
-    layer = replace(layer, order=order)
+    check_one_rank(layer, order, reorder)
+
+
+@pytest.mark.nightly
+@settings(max_examples=200)
+@any_layer
+def test_one_rank_stands_for_all_in_many_more_layers(layer, order, reorder):
+    check_one_rank(layer, order, reorder)
+
+
+def check_one_rank(layer, order, reorder):
+    layer = replace(layer, order=order, lowering="dense")
     folded = estimate_moe(layer, reorder=reorder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moe_estimate, "one_rank", lambda *_: None)
@@ -52,21 +65,32 @@ def shuffled(layer, rng):
         yield config
 
 
-@settings(max_examples=15)
-@given(moe_topologies(), st.sampled_from([None, 1e-3, 1e3]), st.booleans())
+@settings(max_examples=8)
+@any_model
 def test_no_order_beats_a_lower_bound(layer, shared, skewed):
+    check_bounds(layer, shared, skewed)
+
+
+@pytest.mark.nightly
+@settings(max_examples=100)
+@any_model
+def test_no_order_beats_a_bound_in_many_more_layers(layer, shared, skewed):
+    check_bounds(layer, shared, skewed)
+
+
+def check_bounds(layer, shared, skewed):
     rng, layer = np.random.default_rng(0), replace(layer, lowering="dense")
     spare = layer.experts / layer.top_k - 1
-    given = {
+    model = {
         "costs": MoeCosts(shared_link_gb_per_s=shared),
         "popularity": 1 + spare * rng.random(layer.experts) if skewed else None,
     }
-    estimates = [estimate_moe(replace(layer, order=order), **given) for order in moe.ORDERS]
+    estimates = [estimate_moe(replace(layer, order=order), **model) for order in moe.ORDERS]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moe_estimate, "planned_ranks", lambda layer, reorder: shuffled(layer, rng))
-        estimates += [estimate_moe(layer, **given) for _ in range(2)]
-    for model in ("own_links", "shared_link"):
-        times, bounds = zip(*(getattr(each, model) for each in estimates), strict=True)
+        estimates += [estimate_moe(layer, **model) for _ in range(2)]
+    for links in ("own_links", "shared_link"):
+        times, bounds = zip(*(getattr(each, links) for each in estimates), strict=True)
         assert min(bounds) == pytest.approx(max(bounds))
         assert min(times) >= max(bounds) * (1 - 1e-9)
 

@@ -17,6 +17,7 @@ from schedproof.core.megakernel import (
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.specs.megakernel.image import encode_image
 from tests.support.cli import run
+from tests.support.pages import page_data
 
 SMALL = {"tp": 1, "ep": 2, "seq_size": 256, "experts": 4, "top_k": 2, "cube_cores": 3}
 MOE = ["plan", "moe", *(f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items())]
@@ -72,7 +73,8 @@ def test_the_plan_file_takes_the_time_that_is_printed(tmp_path, options):
         assert [*map(float, shown)] == pytest.approx(times, abs=0.1)
         assert times.lower_bound <= times.simulated
     assert run("show", path, "-o", page).returncode == 0
-    assert repr(makespan) in page.read_text()
+    (pane,) = page_data(page)["panes"]
+    assert (pane["end"], pane["uncosted"]) == (makespan, 0)
 
 
 def test_a_layer_that_is_slow_to_simulate_says_so_and_still_gets_its_costs(tmp_path, monkeypatch):
