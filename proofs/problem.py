@@ -1,5 +1,6 @@
 """What an engine is asked, and the typed faults that it answers with. Tasks are indices."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -28,6 +29,9 @@ class Misqueued:
 class Deadlock:
     """Needs no more of a witness: every run gets stuck at the same place."""
 
+    #: Unless only some do, as a blocking window allows: then the tasks that one finishes, in order.
+    run: Sequence[int] | None = None
+
 
 @dataclass(frozen=True)
 class Unordered:
@@ -37,6 +41,10 @@ class Unordered:
     held: int
     other: int
     count: int = 1
+    #: With ready windows, the tasks that finish before `other` starts, in order.
+    run: Sequence[int] | None = None
+    #: For a race there, a second run: `held` starts after these, and `other` is not among them.
+    reverse: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,8 @@ class Mismatch:
     queues: tuple[int, int]
     position: int
     count: int = 1
+    #: A whole run in which they do, if ready windows leave the order of their posts open.
+    run: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ that is lowered again.
 """
 
 from dataclasses import dataclass
+from enum import Enum
 from typing import TYPE_CHECKING
 
 from schedproof.specs.evidence_base import MOST_TASKS as MOST_TASKS
@@ -105,6 +106,17 @@ class Misfits(Evidence):
     examples: tuple[MisfitTask, ...]
 
 
+class Reach(Enum):
+    """Which runs get as far as the standstill that was seen. Only a blocking window varies it."""
+
+    #: Every run stops just there.
+    SAME = "same"
+    #: Every run stops, there or sooner.
+    AT_LEAST = "at least"
+    #: Some runs stop, and others finish.
+    SOME = "some"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stop:
     """A queue stands at `task`, since `event` has `reached` less than the task has `needed`."""
@@ -134,6 +146,7 @@ class Starvation(Evidence):
 
     stops: tuple[Stop, ...]
     edit: SetWait
+    reach: Reach = Reach.SAME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +156,7 @@ class WaitCycle(Evidence):
     links: tuple[Link, ...]
     #: None if every task that owes a signal is itself stopped.
     edit: MoveAhead | None
+    reach: Reach = Reach.SAME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -184,6 +198,10 @@ class Overtaking(Evidence):
     held_started: bool
     #: None if the plan puts `other` first in every run, so that any new wait would deadlock.
     edit: Edit | None
+    #: A race in a plan with ready windows is shown by two runs, one for each order of the two.
+    either_order: bool = False
+    #: Whether the worker of `held` has run a task that is queued behind it, or is about to.
+    passed_over: bool = False
 
     @property
     def is_race(self) -> bool:
@@ -213,6 +231,8 @@ class UnlikePosts(Evidence):
     agreed: str | None
     #: None if no order of their posts would match.
     edit: MoveAhead | None
+    #: Whether they would match, but for the order in which a ready window let tasks run.
+    reordered: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -22,7 +22,7 @@ def conflicts(accesses: Accesses, time: Ints) -> Orderings:
     """`time` gives each task's place in the order."""
     written = np.bincount(accesses.buffer, accesses.mode != Mode.READ) > 0
     rows = np.flatnonzero(written[accesses.buffer] & (accesses.start < accesses.stop))
-    by_buffer_and_time = accesses.buffer[rows] * len(time) + time[accesses.task[rows]]
+    by_buffer_and_time = accesses.buffer[rows] * (time.max() + 1) + time[accesses.task[rows]]
     rows = rows[np.argsort(by_buffer_and_time, kind="stable")]
     by_buffer = Ragged(offsets(np.bincount(accesses.buffer[rows])), rows)
     members, starts, then, buffer = sized(_phases, _USUAL_DEPTH * len(rows))(accesses, by_buffer)

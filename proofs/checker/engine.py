@@ -14,7 +14,15 @@ from schedproof.proofs.checker.messages import mismatches
 from schedproof.proofs.checker.orderings import Broken, Orderings, broken
 from schedproof.proofs.checker.permutation import differing, misqueued, translation
 from schedproof.proofs.checker.precedence import unordered
-from schedproof.proofs.problem import Deadlock, Demand, Fault, NoBaselineOrder, Problem, Unordered
+from schedproof.proofs.problem import (
+    Deadlock,
+    Demand,
+    Fault,
+    NoBaselineOrder,
+    Problem,
+    Undecided,
+    Unordered,
+)
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Needs, Ragged
 
@@ -50,7 +58,7 @@ class GraphEngine:
             return faults
         try:
             return faults + self._baseline_faults(self._baseline)
-        except NoBaselineOrder:
+        except Undecided:
             if faults:  # these refute the claim whatever the baseline demands
                 return faults
             raise
@@ -86,9 +94,7 @@ class GraphEngine:
     def _baseline_faults(self, baseline: Plan) -> list[Fault]:
         if misqueued(baseline):
             raise NoBaselineOrder("does not queue each task once")
-        run = Execution(baseline)
-        if not run.finishes:
-            raise NoBaselineOrder("deadlocks")
+        run = self._finishing_run(baseline)
         untwin = np.argsort(self._twin)
 
         def baseline_keeps(orderings: Orderings) -> bool:
@@ -100,6 +106,7 @@ class GraphEngine:
         if len(pairs.first) or not baseline_keeps(orderings):
             orderings, pairs = self._tried(run.time[untwin])
             if not baseline_keeps(orderings):
+                self._confirm_race(baseline)
                 raise NoBaselineOrder("has a race")
 
         # Needs that the plan states too have been checked already.
@@ -108,6 +115,15 @@ class GraphEngine:
         dropped = ~np.isin(task * size + needed, own.task * size + own.needed)
         faults = self._need_faults(Demand.BASELINE_NEEDS, Needs(task[dropped], needed[dropped]))
         return faults + self._conflict_faults(Demand.BASELINE_ORDER, pairs)
+
+    def _finishing_run(self, baseline: Plan) -> Execution:
+        run = Execution(baseline)
+        if not run.finishes:
+            raise NoBaselineOrder("deadlocks")
+        return run
+
+    def _confirm_race(self, baseline: Plan) -> None:
+        """Without windows, a baseline that breaks the orderings of its own run has a race."""
 
     def _need_faults(self, demand: Demand, needs: Needs) -> list[Fault]:
         unmet = needs.needed == needs.task  # `unordered` lets these pass
@@ -118,7 +134,7 @@ class GraphEngine:
         def kind(task: int) -> str:
             return (plan.stages[task] if plan.stages else None) or family(plan.ids[task])
 
-        return _faults(demand, first, then, [labelled(first, kind), labelled(then, kind)])
+        return self._faults(demand, first, then, [labelled(first, kind), labelled(then, kind)])
 
     def _conflict_faults(self, demand: Demand, pairs: Broken) -> list[Fault]:
         plan = self._plan
@@ -126,8 +142,7 @@ class GraphEngine:
         if plan.stages is not None:
             stages = labelled(np.concatenate([pairs.first, pairs.then]), plan.stages.__getitem__)
             keys += list(np.sort(stages.reshape(2, -1), axis=0))
-        return _faults(demand, pairs.first, pairs.then, keys)
+        return self._faults(demand, pairs.first, pairs.then, keys)
 
-
-def _faults(demand: Demand, first: Ints, then: Ints, keys: list[Ints]) -> list[Fault]:
-    return [Unordered(demand, int(first[row]), int(then[row]), n) for row, n in causes(keys)]
+    def _faults(self, demand: Demand, first: Ints, then: Ints, keys: list[Ints]) -> list[Fault]:
+        return [Unordered(demand, int(first[row]), int(then[row]), n) for row, n in causes(keys)]

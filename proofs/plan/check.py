@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from schedproof.proofs.checker.engine import GraphEngine
+from schedproof.proofs.checker.windows import graph_engine
 from schedproof.proofs.plan.coverage import coverage
 from schedproof.proofs.plan.wording import Wording
 from schedproof.proofs.problem import (
@@ -19,7 +19,8 @@ from schedproof.proofs.problem import (
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.budget import Budget
-from schedproof.proofs.smt.engine import Z3Engine, size
+from schedproof.proofs.smt.engine import size
+from schedproof.proofs.smt.windows import z3_engine
 from schedproof.specs.claims import PLAN, amend, unchecked, unknown
 from schedproof.specs.errors import CheckerError
 from schedproof.specs.plan import Plan
@@ -61,7 +62,7 @@ def check_plan(
         raise CheckerError("a serial order does not list every task once")
     problem = Problem(plan, against, serial)
     outcomes = {
-        name: _outcomes(name, make(), settings, problem)
+        name: _outcomes(name, make(), settings)
         for name, make in _engines(problem, settings).items()
     }
     covered, replayer = coverage(problem), Replayer(problem)
@@ -93,17 +94,15 @@ def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], Pla
     """Made on demand, since an engine's time runs from when it is made."""
     engines: dict[str, Callable[[], PlanEngine]] = {}
     if settings.engine != "z3":
-        engines["graph"] = lambda: GraphEngine(problem, settings.timeout)
+        engines["graph"] = lambda: graph_engine(problem, settings.timeout)
     rows = size(problem.plan) + (size(problem.baseline) if problem.baseline else 0)
     if settings.engine == "z3" or (settings.engine == "auto" and rows <= AUTO_Z3_SIZE):
         effort = _Z3_EFFORT[settings.engine]
-        engines["z3"] = lambda: Z3Engine(problem, Budget(effort, settings.timeout))
+        engines["z3"] = lambda: z3_engine(problem, Budget(effort, settings.timeout))
     return engines
 
 
-def _outcomes(
-    name: str, engine: PlanEngine, settings: Settings, problem: Problem
-) -> dict[str, _Outcome]:
+def _outcomes(name: str, engine: PlanEngine, settings: Settings) -> dict[str, _Outcome]:
     outcomes: dict[str, _Outcome] = {}
     for claim in PLAN:
         if skipped := unchecked(claim, (outcome.claim for outcome in outcomes.values())):
@@ -111,10 +110,6 @@ def _outcomes(
             continue
         settings.progress(f"{name}: {claim}")
         try:
-            if claim != "permutation" and any(
-                p and p.windows for p in (problem.plan, problem.baseline)
-            ):
-                raise Undecided("a queue has a ready window")
             faults = getattr(engine, claim.replace("-", "_"))()
             verdict = Verdict.REFUTED if faults else Verdict.PROVED
             outcomes[claim] = _Outcome(Claim(claim=claim, verdict=verdict), faults, firm=True)

@@ -15,6 +15,8 @@ def coverage(problem: Problem) -> dict[str, str]:
     events = int(np.count_nonzero(np.bincount(plan.waits.event)))
 
     tasks = f"{counted(len(plan), 'task')} in {counted(len(plan.queue_names), 'queue')}"
+    if windows := plan.windows:
+        tasks += f", {len(windows):,} with a ready window"
     races = f"{counted(accesses, 'access', 'accesses')} to {counted(buffers, 'buffer')}"
     demands = [counted(len(plan.needs.task), "need")] if len(plan.needs.task) else []
     if baseline and len(baseline.needs.task):

@@ -127,6 +127,8 @@ class Wording:
         return f"{stopped(stop)}, and the plan has only {counted(stop.supply, 'signal')} for it"
 
     def cycle(self, seen: WaitCycle) -> Words:
+        from schedproof.specs.evidence import Reach
+
         cause = f"{listed(seen.tasks, total=len(seen.links))} wait for each other in a cycle"
         if len(seen.links) == 1:
             cause = f"{seen.tasks[0]} waits for a {self.signal} that can only come after it"
@@ -134,6 +136,8 @@ class Wording:
         if rest := seen.links[_LINKS_SHOWN:]:
             witness.append(f"and so on, through {counted(len(rest), 'more queue')}")
         hint = "move one of these signalling tasks ahead of the task that blocks it"
+        if seen.reach is Reach.SOME:
+            hint += ", or let its worker rescan its window"
         return Words(cause + stuck(seen), witness, hint)
 
     def link(self, link: Link) -> str:
@@ -143,6 +147,8 @@ class Wording:
         assert seen.conflict is not None
         first, second = touches(seen.conflict)
         message = f"{seen.held.task} {first} while {seen.other.task} {second}"
+        if seen.either_order:
+            message = f"{seen.held.task} {first} and {seen.other.task} {second}, in either order"
         return Words(message + and_more(seen.count, "pairs"), self.run(seen), self.mend(seen))
 
     def dependency(self, seen: Overtaking) -> Words:
@@ -164,7 +170,12 @@ class Wording:
         held, last = seen.held, f"{seen.other.queue} starts {seen.other.task}{self.since(seen)}"
         if seen.held_started:
             return [*steps, f"{held.queue} starts {held.task}, which takes its time", last]
-        return [*steps, last, f"{held.task} has not run yet"]
+        if seen.passed_over:
+            steps.insert(0, f"{held.queue} passes over {held.task}, which is not ready then")
+        steps += [last, f"{held.task} has not run yet"]
+        if seen.either_order:
+            steps.append(f"in another run, {held.task} starts before {seen.other.task} has run")
+        return steps
 
     def since(self, seen: Overtaking) -> str:
         """What lets the overtaking task start, as the tail of a sentence."""
@@ -213,7 +224,9 @@ class Wording:
         if seen.position:
             witness.insert(0, f"both agree up to message {seen.position:,}, {seen.agreed}")
         hint = "messages meet by position, so give both the same order"
-        if seen.edit is None:
+        if seen.reordered:
+            hint = "a ready window lets posts change places; have each wait for the one before it"
+        elif seen.edit is None:
             hint = (
                 f"{a.queue} posts {a.posts:,} and {b.queue} posts {b.posts:,}, and no order of "
                 "them matches: one posts something that the other does not"
@@ -239,7 +252,15 @@ def and_more(count: int, noun: str) -> str:
 
 def stuck(seen: Starvation | WaitCycle) -> str:
     """The tail of a deadlock's message."""
-    return f"; every run stops with {counted(seen.count, 'task')} stuck"
+    from schedproof.specs.evidence import Reach
+
+    tasks = counted(seen.count, "task")
+    if seen.reach is Reach.SOME:
+        return (
+            f"; a run stops with {tasks} stuck, if a worker finds nothing ready in its window "
+            "and so waits for its oldest task"
+        )
+    return f"; every run stops with {'at least ' * (seen.reach is Reach.AT_LEAST)}{tasks} stuck"
 
 
 def stopped(stop: Stop) -> str:

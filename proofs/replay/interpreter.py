@@ -47,6 +47,7 @@ class Interpreter:
 
     def run(self, *, held: Collection[int] = (), until: Collection[int] = ()) -> RunState:
         """Runs until all of `until` have started, or nothing can move. `held` never finish."""
+        assert not self.plan.windows, "`Workers` runs a plan with ready windows"
         run = RunState([0] * len(self.plan.events), [0] * len(self.queues))
         counters, (events, counts), starts = run.counters, self._waits, self._wait_starts
         passed = [0] * len(self.queues)  # waits of the head task that are already met

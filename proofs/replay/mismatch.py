@@ -3,6 +3,7 @@
 from schedproof.proofs.problem import Mismatch, Outsider
 from schedproof.proofs.replay.common import confirm, ids, places
 from schedproof.proofs.replay.interpreter import Interpreter
+from schedproof.proofs.replay.windows import followed
 from schedproof.specs.evidence import MoveAhead, Poster, StrayPost, UnlikePosts
 
 
@@ -13,6 +14,10 @@ def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
     tag = dict(zip(plan.posts.task[rows].tolist(), plan.posts.tag[rows].tolist(), strict=True))
     names = [plan.queue_names[queue] for queue in fault.queues]
     posters = [[task for task in interpreter.queues[q] if task in tag] for q in fault.queues]
+    if fault.run is not None:
+        confirm(all(followed(plan, fault.run).done), "a whole run")
+        turn = {task: index for index, task in enumerate(fault.run)}
+        posters = [sorted(tasks, key=turn.__getitem__) for tasks in posters]
     a, b = ([tag[task] for task in tasks] for tasks in posters)
     differ = a[:at] == b[:at] and a[at : at + 1] != b[at : at + 1]
     confirm(differ and set(names) <= set(members), f"a mismatch on {channel}")
@@ -24,7 +29,7 @@ def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
         return Poster(queue=queue, task=plan.ids[task], tag=plan.tags[tag[task]], posts=len(tasks))
 
     edit = None
-    if sorted(a) == sorted(b):
+    if sorted(a) == sorted(b) and fault.run is None:
         # The second queue is the odd one out, so it is the one to follow the other.
         edit = MoveAhead(*ids(plan, [posters[1][b.index(a[at], at)], posters[1][at]]))
     culprits = [tasks[at] for tasks in posters if at < len(tasks)]
@@ -37,6 +42,7 @@ def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
         sides=(side(names[0], posters[0]), side(names[1], posters[1])),
         agreed=plan.tags[a[at - 1]] if at else None,
         edit=edit,
+        reordered=fault.run is not None and sorted(a) == sorted(b),
     )
 
 

@@ -34,7 +34,7 @@ class Replayer:
             case Misqueued():
                 return misfits(self._problem, fault)
             case Deadlock():
-                return standstill(self._interpreter)
+                return standstill(self._interpreter, fault)
             case Unordered():
                 return overtaking(self._problem, self._interpreter, fault)
             case Mismatch():

@@ -1,10 +1,14 @@
 """Evidence against `race-free` and `dependencies`: hold one task back, and see the other start."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from schedproof.proofs.problem import Problem, Unordered
 from schedproof.proofs.replay.common import confirm, ids, places, unconfirmed
 from schedproof.proofs.replay.interpreter import Interpreter, RunState
+from schedproof.proofs.replay.windows import followed, run_without
 from schedproof.specs.evidence import (
     AddEvent,
     Conflict,
@@ -17,22 +21,22 @@ from schedproof.specs.evidence import (
     Turn,
 )
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Mode
+from schedproof.specs.plan.columns import Mode, Names, Waits
 
 _LEAD_UP = 2
 
 
 def overtaking(problem: Problem, interpreter: Interpreter, fault: Unordered) -> Overtaking:
     plan, held, other = problem.plan, fault.held, fault.other
+    if plan.windows:
+        return _across_windows(problem, interpreter, fault)
     race = fault.demand is Demand.CONFLICT
     tasks = list(dict.fromkeys([held, other]))
     run = interpreter.run(held=tasks, until=tasks if race else [other])
     what = f"that {plan.ids[other]} can start before {plan.ids[held]} has finished"
     confirm(other in run.started and (held in run.started or not race), what)
 
-    def turn(task: int) -> Turn:
-        return Turn(plan.queue_names[interpreter.place(task)[0]], plan.ids[task])
-
+    turn = partial(_turn, interpreter)
     return Overtaking(
         tasks=ids(plan, tasks),
         where=places(plan, tasks),
@@ -48,6 +52,59 @@ def overtaking(problem: Problem, interpreter: Interpreter, fault: Unordered) -> 
     )
 
 
+def _across_windows(problem: Problem, interpreter: Interpreter, fault: Unordered) -> Overtaking:
+    """Follows the engine's runs. Two tasks of one worker race by running in either order."""
+    plan, held, other = problem.plan, fault.held, fault.other
+    race, tasks = fault.demand is Demand.CONFLICT, list(dict.fromkeys([held, other]))
+    run = run_without(plan, other) if fault.run is None and held == other else fault.run
+    orders = [(held, other, run), (other, held, fault.reverse)]
+    for first, then, before in orders if race else orders[:1]:
+        if before is None or first in before:
+            raise unconfirmed(f"that {plan.ids[then]} can start before {plan.ids[first]} has run")
+        followed(plan, before, then=then)
+    assert run is not None
+    awaited = {event for event, _ in interpreter.waits(other)}
+    givers = [task for task in run if awaited.intersection(interpreter.signals(task))]
+    queue, position = interpreter.place(held)
+    turn = partial(_turn, interpreter)
+    return Overtaking(
+        tasks=ids(plan, tasks),
+        where=places(plan, tasks),
+        count=fault.count,
+        demand=fault.demand,
+        held=turn(held),
+        other=turn(other),
+        conflict=_demanded(problem, fault),
+        lead_up=tuple(map(turn, givers[-_LEAD_UP:])),
+        waits=tuple((plan.events[event], count) for event, count in interpreter.waits(other)),
+        held_started=False,
+        edit=_window_edit(interpreter, held, other),
+        either_order=race,
+        passed_over=not {other, *run}.isdisjoint(interpreter.queues[queue][position + 1 :]),
+    )
+
+
+def _turn(interpreter: Interpreter, task: int) -> Turn:
+    plan = interpreter.plan
+    return Turn(plan.queue_names[interpreter.place(task)[0]], plan.ids[task])
+
+
+def _window_edit(interpreter: Interpreter, held: int, other: int) -> Edit | None:
+    """A new wait, or a move if that would deadlock. A move alone orders nothing in a window."""
+    plan = interpreter.plan
+    a, b = plan.ids[held], plan.ids[other]
+    if held == other:
+        return DropNeed(a, a)
+    # The edit has `other` wait for `held`, and a worker passes over a task that waits.
+    never = Waits(np.array([other]), np.array([len(plan.events)]), np.array([1]))
+    waits = Waits(*map(np.concatenate, zip(plan.waits, never, strict=True)))
+    waiting = replace(plan, waits=waits, events=Names(len(plan.events) + 1))
+    if held in run_without(waiting, other):
+        return AddEvent(b, a)
+    (queue, position), (others, ahead) = interpreter.place(held), interpreter.place(other)
+    return MoveAhead(a, b) if queue == others and ahead < position else None
+
+
 def _demanded(problem: Problem, fault: Unordered) -> Conflict | None:
     """Confirms that the two tasks have to be ordered, and gives the conflict if that is why."""
     plan, baseline, serial = problem.plan, problem.baseline, problem.serial
@@ -59,7 +116,10 @@ def _demanded(problem: Problem, fault: Unordered) -> Conflict | None:
     if fault.demand is Demand.BASELINE_ORDER:
         assert baseline is not None
         held, other = baseline.ids.index(a), baseline.ids.index(b)
-        kept = other not in Interpreter(baseline).run(held=[held], until=[other]).started
+        if baseline.windows:
+            kept = other not in run_without(baseline, held)
+        else:
+            kept = other not in Interpreter(baseline).run(held=[held], until=[other]).started
         confirm(kept, f"that {a} precedes {b} in the baseline")
     elif fault.demand is Demand.SERIAL_ORDER:
         assert serial is not None

@@ -107,8 +107,8 @@ class Z3Engine:
         if self._baseline is None:
             return faults
         try:
-            order = Z3Engine(Problem(self._baseline), self._budget)._defined_order()
-        except NoBaselineOrder:
+            order = type(self)(Problem(self._baseline), self._budget)._defined_order()
+        except Undecided:
             if faults:
                 return faults
             raise
@@ -162,6 +162,9 @@ class Z3Engine:
             raise NoBaselineOrder("deadlocks")
         if self.race_free():
             raise NoBaselineOrder("has a race")
+        return self._some_run()
+
+    def _some_run(self) -> list[int]:
         times = self._model(self._states.complete_run(), self._states.names("t"))
         assert times is not None
         return sorted(range(len(self._plan)), key=lambda task: times[f"t{task}"])
@@ -172,19 +175,31 @@ class Z3Engine:
         return self._first_case(self._reachable, cases)
 
     def _overtaking(self, demand: Demand, order: Sequence[int]) -> list[Fault]:
+        return self._clash(demand, self._cells_in(order), "(not f{0})", "s{0}")
+
+    def _cells_in(self, order: Sequence[int]) -> list[Sharers]:
         place = {task: index for index, task in enumerate(order)}
-        ordered = [tuple(sorted(cell, key=lambda touch: place[touch[0]])) for cell in self._cells]
-        return self._clash(demand, ordered, "(not f{0})", "s{0}")
+        return [tuple(sorted(cell, key=lambda touch: place[touch[0]])) for cell in self._cells]
 
     def _clash(self, demand: Demand, ordered: list[Sharers], first: str, then: str) -> list[Fault]:
+        model = self._clashing(self._reachable, ordered, first, then)
+        return [] if model is None else [Unordered(demand, *clashing_pair(ordered, model))]
+
+    def _clashing(
+        self,
+        context: str,
+        ordered: list[Sharers],
+        first: str,
+        then: str,
+        values: Sequence[str] = (),
+    ) -> dict[str, int] | None:
         marks = self._states.names("x") + self._states.names("y")
         meaning = (
             f"(assert (=> x{t} {first.format(t)}))(assert (=> y{t} {then.format(t)}))"
             for t in range(len(self._plan))
         )
-        script = "\n".join([self._reachable, declared("Bool", marks), *meaning, clash(ordered)])
-        model = self._model(script, marks)
-        return [] if model is None else [Unordered(demand, *clashing_pair(ordered, model))]
+        script = "\n".join([context, declared("Bool", marks), *meaning, clash(ordered)])
+        return self._model(script, [*marks, *values])
 
     def _first_case(self, context: str, cases: Sequence[tuple[Fault, str]]) -> list[Fault]:
         if not cases:

@@ -1,11 +1,14 @@
 """A plan's runs as SMT-LIB. Task t has `s{t}` (started), `f{t}` (finished) and a time `t{t}`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from itertools import pairwise
 
+from schedproof.proofs.problem import Undecided
 from schedproof.specs.plan import Plan
+
+#: Pairs of a task and one that it follows, in one queue.
+_MOST_TURNS = 10**6
 
 
 def smt_or(terms: Iterable[str]) -> str:
@@ -33,12 +36,26 @@ def _finished_before(gate: str, task: int) -> str:
 
 
 class States:
-    """A gate `g{e}_{k}` stands for "event e has reached k", and opens at time `tg{e}_{k}`."""
+    """A gate `g{e}_{k}` stands for "event e has reached k", and opens at time `tg{e}_{k}`.
 
-    def __init__(self, plan: Plan) -> None:
+    For a plan with ready windows these are more than its runs: a task follows only those that are
+    a whole window ahead of it, and may overlap the others. Queues `in_order` have no window.
+    """
+
+    def __init__(self, plan: Plan, *, in_order: Collection[str] = ()) -> None:
         self._tasks = range(len(plan))
-        rows = (plan.slots.row(queue).tolist() for queue in range(len(plan.queue_names)))
-        self._before = {later: earlier for row in rows for earlier, later in pairwise(row)}
+        self._before: dict[int, list[int]] = {}
+        windows = plan.windows
+        for queue, name in enumerate(plan.queue_names):
+            row, depth = (
+                plan.slots.row(queue).tolist(),
+                1 if name in in_order else windows.get(name, 1),
+            )
+            if min(depth, len(row) - depth) * len(row) > _MOST_TURNS:
+                raise Undecided("the plan is too large for z3; use --engine graph")
+            for place in range(depth, len(row)):
+                # The last of these follows all the earlier ones in its turn.
+                self._before[row[place]] = row[max(place - 2 * depth + 1, 0) : place - depth + 1]
         self._signals: dict[int, Counter[int]] = defaultdict(Counter)
         for task, event in zip(*(column.tolist() for column in plan.signals), strict=True):
             self._signals[event][task] += 1
@@ -90,15 +107,15 @@ class States:
 
     def _times(self) -> Iterator[str]:
         yield declared("Int", [*self.names("t"), *(f"t{gate}" for gate in self._gates)])
-        for later, earlier in self._before.items():
-            yield f"(assert (< t{earlier} t{later}))"
+        for later, tasks in self._before.items():
+            yield from (f"(assert (< t{earlier} t{later}))" for earlier in tasks)
         for task, gates in self._waits.items():
             yield from (f"(assert (<= t{gate} t{task}))" for gate in gates)
         for gate in filter(self._is_full, self._gates):
             yield f"(assert {self._reached(gate, partial(_before, gate))})"
 
     def _enabled(self, task: int) -> str:
-        turn = [f"f{self._before[task]}"] if task in self._before else []
+        turn = map(_finished, self._before.get(task, ()))
         return smt_and([*turn, *self._waits.get(task, ())])
 
     def _is_full(self, gate: str) -> bool:

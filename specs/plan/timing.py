@@ -2,6 +2,8 @@
 
 Finishes are taken in order of time, so a wait for k signals ends at exactly the k-th earliest.
 Left out: contention for links and memory, and any delay between a signal and its waiter.
+A worker with a ready window takes the first ready task, and its scans take no time. Tasks that
+finish at one instant do so in the order of their slots.
 A timeline proves nothing: other costs give another run.
 """
 
@@ -21,6 +23,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.numbers.amounts import is_amount
 from schedproof.specs.plan.columns import Ints, offsets
 from schedproof.specs.plan.plan import Plan
+from schedproof.specs.plan.workers import Workers
 
 Times = NDArray[np.float64]
 
@@ -119,6 +122,8 @@ def timed_run(
 
     `next_finish` takes the next entry from the heap of running slots, and may put off its time.
     """
+    if plan.windows:
+        return _run_windows(plan, costs, next_finish)
     size, slots = len(plan), plan.slots
     starts, causes = np.full(len(slots.values), np.nan), np.full(len(slots.values), -1)
     # Memory views give plain numbers, as lists do, without an object for each entry.
@@ -159,3 +164,26 @@ def timed_run(
             event = signalled[signal]
             counter[event] += 1
             woken += asleep.pop((event, counter[event]), ())
+
+
+def _run_windows(
+    plan: Plan, costs: Times, next_finish: Callable[[list[Any]], Any]
+) -> tuple[Times, Ints, int]:
+    workers, cost = Workers(plan), costs.data
+    starts, causes = np.full(len(workers.task), np.nan), np.full(len(workers.task), -1)
+    start: Any = starts.data
+    cause = causes.data
+    running: list[tuple[float, int]] = []
+    busy, woken = set[int](), list(range(len(plan.queue_names)))
+    now, last = 0.0, -1
+    while True:
+        for queue in woken:
+            if queue not in busy and (slot := workers.choice(queue)) is not None:
+                start[slot], cause[slot] = now, last
+                heappush(running, (now + cost[workers.task[slot]], slot))
+                busy.add(queue)
+        if not running:
+            return starts, causes, last
+        now, last = next_finish(running)
+        busy.remove(workers.queue[last])
+        woken = [workers.queue[last], *workers.finish(last)]

@@ -43,9 +43,12 @@ def judge(plan, against=None, *, serial=None):
     tasks, queues = _tasks(plan), _queues(plan)
     if not result.decide("permutation", _permutation_faults(plan, against)):
         return result
-    result.decide("messages", {"mismatched-message": _mismatched_channels(plan)})
-
-    result.stuck, unordered = _explore(tasks, queues)
+    if plan.get("windows"):
+        result.stuck, unordered, orders = _explore_windows(plan)
+    else:
+        (result.stuck, unordered), orders = _explore(tasks, queues), [queues]
+    mismatched = [channel for order in orders for channel in _mismatched_channels(plan, order)]
+    result.decide("messages", {"mismatched-message": mismatched})
     if not result.decide("deadlock-free", {"deadlock": result.stuck}):
         return result
     result.precedes = {(a, b) for a in tasks for b in tasks} - unordered
@@ -102,6 +105,78 @@ def _explore(tasks, queues):
     return stuck, unordered
 
 
+def _explore_windows(plan):
+    """`_explore`, and each order in which the queues run their tasks. Those that never run go last.
+
+    Each worker is the device's loop, with a step for each look at one slot. Its state is the tasks
+    that it has finished, in order, what it is doing, and the place in its queue of that.
+    """
+    tasks, queues = _tasks(plan), _queues(plan)
+
+    def step(queue, done, doing, place, counters):
+        row, depth = queues[queue], max(plan["windows"].get(queue, 0), 1)
+        head = next((at for at, id in enumerate(row) if id not in done), None)
+        if head is None:
+            return done, doing, place
+        if doing == "running":
+            return (*done, row[place]), "scanning", 0
+        place = max(place, head)
+        if place >= min(head + depth, len(row)):
+            return done, "blocked" if queue in plan.get("blocking", ()) else "scanning", head
+        waits = tasks[row[place]].get("waits") or {}
+        ready = all(counters[str(event)] >= count for event, count in waits.items())
+        if doing == "blocked":
+            return done, "scanning" if ready else "blocked", head
+        if ready and row[place] not in done:
+            return done, "running", place
+        return done, "scanning", place + 1
+
+    def next_start(queue, worker, counters):
+        """The worker's states until it starts or finishes a task, or goes round in a circle."""
+        states = [worker]
+        while (after := step(queue, *states[-1], counters)) not in states:
+            states.append(after)
+            if "running" in (worker[1], after[1]):
+                return states[1:], True
+        return states[1:], False
+
+    start = (((), "scanning", 0),) * len(queues)
+    seen, frontier = {start}, [start]
+    stuck, unordered, orders = set(), set(), set()
+    while frontier:
+        state = frontier.pop()
+        finished = [id for done, _, _ in state for id in done]
+        unfinished = tasks.keys() - finished
+        counters = Counter(str(e) for id in finished for e in tasks[id].get("signals", ()))
+        moved = False
+        for index, (queue, worker) in enumerate(zip(queues, state, strict=True)):
+            steps, progress = next_start(queue, worker, counters)
+            moved |= progress
+            if worker[1] == "running":
+                unordered.update((other, queues[queue][worker[2]]) for other in unfinished)
+            if not progress and plan["windows"].get(queue, 0) < 2:
+                continue  # how far a worker has got in a scan of one slot changes nothing
+            for after in steps:
+                following = (*state[:index], after, *state[index + 1 :])
+                if following not in seen:
+                    seen.add(following)
+                    frontier.append(following)
+        if not moved:
+            stuck |= unfinished
+            orders.add(tuple(done for done, _, _ in state))
+    return (
+        stuck,
+        unordered,
+        [
+            {
+                q: [*done, *(id for id in queues[q] if id not in done)]
+                for q, done in zip(queues, order, strict=True)
+            }
+            for order in orders
+        ],
+    )
+
+
 def _permutation_faults(plan, against):
     tasks = _tasks(plan)
     before = tasks if against is None else _tasks(against)
@@ -116,8 +191,8 @@ def _permutation_faults(plan, against):
     }
 
 
-def _mismatched_channels(plan):
-    tasks, queues = _tasks(plan), _queues(plan)
+def _mismatched_channels(plan, queues):
+    tasks = _tasks(plan)
     mismatched = []
     for channel, members in plan.get("channels", {}).items():
         tags = {

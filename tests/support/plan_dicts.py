@@ -5,7 +5,40 @@ import msgspec
 
 def to_dict(plan):
     tasks = msgspec.to_builtins(list(plan.tasks()))
-    return {"tasks": tasks, "queues": plan.queues, "channels": dict(plan.channels)}
+    windows = {"windows": plan.windows, "blocking": list(plan.blocking)} if plan.windows else {}
+    return {"tasks": tasks, "queues": plan.queues, "channels": dict(plan.channels), **windows}
+
+
+def windowed(rng, plan):
+    """The plan with windows on most queues, some of which block, and perhaps shuffled."""
+    queues = {name: list(row) for name, row in plan["queues"].items()}
+    windows = {name: rng.choice([2, 2, 3, 8]) for name in _some(rng, queues, 0.75)}
+    for name in _some(rng, windows, 0.4):
+        rng.shuffle(queues[name])
+    return {**plan, "queues": queues, "windows": windows, "blocking": _some(rng, windows, 0.5)}
+
+
+def waiting_plan(rng):
+    """Few queues, in which most tasks wait for an earlier task, so that windows matter."""
+    names = [f"q{index}" for index in range(rng.randint(1, 3))]
+    tasks, queues, given = [], {name: [] for name in names}, []
+    touch, need, post = (rng.choice([0, 0.3]) for _ in range(3))
+    for id in range(rng.randint(3, 7)):
+        events = rng.choices(given, k=rng.choice([0, 1, 1, 1, 2])) if given else []
+        task = {
+            "id": id,
+            "waits": {event: rng.choice([1, given.count(event)]) for event in events},
+            "signals": [rng.choice([f"e{id}", f"e{id}", "e"])],
+            "writes": _some(rng, "x", touch),
+            "reads": _some(rng, "x", touch),
+            "needs": _some(rng, range(id), need / 2),
+            "posts": {c: rng.choice("mn") for c in _some(rng, "c", 2 * post)},
+        }
+        given += task["signals"]
+        tasks.append(task)
+        queues[rng.choice(names)].append(id)
+    posting = [name for name, row in queues.items() if any(tasks[id]["posts"] for id in row)]
+    return {"tasks": tasks, "queues": queues, "channels": {"c": posting}}
 
 
 def random_plan(rng):

@@ -31,7 +31,8 @@ def racing():
 
 
 def plan_of(data):
-    return Plan.from_tasks(data["tasks"], data["queues"], channels=data.get("channels"))
+    options = {key: data[key] for key in ("channels", "windows", "blocking") if key in data}
+    return Plan.from_tasks(data["tasks"], data["queues"], **options)
 
 
 def plan(tasks=None, queues=None, **more):

@@ -16,6 +16,7 @@ _OPTIONS = {"deadlock-free": "-A", "race-free": "-E", "dependencies": "-E"}
 
 def promela(plan, claim):
     """The model, with the assertions of one claim."""
+    assert not plan.windows, "the model has only queues in plain order"
     data = to_dict(plan)
     tasks = data["tasks"]
     number = {str(task["id"]): index for index, task in enumerate(tasks)}
