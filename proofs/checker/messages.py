@@ -45,11 +45,12 @@ def mismatches(plan: Plan, run: Sequence[int] | None = None) -> list[Fault]:
 def open_posts(plan: Plan) -> Orderings:
     """Orderings that hold just if each queue with a window posts its tags in the queue's order.
 
-    Their `buffer` is the channel.
+    Their `buffer` is the channel. A channel of one queue has nothing to compare, and gives none.
     """
     slot = np.argsort(plan.slots.values)[plan.posts.task]
     queue = plan.slots.owners()[slot]
-    rows = np.flatnonzero(np.isin(queue, np.flatnonzero(plan.depths)))
+    shared = np.array([len(members) > 1 for members in plan.channels.values()], np.bool_)
+    rows = np.flatnonzero(np.isin(queue, np.flatnonzero(plan.depths)) & shared[plan.posts.channel])
     rows = rows[np.lexsort((slot[rows], plan.posts.channel[rows]))]
     task, channel, tag = (column[rows] for column in plan.posts)
     goes_on = (np.diff(channel, prepend=-1) == 0) & (np.diff(queue[rows], prepend=-1) == 0)

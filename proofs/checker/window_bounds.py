@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from schedproof.proofs.checker.jit import sized
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Ints, Names, Ragged, Signals, Waits, offsets
+from schedproof.specs.plan.columns import Ints, Mask, Names, Ragged, Signals, Waits, offsets
 
 #: A queue becomes these lanes, and after them one for each place in its window.
 _IN_ORDER, _RETIRING, _PLACES = range(3)
@@ -12,7 +13,7 @@ _IN_ORDER, _RETIRING, _PLACES = range(3)
 def loosened(plan: Plan, *, stalled: bool = False) -> Plan:
     """The tasks keep their indices, and only their waits and signals are kept.
 
-    With `stalled`, a task that has a wait never goes ahead of its turn in a blocking queue.
+    With `stalled`, only a prompt task goes ahead of its turn in a blocking queue.
     """
     if not plan.windows:
         return plan
@@ -21,8 +22,8 @@ def loosened(plan: Plan, *, stalled: bool = False) -> Plan:
     queue = plan.slots.owners()
     place = np.arange(size) - starts[queue]
     depth = np.array(plan.depths, np.int64)[queue]
-    waiting = np.bincount(plan.waits.task[plan.waits.threshold > 0], minlength=size)[task] > 0
-    prompt, passable = (depth > 0) & ~waiting, (depth > 0) & waiting
+    prompt = (depth > 0) & _prompt(plan)
+    passable = (depth > 0) & ~prompt
     lane = np.where(passable, _PLACES + place % np.maximum(depth, 1), _IN_ORDER)
 
     # Each queue gets an event that counts its finished prompt tasks, which are never passed over.
@@ -67,6 +68,41 @@ def loosened(plan: Plan, *, stalled: bool = False) -> Plan:
         waits=Waits(*map(np.concatenate, zip(*waits, strict=True))),
         signals=Signals(*map(np.concatenate, zip(*signals, strict=True))),
     )
+
+
+def _prompt(plan: Plan) -> Mask:
+    """By slot: whether the prompt tasks ahead of it in its queue give all that it waits for."""
+    first_wait, first_signal = (
+        offsets(np.bincount(table.task, minlength=len(plan)))
+        for table in (plan.waits, plan.signals)
+    )
+    return sized(_self_sufficient, len(plan) + len(plan.waits.task) + len(plan.signals.task))(
+        plan.slots,
+        Ragged(first_wait, plan.waits.event),
+        plan.waits.threshold,
+        Ragged(first_signal, plan.signals.event),
+        len(plan.events),
+    )
+
+
+def _self_sufficient(
+    slots: Ragged, waits: Ragged, threshold: Ints, signals: Ragged, events: int
+) -> Mask:
+    prompt = np.ones(len(slots.values), np.bool_)
+    # A counter holds the signals of one queue, its owner.
+    counter, owner = np.zeros(events, np.int64), np.zeros(events, np.int64)
+    for queue in range(len(slots.starts) - 1):
+        for slot in range(slots.starts[queue], slots.starts[queue + 1]):
+            task = slots.values[slot]
+            for wait in range(waits.starts[task], waits.starts[task + 1]):
+                event = waits.values[wait]
+                if threshold[wait] > (counter[event] if owner[event] == queue else 0):
+                    prompt[slot] = False
+            if prompt[slot]:
+                for event in signals.values[signals.starts[task] : signals.starts[task + 1]]:
+                    counter[event] = counter[event] + 1 if owner[event] == queue else 1
+                    owner[event] = queue
+    return prompt
 
 
 def _grouped(lanes: Ints, tasks: Ints) -> Ragged:

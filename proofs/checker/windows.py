@@ -30,11 +30,6 @@ from schedproof.specs.plan.columns import Ints
 from schedproof.specs.text.prose import listed
 
 
-def graph_engine(problem: Problem, seconds: float | None) -> GraphEngine:
-    windowed = problem.plan.windows or (problem.baseline and problem.baseline.windows)
-    return (WindowEngine if windowed else GraphEngine)(problem, seconds)
-
-
 class WindowEngine(GraphEngine):
     """Either the plan or its baseline may be without windows."""
 

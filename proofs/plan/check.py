@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from schedproof.proofs.checker.windows import graph_engine
+from schedproof.proofs.checker.engine import GraphEngine
+from schedproof.proofs.checker.windows import WindowEngine
 from schedproof.proofs.plan.coverage import coverage
 from schedproof.proofs.plan.wording import Wording
 from schedproof.proofs.problem import (
@@ -19,8 +20,8 @@ from schedproof.proofs.problem import (
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.budget import Budget
-from schedproof.proofs.smt.engine import size
-from schedproof.proofs.smt.windows import z3_engine
+from schedproof.proofs.smt.engine import Z3Engine, size
+from schedproof.proofs.smt.windows import WindowZ3Engine
 from schedproof.specs.claims import PLAN, amend, unchecked, unknown
 from schedproof.specs.errors import CheckerError
 from schedproof.specs.plan import Plan
@@ -93,12 +94,14 @@ def _memberships(plan: Plan) -> set[tuple[str, str]]:
 def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], PlanEngine]]:
     """Made on demand, since an engine's time runs from when it is made."""
     engines: dict[str, Callable[[], PlanEngine]] = {}
+    windowed = problem.plan.windows or (problem.baseline and problem.baseline.windows)
+    graph, z3 = (WindowEngine, WindowZ3Engine) if windowed else (GraphEngine, Z3Engine)
     if settings.engine != "z3":
-        engines["graph"] = lambda: graph_engine(problem, settings.timeout)
+        engines["graph"] = lambda: graph(problem, settings.timeout)
     rows = size(problem.plan) + (size(problem.baseline) if problem.baseline else 0)
     if settings.engine == "z3" or (settings.engine == "auto" and rows <= AUTO_Z3_SIZE):
         effort = _Z3_EFFORT[settings.engine]
-        engines["z3"] = lambda: z3_engine(problem, Budget(effort, settings.timeout))
+        engines["z3"] = lambda: z3(problem, Budget(effort, settings.timeout))
     return engines
 
 

@@ -15,22 +15,15 @@ from schedproof.proofs.problem import (
     Demand,
     Fault,
     Outsider,
-    Problem,
     Undecided,
     Unordered,
 )
-from schedproof.proofs.smt.budget import Budget
 from schedproof.proofs.smt.clashes import clashing_pair
 from schedproof.proofs.smt.engine import Z3Engine
 from schedproof.proofs.smt.states import States, smt_or
 from schedproof.proofs.smt.window_runs import WindowRuns
 
 _MOST_POST_PAIRS = 10**5
-
-
-def z3_engine(problem: Problem, budget: Budget) -> Z3Engine:
-    windowed = problem.plan.windows or (problem.baseline and problem.baseline.windows)
-    return (WindowZ3Engine if windowed else Z3Engine)(problem, budget)
 
 
 class WindowZ3Engine(Z3Engine):
