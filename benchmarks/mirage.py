@@ -24,5 +24,7 @@ def run():
 
     return [
         Row("14,316 tasks, for any count of workers", beside(ours), "5x", ours <= 5 * peer),
-        Row("the same as a whole process, with its imports", beside(whole)),
+        Row(
+            "the same as a whole process, with its imports", beside(whole), "5x", whole <= 5 * peer
+        ),
     ]

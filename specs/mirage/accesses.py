@@ -18,7 +18,7 @@ from schedproof.specs.mirage.graph import BEGIN, TaskGraph
 from schedproof.specs.mirage.strides import (
     MOST_PAIRS,
     MOST_RANGES,
-    Allowance,
+    Quota,
     UnlistedError,
     telling_ranges,
 )
@@ -29,7 +29,7 @@ _ABSENT = "nullptr"
 _EVERY_REQUEST = -1
 
 
-class Touched(NamedTuple):
+class Footprint(NamedTuple):
     buffers: list[str]
     #: For each graph. A task is its position less `BEGIN`.
     accesses: list[Accesses]
@@ -45,7 +45,7 @@ class _Uses(NamedTuple):
     requests: list[int]
 
 
-def touched(graphs: Sequence[TaskGraph]) -> Touched:
+def touched(graphs: Sequence[TaskGraph]) -> Footprint:
     """Graphs that are to be compared need the same buffers, and the same rows of equal views."""
     uses = [_uses(graph) for graph in graphs]
     requests: dict[str, set[int]] = defaultdict(set)
@@ -72,12 +72,12 @@ def touched(graphs: Sequence[TaskGraph]) -> Touched:
     accesses = []
     for each, part in zip(uses, numbered, strict=True):
         kept = np.flatnonzero(part >= 0)
-        Allowance(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[kept]].sum()))
+        Quota(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[kept]].sum()))
         rows = rows_of.take(part[kept])
         use, (_, buffer, start, stop) = kept[rows.owners()], table[:, rows.values]
         task, mode = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
         accesses.append(Accesses(task[use], buffer, start, stop, mode[use]))
-    return Touched(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
+    return Footprint(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
 
 
 def _uses(graph: TaskGraph) -> _Uses:
@@ -115,8 +115,8 @@ def _ranges(
     for index, (view, _) in enumerate(parts):
         if 0 not in view.dims:
             by_tensor[view.base_ptr].append(index)
-    ranges, copies = Allowance(MOST_RANGES, "ranges"), Allowance(MOST_RANGES, "ranges")
-    pairs = Allowance(MOST_PAIRS, "comparisons of strided views")
+    ranges, copies = Quota(MOST_RANGES, "ranges"), Quota(MOST_RANGES, "ranges")
+    pairs = Quota(MOST_PAIRS, "comparisons of strided views")
     buffers: list[str] = []
     blocks = [np.zeros((4, 0), np.int64)]
     for name, members in by_tensor.items():

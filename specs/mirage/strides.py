@@ -32,7 +32,7 @@ class UnlistedError(Exception):
     """The bytes that tasks touch cannot be listed. The text says why."""
 
 
-class Allowance:
+class Quota:
     """What is left of a limit on work."""
 
     def __init__(self, most: int, what: str) -> None:
@@ -52,7 +52,7 @@ class _Shape(NamedTuple):
 
 
 def telling_ranges(
-    views: Sequence[TensorRecord], ranges: Allowance, pairs: Allowance
+    views: Sequence[TensorRecord], ranges: Quota, pairs: Quota
 ) -> tuple[Ints, Ints, Ints]:
     """Rows of (index into `views`, start, stop), in the order of `views`. None is empty."""
     shapes = [_shape(view) for view in views]
@@ -95,7 +95,7 @@ def _shape(view: TensorRecord) -> _Shape:
 
 
 def _telling_rows(
-    start: Ints, width: Ints, count: Ints, pitch: int, ranges: Allowance, pairs: Allowance
+    start: Ints, width: Ints, count: Ints, pitch: int, ranges: Quota, pairs: Quota
 ) -> tuple[Ints, Ints]:
     """The rows to keep, as (comb, row), in rising order."""
     tall = np.flatnonzero(count > 1)

@@ -5,13 +5,13 @@ import msgspec
 import pytest
 
 from schedproof.specs.mirage.file import TensorRecord
-from schedproof.specs.mirage.strides import Allowance, UnlistedError, telling_ranges
+from schedproof.specs.mirage.strides import Quota, UnlistedError, telling_ranges
 from tests.support.mirage import bytes_of, random_view, view
 
 
 def kept(views, ranges=1000, pairs=10**6):
     records = msgspec.convert(views, list[TensorRecord])
-    columns = telling_ranges(records, Allowance(ranges, "ranges"), Allowance(pairs, "pairs"))
+    columns = telling_ranges(records, Quota(ranges, "ranges"), Quota(pairs, "pairs"))
     found = [set() for _ in views]
     for owner, start, stop in zip(*columns, strict=True):
         found[owner].update(range(start, stop))
