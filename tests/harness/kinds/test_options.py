@@ -54,7 +54,14 @@ def test_verify_has_every_flag_and_show_those_of_the_kinds_that_it_draws():
             option.key for option in FLAGS if f"--{option.key}" in run(command, "--help").stdout
         }
 
-    assert keys("show") == {"max-memory-growth", "p2p", "reuse-buffers", "rewritten", "transport"}
+    assert keys("show") == {
+        "max-memory-growth",
+        "p2p",
+        "reuse-buffers",
+        "rewritten",
+        "transport",
+        "workers",
+    }
     assert keys("verify") == {*keys("show"), "trust-remote-code"}
     assert "--p2p [rank|pair|direction|buffered]" in run("verify", "--help").stdout
     assert "is not one of 'rank', 'pair'" in run("verify", "new", "--p2p=post").stderr
