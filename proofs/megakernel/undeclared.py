@@ -1,15 +1,23 @@
 """Checks a kernel that is not declared: `permutation` and `deadlock-free`, and nothing else."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.plan.wording import Wording, Words, stopped, stuck
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, unknown, withdraw
 from schedproof.specs.megakernel.undeclared.lowering import lower_ranks
 from schedproof.specs.megakernel.undeclared.reading import Rank
+from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report, Verdict
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, listed
+
+if TYPE_CHECKING:
+    from schedproof.specs.evidence import WaitCycle
 
 _HANGS = "deadlock-free"
 _NO_EVENTS = "there is nothing to prove: no task waits on an event or triggers one"
@@ -56,11 +64,41 @@ def _checked(ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: S
     """Each of 2C lanes runs a part of one of C lanes, in the same order. So what cannot hang on C
     lanes cannot hang on 2C, and what hangs on 2C hangs on C."""
     against = lower_ranks(baseline) if baseline else None
-    report = check_plan(lower_ranks(ranks), against=against, settings=settings)
+
+    def checked(plan: Plan) -> Report:
+        return check_plan(plan, against=against, settings=settings, wording=_Wording(plan))
+
+    report = checked(lower_ranks(ranks))
     open_lanes = any(len(rank.workers) > 1 for rank in ranks)
     if not open_lanes or report.claim(_HANGS).verdict is not Verdict.REFUTED:
         return report
-    wider = check_plan(lower_ranks(ranks, most_lanes=True), against=against, settings=settings)
+    wider = checked(lower_ranks(ranks, most_lanes=True))
     if wider.claim(_HANGS).verdict is Verdict.REFUTED:
         return wider
     return withdraw(report, [_HANGS], _LANES_DECIDE, refutations=True)
+
+
+@dataclass(frozen=True)
+class _Wording(Wording):
+    plan: Plan
+
+    def cycle(self, seen: "WaitCycle") -> Words:
+        """Names the tasks that wait on an event which cannot be reached without them."""
+        plan, link = self.plan, seen.links[0]
+        event = plan.events.index(link.event)
+        signallers = plan.signals.task[plan.signals.event == event]
+        both = signallers[np.isin(signallers, plan.waits.task[plan.waits.event == event])]
+        if len(seen.links) > 1 or link.supply - len(both) >= link.needed:
+            return super().cycle(seen)
+        names = [plan.ids[task] for task in both.tolist()]
+        return Words(
+            f"{link.task} waits on {link.event}, which needs signals from tasks that wait on it "
+            f"too{stuck(seen)}",
+            [
+                stopped(link),
+                f"these both wait on that event and signal it: {listed(names)}",
+                f"all other tasks together bring it to only {link.supply - len(both):,}",
+            ],
+            "no order of the queues helps: have these tasks signal another event, and take their "
+            "signals out of this one's threshold",
+        )

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,7 @@ def saved(folder, configs):
 
 @pytest.mark.parametrize("name", ["kda_ulysses_h8_cp2", "moe_fwd_batched"])
 def test_a_reference_kernel_cannot_hang_and_is_not_called_proved(name):
-    report = schedproof.verify(UPSTREAM / name)
+    report = verify(UPSTREAM / name)
     assert (report.verdict, proved(report), len(report.claims)) == ("unknown", BOTH, 8)
     assert report.claim("race-free").reason == "the kernel is not declared"
 
@@ -55,6 +57,17 @@ def test_a_reference_kernel_cannot_hang_and_is_not_called_proved(name):
 def test_kda_with_two_heads_of_a_group_on_one_core_hangs():
     [finding] = verify(UPSTREAM / "kda_allgather_h21_cp3").findings
     assert finding.code == "deadlock"
+    assert finding.message.startswith("rank1/task154/scan_merge_aic/head0 waits on rank1/event80")
+    stop, both, others = finding.witness
+    assert stop.endswith("is at 19 of 22")
+    assert others.endswith("only 19")
+    assert re.findall(r"scan_merge_aic/head(\d+)", both) == ["0", "1", "2"]
+    assert finding.hint.startswith("no order of the queues helps")
+
+
+def test_a_hang_that_another_order_mends_says_so():
+    config = deal(config_of([task(151, trigger=1), task(152, 1)]), [[], [1, 0], []])
+    assert verify(config).findings[0].hint.startswith("move")
 
 
 @pytest.mark.parametrize("name", ["gate_route", "gate_route_grad", "gate_route_grad_k1"])

@@ -86,9 +86,10 @@ def test_a_meeting_that_another_signal_can_open_early_is_unknown():
     assert "tasks 0 and 3 each meet two other cores" in hangs(config).reason
 
 
-def test_no_verdict_differs_from_the_devices_states():
+@pytest.mark.parametrize("plans", [50, pytest.param(1500, marks=pytest.mark.nightly)])
+def test_no_verdict_differs_from_the_devices_states(plans):
     rng, outcomes = random.Random(0), Counter()
-    for _ in range(120):
+    for _ in range(plans):
         tasks = [*meeting(0, rng.choice([NONE, 2]), 1), *meeting(1, 1, 100)]
         queues = [list(queue) for queue in IN_ORDER]
         for core in rng.choices(range(3), k=2):
@@ -101,7 +102,5 @@ def test_no_verdict_differs_from_the_devices_states():
             rng.shuffle(queue)
         config = deal(config_of(tasks), queues, depth=rng.choice([1, 2, 4, 4, 4]))
         outcomes[str(hangs(config).verdict), can_hang(config)] += 1
-    assert set(outcomes) == {("proved", False), ("refuted", True)} | {
-        ("unknown", False),
-        ("unknown", True),
-    }
+    decided = {("proved", False), ("refuted", True)}
+    assert set(outcomes) == {*decided, ("unknown", False), ("unknown", True)}
