@@ -1,4 +1,4 @@
-"""The MoE layer: its operators and events, and the driver that plans every rank."""
+"""The MoE layer: its sizes and options, and the driver that plans every rank."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
@@ -7,7 +7,8 @@ from typing import Literal, get_args
 from schedproof.core.megakernel.balanced import balance_vector_queue
 from schedproof.core.megakernel.builder import build_runtime_config
 from schedproof.core.megakernel.compact import compact_sizes, deal_to_all_workers, is_worthwhile
-from schedproof.core.megakernel.graph import Barriers, Filler, Graph, SplitSpec, Wiring
+from schedproof.core.megakernel.graph import Graph
+from schedproof.core.megakernel.moe_graph import wired_graph
 from schedproof.core.megakernel.reorder import (
     DEFAULT_CUBE_CORES,
     pipeline_cube_queue,
@@ -36,18 +37,15 @@ from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_options import ElementSize, MoeOptions, WeightLayout, is_limit
 from schedproof.specs.megakernel.moe_tiling import Tiling
-from schedproof.specs.plan.columns import Ints
 
 #: Over all ranks. It admits ep 384 with 384 experts, 4,096 tokens and tiles of 128 rows.
 MAX_TASKS = 16_000_000
-# The events that follow the final join, by their distance from it.
-_TERMINATED, _READY, _COMPLETED = 1, 3, 11
 
 Order = Literal["stage", "vector-pipeline", "cube-pipeline", "pipeline", "balanced"]
 ORDERS: tuple[Order, ...] = get_args(Order)
 Architecture = Literal[2201, 3510]
-Transport = Literal["mte", "udma"]
-Lowering = Literal["auto", "dense", "compact"]
+TransportEngine = Literal["mte", "udma"]
+MoeLowering = Literal["auto", "dense", "compact"]
 #: With the vector pipeline alone, the first combine stands before the fourth dispatch. It waits
 #: for a back matmul, which stands behind every front matmul, and so waits for that dispatch.
 MAX_VECTOR_PIPELINE_EXPERTS = 3
@@ -81,14 +79,14 @@ class MoeLayer:
     #: Microseconds between looks at an awaited counter. 0 leaves it to the device.
     poll_interval: int = 0
     architecture: Architecture = 2201
-    transport: Transport = "mte"
+    transport: TransportEngine = "mte"
     #: With UDMA: the window of the cores that compute, and the order on the cube cores.
     ready_depth: ReadyDepth = 0
     udma_policy: UdmaPolicy = "two_expert_pipeline"
     #: Whether the transfers carry the bit that selects the UDMA engine on a device.
     udma_flag: bool = False
     #: "auto" is upstream's choice for these sizes.
-    lowering: Lowering = "auto"
+    lowering: MoeLowering = "auto"
 
     def __post_init__(self) -> None:
         check_direction(self.backward)
@@ -123,10 +121,10 @@ class MoeLayer:
             ("weight_layout", WeightLayout),
             ("element_size", ElementSize),
             ("architecture", Architecture),
-            ("transport", Transport),
+            ("transport", TransportEngine),
             ("ready_depth", ReadyDepth),
             ("udma_policy", UdmaPolicy),
-            ("lowering", Lowering),
+            ("lowering", MoeLowering),
         ):
             check_choice(name, getattr(self, name), get_args(choices))
         settle_sizes(self, "element_size", "architecture")
@@ -227,65 +225,8 @@ def _dense_sizes(layer: MoeLayer) -> MoeSizes:
 
 
 def build_moe_graph(layer: MoeLayer) -> Graph:
-    """The layer's operators, wired expert by expert.
-
-    Event 0 is the start. Then come one event per global expert (its rows have arrived), three per
-    local expert (first matmul, activation and second matmul are done), and the final join.
-    """
-    sizes, cores = _sizes(layer), layer.cube_cores
-    local, join = sizes.local_experts, layer.split_value().all_event_num
-    arrived = 1
-    first_done, activated, second_done = (1 + layer.experts + k * local for k in range(3))
-    joined = layer.experts * sizes.combine.tiles + (2 * local * cores if layer.backward else 0)
-
-    def dispatch(index: Ints, rank: int) -> Wiring:
-        entry = index // sizes.dispatch.tiles
-        expert = rank * local + entry % local if sizes.pull else entry
-        return Wiring(0, arrived + expert, layer.ep * sizes.dispatch.tiles)
-
-    def per_expert(tasks: int, waits: int, triggers: int) -> Filler:
-        """`tasks` in a row for each local expert, from one family of events to another."""
-
-        def fill(index: Ints, rank: int) -> Wiring:
-            expert = index // tasks % local
-            awaited = waits + expert + (rank * local if waits == arrived else 0)
-            if triggers == join:
-                return Wiring(awaited, join, joined)
-            return Wiring(awaited, triggers + expert, tasks)
-
-        return fill
-
-    graph = Graph(sizes.layout())
-    by_rows, by_second_input = SplitSpec(((0, 0),)), SplitSpec(((1, 0),))
-    first, activation, second = (
-        ("act_grad", "swiglu_grad", "gate_grad")
-        if layer.backward
-        else ("up_proj", "swiglu", "down_proj")
-    )
-    graph.add("dispatch", dispatch, split=SplitSpec())
-    for name, after, split, filler in (
-        (first, "dispatch", by_rows, per_expert(cores, arrived, first_done)),
-        (activation, first, by_rows, per_expert(sizes.swiglu.tiles, first_done, activated)),
-        (second, activation, by_rows, per_expert(cores, activated, second_done)),
-        ("combine", second, by_second_input, per_expert(sizes.combine.tiles, second_done, join)),
-    ):
-        graph.add(name, filler, split=split, after=[after])
-    if layer.backward:
-        # The gradient's rows, which are split, are the left factor under EOI.
-        split = by_rows if layer.weight_layout == "EOI" else by_second_input
-        for name, after, waits in (
-            ("w2_grad", "dispatch", arrived),
-            ("w1_grad", second, second_done),
-        ):
-            graph.add(name, per_expert(cores, waits, join), split=split, after=[after])
-    graph.barriers = Barriers(ready=join + _READY, completion=join + _COMPLETED)
-    graph.add(
-        "terminate",
-        lambda index, rank: Wiring(join, join + _TERMINATED, 1),
-        split=SplitSpec(),
-        after=list(graph.operators),
-    )
-    return graph
+    """The layer's operators, wired expert by expert."""
+    return wired_graph(_sizes(layer), join=layer.split_value().all_event_num)
 
 
 def plan_moe(layer: MoeLayer, *, reorder: bool = True) -> list[RuntimeConfigC]:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 
 from schedproof.cli.options import Function
-from schedproof.core.megakernel.moe import ORDERS, Architecture, Lowering, Transport
+from schedproof.core.megakernel.moe import ORDERS, Architecture, MoeLowering, TransportEngine
 from schedproof.core.megakernel.topology import DispatchMode
 from schedproof.core.megakernel.udma import ReadyDepth, UdmaPolicy
 from schedproof.running.sweep.grid import flag
@@ -51,10 +51,10 @@ CHOICES: dict[str, tuple[str | int, ...]] = {
     "weight_layout": get_args(WeightLayout),
     "element_size": get_args(ElementSize),
     "architecture": get_args(Architecture),
-    "transport": get_args(Transport),
+    "transport": get_args(TransportEngine),
     "ready_depth": get_args(ReadyDepth),
     "udma_policy": get_args(UdmaPolicy),
-    "lowering": get_args(Lowering),
+    "lowering": get_args(MoeLowering),
 }
 SWITCHES = (
     "backward",
