@@ -30,7 +30,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from schedproof.proofs.mirage.doubts import Doubt, doubts, foreign
+from schedproof.proofs.mirage.doubts import RuntimeDoubt, doubts, foreign
 from schedproof.proofs.mirage.merging import merged
 from schedproof.proofs.mirage.wording import TaskGraphWording
 from schedproof.proofs.plan.check import check_plan
@@ -41,7 +41,7 @@ from schedproof.specs.claims import PLAN, amend, unknown, withdraw
 from schedproof.specs.errors import InputError
 from schedproof.specs.mirage.file import MOST_WORKERS
 from schedproof.specs.mirage.graph import BEGIN, WORKER_COUNTS, TaskGraph
-from schedproof.specs.mirage.lowering import Lowered
+from schedproof.specs.mirage.lowering import LoweredPair
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report, Verdict, conjunction
 from schedproof.specs.text.prose import counted
@@ -52,7 +52,7 @@ def task_graph_plan(graph: TaskGraph, workers: int | None) -> Plan:
     count = _counts(graph, workers)[0]
     if reason := foreign(graph):
         raise InputError(f"this task graph has no timeline to draw: {reason}")
-    return Lowered(graph).subject.plan(count)
+    return LoweredPair(graph).subject.plan(count)
 
 
 def check_task_graph(
@@ -65,7 +65,7 @@ def check_task_graph(
     if reason:
         return Report(claims=[unknown(claim, reason) for claim in PLAN])
 
-    lowered = Lowered(graph, against)
+    lowered = LoweredPair(graph, against)
     proof = _for_any_dealing(lowered, settings)
     report, stop = (proof, "") if proof else _for_each_dealing(lowered, counts, settings)
     for doubt in _doubts(lowered, report, min(counts), settings):
@@ -106,7 +106,7 @@ def _waits_only_for_earlier_tasks(graph: TaskGraph) -> bool:
     return bool((last_giver[awaited] < position)[awaited >= 0].all())
 
 
-def _for_any_dealing(lowered: Lowered, settings: Settings) -> Report | None:
+def _for_any_dealing(lowered: LoweredPair, settings: Settings) -> Report | None:
     """The proof that needs no queues, if there is one."""
     both = [each.graph for each in (lowered.subject, lowered.baseline) if each]
     for graph in both:
@@ -129,7 +129,7 @@ def _for_any_dealing(lowered: Lowered, settings: Settings) -> Report | None:
 
 
 def _for_each_dealing(
-    lowered: Lowered, counts: tuple[int, ...], settings: Settings
+    lowered: LoweredPair, counts: tuple[int, ...], settings: Settings
 ) -> tuple[Report, str]:
     """Stops at the first refuted plan, so as to tell a fault once, and says if any were left."""
     graph = lowered.subject.graph
@@ -150,16 +150,18 @@ def _for_each_dealing(
     return amend(conjunction(reports), []), stop if len(reports) < len(cases) else ""
 
 
-def _doubts(lowered: Lowered, report: Report, workers: int, settings: Settings) -> Iterator[Doubt]:
+def _doubts(
+    lowered: LoweredPair, report: Report, workers: int, settings: Settings
+) -> Iterator[RuntimeDoubt]:
     graph, baseline = lowered.subject.graph, lowered.baseline
     found = list(doubts(graph, workers))
     if lowered.unlisted:
-        found.append(Doubt(("race-free",), lowered.unlisted))
+        found.append(RuntimeDoubt(("race-free",), lowered.unlisted))
     if graph.queues is not None and report.claim("race-free").verdict is Verdict.PROVED:
         alone = check_plan(lowered.subject.unqueued(_iterations(graph)[-1]), settings=settings)
         if alone.claim("race-free").verdict is not Verdict.PROVED:
             reason = "it may rest on the order of a queue, and a v2 worker overlaps its tasks"
-            found.append(Doubt(("race-free",), reason))
+            found.append(RuntimeDoubt(("race-free",), reason))
     yield from found
     if baseline:
         # The order of conflicting tasks is known no better than their conflicts are.
@@ -171,10 +173,10 @@ def _doubts(lowered: Lowered, report: Report, workers: int, settings: Settings) 
             yield doubt._replace(claims=("dependencies",))
     if graph.queues is None and report.claim("dependencies").verdict is not Verdict.PROVED:
         reason = "an iteration is not shown to end after all its tasks, so the next may overlap it"
-        yield Doubt(("deadlock-free",), reason)
+        yield RuntimeDoubt(("deadlock-free",), reason)
 
 
-def _assumptions(lowered: Lowered, workers: int) -> Iterator[str]:
+def _assumptions(lowered: LoweredPair, workers: int) -> Iterator[str]:
     graph = lowered.subject.graph
     yield "the kernels are those of Mirage at de8745d9, and tensors of two names do not overlap"
     if lowered.by_request:

@@ -23,7 +23,7 @@ _RING = 8192
 _ABOUT_ORDER = ("race-free", "dependencies")
 
 
-class Doubt(NamedTuple):
+class RuntimeDoubt(NamedTuple):
     claims: tuple[str, ...]
     reason: str
     #: Whether a fault that the plan has may be none in the runtime.
@@ -54,36 +54,36 @@ def foreign(graph: TaskGraph) -> str | None:
     return None
 
 
-def doubts(graph: TaskGraph, fewest_workers: int) -> Iterator[Doubt]:
+def doubts(graph: TaskGraph, fewest_workers: int) -> Iterator[RuntimeDoubt]:
     present = set(np.unique(graph.types).tolist())
     if undeclared := {task.task_type for task in graph.tasks if not declared_type(task)}:
         reason = f"it is not known what tasks of type {_numbers(undeclared)} touch"
-        yield Doubt(("race-free",), reason)
+        yield RuntimeDoubt(("race-free",), reason)
     if strange := present.difference(DECLARED, SELF_CONTAINED, BETWEEN_GPUS):
         reason = f"tasks of type {_numbers(strange)} are not known, and may wait for others"
-        yield Doubt(("deadlock-free",), reason)
-        yield Doubt(_ABOUT_ORDER, reason, refutations=True)
+        yield RuntimeDoubt(("deadlock-free",), reason)
+        yield RuntimeDoubt(_ABOUT_ORDER, reason, refutations=True)
     columns = (graph.awaited, graph.triggered)
     if present & BETWEEN_GPUS.keys() or any(column.remote.any() for column in columns):
         # The plan lacks the waits for other GPUs. More waits mend no deadlock, but may mend a race.
         reason = "the graph waits for other GPUs through NVSHMEM, and is checked without them"
-        yield Doubt(("deadlock-free",), reason)
-        yield Doubt(_ABOUT_ORDER, reason, refutations=True)
+        yield RuntimeDoubt(("deadlock-free",), reason)
+        yield RuntimeDoubt(_ABOUT_ORDER, reason, refutations=True)
     gpus = np.unique(np.concatenate([column.gpu[column.event >= 0] for column in columns]))
     if len(gpus) > 1:
         reason = f"its local events name the GPUs {_numbers(set(gpus.tolist()))}, which is an error"
-        yield Doubt(tuple(PLAN), reason, refutations=True)
+        yield RuntimeDoubt(tuple(PLAN), reason, refutations=True)
     if graph.awaited.event[0] >= 0:
-        yield Doubt(("deadlock-free",), "task 0, which ends each worker, waits for an event")
+        yield RuntimeDoubt(("deadlock-free",), "task 0, which ends each worker, waits for an event")
     if graph.queues is not None:
         return
     silent = BEGIN + np.flatnonzero(((graph.triggered.event < 0) & ~graph.triggered.remote)[BEGIN:])
     if len(silent):
         reason = f"task {silent[0]} triggers no event, which fails an assertion of the runtime"
-        yield Doubt(("deadlock-free",), reason)
+        yield RuntimeDoubt(("deadlock-free",), reason)
     if len(graph.launched) > (_RING - 1) * fewest_workers:
         reason = f"a queue may overflow its {_RING:,} slots when there are {fewest_workers} workers"
-        yield Doubt(("deadlock-free",), reason)
+        yield RuntimeDoubt(("deadlock-free",), reason)
 
 
 def _numbers(numbers: set[int]) -> str:

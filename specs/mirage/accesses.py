@@ -23,13 +23,13 @@ from schedproof.specs.mirage.strides import (
     telling_ranges,
 )
 from schedproof.specs.mirage.task_types import declared_type
-from schedproof.specs.plan.columns import Accesses, Mode, Ragged
+from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged
 
 _ABSENT = "nullptr"
 _EVERY_REQUEST = -1
 
 
-class Footprint(NamedTuple):
+class TensorBytes(NamedTuple):
     buffers: list[str]
     #: For each graph. A task is its position less `BEGIN`.
     accesses: list[Accesses]
@@ -45,7 +45,7 @@ class _Uses(NamedTuple):
     requests: list[int]
 
 
-def touched(graphs: Sequence[TaskGraph]) -> Footprint:
+def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
     """Graphs that are to be compared need the same buffers, and the same rows of equal views."""
     uses = [_uses(graph) for graph in graphs]
     requests: dict[str, set[int]] = defaultdict(set)
@@ -77,7 +77,7 @@ def touched(graphs: Sequence[TaskGraph]) -> Footprint:
         use, (_, buffer, start, stop) = kept[rows.owners()], table[:, rows.values]
         task, mode = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
         accesses.append(Accesses(task[use], buffer, start, stop, mode[use]))
-    return Footprint(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
+    return TensorBytes(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
 
 
 def _uses(graph: TaskGraph) -> _Uses:
@@ -109,7 +109,7 @@ def _request(task: TaskRecord) -> int:
 
 def _ranges(
     parts: list[tuple[TensorRecord, int]], requests: dict[str, set[int]]
-) -> tuple[list[str], np.ndarray]:
+) -> tuple[list[str], Ints]:
     """The buffers, and the four columns (part, buffer, start, stop)."""
     by_tensor = defaultdict(list)
     for index, (view, _) in enumerate(parts):

@@ -29,7 +29,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import UNSET
 
-from schedproof.specs.mirage.accesses import Footprint, touched
+from schedproof.specs.mirage.accesses import TensorBytes, touched
 from schedproof.specs.mirage.graph import BEGIN, LAUNCH, TaskGraph
 from schedproof.specs.mirage.strides import UnlistedError
 from schedproof.specs.mirage.task_types import declared_type, type_name
@@ -167,7 +167,7 @@ class GraphLowering:
         return f"{self._stage(index)} variant {task.variant_id}{metadata}: {' -> '.join(sides)}"
 
 
-class Lowered:
+class LoweredPair:
     """A graph and its baseline, if it has one."""
 
     def __init__(self, graph: TaskGraph, against: TaskGraph | None = None) -> None:
@@ -177,7 +177,7 @@ class Lowered:
         try:
             found = touched(graphs)
         except UnlistedError as why:
-            found, self.unlisted = Footprint([], [Accesses()] * len(graphs)), str(why)
+            found, self.unlisted = TensorBytes([], [Accesses()] * len(graphs)), str(why)
         self.by_request = found.by_request
         self.subject = GraphLowering(graph, found.buffers, found.accesses[0])
         self.baseline = None

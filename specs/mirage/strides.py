@@ -44,7 +44,7 @@ class Quota:
             raise UnlistedError(self._excuse)
 
 
-class _Shape(NamedTuple):
+class _Runs(NamedTuple):
     """A run of `width` bytes, repeated along axes of (stride in bytes, count)."""
 
     width: int
@@ -75,7 +75,7 @@ def telling_ranges(
     return owner[comb], low, low + width[comb]
 
 
-def _shape(view: TensorRecord) -> _Shape:
+def _shape(view: TensorRecord) -> _Runs:
     """Axes that continue one another are merged, so no two have the same stride."""
     element = _ELEMENT_BYTES.get(view.data_type // 10)
     if element is None:
@@ -91,7 +91,7 @@ def _shape(view: TensorRecord) -> _Shape:
             merged.append((stride, size))
     if view.offset + sum(stride * count for stride, count in merged) > _LAST_BYTE:
         raise UnlistedError(f"a view of {view.base_ptr} reaches past byte 2^60")
-    return _Shape(merged[0][1], merged[1:])
+    return _Runs(merged[0][1], merged[1:])
 
 
 def _telling_rows(

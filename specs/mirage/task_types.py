@@ -17,7 +17,7 @@ class Use(NamedTuple):
     by_request: bool = False
 
 
-class TaskType(NamedTuple):
+class TaskDeclaration(NamedTuple):
     name: str
     #: None stands for a tensor that is listed only to order the task.
     inputs: tuple[Use | None, ...]
@@ -32,13 +32,13 @@ _READ, _WRITE, _ADD = Use(Mode.READ), Use(Mode.WRITE), Use(Mode.ACCUMULATE)
 _OWN = Use(Mode.WRITE, by_request=True)
 
 
-def _plain(name: str, inputs: int, outputs: int = 1) -> TaskType:
-    return TaskType(name, (_READ,) * inputs, (_WRITE,) * outputs)
+def _plain(name: str, inputs: int, outputs: int = 1) -> TaskDeclaration:
+    return TaskDeclaration(name, (_READ,) * inputs, (_WRITE,) * outputs)
 
 
-def _attention(name: str, write: Use) -> TaskType:
+def _attention(name: str, write: Use) -> TaskDeclaration:
     """Inputs 1 and 2 are the KV cache, to which it appends."""
-    return TaskType(name, (_READ, write, write, _READ, _READ, _READ, _READ), (write,))
+    return TaskDeclaration(name, (_READ, write, write, _READ, _READ, _READ, _READ), (write,))
 
 
 DECLARED = {
@@ -66,15 +66,15 @@ DECLARED = {
     158: _plain("linear_cutlass_with_residual_hopper", 3),
     159: _plain("silu_mul_hopper", 1),
     160: _plain("embedding_hopper", 2),
-    163: TaskType("splitk_linear_swapab_hopper", (_READ, _READ), (_ADD,)),
-    251: TaskType("splitk_linear_sm100", (_READ, _READ), (_ADD,)),
+    163: TaskDeclaration("splitk_linear_swapab_hopper", (_READ, _READ), (_ADD,)),
+    251: TaskDeclaration("splitk_linear_sm100", (_READ, _READ), (_ADD,)),
     252: _plain("linear_with_residual_sm100", 3),
     253: _plain("linear_sm100", 2),
     257: _attention("attn_sm100", _OWN),
     258: _plain("argmax_reduce_sm100", 2),
     259: _plain("argmax_partial_sm100", 1, 2),
     261: _plain("moe_mul_sum_add_sm100", 3),
-    262: TaskType("tensor_init", (_WRITE, None), (None,)),
+    262: TaskDeclaration("tensor_init", (_WRITE, None), (None,)),
     281: _plain("elementwise_add_sm100", 2),
 }
 #: The other kernels that wait for no task once they have started. What they touch is not declared
@@ -84,7 +84,7 @@ SELF_CONTAINED = frozenset([107, 161, 162, 164, 248, 249, 254, 255, 260, 280]).u
 )
 
 
-def declared_type(task: TaskRecord) -> TaskType | None:
+def declared_type(task: TaskRecord) -> TaskDeclaration | None:
     known = DECLARED.get(task.task_type)
     sizes = len(task.inputs or ()), len(task.outputs or ())
     return known if known and sizes == (len(known.inputs), len(known.outputs)) else None

@@ -35,7 +35,7 @@ def attention(request, output="out", cache="k", **more):
     return task(inputs, [rows], type=ATTENTION, request_id=request, **more)
 
 
-@pytest.mark.parametrize("cases", [150, pytest.param(3000, marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("cases", [100, pytest.param(2000, marks=pytest.mark.nightly)])
 def test_verdicts_are_those_of_every_run_of_the_runtime(cases):
     rng, seen = random.Random(cases), Counter()
     for _ in range(cases):

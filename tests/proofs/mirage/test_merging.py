@@ -5,7 +5,7 @@ from schedproof import verify
 from schedproof.proofs.mirage.merging import merged
 from schedproof.specs.mirage.file import encode_file
 from schedproof.specs.mirage.graph import TaskGraph
-from schedproof.specs.mirage.lowering import Lowered
+from schedproof.specs.mirage.lowering import LoweredPair
 from tests.support.mirage import graph, random_graph, task
 
 
@@ -13,7 +13,7 @@ def test_a_merged_plan_has_the_verdicts_of_the_whole_one():
     rng, seen = random.Random(1), Counter()
     for _ in range(120):
         made = random_graph(rng)
-        lowering = Lowered(TaskGraph(encode_file(made))).subject
+        lowering = LoweredPair(TaskGraph(encode_file(made))).subject
         whole = lowering.unqueued()
         smaller = merged(whole, lowering.likeness())
         if smaller is not whole:
@@ -26,6 +26,6 @@ def test_a_merged_plan_has_the_verdicts_of_the_whole_one():
 def test_like_tasks_become_one_and_share_a_queue_with_those_they_wait_for():
     writers = [task(["x"], [name], triggers=2) for name in "ab"]
     made = graph(*writers, task(["a"], ["c"], waits=2))
-    lowering = Lowered(TaskGraph(encode_file(made))).subject
+    lowering = LoweredPair(TaskGraph(encode_file(made))).subject
     smaller = merged(lowering.unqueued(), lowering.likeness())
     assert (len(smaller), len(smaller.queue_names)) == (4, 1)
