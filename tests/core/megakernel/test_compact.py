@@ -24,6 +24,7 @@ from tests.support.megakernel import tiny
 REFERENCE = Path(__file__).parents[2] / "data" / "upstream" / "moe_fwd_compact"
 COMMON = MoeLayer(tp=1, ep=8, seq_size=4096, experts=128, intermediate=768)
 EVERY_OPTION = {
+    "lowering": "compact",
     "swiglu_limit": 7.0,
     "clamp_after_silu": True,
     "weight_layout": "EOI",
