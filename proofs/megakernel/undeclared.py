@@ -11,7 +11,7 @@ from schedproof.proofs.plan.wording import Wording, Words, stopped, stuck
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, unknown, withdraw
 from schedproof.specs.megakernel.undeclared.lowering import lower_ranks
-from schedproof.specs.megakernel.undeclared.reading import Rank
+from schedproof.specs.megakernel.undeclared.reading import RankEvents
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Report, Verdict
 from schedproof.specs.text.prose import counted, listed
@@ -28,7 +28,7 @@ _LANES_DECIDE = (
 
 
 def check_undeclared(
-    ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: Settings, why: str
+    ranks: Sequence[RankEvents], baseline: Sequence[RankEvents] | None, settings: Settings, why: str
 ) -> Report:
     """`why` says what keeps the other claims from being checked."""
     source = f"{ranks[0].bodies.kernel}, {counted(len(ranks), 'rank')}"
@@ -60,13 +60,17 @@ def check_undeclared(
     )
 
 
-def _checked(ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: Settings) -> Report:
+def _checked(
+    ranks: Sequence[RankEvents], baseline: Sequence[RankEvents] | None, settings: Settings
+) -> Report:
     """Each of 2C lanes runs a part of one of C lanes, in the same order. So what cannot hang on C
     lanes cannot hang on 2C, and what hangs on 2C hangs on C."""
     against = lower_ranks(baseline) if baseline else None
 
     def checked(plan: Plan) -> Report:
-        return check_plan(plan, against=against, settings=settings, wording=_Wording(plan))
+        return check_plan(
+            plan, against=against, settings=settings, wording=_UndeclaredWording(plan)
+        )
 
     report = checked(lower_ranks(ranks))
     open_lanes = any(len(rank.workers) > 1 for rank in ranks)
@@ -79,7 +83,7 @@ def _checked(ranks: Sequence[Rank], baseline: Sequence[Rank] | None, settings: S
 
 
 @dataclass(frozen=True)
-class _Wording(Wording):
+class _UndeclaredWording(Wording):
     plan: Plan
 
     def cycle(self, seen: "WaitCycle") -> Words:
@@ -99,6 +103,6 @@ class _Wording(Wording):
                 f"these both wait on that event and signal it: {listed(names)}",
                 f"all other tasks together bring it to only {link.supply - len(both):,}",
             ],
-            "no order of the queues helps: have these tasks signal another event, and take their "
-            "signals out of this one's threshold",
+            "no order of the queues helps: have these tasks signal another event, for those that "
+            "must follow them, and take their signals out of this one's threshold",
         )

@@ -11,7 +11,7 @@ from schedproof.specs.plan.columns import Ints
 from schedproof.specs.text.prose import listed
 
 
-class Body(NamedTuple):
+class TaskBody(NamedTuple):
     name: str
     #: The only kind of core on which it does its work, if there is one.
     core: Core | None = None
@@ -24,7 +24,7 @@ class Bodies:
     """The bodies of one rank's tasks. A task is known by its row in the task table."""
 
     kernel: str
-    by_type: Mapping[int, Body]
+    by_type: Mapping[int, TaskBody]
     #: The rows that must run, ascending.
     tasks: Ints
     #: By row: the rank on which the trigger counts.

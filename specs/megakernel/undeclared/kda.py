@@ -5,26 +5,26 @@ from itertools import pairwise
 import numpy as np
 
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType, WaitMode
-from schedproof.specs.megakernel.undeclared.bodies import Bodies, Body, described
+from schedproof.specs.megakernel.undeclared.bodies import Bodies, TaskBody, described
 from schedproof.specs.megakernel.workers import workers
 
-KDA_BODIES: dict[int, Body] = {
-    TaskType.TERMINATE: Body("terminate"),
-    TaskType.PUT: Body("put", Core.VECTOR, "group"),
-    150: Body("proj_batch", Core.CUBE),
-    151: Body("short_conv", Core.VECTOR, "head"),
-    152: Body("pre_gate", Core.VECTOR, "head"),
-    153: Body("intra_cube", Core.CUBE, "head"),
-    154: Body("tri_diag16", Core.VECTOR, "head"),
-    155: Body("wy_cube", Core.CUBE, "head"),
-    156: Body("fwd_h_aic", Core.CUBE, "head"),
-    157: Body("fwd_h_aiv", Core.VECTOR, "head"),
-    158: Body("finalize_o", Core.CUBE, "head"),
-    159: Body("gated_rmsnorm", Core.VECTOR, "group"),
-    160: Body("inter_summary_aic", Core.CUBE, "head"),
-    161: Body("inter_summary_aiv", Core.VECTOR, "head"),
-    162: Body("scan_merge_aic", Core.CUBE, "head"),
-    163: Body("scan_merge_aiv", Core.VECTOR, "head"),
+KDA_BODIES: dict[int, TaskBody] = {
+    TaskType.TERMINATE: TaskBody("terminate"),
+    TaskType.PUT: TaskBody("put", Core.VECTOR, "group"),
+    150: TaskBody("proj_batch", Core.CUBE),
+    151: TaskBody("short_conv", Core.VECTOR, "head"),
+    152: TaskBody("pre_gate", Core.VECTOR, "head"),
+    153: TaskBody("intra_cube", Core.CUBE, "head"),
+    154: TaskBody("tri_diag16", Core.VECTOR, "head"),
+    155: TaskBody("wy_cube", Core.CUBE, "head"),
+    156: TaskBody("fwd_h_aic", Core.CUBE, "head"),
+    157: TaskBody("fwd_h_aiv", Core.VECTOR, "head"),
+    158: TaskBody("finalize_o", Core.CUBE, "head"),
+    159: TaskBody("gated_rmsnorm", Core.VECTOR, "group"),
+    160: TaskBody("inter_summary_aic", Core.CUBE, "head"),
+    161: TaskBody("inter_summary_aiv", Core.VECTOR, "head"),
+    162: TaskBody("scan_merge_aic", Core.CUBE, "head"),
+    163: TaskBody("scan_merge_aiv", Core.VECTOR, "head"),
 }
 #: The types that meet inside their bodies, each with the cube's type in its meeting.
 _MEETS = {156: 156, 157: 156, 160: 160, 161: 160, 162: 162, 163: 162}

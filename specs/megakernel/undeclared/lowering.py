@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from schedproof.specs.megakernel.config import WORDS, WaitMode
-from schedproof.specs.megakernel.undeclared.reading import Rank
+from schedproof.specs.megakernel.undeclared.reading import RankEvents
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Names, Ragged, Signals, Waits, offsets
 
 
-def lower_ranks(ranks: Sequence[Rank], *, most_lanes: bool = False) -> Plan:
+def lower_ranks(ranks: Sequence[RankEvents], *, most_lanes: bool = False) -> Plan:
     """Where the number of vector lanes is open, the plan has the fewest, or the most."""
     sizes = [len(rank.bodies.tasks) for rank in ranks]
     starts, owners = offsets(sizes), np.repeat(np.arange(len(ranks)), sizes)
@@ -30,12 +30,12 @@ def lower_ranks(ranks: Sequence[Rank], *, most_lanes: bool = False) -> Plan:
     )
 
 
-def _queues(ranks: Sequence[Rank], starts: Ints, most_lanes: bool) -> dict[str, Any]:
+def _queues(ranks: Sequence[RankEvents], starts: Ints, most_lanes: bool) -> dict[str, Any]:
     queues: dict[str, list[int]] = {}
     depths, blocking = [], []
     strays: dict[str, int] = {}
 
-    def stray(rank: Rank, row: int) -> int:
+    def stray(rank: RankEvents, row: int) -> int:
         return strays.setdefault(f"rank{rank.number}/task{row}", int(starts[-1]) + len(strays))
 
     for rank, start in zip(ranks, starts.tolist(), strict=False):
@@ -58,7 +58,7 @@ def _queues(ranks: Sequence[Rank], starts: Ints, most_lanes: bool) -> dict[str, 
     }
 
 
-def _events(ranks: Sequence[Rank], starts: Ints) -> dict[str, Any]:
+def _events(ranks: Sequence[RankEvents], starts: Ints) -> dict[str, Any]:
     """Events past the table, which the reading doubts, count as one that nobody waits on."""
     capacity = max(len(rank.thresholds) for rank in ranks) + 1
     waiters, awaited, counts, signalled = [], [], [], []

@@ -6,17 +6,17 @@ import numpy as np
 
 from schedproof.specs.megakernel.batching import WAITS_FOR_EACH_EXPERT, batched
 from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC, TaskType
-from schedproof.specs.megakernel.undeclared.bodies import Bodies, Body, described
+from schedproof.specs.megakernel.undeclared.bodies import Bodies, TaskBody, described
 
 _PULL_BIT, _SITU_BIT = 1, 2
 _TRANSFERS = (TaskType.PUT, TaskType.GET)
 _SITU = (TaskType.SITU_GLU, TaskType.SITU_GLU_GRAD)
 _MX = (TaskType.MX_MATMUL, TaskType.MX_QUANTISE, TaskType.MX_SWIGLU, TaskType.MX_SWIGLU_GRAD)
 _ON_CUBES = (TaskType.GROUPED_MATMUL, TaskType.MX_MATMUL)
-MOE_BODIES: dict[int, Body] = {
-    TaskType.TERMINATE: Body("terminate"),
+MOE_BODIES: dict[int, TaskBody] = {
+    TaskType.TERMINATE: TaskBody("terminate"),
     **{
-        each: Body(each.name.lower(), Core.CUBE if each in _ON_CUBES else Core.VECTOR)
+        each: TaskBody(each.name.lower(), Core.CUBE if each in _ON_CUBES else Core.VECTOR)
         for each in (
             *(TaskType.GROUPED_MATMUL, TaskType.SWIGLU, TaskType.SWIGLU_GRAD),
             *(*_TRANSFERS, *_SITU, *_MX),

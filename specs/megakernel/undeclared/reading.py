@@ -10,7 +10,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import ADD_WORDS, NONE, RuntimeConfigC, words
 from schedproof.specs.megakernel.reading import BARRIERS, COMPUTES, Descriptors, check_form
-from schedproof.specs.megakernel.undeclared.bodies import Bodies, Body, unknown_bodies
+from schedproof.specs.megakernel.undeclared.bodies import Bodies, TaskBody, unknown_bodies
 from schedproof.specs.megakernel.undeclared.kda import KDA_BODIES, kda_bodies
 from schedproof.specs.megakernel.undeclared.moe import MOE_BODIES, moe_bodies
 from schedproof.specs.megakernel.workers import Worker, check_worker_count, workers
@@ -19,7 +19,7 @@ from schedproof.specs.text.prose import counted
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rank:
+class RankEvents:
     """What is kept of one config. The columns have an entry for each row of its task table."""
 
     number: int
@@ -34,8 +34,8 @@ class Rank:
     thresholds: Ints
     barriers: dict[str, int]
 
-    def body(self, row: int) -> Body:
-        return self.bodies.by_type.get(int(self.types[row]), Body(f"type{self.types[row]}"))
+    def body(self, row: int) -> TaskBody:
+        return self.bodies.by_type.get(int(self.types[row]), TaskBody(f"type{self.types[row]}"))
 
     def task_name(self, row: int) -> str:
         body = self.body(row)
@@ -53,9 +53,9 @@ class Rank:
         return bool((self.waits[rows] != NONE).any() or (self.triggers[rows] != NONE).any())
 
 
-def read_ranks(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> list[Rank]:
+def read_ranks(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> list[RankEvents]:
     """Goes over `configs` once. Unless they must be `complete`, one rank may stand alone."""
-    ranks: list[Rank] = []
+    ranks: list[RankEvents] = []
     for number, config in enumerate(configs):
         with naming(f"rank {number}"):
             ranks.append(_rank(config, number, ranks[0] if ranks else None))
@@ -75,7 +75,7 @@ def read_ranks(configs: Iterable[RuntimeConfigC], *, complete: bool = False) -> 
     return ranks
 
 
-def _rank(config: RuntimeConfigC, number: int, first: Rank | None) -> Rank:
+def _rank(config: RuntimeConfigC, number: int, first: RankEvents | None) -> RankEvents:
     check_form(config)
     check_worker_count(3 * config.num_cube_cores)
     if not config.task_capacity or config.task_num > config.task_capacity:
@@ -91,7 +91,7 @@ def _rank(config: RuntimeConfigC, number: int, first: Rank | None) -> Rank:
         bodies.signal_doubts.append(f"it runs {bodies.kernel}, and rank 0 {first.bodies.kernel}")
     computes = words(table) * COMPUTES
     lanes = bodies.lanes[:1] if config.queue_layout else bodies.lanes
-    return Rank(
+    return RankEvents(
         number=number,
         bodies=bodies,
         workers=[workers(config, each * config.num_cube_cores) for each in lanes],
@@ -105,7 +105,7 @@ def _rank(config: RuntimeConfigC, number: int, first: Rank | None) -> Rank:
     )
 
 
-def _check_count(ranks: Sequence[Rank], complete: bool) -> None:
+def _check_count(ranks: Sequence[RankEvents], complete: bool) -> None:
     given = len(ranks)
     for rank in ranks:
         needed = rank.bodies.ranks or max(given, int(rank.bodies.signalled.max()) + 1)
@@ -119,7 +119,7 @@ def _check_count(ranks: Sequence[Rank], complete: bool) -> None:
             )
 
 
-def _traps(rank: Rank) -> Iterator[str]:
+def _traps(rank: RankEvents) -> Iterator[str]:
     """Tasks that stop the device, or that may end without their signal."""
     capacity, tasks = len(rank.thresholds), rank.bodies.tasks
     for verb, (rows, events), room in (
@@ -136,7 +136,7 @@ def _traps(rank: Rank) -> Iterator[str]:
 
 
 def _barrier_doubts(
-    rank: Rank, ranks: Sequence[Rank], supply: Counter[tuple[int, int]]
+    rank: RankEvents, ranks: Sequence[RankEvents], supply: Counter[tuple[int, int]]
 ) -> Iterator[str]:
     """The plan leaves out the barriers before and after a launch. That is right only if all ranks
     come to them, they can be passed, and they share no counter with a task or with each other."""
@@ -160,7 +160,7 @@ def _barrier_doubts(
             yield f"a task uses event {event}, which is the {name}"
 
 
-def _blocking_doubts(rank: Rank, supply: Counter[tuple[int, int]]) -> Iterator[str]:
+def _blocking_doubts(rank: RankEvents, supply: Counter[tuple[int, int]]) -> Iterator[str]:
     """A plan's task waits before it starts. For a worker in plain order that is the same as to
     wait inside, but one with a window would pass over a task that the device is already in."""
     waiting = [row for row, _ in rank.bodies.inner_waits]

@@ -21,7 +21,8 @@ UPSTREAM = Path(__file__).parents[2] / "data" / "upstream"
 
 
 def topology(rank=0):
-    return SimpleNamespace(ep=2, all_expert_num=4, single_rank_expert_num=2, rank_id=rank)
+    sizes = {"single_rank_expert_num": 2, "per_expert_seq_to_other": 128}
+    return SimpleNamespace(ep=2, all_expert_num=4, rank_id=rank, **sizes)
 
 
 def with_worker_queues():
