@@ -36,9 +36,10 @@ def test_each_point_gets_the_report_of_the_plan_command_that_names_it():
     for result in results:
         assert all(f"--{option.strip()}" in result["source"] for option in sizes.split("--"))
         alone = run("plan", *result["source"].split(), "--format", "json")
-        assert json.loads(alone.stdout)["results"] == [
-            {**result, "source": "MoE backward, 2 ranks"}
-        ]
+        [planned] = json.loads(alone.stdout)["results"]
+        # Only `plan` goes on to time what it has proved.
+        planned["notes"] = [note for note in planned["notes"] if not note.startswith("simulated")]
+        assert planned == {**result, "source": "MoE backward, 2 ranks"}
 
 
 def test_the_table_names_a_refused_point_and_gives_findings():
