@@ -35,7 +35,8 @@ def check_one_rank(layer, order, reorder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moe_estimate, "one_rank", lambda *_: None)
         whole = estimate_moe(layer, reorder=reorder)
-    assert folded.own_links == whole.own_links
+    # A bound sums each rank's costs in the order of its tasks, which moves the last digit.
+    assert folded.own_links == pytest.approx(whole.own_links, rel=1e-12)
     assert folded.shared_link == pytest.approx(whole.shared_link)
     assert folded.own_links.simulated == simulate(costed_plan(layer, reorder=reorder)).makespan
 
