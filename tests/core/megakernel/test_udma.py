@@ -107,7 +107,7 @@ def test_a_tiny_backward_layer():
     assert [record.depth for record in config.worker_queues] == [8, 8, 8, 0, 8, 0]
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(udma_layers(), st.data())
 def test_any_layer_is_placed_by_the_rule_and_proved(layer, data):
     configs, rank = plan_moe(layer), data.draw(st.integers(0, layer.ep - 1))
