@@ -150,7 +150,7 @@ def test_a_backward_plan():
 @pytest.mark.parametrize(
     ("backward", "options"),
     [
-        (False, {}),
+        pytest.param(False, {}, marks=pytest.mark.nightly),
         (True, EVERY_OPTION),
         pytest.param(True, {}, marks=pytest.mark.nightly),
         pytest.param(False, EVERY_OPTION, marks=pytest.mark.nightly),

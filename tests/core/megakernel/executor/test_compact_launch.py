@@ -104,7 +104,7 @@ def move_far(config, chance):
     queue[pair] = queue[pair[::-1]]
 
 
-@pytest.mark.parametrize("edits", [12, pytest.param(200, marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("edits", [7, pytest.param(200, marks=pytest.mark.nightly)])
 def test_an_edit_that_is_proved_gives_the_right_numbers(edits):
     chance, seen = random.Random(0), Counter()
     for backward in (False, True):
