@@ -18,7 +18,7 @@ from schedproof.specs.plan.bounds import Resource, lower_bound
 from schedproof.specs.plan.shared_links import shared_link_makespan
 from schedproof.specs.plan.timing import Times, simulate
 
-#: The most tasks that are simulated in passing, which takes about half a second.
+#: The most tasks that are simulated in passing, which takes about a second.
 MAX_NOTED_TASKS = 100_000
 
 
