@@ -1,4 +1,4 @@
-"""The `graph` engine: decides a plan's five claims exactly, with no solver.
+"""The `graph` engine: decides a plan's five claims with no solver, exactly but for ready windows.
 
 This is the argument for it. Each part names the module that it is about.
 
@@ -104,6 +104,30 @@ orderings made for one speak of the other too. If both keep the plan's orderings
 and order each pair alike, and we are done. Otherwise we take the orderings of the baseline's greedy
 run. If the baseline breaks them, it has a race and defines no order, so the claim is unknown.
 If it keeps them, they say just what it demands, and each one that the plan breaks is a fault.
+
+Ready windows (windows.py)
+--------------------------
+All of the above is about queues in plain order. `specs/plan/workers.py` gives the rule of a window.
+A task there is *prompt* if the prompt tasks ahead of it in its queue give all that it waits for. By
+induction, the first unfinished prompt task is ready whenever its worker becomes free, so no task
+behind it starts first. Nor does a task start before all those a whole window ahead have finished.
+
+The *loosened* plan (window_bounds.py) demands these two things and the waits, and nothing else. It
+has plain queues, and every real run is one of its runs. So a < b there shows a < b here. One more
+way finds chains in it (relays.py): if a full waiter of e gives f, then each giver of e precedes
+each full waiter of f, and that is transitive.
+
+The converse fails, so a pair that it leaves unordered is only a suspect. It is a fault if a search
+(window_runs.py) finds a real run that reverses it, and for a race, one for each order. With no
+fault and some suspect, the claim is unknown. `messages` is as for plain queues if each queue with a
+window keeps the order of its unlike posts, and otherwise needs a whole run that has a mismatch.
+
+A rescanning worker stops only when nothing in its window is ready. So where a real run ends, the
+loosened plan can do no more either, and both finish the same tasks: deadlock is decided exactly.
+A blocking worker can only stop sooner, so a deadlock of the loosened plan is still real. Where it
+stops, its oldest task is not ready, and no prompt task is left in its window. So a real run ends
+with all that can run if, in blocking queues, only prompt tasks go ahead of their turn. If that is
+every task, there is no deadlock. In between, it takes a real run that stops, or is unknown.
 
 What is left out
 ----------------

@@ -79,13 +79,13 @@ def _guesses(run: Execution, latest: Ints, earliest: Ints) -> Iterator[_Gates]:
     alone = Ragged.singletons(run.slot)
     yield _Gates(latest, alone, alone)
     for index in range(_EVENTS_TRIED):
-        yield _Gates(_entry(run.signals, latest, index), run.givers, run.full_waiters)
-        yield _Gates(_entry(run.full_waits, earliest, index), run.givers, run.full_waiters)
-    launcher = _entry(run.givers, _entry(run.full_waits, earliest, 0), 0)
+        yield _Gates(entry(run.signals, latest, index), run.givers, run.full_waiters)
+        yield _Gates(entry(run.full_waits, earliest, index), run.givers, run.full_waiters)
+    launcher = entry(run.givers, entry(run.full_waits, earliest, 0), 0)
     yield _Gates(np.where(launcher >= 0, run.plan.slots.values[launcher], -1), alone, alone)
 
 
-def _entry(table: Ragged, rows: Ints, index: int) -> Ints:
+def entry(table: Ragged, rows: Ints, index: int) -> Ints:
     """That entry of each of the rows, or -1 if the row is too short or is itself -1."""
     place = table.starts[rows] + index
     there = (rows >= 0) & (place < table.starts[rows + 1])

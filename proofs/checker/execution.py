@@ -26,9 +26,11 @@ class _Obstacles(NamedTuple):
 class Execution:
     """`order` lists the tasks of one greedy run. Every other run finishes the same tasks."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, from_windows: bool = False) -> None:
         size, slots = len(plan), plan.slots
         self.plan = plan
+        #: Whether the plan stands for one with ready windows, so that relays are worth a search.
+        self.from_windows = from_windows
         #: By task: its queue, and its index among the entries of all queues.
         self.queue = _inverse(slots.values, slots.owners(), size)
         self.slot = _inverse(slots.values, np.arange(size), size)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from schedproof.proofs.checker.chains import chained
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.jit import sized
+from schedproof.proofs.checker.relays import relayed
 from schedproof.proofs.problem import Undecided
 from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
@@ -51,6 +52,8 @@ def unordered(run: Execution, first: Ints, then: Ints, deadline: float) -> Ints:
     same_queue = run.queue[first] == run.queue[then]
     refuted = run.time[first] > run.time[then]
     rows = np.flatnonzero(~same_queue & ~refuted)
+    if run.from_windows:
+        rows = rows[~relayed(run, first[rows], then[rows])]
     if np.count_nonzero(run.plan.slots.sizes()) > CHAINS_ABOVE:
         rows = rows[~chained(run, first[rows], then[rows])]
     rows = rows[~_clocks_order(run, first[rows], then[rows], deadline)]

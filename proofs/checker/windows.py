@@ -85,7 +85,7 @@ class WindowEngine(GraphEngine):
 
     @cached_property
     def _run(self) -> Execution:
-        return Execution(loosened(self._plan))
+        return Execution(loosened(self._plan), from_windows=bool(self._plan.windows))
 
     def _finishing_run(self, baseline: Plan) -> Execution:
         engine = self._about(baseline)

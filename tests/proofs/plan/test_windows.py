@@ -207,6 +207,24 @@ def test_the_paths_of_large_plans_agree(monkeypatch):
     assert_graph_decides_most(range(300))
 
 
+def test_order_through_several_events_needs_no_clocks(monkeypatch):
+    def no_clocks(run, first, then, deadline):
+        assert not len(first)
+        return np.zeros(0, np.bool_)
+
+    monkeypatch.setattr(precedence, "_clocks_order", no_clocks)
+    task = np.arange(60)
+    plan = Plan.from_arrays(
+        60,
+        {"w": task[::-1]},
+        signals=(task, task // 3),
+        waits=(task[3:], task[3:] // 3 - 1, 3),
+        needs=(task[15:], task[:-15]),
+        windows={"w": 64},
+    )
+    assert verify(plan, engine="graph").verdict == "proved"
+
+
 @pytest.mark.parametrize(("distance", "verdict"), [(63, "refuted"), (64, "proved")])
 def test_a_long_queue_is_ordered_just_across_its_depth(distance, verdict):
     task = np.arange(300)
