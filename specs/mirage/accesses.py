@@ -75,8 +75,8 @@ def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
         Quota(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[kept]].sum()))
         rows = rows_of.take(part[kept])
         use, (_, buffer, start, stop) = kept[rows.owners()], table[:, rows.values]
-        task, mode = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
-        accesses.append(Accesses(task[use], buffer, start, stop, mode[use]))
+        tasks, modes = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
+        accesses.append(Accesses(tasks[use], buffer, start, stop, modes[use]))
     return TensorBytes(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
 
 

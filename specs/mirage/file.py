@@ -14,9 +14,9 @@ MOST_TASKS = 1_000_000
 MOST_WORKERS = 4096
 
 _Int = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
-_Count = Annotated[int, Meta(ge=0, lt=2**31)]
+_Natural = Annotated[int, Meta(ge=0, lt=2**31)]
 _Long = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-_Axes = Annotated[tuple[_Count, ...], Meta(max_length=8)]
+_Axes = Annotated[tuple[_Natural, ...], Meta(max_length=8)]
 #: Keys about a worker's shared memory or the profiler, which decide neither order nor tensors.
 _IDLE_KEY = re.compile(r"(v2_|planned_|num_)?smem_\w+|profiler_group_id")
 
@@ -25,7 +25,7 @@ class TensorRecord(Struct, frozen=True, gc=False):
     base_ptr: str
     #: In bytes, while strides count elements.
     offset: _Long
-    data_type: _Count
+    data_type: _Natural
     dims: _Axes
     strides: _Axes
 
@@ -35,8 +35,8 @@ class TensorRecord(Struct, frozen=True, gc=False):
 
 
 class TaskRecord(Struct, frozen=True, gc=False):
-    task_type: _Count
-    variant_id: _Count
+    task_type: _Natural
+    variant_id: _Natural
     inputs: tuple[TensorRecord, ...] | None
     outputs: tuple[TensorRecord, ...] | None
     trigger_event: _Long
@@ -53,8 +53,8 @@ class TaskRecord(Struct, frozen=True, gc=False):
 
 
 class EventRecord(Struct, frozen=True, gc=False):
-    event_type: _Count
-    num_triggers: _Count
+    event_type: _Natural
+    num_triggers: _Natural
     first_task_id: _Long
     last_task_id: _Long
 
@@ -65,7 +65,7 @@ class GraphFile(Struct, frozen=True):
     #: The runtime never reads these.
     first_tasks: list[_Long] | UnsetType | None = UNSET
     v2_worker_task_queues: (
-        Annotated[list[list[_Count]], Meta(min_length=1, max_length=MOST_WORKERS)] | UnsetType
+        Annotated[list[list[_Natural]], Meta(min_length=1, max_length=MOST_WORKERS)] | UnsetType
     ) = UNSET
 
 

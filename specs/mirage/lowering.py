@@ -74,7 +74,8 @@ class GraphLowering:
 
     def likeness(self) -> Ints:
         """A number for each task, which two share just if `unqueued` gives them the same events."""
-        return np.r_[(self._awaited + 1) * (len(self.graph.events) + 1) + self._triggered + 1, -1]
+        pairs = (self._awaited + 1) * (len(self.graph.events) + 1) + self._triggered + 1
+        return np.append(pairs, -1)
 
     def rename_after(self, other: "GraphLowering") -> None:
         """Gives each task the id of its like in `other`, wherever that stands in the file."""
