@@ -15,6 +15,8 @@ from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: The most relays that one search looks at, and how many of a task's waits and signals are used.
 _REACH, _EVENTS_USED = 512, 3
+#: Roughly how many one does look at, to judge whether compiling pays.
+_USUAL_STEPS = 32
 
 
 def relayed(run: Execution, first: Ints, then: Ints) -> Mask:
@@ -39,7 +41,7 @@ def relayed(run: Execution, first: Ints, then: Ints) -> Mask:
         pairs, pair = np.unique(
             given[first[rows]] * events + awaited[then[rows]], return_inverse=True
         )
-        search = sized(_reached, len(pairs) * _EVENTS_USED + len(earlier))
+        search = sized(_reached, len(pairs) * _USUAL_STEPS)
         found[rows] = search(sources, complete, *np.divmod(pairs, events))[pair]
     return found
 

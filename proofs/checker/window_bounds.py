@@ -27,7 +27,7 @@ def loosened(plan: Plan, *, stalled: bool = False) -> Plan:
     lane = np.where(passable, _PLACES + place % np.maximum(depth, 1), _IN_ORDER)
 
     # Each queue gets an event that counts its finished prompt tasks, which are never passed over.
-    prompts = offsets(prompt)
+    prompts = offsets(prompt.astype(np.int64))
     ahead = prompts[:-1] - prompts[starts[queue]]
     follows = passable & (ahead > 0)
 

@@ -36,7 +36,7 @@ def stalling_run(plan: Plan) -> list[int] | None:
             slots = np.argsort(timeline.slot_finish, kind="stable")[:ran]
             order: list[int] = plan.slots.values[slots].tolist()
             return order
-        costs = 2.0 ** chance.integers(10, size=len(plan))
+        costs[:] = 2.0 ** chance.integers(10, size=len(plan))
     return None
 
 
