@@ -24,7 +24,7 @@ def layers(size, depth):
         writes=(task, group % RING, task % GROUP, task % GROUP + 1),
         reads=(late, (group[late] - AHEAD) % RING, 0, GROUP),
         windows=dict.fromkeys(queues, depth),
-        blocking=queues,
+        blocking=list(queues),
     )
 
 
