@@ -68,7 +68,7 @@ def check_task_graph(
     lowered = LoweredPair(graph, against)
     proof = _for_any_dealing(lowered, settings)
     report, stop = (proof, "") if proof else _for_each_dealing(lowered, counts, settings)
-    for doubt in _doubts(lowered, report, min(counts), settings):
+    for doubt in _doubts(lowered, report, counts, settings):
         report = withdraw(report, doubt.claims, doubt.reason, refutations=doubt.refutations)
     if stop:
         report = withdraw(report, ["deadlock-free"], stop)
@@ -151,10 +151,10 @@ def _for_each_dealing(
 
 
 def _doubts(
-    lowered: LoweredPair, report: Report, workers: int, settings: Settings
+    lowered: LoweredPair, report: Report, counts: tuple[int, ...], settings: Settings
 ) -> Iterator[RuntimeDoubt]:
     graph, baseline = lowered.subject.graph, lowered.baseline
-    found = list(doubts(graph, workers))
+    found = list(doubts(lowered.subject, counts))
     if lowered.unlisted:
         found.append(RuntimeDoubt(("race-free",), lowered.unlisted))
     if graph.queues is not None and report.claim("race-free").verdict is Verdict.PROVED:
@@ -167,7 +167,7 @@ def _doubts(
         # The order of conflicting tasks is known no better than their conflicts are.
         theirs = [
             doubt._replace(reason=f"in the baseline, {doubt.reason}")
-            for doubt in doubts(baseline.graph, workers)
+            for doubt in doubts(baseline, counts)
         ]
         for doubt in (*found, *theirs):
             yield doubt._replace(claims=("dependencies",))
@@ -179,6 +179,7 @@ def _doubts(
 def _assumptions(lowered: LoweredPair, workers: int) -> Iterator[str]:
     graph = lowered.subject.graph
     yield "the kernels are those of Mirage at de8745d9, and tensors of two names do not overlap"
+    yield "each task's variant was compiled for the shapes that the file gives it"
     if lowered.by_request:
         yield "each request has rows of attention's output, and pages of the KV cache, of its own"
     if graph.queues is not None:

@@ -7,19 +7,20 @@ import numpy as np
 
 from schedproof.specs.claims import PLAN
 from schedproof.specs.mirage.graph import BEGIN, LAUNCH, TaskGraph
+from schedproof.specs.mirage.lowering import GraphLowering
 from schedproof.specs.mirage.task_types import (
     BEGIN_TASK_GRAPH,
     BETWEEN_GPUS,
     DECLARED,
     SELF_CONTAINED,
     TERMINATE,
-    declared_type,
 )
 from schedproof.specs.text.prose import clipped, listed
 
 _EMPTY, _LAUNCH_DEPENDENT_TASKS, _END_OF_TASK_GRAPH, _TERMINATION = 900, 903, 910, 911
 #: The slots of a worker's ring. A scheduler fills it without looking whether there is room.
 _RING = 8192
+_MOST_DEALT_TO = 160
 _ABOUT_ORDER = ("race-free", "dependencies")
 
 
@@ -54,10 +55,15 @@ def foreign(graph: TaskGraph) -> str | None:
     return None
 
 
-def doubts(graph: TaskGraph, fewest_workers: int) -> Iterator[RuntimeDoubt]:
+def doubts(lowering: GraphLowering, counts: tuple[int, ...]) -> Iterator[RuntimeDoubt]:
+    graph, fewest_workers = lowering.graph, min(counts)
     present = set(np.unique(graph.types).tolist())
-    if undeclared := {task.task_type for task in graph.tasks if not declared_type(task)}:
+    if undeclared := set(graph.types[[known is None for known in graph.declarations]].tolist()):
         reason = f"it is not known what tasks of type {_numbers(undeclared)} touch"
+        yield RuntimeDoubt(("race-free",), reason)
+    if misfit := lowering.misfit:
+        task = lowering.ids[misfit.position - BEGIN]
+        reason = f"the kernel of {task} may touch other bytes than the file says: {misfit.cause}"
         yield RuntimeDoubt(("race-free",), reason)
     if strange := present.difference(DECLARED, SELF_CONTAINED, BETWEEN_GPUS):
         reason = f"tasks of type {_numbers(strange)} are not known, and may wait for others"
@@ -77,6 +83,9 @@ def doubts(graph: TaskGraph, fewest_workers: int) -> Iterator[RuntimeDoubt]:
         yield RuntimeDoubt(("deadlock-free",), "task 0, which ends each worker, waits for an event")
     if graph.queues is not None:
         return
+    if max(counts) > _MOST_DEALT_TO:
+        reason = f"the runtime asserts that there are at most {_MOST_DEALT_TO} workers"
+        yield RuntimeDoubt(("deadlock-free",), reason)
     silent = BEGIN + np.flatnonzero(((graph.triggered.event < 0) & ~graph.triggered.remote)[BEGIN:])
     if len(silent):
         reason = f"task {silent[0]} triggers no event, which fails an assertion of the runtime"

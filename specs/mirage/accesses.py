@@ -15,6 +15,7 @@ from msgspec import UNSET
 
 from schedproof.specs.mirage.file import TaskRecord, TensorRecord
 from schedproof.specs.mirage.graph import BEGIN, TaskGraph
+from schedproof.specs.mirage.layouts import Misfit, first_misfit
 from schedproof.specs.mirage.strides import (
     MOST_PAIRS,
     MOST_RANGES,
@@ -22,7 +23,6 @@ from schedproof.specs.mirage.strides import (
     UnlistedError,
     telling_ranges,
 )
-from schedproof.specs.mirage.task_types import declared_type
 from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged
 
 _ABSENT = "nullptr"
@@ -33,13 +33,18 @@ class TensorBytes(NamedTuple):
     buffers: list[str]
     #: For each graph. A task is its position less `BEGIN`.
     accesses: list[Accesses]
+    #: For each graph, a task that may touch more than its views.
+    misfits: list[Misfit | None]
     by_request: bool = False
 
 
 class _Uses(NamedTuple):
-    """A row for each tensor of each task."""
+    """Layers use the same tensors over and over, so most tasks differ from an earlier one, their
+    *model*, only in their events and weights. This has a row for each tensor of each model."""
 
-    tasks: list[int]
+    #: The position of each task's model.
+    model_of: list[int]
+    models: list[int]
     views: list[TensorRecord]
     modes: list[Mode]
     requests: list[int]
@@ -47,20 +52,26 @@ class _Uses(NamedTuple):
 
 def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
     """Graphs that are to be compared need the same buffers, and the same rows of equal views."""
-    uses = [_uses(graph) for graph in graphs]
+    written = {
+        task.tensors[at].base_ptr
+        for graph in graphs
+        for task, known in zip(graph.tasks, graph.declarations, strict=True)
+        if known
+        for at in known.writes
+    } - {_ABSENT}
+    uses = [_uses(graph, written) for graph in graphs]
     requests: dict[str, set[int]] = defaultdict(set)
     for each in uses:
         for view, mode, request in zip(each.views, each.modes, each.requests, strict=True):
             if mode is not Mode.READ:
                 requests[view.base_ptr].add(request)
-    requests.pop(_ABSENT, None)
 
     # A part is a view as one request, or as all of them, touch it. Most are used by many tasks.
     parts: dict[tuple[TensorRecord, int], int] = {}
     numbered = [
         np.array(
             [
-                parts.setdefault((view, request), len(parts)) if view.base_ptr in requests else -1
+                parts.setdefault((view, request), len(parts))
                 for view, request in zip(each.views, each.requests, strict=True)
             ],
             np.int64,
@@ -69,25 +80,37 @@ def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
     ]
     buffers, table = _ranges(list(parts), requests)
     rows_of = Ragged.grouped(table[0], np.arange(table.shape[1]), len(parts))
-    accesses = []
-    for each, part in zip(uses, numbered, strict=True):
-        kept = np.flatnonzero(part >= 0)
-        Quota(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[kept]].sum()))
-        rows = rows_of.take(part[kept])
-        use, (_, buffer, start, stop) = kept[rows.owners()], table[:, rows.values]
-        tasks, modes = np.array(each.tasks, np.int64), np.array(each.modes, np.int64)
-        accesses.append(Accesses(tasks[use], buffer, start, stop, modes[use]))
-    return TensorBytes(buffers, accesses, any(max(each) >= 0 for each in requests.values()))
+    accesses, misfits = [], []
+    for graph, each, part in zip(graphs, uses, numbered, strict=True):
+        by_model = Ragged.grouped(
+            np.array(each.models, np.int64), np.arange(len(part)), len(graph.tasks)
+        )
+        by_task = by_model.take(np.array(each.model_of, np.int64))
+        Quota(MOST_RANGES, "ranges").spend(int(rows_of.sizes()[part[by_task.values]].sum()))
+        rows = rows_of.take(part[by_task.values])
+        use, (_, buffer, start, stop) = rows.owners(), table[:, rows.values]
+        modes = np.array(each.modes, np.int64)[by_task.values]
+        accesses.append(Accesses(by_task.owners()[use], buffer, start, stop, modes[use]))
+        models = [(at, graph.tasks[at]) for at in dict.fromkeys(each.models)]
+        misfits.append(first_misfit(models, written))
+    by_request = any(max(each) >= 0 for each in requests.values())
+    return TensorBytes(buffers, accesses, misfits, by_request)
 
 
-def _uses(graph: TaskGraph) -> _Uses:
+def _uses(graph: TaskGraph, written: set[str]) -> _Uses:
     """Tasks of a type that is not declared touch nothing here, so no race of theirs is made up."""
-    uses = _Uses([], [], [], [])
-    for index, task in enumerate(graph.tasks[BEGIN:]):
-        if known := declared_type(task):
-            for view, use in zip(task.tensors, known.inputs + known.outputs, strict=True):
-                if use:
-                    uses.tasks.append(index)
+    uses = _Uses([], [], [], [], [])
+    models: dict[tuple[object, ...], int] = {}
+    for position, task in enumerate(graph.tasks[BEGIN:], BEGIN):
+        views = [view if view.base_ptr in written else None for view in task.tensors]
+        known = graph.declarations[position]
+        form = task.task_type, task.variant_id, task.request_id, task.task_offset, *views
+        model = models.setdefault(form, position) if known else position
+        uses.model_of.append(model)
+        if known and model == position:
+            for view, use in zip(views, known.uses, strict=True):
+                if view and use:
+                    uses.models.append(position)
                     uses.views.append(view)
                     uses.modes.append(use.mode)
                     uses.requests.append(_request(task) if use.by_request else _EVERY_REQUEST)
@@ -99,6 +122,8 @@ def _request(task: TaskRecord) -> int:
     request = task.request_id
     if request is UNSET or request < 0:
         raise UnlistedError("a task of paged attention names no request")
+    if request >= 2**15:
+        raise UnlistedError(f"a task's request_id is {request}, and the runtime keeps only 16 bits")
     if task.task_offset is not UNSET and task.task_offset & 0xFFFF != request:
         raise UnlistedError(
             f"a task's request_id is {request}, but its task_offset {task.task_offset} overwrites "

@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.mirage.file import decode_file
+from schedproof.specs.mirage.task_types import declared_type
 from schedproof.specs.plan.columns import Ints, Mask
 
 #: The counts that Mirage picks by the size of the GPU. The largest shows most races.
@@ -36,6 +37,7 @@ class TaskGraph:
         file, self.other_keys = decode_file(content)
         self.tasks, self.events = file.all_tasks, file.all_events
         self.types = np.array([task.task_type for task in self.tasks], np.int64)
+        self.declarations = [declared_type(task) for task in self.tasks]
         self.thresholds = np.array([event.num_triggers for event in self.events], np.int64)
         self.awaited = self._column("dependent_event", [t.dependent_event for t in self.tasks])
         self.triggered = self._column("trigger_event", [t.trigger_event for t in self.tasks])

@@ -31,8 +31,9 @@ from msgspec import UNSET
 
 from schedproof.specs.mirage.accesses import TensorBytes, touched
 from schedproof.specs.mirage.graph import BEGIN, LAUNCH, TaskGraph
+from schedproof.specs.mirage.layouts import Misfit
 from schedproof.specs.mirage.strides import UnlistedError
-from schedproof.specs.mirage.task_types import declared_type, type_name
+from schedproof.specs.mirage.task_types import type_name
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Accesses, Ints, Names, Needs, Ragged, Signals, Waits
 
@@ -43,7 +44,10 @@ _METADATA = ("request_id", "expert_offset", "kv_idx", "merge_task_offset", "task
 class GraphLowering:
     """What the plans of a graph share, whatever the workers and the iteration."""
 
-    def __init__(self, graph: TaskGraph, buffers: list[str], accesses: Accesses) -> None:
+    def __init__(
+        self, graph: TaskGraph, buffers: list[str], accesses: Accesses, misfit: Misfit | None
+    ) -> None:
+        self.misfit = misfit
         self.graph, self._buffers, self._accesses = graph, buffers, accesses
         #: The index of the scheduler's step, which is the plan's last task.
         self._step = len(graph.tasks) - BEGIN
@@ -139,8 +143,8 @@ class GraphLowering:
         if index == self._step:
             return NEXT_BATCH
         task = self.graph.tasks[index + BEGIN]
-        known = declared_type(task)
-        written = task.inputs if known and known.outputs == (None,) else task.outputs
+        known = self.graph.declarations[index + BEGIN]
+        written = task.tensors[known.target :] if known else task.outputs
         tensor = f"({written[0].base_ptr})" if written else ""
         return f"{self._stage(index)}#{index + BEGIN}{tensor}"
 
@@ -161,7 +165,7 @@ class GraphLowering:
             )
             for side in (task.inputs, task.outputs)
         ]
-        known = declared_type(task)
+        known = self.graph.declarations[index + BEGIN]
         used = known is None or any(use and use.by_request for use in known.outputs)
         given = [key for key in _METADATA if used and getattr(task, key) is not UNSET]
         metadata = "".join(f" {key}={getattr(task, key)}" for key in given)
@@ -178,10 +182,13 @@ class LoweredPair:
         try:
             found = touched(graphs)
         except UnlistedError as why:
-            found, self.unlisted = TensorBytes([], [Accesses()] * len(graphs)), str(why)
+            found = TensorBytes([], [Accesses()] * len(graphs), [None] * len(graphs))
+            self.unlisted = str(why)
         self.by_request = found.by_request
-        self.subject = GraphLowering(graph, found.buffers, found.accesses[0])
+        self.subject = GraphLowering(graph, found.buffers, found.accesses[0], found.misfits[0])
         self.baseline = None
         if against:
-            self.baseline = GraphLowering(against, found.buffers, found.accesses[1])
+            self.baseline = GraphLowering(
+                against, found.buffers, found.accesses[1], found.misfits[1]
+            )
             self.baseline.rename_after(self.subject)

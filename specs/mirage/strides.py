@@ -75,11 +75,16 @@ def telling_ranges(
     return owner[comb], low, low + width[comb]
 
 
-def _shape(view: TensorRecord) -> _Runs:
-    """Axes that continue one another are merged, so no two have the same stride."""
+def element_bytes(view: TensorRecord) -> int:
     element = _ELEMENT_BYTES.get(view.data_type // 10)
     if element is None:
         raise UnlistedError(f"{view.base_ptr} has the unknown data type {view.data_type}")
+    return element
+
+
+def _shape(view: TensorRecord) -> _Runs:
+    """Axes that continue one another are merged, so no two have the same stride."""
+    element = element_bytes(view)
     merged = [(1, element)]
     for step, size in sorted(zip(view.strides, view.dims, strict=True)):
         stride, (inner, count) = step * element, merged[-1]

@@ -6,6 +6,7 @@ keeps the schedulers' turns, the counters and the iteration numbers as the runti
 
 import gzip
 import json
+import zlib
 from collections import Counter
 from itertools import combinations, product
 
@@ -29,9 +30,10 @@ def view(name, offset=0, dims=(4,), strides=(1,), data_type=941):
 def task(inputs, outputs, waits=NONE, triggers=-1, type=IDENTITY, **more):
     """A tensor may be given by its name. By default the task triggers the end."""
     sides = [[view(t) if isinstance(t, str) else t for t in side] for side in (inputs, outputs)]
+    shapes = [(t["dims"], t["strides"]) for side in sides for t in side]
     return {
         "task_type": type,
-        "variant_id": 0,
+        "variant_id": zlib.crc32(repr(shapes).encode()) >> 1,
         "inputs": sides[0] or None,
         "outputs": sides[1] or None,
         "dependent_event": waits,
@@ -66,6 +68,11 @@ def random_view(rng, name):
     return view(name, rng.randrange(48), dims, strides, rng.choice([941, 941, 941, *_BYTES]))
 
 
+def _tile(rng, name, dims, pitch):
+    """Columns of every row, as Mirage's kernels expect them."""
+    return view(name, 2 * rng.randint(0, pitch - dims[1]), dims, [pitch, 1])
+
+
 def random_graph(rng):
     """Layers with an event between them, some of which is then spoiled."""
     levels = sorted(rng.randrange(3) for _ in range(rng.randint(3, 4)))
@@ -73,10 +80,11 @@ def random_graph(rng):
     tasks = []
     for level in levels:
         type = rng.choice([IDENTITY, IDENTITY, SPLIT_K, INIT])
-        inputs = [random_view(rng, rng.choice("abc")) for _ in range(1 + (type != IDENTITY))]
+        shape = [rng.randint(1, 3), rng.randint(1, 3)], rng.choice([6, 8])
+        inputs = [_tile(rng, rng.choice("abc"), *shape) for _ in range(1 + (type != IDENTITY))]
         waits = level + 1 if level and rng.random() < 0.9 else NONE
         triggers = level + 2 if level < levels[-1] and rng.random() < 0.9 else -1
-        tasks.append(task(inputs, [random_view(rng, rng.choice("ab"))], waits, triggers, type))
+        tasks.append(task(inputs, [_tile(rng, rng.choice("ab"), *shape)], waits, triggers, type))
     if rng.random() < 0.25:
         rng.shuffle(tasks)
     made = graph(*tasks)

@@ -192,6 +192,7 @@ def test_what_is_not_modelled_is_unknown(made, reason):
         (edited("all_tasks", 3, outputs=[view("z", data_type=999)]), "unknown data type"),
         (graph(attention(-1)), "names no request"),
         (graph(attention(1, task_offset=0)), "overwrites"),
+        (graph(attention(0), attention(2**16)), "keeps only 16 bits"),
     ],
 )
 def test_unknown_accesses_leave_only_races_open(made, reason):
@@ -209,6 +210,17 @@ def test_a_queue_longer_than_its_ring_is_not_proved(monkeypatch):
     monkeypatch.setattr("schedproof.proofs.mirage.doubts._RING", 2)
     assert "may overflow" in check(chain(), workers=1).claim("deadlock-free").reason
     assert check(chain(), workers=2).verdict == "proved"
+
+
+def test_more_workers_than_the_runtime_takes_are_not_proved():
+    assert check(chain(), workers=160).verdict == "proved"
+    assert "at most 160 workers" in check(chain(), workers=161).claim("deadlock-free").reason
+
+
+def test_a_task_whose_accesses_are_not_declared_is_still_named_by_its_type():
+    made = edited("all_tasks", 3, task_type=254)
+    made["all_events"][2]["num_triggers"] = 2
+    assert "moe_w13_linear_sm100#3(z)" in check(made).findings[0].message
 
 
 def test_the_queues_of_a_v2_file_are_its_own():
