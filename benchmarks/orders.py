@@ -7,9 +7,10 @@ import numpy as np
 from benchmarks.table import Grid, Row, best_seconds
 from schedproof import verify
 from schedproof.core.megakernel import MoeCosts, MoeLayer, costed_plan, estimate_moe
-from schedproof.core.megakernel.moe import MAX_VECTOR_PIPELINE_EXPERTS, ORDERS, planned_ranks
+from schedproof.core.megakernel.moe import planned_ranks
 from schedproof.core.megakernel.moe_costs import rows_sent, task_costs
 from schedproof.core.megakernel.moe_estimate import timing_notes
+from schedproof.core.megakernel.moe_layer import MAX_VECTOR_PIPELINE_EXPERTS, ORDERS
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.specs.plan.timing import simulate
 

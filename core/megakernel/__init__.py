@@ -13,9 +13,10 @@ from schedproof.core.megakernel.mhc_grad_plan import (
     build_mega_mhc_grad_plan,
     resolve_grad_token_tile,
 )
-from schedproof.core.megakernel.moe import MoeLayer, build_moe_graph, plan_moe
+from schedproof.core.megakernel.moe import build_moe_graph, plan_moe
 from schedproof.core.megakernel.moe_costs import MoeCosts, costed_plan
 from schedproof.core.megakernel.moe_estimate import MoeEstimate, estimate_moe
+from schedproof.core.megakernel.moe_layer import MoeLayer
 from schedproof.core.megakernel.reorder import revise_gmm_task_queue_bwd, revise_task_queue
 from schedproof.core.megakernel.topology import TaskSplitValue
 from schedproof.core.megakernel.validation import validate_runtime_config

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from schedproof.core.megakernel.compact import shared_rows
-from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
+from schedproof.core.megakernel.moe import planned_ranks
+from schedproof.core.megakernel.moe_layer import MoeLayer
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.compact import CompactActivation, CompactTransfer
 from schedproof.specs.megakernel.kernel import KernelLayout, Stage

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
+from schedproof.core.megakernel.moe import planned_ranks
 from schedproof.core.megakernel.moe_costs import MoeCosts, TaskCosts, rows_sent, task_costs
+from schedproof.core.megakernel.moe_layer import MoeLayer
 from schedproof.core.megakernel.symmetry import one_rank
 from schedproof.specs.megakernel.config import Core
 from schedproof.specs.megakernel.kernel import KernelLayout

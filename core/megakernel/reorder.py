@@ -12,6 +12,7 @@ from schedproof.core.megakernel.index_maps import (
 )
 from schedproof.core.megakernel.topology import TaskSplitValue, check_sizes
 from schedproof.specs.errors import InputError
+from schedproof.specs.megakernel.compact import is_compact
 from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.live import AnyConfig, view
 from schedproof.specs.megakernel.moe import ACT_GRAD_TILING, W2_GRAD_TILING, MoeSizes
@@ -35,7 +36,8 @@ def revise_task_queue(
     """RATR, the rank-aware tile reorder, in place on the vector queue.
 
     Dispatch and combine go from (peer, expert, tile) order to (expert, tile, peer), with each rank
-    starting at itself, so that the ranks do not all address one peer at once.
+    starting at itself, so that the ranks do not all address one peer at once. A compact plan that
+    the planner has reordered is left as it is.
     """
     cfg, dispatch, swiglu = view(cfg), dispatch_task_num, swiglu_task_num
     combine = dispatch if combine_task_num is None else combine_task_num
@@ -52,6 +54,8 @@ def revise_task_queue(
             )
     check_dealt_in_turn(cfg, Core.VECTOR, "RATR")
     old = cfg.queue(Core.VECTOR)
+    if _is_finished_compact(cfg, tsv, dispatch, swiglu, combine):
+        return
     for name, start, count, types in (
         (*transfers[0], (TaskType.PUT, TaskType.GET)),
         ("swiglu", dispatch, swiglu, _ACTIVATIONS),
@@ -70,6 +74,22 @@ def revise_task_queue(
         )
         new[start : start + count] = old[start + source]
     cfg.vector_task_indices[:] = new
+
+
+def _is_finished_compact(
+    cfg: RuntimeConfigC, tsv: TaskSplitValue, dispatch: int, swiglu: int, combine: int
+) -> bool:
+    """Whether a compact vector queue is as the planner leaves it: after RATR, and pipelined."""
+    counts, experts = (dispatch, swiglu, combine), tsv.single_rank_expert_num
+    found = cfg.queue(Core.VECTOR)[: sum(counts)]
+    if len(found) < sum(counts) or swiglu % experts or not is_compact(cfg.tasks[:1]):
+        return False
+    ids = np.sort(found)
+    for start, count in ((0, dispatch), (dispatch + swiglu, combine)):
+        source = ratr_source(np.arange(count), count, tsv.ep, experts, tsv.rank_id)
+        ids[start : start + count] = ids[start + source]
+    source = vector_pipeline_source(np.arange(len(ids)), experts, *(n // experts for n in counts))
+    return np.array_equal(found, ids[source])
 
 
 def revise_gmm_task_queue_bwd(

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import click
 
 from schedproof.cli.options import Function
-from schedproof.core.megakernel.moe import ORDERS, Architecture, MoeLowering, TransportEngine
+from schedproof.core.megakernel.moe_layer import ORDERS, Architecture, MoeLowering, TransportEngine
 from schedproof.core.megakernel.topology import DispatchMode
 from schedproof.core.megakernel.udma import ReadyDepth, UdmaPolicy
 from schedproof.running.sweep.grid import flag

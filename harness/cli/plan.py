@@ -11,9 +11,10 @@ from schedproof.cli.layers import single_values
 from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
-from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
+from schedproof.core.megakernel.moe import planned_ranks
 from schedproof.core.megakernel.moe_costs import MoeCosts, rows_sent, task_costs
 from schedproof.core.megakernel.moe_estimate import timing_notes
+from schedproof.core.megakernel.moe_layer import MoeLayer
 from schedproof.proofs.megakernel.check import check_lowered
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Settings

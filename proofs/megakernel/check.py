@@ -23,6 +23,9 @@ from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.megakernel.lowering import LoweredConfigs, lower
+from schedproof.specs.megakernel.moe import MoeSizes
+from schedproof.specs.megakernel.moe_recognition import sizes_of
+from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.megakernel.reading import Disagreement, Undeclared
 from schedproof.specs.megakernel.undeclared.reading import read_ranks
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -54,9 +57,56 @@ def check_configs(
         return _disagreeing(str(disagreement))
     except Undeclared as why:
         return _undeclared(configs, against, settings, str(why))
+    if against is None:
+        return check_lowered(subject, None, settings)
     with naming("the baseline"):
-        baseline = None if against is None else lowered(against, subject)
+        try:
+            baseline = lowered(against, subject)
+        except Undeclared as why:
+            read_ranks(against, complete=isinstance(against, ImageFolder))  # refuses a damaged one
+            alone = check_lowered(subject, None, settings)
+            return withdraw(alone, ["permutation", "dependencies"], f"in the baseline, {why}")
+    if _differ_in_lowering_alone(subject, baseline, configs, against):
+        return _across_lowerings(subject, baseline, settings)
     return check_lowered(subject, baseline, settings)
+
+
+def _differ_in_lowering_alone(
+    subject: LoweredConfigs, baseline: LoweredConfigs, *configs: Iterable[RuntimeConfigC]
+) -> bool:
+    """Whether the two are one MoE layer, planned compactly once and densely once."""
+    ours, theirs = (each.reading.layout for each in (subject, baseline))
+    if ours.name != f"{theirs.name} (compact)" and theirs.name != f"{ours.name} (compact)":
+        return False
+    first, second = (_without_lowering(sizes_of(next(iter(ranks)))) for ranks in configs)
+    return first == second and subject.ranks == baseline.ranks
+
+
+def _without_lowering(sizes: MoeSizes) -> MoeSizes:
+    return replace(
+        sizes,
+        compact=False,
+        dispatch=Tiling(1, sizes.dispatch.height),
+        swiglu=Tiling(1, sizes.swiglu.height),
+        combine=Tiling(1, sizes.combine.height),
+        options=replace(sizes.options, poll_interval=0),
+    )
+
+
+def _across_lowerings(
+    subject: LoweredConfigs, baseline: LoweredConfigs, settings: Settings
+) -> Report:
+    """The two share no tasks, but each is held to the serial order of the one layer. If both
+    keep it, every row that either reads comes from the same stage, so they compute the same."""
+    report = check_lowered(subject, None, settings)
+    if check_lowered(baseline, None, settings).claim("dependencies").verdict != Verdict.PROVED:
+        reason = "the baseline has another lowering, and is not proved to keep the serial order"
+        report = withdraw(report, ["dependencies"], reason)
+    note = (
+        "the baseline is the same layer under another lowering, so their tasks are not compared: "
+        "each is held to its own task table and to the layer's serial order"
+    )
+    return replace(report, notes=[*report.notes, note])
 
 
 def _undeclared(

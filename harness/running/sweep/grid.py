@@ -3,10 +3,12 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
-from schedproof.core.megakernel.moe import MoeLayer, planned_ranks
+from schedproof.core.megakernel.moe import planned_ranks
+from schedproof.core.megakernel.moe_layer import MoeLayer, kernel_sizes, refuse_one_core_layer
 from schedproof.specs.errors import InputError
 from schedproof.writers.results import Failure, SourceResult
 
@@ -53,7 +55,24 @@ def layer_at(point: Point) -> MoeLayer:
     del sizes["reuse_buffers"]
     if sizes.pop("no_reorder") and point["order"] != DEFAULTS["order"]:
         raise InputError(f"--order {point['order']} cannot go with --no-reorder")
-    return MoeLayer(**sizes)
+    layer = MoeLayer(**sizes)
+    if not point["no_reorder"]:
+        refuse_one_core_layer(layer)
+    return layer
+
+
+def completed(point: Point) -> Point:
+    """A stored point, with the options that did not exist when it was planned.
+
+    Without a lowering it was planned densely, so it stands for `auto` only where that is dense too.
+    """
+    whole = DEFAULTS | point
+    if "lowering" in point:
+        return whole
+    with suppress(InputError):
+        if not kernel_sizes(layer_at(whole)).compact or whole["no_reorder"]:
+            return whole
+    return whole | {"lowering": "dense"}
 
 
 def prove_point(point: Point) -> SourceResult:

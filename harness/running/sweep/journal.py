@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from schedproof import __version__
-from schedproof.running.sweep.grid import DEFAULTS, Point
+from schedproof.running.sweep.grid import Point, completed
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import writing
 from schedproof.specs.io.stopping import uninterrupted
@@ -128,5 +128,4 @@ def open_journal(path: Path) -> Iterator[Journal]:
 
 
 def _key(point: Point) -> str:
-    """A point that was stored before an option existed has that option's default."""
-    return json.dumps(DEFAULTS | point, sort_keys=True)
+    return json.dumps(completed(point), sort_keys=True)

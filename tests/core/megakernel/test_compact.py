@@ -12,11 +12,11 @@ from schedproof import InputError, verify
 from schedproof.core.megakernel import (
     MoeCosts,
     MoeLayer,
-    build_moe_graph,
     costed_plan,
     plan_moe,
     revise_task_queue,
 )
+from schedproof.core.megakernel.moe_layer import kernel_sizes
 from schedproof.specs.megakernel.compact import CompactTransfer
 from schedproof.specs.megakernel.image import encode_image
 from tests.support.megakernel import tiny
@@ -36,7 +36,7 @@ EVERY_OPTION = {
 
 
 def stages(layer):
-    return {stage.name: stage for stage in build_moe_graph(layer).layout.stages}
+    return {stage.name: stage for stage in kernel_sizes(layer).layout().stages}
 
 
 def is_compact(layer):
@@ -171,7 +171,7 @@ def test_the_reorders_keep_the_dependencies_of_the_task_order():
 
 
 def test_ratr_takes_the_counts_of_tiles_for_a_compact_config():
-    layer = tiny(seq_size=2048, combine_tile=256)
+    layer = tiny(seq_size=2048, combine_tile=256, lowering="compact")
     by_tiles, by_tasks, wrong = (plan_moe(layer, reorder=False)[1] for _ in range(3))
     revise_task_queue(by_tiles, layer.split_value(1), 64, 64, 32)
     revise_task_queue(by_tasks, layer.split_value(1), 8, 8, 8)

@@ -5,14 +5,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schedproof.core.megakernel import MoeCosts, costed_plan, estimate_moe, moe, moe_estimate
+from schedproof.core.megakernel import (
+    MoeCosts,
+    costed_plan,
+    estimate_moe,
+    moe,
+    moe_estimate,
+    moe_layer,
+)
 from schedproof.core.megakernel.symmetry import one_rank
 from schedproof.specs.plan.timing import simulate
 from schedproof.strategies import moe_topologies
 from tests.support.megakernel import tiny
 
 SLOW_LINKS = MoeCosts(link_gb_per_s=1e-2, memory_gb_per_s=0.1, cube_tflops=1e-3)
-any_layer = given(moe_topologies(), st.sampled_from(moe.ORDERS), st.booleans())
+any_layer = given(moe_topologies(), st.sampled_from(moe_layer.ORDERS), st.booleans())
 any_model = given(moe_topologies(), st.sampled_from([None, 1e-3, 1e3]), st.booleans())
 
 
@@ -86,7 +93,7 @@ def check_bounds(layer, shared, skewed):
         "costs": MoeCosts(shared_link_gb_per_s=shared),
         "popularity": 1 + spare * rng.random(layer.experts) if skewed else None,
     }
-    estimates = [estimate_moe(replace(layer, order=order), **model) for order in moe.ORDERS]
+    estimates = [estimate_moe(replace(layer, order=order), **model) for order in moe_layer.ORDERS]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(moe_estimate, "planned_ranks", lambda layer, reorder: shuffled(layer, rng))
         estimates += [estimate_moe(layer, **model) for _ in range(2)]

@@ -154,7 +154,8 @@ def test_upstreams_one_core_layer_is_refuted_as_a_deadlock():
 
 def test_the_one_core_layer_is_refused_unless_every_tile_is_asked_for():
     with pytest.raises(InputError, match=r"the one-core layer .* deadlocks: .* for 4 signals"):
-        MoeLayer(**ONE_CORE)
+        plan_moe(MoeLayer(**ONE_CORE))
+    assert verify(plan_moe(MoeLayer(**ONE_CORE), reorder=False), engine="graph").verdict == "proved"
     others = {"swiglu_tile": 512}, {"cube_cores": 2}, {"experts": 2}, {"ep": 2, "experts": 2}
     for change in ({"lowering": "dense"}, *others):
         assert verify(plan_moe(MoeLayer(**ONE_CORE | change)), engine="graph").verdict == "proved"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 from schedproof import InputError, verify
-from schedproof.core.megakernel import moe, plan_moe
+from schedproof.core.megakernel import moe, moe_layer, plan_moe
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.strategies import moe_topologies
 from tests.support.megakernel import tiny
@@ -23,8 +23,8 @@ CUBE_LAGS = {
 
 
 def orders_of(layer):
-    few = layer.experts // layer.ep <= moe.MAX_VECTOR_PIPELINE_EXPERTS
-    return [order for order in moe.ORDERS if few or order != "vector-pipeline"]
+    few = layer.experts // layer.ep <= moe_layer.MAX_VECTOR_PIPELINE_EXPERTS
+    return [order for order in moe_layer.ORDERS if few or order != "vector-pipeline"]
 
 
 @settings(max_examples=50)
@@ -69,7 +69,7 @@ def test_the_vector_pipeline_alone_is_refused_where_it_deadlocks(monkeypatch, ba
     layer = {"backward": backward, "experts": 8, "order": "vector-pipeline"}
     with pytest.raises(InputError, match=r"vector-pipeline can deadlock .* has 4: use the order"):
         tiny(**layer)
-    monkeypatch.setattr(moe, "MAX_VECTOR_PIPELINE_EXPERTS", 4)
+    monkeypatch.setattr(moe_layer, "MAX_VECTOR_PIPELINE_EXPERTS", 4)
     report = verify(plan_moe(tiny(**layer)), engine="graph")
     assert report.claim("deadlock-free").verdict == "refuted"
 
@@ -79,7 +79,7 @@ def test_an_unknown_order_is_refused():
         tiny(order="fast")
 
 
-@pytest.mark.parametrize("order", moe.ORDERS)
+@pytest.mark.parametrize("order", moe_layer.ORDERS)
 def test_every_order_keeps_reused_buffers_safe(order):
     configs = plan_moe(tiny(backward=True, experts=6, order=order))
     assert verify(configs, reuse_buffers=True, engine="graph").verdict == "proved"
