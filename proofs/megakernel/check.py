@@ -140,10 +140,11 @@ def check_lowered(
     report = with_peer_owners(amend(report, [sizes]), subject)
     for name, reason in _in_doubt(subject, baseline).items():
         report = withdraw(report, [name], reason, refutations=True)
+    assumed = layout.assumed([wiring.dealt_in_turn for wiring in subject.reading.wirings])
     return replace(
         report,
         source=source,
-        assumptions=[*report.assumptions, *layout.assumptions, _ONE_LAUNCH],
+        assumptions=[*report.assumptions, *assumed, _ONE_LAUNCH],
         notes=[*report.notes, *notes_on_reuse(report, subject, baseline, settings)],
     )
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from schedproof.specs.claims import amend, unchecked
+from schedproof.specs.claims import amend, unchecked, withdraw
 from schedproof.specs.megakernel.config import Core
 from schedproof.specs.megakernel.lowering import LoweredConfigs
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -28,7 +28,11 @@ def with_placement(report: Report, subject: LoweredConfigs) -> Report:
         engines=["graph"],
         covered=f"{counted(groups, 'matmul group')} on {counted(layout.cube_cores, 'cube core')}",
     )
-    return amend(report, [claim], findings)
+    report = amend(report, [claim], findings)
+    # The worker loop leaves a PUT's signal to its body, which only a vector core can run.
+    if astray := next((each for each in findings if each.code == "misplaced-task"), None):
+        report = withdraw(report, ["deadlock-free"], f"{astray.message}, and may never signal")
+    return report
 
 
 def _misplaced(subject: LoweredConfigs) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ The device trusts a descriptor, so a declaration is the only statement of what a
 lowering gives a task its declared accesses only if its descriptor is the declared one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -121,7 +121,10 @@ class KernelLayout:
     task_num: int
     dynamic_data: DynamicData = field(default_factory=DynamicData)
     protocol_version: int = 0
+    #: As they are under queue layout 0.
     assumptions: tuple[str, ...] = ()
+    #: The one of them that gives the vector lanes, and what takes its place under layout 2.
+    lane_assumptions: tuple[str, str] = ("", "")
     #: Why the stages' accesses may not be those of the device, if so.
     doubt: str = ""
     #: Whether tiles take turns in a workspace, so that one must pass all stages before the next.
@@ -130,6 +133,15 @@ class KernelLayout:
     @property
     def task_count(self) -> int:
         return sum(stage.count for stage in self.stages)
+
+    def assumed(self, dealt_in_turn: Collection[bool]) -> Iterator[str]:
+        """The assumptions, given for each rank whether its queue layout is 0."""
+        in_turn, by_records = self.lane_assumptions
+        for line in self.assumptions:
+            if line != in_turn or any(dealt_in_turn):
+                yield line
+            if line == in_turn and not all(dealt_in_turn):
+                yield by_records
 
     def serial(self, ranks: int) -> Ints:
         """Every task, in the order that defines the result: stage by stage over all ranks, or

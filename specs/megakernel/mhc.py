@@ -82,6 +82,7 @@ class MhcSizes:
                 _LANES,
                 _WORKSPACES if self.backward else _RING_SIZE,
             ),
+            lane_assumptions=(_LANES, "each core follows its worker queue"),
             doubt=doubt if self.tile % TILE_STEP else "",
             ring=not self.backward,
         )

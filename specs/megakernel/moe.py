@@ -77,6 +77,8 @@ class MoeSizes:
         )
         poll = self.options.poll_interval
         floats = "FP32" if self.options.element_size == 4 else "BF16"
+        kernel = f"the kernel is the {floats} one"
+        lanes = f"{kernel}, with a vector lane per cube core"
         return KernelLayout(
             name=f"MoE {'backward' if self.backward else 'forward'}",
             ranks=self.ranks,
@@ -91,9 +93,10 @@ class MoeSizes:
             assumptions=(
                 self.coverage.assumption(),
                 _ROUTING,
-                f"the kernel is the {floats} one, with a vector lane per cube core",
+                lanes,
                 _OWN_MEMORY,
             ),
+            lane_assumptions=(lanes, f"{kernel}, and each core follows its worker queue"),
             doubt=self.coverage.doubt(),
         )
 

@@ -3,17 +3,19 @@
 Nothing here is trusted: every descriptor is then compared with the one that these declare.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.megakernel.compact import is_compact
 from schedproof.specs.megakernel.config import NONE, RuntimeConfigC, Tasks, TaskType
-from schedproof.specs.megakernel.kernel import Kernel, usual
+from schedproof.specs.megakernel.kernel import Kernel, KernelLayout, usual
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_options import CLAMP_AFTER_SILU, MoeOptions, limit_in
 from schedproof.specs.megakernel.moe_tiling import Tiling
-from schedproof.specs.megakernel.udma import UDMA_FLAG
+from schedproof.specs.megakernel.udma import UDMA_FLAG, uses_udma
 
 
 def _options(stages: list[Tasks], backward: bool) -> MoeOptions:
@@ -86,10 +88,21 @@ def sizes_of(config: RuntimeConfigC) -> MoeSizes:
     return sizes
 
 
+def _layout_of(config: RuntimeConfigC) -> KernelLayout:
+    sizes = sizes_of(config)
+    if sizes.compact and uses_udma(config):
+        doubt = (
+            "the transfers are compact and go over UDMA, but the kernel that has UDMA keeps to "
+            "fixed tiles, and would leave out the rows past them"
+        )
+        return replace(sizes.layout(), doubt=doubt)
+    return sizes.layout()
+
+
 MOE = Kernel(
     task_types=frozenset(
         {TaskType.TERMINATE, TaskType.PUT, TaskType.GET, TaskType.GROUPED_MATMUL}
         | {TaskType.SWIGLU, TaskType.SWIGLU_GRAD}
     ),
-    layout_of=lambda config: sizes_of(config).layout(),
+    layout_of=_layout_of,
 )

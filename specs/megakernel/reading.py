@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.megakernel.batching import batched
+from schedproof.specs.megakernel.batching import has_batched_stage
 from schedproof.specs.megakernel.config import (
     ADD_WORDS,
     NONE,
@@ -26,6 +26,7 @@ from schedproof.specs.megakernel.config import (
 from schedproof.specs.megakernel.kernel import KernelLayout
 from schedproof.specs.megakernel.kernels import KERNELS
 from schedproof.specs.megakernel.moe import planned_rank
+from schedproof.specs.megakernel.moe_traps import first_trap
 from schedproof.specs.megakernel.udma import uses_udma
 from schedproof.specs.megakernel.workers import Worker, check_worker_queues, workers
 from schedproof.specs.plan.columns import Ints
@@ -198,6 +199,9 @@ def _add_rank(reading: Reading, config: RuntimeConfigC, rank: int) -> None:
             f"not {declared[task, word]}, so what it does is not known"
         )
         reading.doubts.append(Doubt(reason, signals))
+        if trap := first_trap(tasks):
+            reason = f"{layout.task_name(rank, trap[0])} has {trap[1]}"
+            reading.doubts.append(Doubt(reason, signals=True))
 
 
 def _shape(layout: KernelLayout) -> str:
@@ -210,7 +214,7 @@ def _layout(config: RuntimeConfigC, rank: int) -> KernelLayout:
         check_form(config)
         types = set(np.unique(config.tasks["task_type"]).tolist())
         kernel = next((kernel for kernel in KERNELS if types <= kernel.task_types), None)
-        if kernel and not batched(config.tasks).any():
+        if kernel and not has_batched_stage(config):
             return kernel.layout_of(config)
     except InputError as error:
         raise InputError(f"rank {rank}: {error}") from None

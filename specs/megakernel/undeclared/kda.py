@@ -54,6 +54,15 @@ def kda_bodies(config: RuntimeConfigC, rank: int) -> Bodies:
     return bodies
 
 
+def stray_meetings(config: RuntimeConfigC) -> list[str]:
+    """An unknown kernel is taken to have no meetings. It cannot be, if it has KDA's."""
+    types = config.tasks["task_type"]
+    return [
+        f"task {task} has the type {types[task]}, which in KDA meets two other cores in its body"
+        for task in np.flatnonzero(np.isin(types, list(_MEETS)))[:1]
+    ]
+
+
 def _check_meetings(config: RuntimeConfigC, bodies: Bodies) -> None:
     """Cube core k and vector cores 2k and 2k + 1 run some tasks together, and each blocks until
     the other two have started theirs. A plan has no such meetings, so it stands for the device

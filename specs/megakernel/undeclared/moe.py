@@ -6,6 +6,8 @@ import numpy as np
 
 from schedproof.specs.megakernel.batching import WAITS_FOR_EACH_EXPERT, batched
 from schedproof.specs.megakernel.config import NONE, Core, RuntimeConfigC, TaskType
+from schedproof.specs.megakernel.moe_traps import first_trap
+from schedproof.specs.megakernel.udma import uses_udma
 from schedproof.specs.megakernel.undeclared.bodies import Bodies, TaskBody, described
 
 _PULL_BIT, _SITU_BIT = 1, 2
@@ -41,6 +43,10 @@ def moe_bodies(config: RuntimeConfigC, rank: int) -> Bodies:
             _batch(config, bodies, rows)
     transfers = [rows for rows in stages if config.tasks["task_type"][rows.start] in _TRANSFERS]
     _address(config, bodies, transfers)
+    tasks = config.tasks[bodies.tasks]
+    # MXFP8 is a kernel of its own, with other descriptors.
+    if not np.isin(tasks["task_type"], _MX).any() and (trap := first_trap(tasks)):
+        bodies.signal_doubts.append(f"task {bodies.tasks[trap[0]]} has {trap[1]}")
     return bodies
 
 
@@ -93,6 +99,11 @@ def _batch(config: RuntimeConfigC, bodies: Bodies, rows: slice) -> None:
             f"of {local * cubes}, so what they compute is not known"
         )
         return
+    if uses_udma(config):
+        bodies.task_doubts.append(
+            "its transfers go over UDMA, and in the kernel that has UDMA a batched matmul computes "
+            "only one expert"
+        )
     if batched(tasks[:cubes]).all():
         kept = (bodies.tasks < rows.start + cubes) | (bodies.tasks >= rows.stop)
         bodies.tasks = bodies.tasks[kept]
