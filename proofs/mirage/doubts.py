@@ -61,9 +61,9 @@ def doubts(lowering: GraphLowering, counts: tuple[int, ...]) -> Iterator[Runtime
     if undeclared := set(graph.types[[known is None for known in graph.declarations]].tolist()):
         reason = f"it is not known what tasks of type {_numbers(undeclared)} touch"
         yield RuntimeDoubt(("race-free",), reason)
-    if misfit := lowering.misfit:
-        task = lowering.ids[misfit.position - BEGIN]
-        reason = f"the kernel of {task} may touch other bytes than the file says: {misfit.cause}"
+    if overreach := lowering.overreach:
+        task = lowering.ids[overreach.position - BEGIN]
+        reason = f"the kernel of {task} may touch other bytes than the file says: {overreach.cause}"
         yield RuntimeDoubt(("race-free",), reason)
     if strange := present.difference(DECLARED, SELF_CONTAINED, BETWEEN_GPUS):
         reason = f"tasks of type {_numbers(strange)} are not known, and may wait for others"

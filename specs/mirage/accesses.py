@@ -15,7 +15,7 @@ from msgspec import UNSET
 
 from schedproof.specs.mirage.file import TaskRecord, TensorRecord
 from schedproof.specs.mirage.graph import BEGIN, TaskGraph
-from schedproof.specs.mirage.layouts import Misfit, first_misfit
+from schedproof.specs.mirage.layouts import Overreach, first_overreach
 from schedproof.specs.mirage.strides import (
     MOST_PAIRS,
     MOST_RANGES,
@@ -34,7 +34,7 @@ class TensorBytes(NamedTuple):
     #: For each graph. A task is its position less `BEGIN`.
     accesses: list[Accesses]
     #: For each graph, a task that may touch more than its views.
-    misfits: list[Misfit | None]
+    overreaches: list[Overreach | None]
     by_request: bool = False
 
 
@@ -80,7 +80,7 @@ def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
     ]
     buffers, table = _ranges(list(parts), requests)
     rows_of = Ragged.grouped(table[0], np.arange(table.shape[1]), len(parts))
-    accesses, misfits = [], []
+    accesses, overreaches = [], []
     for graph, each, part in zip(graphs, uses, numbered, strict=True):
         by_model = Ragged.grouped(
             np.array(each.models, np.int64), np.arange(len(part)), len(graph.tasks)
@@ -92,9 +92,9 @@ def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
         modes = np.array(each.modes, np.int64)[by_task.values]
         accesses.append(Accesses(by_task.owners()[use], buffer, start, stop, modes[use]))
         models = [(at, graph.tasks[at]) for at in dict.fromkeys(each.models)]
-        misfits.append(first_misfit(models, written))
+        overreaches.append(first_overreach(models, written))
     by_request = any(max(each) >= 0 for each in requests.values())
-    return TensorBytes(buffers, accesses, misfits, by_request)
+    return TensorBytes(buffers, accesses, overreaches, by_request)
 
 
 def _uses(graph: TaskGraph, written: set[str]) -> _Uses:

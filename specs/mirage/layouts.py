@@ -22,12 +22,14 @@ class _Rows(NamedTuple):
     pitch: int
 
 
-class Misfit(NamedTuple):
+class Overreach(NamedTuple):
+    """A task whose kernel may go beyond its views."""
+
     position: int
     cause: str
 
 
-def first_misfit(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) -> Misfit | None:
+def first_overreach(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) -> Overreach | None:
     """Among tasks of declared types, with their positions. Only written tensors can race."""
     variants: dict[tuple[int, int], tuple[int, _Rows]] = {}
     request_pitches: dict[str, int] = {}
@@ -38,20 +40,20 @@ def first_misfit(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) -> 
         target = task.tensors[known.target]
         output = _rows(target.dims, target.strides)
         if output is None:
-            return Misfit(position, _not_rows(target))
+            return Overreach(position, _not_rows(target))
         for view, use in zip(task.tensors, known.uses, strict=True):
             if not use or view.base_ptr not in written:
                 continue
             rows = _rows(view.dims, view.strides)
             if rows is None:
-                return Misfit(position, _not_rows(view))
+                return Overreach(position, _not_rows(view))
             if cause := _cause(view, use, rows, output):
-                return Misfit(position, cause)
+                return Overreach(position, cause)
             if (
                 use.by_request
                 and request_pitches.setdefault(view.base_ptr, rows.pitch) != rows.pitch
             ):
-                return Misfit(position, f"other tasks give {view.base_ptr} another row stride")
+                return Overreach(position, f"other tasks give {view.base_ptr} another row stride")
         compiled = output if output.height > 1 else output._replace(pitch=0)
         first, theirs = variants.setdefault((task.task_type, task.variant_id), (position, compiled))
         if theirs != compiled:
@@ -59,7 +61,7 @@ def first_misfit(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) -> 
                 f"task {first} runs the same variant {task.variant_id} on an output of another "
                 f"shape than this {target.base_ptr}"
             )
-            return Misfit(position, cause)
+            return Overreach(position, cause)
     return None
 
 

@@ -31,7 +31,7 @@ from msgspec import UNSET
 
 from schedproof.specs.mirage.accesses import TensorBytes, touched
 from schedproof.specs.mirage.graph import BEGIN, LAUNCH, TaskGraph
-from schedproof.specs.mirage.layouts import Misfit
+from schedproof.specs.mirage.layouts import Overreach
 from schedproof.specs.mirage.strides import UnlistedError
 from schedproof.specs.mirage.task_types import type_name
 from schedproof.specs.plan import Plan
@@ -41,13 +41,18 @@ NEXT_BATCH = "prepare_next_batch"
 _METADATA = ("request_id", "expert_offset", "kv_idx", "merge_task_offset", "task_offset")
 
 
+def position_of(id: str) -> int:
+    """Where the task that `GraphLowering` names so stands in the file."""
+    return int(id.partition("(")[0].rpartition("#")[2])
+
+
 class GraphLowering:
     """What the plans of a graph share, whatever the workers and the iteration."""
 
     def __init__(
-        self, graph: TaskGraph, buffers: list[str], accesses: Accesses, misfit: Misfit | None
+        self, graph: TaskGraph, buffers: list[str], accesses: Accesses, overreach: Overreach | None
     ) -> None:
-        self.misfit = misfit
+        self.overreach = overreach
         self.graph, self._buffers, self._accesses = graph, buffers, accesses
         #: The index of the scheduler's step, which is the plan's last task.
         self._step = len(graph.tasks) - BEGIN
@@ -185,10 +190,10 @@ class LoweredPair:
             found = TensorBytes([], [Accesses()] * len(graphs), [None] * len(graphs))
             self.unlisted = str(why)
         self.by_request = found.by_request
-        self.subject = GraphLowering(graph, found.buffers, found.accesses[0], found.misfits[0])
+        self.subject = GraphLowering(graph, found.buffers, found.accesses[0], found.overreaches[0])
         self.baseline = None
         if against:
             self.baseline = GraphLowering(
-                against, found.buffers, found.accesses[1], found.misfits[1]
+                against, found.buffers, found.accesses[1], found.overreaches[1]
             )
             self.baseline.rename_after(self.subject)

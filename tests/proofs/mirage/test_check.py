@@ -131,7 +131,23 @@ def test_a_task_that_the_end_does_not_wait_for_is_named():
 def test_a_task_outside_the_launch_is_lost():
     made = chain()
     made["all_events"][1]["last_task_id"] = 3
-    assert [(f.code, f.tasks) for f in check(made).findings] == [("lost-task", ["identity#3(z)"])]
+    (finding,) = check(made).findings
+    assert (finding.code, finding.tasks) == ("lost-task", ["identity#3(z)"])
+    assert finding.hint.endswith("set its first_task_id to 2 and its last_task_id to 4")
+
+
+def test_the_hint_of_a_race_gives_no_task_a_second_wait():
+    def hint(*tasks):
+        return check(graph(*tasks), workers=4).findings[0].hint
+
+    writer, after = task(["x"], ["y#(1)"], triggers=2), task(["x"], ["u"], waits=2)
+    assert hint(writer, after, task(["y#(1)"], ["z"])) == (
+        "set the dependent_event of identity#4(z) to event 2, which identity#2(y#(1)) triggers"
+    )
+    other = task(["x"], ["v"], triggers=3)
+    assert hint(writer, after, other, task(["y#(1)"], ["z"], waits=3)).startswith(
+        "identity#5(z) waits only for event 3; have identity#2(y#(1)) trigger that event"
+    )
 
 
 def test_requests_have_their_own_rows_and_pages():
@@ -230,6 +246,7 @@ def test_the_queues_of_a_v2_file_are_its_own():
     assert with_queues(chain(), [1, 3], [2]).verdict == "proved"
     assert with_queues(chain(), [1, 3, 2]).findings[0].code == "deadlock"
     assert with_queues(chain(), [1, 2]).findings[0].code == "lost-task"
+    assert "just once" in with_queues(chain(), [1, 2, 3], [3]).findings[0].hint
     unordered = edited("all_tasks", 3, dependent_event=NONE)
     assert with_queues(unordered, [1, 2], [3]).findings[0].code == "race"
     assert "overlaps its tasks" in with_queues(unordered, [1, 2, 3]).claim("race-free").reason
