@@ -23,6 +23,25 @@ def declared(sort: str, names: Iterable[str]) -> str:
     return "".join(f"(declare-const {name} {sort})" for name in names)
 
 
+def signals_by_event(plan: Plan) -> dict[int, Counter[int]]:
+    """How often each task signals each event."""
+    signals: dict[int, Counter[int]] = defaultdict(Counter)
+    for task, event in zip(*(column.tolist() for column in plan.signals), strict=True):
+        signals[event][task] += 1
+    return signals
+
+
+def gates_of(plan: Plan) -> tuple[dict[str, tuple[int, int]], dict[int, list[str]]]:
+    """Each gate's event and count, and the gates that each task waits at."""
+    gates: dict[str, tuple[int, int]] = {}
+    waits: dict[int, list[str]] = defaultdict(list)
+    for task, event, count in zip(*(column.tolist() for column in plan.waits), strict=True):
+        if count:
+            gates[f"g{event}_{count}"] = event, count
+            waits[task].append(f"g{event}_{count}")
+    return gates, waits
+
+
 def _finished(task: int) -> str:
     return f"f{task}"
 
@@ -56,15 +75,8 @@ class States:
             for place in range(depth, len(row)):
                 # The last of these follows all the earlier ones in its turn.
                 self._before[row[place]] = row[max(place - 2 * depth + 1, 0) : place - depth + 1]
-        self._signals: dict[int, Counter[int]] = defaultdict(Counter)
-        for task, event in zip(*(column.tolist() for column in plan.signals), strict=True):
-            self._signals[event][task] += 1
-        self._gates: dict[str, tuple[int, int]] = {}
-        self._waits: dict[int, list[str]] = defaultdict(list)
-        for task, event, count in zip(*(column.tolist() for column in plan.waits), strict=True):
-            if count:
-                self._gates[f"g{event}_{count}"] = event, count
-                self._waits[task].append(f"g{event}_{count}")
+        self._signals = signals_by_event(plan)
+        self._gates, self._waits = gates_of(plan)
 
     def stuck(self) -> str:
         """Some task is unfinished, though each task that can run has run.

@@ -4,11 +4,10 @@ Task t has `s{t}`, `f{t}` and a time `t{t}`, as in `states`, but takes no time: 
 start depends only on when tasks finish. A task that starts and does not finish affects no other.
 """
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from schedproof.proofs.problem import Undecided
-from schedproof.proofs.smt.states import declared, smt_and, smt_or
+from schedproof.proofs.smt.states import declared, gates_of, signals_by_event, smt_and, smt_or
 from schedproof.specs.plan import Plan
 
 _MOST_PAIRS = 20_000
@@ -27,15 +26,8 @@ class WindowRuns:
         sizes = (len(row) for row, depth in zip(self._rows, self._depths, strict=True) if depth > 1)
         if sum(size**2 for size in sizes) > _MOST_PAIRS:
             raise Undecided("the queues with windows are too long for z3; use --engine graph")
-        self._signals: dict[int, Counter[int]] = defaultdict(Counter)
-        for task, event in zip(*(column.tolist() for column in plan.signals), strict=True):
-            self._signals[event][task] += 1
-        self._gates: dict[str, tuple[int, int]] = {}
-        self._waits: dict[int, list[str]] = defaultdict(list)
-        for task, event, count in zip(*(column.tolist() for column in plan.waits), strict=True):
-            if count:
-                self._gates[f"g{event}_{count}"] = event, count
-                self._waits[task].append(f"g{event}_{count}")
+        self._signals = signals_by_event(plan)
+        self._gates, self._waits = gates_of(plan)
         #: The values that `finished` needs.
         self.names = [f"{prefix}{task}" for prefix in "ft" for task in self._tasks]
 
