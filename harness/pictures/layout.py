@@ -90,8 +90,7 @@ def lay_out(plan: Plan) -> Chart:
     state = np.where(np.isnan(left), State.BEHIND, State.RUNS)
     state[task >= len(plan)] = State.STRAY
     state[len(plan.slots.values) :] = State.LOST
-    stuck = np.flatnonzero(state == State.BEHIND)
-    state[stuck[np.unique(row[stuck], return_index=True)[1]]] = State.STOPPED
+    state[_stopped(timeline, np.flatnonzero(state == State.BEHIND))] = State.STOPPED
 
     # If every cost is 0, the tasks that run still need some room.
     edge = timeline.end or float((state == State.RUNS).any())
@@ -117,3 +116,16 @@ def lay_out(plan: Plan) -> Chart:
         critical=np.argsort(order)[timeline.critical_slots],
         edge=edge,
     )
+
+
+def _stopped(timeline: Timeline, stuck: Ints) -> Ints:
+    """Of the slots that never run, those that are in their queue's window and lack a signal."""
+    plan = timeline.plan
+    task, queue = plan.slots.values, plan.slots.owners()[stuck]
+    runs = np.bincount(task[~np.isnan(timeline.slot_start)], minlength=len(plan))
+    counters = np.bincount(plan.signals.event, runs[plan.signals.task], len(plan.events))
+    lacking = plan.waits.task[plan.waits.threshold > counters[plan.waits.event]]
+    behind = stuck - stuck[np.searchsorted(queue, queue)]
+    depth = np.array(plan.depths)[queue] if plan.depths else 0
+    stopped: Ints = stuck[(behind < np.maximum(depth, 1)) & np.isin(task[stuck], lacking)]
+    return stopped

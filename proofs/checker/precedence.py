@@ -26,6 +26,7 @@ _CLOCK_CELLS = 2**26
 _COUNTING_WORK = 2 * 10**7
 #: Work below this is never cut short, so that a small plan's verdict cannot depend on load.
 _UNTIMED_WORK = 10**7
+OUT_OF_TIME = "graph ran out of time; --timeout raises the limit"
 
 
 class _Links(NamedTuple):
@@ -102,7 +103,7 @@ def _clocks_order(run: Execution, first: Ints, then: Ints, deadline: float) -> M
 
 def check_time(work_done: int, deadline: float) -> None:
     if work_done > _UNTIMED_WORK and time.monotonic() > deadline:
-        raise Undecided("graph ran out of time; --timeout raises the limit")
+        raise Undecided(OUT_OF_TIME)
 
 
 def _sweep(links: _Links, clocks: _Clocks, order: Ints, first: Ints, then: Ints) -> Mask:

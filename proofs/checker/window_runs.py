@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from schedproof.proofs.checker.precedence import check_time
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ragged
 from schedproof.specs.plan.timing import simulate
@@ -16,20 +17,27 @@ from schedproof.specs.plan.workers import Workers, slots_by_task
 
 #: The most runs that one search tries, and the most tasks in all of them, unless it is one run.
 _MOST_RUNS, _MOST_STEPS = 24, 10**6
+#: Roughly how many compiled steps take as long as one task of such a run.
+_STEPS_A_TASK = 100
 
 
 def tries(plan: Plan) -> int:
     return max(1, min(_MOST_RUNS, _MOST_STEPS // len(plan)))
 
 
-def stalling_run(plan: Plan) -> list[int] | None:
+def check_search_time(plan: Plan, tried: int, deadline: float) -> None:
+    check_time(tried * len(plan) * _STEPS_A_TASK, deadline)
+
+
+def stalling_run(plan: Plan, deadline: float) -> list[int] | None:
     """One that ends unfinished. A worker stalls by being early, so blocking ones are made quick."""
     blocking = set(plan.blocking)
     costs = np.empty(len(plan))
     blocks = np.array([name in blocking for name in plan.queue_names])
     costs[plan.slots.values] = np.where(blocks[plan.slots.owners()], 1.0, len(plan))
     chance = np.random.default_rng(0)
-    for _ in range(tries(plan)):
+    for tried in range(tries(plan)):
+        check_search_time(plan, tried, deadline)
         timeline = simulate(replace(plan, costs=costs))
         if timeline.makespan is None:
             ran = np.count_nonzero(~np.isnan(timeline.finish))

@@ -13,8 +13,14 @@ from schedproof.proofs.checker.engine import GraphEngine
 from schedproof.proofs.checker.execution import Execution
 from schedproof.proofs.checker.messages import mismatches, open_posts
 from schedproof.proofs.checker.orderings import broken
+from schedproof.proofs.checker.precedence import OUT_OF_TIME
 from schedproof.proofs.checker.window_bounds import loosened
-from schedproof.proofs.checker.window_runs import Overtakings, stalling_run, tries
+from schedproof.proofs.checker.window_runs import (
+    Overtakings,
+    check_search_time,
+    stalling_run,
+    tries,
+)
 from schedproof.proofs.problem import (
     Deadlock,
     Demand,
@@ -38,6 +44,8 @@ class WindowEngine(GraphEngine):
         self._overtakings = Overtakings(self._plan)
         #: Pairs that the bound does not order, and that no run was found to reverse.
         self._doubts: list[tuple[int, int]] = []
+        #: Whether time ran out before each of the pairs to be tried was.
+        self._late = False
 
     def deadlock_free(self) -> list[Fault]:
         plan = self._plan
@@ -45,7 +53,7 @@ class WindowEngine(GraphEngine):
             return [Deadlock()]
         if not plan.blocking or (bound := Execution(loosened(plan, stalled=True))).finishes:
             return []
-        if (run := stalling_run(plan)) is not None:
+        if (run := stalling_run(plan, self._deadline)) is not None:
             return [Deadlock(run)]
         stuck = plan.slots.owners()[bound.time[plan.slots.values] < 0]
         names = {plan.queue_names[queue] for queue in np.unique(stuck).tolist()}
@@ -72,7 +80,9 @@ class WindowEngine(GraphEngine):
             if not len(first):
                 return in_order
             pairs = list(zip(first.tolist(), then.tolist(), strict=True))
-            for held, other in (pairs + [pair[::-1] for pair in pairs])[: tries(plan)]:
+            both_ways = pairs + [pair[::-1] for pair in pairs]
+            for tried, (held, other) in enumerate(both_ways[: tries(plan)]):
+                check_search_time(plan, tried, self._deadline)
                 run = self._overtakings.whole_run(held, other)
                 if run is not None and (faults := mismatches(plan, run)):
                     return faults
@@ -110,8 +120,13 @@ class WindowEngine(GraphEngine):
         leading = [row for row, _ in causes(keys)][:most]
         others = np.setdiff1d(np.arange(len(first)), leading)[: most - len(leading)].tolist()
         faults: list[Fault] = []
-        for row in leading + others:
+        for tried, row in enumerate(leading + others):
             if faults and row in others:
+                break
+            try:
+                check_search_time(self._plan, tried, self._deadline)
+            except Undecided:
+                self._late = True  # the first pair is always tried, so there is a fault or a doubt
                 break
             held, other = int(first[row]), int(then[row])
             if fault := self._shown(demand, held, other):
@@ -131,7 +146,7 @@ class WindowEngine(GraphEngine):
         return None if reverse is None else Unordered(demand, held, other, run=run, reverse=reverse)
 
     def _beyond_doubt(self, claim: Callable[[], list[Fault]]) -> list[Fault]:
-        self._doubts.clear()
+        self._doubts, self._late = [], False
         try:
             faults = claim()
         except NoBaselineOrder:
@@ -139,6 +154,8 @@ class WindowEngine(GraphEngine):
                 raise
             faults = []
         if self._doubts and not faults:
+            if self._late:
+                raise Undecided(OUT_OF_TIME)
             raise Undecided(self._doubt(*self._doubts[0]))
         return faults
 

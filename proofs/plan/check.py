@@ -80,6 +80,11 @@ def check_plan(
             notes.append(f"{claim} has {counted(hidden, 'more cause')} of failure, not shown")
     if against and _memberships(against) != _memberships(plan):
         notes.append("the channels' queues differ from the baseline's; `messages` is about these")
+    if against and (changed := _other_windows(plan, against)):
+        notes.append(
+            f"the ready windows differ from the baseline's, first at {changed[0]}; "
+            "the claims are about this plan's own"
+        )
     if evidence and settings.engine == "z3":
         notes.append("z3 shows one fault of each kind; the graph engine also counts them")
     findings = (wording or Wording()).findings(evidence)
@@ -89,6 +94,16 @@ def check_plan(
 
 def _memberships(plan: Plan) -> set[tuple[str, str]]:
     return {(channel, queue) for channel, queues in plan.channels.items() for queue in queues}
+
+
+def _other_windows(plan: Plan, baseline: Plan) -> list[str]:
+    """A pass that rebuilds a plan or renames a queue can lose a window that the device keeps."""
+
+    def windows(each: Plan) -> set[tuple[str, int, bool]]:
+        blocking = set(each.blocking)
+        return {(queue, depth, queue in blocking) for queue, depth in each.windows.items()}
+
+    return sorted(queue for queue, _, _ in windows(plan) ^ windows(baseline))
 
 
 def _engines(problem: Problem, settings: Settings) -> dict[str, Callable[[], PlanEngine]]:

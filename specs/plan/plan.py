@@ -32,7 +32,8 @@ class Plan:
     #: One row of task indices per queue. Index `len(ids) + k` stands for `strays[k]`.
     slots: Ragged
     #: By queue: how many slots, from its oldest unfinished one, it may take a task from. 0 and 1
-    #: are both kept as 0, which is plain order. If it is left empty, every queue has 0.
+    #: are both kept as 0, which is plain order. It is empty if every queue has 0, so that
+    #: `dataclasses.replace` can give such a plan any number of queues.
     depths: Sequence[int] = ()
     #: The queues with a window whose worker, if it finds nothing ready, waits for its oldest task.
     blocking: Sequence[str] = ()
@@ -118,7 +119,6 @@ class Plan:
     @property
     def windows(self) -> dict[str, int]:
         """The depth of each queue that has a ready window, in a fresh dict."""
-        # A plan that 0.2.0 pickled has no depths.
         return {self.queue_names[queue]: depth for queue, depth in enumerate(self.depths) if depth}
 
     @property
@@ -181,12 +181,12 @@ class Plan:
     def _checked_depths(self) -> tuple[int, ...]:
         queues = len(self.queue_names)
         if not len(self.depths):
-            return (0,) * queues
+            return ()
         if len(self.depths) != queues:
             raise InputError(f"depths has {len(self.depths)} entries for {queues} queues")
         depths = np.array(self.depths, np.int64)
         _check_range("depths", depths, LIMIT + 1)
-        return tuple(np.where(depths > 1, depths, 0).tolist())
+        return tuple(np.where(depths > 1, depths, 0).tolist()) if depths.max() > 1 else ()
 
     def _checked_blocking(self) -> tuple[str, ...]:
         """A queue in plain order always waits for its oldest task, so it is left out."""

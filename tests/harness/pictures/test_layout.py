@@ -23,3 +23,10 @@ def test_lost_repeated_and_stray_tasks_all_have_bars():
 def test_costs_near_the_largest_float_are_refused():
     with pytest.raises(InputError, match="too large to draw"):
         lay_out(plan([{"id": "a", "cost": 1e308}]))
+
+
+def test_each_task_of_a_window_that_lacks_a_signal_is_stopped():
+    tasks = [{"id": id, "waits": {"never": 1}} for id in "acd"] + [{"id": "b"}, {"id": "e"}]
+    layout = lay_out(plan(tasks, {"w": list("abcde")}, windows={"w": 3}))
+    states = [layout.state[layout.bars_of(id)[0]] for id in "abcde"]
+    assert states == [State.STOPPED, State.RUNS, State.STOPPED, State.BEHIND, State.BEHIND]

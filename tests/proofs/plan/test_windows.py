@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedproof import CheckerError, Plan, verify
-from schedproof.proofs.checker import jit, orderings, precedence
+from schedproof.proofs.checker import jit, orderings, precedence, window_runs
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.problem import Deadlock, Demand, Problem, Unordered
 from schedproof.proofs.replay.replayer import Replayer
@@ -237,3 +237,56 @@ def test_a_long_queue_is_ordered_just_across_its_depth(distance, verdict):
         windows={"w": 64},
     )
     assert verify(plan, engine="graph").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("depth", "blocks", "noted"),
+    [(8, False, False), (8, True, True), (2, False, True), (0, False, True)],
+)
+def test_a_window_that_differs_from_the_baselines_is_noted(depth, blocks, noted):
+    after, before = plan_of(window([PAD], depth, blocks=blocks)), plan_of(window([PAD]))
+    notes = verify(after, against=before, engine="graph").notes
+    assert any("windows differ from the baseline's, first at w" in note for note in notes) == noted
+
+
+def seen_already(*tasks, blocks=False):
+    """Tasks that wait for `go` are ready once `s` has signalled `e`, which the bound misses."""
+    return window([{"id": "s", "waits": {"go": 1}, "signals": ["e"]}, *tasks], blocks=blocks)
+
+
+def posts_in_doubt():
+    posts = [{"id": id, "posts": {"c": id[0]}} for id in ("m1", "n1", "m2", "n2")]
+    data = seen_already(posts[0] | {"waits": {"go": 1}}, posts[1] | {"waits": {"e": 1}})
+    data["tasks"] += posts[2:]
+    data["queues"]["peer"], data["channels"] = ["m2", "n2"], {"c": ["w", "peer"]}
+    return data
+
+
+@pytest.mark.parametrize(
+    ("claim", "data"),
+    [
+        (
+            "race-free",
+            seen_already(
+                writer("a", go=1),
+                writer("b", e=1),
+                {"id": "c", "reads": ["y"], "waits": {"go": 1}},
+                {"id": "d", "writes": ["y"], "waits": {"e": 1}},
+            ),
+        ),
+        ("messages", posts_in_doubt()),
+        (
+            "deadlock-free",
+            seen_already(
+                {"id": "a", "waits": {"f": 1}},
+                {"id": "b", "waits": {"e": 1}, "signals": ["f"]},
+                blocks=True,
+            ),
+        ),
+    ],
+)
+def test_a_search_for_runs_stops_when_time_is_up(monkeypatch, claim, data):
+    monkeypatch.setattr(window_runs, "_STEPS_A_TASK", 10**9)
+    assert "no run was found" in verify(plan_of(data), engine="graph").claim(claim).reason
+    late = verify(plan_of(data), engine="graph", timeout=1e-9).claim(claim)
+    assert (late.verdict, late.reason) == ("unknown", precedence.OUT_OF_TIME)

@@ -1,5 +1,6 @@
 """Ready windows in a plan, in its file and in its timing."""
 
+import dataclasses
 import json
 
 import jsonschema
@@ -7,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schedproof import InputError, Plan, read_plan, simulate, snapshot, write_plan
+from schedproof import InputError, Plan, Task, read_plan, simulate, snapshot, write_plan
 from schedproof.specs.plan.file import schema
 from schedproof.strategies import mutations
 from tests.support.plans import document, plan, saved
+from tests.support.shared import ROOT
 
 TASKS = [
     {"id": "a", "waits": {"slow": 1}},
@@ -36,6 +38,12 @@ def test_copies_keep_windows_and_a_renamed_queue_loses_its_own():
     assert snapshot(built) == built.with_queues(dict(reversed(QUEUES.items()))) == built
     renamed = built.with_queues({"v": QUEUES["w"], "other": QUEUES["other"]})
     assert (renamed.windows, renamed.blocking) == ({}, ())
+
+
+def test_a_plan_without_windows_can_be_replaced_with_fewer_queues():
+    before = windowed(1)
+    after = before.with_queues({"one": before.ids})
+    assert dataclasses.replace(before, queue_names=after.queue_names, slots=after.slots) == after
 
 
 @settings(max_examples=20)
@@ -70,6 +78,13 @@ def test_only_a_file_with_windows_is_of_version_2(tmp_path, depth, version):
     data = json.loads(path.read_text())
     jsonschema.validate(data, schema())
     assert (data["version"], "windows" in data, read_plan(path)) == (version, version == 2, built)
+
+
+def test_a_stored_file_of_version_2_opens_whole():
+    stored = read_plan(ROOT / "tests/data/plan_v2/windows.json")
+    assert (stored.windows, stored.blocking) == ({"dma": 2, "vector": 8}, ("dma",))
+    assert stored.queues == {"dma": ["fetch", "store"], "vector": ["fill", "use"]}
+    assert stored.task("fill") == Task("fill", waits={"fetched": 1}, writes=["x"])
 
 
 def test_version_1_has_no_windows(tmp_path):
