@@ -40,6 +40,7 @@ _SIGNALS = np.isin(WORDS, ("task_type", "task_index", "task_split_num", "extra_1
 BARRIERS = ("ready_event", "completion_event")
 _HEADER = ("task_num", "num_workers", "protocol_version", "queue_layout", *BARRIERS)
 _COLUMNS = ("cube_task_indices", "vector_task_indices", "mix_task_indices", "thresholds")
+_LEAST_EVENTS, _LAST_PROTOCOL = 1024, 3
 
 Descriptors = NDArray[np.uint32]
 
@@ -273,6 +274,17 @@ def _overflows(wiring: RankWiring, rank: int, layout: KernelLayout) -> Iterator[
             yield Overflow(None, f"rank {rank}: {name} is {event}, {add}", 1)
 
 
+def launch_traps(config: RuntimeConfigC) -> Iterator[str]:
+    """What every kernel refuses before it runs a task."""
+    if config.event_capacity < _LEAST_EVENTS:
+        yield (
+            f"its table has {config.event_capacity} events, and the device traps on fewer than "
+            f"{_LEAST_EVENTS}"
+        )
+    if not 0 <= config.protocol_version <= _LAST_PROTOCOL:
+        yield f"protocol_version is {config.protocol_version}, on which the device traps"
+
+
 def _header_faults(config: RuntimeConfigC, layout: KernelLayout) -> Iterator[str]:
     for name, found, declared in (
         ("task_num", config.task_num, layout.task_num),
@@ -282,6 +294,7 @@ def _header_faults(config: RuntimeConfigC, layout: KernelLayout) -> Iterator[str
     ):
         if found != declared:
             yield f"{name} is {found}, not {declared}"
+    yield from launch_traps(config)
 
 
 def _barrier_faults(wiring: RankWiring, first: RankWiring, layout: KernelLayout) -> Iterator[str]:

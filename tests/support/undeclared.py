@@ -24,7 +24,7 @@ def task(kind, wait=NONE, trigger=100, **fields):
 
 def config_of(tasks, *, cubes=1):
     """Layout 0, with all tasks in the vector queue. A wait needs every trigger of its event."""
-    table, thresholds = np.zeros(round_up(len(tasks), 16), TASK), np.zeros(128, np.int32)
+    table, thresholds = np.zeros(round_up(len(tasks), 16), TASK), np.zeros(1024, np.int32)
     for row, fields in enumerate(tasks):
         for name, value in fields.items():
             table[name][row] = value

@@ -9,15 +9,19 @@ import numpy as np
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import naming
 from schedproof.specs.megakernel.config import ADD_WORDS, NONE, RuntimeConfigC, words
-from schedproof.specs.megakernel.reading import BARRIERS, COMPUTES, Descriptors, check_form
+from schedproof.specs.megakernel.reading import (
+    BARRIERS,
+    COMPUTES,
+    Descriptors,
+    check_form,
+    launch_traps,
+)
 from schedproof.specs.megakernel.undeclared.bodies import Bodies, TaskBody, unknown_bodies
 from schedproof.specs.megakernel.undeclared.kda import KDA_BODIES, kda_bodies, stray_meetings
 from schedproof.specs.megakernel.undeclared.moe import MOE_BODIES, moe_bodies
 from schedproof.specs.megakernel.workers import Worker, check_worker_count, workers
 from schedproof.specs.plan.columns import Ints
 from schedproof.specs.text.prose import counted
-
-_LAST_PROTOCOL = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +93,7 @@ def _rank(config: RuntimeConfigC, number: int, first: RankEvents | None) -> Rank
     bodies = bodies_of(config, number)
     if bodies_of is unknown_bodies:
         bodies.blocking_doubts += stray_meetings(config)
-    if not 0 <= (version := config.protocol_version) <= _LAST_PROTOCOL:
-        bodies.signal_doubts.append(f"protocol_version is {version}, on which the device traps")
+    bodies.signal_doubts += launch_traps(config)
     if (addend := tuple(config.atomic_add_values)) != RuntimeConfigC.atomic_add_values:
         bodies.signal_doubts.append(f"atomic_add_values is {addend}, so a trigger does not add 1")
     if first and bodies.kernel != first.bodies.kernel:

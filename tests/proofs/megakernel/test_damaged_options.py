@@ -99,6 +99,14 @@ def test_every_kernel_traps_on_an_unknown_protocol():
     assert "protocol_version is 4" in doubt(config)
 
 
+@pytest.mark.parametrize("make", [unordered, situ])
+def test_the_device_refuses_a_short_table_of_events(make):
+    configs = make()
+    for config in configs:
+        config.thresholds = config.thresholds[:1008]
+    assert "the device traps on fewer than 1024" in doubt(configs)
+
+
 def test_a_report_assumes_the_lanes_of_its_own_queue_layout():
     def lanes(configs):
         lines = verify(configs).assumptions
