@@ -59,13 +59,18 @@ def check_configs(
         return _undeclared(configs, against, settings, str(why))
     if against is None:
         return check_lowered(subject, None, settings)
+    baseline: LoweredConfigs | str
     with naming("the baseline"):
         try:
             baseline = lowered(against, subject)
         except Undeclared as why:
-            read_ranks(against, complete=isinstance(against, ImageFolder))  # refuses a damaged one
-            alone = check_lowered(subject, None, settings)
-            return withdraw(alone, ["permutation", "dependencies"], f"in the baseline, {why}")
+            baseline = f"in the baseline, {why}"
+    if isinstance(baseline, str):
+        compared = _undeclared(configs, against, settings, baseline)
+        alone = check_lowered(subject, None, settings)  # this sees its races too
+        if alone.verdict is Verdict.REFUTED:
+            return withdraw(alone, ["permutation", "dependencies"], baseline)
+        return compared
     if _differ_in_lowering_alone(subject, baseline, configs, against):
         return _across_lowerings(subject, baseline, settings)
     return check_lowered(subject, baseline, settings)

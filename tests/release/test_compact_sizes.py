@@ -77,6 +77,12 @@ def test_a_stored_dense_result_does_not_stand_for_a_compact_point(tmp_path):
 
 
 def test_a_baseline_that_is_not_declared_gives_a_report():
-    report = check(plan_moe(tiny()), reference("moe_fwd_batched"))
-    assert report.verdict == "unknown"
-    assert report.claim("permutation").reason.startswith("in the baseline")
+    batched = reference("moe_fwd_batched")
+    assert check(reference("moe_fwd_online"), batched).claim("permutation").verdict == "refuted"
+    racy = verify(
+        plan_moe(tiny(backward=True), reorder=False),
+        against=batched,
+        reuse_buffers=True,
+        engine="graph",
+    )
+    assert racy.claim("race-free").verdict == "refuted"
