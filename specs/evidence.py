@@ -46,6 +46,8 @@ class AddEvent:
 
     task: str
     signaller: str
+    #: Whether a blocking queue may stall on the new wait, unless its worker is made to rescan.
+    may_stall: bool = False
 
 
 @dataclass(frozen=True)

@@ -195,6 +195,11 @@ class Wording:
                 return f"no task can precede itself: remove {a} from its own `needs`"
             case MoveAhead():
                 return f"move {a} ahead of {b} in {seen.held.queue}"
+            case AddEvent(may_stall=True):
+                return (
+                    f"have {b} wait for a new event that {a} signals, and let the blocking queues "
+                    f"rescan, since one may then stall{either_way}"
+                )
             case AddEvent():
                 return f"have {b} wait for a new event that {a} signals{either_way}"
             case SetWait(waiter, event, count, was):

@@ -8,7 +8,7 @@ import numpy as np
 from schedproof.proofs.problem import Problem, Unordered
 from schedproof.proofs.replay.common import confirm, ids, places, unconfirmed
 from schedproof.proofs.replay.interpreter import Interpreter, RunState
-from schedproof.proofs.replay.windows import followed, run_without
+from schedproof.proofs.replay.windows import followed, may_stall, run_without
 from schedproof.specs.evidence import (
     AddEvent,
     Conflict,
@@ -21,7 +21,7 @@ from schedproof.specs.evidence import (
     Turn,
 )
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Mode, Names, Waits
+from schedproof.specs.plan.columns import Mode, Names, Signals, Waits
 
 _LEAD_UP = 2
 
@@ -100,7 +100,9 @@ def _window_edit(interpreter: Interpreter, held: int, other: int) -> Edit | None
     waits = Waits(*map(np.concatenate, zip(plan.waits, never, strict=True)))
     waiting = replace(plan, waits=waits, events=Names(len(plan.events) + 1))
     if held in run_without(waiting, other):
-        return AddEvent(b, a)
+        signal = Signals(np.array([held]), never.event)
+        signals = Signals(*map(np.concatenate, zip(plan.signals, signal, strict=True)))
+        return AddEvent(b, a, may_stall=may_stall(replace(waiting, signals=signals)))
     (queue, position), (others, ahead) = interpreter.place(held), interpreter.place(other)
     return MoveAhead(a, b) if queue == others and ahead < position else None
 

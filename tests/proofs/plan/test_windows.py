@@ -290,3 +290,14 @@ def test_a_search_for_runs_stops_when_time_is_up(monkeypatch, claim, data):
     assert "no run was found" in verify(plan_of(data), engine="graph").claim(claim).reason
     late = verify(plan_of(data), engine="graph", timeout=1e-9).claim(claim)
     assert (late.verdict, late.reason) == ("unknown", precedence.OUT_OF_TIME)
+
+
+@pytest.mark.parametrize(("blocks", "behind"), [(True, True), (True, False), (False, True)])
+def test_a_hint_says_if_its_wait_may_stall_a_blocking_queue(blocks, behind):
+    first = {"id": "a", "waits": {"go": 1}}
+    data = window([NEEDS_A, first] if behind else [first, NEEDS_A], blocks=blocks)
+    (found,) = verify(plan_of(data), engine="graph").findings
+    assert found.hint.startswith("have b wait for a new event that a signals")
+    hinted = [first | {"signals": ["new"]}, NEEDS_A | {"waits": {"new": 1}}]
+    stalls = bool(judge(window(hinted[::-1] if behind else hinted, blocks=blocks)).stuck)
+    assert ("let the blocking queues rescan" in found.hint) == stalls == (blocks and behind)
