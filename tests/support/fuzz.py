@@ -120,9 +120,15 @@ def plan(folder):
 
 
 def images(folder):
+    """A quarter of the damage goes to the header, which is 64 bytes of a large file."""
     _plan_layer("--backward", "--images", folder / "images")
     first = min((folder / "images").iterdir())
-    return [first.read_bytes()], damage_words, _reading(first)
+
+    def damage(data, rng):
+        end = 64 if rng.random() < 0.25 else len(data)
+        return damage_words(data[:end], rng) + data[end:]
+
+    return [first.read_bytes()], damage, _reading(first)
 
 
 def worker_queues(folder):

@@ -44,7 +44,11 @@ def dask(tmp_path):
     def start(*names):
         for name in names:
             launch(name, "worker", "--no-nanny", "--nthreads", "1", "--name", name)
-        until(lambda: len(client.nthreads()) == len(names))
+        # A worker is listed before it says that it runs, and gets no work until then.
+        running = partial(
+            client.run_on_scheduler, lambda dask_scheduler: len(dask_scheduler.running)
+        )
+        until(lambda: running() == len(names))
 
     try:
         launch("scheduler", "scheduler", "--port", "0")
