@@ -17,6 +17,8 @@ IMPORTS = (
     ImportPatch("contextlib", ("contextmanager",)),
     ImportPatch("typing", ("Any",)),
 )
+# Their functions and classes share one namespace, that of the generated file.
+_COPIED = (steps, runtime)
 _ENTRY_POINTS = {"parallelize", "shard_state_dict"}
 _FOR_MYPY = re.compile(r"(:| ->) (IntT|Any)\b|  # type: ignore.*")
 
@@ -43,14 +45,18 @@ def snippets(
 
 @cache
 def _definitions() -> dict[str, str]:
-    found = [value for value in vars(steps).values() if inspect.isfunction(value)]
-    found += [value for value in vars(runtime).values() if callable(value)]
-    ours = (steps.__name__, runtime.__name__)
-    return {
-        value.__name__: _FOR_MYPY.sub("", inspect.getsource(value))
-        for value in found
-        if value.__module__ in ours
-    }
+    definitions: dict[str, str] = {}
+    for module in _COPIED:
+        source = inspect.getsource(module)
+        lines = source.splitlines(keepends=True)
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                assert node.name not in definitions, f"{node.name} is defined twice"
+                first = min(part.lineno for part in (node, *node.decorator_list))
+                definitions[node.name] = _FOR_MYPY.sub(
+                    "", "".join(lines[first - 1 : node.end_lineno])
+                )
+    return definitions
 
 
 def _names(code: str) -> set[str]:
