@@ -102,9 +102,9 @@ def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
             rows.add(f"{path}.{region.row.name}")
             _watch_ends(whole.get_submodule(path), path, region)
             module = part.get_submodule(path)
-            for name, dim in entry["split"].items():
+            for name, cut in entry["split"].items():
                 parameter = module.get_parameter(name)
-                parameter.data = parameter.data.chunk(region.degree, dim)[0].contiguous()
+                parameter.data = parameter.data.chunk(region.degree, cut["dim"])[0].contiguous()
             for name in entry["divide"]:
                 setattr(module, name, getattr(module, name) // region.degree)
     runs = [_run(version, _LENGTHS[0], "tp") for version in (whole, part)]

@@ -63,7 +63,12 @@ def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:
         case s.ModelRegion():
             axis = region.axis
     entry = {"axis": axis, "degree": region.degree, "modules": modules}
-    return entry | {"split": split, "divide": divide}
+    owner = model.get_submodule(modules[0])
+    cuts = {
+        name: {"dim": dim, "blocks": [owner.get_parameter(name).shape[dim]]}
+        for name, dim in split.items()
+    }
+    return entry | {"split": cuts, "divide": divide}
 
 
 def _merged(regions: Iterable[s.ParallelRegion]) -> list[s.ParallelRegion]:

@@ -144,21 +144,53 @@ def check_slice(tokens: torch.Tensor, group: Any, **given: Any) -> None:
     torch._assert_async((facts == facts[0]).all(), "context parallelism needs equal slices")
 
 
-def local_slice(tensor: torch.Tensor, dim: int, group: Any) -> torch.Tensor:
-    start = shard_start(tensor.shape[dim], group.rank(), group.size())
-    stop = shard_stop(tensor.shape[dim], group.rank(), group.size())
-    return tensor.narrow(dim, start, stop - start)
+def shard_layout(name: str, shape: Any, groups: Any) -> Any:
+    """Where this rank's part of a tensor lies: `(whole shape, axes that cut it, boxes)`.
+
+    `name` is a key of the state dict, `shape` is the whole tensor's or the shard's, and `groups`
+    maps axes to groups. A box is two tuples of slices, `(in_whole, in_shard)`, and the boxes tile
+    the shard. A tensor that is not cut has one box.
+    """
+    whole, axes = list(shape), []
+    boxes = [([slice(0, size) for size in shape], [slice(0, size) for size in shape])]
+    for entry in PARALLEL_PLAN:
+        for path, cut in entry["split"].items():
+            if not name.endswith(f".{path}") or name[: -len(path) - 1] not in entry["modules"]:
+                continue
+            dim, rank, degree = cut["dim"], groups[entry["axis"]].rank(), entry["degree"]
+            pieces, passed, held = [], 0, 0
+            for size in cut["blocks"]:
+                start, stop = shard_start(size, rank, degree), shard_stop(size, rank, degree)
+                pieces.append(
+                    (slice(passed + start, passed + stop), slice(held, held + stop - start))
+                )
+                passed, held = passed + size, held + stop - start
+            boxes = [
+                ([*outer[:dim], there, *outer[dim + 1 :]], [*inner[:dim], here, *inner[dim + 1 :]])
+                for outer, inner in boxes
+                for there, here in pieces
+            ]
+            whole[dim] = passed
+            axes.append(entry["axis"])
+    return tuple(whole), tuple(axes), [(tuple(outer), tuple(inner)) for outer, inner in boxes]
+
+
+def local_part(name: str, tensor: torch.Tensor, groups: Any) -> torch.Tensor:
+    """This rank's part of a whole tensor: a view, unless it is packed."""
+    whole, axes, boxes = shard_layout(name, tensor.shape, groups)
+    if whole != tuple(tensor.shape):
+        raise ValueError(f"{name} has the shape {list(tensor.shape)}, and not {list(whole)}")
+    if len(boxes) == 1:
+        return tensor[boxes[0][0]] if axes else tensor
+    part = tensor.new_empty([span.stop for span in boxes[-1][1]])
+    for in_whole, in_shard in boxes:
+        part[in_shard] = tensor[in_whole]
+    return part
 
 
 def shard_state_dict(state_dict: Any, **groups: Any) -> dict[str, torch.Tensor]:
     """This rank's part of a whole state dict. `groups` are those given to `parallelize`."""
-    shards = dict(state_dict)
-    for entry in PARALLEL_PLAN:
-        for path in entry["modules"]:
-            for name, dim in entry["split"].items():
-                key = f"{path}.{name}"
-                shards[key] = local_slice(shards[key], dim, groups[entry["axis"]])
-    return shards
+    return {name: local_part(name, tensor, groups) for name, tensor in state_dict.items()}
 
 
 def parallelize(model: Any, **groups: Any) -> Any:
@@ -171,14 +203,19 @@ def parallelize(model: Any, **groups: Any) -> Any:
             if getattr(module, f"{axis}_group", None) is not None:
                 raise ValueError("this model is a shard already")
             setattr(module, f"{axis}_group", groups[axis])
-            for path, dim in entry["split"].items():
-                parent, _, name = path.rpartition(".")
-                owner, whole = module.get_submodule(parent), module.get_parameter(path)
-                part = local_slice(whole.detach(), dim, groups[axis])
-                part = part.clone(memory_format=torch.contiguous_format)
-                setattr(owner, name, torch.nn.Parameter(part, whole.requires_grad))
-                if isinstance(owner, torch.nn.Linear):
-                    owner.out_features, owner.in_features = owner.weight.shape
             for name in entry["divide"]:
                 setattr(module, name, getattr(module, name) // degree)
+    shards = {}  # Tied parameters stay tied.
+    for name, whole in list(model.named_parameters(remove_duplicate=False)):
+        if not shard_layout(name, whole.shape, groups)[1]:
+            continue
+        if whole not in shards:
+            part = local_part(name, whole.detach(), groups)
+            part = part.clone(memory_format=torch.contiguous_format)
+            shards[whole] = torch.nn.Parameter(part, whole.requires_grad)
+        path, _, attribute = name.rpartition(".")
+        owner = model.get_submodule(path)
+        setattr(owner, attribute, shards[whole])
+        if isinstance(owner, torch.nn.Linear):
+            owner.out_features, owner.in_features = owner.weight.shape
     return model
