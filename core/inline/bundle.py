@@ -16,7 +16,14 @@ from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import shard
 from schedproof.core.inline.stock import Model, meta_model, read_config, recorded_name
 from schedproof.specs.errors import InputError
-from schedproof.specs.inline.bundle import METADATA, Metadata, digest, is_bundle, read_bundle
+from schedproof.specs.inline.bundle import (
+    METADATA,
+    VERSION,
+    Metadata,
+    digest,
+    is_bundle,
+    read_bundle,
+)
 from schedproof.specs.inline.overrides import read_overrides
 from schedproof.specs.io.errors import naming, writing
 from schedproof.specs.io.staging import staged
@@ -53,7 +60,7 @@ def prepared(
     )
     files = files_of(rendered)
     metadata = Metadata(
-        version=1,
+        version=VERSION,
         schedproof=version("schedproof"),
         transformers=version("transformers"),
         model=recorded_name(model) if isinstance(model, str | os.PathLike) else None,

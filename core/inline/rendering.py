@@ -54,20 +54,29 @@ def render(
     Given `steps`, it renders those as they are, right or wrong, in place of the degrees and the
     overrides.
     """
-    data = config_data(read_config(model, trust_remote_code=trust_remote_code))
-    # Through JSON, so that rendering again from the record starts from the very same config.
-    config = read_config(data, trust_remote_code=trust_remote_code)
-    stock = meta_model(config, trust_remote_code=trust_remote_code)
+    data, stock = recorded(model, trust_remote_code)
     if steps is None:
         overrides = {} if overrides is None else overrides
         steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
         check_regions(stock, steps)
+    return patched(stock, data, steps, _patches(stock, steps))
+
+
+def recorded(model: Model, trust_remote_code: bool) -> tuple[dict[str, Any], Any]:
+    """The config as a bundle records it, and the stock model on the meta device."""
+    data = config_data(read_config(model, trust_remote_code=trust_remote_code))
+    # Through JSON, so that rendering again from the record starts from the very same config.
+    config = read_config(data, trust_remote_code=trust_remote_code)
+    return data, meta_model(config, trust_remote_code=trust_remote_code)
+
+
+def patched(stock: Any, data: dict[str, Any], steps: s.Steps, patches: InlinePatchSet) -> Rendered:
     module = sys.modules[type(stock).__module__]
     original = inspect.getsource(module)
     source = absolute_imports(original, module.__package__ or "")
     return Rendered(
         file_name=f"{module.__name__.rpartition('.')[2]}_parallel.py",
-        text=apply_patches(source, _patches(stock, steps)),
+        text=apply_patches(source, patches),
         original=original,
         source_module=module.__name__,
         source_hash=hashlib.sha256(original.encode()).hexdigest(),
@@ -83,7 +92,7 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
     functions: dict[str, str] = {}
     redirects = []
     for region in steps.regions:
-        forward = _forward(stock, region)
+        forward = forward_of(stock, region)
         match region:
             case s.TensorRegion():
                 wrappers.append(bodies.tensor_body(region, forward))
@@ -99,7 +108,7 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
                 if functions.setdefault(name, text) != text:
                     raise InputError(f"Conflicting inline strategies for {name}")
                 wrappers.append(None)
-                redirects.append(_redirect(region.class_name, forward, callee, name))
+                redirects.append(redirected_forward(region.class_name, forward, callee, name))
 
     plan = [plan_entry(stock, region) for region in steps.regions]
     snippets = preamble.snippets(plan, list(functions.values()), list(filter(None, wrappers)))
@@ -121,7 +130,7 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
     return patches + InlinePatchSet(forward_bodies=redirects)
 
 
-def _forward(stock: Any, region: s.ParallelRegion) -> Any:
+def forward_of(stock: Any, region: s.ParallelRegion) -> Any:
     """The one `forward` that all of a region's modules run, which must be in the model's file."""
     try:
         modules = [stock.get_submodule(path) for path in region.modules]
@@ -144,7 +153,9 @@ def _forward(stock: Any, region: s.ParallelRegion) -> Any:
     return forward
 
 
-def _redirect(class_name: str, forward: Any, callee: str, function: str) -> ForwardBodyPatch:
+def redirected_forward(
+    class_name: str, forward: Any, callee: str, function: str
+) -> ForwardBodyPatch:
     """The same body, with each `callee(...)` as `function(callee, ...)`."""
     module = cst.parse_module(textwrap.dedent(inspect.getsource(forward)))
     wanted = cst.parse_expression(callee)

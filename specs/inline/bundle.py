@@ -3,7 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
@@ -14,7 +14,8 @@ from schedproof.specs.io.errors import naming
 from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 
 METADATA = "schedproof_bundle.json"
-VERSION = 1
+#: The fields are the same in both versions. The number says which generator wrote the module.
+VERSION: Final = 2
 #: transformers imports the code from a model's own repository under this name.
 OWN_CODE = "transformers_modules."
 UNTRUSTED = "the model has code of its own, which runs only with --trust-remote-code"
@@ -22,7 +23,7 @@ UNTRUSTED = "the model has code of its own, which runs only with --trust-remote-
 
 class Metadata(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     format: Literal["schedproof-inline"] = "schedproof-inline"
-    version: Literal[1]
+    version: Literal[1, 2]
     #: The versions that generated it.
     schedproof: str
     transformers: str
@@ -76,7 +77,7 @@ def read_bundle(folder: Path, *, max_bytes: int = MAX_BYTES) -> Bundle:
         text = as_text(read_bytes(folder / METADATA, max_bytes=max_bytes))
         version = json_text.decoded(text, _Heading).version
         if type(version) is int and version > VERSION:
-            raise InputError(f"it is of version {version}; this schedproof reads {VERSION}")
+            raise InputError(f"it is of version {version}; this schedproof reads 1 to {VERSION}")
         metadata = json_text.decoded(text, Metadata)
         json_text.refuse_repeated_keys(text)
         return Bundle(folder, metadata)

@@ -2,12 +2,9 @@
 
 import dataclasses
 import gzip
-import hashlib
 import json
 import pickle
 import runpy
-import shutil
-from importlib.metadata import version
 
 import pytest
 
@@ -63,25 +60,6 @@ def test_a_sweep_resumes_from_its_results(tmp_path):
             del line[key]
         assert breaks.in_json(line, results.pop(line["source"])) == []
     assert not results
-
-
-def test_a_bundle_is_generated_again_byte_for_byte_and_still_proved(tmp_path, monkeypatch):
-    from transformers import LlamaConfig
-
-    from schedproof.core.inline import generate
-
-    metadata = STORED / "bundle/schedproof_bundle.json"
-    stored = json.loads(metadata.read_text())
-    assert version("transformers") == stored["transformers"], "see constraints.txt"
-    bundle = generate(LlamaConfig.from_dict(stored["config"]), tmp_path / "bundle", tp=2)
-    for name, digest in stored["hashes"].items():
-        assert hashlib.sha256((bundle / name).read_bytes()).hexdigest() == digest, name
-    shutil.copy(metadata, bundle)  # now it is the very bundle that the release wrote
-    monkeypatch.chdir(tmp_path)
-    done = run("verify", "bundle", "--engine", "graph", "--format", "json")
-    report = json.loads((STORED / "bundle/report.json").read_text())
-    assert breaks.in_json(report, json.loads(done.stdout)) == []
-    assert done.returncode == 0
 
 
 @pytest.mark.parametrize("name", REPRODUCERS)

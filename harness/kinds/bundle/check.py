@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from schedproof.core.inline.bundle import files_of
 from schedproof.core.inline.rendering import render
+from schedproof.core.inline.version1.rendering import render as render_version1
 from schedproof.kinds.bundle.collectives import check_collectives
 from schedproof.kinds.bundle.files import check_files
 from schedproof.proofs.inline.check import check_steps
@@ -26,7 +27,7 @@ def check_bundle(
     settings.progress("generating the module again")
     with naming(bundle.folder):
         trust_remote_code = metadata.runs_own_code(trusted=trust_remote_code)
-        rendered = render(
+        rendered = (render_version1 if metadata.version == 1 else render)(
             metadata.config,
             tp=steps.tp,
             ep=steps.ep,

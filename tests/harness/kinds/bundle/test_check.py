@@ -97,7 +97,7 @@ def test_text_whose_ranks_disagree_is_refuted(bundle, monkeypatch):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda m: m.update(version=2), "version 2"),
+        (lambda m: m.update(version=3), "version 3"),
         (lambda m: m.update(module="../x.py"), "module"),
         (lambda m: m["config"].update(model_type="mine", auto_map={}), "--trust-remote-code"),
     ],

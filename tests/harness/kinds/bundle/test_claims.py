@@ -38,7 +38,7 @@ def checked(tmp_path, monkeypatch):
     for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     metadata = Metadata(
-        version=1,
+        version=2,
         schedproof=version("schedproof"),
         transformers=version("transformers"),
         model=None,

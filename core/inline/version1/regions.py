@@ -1,0 +1,210 @@
+"""Find a model's parallel regions, and give each its steps. No family has code of its own."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from msgspec.structs import replace
+from torch import nn
+
+from schedproof.core.inline.version1 import styles as st
+from schedproof.specs.errors import InputError
+from schedproof.specs.inline import steps as s
+
+KERNEL = "attention_interface"  # What transformers' attentions call the kernel they look up.
+_HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads", "num_kv_heads")
+
+
+def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str, Any]) -> s.Steps:
+    """The steps for a stock model on the meta device. Raises InputError for what cannot be done."""
+    degrees = {"tp": tp, "ep": ep, "cp": cp}
+    for axis, degree in degrees.items():
+        if type(degree) is not int or degree < 1:
+            raise InputError(f"{axis} must be a positive integer, not {degree!r}")
+    if tp == ep == cp == 1:
+        raise InputError("nothing to do: one of tp, ep and cp must be above 1")
+    if ep > 1 and tp * cp > 1:
+        raise InputError(f"ep together with {'tp' if tp > 1 else 'cp'} is not supported")
+    st.check_overrides(overrides, degrees)
+    regions: list[s.ParallelRegion] = []
+    if tp > 1:
+        plan = st.styles(model, "tp", overrides.get("tp", {}))
+        regions += _merged(_tensor_regions(model, plan, tp))
+    if ep > 1:
+        plan = st.styles(model, "ep", overrides.get("ep", {}))
+        regions += _merged(_expert_regions(model, plan, ep))
+        regions.append(_model_region(model, "ep", ep, split=plan))
+    if cp > 1:
+        regions += _merged(_context_regions(model, cp))
+        regions.append(_model_region(model, "cp", cp, split={}))
+    return s.Steps(tp, ep, cp, tuple(regions))
+
+
+def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:
+    """What `parallelize` does to a region: bind a group, split parameters, divide counts."""
+    modules, split, divide = list(region.modules), {}, []
+    match region:
+        case s.TensorRegion():
+            axis = "tp"
+            for column in region.columns:
+                split[f"{column.name}.weight"] = 0
+                if column.bias:
+                    split[f"{column.name}.bias"] = 0
+            split[f"{region.row.name}.weight"] = 1
+            if region.heads:
+                counts = vars(model.get_submodule(modules[0]))
+                whole = (region.heads.query, region.heads.kv)
+                divide = [name for name in _HEAD_COUNTS if counts.get(name) in whole]
+        case s.ExpertRegion():
+            axis, split, divide = "ep", dict.fromkeys(region.parameters, 0), ["num_experts"]
+            modules = [f"{path}.{region.attribute}" for path in modules]
+        case s.ContextRegion():
+            axis = "cp"
+        case s.ModelRegion():
+            axis = region.axis
+    entry = {"axis": axis, "degree": region.degree, "modules": modules}
+    return entry | {"split": split, "divide": divide}
+
+
+def _merged(regions: Iterable[s.ParallelRegion]) -> list[s.ParallelRegion]:
+    """One region for all the layers that are alike."""
+    alike: dict[s.ParallelRegion, list[str]] = {}
+    for region in regions:
+        alike.setdefault(replace(region, modules=()), []).extend(region.modules)
+    return [replace(region, modules=tuple(paths)) for region, paths in alike.items()]
+
+
+def _tensor_regions(model: Any, plan: dict[str, str], degree: int) -> list[s.TensorRegion]:
+    parents = dict.fromkeys(p.rpartition(".")[0] for p in plan if plan[p] != st.SUMMED)
+    for path, style in plan.items():
+        if not any(path.startswith(f"{parent}.") for parent in parents):
+            raise InputError(f"{path} is {style}, but lies in no module with split linears")
+    return [_tensor_region(model, parent, plan, degree) for parent in parents]
+
+
+def _tensor_region(model: Any, path: str, plan: dict[str, str], degree: int) -> s.TensorRegion:
+    module = model.get_submodule(path)
+    inside = {p.removeprefix(f"{path}."): plan[p] for p in plan if p.startswith(f"{path}.")}
+    columns = [_linear(module, path, name) for name in inside if inside[name] == st.COLUMN]
+    rows = [_linear(module, path, name) for name in inside if inside[name] == st.ROW]
+    if not columns or len(rows) != 1:
+        raise InputError(
+            f"{path} has {len(columns)} colwise and {len(rows)} rowwise linears; "
+            "it needs at least one colwise and exactly one rowwise"
+        )
+    replicated = []
+    for name, _ in module.named_parameters():
+        owners = [style for key, style in inside.items() if f"{name}.".startswith(f"{key}.")]
+        if not owners:
+            raise InputError(
+                f"{path}.{name} is used among split linears, but the tp plan does not cover it; "
+                f"if all ranks share it, override it as {st.SUMMED}"
+            )
+        if set(owners) == {st.SUMMED}:
+            replicated.append(name)
+    row, heads = rows[0], _heads(module, rows[0])
+    sizes = {"KV heads": heads.kv, "query heads": heads.query} if heads else {}
+    sizes |= {f"outputs of {column.name}": column.out_features for column in columns}
+    for what, size in (sizes | {f"inputs of {row.name}": row.in_features}).items():
+        if size % degree:
+            raise InputError(f"tp={degree} does not divide the {size} {what} in {path}")
+    steps: tuple[s.TensorStep, ...] = (
+        s.SumInputGradient(),
+        *([s.SumGradients()] if replicated else []),
+        s.Compute(),
+        s.SumOutput(),
+        *([s.AddBias()] if row.bias else []),
+    )
+    name = type(module).__name__
+    return s.TensorRegion(
+        name, (path,), degree, tuple(columns), row, tuple(replicated), heads, steps
+    )
+
+
+def _linear(module: nn.Module, path: str, name: str) -> s.Linear:
+    layer = getattr(module, name, None)
+    if type(layer) is not nn.Linear or not name.isidentifier():
+        kind = type(layer).__name__ if layer is not None else "nested layer"
+        raise InputError(f"{path}.{name} is a {kind}; only a Linear attribute can be split")
+    return s.Linear(name, layer.in_features, layer.out_features, layer.bias is not None)
+
+
+def _heads(module: nn.Module, row: s.Linear) -> s.Heads | None:
+    widths = (getattr(module, name, None) for name in ("v_head_dim", "head_dim", "head_size"))
+    if not (width := next(filter(None, widths), None)):
+        return None
+    query = row.in_features // width
+    return s.Heads(query, query // getattr(module, "num_key_value_groups", 1), width)
+
+
+def _expert_regions(model: Any, plan: dict[str, str], degree: int) -> Iterable[s.ExpertRegion]:
+    steps: tuple[s.ExpertStep, ...] = (
+        *(s.SortByExpert(), s.ExchangeCounts(), s.Dispatch(), s.PadRow()),
+        *(s.Compute(), s.Combine(), s.WeightedSum()),
+    )
+    modules = dict(model.named_modules())
+    for path, style in plan.items():
+        parent, _, attribute = path.rpartition(".")
+        if style == st.STACKED:
+            if plan.get(parent) != st.DISPATCH:
+                raise InputError(f"{path} is {style}, but its module is not {st.DISPATCH}")
+            continue
+        experts: Any = modules.get(path)
+        # `use_experts_implementation` sets this, and promises a weighted sum over stacked experts.
+        if not hasattr(experts, "is_transposed") or not hasattr(experts, "num_experts"):
+            raise InputError(
+                f"{path}: {type(experts).__name__} lacks the standard experts interface"
+            )
+        tensors = experts.state_dict()
+        for name, tensor in tensors.items():
+            if plan.get(f"{path}.{name}") != st.STACKED or "." in name:
+                raise InputError(f"{path}.{name} is in the experts, but is not {st.STACKED}")
+            if tensor.shape[0] != experts.num_experts:
+                raise InputError(f"{path}.{name} does not stack {experts.num_experts} experts")
+        if experts.num_experts % degree:
+            raise InputError(
+                f"ep={degree} does not divide the {experts.num_experts} experts in {path}"
+            )
+        name = type(modules[parent]).__name__
+        yield s.ExpertRegion(
+            name, (parent,), degree, attribute, experts.num_experts, tuple(tensors), steps
+        )
+
+
+def _context_regions(model: Any, degree: int) -> list[s.ContextRegion]:
+    config = model.config.get_text_config()
+    layer_types = getattr(config, "layer_types", None)
+    if other := sorted(set(layer_types or ()) - {"full_attention"}):
+        raise InputError(f"cp does not support the layer type {other[0]!r}")
+    windows = () if layer_types else ("sliding_window", "attention_chunk_size")
+    for name in (*windows, "use_bidirectional_attention"):
+        if getattr(config, name, None):
+            raise InputError(f"cp does not support {name}={getattr(config, name)!r}")
+    if not getattr(config, "is_causal", True):
+        raise InputError("cp does not support is_causal=False")
+    steps = (s.Gather("key"), s.Gather("value"), s.CausalMask(), s.Compute())
+    regions = []
+    for path, module in model.named_modules():
+        rope = getattr(module, "rope_type", "")
+        for kind in rope.values() if isinstance(rope, dict) else [rope]:
+            if "dynamic" in kind or kind == "longrope":  # These look at the largest position.
+                raise InputError(f"{path}: cp does not support the rope type {kind!r}")
+        if KERNEL in inspect.unwrap(type(module).forward).__code__.co_varnames:
+            regions.append(s.ContextRegion(type(module).__name__, (path,), degree, steps))
+    if not regions:
+        raise InputError(f"cp: no layer of {type(model).__name__} uses the attention interface")
+    return regions
+
+
+def _model_region(
+    model: Any, axis: Literal["ep", "cp"], degree: int, split: Mapping[str, str]
+) -> s.ModelRegion:
+    steps: tuple[s.ModelStep, ...] = (s.SumGradients(), s.Compute())
+    if axis == "cp":
+        steps = (s.Positions(), *steps)
+        taken = inspect.signature(model.forward).parameters
+        for name in ("input_ids", "inputs_embeds", "position_ids", "attention_mask", "use_cache"):
+            if name not in taken:
+                raise InputError(f"cp: {type(model).__name__}.forward takes no {name}")
+    replicated = tuple(name for name, _ in model.named_parameters() if name not in split)
+    return s.ModelRegion(type(model).__name__, ("",), degree, axis, replicated, steps)

@@ -1,0 +1,184 @@
+"""The code that generated modules call. Each gets a copy of the definitions that it uses.
+
+So nothing here may use a name other than torch's, `contextmanager`, these definitions and the index
+functions of the steps. Collectives are functional, which lets FX trace them.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from schedproof.specs.inline.steps import shard_start, shard_stop
+
+PARALLEL_PLAN: list[dict[str, Any]] = []  # Each generated module has its own.
+
+
+def all_reduce(tensor: torch.Tensor, group: Any) -> Any:
+    ops = torch.ops._c10d_functional
+    return ops.wait_tensor(ops.all_reduce(tensor.contiguous(), "sum", group.group_name))
+
+
+def all_gather(tensor: torch.Tensor, group: Any) -> Any:
+    ops = torch.ops._c10d_functional
+    whole = ops.all_gather_into_tensor(tensor.contiguous(), group.size(), group.group_name)
+    return ops.wait_tensor(whole)
+
+
+def reduce_scatter(tensor: torch.Tensor, group: Any) -> Any:
+    ops = torch.ops._c10d_functional
+    part = ops.reduce_scatter_tensor(tensor.contiguous(), "sum", group.size(), group.group_name)
+    return ops.wait_tensor(part)
+
+
+def all_to_all(tensor: torch.Tensor, sent: list[int], received: list[int], group: Any) -> Any:
+    ops = torch.ops._c10d_functional
+    rows = ops.all_to_all_single(tensor.contiguous(), received, sent, group.group_name)
+    return ops.wait_tensor(rows)
+
+
+class SumForward(torch.autograd.Function):
+    """Sum partial results over the group. Every rank then gets the same gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, group: Any) -> Any:
+        return all_reduce(tensor, group)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, None
+
+
+class SumBackward(torch.autograd.Function):
+    """Pass on a replicated tensor, and sum the ranks' partial gradients of it."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, group: Any) -> Any:
+        ctx.group = group
+        return tensor.view_as(tensor)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return all_reduce(gradient, ctx.group), None
+
+
+class GatherSequence(torch.autograd.Function):
+    """Join the ranks' slices of a [batch, heads, sequence, width] tensor."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, group: Any) -> Any:
+        ctx.group = group
+        return all_gather(tensor.movedim(2, 0), group).movedim(0, 2).contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return reduce_scatter(gradient.movedim(2, 0), ctx.group).movedim(0, 2), None
+
+
+class ExchangeRows(torch.autograd.Function):
+    """Send `sent[r]` rows to rank r and take `received[r]` from it. Gradients go the other way."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, sent: Any, received: Any, group: Any) -> Any:
+        ctx.way_back = received, sent, group
+        return all_to_all(rows, sent, received, group)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return all_to_all(gradient, *ctx.way_back), None, None, None
+
+
+@contextmanager
+def substituted(module: torch.nn.Module, parameters: dict[str, Any]) -> Iterator[None]:
+    """Let the stock code see other values for some parameters, under their usual names."""
+    originals = []
+    try:
+        for path, value in parameters.items():
+            owner, _, name = path.rpartition(".")
+            table = module.get_submodule(owner)._parameters
+            originals.append((table, name, table[name]))
+            table[name] = value
+        yield
+    finally:
+        for table, name, value in originals:
+            table[name] = value
+
+
+def with_summed_gradients(model: torch.nn.Module, group: Any) -> dict[str, Any]:
+    """Stand-ins for all parameters but the split experts', whose gradients are summed."""
+    if not torch.is_grad_enabled():
+        return {}
+    summed, stand_ins = {}, {}
+    for path, module in model.named_modules():
+        checkpoint = getattr(module, "_gradient_checkpointing_func", None)
+        active = module.training and getattr(module, "gradient_checkpointing", False)
+        if active and getattr(checkpoint, "keywords", {}).get("use_reentrant", True):
+            raise ValueError("reentrant checkpointing would skip the sum of gradients over ranks")
+        if module is not model and getattr(module, "ep_group", None) is not None:
+            continue
+        for name, parameter in module.named_parameters(path, recurse=False):
+            if id(parameter) not in summed:  # Tied parameters are summed once.
+                summed[id(parameter)] = SumBackward.apply(parameter, group)  # type: ignore[no-untyped-call]
+            stand_ins[name] = summed[id(parameter)]
+    return stand_ins
+
+
+def check_slice(tokens: torch.Tensor, group: Any, **given: Any) -> None:
+    """Refuse what would be silently wrong on one slice of a sequence."""
+    for name in ("cache", "past_key_values", "position_ids"):
+        if given.get(name) is not None:
+            raise ValueError(f"context parallelism takes no {name}, so it cannot generate")
+    if given.get("use_cache"):
+        raise ValueError("context parallelism takes no cache (use_cache), so it cannot generate")
+    keep = given.get("logits_to_keep", 0)
+    if not isinstance(keep, int) or keep:
+        raise ValueError("context parallelism takes no logits_to_keep, so it cannot generate")
+    if given.get("labels") is not None and given.get("shift_labels") is None:
+        raise ValueError("under context parallelism labels cross slices: also pass shift_labels")
+    mask = given.get("attention_mask")
+    padded = mask is not None and not (torch.is_tensor(mask) and mask.dim() == 2 and mask.all())
+    # One rank may be the only one at fault, and the others must not wait for it.
+    facts = all_gather(torch.tensor([[*tokens.shape[:2], padded]], device=tokens.device), group)
+    torch._assert_async((facts[:, 2] == 0).all(), "context parallelism takes no padding mask")
+    torch._assert_async((facts == facts[0]).all(), "context parallelism needs equal slices")
+
+
+def local_slice(tensor: torch.Tensor, dim: int, group: Any) -> torch.Tensor:
+    start = shard_start(tensor.shape[dim], group.rank(), group.size())
+    stop = shard_stop(tensor.shape[dim], group.rank(), group.size())
+    return tensor.narrow(dim, start, stop - start)
+
+
+def shard_state_dict(state_dict: Any, **groups: Any) -> dict[str, torch.Tensor]:
+    """This rank's part of a whole state dict. `groups` are those given to `parallelize`."""
+    shards = dict(state_dict)
+    for entry in PARALLEL_PLAN:
+        for path in entry["modules"]:
+            for name, dim in entry["split"].items():
+                key = f"{path}.{name}"
+                shards[key] = local_slice(shards[key], dim, groups[entry["axis"]])
+    return shards
+
+
+def parallelize(model: Any, **groups: Any) -> Any:
+    """Cut a model of this file down to this rank's shard, in place: `parallelize(m, tp=group)`."""
+    for entry in PARALLEL_PLAN:
+        axis, degree = entry["axis"], entry["degree"]
+        if axis not in groups or groups[axis].size() != degree:
+            raise ValueError(f"this file needs a {axis} group of {degree} ranks")
+        for module in map(model.get_submodule, entry["modules"]):
+            if getattr(module, f"{axis}_group", None) is not None:
+                raise ValueError("this model is a shard already")
+            setattr(module, f"{axis}_group", groups[axis])
+            for path, dim in entry["split"].items():
+                parent, _, name = path.rpartition(".")
+                owner, whole = module.get_submodule(parent), module.get_parameter(path)
+                part = local_slice(whole.detach(), dim, groups[axis])
+                part = part.clone(memory_format=torch.contiguous_format)
+                setattr(owner, name, torch.nn.Parameter(part, whole.requires_grad))
+                if isinstance(owner, torch.nn.Linear):
+                    owner.out_features, owner.in_features = owner.weight.shape
+            for name in entry["divide"]:
+                setattr(module, name, getattr(module, name) // degree)
+    return model
