@@ -9,6 +9,7 @@ from typing import Any, assert_never
 from schedproof.specs.inline import steps as s
 
 EXPERTS_FUNCTION = "expert_parallel"
+REPLICAS_FUNCTION = "reduce_over_replicas"
 KERNEL_FUNCTION = "context_parallel_attention"
 
 
@@ -152,6 +153,23 @@ def kernel_function(region: s.ContextRegion) -> str:
                 assert_never(step)
     header = f"def {KERNEL_FUNCTION}{call.replace('kernel(', '(kernel, ')}:\n"
     return header + _indent(_text([*lines, "return output"]))
+
+
+def replicas_function(steps: tuple[s.ReplicaStep, ...] | None) -> str:
+    """The function that each gradient goes through under data parallelism."""
+    header = f"def {REPLICAS_FUNCTION}(gradient, group):\n"
+    if steps is None:
+        return header + _indent('raise ValueError("this file has no data parallelism")\n')
+    lines = []
+    for step in steps:
+        match step:
+            case s.SumGradients():
+                lines.append("gradient = all_reduce(gradient, group)")
+            case s.DivideGradients():
+                lines.append("gradient = gradient / group.size()")
+            case _:
+                assert_never(step)
+    return header + _indent(_text([*lines, "return gradient"]))
 
 
 def _unbound(axis: str, stock_call: str, owner: str = "self") -> list[str]:

@@ -7,7 +7,7 @@ import re
 from functools import cache
 from typing import Any
 
-from schedproof.core.inline import runtime
+from schedproof.core.inline import replicas, runtime
 from schedproof.core.inline.ir import ImportPatch, ModuleSnippetPatch
 from schedproof.specs.inline import steps
 
@@ -18,7 +18,7 @@ IMPORTS = (
     ImportPatch("typing", ("Any",)),
 )
 # Their functions and classes share one namespace, that of the generated file.
-_COPIED = (steps, runtime)
+_COPIED = (steps, runtime, replicas)
 _ENTRY_POINTS = {"parallelize", "shard_state_dict"}
 _FOR_MYPY = re.compile(r"(:| ->) (IntT|Any)\b|  # type: ignore.*")
 

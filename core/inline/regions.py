@@ -23,8 +23,8 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
             raise InputError(f"{axis} must be a positive integer, not {degree!r}")
     if tp == ep == cp == 1:
         raise InputError("nothing to do: one of tp, ep and cp must be above 1")
-    if ep > 1 and tp * cp > 1:
-        raise InputError(f"ep together with {'tp' if tp > 1 else 'cp'} is not supported")
+    if ep > 1 and cp > 1:
+        raise InputError("ep together with cp is not supported")
     st.check_overrides(overrides, degrees)
     regions: list[s.ParallelRegion] = []
     if tp > 1:
@@ -37,7 +37,7 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
     if cp > 1:
         regions += _merged(_context_regions(model, cp))
         regions.append(_model_region(model, "cp", cp, split={}))
-    return s.Steps(tp, ep, cp, tuple(regions))
+    return s.Steps(tp, ep, cp, tuple(regions), (s.SumGradients(), s.DivideGradients()))
 
 
 def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:

@@ -89,7 +89,7 @@ def patched(stock: Any, data: dict[str, Any], steps: s.Steps, patches: InlinePat
 def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
     """Wrap `forward` for TP and for the whole model; redirect one call in it for EP and CP."""
     wrappers: list[str | None] = []
-    functions: dict[str, str] = {}
+    functions = {bodies.REPLICAS_FUNCTION: bodies.replicas_function(steps.replicas)}
     redirects = []
     for region in steps.regions:
         forward = forward_of(stock, region)

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from schedproof.core.inline.replicas import replicate
 from schedproof.specs.inline.steps import shard_start, shard_stop
 
 PARALLEL_PLAN: list[dict[str, Any]] = []  # Each generated module has its own.
@@ -218,4 +219,6 @@ def parallelize(model: Any, **groups: Any) -> Any:
         setattr(owner, attribute, shards[whole])
         if isinstance(owner, torch.nn.Linear):
             owner.out_features, owner.in_features = owner.weight.shape
+    if "dp" in groups:
+        replicate(model, groups["dp"])
     return model

@@ -7,11 +7,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 from transformers import AutoModelForCausalLM
 from transformers.initialization import no_init_weights
 
+from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.stock import cause, meta_model, read_config
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import METADATA
@@ -55,39 +55,6 @@ def shard(
     if generation is not None:
         model.generation_config = generation
     return model.eval()
-
-
-def process_groups(steps: Steps, mesh: DeviceMesh | None = None) -> dict[str, Any]:
-    """This rank's group for each axis in use, as the generated `parallelize` takes them."""
-    degrees = {axis: n for axis in ("ep", "cp", "tp") if (n := getattr(steps, axis)) > 1}
-    wanted = ", ".join(f"{axis}={degree}" for axis, degree in degrees.items())
-    if not dist.is_initialized():
-        raise InputError(f"{wanted} needs a process group: call init_process_group first")
-    if mesh is None:
-        ranks = steps.tp * steps.ep * steps.cp
-        if dist.get_world_size() != ranks:
-            raise InputError(
-                f"{wanted} needs {ranks} ranks, but there are {dist.get_world_size()}; "
-                "pass a mesh to use some of them"
-            )
-        if len(degrees) == 1:
-            return dict.fromkeys(degrees, dist.group.WORLD)
-        rows = [list(range(start, start + steps.tp)) for start in range(0, ranks, steps.tp)]
-        layout = {"tp": rows, "cp": [list(column) for column in zip(*rows, strict=True)]}
-        return {axis: dist.new_subgroups_by_enumeration(layout[axis])[0] for axis in layout}
-    groups = {}
-    for axis, degree in degrees.items():
-        if axis in (mesh.mesh_dim_names or ()):
-            groups[axis] = mesh.get_group(axis)
-        elif mesh.ndim == len(degrees) == 1:
-            groups[axis] = mesh.get_group()
-        else:
-            raise InputError(f"{wanted} needs a mesh with a dimension named {axis!r}")
-        if groups[axis].size() != degree:
-            raise InputError(
-                f"{axis}={degree}, but the mesh has {groups[axis].size()} ranks for it"
-            )
-    return groups
 
 
 def _pretrained(name: str | os.PathLike[str] | None, config: Any, trust_remote_code: bool) -> Any:

@@ -9,6 +9,7 @@ heads apart, and rounding. Tests on real ranks cover those.
 """
 
 from schedproof.proofs.inline.meaning import Goal, Misstep, foreign_steps, goals
+from schedproof.proofs.inline.mesh import grid_goals, replica_goals
 from schedproof.proofs.inline.shards import index_goals, size_faults
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.budget import Budget
@@ -25,6 +26,9 @@ _ASSUMPTION = "between its split linears, the stock code treats each head or col
 def check_steps(steps: s.Steps, settings: Settings) -> Report:
     findings = [_finding("shards", "uneven-shard", fault) for fault in size_faults(steps)]
     todo = [("the index functions", goal) for goal in index_goals(steps)]
+    todo += [("the mesh", goal) for goal in grid_goals(steps)]
+    if steps.replicas is not None:
+        todo += [("data parallelism", goal) for goal in replica_goals(steps.replicas)]
     reasons: dict[str, str] = {}
     for region in steps.regions:
         if foreign := foreign_steps(region):

@@ -14,7 +14,7 @@ from schedproof.specs.io.errors import naming
 from schedproof.specs.io.files import MAX_BYTES, as_text, read_bytes
 
 METADATA = "schedproof_bundle.json"
-#: The fields are the same in both versions. The number says which generator wrote the module.
+#: It says which generator wrote the module. The steps of version 1 have no `replicas`.
 VERSION: Final = 2
 #: transformers imports the code from a model's own repository under this name.
 OWN_CODE = "transformers_modules."

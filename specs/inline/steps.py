@@ -10,9 +10,11 @@ makes:
     ExpertRegion   SortByExpert, ExchangeCounts, Dispatch, PadRow, Compute, Combine, WeightedSum
     ContextRegion  Gather("key"), Gather("value"), CausalMask(shifted=True), Compute
     ModelRegion    [Positions(offset=True), under CP], SumGradients, Compute
+    replicas       SumGradients, DivideGradients
 
 Under TP every rank has the same input and the same loss. Under EP each rank has its own batch, and
 under CP its own equal slice of the sequence; the loss is then the sum of the ranks' losses.
+Replicas have their own batches too, and the loss is the mean of theirs.
 
 The functions at the end keep to `specs.integers`. Their source is copied into the generated module,
 so a proof that runs them on symbolic integers speaks of the code that runs.
@@ -48,6 +50,10 @@ class SumInputGradient(_Tagged, frozen=True):
 
 class SumGradients(_Tagged, frozen=True):
     """Forward: nothing. Backward: all-reduce the gradient of each `replicated` parameter."""
+
+
+class DivideGradients(_Tagged, frozen=True):
+    """After backward: divide each gradient by the number of replicas. No communication."""
 
 
 class SumOutput(_Tagged, frozen=True):
@@ -114,6 +120,7 @@ TensorStep = SumInputGradient | SumGradients | Compute | SumOutput | AddBias
 ExpertStep = SortByExpert | ExchangeCounts | Dispatch | PadRow | Compute | Combine | WeightedSum
 ContextStep = Gather | CausalMask | Compute
 ModelStep = Positions | SumGradients | Compute
+ReplicaStep = SumGradients | DivideGradients
 RegionStep = TensorStep | ExpertStep | ContextStep | ModelStep
 
 
@@ -187,12 +194,14 @@ ParallelRegion = TensorRegion | ExpertRegion | ContextRegion | ModelRegion
 
 
 class Steps(_Data, frozen=True):
-    """All that is done to one model. With both, rank = cp rank * tp + tp rank."""
+    """All that is done to one model. TP goes with EP or CP, on the ranks of `grid_rank`."""
 
     tp: int
     ep: int
     cp: int
     regions: tuple[ParallelRegion, ...]
+    #: What is done to every gradient over a `dp` group of any size. Bundles of 0.2.0 have None.
+    replicas: tuple[ReplicaStep, ...] | None = None
 
 
 def shard_start(size: IntT, rank: IntT, degree: IntT) -> IntT:
@@ -203,6 +212,11 @@ def shard_start(size: IntT, rank: IntT, degree: IntT) -> IntT:
 def shard_stop(size: IntT, rank: IntT, degree: IntT) -> IntT:
     """One past the last index that `rank` keeps."""
     return (rank + 1) * (size // degree)  # type: ignore[no-any-return]
+
+
+def grid_rank(outer: IntT, tp_rank: IntT, tp: IntT) -> IntT:
+    """The rank in the default group that has the EP or CP rank `outer`, and this TP rank."""
+    return outer * tp + tp_rank  # type: ignore[no-any-return]
 
 
 def kv_head(head: IntT, query_heads: IntT, kv_heads: IntT) -> IntT:

@@ -11,8 +11,9 @@ from transformers import CONFIG_MAPPING, AutoModelForCausalLM
 from transformers.models.llama import modeling_llama
 
 from schedproof.core.inline import bundle
+from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.rendering import render
-from schedproof.core.inline.sharding import process_groups, shard
+from schedproof.core.inline.sharding import shard
 from schedproof.core.inline.stock import read_config
 
 #: Errors are relative to the largest stock value of each tensor.

@@ -12,8 +12,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from schedproof.core.inline.bundle import imported
+from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.rendering import Rendered
-from schedproof.core.inline.sharding import process_groups
 from schedproof.core.inline.stock import cause, read_config
 from schedproof.frontends.tracing import trace_ranks
 from schedproof.proofs.fx.check import check_graphs

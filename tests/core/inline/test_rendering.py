@@ -58,7 +58,7 @@ DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}
         ("llama", {"tp": 2, "config": {"intermediate_size": 7}}, "7 outputs of gate_proj"),
         ("llama", {"ep": 2}, "no ep plan"),
         ("qwen3_moe", {"ep": 3}, "ep=3 does not divide the 4 experts"),
-        ("qwen3_moe", {"ep": 2, "tp": 2}, "ep together with tp"),
+        ("qwen3_moe", {"ep": 2, "cp": 2}, "ep together with cp"),
         ("phi3", {"tp": 2}, "style 'colwise_gather_output'"),
         ("apertus", {"tp": 2}, "act_fn.alpha_p .* does not cover"),
         ("starcoder2", {"tp": 2, "config": {"residual_dropout": 0.1}}, "after its rowwise o_proj"),
