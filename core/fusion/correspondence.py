@@ -16,8 +16,11 @@ class Partition:
     def __init__(self, pairs: Iterable[tuple[Hashable, Hashable]]) -> None:
         self._parent: dict[Any, Any] = {}
         for a, b in pairs:
-            if self[a] is not self[b]:
-                self._parent[self[b]] = self[a]
+            self.join(a, b)
+
+    def join(self, a: Hashable, b: Hashable) -> None:
+        if self[a] is not self[b]:
+            self._parent[self[b]] = self[a]
 
     def __getitem__(self, member: Any) -> Any:
         while member in self._parent:

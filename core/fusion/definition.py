@@ -7,17 +7,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import Token
-from typing import Any
+from typing import Any, overload
 
 from schedproof.core.fusion import schedule
 from schedproof.core.fusion.domains import IterDomain, integer
+from schedproof.core.fusion.executor import KernelExecutor
 from schedproof.core.fusion.ops import DataType, Operators, dtype_name
+from schedproof.core.fusion.values import Scalar
 from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import const, var
+from schedproof.specs.fusion.operators import CONVERT, FLOATING
 from schedproof.specs.fusion.tensors import Axis, AxisKind, MemoryType
 
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4, "float64": 1e-9}
+
+
+def _constant(value: float, dtype: object) -> Scalar:
+    own = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float64"
+    name = dtype_name(own if dtype is None else dtype)
+    if isinstance(value, int) and not -(2**63) <= value < 2**63:
+        raise FusionError("define_scalar: an integer constant does not fit in 64 bits")
+    held = CONVERT[name](value)
+    if name not in FLOATING and held != value:
+        raise FusionError(f"define_scalar: {name} cannot hold {value!r}")
+    return Scalar(bool(held) if name == "bool" else held, name)
 
 
 class _Schedule:
@@ -82,9 +96,21 @@ class FusionDefinition:
         self.fusion.inputs.append(tensor)
         return tensor
 
-    def define_scalar(self, dtype: object = DataType.Double) -> TensorView:
-        """A scalar input, which is a tensor of rank 0."""
-        return self.define_tensor([], dtype=dtype)
+    @overload
+    def define_scalar(self, value: float, dtype: object = None) -> Scalar: ...  # type: ignore[overload-overlap]
+    @overload
+    def define_scalar(self, value: object = None, dtype: object = None) -> TensorView: ...
+    def define_scalar(self, value: object = None, dtype: object = None) -> TensorView | Scalar:
+        """A constant if given a number. Given only a dtype, an input, which has rank 0."""
+        if isinstance(value, int | float):
+            self.fusion.constants.append(constant := _constant(value, dtype))
+            return constant
+        if value is not None and dtype is not None:
+            raise FusionError(f"define_scalar: a constant is a bool, int or float, not {value!r}")
+        named = next(each for each in (value, dtype, DataType.Double) if each is not None)
+        scalar = self.define_tensor([], dtype=named)
+        scalar.is_scalar = True
+        return scalar
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
         """An input with the rank, dtype, contiguity and broadcast axes of `tensor`."""
@@ -109,9 +135,9 @@ class FusionDefinition:
 
     def manual_execute(self, inputs: Sequence[Any], params: object = None) -> list[Any]:
         """Runs the fusion. Its schedule fixes the launch, so `params` has no effect."""
-        from schedproof.core.fusion.launch import execute
-
-        return list(execute(self.fusion, inputs))
+        executor = KernelExecutor()
+        executor.compile(self.fusion)
+        return executor.run(inputs)
 
     def manual_validate(self, inputs: Sequence[Any], refs: Sequence[Any] | None = None) -> None:
         """Raises unless the outputs equal `refs`, or else torch's, up to rounding."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from typing import TYPE_CHECKING
 
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ceil_div, const
@@ -15,6 +16,9 @@ from schedproof.specs.fusion.tensors import (
     ParallelType,
     Split,
 )
+
+if TYPE_CHECKING:
+    from schedproof.core.fusion.view import Graph
 
 Transform = Split | Merge
 _CONSTANT = (ParallelType.unroll, ParallelType.vectorize)
@@ -30,6 +34,23 @@ _SUPPORTED = (
 
 class IterDomain(Axis):
     """An axis as users hold it."""
+
+    #: Set on the axes of a root domain.
+    fusion: Graph | None = None
+
+    def __call__(self, index: int = 0) -> IterDomain:
+        """nvFuser writes `split.outer()` and `split.input(0)`, which are attributes here."""
+        wrap(index, 1, "index")
+        return self
+
+    def is_tensor(self) -> bool:
+        return False
+
+    def uses(self) -> list[Transform]:
+        """The transforms that take this axis, in the schedule as it now stands."""
+        fusions = {x.fusion for x in ancestors([self]) if isinstance(x, IterDomain) and x.fusion}
+        steps = (step for each in fusions for tensor in each.made for step in tensor.transforms())
+        return [step for step in steps if self in inputs_of(step)]
 
     def parallelize(self, parallel_type: ParallelType) -> None:
         check_parallel_type(self, parallel_type)

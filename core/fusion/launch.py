@@ -107,12 +107,23 @@ def run_kernel(
 def execute(
     fusion: Fusion, inputs: Sequence[Any], *, backend: str = "auto", seed: int = 0
 ) -> list[torch.Tensor]:
-    """Lowers the fusion as it is scheduled now, and runs it.
+    """Lowers the fusion as it is scheduled now, and runs it."""
+    return execute_lowered(fusion, with_rings(lower(fusion)), inputs, backend=backend, seed=seed)
+
+
+def execute_lowered(
+    fusion: Fusion,
+    kernel: LoopKernel,
+    inputs: Sequence[Any],
+    *,
+    backend: str = "auto",
+    seed: int = 0,
+) -> list[torch.Tensor]:
+    """Runs the fusion's kernel.
 
     An empty loop skips the barriers and the inlined tensors inside it, and nothing is proved of
     such a launch. So with an empty input no kernel runs, and torch computes the outputs.
     """
-    kernel = with_rings(lower(fusion))
     if all(tensor.numel() for tensor in _tensors(kernel, inputs)):
         return run_kernel(kernel, inputs, backend=backend, seed=seed)
     parameters_of(kernel, inputs)

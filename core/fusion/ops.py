@@ -10,6 +10,7 @@ from enum import Enum
 from functools import partial
 
 from schedproof.core.fusion.domains import IterDomain, fresh, wrap
+from schedproof.core.fusion.values import Scalar
 from schedproof.core.fusion.view import Graph, TensorView, copy_of
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import ONE
@@ -71,9 +72,10 @@ class Operators:
         return partial(self._elementwise, name)
 
     def _elementwise(
-        self, name: str, *operands: FusionTensor | float, **options: object
+        self, name: str, *given: FusionTensor | Scalar | float, **options: object
     ) -> TensorView:
         """Operands of lower rank are aligned on the right, as in torch."""
+        operands = [x.value if isinstance(x, Scalar) else x for x in given]
         if options:
             raise FusionError(f"{name}: the argument {next(iter(options))} is not supported")
         if len(operands) != ARITY[name]:

@@ -12,9 +12,13 @@ from typing import Any
 
 from schedproof.core.fusion import domains
 from schedproof.core.fusion.correspondence import fixed_loops
-from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
+from schedproof.core.fusion.domains import IterDomain, Transform, clone, integer, wrap
+from schedproof.core.fusion.lowering import lower
+from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
+from schedproof.core.fusion.values import Scalar, TensorList, define
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
+from schedproof.specs.fusion.printer import code
 from schedproof.specs.fusion.tensors import (
     Axis,
     AxisKind,
@@ -41,10 +45,32 @@ class Graph(Fusion):
 
     #: Every tensor made, whether or not an output needs it.
     made: list[TensorView] = field(default_factory=list, repr=False)
+    constants: list[Scalar] = field(default_factory=list, repr=False)
+    #: The name of the automatic scheduler that has scheduled it.
+    scheduler: str | None = None
+    inputs: TensorList = field(default_factory=TensorList)
+    outputs: TensorList = field(default_factory=TensorList)
+
+    def vals(self) -> list[TensorView | Scalar]:
+        return [*self.made, *self.constants]
+
+    def print_math(self) -> str:
+        """The arguments, and each operation with its result's schedule."""
+        lines = [f"input {each!r}" for each in self.inputs]
+        for tensor in self.tensors():
+            if made := tensor.definition:
+                operands = (x.name if isinstance(x, FusionTensor) else x for x in made.operands)
+                lines.append(f"{tensor!r} = {made.call}({', '.join(map(str, operands))})")
+        return "\n".join([*lines, *(f"output {each.name}" for each in self.outputs)]) + "\n"
+
+    def print_kernel(self) -> str:
+        """The kernel that runs and is proved, as Python-like text. It is not CUDA."""
+        return code(with_rings(lower(self)))
 
     def new(self, dtype: str, root: list[Axis], definition: Operation | None) -> TensorView:
-        tensor = TensorView(f"T{len(self.made)}", dtype, root, [*root], [*root], definition)
+        tensor = TensorView(f"T{len(self.made)}", dtype, [], [], [])
         tensor.fusion = self
+        tensor.redefine(root, definition)
         self.made.append(tensor)
         return tensor
 
@@ -92,6 +118,17 @@ class TensorView(FusionTensor):
     fusion: Graph
     #: Whether it lies between the two stages of an rfactor, so that its shape is the schedule's.
     is_partial = False
+    #: Whether `define_scalar` made it.
+    is_scalar = False
+
+    def redefine(self, root: list[Axis], definition: Operation | None) -> None:
+        """Gives it this root as all three of its domains."""
+        self.root, self.logical, self.loop = root, [*root], [*root]
+        for axis in root:
+            if isinstance(axis, IterDomain):
+                axis.fusion = self.fusion
+        if definition:
+            define(self, definition)
 
     def __repr__(self) -> str:
         inlined = f" compute_at={self.compute_at}" if self.compute_at else ""
@@ -105,6 +142,16 @@ class TensorView(FusionTensor):
     @property
     def ndim(self) -> int:
         return len(self.elements)
+
+    def is_tensor(self) -> bool:
+        return not self.is_scalar
+
+    def has_root(self) -> bool:
+        """Whether its logical domain differs from its root, as after a reshape or a permute."""
+        return self.root != self.logical
+
+    def transforms(self) -> list[Transform]:
+        return domains.history([*self.logical, *self.loop])
 
     def get_loop_domain(self) -> list[Axis]:
         return list(self.loop)
@@ -230,8 +277,8 @@ class TensorView(FusionTensor):
         root, loops = self._element_domains(parallel=True)
         cache = self.fusion.new(self.dtype, self.root, self.definition)
         cache.logical, cache.loop, cache.is_partial = self.logical, self.loop, self.is_partial
-        self.root, self.logical, self.loop = root, [*root], loops
-        self.definition = copy_of(cache, bulk=bulk)
+        self.redefine(root, copy_of(cache, bulk=bulk))
+        self.loop = loops
         return cache
 
     def rfactor(self, axes: Sequence[int]) -> TensorView:
@@ -267,7 +314,6 @@ class TensorView(FusionTensor):
         root = [axis for axis in logical if axis not in factored]
         loops = [axis for axis in self.loop if axis not in factored]
         second = clone(loops, root)
-        self.root, self.loop = [second[axis] for axis in root], [second[axis] for axis in loops]
-        self.logical = [*self.root]
-        self.definition = copy_of(producer, self.definition.name)
+        self.redefine([second[axis] for axis in root], copy_of(producer, self.definition.name))
+        self.loop = [second[axis] for axis in loops]
         return producer

@@ -74,6 +74,13 @@ class Split:
     outer: Axis
     inner: Axis
 
+    def __call__(self) -> Split:
+        """nvFuser writes `axis.definition()`."""
+        return self
+
+    def output(self, index: int) -> Axis:
+        return (self.outer, self.inner)[index]
+
 
 @dataclass(eq=False)
 class Merge:
@@ -82,6 +89,12 @@ class Merge:
     outer: Axis
     inner: Axis
     output: Axis
+
+    def __call__(self) -> Merge:
+        return self
+
+    def input(self, index: int) -> Axis:
+        return (self.outer, self.inner)[index]
 
 
 @dataclass(eq=False)

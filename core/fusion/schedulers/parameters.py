@@ -27,6 +27,10 @@ class SchedulerType(Enum):
     inner_outer_persistent = auto()
 
 
+# nvFuser's enums are pybind11's, and programs list their members and docstrings by this table.
+setattr(SchedulerType, "__entries", {each.name: (each, None) for each in SchedulerType})
+
+
 @dataclass(frozen=True, kw_only=True)
 class DeviceProfile:
     """What verdicts and heuristics know of a GPU. The defaults are those of an H100 SXM."""

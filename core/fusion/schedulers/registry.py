@@ -133,6 +133,7 @@ def _apply(fusion: Graph, kind: SchedulerType, params: HeuristicParams | None) -
                 reduction.apply(dimensions, params)
             case TransposeParams():
                 transpose.apply(dimensions, params)
+        fusion.scheduler = kind.name
 
 
 @contextmanager
