@@ -26,10 +26,14 @@ from schedproof.specs.lazy import exports
 if TYPE_CHECKING:
     from schedproof.core.inline.applier import apply_patches
     from schedproof.core.inline.bundle import generate, load
+    from schedproof.core.inline.training import clip_grad_norm_
+    from schedproof.core.inline.training_whole import full_state_dict
 else:
     _attribute, __dir__ = exports(
         __name__,
         apply_patches="core.inline.applier",
+        clip_grad_norm_="core.inline.training",
+        full_state_dict="core.inline.training_whole",
         generate="core.inline.bundle",
         load="core.inline.bundle",
     )
@@ -55,6 +59,8 @@ __all__ = [
     "bind_instances",
     "build_replacement_patches",
     "build_strategy_patches",
+    "clip_grad_norm_",
+    "full_state_dict",
     "generate",
     "load",
     "register_spec",

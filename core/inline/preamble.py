@@ -7,19 +7,27 @@ import re
 from functools import cache
 from typing import Any
 
-from schedproof.core.inline import replicas, runtime
+from schedproof.core.inline import (
+    collectives,
+    replicas,
+    runtime,
+    training,
+    training_state,
+    training_whole,
+)
 from schedproof.core.inline.ir import ImportPatch, ModuleSnippetPatch
 from schedproof.specs.inline import steps
 
+_MODULES = ("datetime", "functools", "itertools", "sys", "types", "warnings", "weakref", "torch")
 IMPORTS = (
-    ImportPatch("torch", (), raw="import torch"),
+    *(ImportPatch(name, (), raw=f"import {name}") for name in _MODULES),
     ImportPatch("collections.abc", ("Iterator",)),
     ImportPatch("contextlib", ("contextmanager",)),
     ImportPatch("typing", ("Any",)),
 )
 # Their functions and classes share one namespace, that of the generated file.
-_COPIED = (steps, runtime, replicas)
-_ENTRY_POINTS = {"parallelize", "shard_state_dict"}
+_COPIED = (steps, collectives, runtime, replicas, training, training_state, training_whole)
+_ENTRY_POINTS = {"parallelize", "shard_state_dict", "clip_grad_norm_", "full_state_dict"}
 _FOR_MYPY = re.compile(r"(:| ->) (IntT|Any)\b|  # type: ignore.*")
 
 

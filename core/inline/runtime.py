@@ -1,7 +1,6 @@
 """The code that generated modules call. Each gets a copy of the definitions that it uses.
 
-So nothing here may use a name other than torch's, `contextmanager`, these definitions and the index
-functions of the steps. Collectives are functional, which lets FX trace them.
+So nothing here may use a name other than those that `preamble` imports or copies.
 """
 
 from collections.abc import Iterator
@@ -10,33 +9,12 @@ from typing import Any
 
 import torch
 
+from schedproof.core.inline.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
 from schedproof.core.inline.replicas import replicate
+from schedproof.core.inline.training import prepare_training
 from schedproof.specs.inline.steps import shard_start, shard_stop
 
 PARALLEL_PLAN: list[dict[str, Any]] = []  # Each generated module has its own.
-
-
-def all_reduce(tensor: torch.Tensor, group: Any) -> Any:
-    ops = torch.ops._c10d_functional
-    return ops.wait_tensor(ops.all_reduce(tensor.contiguous(), "sum", group.group_name))
-
-
-def all_gather(tensor: torch.Tensor, group: Any) -> Any:
-    ops = torch.ops._c10d_functional
-    whole = ops.all_gather_into_tensor(tensor.contiguous(), group.size(), group.group_name)
-    return ops.wait_tensor(whole)
-
-
-def reduce_scatter(tensor: torch.Tensor, group: Any) -> Any:
-    ops = torch.ops._c10d_functional
-    part = ops.reduce_scatter_tensor(tensor.contiguous(), "sum", group.size(), group.group_name)
-    return ops.wait_tensor(part)
-
-
-def all_to_all(tensor: torch.Tensor, sent: list[int], received: list[int], group: Any) -> Any:
-    ops = torch.ops._c10d_functional
-    rows = ops.all_to_all_single(tensor.contiguous(), received, sent, group.group_name)
-    return ops.wait_tensor(rows)
 
 
 class SumForward(torch.autograd.Function):
@@ -221,4 +199,5 @@ def parallelize(model: Any, **groups: Any) -> Any:
             owner.out_features, owner.in_features = owner.weight.shape
     if "dp" in groups:
         replicate(model, groups["dp"])
+    prepare_training(model, groups, shard_layout)
     return model

@@ -1,0 +1,151 @@
+"""What a shard knows of its cuts, and tensors that tell a distributed checkpoint where they lie.
+
+Generated modules get a copy, so the rule of `runtime` holds here too.
+"""
+
+import sys
+import warnings
+import weakref
+from typing import Any
+
+import torch
+
+
+class ModelSharding:
+    """How one model is cut. `cuts` maps a cut parameter's name to its `shard_layout`."""
+
+    def __init__(self, model: Any, groups: Any, layout: Any) -> None:
+        self.model, self.groups, self.layout = weakref.ref(model), dict(groups), layout
+        named = model.named_parameters(remove_duplicate=False)
+        layouts = {name: layout(name, parameter.shape, groups) for name, parameter in named}
+        self.cuts = {name: found for name, found in layouts.items() if found[1]}
+        # On any other axis, ranks hold the same parameters and, after backward, the same gradients.
+        self.axes = sorted({axis for _, axes, _ in self.cuts.values() for axis in axes})
+        self.optimizers: Any = weakref.WeakSet()
+        self.warned: set[str] = set()
+
+    def cut_parameters(self) -> Any:
+        model = self.model()
+        named = model.named_parameters() if model is not None else ()
+        return {parameter: name for name, parameter in named if name in self.cuts}
+
+    def is_first_holder(self, name: str) -> bool:
+        """Whether this is the first of the ranks that hold this same part of a parameter."""
+        cut_on = self.cuts[name][1] if name in self.cuts else ()
+        return all(self.groups[axis].rank() == 0 for axis in self.axes if axis not in cut_on)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.warned:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            self.warned.add(message)
+
+
+def sharding_of(model: Any) -> Any:
+    if not hasattr(model, "inline_sharding"):
+        raise TypeError(
+            f"expected the model that load or parallelize returned, and got {type(model).__name__}"
+        )
+    return model.inline_sharding
+
+
+class ShardOfWhole(torch.Tensor):
+    """A state dict's view of a cut tensor, with the methods that distributed checkpoints ask for.
+
+    It has the shard's shape, and `torch.save` stores it as a plain tensor. `place` is the
+    parameter's name, followed by its `shard_layout`.
+    """
+
+    place: tuple[Any, ...]
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = func(*args, **kwargs or {})
+            source = next((value for value in args if isinstance(value, cls)), None)
+            if source is None or type(result) is not torch.Tensor:
+                return result
+            name = func.__name__.strip("_")
+            # These leave each element where it is. An asynchronous save starts from new_empty.
+            copies = "to cpu cuda clone detach contiguous pin_memory float double half bfloat16"
+            others = "zeros_like empty_like add sub mul div lerp"
+            kept = name in f"{copies} {others}".split() and result.shape == source.shape
+            stager = "torch.distributed.checkpoint._state_dict_stager"
+            if result is not args[0] and (kept or (name == "new_empty" and called_within(stager))):
+                return mark_shard(result, source.place)
+            return result
+
+    def size(self, *args: Any, **kwargs: Any) -> Any:
+        # The planner compares this with the saved tensor's size. torch's cache for staging would
+        # copy shards into plain tensors, and fails instead when it is told the whole size.
+        whole_for = ("checkpoint.default_planner", "_state_dict_utils")
+        if sys._getframe(1).f_globals.get("__name__") in [
+            f"torch.distributed.{module}" for module in whole_for
+        ]:
+            return torch.Size(self.place[1]) if not args else self.place[1][args[0]]
+        return super().size(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if called_within("torch.distributed.checkpoint._async_process_executor"):
+            raise ValueError("shards cannot be saved by another process: use async_save's threads")
+        return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
+
+    def __create_chunk_list__(self) -> Any:
+        from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
+
+        return [
+            ChunkStorageMetadata(
+                torch.Size(span.start for span in in_whole),
+                torch.Size(span.stop - span.start for span in in_whole),
+            )
+            for in_whole, _ in self.place[3]
+        ]
+
+    def __create_write_items__(self, fqn: str, _: Any) -> Any:
+        from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
+        from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
+
+        properties, size = TensorProperties.create_from_tensor(self), torch.Size(self.place[1])
+        return [
+            WriteItem(
+                MetadataIndex(fqn, chunk.offsets),
+                WriteItemType.SHARD,
+                tensor_data=TensorWriteData(chunk, properties, size),
+            )
+            for chunk in self.__create_chunk_list__()
+        ]
+
+    def __get_tensor_shard__(self, index: Any) -> Any:
+        boxes = {tuple(span.start for span in outer): inner for outer, inner in self.place[3]}
+        return self.as_subclass(torch.Tensor)[boxes[tuple(index.offset)]]
+
+
+def mark_shard(tensor: torch.Tensor, place: Any) -> Any:
+    marked = tensor.as_subclass(ShardOfWhole)
+    marked.place = place
+    return marked
+
+
+def to_own_part(value: Any, whole: Any, axes: Any, boxes: Any) -> Any:
+    """A stored value as this rank needs it: a plain tensor, and cut if it was whole."""
+    if not torch.is_tensor(value):
+        return value
+    if tuple(value.shape) != whole:
+        return value.as_subclass(torch.Tensor) if hasattr(value, "place") else value
+    part = value.new_empty([span.stop for span in boxes[-1][1]])
+    for in_whole, in_shard in boxes:
+        part[in_shard] = value.detach()[in_whole]
+    return part
+
+
+def called_within(module: str) -> Any:
+    """The running frames of a module's code."""
+    frames = []
+    frame: Any = sys._getframe(1)
+    while frame is not None:
+        if frame.f_globals.get("__name__") == module:
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
