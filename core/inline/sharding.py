@@ -1,20 +1,23 @@
 """This rank's shard of a model, from an imported generated module."""
 
 import os
-from collections.abc import Mapping
-from pathlib import Path
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch.distributed.device_mesh import DeviceMesh
-from transformers import AutoModelForCausalLM
+from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers.initialization import no_init_weights
 
 from schedproof.core.inline.groups import process_groups
-from schedproof.core.inline.stock import cause, meta_model, read_config
+from schedproof.core.inline.pretrained import Pretrained
+from schedproof.core.inline.stock import meta_model, read_config
+from schedproof.core.inline.stored import Stored, in_memory
+from schedproof.core.inline.version1.loading import shard_layout as version1_layout
 from schedproof.specs.errors import InputError
-from schedproof.specs.inline.bundle import METADATA
 from schedproof.specs.inline.steps import Steps
 
 
@@ -31,51 +34,87 @@ def shard(
     """An ordinary model, in eval mode on the CPU, that holds copies of this rank's weights.
 
     `config` and `steps` are those of `Rendered`. The weights are those of the whole `state_dict`,
-    or else of the `pretrained` hub name or folder.
+    or else of the `pretrained` hub name or folder, of which only this rank's shards are read.
     """
     groups = process_groups(steps, mesh)
     settings = read_config(config, trust_remote_code=trust_remote_code)
     stock = meta_model(settings, trust_remote_code=trust_remote_code)
-    generation = None
     if state_dict is None:
-        whole = _pretrained(pretrained, settings, trust_remote_code)
-        state_dict, generation = whole.state_dict(), whole.generation_config
-    state = _complete(state_dict, stock)
-    dtype = next(state[name].dtype for name, _ in stock.named_parameters())
-    with no_init_weights():  # Memory that is never written to costs nothing.
-        model = getattr(module, type(stock).__name__)._from_config(settings, dtype=dtype)
-    model.tie_weights()
+        weights = Pretrained(pretrained, stock)
+        dtype = settings.dtype or weights.dtype()
+    else:
+        state = _complete(state_dict, stock)
+        dtype = next(state[name].dtype for name, _ in stock.named_parameters())
+    model = _without_weights(getattr(module, type(stock).__name__), settings, dtype)
+    wholes = {name: tensor.shape for name, tensor in stock.state_dict().items()}
+    layout = getattr(module, "shard_layout", None) or partial(version1_layout, module, wholes)
     module.parallelize(model, **groups)
     own = model.state_dict(keep_vars=True)
-    shards = module.shard_state_dict(state, **groups)
-    for name, tensor in own.items():
-        if tensor.dtype != shards[name].dtype:  # Some families keep a few tensors in fp32.
-            tensor.data = tensor.data.to(shards[name].dtype)
-    model.load_state_dict(shards)
-    if generation is not None:
-        model.generation_config = generation
+
+    def part(name: str, whole: Stored, dtype: torch.dtype) -> torch.Tensor:
+        result = torch.empty(own[name].shape, dtype=dtype)
+        for in_whole, in_shard in layout(name, whole.shape, groups)[2]:
+            result[in_shard] = whole.read(in_whole)
+        return result
+
+    if state_dict is None:
+        with weights.reading():
+            _fill(model, weights, wholes, part, dtype)
+        model.generation_config = weights.generation_config()
+    else:
+        for name, tensor in own.items():  # Some families keep a few tensors in fp32.
+            tensor.data = part(name, in_memory(state[name]), state[name].dtype)
     return model.eval()
 
 
-def _pretrained(name: str | os.PathLike[str] | None, config: Any, trust_remote_code: bool) -> Any:
-    if name is None:
-        raise InputError("the model has no pretrained weights on record: pass a state_dict")
-    if Path(name).is_absolute() and not Path(name).is_dir():
-        raise InputError(
-            f'the weights\' folder {name} is gone: pass a state_dict, or correct "model" in '
-            f"{METADATA}"
-        )
-    try:
-        # The stock class, because transformers converts old checkpoints only for its own classes.
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, config=config, trust_remote_code=trust_remote_code, output_loading_info=True
-        )
-    except Exception as error:
-        raise InputError(f"{name}: no weights could be read: {cause(error)}") from error
-    model, report = loaded
-    if report["missing_keys"]:
-        raise InputError(f"{name}: the weights lack {min(report['missing_keys'])}")
+def _without_weights(kind: Any, config: Any, dtype: torch.dtype) -> Any:
+    """The whole model with its buffers, in which each parameter takes the memory of one number."""
+
+    def on_meta(_: Any, __: str, parameter: Any) -> Any:
+        if not parameter.is_meta:
+            return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
+        return None  # Tying registers a parameter again, and it must stay the same one.
+
+    with no_init_weights(), register_module_parameter_registration_hook(on_meta):
+        model = kind._from_config(config, dtype=dtype)
+    model.tie_weights()
+    for parameter in model.parameters():
+        blank = torch.zeros((), dtype=parameter.dtype).expand(parameter.shape)
+        torch.utils.swap_tensors(parameter, torch.nn.Parameter(blank, parameter.requires_grad))
     return model
+
+
+def _fill(
+    model: Any,
+    weights: Pretrained,
+    wholes: Mapping[str, torch.Size],
+    part: Callable[[str, Stored, torch.dtype], torch.Tensor],
+    dtype: torch.dtype,
+) -> None:
+    """Gives each tensor of a shard its `part` of the weights. Any name of a tied one will do."""
+    own, in_fp32 = model.state_dict(keep_vars=True), model._get_dtype_plan(dtype)
+    filled: dict[torch.Tensor, str] = {}
+    for name, whole in weights.tensors():
+        if name not in own:
+            continue
+        if whole.shape != wholes[name]:
+            raise InputError(
+                f"{weights.name}: {name} has the shape {list(whole.shape)}, "
+                f"but the config's is {list(wholes[name])}"
+            )
+        kept = any(re.search(glob.replace("*", ".*"), name) for glob in in_fp32)
+        values = part(name, whole, torch.float32 if kept else own[name].dtype)
+        if filled.setdefault(own[name], name) != name and not torch.equal(own[name], values):
+            raise InputError(
+                f"{weights.name}: the config ties {name} to {filled[own[name]]}, but their "
+                "weights differ: set tie_word_embeddings to false, and generate the bundle again"
+            )
+        own[name].data = values
+    optional = model._keys_to_ignore_on_load_missing or ()
+    for name in sorted(name for name, tensor in own.items() if tensor not in filled):
+        is_buffer = not isinstance(own[name], torch.nn.Parameter)  # It has its initial values.
+        if not (is_buffer and any(re.search(pattern, name) for pattern in optional)):
+            raise InputError(f"{weights.name}: the weights lack {name}")
 
 
 def _complete(state_dict: Mapping[str, torch.Tensor], stock: Any) -> dict[str, torch.Tensor]:

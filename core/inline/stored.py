@@ -12,7 +12,7 @@ Box = tuple[slice, ...]
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """It passes for a tensor in `torch.stack`, `cat`, `chunk` and `transpose`, which read nothing."""
+    """It passes for a tensor in `stack`, `cat`, `chunk` and `transpose`, which read nothing."""
 
     shape: tuple[int, ...]
     read: Callable[[Box], torch.Tensor]
