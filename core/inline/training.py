@@ -91,9 +91,6 @@ def watched_shards() -> Any:
     clipping: Any = torch.nn.utils.clip_grad
     add_group = optimizer.add_param_group
     group_tensors = clipping._group_tensors_by_device_and_dtype
-        optimizer.add_param_group,
-        clipping._group_tensors_by_device_and_dtype,
-    )
 
     @functools.wraps(add_group)
     def add_param_group(self: Any, param_group: Any) -> None:
