@@ -26,14 +26,14 @@ from schedproof.core.fusion.c_runtime import DEADLOCK, NO_MEMORY, POISON, UNDECL
 from schedproof.core.fusion.c_source import CSource
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.fault import KernelFault
-from schedproof.specs.fusion.interpreter import addresses_of, as_array, dimensions_of
-from schedproof.specs.fusion.loops import LoopBuffer, LoopKernel
+from schedproof.specs.fusion.interpreter import as_array, dimensions_of
+from schedproof.specs.fusion.loops import Argument, LoopBuffer, LoopKernel
 from schedproof.specs.fusion.operators import FLOATING
 from schedproof.specs.fusion.thread_program import value_of
 
 _FLAGS = ("-O1", "-shared", "-fPIC", "-fwrapv", "-ffp-contract=off", "-w")
 #: Of 8 bytes each.
-MAX_ELEMENTS = 1 << 29
+MAX_ELEMENTS = 1 << 30
 
 
 def _compiler() -> str:
@@ -91,6 +91,15 @@ def _typed(cells: NDArray[np.int64], buffer: LoopBuffer) -> NDArray[Any]:
     return cells.view(np.float64) if buffer.dtype in FLOATING else cells
 
 
+def _elements(
+    cells: NDArray[np.int64], argument: Argument, parameters: Mapping[str, int]
+) -> NDArray[np.int64]:
+    """A view, so that a large tensor is not held twice. numpy checks that it lies in `cells`."""
+    shape = [value_of(extent, parameters) for extent in argument.shape]
+    strides = [value_of(stride, parameters) * cells.itemsize for stride in argument.strides]
+    return np.ndarray(shape, np.int64, cells, strides=strides)
+
+
 def _error(status: int, report: list[int], source: CSource, indices: list[str]) -> Exception:
     if status == NO_MEMORY:
         return FusionError("the launch's threads and their buffers do not fit in memory")
@@ -124,8 +133,8 @@ def run(
         for name, size in zip(source.names[: source.globals], sizes, strict=False)
     }
     for argument, array in zip(kernel.inputs, inputs, strict=True):
-        cells = _typed(memory[argument.buffer.name], argument.buffer)
-        cells[addresses_of(argument, parameters)] = array
+        cells = _elements(memory[argument.buffer.name], argument, parameters)
+        _typed(cells, argument.buffer)[...] = array
 
     def longs(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
         return (ctypes.c_int64 * len(values))(*values)
@@ -143,12 +152,12 @@ def run(
         raise _error(status, list(report), source, [each.name for each in dimensions])
     outputs = []
     for argument in kernel.outputs:
-        buffer, addresses = argument.buffer, addresses_of(argument, parameters)
-        cells = np.asarray(memory[buffer.name][addresses])
+        buffer = argument.buffer
+        cells = _elements(memory[buffer.name], argument, parameters)
         # Only an int64 can hold the poison as a value.
         if buffer.dtype != "int64" and (cells == POISON).any():
             index = np.argwhere(cells == POISON)[0].tolist()
             what = f"no thread writes a defined value to {buffer.name}{index}"
             raise KernelFault("unwritten", what, buffer=buffer.name)
-        outputs.append(as_array(_typed(cells, buffer), buffer.dtype, addresses.shape))
+        outputs.append(as_array(_typed(cells, buffer), buffer.dtype, cells.shape))
     return outputs

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from schedproof.core.fusion.domains import ancestors, history, inputs_of, outputs_of
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Split
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Split, Swizzle
 
 
 class Partition:
@@ -51,7 +51,11 @@ def keys(tensor: FusionTensor, base: dict[Axis, Hashable]) -> dict[Axis, Hashabl
     named = dict(base)
     for step in history(tensor.loop):
         parts = [named[axis] for axis in inputs_of(step) if axis in named]
-        if parts and isinstance(step, Split):
+        if parts and isinstance(step, Swizzle):
+            # With one input nameless it is like nothing in the neighbour, so it names itself.
+            for side, axis in enumerate(outputs_of(step)):
+                named[axis] = (*parts, "xor", side) if len(parts) == 2 else axis
+        elif parts and isinstance(step, Split):
             for side, axis in enumerate(outputs_of(step)):
                 named[axis] = (parts[0], step.factor, step.inner_split, side)
         elif parts:

@@ -15,12 +15,13 @@ from schedproof.specs.fusion.tensors import (
     Merge,
     ParallelType,
     Split,
+    Swizzle,
 )
 
 if TYPE_CHECKING:
     from schedproof.core.fusion.view import Graph
 
-Transform = Split | Merge
+Transform = Split | Merge | Swizzle
 _CONSTANT = (ParallelType.unroll, ParallelType.vectorize)
 _SUPPORTED = (
     *BLOCK,
@@ -110,13 +111,29 @@ def merge_axes(outer: Axis, inner: Axis, owner: str) -> Merge:
     return merge
 
 
+def swizzle_axes(x: Axis, y: Axis, owner: str) -> Swizzle:
+    if x is y or {x.kind, y.kind} != {AxisKind.ITERATION}:
+        raise FusionError(f"{owner}: a swizzle takes two iteration axes, not {x} and {y}")
+    if x.extent is not y.extent or (x.extent.value or 0).bit_count() != 1:
+        raise FusionError(
+            f"{owner}: cannot swizzle {x} with {y}: they need one extent, a constant power of two"
+        )
+    out_x, out_y = fresh(x), fresh(y)
+    out_x.definition = out_y.definition = swizzle = Swizzle(x, y, out_x, out_y)
+    return swizzle
+
+
 def inputs_of(transform: Transform) -> tuple[Axis, ...]:
+    if isinstance(transform, Swizzle):
+        return transform.x, transform.y
     return (
         (transform.input,) if isinstance(transform, Split) else (transform.outer, transform.inner)
     )
 
 
 def outputs_of(transform: Transform) -> tuple[Axis, ...]:
+    if isinstance(transform, Swizzle):
+        return transform.out_x, transform.out_y
     return (
         (transform.outer, transform.inner) if isinstance(transform, Split) else (transform.output,)
     )
@@ -157,6 +174,10 @@ def clone(
     copies: dict[Axis, Axis] = {axis: IterDomain(axis.extent, kind(axis)) for axis in base}
     for old in history(loops, set(copies)):
         copies |= {axis: IterDomain(axis.extent, kind(axis)) for axis in outputs_of(old)}
+        if isinstance(old, Swizzle):
+            twin = Swizzle(*(copies[axis] for axis in (*inputs_of(old), *outputs_of(old))))
+            twin.out_x.definition = twin.out_y.definition = twin
+            continue
         outer, inner = copies[old.outer], copies[old.inner]
         if isinstance(old, Split):
             split = Split(copies[old.input], old.factor, old.inner_split, outer, inner)

@@ -7,7 +7,15 @@ from collections.abc import Collection
 from schedproof.core.fusion import domains
 from schedproof.core.fusion.correspondence import edge_keys, match, pairing
 from schedproof.core.fusion.domains import Transform, ancestors, history, inputs_of, outputs_of
-from schedproof.specs.fusion.tensors import Axis, Fusion, FusionTensor, Merge, Split
+from schedproof.specs.fusion.tensors import (
+    Axis,
+    AxisKind,
+    Fusion,
+    FusionTensor,
+    Merge,
+    Split,
+    Swizzle,
+)
 
 #: For each axis of the reference that survives: what it has become, and whether that is all of it.
 _Carried = list[tuple[set[Axis], bool]]
@@ -100,7 +108,11 @@ class _Replay:
         parts = tuple(part for part in found if part)
         if len(parts) < len(found):
             return None
-        if len(parts) < len(inputs_of(step)):
+        if isinstance(step, Swizzle):
+            found_as = [(part.kind, part.extent) for part in parts]
+            if found_as != [(AxisKind.ITERATION, axis.extent)] * 2:
+                return None  # The target lacks, broadcasts or reduces one of the two.
+        elif len(parts) < len(inputs_of(step)):
             return parts[0]
         twin = next((t for t in self.known if inputs_of(t) == parts and _alike(t, step)), None)
         if not twin:
@@ -108,6 +120,8 @@ class _Replay:
                 return None
             if isinstance(step, Split):
                 twin = domains.split_axis(parts[0], step.factor, step.inner_split)
+            elif isinstance(step, Swizzle):
+                twin = domains.swizzle_axes(parts[0], parts[1], self.target.name)
             else:
                 twin = domains.merge_axes(parts[0], parts[1], self.target.name)
             self.known.append(twin)

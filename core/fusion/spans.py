@@ -13,7 +13,7 @@ from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
 from schedproof.specs.fusion.loops import LaunchCheck
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split, Swizzle
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,24 @@ class Joined:
         return self.outer.extent * self.inner.extent
 
 
-Span = Base | Part | Joined
+@dataclass(frozen=True)
+class Swizzled:
+    """The second output of a swizzle. The first is `x` itself."""
+
+    x: Span
+    y: Span
+
+    @property
+    def extent(self) -> Expr:
+        return self.y.extent
+
+    def xor(self, a: Expr, b: Expr) -> Expr:
+        """Bit by bit in arithmetic, so that the prover and the executors need no new operator."""
+        bits = (1 << n for n in range((self.extent.value or 1).bit_length() - 1))
+        return sum(((a // bit + b // bit) % 2 * bit for bit in bits), ZERO)
+
+
+Span = Base | Part | Joined | Swizzled
 
 
 def ancestry(span: Span) -> Iterator[Span]:
@@ -60,6 +77,9 @@ def ancestry(span: Span) -> Iterator[Span]:
     elif isinstance(span, Joined):
         yield from ancestry(span.outer)
         yield from ancestry(span.inner)
+    elif isinstance(span, Swizzled):
+        yield from ancestry(span.x)
+        yield from ancestry(span.y)
 
 
 def bases(span: Span) -> set[Span]:
@@ -102,6 +122,11 @@ class Spans:
         elif isinstance(made, Merge):
             outer, inner = self.of(made.outer, widened), self.of(made.inner, widened)
             span = Joined(outer, inner) if outer and inner else outer or inner
+        elif isinstance(made, Swizzle):
+            x, y = self.of(made.x, widened), self.of(made.y, widened)
+            if not (x and y and x.extent is y.extent is axis.extent):
+                raise FusionError(f"the swizzled axis {axis} is inlined across a broadcast")
+            span = x if axis is made.out_x else Swizzled(x, y)
         else:
             span = None if axis.kind is AxisKind.BROADCAST else self._of_root(axis)
         while span and widened and span in widened:
@@ -125,6 +150,8 @@ def forward(span: Span | None, known: Mapping[Span, Expr]) -> Expr:
         return whole % width if span.is_inner else whole // width
     if isinstance(span, Joined):
         return forward(span.outer, known) * span.inner.extent + forward(span.inner, known)
+    if isinstance(span, Swizzled):
+        return span.xor(forward(span.x, known), forward(span.y, known))
     return ZERO
 
 
@@ -144,8 +171,16 @@ def backward(loops: Mapping[Span, Expr], loose: Collection[Span], roots: list[Sp
     """
     known, front = dict(loops), {span: span in loose for span in loops}
     guards = []
-    while span := next((s for s in front if s not in roots and _undoable(s, front, roots)), None):
-        if isinstance(span, Joined):
+
+    def ready(span: Span) -> bool:
+        return span.x in known if isinstance(span, Swizzled) else _undoable(span, front, roots)
+
+    while span := next((s for s in front if s not in roots and ready(s)), None):
+        if isinstance(span, Swizzled):
+            if front.pop(span):
+                guards.append(known[span] < span.extent)
+            known[span.y], front[span.y] = span.xor(known[span.x], known[span]), False
+        elif isinstance(span, Joined):
             known[span.outer], known[span.inner] = (
                 known[span] // span.inner.extent,
                 known[span] % span.inner.extent,

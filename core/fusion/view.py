@@ -135,7 +135,7 @@ class TensorView(FusionTensor):
         return f"{self.name}{self.loop} {self.dtype} {self.memory_type.name.rstrip('_')}{inlined}"
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("swizzle", "set_allocation_domain", "set_loop_domain", "set_device_mesh"):
+        if name in ("set_allocation_domain", "set_loop_domain", "set_device_mesh"):
             raise UnsupportedNameError(f"TensorView.{name} is not supported")
         raise AttributeError(f"TensorView has no attribute {name!r}")
 
@@ -208,6 +208,15 @@ class TensorView(FusionTensor):
         loops = [axis for axis in self.loop if axis not in (outer, inner)]
         loops.insert(min(first, second), merged)
         return self._set_loops(loops, "merge")
+
+    def swizzle(self, x: int, y: int) -> TensorView:
+        """Loop `y` takes its points in the order x xor y, which spreads a tile's columns."""
+        first, second, loops = self._place(x), self._place(y), list(self.loop)
+        if {loops[first].parallel_type, loops[second].parallel_type} != {ParallelType.serial}:
+            raise FusionError(f"{self.name}.swizzle: both axes must be serial")
+        swizzle = domains.swizzle_axes(loops[first], loops[second], self.name)
+        loops[first], loops[second] = swizzle.out_x, swizzle.out_y
+        return self._set_loops(loops, "swizzle")
 
     def reorder(self, old2new: Mapping[int, int] | Sequence[int]) -> TensorView:
         """The named axes move, and the rest fill the gaps in their old order."""

@@ -61,7 +61,7 @@ class Axis:
     kind: AxisKind = AxisKind.ITERATION
     parallel_type: ParallelType = ParallelType.serial
     #: None for an axis of the root domain.
-    definition: Split | Merge | None = field(default=None, repr=False)
+    definition: Split | Merge | Swizzle | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False)
@@ -95,6 +95,19 @@ class Merge:
 
     def input(self, index: int) -> Axis:
         return (self.outer, self.inner)[index]
+
+
+@dataclass(eq=False)
+class Swizzle:
+    """out_x = x, and out_y = x xor y. All four have one extent, a power of two."""
+
+    x: Axis
+    y: Axis
+    out_x: Axis
+    out_y: Axis
+
+    def __call__(self) -> Swizzle:
+        return self
 
 
 @dataclass(eq=False)

@@ -175,7 +175,7 @@ def test_operators_equal_torch():
 
 def test_a_name_that_is_left_out_can_be_asked_for():
     fd, _, copy, _, _ = row_sums()
-    for owner, name in ((fd.sched, "split"), (fd.ops, "reshape"), (copy, "swizzle")):
+    for owner, name in ((fd.sched, "split"), (fd.ops, "reshape"), (copy, "set_loop_domain")):
         assert not hasattr(owner, name)
         with pytest.raises(FusionError, match=f"{name} is not supported"):
             getattr(owner, name)
