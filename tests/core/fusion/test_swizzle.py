@@ -67,7 +67,7 @@ def test_a_swizzle_does_not_spread_to_a_tensor_that_broadcasts_one_of_its_axes()
         fd.sched.transform_like(y.swizzle(0, 1))
         fd.sched.inline_most()
     a, b = torch.randn(4, 4), torch.randn(4)
-    fd.manual_validate([a, b], [a - b])
+    assert torch.equal(fd.manual_execute([a, b])[0], a - b)
 
 
 @pytest.mark.parametrize(
