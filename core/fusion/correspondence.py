@@ -149,7 +149,9 @@ def unmappable(fusion: Fusion) -> set[Axis]:
                     loop.follows |= each.follows
                 loops |= dict.fromkeys(loop.axes, loop)
         for axis in tensor.root:
-            if axis not in loops:  # An rfactor has cut it up.
-                parts = (loops[each].feeds for each in tensor.logical if axis in ancestors([each]))
-                loops[axis] = _Loop([axis], set().union(*parts), set(upstream[tensor]))
+            if axis not in loops:  # An rfactor or a reshape has cut it up.
+                parts = [loops[each] for each in tensor.logical if axis in ancestors([each])]
+                feeds = set().union(*(each.feeds for each in parts))
+                follows = upstream[tensor].union(*(x.follows for x in parts if tensor.groups))
+                loops[axis] = _Loop([axis], feeds, follows)
     return found

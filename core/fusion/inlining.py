@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from schedproof.core.fusion.correspondence import match, unmappable
+from schedproof.core.fusion.correspondence import match, paired_axes, unmappable
 from schedproof.core.fusion.domains import ancestors
 from schedproof.core.fusion.propagation import spanning_tree
+from schedproof.core.fusion.spans import Spans
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, ParallelType
 
@@ -15,7 +16,7 @@ def _obstacle(
     tensor: FusionTensor,
     place: int,
     consumers: list[FusionTensor],
-    held: set[Axis],
+    held: Mapping[Axis, str],
     best_effort: bool,
 ) -> str | None:
     """Why the loop at `place` cannot be shared, given that those outside it can."""
@@ -27,8 +28,8 @@ def _obstacle(
         return "is a reduction"
     if axis.parallel_type in apart:
         return f"is marked {axis.parallel_type.name}"
-    if held & ancestors([axis]):
-        return "is needed again after a reduction over it"
+    if reasons := sorted(held[each] for each in ancestors([axis]) if each in held):
+        return reasons[0]
     for consumer in consumers:
         if not (matched := match(tensor, consumer, place + 1)):
             return f"is not the next loop of {consumer.name}"
@@ -37,9 +38,20 @@ def _obstacle(
     return None
 
 
+def _held(fusion: Fusion) -> dict[Axis, str]:
+    """The logical axes that no consumer can share a loop of, and why."""
+    held = dict.fromkeys(unmappable(fusion), "is needed again after a reduction over it")
+    if reshapes := [tensor for tensor in fusion.tensors() if tensor.groups]:
+        for tensor in filter(Spans(fusion).opaque, reshapes):
+            for theirs, ours in paired_axes(tensor):
+                if ours not in tensor.logical:
+                    held[theirs] = f"is reshaped by {tensor.name} into axes that exist without it"
+    return held
+
+
 def inline(fusion: Fusion, positions: Mapping[FusionTensor, int], *, best_effort: bool) -> None:
     """Sets all of these compute-at positions, or none. A position never falls."""
-    held, uses = unmappable(fusion), fusion.consumers()
+    held, uses = _held(fusion), fusion.consumers()
     settled = {}
     for tensor, wanted in positions.items():
         found = ((n, _obstacle(tensor, n, uses[tensor], held, best_effort)) for n in range(wanted))

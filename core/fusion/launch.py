@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 from schedproof.core.fusion import c_backend
+from schedproof.core.fusion.allocation import memory_order
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.reference import as_tensors, reference
 from schedproof.core.fusion.ring import with_rings
 from schedproof.specs.fusion import interpreter
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.loops import Argument, For, LoopKernel, Store, walk
-from schedproof.specs.fusion.tensors import Fusion
+from schedproof.specs.fusion.tensors import Fusion, FusionTensor
 from schedproof.specs.fusion.thread_program import value_of
 
 BACKENDS = ("auto", "interpreter", "c")
@@ -125,6 +126,17 @@ def execute_lowered(
     such a launch. So with an empty input no kernel runs, and torch computes the outputs.
     """
     if all(tensor.numel() for tensor in _tensors(kernel, inputs)):
-        return run_kernel(kernel, inputs, backend=backend, seed=seed)
-    parameters_of(kernel, inputs)
-    return reference(fusion, inputs)
+        results = run_kernel(kernel, inputs, backend=backend, seed=seed)
+    else:
+        parameters_of(kernel, inputs)
+        results = reference(fusion, inputs)
+    return list(map(_laid_out, results, fusion.outputs))
+
+
+def _laid_out(result: torch.Tensor, output: FusionTensor) -> torch.Tensor:
+    """The executors hand back elements, so the strides that were asked for are restored here."""
+    if output.allocation is None:
+        return result
+    return torch.empty_permuted(result.shape, memory_order(output), dtype=result.dtype).copy_(
+        result
+    )

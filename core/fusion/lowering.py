@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from schedproof.core.fusion.nests import Loop, Nest, Placed, arranged, nests_of
 from schedproof.core.fusion.ring_options import ring_place
-from schedproof.core.fusion.spans import Span, Spans, backward, bases, forward
+from schedproof.core.fusion.spans import Span, Spans, backward, descends, forward
 from schedproof.core.fusion.storage import (
     Allocation,
     global_storage,
@@ -32,6 +32,7 @@ from schedproof.specs.fusion.tensors import (
     BLOCK,
     GRID,
     MAX_BLOCK_THREADS,
+    Axis,
     Fusion,
     FusionTensor,
     MemoryType,
@@ -141,8 +142,7 @@ class _Lowering:
         sources = [
             self.storage[x] if isinstance(x, FusionTensor) else x for x in operation.operands
         ]
-        roots = self.spans.of_all(tensor.root)
-        store, known = self._store(target, operation.name, sources, nest.loops, roots)
+        store, known = self._store(target, operation.name, sources, nest.loops, tensor)
         needs = [
             self._ready(each, nest.loops, known) for each in tensor.producers if each in self.done
         ]
@@ -161,8 +161,7 @@ class _Lowering:
         if target is not storage:
             inside = enumerate(nest.loops[nest.shared :], nest.shared)
             kept = [replace(loop) for position, loop in inside if position not in nest.reduced]
-            roots = self.spans.of_all(tensor.elements)
-            copy, _ = self._store(storage, "set", [target], outside + kept, roots)
+            copy, _ = self._store(storage, "set", [target], outside + kept, tensor, tensor.elements)
             last = self._place(tensor, [copy], outside + kept, [last])
         self.done[tensor] = last
 
@@ -172,8 +171,11 @@ class _Lowering:
         op: str,
         sources: list[Allocation | float],
         loops: list[Loop],
-        roots: list[Span],
+        tensor: FusionTensor,
+        axes: list[Axis] | None = None,
     ) -> tuple[Store, dict[Span, Expr]]:
+        """The store over `axes`, or else all of the tensor's, and the indices that it reads at."""
+        roots = self.spans.of_all(self.spans.covered(tensor) if axes is None else axes)
         loose = [x.span for x in loops if x.bound and x.span.extent is not self.dimensions[x.type]]
         indexing = backward({loop.span: loop.index for loop in loops}, loose, roots)
         known, idle = indexing.known, self._idle(target, loops)
@@ -184,20 +186,23 @@ class _Lowering:
             )
         point = {span: var(f"p{k}") for k, span in enumerate(indexing.point)}
         witness = {loop.index.args[0]: forward(loop.span, point) for loop in loops}
+        read_known, read_point = known, point
+        if tensor.groups:
+            read_known, read_point = (self.spans.before_reshape(tensor, x) for x in (known, point))
         domain = Domain(
             extents=tuple(span.extent for span in point),
             point=tuple(known[span] for span in point),
             witness=witness | dict.fromkeys((type.name for type in idle), ZERO),
-            elements=tuple(
-                each.element(point) if isinstance(each, Allocation) else ()
-                for each in (target, *sources)
+            elements=(
+                target.element(point),
+                *(x.element(read_point) if isinstance(x, Allocation) else () for x in sources),
             ),
         )
         guard = all_of([*indexing.guards, *(var(type.name).equals(0) for type in idle)])
         reads = tuple(
-            each.access(known) if isinstance(each, Allocation) else each for each in sources
+            each.access(read_known) if isinstance(each, Allocation) else each for each in sources
         )
-        return Store(target.access(known), op, reads, guard, domain=domain), known
+        return Store(target.access(known), op, reads, guard, domain=domain), read_known
 
     def _idle(self, target: Allocation, loops: list[Loop]) -> list[ParallelType]:
         """The dimensions along which threads would repeat each other's writes."""
@@ -234,8 +239,9 @@ class _Lowering:
                 raise FusionError(f"{tensor.name} is vectorized, but is no copy")
             if any(not each.bound for each in nest.loops[nest.loops.index(loop) + 1 :]):
                 raise FusionError(f"the vectorized loop of {tensor.name} is not its innermost")
-            own = {base for span in self.spans.of_all(tensor.root) for base in bases(span)}
-            if not bases(merged_axes(loop.span)[1][-1]) & own:
+            own = self.spans.of_all(self.spans.covered(tensor))
+            last = merged_axes(loop.span)[1][-1]
+            if not descends(last, own) and not any(descends(span, [last]) for span in own):
                 loop.type = ParallelType.unroll  # it is a broadcast along the vector
                 continue
             for each in (tensor, *tensor.producers):

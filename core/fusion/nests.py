@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from schedproof.core.fusion.domains import check_parallel_type
-from schedproof.core.fusion.spans import Joined, Span, Spans, ancestry, bases
+from schedproof.core.fusion.spans import Joined, Span, Spans, ancestry, descends
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import Expr, var
 from schedproof.specs.fusion.loops import Barrier, For, Statement
@@ -46,6 +46,8 @@ class Nest:
     shared: int
     #: The positions of those that it reduces over.
     reduced: set[int]
+    #: The spans that inlining has replaced by their merge with axes that the tensor lacks.
+    widened: dict[Span, Span]
 
 
 def nests_of(fusion: Fusion, spans: Spans) -> dict[FusionTensor, Nest]:
@@ -80,7 +82,7 @@ def _nest(
             _retype(kept, twin.type, tensor)
             for nest in nests.values():
                 nest.loops = [kept if loop is twin else loop for loop in nest.loops]
-    nest = Nest(list(outer), len(outer), set())
+    nest = Nest(list(outer), len(outer), set(), widened)
     for position, axis in enumerate(tensor.loop):
         if (span := spans.of(axis, widened)) is None:
             continue
@@ -99,15 +101,15 @@ def _place(
     tensor: FusionTensor, inlined: int, loops: list[Loop], spans: Spans
 ) -> tuple[list[Loop], dict[Span, Span]]:
     """The consumer's loops that the tensor goes inside, and how they widen its broadcasts."""
-    own = {base for span in spans.of_all(tensor.root) for base in bases(span)}
+    own = spans.of_all(spans.covered(tensor))
     for count in range(len(loops) + 1):
         widened: dict[Span, Span] = {}
         for merge in (each for loop in loops[:count] for each in ancestry(loop.span)):
             if isinstance(merge, Joined):
-                kept = [side for side in (merge.outer, merge.inner) if bases(side) & own]
+                kept = [side for side in (merge.outer, merge.inner) if descends(side, own)]
                 widened |= dict.fromkeys(kept, merge) if len(kept) == 1 else {}
         wanted = [span for axis in tensor.loop[:inlined] if (span := spans.of(axis, widened))]
-        if wanted == [loop.span for loop in loops[:count] if bases(loop.span) & own]:
+        if wanted == [loop.span for loop in loops[:count] if descends(loop.span, own)]:
             return loops[:count], widened
     raise FusionError(f"the first {inlined} loops of {tensor.name} are not those of its consumer")
 

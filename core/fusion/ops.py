@@ -6,14 +6,16 @@ As in nvFuser, arithmetic on half-precision tensors gives float32: cast it back.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 
 from schedproof.core.fusion.domains import IterDomain, fresh, wrap
 from schedproof.core.fusion.values import Scalar
+from schedproof.core.fusion.shapes import regroupings, reshaped, resolved, sizes_of
 from schedproof.core.fusion.view import Graph, TensorView, copy_of
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
-from schedproof.specs.fusion.expr import ONE
+from schedproof.specs.fusion.expr import ONE, Expr
 from schedproof.specs.fusion.operators import ARITY, COMPARISONS, FLOATING, ITEMSIZE, REAL_VALUED
 from schedproof.specs.fusion.tensors import Axis, AxisKind, FusionTensor, Operation
 
@@ -144,6 +146,53 @@ class Operators:
         pairs = tuple(kept.index(n) if n in kept else None for n in range(tv.ndim))
         root = [fresh(tv.elements[n]) for n in kept]
         return self._fusion.new(tv.dtype, root, Operation("set", [tv], [pairs], "squeeze"))
+
+    def broadcast_in_dim(
+        self, tv: TensorView, shape: Sequence[int | Expr], broadcast_dims: Sequence[int]
+    ) -> TensorView:
+        """Puts axis n at `broadcast_dims[n]` and expands to `shape`, where -1 leaves a size be."""
+        call = "broadcast_in_dim"
+        rank, sizes = self._fusion.own(call, tv).ndim, sizes_of(call, self._fusion, shape)
+        places = _places(call, broadcast_dims, len(sizes))
+        if len(places) != rank or places != sorted(places):
+            raise FusionError(f"{call}: broadcast_dims must be {rank} dimensions in rising order")
+        old = dict(zip(places, tv.elements, strict=True))
+        extents = [old[n].extent if n in old else ONE for n in range(len(sizes))]
+        wanted = [size or extent for size, extent in zip(sizes, extents, strict=True)]
+        for extent, size in zip(extents, wanted, strict=True):
+            if size is ONE is not extent or len({extent.value, size.value} - {None, 1}) > 1:
+                raise FusionError(f"{call}: {tv.name}'s extent {extent} cannot become {size}")
+        wide = self.broadcast(tv, [n not in old for n in range(len(sizes))])
+        if wanted == extents:
+            return wide
+        root = [
+            fresh(axis) if size is axis.extent else IterDomain(size)
+            for axis, size in zip(wide.elements, wanted, strict=True)
+        ]
+        return self._fusion.new(tv.dtype, root, replace(copy_of(wide), call="expand"))
+
+    def reshape(self, tv: TensorView, new_shape: Sequence[int | Expr]) -> TensorView:
+        """As in nvFuser, axes of extent 1 are squeezed first and broadcast afterwards."""
+        old = [axis.extent for axis in self._fusion.own("reshape", tv).elements]
+        new = resolved(old, sizes_of("reshape", self._fusion, new_shape))
+        ones = [n for n, axis in enumerate(tv.elements) if axis.kind is AxisKind.BROADCAST]
+        root = [fresh(axis) for n, axis in enumerate(tv.elements) if n not in ones]
+        sizes = [size for size in new if size is not ONE]
+        if bool(root) != bool(sizes):
+            raise FusionError(
+                f"reshape: declare the sizes of {tv.name} as 1 to make it {new_shape}"
+            )
+        extents = [axis.extent for axis in root]
+        groups = tuple(regroupings(extents, sizes)) if extents != sizes else ()
+        logical = reshaped(root, groups, tv.name)
+        result = self.squeeze(tv, ones) if ones else tv
+        if groups:
+            operation = replace(copy_of(result), call="reshape", groups=groups)
+            result = self._fusion.new(tv.dtype, root, operation)
+            result.logical, result.loop = logical, [*logical]
+        if ONE in new:
+            result = self.broadcast(result, [size is ONE for size in new])
+        return self.set(tv) if result is tv else result
 
     def _reduce(self, name: str, tv: TensorView, dims: Dims, keep: bool, dtype: str) -> TensorView:
         rank = tv.ndim

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.expr import evaluate
 from schedproof.specs.fusion.operators import COMBINER, CONVERT, FLOATING, REAL_VALUED, identity
 from schedproof.specs.fusion.tensors import Fusion, FusionTensor, Operation
 
@@ -63,8 +64,16 @@ def _reduced(name: str, value: torch.Tensor, axes: list[int], dtype: str) -> tor
 
 
 def _computed(
-    tensor: FusionTensor, op: Operation, values: dict[FusionTensor, torch.Tensor]
+    tensor: FusionTensor,
+    op: Operation,
+    values: dict[FusionTensor, torch.Tensor],
+    sizes: Mapping[str, int],
 ) -> torch.Tensor:
+    if op.groups:
+        shape = [evaluate(x, sizes) if x else -1 for group in op.groups for x in group.sizes]
+        return values[tensor.producers[0]].reshape(shape)
+    if op.call == "expand":
+        return values[tensor.producers[0]].expand([evaluate(x.extent, sizes) for x in tensor.root])
     given = [
         _placed(values[x], pairs, len(tensor.root))
         if isinstance(x, FusionTensor)
@@ -90,10 +99,11 @@ def reference(fusion: Fusion, inputs: Sequence[Any]) -> list[torch.Tensor]:
     """Each operation is done in 64 bits, then converted to its result's dtype."""
     declared = [(each.name, each.dtype, len(each.elements)) for each in fusion.inputs]
     values = dict(zip(fusion.inputs, as_tensors(declared, inputs), strict=True))
+    sizes = {f"{x.name}_size{n}": size for x in values for n, size in enumerate(values[x].shape)}
     for tensor in fusion.tensors():
         if tensor.definition:
             try:
-                values[tensor] = _computed(tensor, tensor.definition, values)
+                values[tensor] = _computed(tensor, tensor.definition, values, sizes)
             except RuntimeError as error:
                 cause = str(error).partition("\n")[0]
                 raise FusionError(f"torch cannot compute {tensor.name}: {cause}") from error

@@ -2,6 +2,10 @@
 
 A span is an axis as a value: two axes that are cut the same way from the same axes are one span. A
 broadcast axis has none.
+
+A reshape's results are as a rule the spans that it cuts, so that loops can be shared across it. They
+cannot be where that would give one axis two meanings, as when a reshape's result is added to its own
+input. Such a reshape is opaque: its results are new spans, and only its own store relates the two.
 """
 
 from __future__ import annotations
@@ -10,10 +14,11 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from schedproof.core.fusion.correspondence import Partition, paired_axes
+from schedproof.core.fusion.domains import history, inputs_of, outputs_of
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
 from schedproof.specs.fusion.loops import LaunchCheck
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, Merge, Split, Swizzle
+from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Merge, Split, Swizzle
 
 
 @dataclass(frozen=True)
@@ -82,8 +87,19 @@ def ancestry(span: Span) -> Iterator[Span]:
         yield from ancestry(span.y)
 
 
-def bases(span: Span) -> set[Span]:
-    return {each for each in ancestry(span) if isinstance(each, Base)}
+def descends(span: Span, roots: Collection[Span]) -> bool:
+    return any(each in roots for each in ancestry(span))
+
+
+def _independent(spans: list[Span]) -> bool:
+    """Whether their indices can be chosen freely: nothing that they are made of has two uses."""
+    uses: list[tuple[Span, object]] = [(span, place) for place, span in enumerate(spans)]
+    for made in (each for span in spans for each in ancestry(span)):
+        if isinstance(made, Part):
+            uses.append((made.whole, made.side(inner=True)))
+        elif isinstance(made, Joined):
+            uses += [(made.outer, (made, "outer")), (made.inner, (made, "inner"))]
+    return len(set(uses)) == len(dict(uses))
 
 
 class Spans:
@@ -96,26 +112,97 @@ class Spans:
         members: dict[Axis, list[Axis]] = {}
         for axis in dict.fromkeys(x for tensor in tensors for x in tensor.root + tensor.logical):
             members.setdefault(classes[axis], []).append(axis)
-        #: For each axis of a root: a span, or the axis of an rfactor producer that it stands for.
+        #: For each root or logical axis: a span, or the transformed axis that it stands for.
         self._origin: dict[Axis, Base | Axis] = {}
+        reshapes = [tensor for tensor in tensors if tensor.groups]
+        #: The results of opaque reshapes. All start so, and are let through one by one.
+        self._opaque = {axis for tensor in reshapes for axis in tensor.logical if axis.definition}
         for number, axes in enumerate(members.values()):
             extent = min((each.extent for each in axes), key=lambda e: (e.value is None, str(e)))
-            cut = next((each for each in axes if each.definition), None)
+            cut = next((x for x in axes if x.definition and x not in self._opaque), None)
             self._origin |= dict.fromkeys(axes, cut or Base(number, extent))
+        for tensor in reshapes:
+            self._see_through(tensor, tensors)
         self.checks: list[LaunchCheck] = []
         for tensor in tensors:
             spans = self.of_all(tensor.root)
             if len(set(spans)) < len(spans):
                 raise FusionError(f"two axes of {tensor.name} map to the same axis (self_mapping)")
-        for axis in (axis for tensor in fusion.inputs for axis in tensor.root):
-            if (span := self.of(axis)) and axis.extent is not span.extent:
-                sentence = f"the sizes {axis.extent} and {span.extent} are equal"
-                self.checks.append(LaunchCheck(axis.extent.equals(span.extent), sentence))
+        for tensor in tensors:
+            if not tensor.definition or tensor.definition.call in ("expand", "reshape"):
+                for axis in tensor.logical:
+                    if span := self.of(axis):
+                        self._equate(axis.extent, span.extent)
+        for tensor in reshapes:
+            self._check_reshape(tensor)
+
+    def _equate(self, one: Expr, other: Expr) -> None:
+        if one is not other:
+            sentence = f"the sizes {one} and {other} are equal"
+            self.checks.append(LaunchCheck(one.equals(other), sentence))
+
+    def _check_reshape(self, tensor: FusionTensor) -> None:
+        for step in history(tensor.logical):
+            if isinstance(step, Split):
+                for whole in dict.fromkeys([step.input.extent, self._extent(step.input)]):
+                    sentence = f"{step.factor} divides {whole}, which {tensor.name} reshapes"
+                    self.checks.append(LaunchCheck((whole % step.factor).equals(0), sentence))
+        wanted = (size for group in tensor.groups for size in group.sizes)
+        for axis, size in zip(tensor.logical, wanted, strict=True):
+            self._equate(axis.extent, size or axis.extent)
+
+    def _extent(self, axis: Axis) -> Expr:
+        return span.extent if (span := self.of(axis)) else ONE
+
+    def _see_through(self, reshape: FusionTensor, tensors: list[FusionTensor]) -> None:
+        """Makes its results the spans that it cuts, unless that leaves an axis ambiguous."""
+        before = self._origin, self._opaque
+        for axis in reshape.logical:
+            if axis not in self._opaque:
+                continue
+            old = self.of(axis)
+            self._opaque = self._opaque - {axis}
+            if (new := self.of(axis)) == old:
+                continue
+            if not isinstance(old, Base) or new is None or descends(new, [old]):
+                break
+            self._origin = {x: axis if to == old else to for x, to in self._origin.items()}
+        else:
+            if all(_independent(self.of_all(tensor.root)) for tensor in tensors):
+                return
+        self._origin, self._opaque = before
+
+    @staticmethod
+    def covered(tensor: FusionTensor) -> list[Axis]:
+        """The axes at each point of which it is computed."""
+        return tensor.logical if tensor.groups else tensor.root
+
+    def opaque(self, tensor: FusionTensor) -> bool:
+        return not self._opaque.isdisjoint(tensor.logical)
+
+    def before_reshape(self, tensor: FusionTensor, known: Mapping[Span, Expr]) -> dict[Span, Expr]:
+        """The indices of what a reshape reads, from those of its own loops and axes."""
+        index = {axis: forward(self.of(axis), known) for axis in tensor.logical}
+        steps = history(tensor.logical)
+        for step in reversed(steps):
+            if isinstance(step, Split):
+                index[step.input] = index[step.outer] * self._extent(step.inner) + index[step.inner]
+            elif isinstance(step, Merge):
+                whole, width = index[step.output], self._extent(step.inner)
+                index[step.outer], index[step.inner] = whole // width, whole % width
+        read = [axis for step in steps for axis in inputs_of(step)]
+        found = {span: index[axis] for axis in read if (span := self.of(axis))}
+        if not self.opaque(tensor):
+            return {**known, **found}
+        # One span may stand on both sides, with another index on each.
+        stale = self.of_all([*read, *(axis for step in steps for axis in outputs_of(step))])
+        kept = {span: at for span, at in known.items() if not descends(span, stale)}
+        return kept | {span: index[axis] for axis in tensor.root if (span := self.of(axis))}
 
     def of(self, axis: Axis, widened: Mapping[Span, Span] | None = None) -> Span | None:
         """`widened` replaces a span by its merge with axes that the tensor lacks."""
         span: Span | None
-        made = axis.definition
+        made = None if axis in self._opaque else axis.definition
         if isinstance(made, Split):
             whole = self.of(made.input, widened)
             span = whole and Part(whole, made.factor, made.inner_split, axis is made.inner)

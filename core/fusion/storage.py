@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from schedproof.core.fusion.allocation import memory_order
 from schedproof.core.fusion.nests import Loop, Nest
-from schedproof.core.fusion.spans import Joined, Part, Span, Spans, forward, strides
+from schedproof.core.fusion.spans import Joined, Part, Span, Spans, ancestry, forward, strides
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, product, var
 from schedproof.specs.fusion.loops import Argument, ElementAt, LaunchCheck, LoopBuffer
 from schedproof.specs.fusion.operators import ITEMSIZE
-from schedproof.specs.fusion.tensors import BLOCK, VECTOR_BYTES, FusionTensor, MemoryType
+from schedproof.specs.fusion.tensors import BLOCK, VECTOR_BYTES, AxisKind, FusionTensor, MemoryType
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ def global_storage(tensor: FusionTensor, spans: Spans) -> Allocation:
     elements = list(map(spans.of, tensor.elements))
     layout: dict[Span, Expr] = {}
     dense = ONE
-    for position, span in reversed(list(enumerate(elements))):
-        if span:
+    for position in reversed(memory_order(tensor)):
+        if span := elements[position]:
             packed = tensor.contiguity[position] if tensor.contiguity else True
             layout[span] = dense if packed else var(f"{tensor.name}_stride{position}")
             dense = layout[span] * span.extent
@@ -64,10 +65,33 @@ def shrunk_storage(
         return position >= nest.shared
 
     over = [loop.span for position, loop in enumerate(nest.loops) if needs_room(position, loop)]
+    if tensor.allocation is not None and memory is tensor.memory_type:
+        axes = [axis for axis in tensor.allocation if axis.kind is not AxisKind.REDUCTION]
+        asked = [span for axis in axes if (span := spans.of(axis, nest.widened))]
+        over = _allocated(asked, over, [loop.span for loop in nest.loops])
     extents = [span.extent for span in over]
     buffer = LoopBuffer(name, tensor.dtype, memory, product(extents))
     layout = dict(zip(over, strides(extents), strict=True))
     return Allocation(buffer, layout, list(map(spans.of, tensor.elements)))
+
+
+def _allocated(asked: list[Span], roomy: list[Span], loops: list[Span]) -> list[Span]:
+    """The allocation domain, less each span that the loops outside the buffer settle.
+
+    One that they settle only in part is kept whole. Threads that repeat the tensor along an axis
+    that it lacks get a copy each, ahead of the rest.
+    """
+
+    def settled(span: Span) -> bool:
+        if below := [loop for loop in loops if span in ancestry(loop)]:
+            return not any(loop in roomy for loop in below)
+        if isinstance(span, Joined):
+            return settled(span.outer) and settled(span.inner)
+        return isinstance(span, Part) and settled(span.whole)
+
+    related = {each for span in asked for each in ancestry(span)}
+    copies = [loop for loop in roomy if related.isdisjoint(ancestry(loop))]
+    return copies + [span for span in asked if not settled(span)]
 
 
 def merged_axes(vector: Span) -> tuple[list[Span], list[Span]]:

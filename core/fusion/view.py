@@ -11,6 +11,7 @@ from enum import Enum, auto
 from typing import Any
 
 from schedproof.core.fusion import domains
+from schedproof.core.fusion.allocation import set_allocation
 from schedproof.core.fusion.correspondence import fixed_loops
 from schedproof.core.fusion.domains import IterDomain, Transform, clone, integer, wrap
 from schedproof.core.fusion.lowering import lower
@@ -19,6 +20,7 @@ from schedproof.core.fusion.ring_options import request_ring
 from schedproof.core.fusion.values import Scalar, TensorList, define
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.printer import code
+from schedproof.specs.fusion.expr import Expr
 from schedproof.specs.fusion.tensors import (
     Axis,
     AxisKind,
@@ -135,7 +137,7 @@ class TensorView(FusionTensor):
         return f"{self.name}{self.loop} {self.dtype} {self.memory_type.name.rstrip('_')}{inlined}"
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("set_allocation_domain", "set_loop_domain", "set_device_mesh"):
+        if name in ("set_loop_domain", "set_device_mesh"):
             raise UnsupportedNameError(f"TensorView.{name} is not supported")
         raise AttributeError(f"TensorView has no attribute {name!r}")
 
@@ -151,7 +153,7 @@ class TensorView(FusionTensor):
         return self.root != self.logical
 
     def transforms(self) -> list[Transform]:
-        return domains.history([*self.logical, *self.loop])
+        return domains.history([*self.logical, *self.loop, *self.get_allocation_domain()])
 
     def get_loop_domain(self) -> list[Axis]:
         return list(self.loop)
@@ -161,6 +163,22 @@ class TensorView(FusionTensor):
 
     def get_root_domain(self) -> list[Axis]:
         return list(self.root)
+
+    def get_allocation_domain(self) -> list[Axis]:
+        return list(self.logical if self.allocation is None else self.allocation)
+
+    def set_allocation_domain(
+        self, new_allocation_domain: Sequence[Axis], new_contiguity: bool | Sequence[bool | None]
+    ) -> None:
+        """Lays its memory out over these axes, slowest first."""
+        set_allocation(self, new_allocation_domain, new_contiguity)
+
+    def shape(self) -> list[Expr]:
+        """Its sizes, for `reshape` and `broadcast_in_dim`."""
+        return [axis.extent for axis in self.elements]
+
+    def size(self, dim: int) -> Expr:
+        return self.shape()[wrap(dim, self.ndim, f"{self.name}.size: dimension")]
 
     def axis(self, index: int) -> IterDomain:
         axis = self.loop[self._place(index)]
@@ -256,11 +274,15 @@ class TensorView(FusionTensor):
             if tensor.compute_at:
                 raise FusionError(f"{self.name}.{call}: {tensor.name} is already inlined")
 
-    def _element_domains(self, *, parallel: bool) -> tuple[list[Axis], list[Axis]]:
-        """The root and the loops of a copy of this tensor."""
+    def _element_domains(
+        self, *, parallel: bool
+    ) -> tuple[list[Axis], list[Axis], list[Axis] | None]:
+        """The root, the loops and the allocation domain of a copy of this tensor."""
         loops = [axis for axis in self.loop if axis.kind is not AxisKind.REDUCTION]
-        copies = clone(loops, self.elements, parallel=parallel)
-        return [copies[axis] for axis in self.elements], [copies[axis] for axis in loops]
+        laid = [axis for axis in self.allocation or () if axis.kind is not AxisKind.REDUCTION]
+        copies = clone(loops + laid, self.elements, parallel=parallel)
+        root, loops, laid = ([copies[x] for x in axes] for axes in (self.elements, loops, laid))
+        return root, loops, laid or None
 
     def cache_after(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> TensorView:
         """Returns a new copy, which takes over every use."""
@@ -269,7 +291,7 @@ class TensorView(FusionTensor):
         if not uses:
             raise FusionError(f"{self.name}.cache_after: nothing uses it")
         self._refuse_inlined("cache_after", [self] if self.definition else uses)
-        root, loops = self._element_domains(parallel=False)
+        root, loops, _ = self._element_domains(parallel=False)
         cache = self.fusion.new(self.dtype, root, copy_of(self, bulk=bulk))
         cache.loop, cache.is_partial = loops, self.is_partial
         for use in uses:
@@ -283,7 +305,7 @@ class TensorView(FusionTensor):
         if not self.definition:
             raise FusionError(f"{self.name}.cache_before: it is an input")
         self._refuse_inlined("cache_before", [self, *self.producers])
-        root, loops = self._element_domains(parallel=True)
+        root, loops, self.allocation = self._element_domains(parallel=True)
         cache = self.fusion.new(self.dtype, self.root, self.definition)
         cache.logical, cache.loop, cache.is_partial = self.logical, self.loop, self.is_partial
         self.redefine(root, copy_of(cache, bulk=bulk))
@@ -304,6 +326,8 @@ class TensorView(FusionTensor):
             raise FusionError(f"{self.name}.rfactor: no reduction axis would remain")
         if set(self.logical) != set(self.root):
             raise FusionError(f"{self.name}.rfactor: it is itself the result of an rfactor")
+        if self.allocation is not None:
+            raise FusionError(f"{self.name}.rfactor: set its allocation domain afterwards")
         self._refuse_inlined("rfactor", [self])
         factored = domains.ancestors(listed)
         logical = list(self.root)

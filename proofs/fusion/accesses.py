@@ -15,7 +15,7 @@ from schedproof.proofs.fusion.sites import (
     unchanged,
     within,
 )
-from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const, product, substitute, var
+from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, product, substitute, var
 from schedproof.specs.fusion.loops import Argument, Domain, ElementAt, Store
 from schedproof.specs.fusion.tensors import MemoryType, ParallelType
 
@@ -223,10 +223,16 @@ def reached(program: KernelSites) -> Iterator[Requirement]:
 
 
 def _decodable(argument: Argument, element: list[Expr]) -> Expr:
-    """The address is row-major, and dividing it by each size in turn gives the element back."""
-    joined = row_major(element, argument.shape)
+    """The address is row-major in some order of the axes, and dividing gives the element back."""
+    left, fastest, step = list(range(len(element))), [], ONE
+    while left:
+        fastest.append(next((k for k in left[::-1] if argument.strides[k] is step), left[-1]))
+        left.remove(fastest[-1])
+        step *= argument.shape[fastest[-1]]
+    indices, sizes = [element[k] for k in fastest], [argument.shape[k] for k in fastest]
+    joined = row_major(indices[::-1], sizes[::-1])
     parts = [address_of(argument, element).equals(joined)]
-    for index, size in zip(element[::-1], argument.shape[::-1], strict=True):
+    for index, size in zip(indices, sizes, strict=True):
         parts.append((joined % size).equals(index))
         joined //= size
     return all_of(parts)

@@ -3,15 +3,19 @@
 The other claims hold a kernel to its domains. This one holds the domains to the fusion, which it
 reads directly: it shares no index arithmetic with the lowering. The first coordinates of a domain
 are its tensor's root axes, less the broadcast ones, and any others only repeat the work.
+
+A reshape's are its logical axes. It means what it does in torch: an element keeps its place in
+row-major order. The splits and merges that the lowering follows play no part in that.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from schedproof.proofs.fusion.accesses import box, domain_of, is_fill, used_coordinates
 from schedproof.proofs.fusion.decide import Requirement
-from schedproof.proofs.fusion.sites import KernelSites, Site, equal, within
-from schedproof.specs.fusion.expr import ZERO, Expr, all_of, const
-from schedproof.specs.fusion.loops import ElementAt
+from schedproof.proofs.fusion.sites import KernelSites, Site, equal, row_major, within
+from schedproof.specs.fusion.expr import ONE, ZERO, Expr, all_of, const, product
+from schedproof.specs.fusion.loops import Argument, ElementAt
 from schedproof.specs.fusion.operators import COMBINER
 from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Merge, Split
 
@@ -28,6 +32,9 @@ def follows(program: KernelSites, fusion: Fusion) -> Iterator[Requirement]:
         for argument, tensor in zip(arguments, tensors, strict=False):
             same = _same(argument.shape, [axis.extent for axis in tensor.elements])
             yield _requirement(f"{tensor.name} has the shape that the fusion gives it", same)
+            if tensor.allocation is not None and len(argument.strides) == len(tensor.elements):
+                sentence = f"{tensor.name} is laid out as its allocation domain says"
+                yield _requirement(sentence, _laid_out(argument, tensor, tensor.allocation))
     stores: dict[str, list[Site]] = {}
     for site in program.stores:
         if not is_fill(site):
@@ -50,13 +57,26 @@ def follows(program: KernelSites, fusion: Fusion) -> Iterator[Requirement]:
             )
             yield _requirement(f"the sizes of {each.name} are those of {tensor.name}", fits)
             operands.append((each.name, axes))
-        op, root, last = operation.name, tensor.root, stores.pop(tensor.name, [])
+        root = tensor.logical if tensor.groups else tensor.root
+        op, last = operation.name, stores.pop(tensor.name, [])
         if first := stores.pop(partial := f"{tensor.name}_partial", []):
             yield from _computes(first, tensor, op, root, operands)
             op, root, operands = "set", tensor.elements, [(partial, tensor.elements)]
         yield from _computes(last, tensor, op, root, operands)
     for name in stores:
         yield _requirement(f"the fusion computes {name}", const(False))
+
+
+def _laid_out(argument: Argument, tensor: FusionTensor, allocation: list[Axis]) -> Expr:
+    """Only an argument's layout can be seen. Any other is right if reads find their elements."""
+    parts, dense = [], ONE
+    for axis in reversed(allocation):
+        if axis.kind is AxisKind.ITERATION:
+            place = tensor.elements.index(axis)
+            if not tensor.contiguity or tensor.contiguity[place]:
+                parts.append(argument.strides[place].equals(dense))
+            dense = argument.strides[place] * argument.shape[place]
+    return all_of(parts)
 
 
 def _computes(
@@ -82,10 +102,40 @@ def _computes(
         given = (within(box(domain), domain.extents),)
         accessed = [(name, tensor.elements), *operands]
         for operand, element in zip(accessed, domain.elements, strict=False):
-            if isinstance(operand, tuple):
+            if tensor.groups and operand is not accessed[0]:
+                yield from _reshapes(tensor, [_index(x, point) for x in root], element, given)
+            elif isinstance(operand, tuple):
                 goal = _same(element, [_index(axis, point) for axis in operand[1]])
                 sentence = f"each point of {name} uses the element of {operand[0]} defined for it"
                 yield _requirement(sentence, goal, given)
+
+
+def _reshapes(
+    tensor: FusionTensor, point: Sequence[Expr], read: Sequence[Expr], given: tuple[Expr, ...]
+) -> Iterator[Requirement]:
+    (source,) = tensor.producers
+    old, new = ([axis.extent for axis in each.elements] for each in (source, tensor))
+    asked = [size for group in tensor.groups for size in group.sizes]
+    shaped = _same(new, [size or extent for size, extent in zip(asked, new, strict=True)])
+    yield _requirement(f"{tensor.name} has the shape that reshape was given", shaped)
+    sentence = f"{tensor.name} has the elements of {source.name} in row-major order"
+    if len(read) != len(old):
+        yield _requirement(sentence, const(False))
+        return
+
+    def agree(ours: slice, theirs: slice) -> Expr:
+        place = row_major(point[ours], new[ours]).equals(row_major(read[theirs], old[theirs]))
+        return all_of([product(new[ours]).equals(product(old[theirs])), place])
+
+    # However both shapes are cut into consecutive runs, the wholes agree if all the runs do.
+    runs, i, j = [], 0, 0
+    for group in tensor.groups:
+        runs.append(agree(slice(i, i := i + len(group.sizes)), slice(j, j := j + group.axes)))
+    runs.append(agree(slice(i, None), slice(j, None)))
+    inside = within(read, old)
+    shortcut = _requirement("", all_of([inside, *runs]), given)
+    goal = all_of([inside, agree(slice(None), slice(None))])
+    yield replace(_requirement(sentence, goal, given), shortcut=shortcut)
 
 
 def _index(axis: Axis | None, point: Mapping[Axis, Expr]) -> Expr:

@@ -97,6 +97,14 @@ class Merge:
         return (self.outer, self.inner)[index]
 
 
+@dataclass(frozen=True)
+class Regrouping:
+    """A reshape turns the next so many `axes` into these `sizes`, of which None was given as -1."""
+
+    axes: int
+    sizes: tuple[Expr | None, ...]
+
+
 @dataclass(eq=False)
 class Swizzle:
     """out_x = x, and out_y = x xor y. All four have one extent, a power of two."""
@@ -114,7 +122,8 @@ class Swizzle:
 class Operation:
     """`name` is "set", "sum", "max" or an elementwise one of `operators.py`.
 
-    Broadcast, squeeze, permute and cast are all "set", with other `pairs` or another dtype.
+    Broadcast, expand, squeeze, permute, reshape and cast are all "set", with other `pairs`, other
+    axes or another dtype.
     """
 
     name: str
@@ -127,6 +136,8 @@ class Operation:
     call: str = "set"
     #: Whether TMA was asked for. The lowering goes by the loops that are marked `tma`.
     bulk: bool = False
+    #: For a reshape: the shape that was asked for, in groups from the first axis to the last.
+    groups: tuple[Regrouping, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -144,7 +155,8 @@ class Ring:
 class FusionTensor:
     """`logical` and `loop` descend from `root` through splits and merges.
 
-    `logical` is `root` reordered, except on an rfactor producer, where it holds transformed axes.
+    `logical` is `root` reordered, except on a reshape and an rfactor producer, where it holds
+    transformed axes.
     """
 
     name: str
@@ -161,6 +173,13 @@ class FusionTensor:
     ring: Ring | None = None
     #: For an input: whether each axis is dense over the next. Otherwise its stride is a variable.
     contiguity: tuple[bool, ...] = ()
+    #: The axes that its memory is laid out over, slowest first, if they have been set.
+    allocation: list[Axis] | None = None
+
+    @property
+    def groups(self) -> tuple[Regrouping, ...]:
+        """Empty unless it is a reshape."""
+        return self.definition.groups if self.definition else ()
 
     @property
     def elements(self) -> list[Axis]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.specs.fusion.errors import FusionError
+from schedproof.specs.fusion.expr import evaluate
 from schedproof.specs.fusion.operators import ITEMSIZE
 from schedproof.specs.fusion.tensors import VECTOR_BYTES, Axis, AxisKind, Fusion, FusionTensor
 
@@ -110,6 +111,14 @@ class SampleSizes:
                     wanted = self._sizes.setdefault(dimension, wanted)
                 if size != wanted:
                     raise FusionError(f"axis {at} of {tensor.name} has size {size}, not {wanted}")
+        named = {
+            axis.extent.args[0]: size
+            for tensor, value in self._given.items()
+            for axis, size in zip(tensor.logical, getattr(value, "shape", ()), strict=True)
+        }
+        for axis in (axis for tensor in dimensions.tensors for axis in tensor.root):
+            for dimension in dimensions.of([axis]):  # An expanded axis may be no input's.
+                self._sizes.setdefault(dimension, evaluate(axis.extent, named))
 
     def count(self, axes: Iterable[Axis]) -> int:
         return prod(self._sizes[dimension] for dimension in self._dimensions.of(axes))

@@ -149,6 +149,8 @@ def _asking(fusion: Graph, kind: SchedulerType) -> Iterator[Dimensions]:
         if kind in _MISSING:
             raise Unsuited(f"not_implemented: {_MISSING[kind]}")
         _check_untouched(fusion)
+        if kind is not SchedulerType.expr_eval:
+            _check_no_reshape(fusion)
         dimensions = Dimensions(fusion)
         if kind is SchedulerType.expr_eval:
             unscheduled.check_views(dimensions)
@@ -161,13 +163,21 @@ def _asking(fusion: Graph, kind: SchedulerType) -> Iterator[Dimensions]:
         raise Unsuited(f"the {kind.name} scheduler does not accept: {reason}") from None
 
 
+def _check_no_reshape(fusion: Graph) -> None:
+    for tensor in fusion.tensors():
+        if tensor.groups:
+            raise Unsuited(f"has_reshape: {tensor.name} is a reshape, which is scheduled by hand")
+
+
 def _check_untouched(fusion: Graph) -> None:
     for tensor in fusion.tensors():
         argument = tensor in fusion.inputs or tensor in fusion.outputs
         if (
             tensor.loop != tensor.logical
             or tensor.compute_at
-            or any(a.definition or a.parallel_type is not ParallelType.serial for a in tensor.loop)
+            or tensor.allocation is not None
+            or (not tensor.groups and any(axis.definition for axis in tensor.loop))
+            or any(axis.parallel_type is not ParallelType.serial for axis in tensor.loop)
             or not (argument or tensor.memory_type is MemoryType.local)
         ):
             raise Unsuited(f"already_scheduled: {tensor.name} has a schedule")

@@ -99,7 +99,7 @@ REFUSED = {
     "i6 is not a reduction axis": lambda fd, x, copy, total, out: total.rfactor([0]),
     "would remain": lambda fd, x, copy, total, out: total.rfactor([1]),
     "not a plain copy": lambda fd, x, copy, total, out: out.set_op_type(LoadStoreOpType.tma),
-    "ops.reshape is not": lambda fd, x, copy, total, out: fd.ops.reshape(x, [-1]),
+    "ops.pad is not": lambda fd, x, copy, total, out: fd.ops.pad(x, [-1]),
     "sched.compute_at is not": lambda fd, x, copy, total, out: fd.sched.compute_at(x),
     "has the extents": lambda fd, x, copy, total, out: fd.ops.add(x, total),
     "takes 2 operands": lambda fd, x, copy, total, out: fd.ops.add(x),
@@ -175,7 +175,7 @@ def test_operators_equal_torch():
 
 def test_a_name_that_is_left_out_can_be_asked_for():
     fd, _, copy, _, _ = row_sums()
-    for owner, name in ((fd.sched, "split"), (fd.ops, "reshape"), (copy, "set_loop_domain")):
+    for owner, name in ((fd.sched, "split"), (fd.ops, "pad"), (copy, "set_loop_domain")):
         assert not hasattr(owner, name)
         with pytest.raises(FusionError, match=f"{name} is not supported"):
             getattr(owner, name)
