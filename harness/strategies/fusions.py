@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
+from math import prod
 from operator import attrgetter
 from typing import Any
 
@@ -99,7 +100,7 @@ class _Builder:
         for step in range(self.pick(range(1, max_operations + 1))):
             kinds = ["unary", "binary", "reuse", "scale"]
             if shape:
-                kinds += ["bias", "reduce", "reduce", "normalise", "permute"]
+                kinds += ["bias", "reduce", "reduce", "normalise", "permute", "reshape", "expand"]
             kind, axis = self.pick(kinds), self.pick(range(len(shape) or 1))
             if step and self.chance(10):
                 self.case.call(self.fd, "add_output", tensor)
@@ -115,6 +116,14 @@ class _Builder:
                 order = self.draw(st.permutations(range(len(shape))))
                 tensor, alike = self.op("permute", tensor, order), []
                 shape = [shape[at] for at in order]
+            elif kind == "reshape":
+                if made := self.reshape(tensor, shape, axis):
+                    (tensor, shape), alike = made, []
+            elif kind == "expand":
+                size, kept = self.pick(_SIZES[:4]), [at + (at >= axis) for at in range(len(shape))]
+                sizes = [-1] * axis + [size] + [-1] * (len(shape) - axis)
+                tensor, alike = self.op("broadcast_in_dim", tensor, sizes, kept), []
+                shape = [*shape[:axis], size, *shape[axis:]]
             else:
                 if kind in ("bias", "normalise"):
                     narrow = (
@@ -128,6 +137,36 @@ class _Builder:
                 tensor = self.op(self.pick(_BINARY), tensor, other)
             alike.append(tensor)
         self.case.call(self.fd, "add_output", tensor)
+
+    def reshape(
+        self, tensor: TensorView, shape: list[int], axis: int
+    ) -> tuple[TensorView, list[int]] | None:
+        """Merges the axis with the next, splits it, or does both."""
+        end = axis + self.pick((2, 1))
+        whole = prod(shape[axis:end])
+        factor = self.pick(n for n in range(whole, 0, -1) if whole % n == 0)
+        middle = self.pick(([-1], [-1, factor], [factor, -1]))
+        sizes = [*tensor.shape()[:axis], *middle, *tensor.shape()[end:]]
+        spelt = f"{tensor.name}.shape()[:{axis}] + {middle} + {tensor.name}.shape()[{end}:]"
+        try:
+            result = self.fd.ops.reshape(tensor, sizes)
+        except FusionError:
+            return None
+        self.case.script.append(f"{result.name} = fd.ops.reshape({tensor.name}, {spelt})")
+        known = [whole // prod(map(abs, middle)) if size == -1 else size for size in middle]
+        return result, [*shape[:axis], *known, *shape[end:]]
+
+    def allocate(self) -> None:
+        """Lays some tensors out in another order, of their loops or of their logical axes."""
+        for tensor in self.computed():
+            if self.chance(15):
+                by_loops = tensor.memory_type is not MemoryType.global_ and self.chance(70)
+                getter = "get_loop_domain" if by_loops else "get_logical_domain"
+                axes = getattr(tensor, getter)()
+                order = self.draw(st.permutations(range(len(axes))))
+                tensor.set_allocation_domain([axes[at] for at in order], True)
+                listed = f"[{tensor.name}.{getter}()[at] for at in {order}]"
+                self.case.script.append(f"{tensor.name}.set_allocation_domain({listed}, True)")
 
     def transform(self, tensor: TensorView) -> None:
         if rank := len(tensor.loop):
@@ -160,6 +199,7 @@ class _Builder:
 
     def schedule(self) -> None:
         (self.tiled if self.chance(35) else self.free)()
+        self.allocate()
 
     def tiled(self) -> None:
         """Vectors and rings ask for more than free transforms meet by chance."""
