@@ -11,8 +11,8 @@ from enum import Enum
 from functools import partial
 
 from schedproof.core.fusion.domains import IterDomain, fresh, wrap
-from schedproof.core.fusion.values import Scalar
 from schedproof.core.fusion.shapes import regroupings, reshaped, resolved, sizes_of
+from schedproof.core.fusion.values import Scalar
 from schedproof.core.fusion.view import Graph, TensorView, copy_of
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import ONE, Expr

@@ -18,7 +18,15 @@ from schedproof.core.fusion.domains import history, inputs_of, outputs_of
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
 from schedproof.specs.fusion.loops import LaunchCheck
-from schedproof.specs.fusion.tensors import Axis, AxisKind, Fusion, FusionTensor, Merge, Split, Swizzle
+from schedproof.specs.fusion.tensors import (
+    Axis,
+    AxisKind,
+    Fusion,
+    FusionTensor,
+    Merge,
+    Split,
+    Swizzle,
+)
 
 
 @dataclass(frozen=True)

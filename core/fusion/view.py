@@ -19,8 +19,8 @@ from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
 from schedproof.core.fusion.values import Scalar, TensorList, define
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
-from schedproof.specs.fusion.printer import code
 from schedproof.specs.fusion.expr import Expr
+from schedproof.specs.fusion.printer import code
 from schedproof.specs.fusion.tensors import (
     Axis,
     AxisKind,
