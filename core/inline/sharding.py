@@ -16,6 +16,7 @@ from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.pretrained import Pretrained
 from schedproof.core.inline.stock import meta_model, read_config
 from schedproof.core.inline.stored import Stored, in_memory
+from schedproof.core.inline.training import prepare_training
 from schedproof.core.inline.version1.loading import shard_layout as version1_layout
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps
@@ -49,6 +50,8 @@ def shard(
     wholes = {name: tensor.shape for name, tensor in stock.state_dict().items()}
     layout = getattr(module, "shard_layout", None) or partial(version1_layout, module, wholes)
     module.parallelize(model, **groups)
+    if not hasattr(model, "inline_sharding"):  # A version 1 module does not do this itself.
+        prepare_training(model, groups, layout)
     own = model.state_dict(keep_vars=True)
 
     def part(name: str, whole: Stored, dtype: torch.dtype) -> torch.Tensor:
