@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
+from schedproof.core.inline.projections import Projections
 from schedproof.core.inline.regions import plan_entry
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline import steps as s
@@ -36,11 +37,13 @@ class _Call:
     operator: str
     reach: Any  # The sizes that the operator works along, and its real constants.
     shapes: Any  # A view's, before and after.
+    spread: frozenset[tuple[int, int]]  # The arguments and dimensions that are broadcast.
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, projections: Projections) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self.projections = projections
         self.calls: list[_Call] = []
         self.stack = [""]
 
@@ -49,13 +52,29 @@ class _Recorder(TorchDispatchMode):
         if name == "_local_scalar_dense":  # There are no values to branch on.
             return torch.zeros((), dtype=args[0].dtype, device="cpu").item()
         output = func(*args, **(kwargs or {}))
+        if self.projections.explains(name, args, output):
+            return output
         names = [argument.name for argument in func._schema.arguments]
         given = dict(zip(names, args, strict=False)) | (kwargs or {})
         reach = _reach(func, name, args, given, output), [a for a in args if isinstance(a, float)]
         shapes = (args[0].shape, output.shape) if name == "view" else None
         if name not in ("clone", "detach", "alias", "expand"):  # These vary with strides.
-            self.calls.append(_Call(self.stack[-1], name, reach, shapes))
+            self.calls.append(
+                _Call(self.stack[-1], name, reach, shapes, _spread(func, args, output))
+            )
         return output
+
+
+def _spread(func: Any, args: Any, output: Any) -> frozenset[tuple[int, int]]:
+    if torch.Tag.pointwise not in func.tags or not torch.is_tensor(output):
+        return frozenset()
+    return frozenset(
+        (at, dim)
+        for at, tensor in enumerate(args)
+        if torch.is_tensor(tensor)
+        for dim in range(-output.dim(), 0)
+        if output.shape[dim] > 1 and (-dim > tensor.dim() or tensor.shape[dim] == 1)
+    )
 
 
 def _reach(func: Any, name: str, args: Any, given: dict[str, Any], output: Any) -> Any:
@@ -95,26 +114,31 @@ def check_regions(model: Any, steps: s.Steps) -> None:
 
 def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
     whole, part = _copy(model, "eager"), _copy(model, "eager")
-    rows = set()
+    rows, watched = set(), (Projections(), Projections())
     for region in regions:
         entry = plan_entry(model, region)
         for path in region.modules:
             rows.add(f"{path}.{region.row.name}")
-            _watch_ends(whole.get_submodule(path), path, region)
+            _watch_ends(whole.get_submodule(path), path, region, watched[0])
+            for version, projections in zip((whole, part), watched, strict=True):
+                projections.watch(version.get_submodule(path), path, region)
             module = part.get_submodule(path)
             for name, cut in entry["split"].items():
                 parameter = module.get_parameter(name)
                 parameter.data = parameter.data.chunk(region.degree, cut["dim"])[0].contiguous()
             for name in entry["divide"]:
                 setattr(module, name, getattr(module, name) // region.degree)
-    runs = [_run(version, _LENGTHS[0], "tp") for version in (whole, part)]
+    runs = [_run(whole, _LENGTHS[0], "tp", watched[0]), _run(part, _LENGTHS[0], "tp", watched[1])]
     first, second = ([call for call in run if call.module not in rows] for run in runs)
     _compare(first, second, "the features that tp splits")
+    for a, b in zip(first, second, strict=True):
+        if b.spread - a.spread:  # A rank's only head would meet all heads of a whole parameter.
+            raise InputError(f"{b.module}: {b.operator} works across the features that tp splits")
 
 
-def _watch_ends(module: Any, path: str, region: s.TensorRegion) -> None:
+def _watch_ends(module: Any, path: str, region: s.TensorRegion, projections: Projections) -> None:
     """Only the first argument may carry a gradient, and the row's result must leave as it is."""
-    results: list[Any] = []
+    results = projections.results_of(path)
 
     def check(_: Any, args: Any, kwargs: Any, output: Any) -> None:
         first = args[0] if args else kwargs.get("hidden_states")
@@ -124,6 +148,8 @@ def _watch_ends(module: Any, path: str, region: s.TensorRegion) -> None:
         if isinstance(output, tuple) != (region.heads is not None):
             raise InputError(f"{path} returns neither an attention's tuple nor an MLP's tensor")
         value = output[0] if region.heads else output
+        if region.row.stacked and value._base is not None and value.numel() == value._base.numel():
+            value = value._base  # Another shape of a partial sum is a partial sum.
         if len(results) != 1 or results[0][0] is not value or results[0][1] != value._version:
             raise InputError(
                 f"{path} does more work (such as dropout or scaling) after its rowwise "
@@ -131,8 +157,6 @@ def _watch_ends(module: Any, path: str, region: s.TensorRegion) -> None:
             )
         results.clear()
 
-    row = module.get_submodule(region.row.name)
-    row.register_forward_hook(lambda _, args, output: results.append((output, output._version)))
     module.register_forward_hook(check, with_kwargs=True)
 
 
@@ -179,11 +203,11 @@ def _copy(model: Any, kernel: str) -> Any:
     return model
 
 
-def _run(model: Any, length: int, axis: str) -> list[_Call]:
+def _run(model: Any, length: int, axis: str, projections: Projections | None = None) -> list[_Call]:
     ids = torch.zeros(1, length, dtype=torch.long, device="meta")
     # Without a mask, transformers looks into the positions for packed sequences.
     inputs = {"position_ids": ids} if axis == "cp" else {"attention_mask": ids}
-    with _recording(model) as recorder:
+    with _recording(model, projections or Projections()) as recorder:
         try:
             model(input_ids=ids, use_cache=False, **inputs)
         except InputError:
@@ -196,8 +220,8 @@ def _run(model: Any, length: int, axis: str) -> list[_Call]:
 
 
 @contextmanager
-def _recording(model: Any) -> Iterator[_Recorder]:
-    recorder = _Recorder()
+def _recording(model: Any, projections: Projections) -> Iterator[_Recorder]:
+    recorder = _Recorder(projections)
 
     def leave(*_: Any) -> None:
         recorder.stack.pop()

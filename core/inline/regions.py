@@ -5,14 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from msgspec.structs import replace
-from torch import nn
 
+from schedproof.core.inline import layer_bodies, layers, tensor_regions
 from schedproof.core.inline import styles as st
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline import steps as s
 
 KERNEL = "attention_interface"  # What transformers' attentions call the kernel they look up.
-_HEAD_COUNTS = ("num_heads", "num_attention_heads", "num_key_value_heads", "num_kv_heads")
 
 
 def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str, Any]) -> s.Steps:
@@ -29,7 +28,10 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
     regions: list[s.ParallelRegion] = []
     if tp > 1:
         plan = st.styles(model, "tp", overrides.get("tp", {}))
-        regions += _merged(_tensor_regions(model, plan, tp))
+        paired = tensor_regions.tensor_regions(model, plan, tp)
+        optional = st.vocabulary(model, but=overrides.get("tp", {}))
+        alone = layers.layer_regions(model, plan, tp, enclosing=paired, optional=optional)
+        regions += _merged([*paired, *alone])
     if ep > 1:
         plan = st.styles(model, "ep", overrides.get("ep", {}))
         regions += _merged(_expert_regions(model, plan, ep))
@@ -42,33 +44,25 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
 
 def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:
     """What `parallelize` does to a region: bind a group, split parameters, divide counts."""
-    modules, split, divide = list(region.modules), {}, []
+    modules, cuts, divide, extra = list(region.modules), {}, [], {}
     match region:
         case s.TensorRegion():
-            axis = "tp"
-            for column in region.columns:
-                split[f"{column.name}.weight"] = 0
-                if column.bias:
-                    split[f"{column.name}.bias"] = 0
-            split[f"{region.row.name}.weight"] = 1
-            if region.heads:
-                counts = vars(model.get_submodule(modules[0]))
-                whole = (region.heads.query, region.heads.kv)
-                divide = [name for name in _HEAD_COUNTS if counts.get(name) in whole]
+            axis, cuts = "tp", tensor_regions.cuts(region)
+            divide = tensor_regions.head_counts(model.get_submodule(modules[0]), region)
+        case s.LayerRegion():
+            axis, cuts = "tp", layers.cuts(region)
+            extra = {"class": layer_bodies.CLASSES[region.split]}
         case s.ExpertRegion():
-            axis, split, divide = "ep", dict.fromkeys(region.parameters, 0), ["num_experts"]
+            axis, divide = "ep", ["num_experts"]
+            cuts = dict.fromkeys(region.parameters, (0, (region.experts,)))
             modules = [f"{path}.{region.attribute}" for path in modules]
         case s.ContextRegion():
             axis = "cp"
         case s.ModelRegion():
             axis = region.axis
     entry = {"axis": axis, "degree": region.degree, "modules": modules}
-    owner = model.get_submodule(modules[0])
-    cuts = {
-        name: {"dim": dim, "blocks": [owner.get_parameter(name).shape[dim]]}
-        for name, dim in split.items()
-    }
-    return entry | {"split": cuts, "divide": divide}
+    split = {name: {"dim": dim, "blocks": list(blocks)} for name, (dim, blocks) in cuts.items()}
+    return entry | {"split": split, "divide": divide} | extra
 
 
 def _merged(regions: Iterable[s.ParallelRegion]) -> list[s.ParallelRegion]:
@@ -77,69 +71,6 @@ def _merged(regions: Iterable[s.ParallelRegion]) -> list[s.ParallelRegion]:
     for region in regions:
         alike.setdefault(replace(region, modules=()), []).extend(region.modules)
     return [replace(region, modules=tuple(paths)) for region, paths in alike.items()]
-
-
-def _tensor_regions(model: Any, plan: dict[str, str], degree: int) -> list[s.TensorRegion]:
-    parents = dict.fromkeys(p.rpartition(".")[0] for p in plan if plan[p] != st.SUMMED)
-    for path, style in plan.items():
-        if not any(path.startswith(f"{parent}.") for parent in parents):
-            raise InputError(f"{path} is {style}, but lies in no module with split linears")
-    return [_tensor_region(model, parent, plan, degree) for parent in parents]
-
-
-def _tensor_region(model: Any, path: str, plan: dict[str, str], degree: int) -> s.TensorRegion:
-    module = model.get_submodule(path)
-    inside = {p.removeprefix(f"{path}."): plan[p] for p in plan if p.startswith(f"{path}.")}
-    columns = [_linear(module, path, name) for name in inside if inside[name] == st.COLUMN]
-    rows = [_linear(module, path, name) for name in inside if inside[name] == st.ROW]
-    if not columns or len(rows) != 1:
-        raise InputError(
-            f"{path} has {len(columns)} colwise and {len(rows)} rowwise linears; "
-            "it needs at least one colwise and exactly one rowwise"
-        )
-    replicated = []
-    for name, _ in module.named_parameters():
-        owners = [style for key, style in inside.items() if f"{name}.".startswith(f"{key}.")]
-        if not owners:
-            raise InputError(
-                f"{path}.{name} is used among split linears, but the tp plan does not cover it; "
-                f"if all ranks share it, override it as {st.SUMMED}"
-            )
-        if set(owners) == {st.SUMMED}:
-            replicated.append(name)
-    row, heads = rows[0], _heads(module, rows[0])
-    sizes = {"KV heads": heads.kv, "query heads": heads.query} if heads else {}
-    sizes |= {f"outputs of {column.name}": column.out_features for column in columns}
-    for what, size in (sizes | {f"inputs of {row.name}": row.in_features}).items():
-        if size % degree:
-            raise InputError(f"tp={degree} does not divide the {size} {what} in {path}")
-    steps: tuple[s.TensorStep, ...] = (
-        s.SumInputGradient(),
-        *([s.SumGradients()] if replicated else []),
-        s.Compute(),
-        s.SumOutput(),
-        *([s.AddBias()] if row.bias else []),
-    )
-    name = type(module).__name__
-    return s.TensorRegion(
-        name, (path,), degree, tuple(columns), row, tuple(replicated), heads, steps
-    )
-
-
-def _linear(module: nn.Module, path: str, name: str) -> s.Linear:
-    layer = getattr(module, name, None)
-    if type(layer) is not nn.Linear or not name.isidentifier():
-        kind = type(layer).__name__ if layer is not None else "nested layer"
-        raise InputError(f"{path}.{name} is a {kind}; only a Linear attribute can be split")
-    return s.Linear(name, layer.in_features, layer.out_features, layer.bias is not None)
-
-
-def _heads(module: nn.Module, row: s.Linear) -> s.Heads | None:
-    widths = (getattr(module, name, None) for name in ("v_head_dim", "head_dim", "head_size"))
-    if not (width := next(filter(None, widths), None)):
-        return None
-    query = row.in_features // width
-    return s.Heads(query, query // getattr(module, "num_key_value_groups", 1), width)
 
 
 def _expert_regions(model: Any, plan: dict[str, str], degree: int) -> Iterable[s.ExpertRegion]:

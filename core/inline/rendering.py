@@ -12,7 +12,7 @@ from typing import Any
 import libcst as cst
 import libcst.matchers as m
 
-from schedproof.core.inline import bodies, preamble
+from schedproof.core.inline import bodies, layer_bodies, layers, preamble
 from schedproof.core.inline.applier import absolute_imports, apply_patches
 from schedproof.core.inline.ir import ForwardBodyPatch, InlinePatchSet, InlineRule
 from schedproof.core.inline.probe import check_regions
@@ -20,6 +20,7 @@ from schedproof.core.inline.regions import KERNEL, find_steps, plan_entry
 from schedproof.core.inline.specs import StrategySpec, using_specs
 from schedproof.core.inline.stock import Model, config_data, meta_model, read_config
 from schedproof.core.inline.strategy_pass import build_strategy_patches
+from schedproof.core.inline.tensor_regions import weight_of
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline import steps as s
 
@@ -91,7 +92,14 @@ def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:
     wrappers: list[str | None] = []
     functions = {bodies.REPLICAS_FUNCTION: bodies.replicas_function(steps.replicas)}
     redirects = []
+    layers.check_fit(stock, [each for each in steps.regions if isinstance(each, s.LayerRegion)])
     for region in steps.regions:
+        if isinstance(region, s.LayerRegion):  # torch's classes are not in the model's file
+            name, text = layer_bodies.CLASSES[region.split], layer_bodies.layer_class(region)
+            if functions.setdefault(name, text) != text:
+                raise InputError(f"Conflicting inline strategies for {name}")
+            wrappers.append(None)
+            continue
         forward = forward_of(stock, region)
         match region:
             case s.TensorRegion():
@@ -136,7 +144,7 @@ def forward_of(stock: Any, region: s.ParallelRegion) -> Any:
         modules = [stock.get_submodule(path) for path in region.modules]
         kinds: set[Any] = set(map(type, modules))
         if isinstance(region, s.TensorRegion):  # These names become code, so they must be real.
-            for module, name in product(modules, (f"{region.row.name}.weight", *region.replicated)):
+            for module, name in product(modules, (weight_of(region.row), *region.replicated)):
                 module.get_parameter(name)
     except AttributeError as error:
         raise InputError(f"the steps do not fit the model: {error}") from None

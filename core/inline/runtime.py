@@ -12,7 +12,7 @@ import torch
 from schedproof.core.inline.collectives import all_gather, all_reduce, all_to_all, reduce_scatter
 from schedproof.core.inline.replicas import replicate
 from schedproof.core.inline.training import prepare_training
-from schedproof.specs.inline.steps import shard_start, shard_stop
+from schedproof.specs.inline.steps import block_in_shard, block_in_whole, shard_start, shard_stop
 
 PARALLEL_PLAN: list[dict[str, Any]] = []  # Each generated module has its own.
 
@@ -53,6 +53,42 @@ class GatherSequence(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         return reduce_scatter(gradient.movedim(2, 0), ctx.group).movedim(0, 2), None
+
+
+def all_features(tensor: torch.Tensor, group: Any) -> Any:
+    return torch.cat(all_gather(tensor.unsqueeze(0), group).unbind(), -1)
+
+
+def own_features(tensor: torch.Tensor, group: Any) -> Any:
+    place = tensor.shape[-1], group.rank(), group.size()
+    part = tensor[..., shard_start(*place) : shard_stop(*place)]
+    return part.clone(memory_format=torch.contiguous_format)
+
+
+class GatherFeatures(torch.autograd.Function):
+    """Join the ranks' features. Every rank then gets the same gradient, and keeps its part."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, group: Any) -> Any:
+        ctx.group = group
+        return all_features(tensor, group)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return own_features(gradient, ctx.group), None
+
+
+class SplitFeatures(torch.autograd.Function):
+    """Keep this rank's features of a replicated tensor, and join the ranks' gradients of them."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: torch.Tensor, group: Any) -> Any:
+        ctx.group = group
+        return own_features(tensor, group)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return all_features(gradient, ctx.group), None
 
 
 class ExchangeRows(torch.autograd.Function):
@@ -137,13 +173,12 @@ def shard_layout(name: str, shape: Any, groups: Any) -> Any:
             if not name.endswith(f".{path}") or name[: -len(path) - 1] not in entry["modules"]:
                 continue
             dim, rank, degree = cut["dim"], groups[entry["axis"]].rank(), entry["degree"]
-            pieces, passed, held = [], 0, 0
+            pieces, passed = [], 0
             for size in cut["blocks"]:
-                start, stop = shard_start(size, rank, degree), shard_stop(size, rank, degree)
-                pieces.append(
-                    (slice(passed + start, passed + stop), slice(held, held + stop - start))
-                )
-                passed, held = passed + size, held + stop - start
+                start = block_in_whole(passed, size, rank, degree)
+                held, count = block_in_shard(passed, degree), size // degree
+                pieces.append((slice(start, start + count), slice(held, held + count)))
+                passed += size
             boxes = [
                 ([*outer[:dim], there, *outer[dim + 1 :]], [*inner[:dim], here, *inner[dim + 1 :]])
                 for outer, inner in boxes
@@ -182,6 +217,11 @@ def parallelize(model: Any, **groups: Any) -> Any:
             if getattr(module, f"{axis}_group", None) is not None:
                 raise ValueError("this model is a shard already")
             setattr(module, f"{axis}_group", groups[axis])
+            if "class" in entry:
+                # A subclass, such as an embedding that scales its rows, calls ours as its base.
+                ours, stock = globals()[entry["class"]], type(module)
+                plain = issubclass(ours, stock)
+                module.__class__ = ours if plain else type(stock.__name__, (stock, ours), {})
             for name in entry["divide"]:
                 setattr(module, name, getattr(module, name) // degree)
     shards = {}  # Tied parameters stay tied.
@@ -195,7 +235,7 @@ def parallelize(model: Any, **groups: Any) -> Any:
         path, _, attribute = name.rpartition(".")
         owner = model.get_submodule(path)
         setattr(owner, attribute, shards[whole])
-        if isinstance(owner, torch.nn.Linear):
+        if type(owner) is torch.nn.Linear:  # The layers with a class of ours still look whole.
             owner.out_features, owner.in_features = owner.weight.shape
     if "dp" in groups:
         replicate(model, groups["dp"])

@@ -1,6 +1,6 @@
 """The style of each module or parameter: the model's own plans, then the user's overrides."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,8 +8,23 @@ from schedproof.specs.errors import InputError
 
 COLUMN, ROW, SUMMED = "colwise", "rowwise", "replicated_with_grad_allreduce"
 DISPATCH, STACKED = "ep_dispatch_experts", "grouped_gemm"
+PACKED, PACKED_LAST, SPLIT_EXPERTS = "packed_colwise", "packed_rowwise", "moe_tp_experts"
+GATHERED, SPLIT_INPUT = "colwise_gather_output", "rowwise_split_input"
+VOCABULARY, FEATURES = "embedding_rowwise", "embedding_colwise"
 LEFT_WHOLE = "replicated"
-STYLES = {"tp": (COLUMN, ROW, SUMMED), "ep": (DISPATCH, STACKED)}
+_ALONE = (GATHERED, SPLIT_INPUT, VOCABULARY, FEATURES)
+STYLES = {
+    "tp": (COLUMN, ROW, SUMMED, PACKED, PACKED_LAST, SPLIT_EXPERTS, *_ALONE),
+    "ep": (DISPATCH, STACKED),
+}
+#: Styles of transformers' plans that come to one of ours, or to nothing where tensors are plain.
+_ALIASES = {
+    "unit_colwise": COLUMN,
+    "unit_rowwise": ROW,
+    "mla_kv_a_proj": SUMMED,
+    "local_params": None,
+    "replicate": None,
+}
 
 
 def check_overrides(overrides: object, degrees: Mapping[str, int]) -> None:
@@ -34,14 +49,15 @@ def check_overrides(overrides: object, degrees: Mapping[str, int]) -> None:
 
 def styles(model: Any, axis: str, overrides: Mapping[str, str]) -> dict[str, str]:
     """Map paths to styles, in the model's order. A style that we cannot honour is refused."""
-    modules = dict(model.named_modules())
-    paths = [*modules, *(name for name, _ in model.named_parameters(remove_duplicate=False))]
-    # The embeddings stay whole, so that logits and the loss are the stock model's on every rank.
-    whole = (model.get_input_embeddings(), model.get_output_embeddings())
+    paths = [path for path, _ in model.named_modules()]
+    paths += [name for name, _ in model.named_parameters(remove_duplicate=False)]
+    ends = vocabulary(model)
     found: dict[str, str] = {}
-    for pattern, style in (getattr(model, f"_{axis}_plan", None) or {}).items():
-        hits = _matches(pattern, paths)
-        found |= {path: style for path in hits if path not in modules or modules[path] not in whole}
+    for pattern, name in (getattr(model, f"_{axis}_plan", None) or {}).items():
+        if (style := _ALIASES.get(name, name)) is not None:
+            # The logits and the loss must be the stock model's on every rank.
+            keeps_whole = axis == "tp" and style in _ALONE
+            found |= {p: style for p in _matches(pattern, paths) if keeps_whole or p not in ends}
     # Deeper and more exact patterns win, so the order of a mapping's keys does not matter.
     for pattern in sorted(overrides, key=lambda p: (p.count("."), -p.count("*"), p)):
         if not (hits := _matches(pattern, paths)):
@@ -54,9 +70,16 @@ def styles(model: Any, axis: str, overrides: Mapping[str, str]) -> dict[str, str
     for path, style in found.items():
         if style not in STYLES[axis]:
             raise InputError(f"{path}: the {axis} plan's style {style!r} is not supported")
-    if not found:
+    if not found.keys() - vocabulary(model, but=overrides):
         raise InputError(f"{type(model).__name__} has no {axis} plan that splits any of its layers")
     return {path: found[path] for path in paths if path in found}
+
+
+def vocabulary(model: Any, *, but: Iterable[str] = ()) -> set[str]:
+    """The paths of the embedding and the head, but for those that one of these patterns names."""
+    ends = (model.get_input_embeddings(), model.get_output_embeddings())
+    paths = [path for path, module in model.named_modules() if module in ends]
+    return set(paths).difference(*(_matches(pattern, paths) for pattern in but))
 
 
 def _matches(pattern: str, paths: list[str]) -> list[str]:

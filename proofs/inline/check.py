@@ -8,7 +8,8 @@ Left out: that the text does what its steps say, that the stock code between the
 heads apart, and rounding. Tests on real ranks cover those.
 """
 
-from schedproof.proofs.inline.meaning import Goal, Misstep, foreign_steps, goals
+from schedproof.proofs.inline.goals import Goal, Misstep
+from schedproof.proofs.inline.meaning import foreign_steps, goals
 from schedproof.proofs.inline.mesh import grid_goals, replica_goals
 from schedproof.proofs.inline.shards import index_goals, size_faults
 from schedproof.proofs.settings import Settings

@@ -5,15 +5,16 @@ not compare them with an expected list, so any list that computes the right thin
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, get_args
+from typing import get_args
 
-from schedproof.proofs.smt.symbolic import Bool, Int, as_int, below, implies, variables
+from schedproof.proofs.inline import layers
+from schedproof.proofs.inline.goals import GROUP, Goal, Misstep, Sum, degree, rank
+from schedproof.proofs.smt.symbolic import Int, as_int, below, implies, variables
 from schedproof.proofs.smt.tracing import trace
 from schedproof.specs.inline import steps as s
 
-degree, rank, length, index, key = variables("degree rank length index key")
+length, index, key = variables("length index key")
 expert, held = variables("expert experts_per_rank")
-GROUP = [degree >= 2, below(rank, degree)]
 _TOKEN = [*GROUP, below(index, length)]
 _GLOBAL = rank * length + index
 _KINDS_OF_STEP: dict[type, object] = {
@@ -24,40 +25,12 @@ _KINDS_OF_STEP: dict[type, object] = {
 }
 
 
-class Goal(NamedTuple):
-    claim: str
-    sentence: str
-    #: The step to look at if it fails.
-    step: str
-    formula: Bool
-    given: list[Bool] = GROUP
-
-
-class Misstep(Exception):
-    """The steps cannot run at all, or hang."""
-
-    def __init__(self, step: str, why: str, *, code: str = "wrong-result") -> None:
-        super().__init__(f"{step} {why}")
-        self.code = code
-
-
-class _Sum(NamedTuple):
-    """A rank's value: its own partial term so many times, and each other rank's so many."""
-
-    own: Int = as_int(1)
-    others: Int = as_int(0)
-
-    def all_reduced(self) -> "_Sum":
-        total = self.own + (degree - 1) * self.others
-        return _Sum(total, total)
-
-    def whole(self) -> Bool:
-        return (self.own == 1) & (self.others == 1)
-
-
 def foreign_steps(region: s.ParallelRegion) -> list[str]:
     """The steps that have no meaning in this kind of region. `goals` takes none of them."""
-    known = get_args(_KINDS_OF_STEP[type(region)])
+    if isinstance(region, s.LayerRegion):
+        known = layers.STEPS[region.split]
+    else:
+        known = get_args(_KINDS_OF_STEP[type(region)])
     return [type(step).__name__ for step in region.steps if type(step) not in known]
 
 
@@ -67,6 +40,8 @@ def goals(region: s.ParallelRegion) -> list[Goal]:
     match region:
         case s.TensorRegion():
             return list(_tensor(region))
+        case s.LayerRegion():
+            return list(layers.layer_goals(region))
         case s.ExpertRegion():
             return list(_experts(region))
         case s.ContextRegion():
@@ -88,18 +63,18 @@ def _cached_once(region: s.ParallelRegion) -> Goal:
 
 def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Goal]:
     # A second SumGradients replaces the stand-ins of the first, and does not wrap them.
-    gradient = _Sum().all_reduced() if s.SumGradients() in _before_compute(region) else _Sum()
+    gradient = Sum().all_reduced() if s.SumGradients() in _before_compute(region) else Sum()
     if region.replicated:
         sentence = f"the gradient of {region.replicated[0]} has each rank's part once"
         yield Goal("backward", sentence, "SumGradients", gradient.whole())
 
 
 def _tensor(region: s.TensorRegion) -> Iterator[Goal]:
-    output: _Sum | None = None
-    bias, gradient = as_int(0), _Sum()
+    output: Sum | None = None
+    bias, gradient = as_int(0), Sum()
     for step in region.steps:
         if isinstance(step, s.Compute):
-            output, bias = _Sum(), as_int(0)
+            output, bias = Sum(), as_int(0)
         elif isinstance(step, s.SumOutput) or (isinstance(step, s.AddBias) and region.row.bias):
             if output is None:
                 raise Misstep(type(step).__name__, "stands before Compute, and so has no output")

@@ -8,7 +8,7 @@ the same TP shard. A `DeviceMesh` is such a grid by construction, and `grid_rank
 from collections.abc import Iterator
 from typing import assert_never
 
-from schedproof.proofs.inline.meaning import GROUP, Goal, degree
+from schedproof.proofs.inline.goals import GROUP, Goal, degree
 from schedproof.proofs.smt.symbolic import Int, as_int, below, implies, variables
 from schedproof.proofs.smt.tracing import trace
 from schedproof.specs.inline import steps as s

@@ -7,6 +7,10 @@ rendered and run, right or wrong: judging it is the proof's job. These are the l
 makes:
 
     TensorRegion   SumInputGradient, [SumGradients], Compute, SumOutput, [AddBias]
+    LayerRegion    by outputs:  SumInputGradient, Compute, GatherOutput
+                   by inputs:   SplitInput, Compute, SumOutput, AddBias
+                   by rows:     LocalIds, LocalPadding, Compute, MaskOutput, SumOutput
+                   by features: Compute, GatherOutput
     ExpertRegion   SortByExpert, ExchangeCounts, Dispatch, PadRow, Compute, Combine, WeightedSum
     ContextRegion  Gather("key"), Gather("value"), CausalMask(shifted=True), Compute
     ModelRegion    [Positions(offset=True), under CP], SumGradients, Compute
@@ -64,6 +68,26 @@ class AddBias(_Tagged, frozen=True):
     """Forward: each rank adds the whole row-parallel bias to its output. No communication."""
 
 
+class GatherOutput(_Tagged, frozen=True):
+    """Forward: all-gather the output's features, in rank order. Backward: keep this rank's."""
+
+
+class SplitInput(_Tagged, frozen=True):
+    """Forward: keep this rank's features of the input. Backward: all-gather their gradients."""
+
+
+class LocalIds(_Tagged, frozen=True):
+    """Look each token up in its `local_row`."""
+
+
+class LocalPadding(_Tagged, frozen=True):
+    """The padding row is its `local_row`, and a rank to which it is a `foreign_row` has none."""
+
+
+class MaskOutput(_Tagged, frozen=True):
+    """Zero the vector, and so its gradient, of each token that is a `foreign_row`."""
+
+
 class SortByExpert(_Tagged, frozen=True):
     """Make a row of each (token, expert) pair, in a stable order by expert, and so by rank."""
 
@@ -117,11 +141,14 @@ class Positions(_Tagged, frozen=True):
 
 
 TensorStep = SumInputGradient | SumGradients | Compute | SumOutput | AddBias
+_LinearStep = SumInputGradient | SplitInput | Compute | GatherOutput | SumOutput | AddBias
+LayerStep = _LinearStep | LocalIds | LocalPadding | MaskOutput
+LayerSplit = Literal["outputs", "inputs", "rows", "features"]
 ExpertStep = SortByExpert | ExchangeCounts | Dispatch | PadRow | Compute | Combine | WeightedSum
 ContextStep = Gather | CausalMask | Compute
 ModelStep = Positions | SumGradients | Compute
 ReplicaStep = SumGradients | DivideGradients
-RegionStep = TensorStep | ExpertStep | ContextStep | ModelStep
+RegionStep = TensorStep | LayerStep | ExpertStep | ContextStep | ModelStep
 
 
 class Linear(_Data, frozen=True):
@@ -131,6 +158,10 @@ class Linear(_Data, frozen=True):
     in_features: int
     out_features: int
     bias: bool
+    #: The sizes of the projections that are packed in the outputs. Each is cut on its own.
+    blocks: tuple[int, ...] = ()
+    #: If so, `name` is a bare weight of all experts, [experts, in_features, out_features].
+    stacked: bool = False
 
 
 class Heads(_Data, frozen=True):
@@ -151,7 +182,8 @@ class TensorRegion(_Region, frozen=True):
     """An attention or an MLP under tensor parallelism.
 
     A rank keeps `shard_start` to `shard_stop` of each column's out_features (weight and bias) and
-    of the row's in_features (weight only). `replicated` parameters act between the two.
+    of the row's in_features (weight only). `replicated` parameters are all the others, which act
+    before the row, but for the `per_head` ones, which are cut with the query heads.
     """
 
     columns: tuple[Linear, ...]
@@ -159,6 +191,20 @@ class TensorRegion(_Region, frozen=True):
     replicated: tuple[str, ...]
     heads: Heads | None
     steps: tuple[TensorStep, ...]
+    per_head: tuple[str, ...] = ()
+
+
+class LayerRegion(_Region, frozen=True):
+    """One layer under tensor parallelism, whose input and output are whole on every rank.
+
+    A rank keeps `shard_start` to `shard_stop` of the `size` outputs or inputs of a Linear, or rows
+    or features of an Embedding. The bias is cut only with the outputs.
+    """
+
+    split: LayerSplit
+    size: int
+    bias: bool
+    steps: tuple[LayerStep, ...]
 
 
 class ExpertRegion(_Region, frozen=True):
@@ -190,7 +236,7 @@ class ModelRegion(_Region, frozen=True):
     steps: tuple[ModelStep, ...]
 
 
-ParallelRegion = TensorRegion | ExpertRegion | ContextRegion | ModelRegion
+ParallelRegion = TensorRegion | LayerRegion | ExpertRegion | ContextRegion | ModelRegion
 
 
 class Steps(_Data, frozen=True):
@@ -217,6 +263,28 @@ def shard_stop(size: IntT, rank: IntT, degree: IntT) -> IntT:
 def grid_rank(outer: IntT, tp_rank: IntT, tp: IntT) -> IntT:
     """The rank in the default group that has the EP or CP rank `outer`, and this TP rank."""
     return outer * tp + tp_rank  # type: ignore[no-any-return]
+
+
+def block_in_whole(before: IntT, size: IntT, rank: IntT, degree: IntT) -> IntT:
+    """Where a rank's part of a block of `size` starts, if blocks of `before` in all precede it."""
+    return before + shard_start(size, rank, degree)  # type: ignore[no-any-return]
+
+
+def block_in_shard(before: IntT, degree: IntT) -> IntT:
+    """Where that part starts in the rank's shard."""
+    return before // degree  # type: ignore[no-any-return]
+
+
+def foreign_row(row: IntT, rows: IntT, rank: IntT, degree: IntT) -> IntT:
+    """Whether another rank holds this row of an embedding."""
+    start, stop = shard_start(rows, rank, degree), shard_stop(rows, rank, degree)
+    return ((row >= 0) & (row < start)) | ((row >= stop) & (row < rows))  # type: ignore[no-any-return]
+
+
+def local_row(row: IntT, rows: IntT, rank: IntT, degree: IntT) -> IntT:
+    """A row's index on this rank, or 0 for another rank's. One that nobody has stays outside."""
+    offset = row - shard_start(rows, rank, degree)
+    return offset - foreign_row(row, rows, rank, degree) * offset  # type: ignore[no-any-return]
 
 
 def kv_head(head: IntT, query_heads: IntT, kv_heads: IntT) -> IntT:
