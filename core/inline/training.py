@@ -37,6 +37,7 @@ def prepare_training(model: Any, groups: Any, layout: Any) -> None:
     for module in model.modules():
         if hasattr(module, "save_pretrained"):
             module.save_pretrained = functools.partial(save_whole_model, sharding, module)
+            module.resize_token_embeddings = functools.partial(resize_vocabulary, sharding, module)
     watched_shards().add(model)
 
 
@@ -62,6 +63,17 @@ def clip_grad_norm_(model: Any, max_norm: float, *, norm_type: float = 2.0) -> t
     return total
 
 
+def resize_vocabulary(sharding: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+    cut = sharding.cut_parameters()
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    if any(end is not None and end.weight in cut for end in ends):
+        raise ValueError(
+            "this shard holds a part of the vocabulary: call resize_token_embeddings on the stock "
+            "model, and generate the bundle from that"
+        )
+    return type(model).resize_token_embeddings(model, *args, **kwargs)
+
+
 def after_state_dict(
     sharding: Any, name: str, attribute: str, _: Any, state: Any, prefix: str, *__: Any
 ) -> None:
@@ -81,8 +93,8 @@ def before_load_state_dict(
 def watched_shards() -> Any:
     """The live shards of all generated files in this process.
 
-    torch has no hook for a new optimizer or for clipping, so the first call wraps one function of
-    each. The wrappers pass everything on unchanged, and act only on these shards' parameters.
+    torch has no hook for a new optimizer, for DDP or for clipping, so the first call wraps one
+    function of each. The wrappers pass everything on unchanged, and act only on these shards.
     """
     optimizer: Any = torch.optim.Optimizer
     if hasattr(optimizer, "inline_shards"):
@@ -91,6 +103,14 @@ def watched_shards() -> Any:
     clipping: Any = torch.nn.utils.clip_grad
     add_group = optimizer.add_param_group
     group_tensors = clipping._group_tensors_by_device_and_dtype
+    ddp: Any = torch.nn.parallel.DistributedDataParallel
+    start_ddp = ddp.__init__
+
+    @functools.wraps(start_ddp)
+    def init_ddp(self: Any, *args: Any, **kwargs: Any) -> None:
+        start_ddp(self, *args, **kwargs)
+        for model in shards:
+            warn_of_ddp(model.inline_sharding, self)
 
     @functools.wraps(add_group)
     def add_param_group(self: Any, param_group: Any) -> None:
@@ -109,7 +129,20 @@ def watched_shards() -> Any:
 
     optimizer.inline_shards, optimizer.add_param_group = shards, add_param_group
     clipping._group_tensors_by_device_and_dtype = group_for_clipping
+    ddp.__init__ = init_ddp
     return shards
+
+
+def warn_of_ddp(sharding: Any, wrapper: Any) -> None:
+    if sharding.cut_parameters().keys().isdisjoint(wrapper.parameters()):
+        return
+    ranks = torch.distributed.get_process_group_ranks
+    copies = set(ranks(wrapper.process_group))
+    if any(len(copies.intersection(ranks(sharding.groups[axis]))) > 1 for axis in sharding.axes):
+        sharding.warn_once(
+            "DistributedDataParallel takes different shards for copies, and overwrites them. "
+            "Call load with a mesh that has a dp dimension, or parallelize with dp=group."
+        )
 
 
 def warn_of_stock_norm(sharding: Any, tensors: Any) -> None:
