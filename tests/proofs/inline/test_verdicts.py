@@ -91,6 +91,14 @@ def test_a_counterexample_refutes_its_claim(solver, claim, expected):
     assert finding.hint.startswith("look at ")
 
 
+def test_the_grid_and_the_replicas_are_asked_about(solver):
+    announced = []
+    both = replace(steps(ATTENTION, tp=2, ep=2), replicas=())
+    check.check_steps(both, Settings(progress=announced.append))
+    places = [text.partition(":")[0] for text in announced]
+    assert (places.count("the mesh"), places.count("data parallelism")) == (1, 2)
+
+
 def test_no_answer_proves_nothing(solver):
     solver.outcomes["shards"] = Outcome(Verdict.UNKNOWN, reason="out of time")
     report = checked()
