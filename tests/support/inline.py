@@ -113,7 +113,8 @@ def compare(rendered, *, prepare=None, mesh=None):
     """On a gloo rank: the errors of this rank's logits and gradients, against the stock model's.
 
     `rendered` is from `render`, with any steps. `prepare(model)` may change the stock model first.
-    Returns {"logits": error, "gradients": largest error, "worst": that parameter's name}.
+    Returns {"logits": error, "gradients": largest error, "worst": that parameter's name,
+    "split": how many parameters but the embedding's and the head's this rank has in part}.
     """
     stock = stock_model(read_config(rendered.config))
     if prepare:
@@ -143,7 +144,15 @@ def compare(rendered, *, prepare=None, mesh=None):
     floor = 1e-2 * torch.stack([g.abs().max() for g in wanted.values()]).median().item()
     errors = {name: _error(got, wanted[name], floor) for name, got in _gradients(model).items()}
     worst = max(errors, key=errors.get)
-    return {"logits": _error(logits, mine(expected), 0), "gradients": errors[worst], "worst": worst}
+    ends = (model.get_input_embeddings(), model.get_output_embeddings())
+    vocabulary = {id(each) for end in ends for each in end.parameters()}
+    split = [
+        name
+        for name, each in model.named_parameters()
+        if each.numel() < state[name].numel() and id(each) not in vocabulary
+    ]
+    found = {"logits": _error(logits, mine(expected), 0), "gradients": errors[worst]}
+    return found | {"worst": worst, "split": len(split)}
 
 
 def compare_all(rank, renderings):

@@ -33,12 +33,13 @@ def outcomes(rank, axis, names):
 
 @pytest.mark.nightly
 @pytest.mark.parametrize(
-    ("axis", "documented"), [("tp", (69, 121)), ("ep", (57, 62)), ("cp", (64, 121))]
+    ("axis", "documented"), [("tp", (110, 121)), ("ep", (57, 62)), ("cp", (64, 121))]
 )
 def test_no_family_is_silently_wrong(axis, documented):
     for found in on_gloo(outcomes, 2, axis, families(axis), timeout=3600):
         ran = {name: each for name, each in found.items() if not isinstance(each, str)}
         assert {name: errors for name, errors in ran.items() if not matches(errors)} == {}
+        assert axis == "cp" or [name for name in ran if not ran[name]["split"]] == []
         assert len(ran) >= 20
         assert transformers.__version__ != "5.27.1" or (len(ran), len(found)) == documented
     print(f"{axis}: {len(ran)} of {len(found)} families match; the rest are refused")
