@@ -9,6 +9,7 @@ import torch
 from torch._C import DispatchKey
 from torch._ops import OpOverload
 
+from schedproof.recorder.blocks import on_device
 from schedproof.recorder.cuda.storages import note_moved
 from schedproof.recorder.operators.batch_norm import KERNELS
 from schedproof.recorder.operators.one_hot import ONE_HOT, one_hot
@@ -60,6 +61,8 @@ def traits_of(operator: OpOverload) -> Traits:
     target = f"torch.ops.{operator}"
     if name == "set_":
         return Traits(name, Conduct.INERT, partial(_set, kernel))
+    if operator is torch.ops.aten.histc.default:
+        kernel = partial(_histogram, kernel)
     if operator.namespace in ("prim", "profiler"):
         return Traits(name, Conduct.INERT, kernel)
     rule = override(target)
@@ -100,6 +103,13 @@ def _set(kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if storage.nbytes() != size:
             note_moved(storage, size)
     return result
+
+
+def _histogram(kernel: Callable[..., Any], values: torch.Tensor, *args: Any) -> Any:
+    """Only CUDA's counts integers, and transformers' experts size their batches by it."""
+    if values.is_floating_point() or not on_device(values):
+        return kernel(values, *args)
+    return kernel(values.double(), *args).to(values.dtype)
 
 
 def _keywords(operator: OpOverload) -> tuple[str, ...]:
