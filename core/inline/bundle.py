@@ -4,7 +4,9 @@ import difflib
 import importlib.util
 import os
 import sys
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
@@ -14,7 +16,7 @@ import msgspec
 
 from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.sharding import shard
-from schedproof.core.inline.stock import Model, meta_model, read_config, recorded_name
+from schedproof.core.inline.stock import Model, cause, meta_model, read_config, recorded_name
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import (
     METADATA,
@@ -88,18 +90,37 @@ def load(
         metadata = bundle.metadata
         if digest(bundle.file(metadata.module) or b"") != metadata.hashes.get(metadata.module):
             raise InputError(f"{metadata.module} is missing or edited; generate the bundle again")
-        if trust_remote_code := metadata.runs_own_code(trusted=trust_remote_code):
-            # This makes the model's other files importable.
-            meta_model(read_config(metadata.config, trust_remote_code=True), trust_remote_code=True)
-        return shard(
-            imported(bundle.folder / metadata.module),
-            metadata.config,
-            metadata.steps,
-            state_dict=state_dict,
-            pretrained=metadata.model,
-            mesh=mesh,
-            trust_remote_code=trust_remote_code,
-        )
+        trust_remote_code = metadata.runs_own_code(trusted=trust_remote_code)
+        with _same_transformers(metadata):
+            if trust_remote_code:
+                # This makes the model's other files importable.
+                meta_model(read_config(metadata.config, trust_remote_code=True), trust_remote_code=True)
+            return shard(
+                imported(bundle.folder / metadata.module),
+                metadata.config,
+                metadata.steps,
+                state_dict=state_dict,
+                pretrained=metadata.model,
+                mesh=mesh,
+                trust_remote_code=trust_remote_code,
+            )
+
+
+@contextmanager
+def _same_transformers(metadata: Metadata) -> Iterator[None]:
+    """A module is a copy of one version's code, and calls that version's internals."""
+    if metadata.transformers == version("transformers"):
+        yield
+        return
+    mismatch = (
+        f"the bundle was generated with transformers {metadata.transformers}, and this is "
+        f"{version('transformers')}: install that version, or generate the bundle again"
+    )
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{mismatch} ({cause(error)})") from error
+    warnings.warn(mismatch, stacklevel=4)
 
 
 def files_of(rendered: Rendered) -> dict[str, bytes]:

@@ -7,13 +7,14 @@ transformers, the bytes are compared, and that copy is traced.
 from dataclasses import replace
 
 from schedproof.core.inline.bundle import files_of
-from schedproof.core.inline.rendering import render
+from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.version1.rendering import render as render_version1
 from schedproof.kinds.bundle.collectives import check_collectives
-from schedproof.kinds.bundle.files import check_files
+from schedproof.kinds.bundle.files import check_files, other_version
 from schedproof.proofs.inline.check import check_steps
 from schedproof.proofs.settings import Settings
 from schedproof.specs import claims
+from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import Bundle
 from schedproof.specs.io.errors import naming
 from schedproof.specs.report import Report
@@ -22,27 +23,12 @@ from schedproof.specs.report import Report
 def check_bundle(
     bundle: Bundle, against: Bundle | None, settings: Settings, *, trust_remote_code: bool = False
 ) -> Report:
-    metadata, steps = bundle.metadata, bundle.metadata.steps
-    report = check_steps(steps, settings)
+    report = check_steps(bundle.metadata.steps, settings)
     settings.progress("generating the module again")
     with naming(bundle.folder):
-        trust_remote_code = metadata.runs_own_code(trusted=trust_remote_code)
-        rendered = (render_version1 if metadata.version == 1 else render)(
-            metadata.config,
-            tp=steps.tp,
-            ep=steps.ep,
-            cp=steps.cp,
-            overrides=metadata.overrides,
-            trust_remote_code=trust_remote_code,
-        )
-    fields = {
-        "steps": rendered.steps,
-        "module": rendered.file_name,
-        "source_module": rendered.source_module,
-        "source_hash": rendered.source_hash,
-    }
-    files = check_files(bundle, files_of(rendered), fields)
-    if files:
+        trust_remote_code = bundle.metadata.runs_own_code(trusted=trust_remote_code)
+        rendered, files = _generated_again(bundle, trust_remote_code)
+    if rendered and files:
         traced = check_collectives(rendered, settings, trust_remote_code)
     else:
         traced = Report(claims=[claims.skipped(name, files.claim("files")) for name in claims.PLAN])
@@ -55,3 +41,28 @@ def check_bundle(
         notes=[] if against is None else ["a bundle is checked alone, and not against a baseline"],
         warnings=[*report.warnings, *traced.warnings],
     )
+
+
+def _generated_again(bundle: Bundle, trust_remote_code: bool) -> tuple[Rendered | None, Report]:
+    """The module that the metadata gives, and whether it is the bundle's."""
+    metadata, steps = bundle.metadata, bundle.metadata.steps
+    try:
+        rendered = (render_version1 if metadata.version == 1 else render)(
+            metadata.config,
+            tp=steps.tp,
+            ep=steps.ep,
+            cp=steps.cp,
+            overrides=metadata.overrides,
+            trust_remote_code=trust_remote_code,
+        )
+    except InputError as error:  # Another version may have taken a model that this one refuses.
+        if not (reason := other_version(metadata)):
+            raise
+        return None, Report(claims=[claims.unknown("files", f"{reason} ({error})")])
+    fields = {
+        "steps": rendered.steps,
+        "module": rendered.file_name,
+        "source_module": rendered.source_module,
+        "source_hash": rendered.source_hash,
+    }
+    return rendered, check_files(bundle, files_of(rendered), fields)

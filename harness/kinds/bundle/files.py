@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 
 from schedproof.specs.claims import unknown
-from schedproof.specs.inline.bundle import Bundle, digest
+from schedproof.specs.inline.bundle import VERSION, Bundle, Metadata, digest
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 
@@ -14,7 +14,9 @@ _IMPORTABLE = (".py", ".pyc", ".so")
 def check_files(bundle: Bundle, files: Mapping[str, bytes], fields: Mapping[str, object]) -> Report:
     """`files` and the metadata's `fields` are what came of generating the bundle again."""
     faults = _differences(bundle, files, fields)
-    if faults and (reason := _other_version(bundle)):
+    metadata = bundle.metadata
+    reason = other_version(metadata) or _other_source(metadata, files, fields["source_hash"])
+    if faults and reason:
         return Report(claims=[unknown("files", reason)])
     faults += [f"{name} is no part of the bundle" for name in _code_in(bundle) if name not in files]
     claim = Claim(
@@ -45,9 +47,11 @@ def _differences(
     return faults
 
 
-def _other_version(bundle: Bundle) -> str | None:
+def other_version(metadata: Metadata) -> str | None:
     """Why a difference need not be an edit, if the generator itself has changed."""
-    made = {"transformers": bundle.metadata.transformers, "schedproof": bundle.metadata.schedproof}
+    made = {"transformers": metadata.transformers}
+    if metadata.version == VERSION:  # The generators of earlier versions are kept as they were.
+        made["schedproof"] = metadata.schedproof
     for package, then in made.items():
         if then != version(package):
             return (
@@ -55,6 +59,17 @@ def _other_version(bundle: Bundle) -> str | None:
                 "something else: install that version, or generate it again"
             )
     return None
+
+
+def _other_source(metadata: Metadata, files: Mapping[str, bytes], source_hash: object) -> str | None:
+    """Two builds of transformers, such as two commits, may have the same version number."""
+    recorded = metadata.source_hash, metadata.hashes.get(metadata.module)
+    if source_hash in recorded or digest(files.get(metadata.module, b"")) in recorded:
+        return None
+    return (
+        f"it was generated from another {metadata.source_module} than the installed one, with "
+        f"transformers {metadata.transformers}: install that source, or generate it again"
+    )
 
 
 def _code_in(bundle: Bundle) -> list[str]:

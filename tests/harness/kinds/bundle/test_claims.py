@@ -134,10 +134,34 @@ def test_another_generator_excuses_a_difference_but_proves_nothing(checked, pack
     assert f"generated with {package} 0.0" in report.claim("files").reason
 
 
+def test_another_schedproof_excuses_nothing_in_a_version_1_bundle(checked, monkeypatch):
+    monkeypatch.setattr(check, "render_version1", check.render)
+    assert codes(checked(version=1, schedproof="0.0", source_hash="0")) == ["edited-bundle"]
+
+
+def test_a_bundle_from_another_build_of_transformers_is_not_called_edited(checked):
+    report = checked(source_hash="0", hashes={"m.py": "1"})
+    assert (report.verdict, report.findings) == ("unknown", [])
+    assert "from another stock.m than the installed one" in report.claim("files").reason
+
+
+def test_a_model_that_only_another_transformers_takes_is_unknown(checked, monkeypatch):
+    def refusing(*_, **__):
+        raise InputError("no such model")
+
+    monkeypatch.setattr(check, "render", refusing)
+    report = checked(transformers="0.0")
+    assert report.verdict == "unknown"
+    assert "with transformers 0.0" in (reason := report.claim("files").reason)
+    assert reason.endswith("(no such model)")
+    with pytest.raises(InputError, match="no such model"):
+        checked()
+
+
 def traced(monkeypatch, trace, **degrees):
     monkeypatch.setattr(collectives, "trace_ranks", trace)
     monkeypatch.setattr(collectives, "imported", lambda path: path.read_text())
-    monkeypatch.setattr(collectives, "_training_step", lambda module, *_: module)
+    monkeypatch.setattr(collectives, "trace_pass", lambda module, *_: module)
     monkeypatch.setattr(collectives, "check_graphs", lambda graphs, *_: part(graphs, "refuted"))
     rendered = replace(RENDERED, steps=msgspec.structs.replace(STEPS, **degrees))
     return collectives.check_collectives(rendered, Settings(), False)
@@ -147,8 +171,27 @@ def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
     report = traced(monkeypatch, lambda build, ranks: f"{ranks} of {build(0)}")
     assert verdicts(report) == {"30 of new\n": "refuted"}
     assert report.assumptions[0].endswith("communicates alike")
-    assert "eval mode" in report.assumptions[1]
+    assert "in training mode with clipping, on 3 x 5 tokens" in report.assumptions[1]
     assert report.assumptions[2:] == ["30 of new\n"]
+
+
+@pytest.mark.parametrize(
+    ("passes", "verdict", "messages"),
+    [
+        ("proved proved proved", "proved", []),
+        ("proved proved unknown", "unknown", []),
+        ("unknown refuted refuted", "refuted", ["in training mode with clipping, on 1 x 4 tokens: "]),
+    ],
+)
+def test_a_claim_is_as_bad_as_in_its_worst_pass(monkeypatch, passes, verdict, messages):
+    reports = (part("messages", Verdict(each)) for each in passes.split())
+    monkeypatch.setattr(collectives, "trace_ranks", lambda *_: [])
+    monkeypatch.setattr(collectives, "imported", lambda _: None)
+    monkeypatch.setattr(collectives, "check_graphs", lambda *_: next(reports))
+    report = collectives.check_collectives(RENDERED, Settings(), False)
+    assert verdicts(report) == {"messages": verdict}
+    assert [finding.message for finding in report.findings] == messages
+    assert (len(report.warnings), report.claim("messages").exhaustive) == (1, False)
 
 
 def test_what_is_not_traced_is_unknown(monkeypatch):
