@@ -1,6 +1,7 @@
 """`load` gives the shards of what `from_pretrained` gives, and reads nothing else."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -15,7 +16,7 @@ from schedproof.core.inline.bundle import imported
 from schedproof.core.inline.sharding import _without_weights, process_groups
 from schedproof.core.inline.stored import Stored, in_memory
 from schedproof.frontends.tracing import _as_rank as as_rank
-from schedproof.specs.inline.bundle import read_bundle
+from schedproof.specs.inline.bundle import METADATA, digest, read_bundle
 from tests.support.inline import stock_model, tiny
 
 
@@ -137,6 +138,20 @@ def test_weights_that_do_not_fit_are_refused(llama, resaved, edit, message):
         (folder / "model.safetensors").write_bytes(b"cut short")
     with as_rank(0, 2), pytest.raises(InputError, match=message):
         load(llama)
+
+
+def test_a_bundle_from_another_transformers_says_so(llama, tmp_path):
+    bundle = shutil.copytree(llama, tmp_path / "bundle")
+    metadata = json.loads((bundle / METADATA).read_text()) | {"transformers": "4.0"}
+    (bundle / METADATA).write_text(json.dumps(metadata))
+    with as_rank(0, 2), pytest.warns(UserWarning, match="generated with transformers 4.0") as said:
+        load(bundle)
+    assert said[0].filename == __file__
+    (bundle / metadata["module"]).write_bytes(text := b"from transformers import Gone")
+    metadata["hashes"][metadata["module"]] = digest(text)
+    (bundle / METADATA).write_text(json.dumps(metadata))
+    with pytest.raises(InputError, match=r"with transformers 4\.0.*cannot import name 'Gone'"):
+        load(bundle)
 
 
 def test_the_whole_model_is_never_allocated():
