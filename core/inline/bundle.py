@@ -94,7 +94,9 @@ def load(
         with _same_transformers(metadata):
             if trust_remote_code:
                 # This makes the model's other files importable.
-                meta_model(read_config(metadata.config, trust_remote_code=True), trust_remote_code=True)
+                meta_model(
+                    read_config(metadata.config, trust_remote_code=True), trust_remote_code=True
+                )
             return shard(
                 imported(bundle.folder / metadata.module),
                 metadata.config,

@@ -17,9 +17,9 @@ from schedproof.specs.inline.bundle import METADATA, digest, read_bundle
 from tests.release import breaks
 from tests.release.interface import STORED
 from tests.support.cli import run
+from tests.support.gloo import on_gloo
 from tests.support.inline import stock_model
 from tests.support.plans import codes
-from tests.support.gloo import on_gloo
 
 MORE = sorted(path.stem for path in STORED.glob("bundles/*.json"))
 

@@ -61,7 +61,9 @@ def other_version(metadata: Metadata) -> str | None:
     return None
 
 
-def _other_source(metadata: Metadata, files: Mapping[str, bytes], source_hash: object) -> str | None:
+def _other_source(
+    metadata: Metadata, files: Mapping[str, bytes], source_hash: object
+) -> str | None:
     """Two builds of transformers, such as two commits, may have the same version number."""
     recorded = metadata.source_hash, metadata.hashes.get(metadata.module)
     if source_hash in recorded or digest(files.get(metadata.module, b"")) in recorded:

@@ -12,9 +12,9 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.overrides import TorchFunctionMode
 
 from schedproof.core.inline import training
+from schedproof.core.inline.cutting import cut_down
 from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.rendering import Rendered
-from schedproof.core.inline.sharding import cut_down
 from schedproof.core.inline.stock import read_config
 
 
@@ -65,7 +65,9 @@ class _LayerDrop(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def trace_pass(module: ModuleType, rendered: Rendered, traced: Pass, trust_remote_code: bool) -> Any:
+def trace_pass(
+    module: ModuleType, rendered: Rendered, traced: Pass, trust_remote_code: bool
+) -> Any:
     config = read_config(rendered.config, trust_remote_code=trust_remote_code)
     with torch.device("meta"):
         model = getattr(module, rendered.class_name)._from_config(config, dtype=torch.float32)

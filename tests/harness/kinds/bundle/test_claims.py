@@ -180,7 +180,11 @@ def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
     [
         ("proved proved proved", "proved", []),
         ("proved proved unknown", "unknown", []),
-        ("unknown refuted refuted", "refuted", ["in training mode with clipping, on 1 x 4 tokens: "]),
+        (
+            "unknown refuted refuted",
+            "refuted",
+            ["in training mode with clipping, on 1 x 4 tokens: "],
+        ),
     ],
 )
 def test_a_claim_is_as_bad_as_in_its_worst_pass(monkeypatch, passes, verdict, messages):

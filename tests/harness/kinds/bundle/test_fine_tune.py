@@ -19,7 +19,9 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 @pytest.mark.nightly
 def test_stock_transformers_loads_what_three_ranks_have_fine_tuned(tmp_path):
     try:
-        snapshot_download(MODEL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"])
+        snapshot_download(
+            MODEL, allow_patterns=["*config.json", "tokenizer.json", "model.safetensors"]
+        )
     except Exception as error:
         pytest.skip(f"the model cannot be downloaded: {error}")
     bundle, tuned = tmp_path / "smol", tmp_path / "tuned"

@@ -66,7 +66,9 @@ def test_a_fault_is_refuted_by_the_pass_that_shows_it(llama, fault, where):
 @pytest.mark.nightly
 def test_under_ep_the_ranks_batches_differ_in_shape():
     rendered = render_tiny("qwen3_moe", config={"num_hidden_layers": 1}, ep=2)
-    fault = IN_FORWARD.replace("Llama", "Qwen3Moe").replace("{} and torch.distributed.get_rank()", "True")
+    fault = IN_FORWARD.replace("Llama", "Qwen3Moe").replace(
+        "{} and torch.distributed.get_rank()", "True"
+    )
     report = checked(rendered, fault)
     assert codes(report) == ["mismatched-message"]
     assert report.findings[0].message.startswith(f"{TRAINING} 3 x 5")
