@@ -3,9 +3,9 @@
 A span is an axis as a value: two axes that are cut the same way from the same axes are one span. A
 broadcast axis has none.
 
-A reshape's results are as a rule the spans that it cuts, so that loops can be shared across it. They
-cannot be where that would give one axis two meanings, as when a reshape's result is added to its own
-input. Such a reshape is opaque: its results are new spans, and only its own store relates the two.
+A reshape's results are as a rule the spans that it cuts, so that loops can be shared across it.
+That would give one axis two meanings where a tensor is reshaped, reshaped back and added to itself.
+Such a reshape is opaque: its results are other spans, and only its own store relates the two sides.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.core.fusion.domains import history, inputs_of, outputs_of
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const
+from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const, xor
 from schedproof.specs.fusion.loops import LaunchCheck
 from schedproof.specs.fusion.tensors import (
     Axis,
@@ -75,9 +75,7 @@ class Swizzled:
         return self.y.extent
 
     def xor(self, a: Expr, b: Expr) -> Expr:
-        """Bit by bit in arithmetic, so that the prover and the executors need no new operator."""
-        bits = (1 << n for n in range((self.extent.value or 1).bit_length() - 1))
-        return sum(((a // bit + b // bit) % 2 * bit for bit in bits), ZERO)
+        return xor(a, b, (self.extent.value or 1).bit_length() - 1)
 
 
 Span = Base | Part | Joined | Swizzled

@@ -117,7 +117,11 @@ class _Builder:
                 tensor, alike = self.op("permute", tensor, order), []
                 shape = [shape[at] for at in order]
             elif kind == "reshape":
-                if made := self.reshape(tensor, shape, axis):
+                made = self.reshape(tensor, shape, axis)
+                if made and min(shape) > 1 and self.chance(30):
+                    back = self.op("reshape", self.op("neg", made[0]), shape)
+                    tensor = self.op(self.pick(_BINARY), tensor, back)
+                elif made:
                     (tensor, shape), alike = made, []
             elif kind == "expand":
                 size, kept = self.pick(_SIZES[:4]), [at + (at >= axis) for at in range(len(shape))]

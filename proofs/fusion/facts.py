@@ -1,13 +1,14 @@
 """Undoes splits and merges one at a time, so that Z3 gets small questions or none.
 
 Every variable is at least 0 and every divisor positive. The rules are those of the theorem
-`index-rules`, plus sums and products of bounds. They can prove, and never refute.
+`index-rules`, plus sums and products of bounds, and that a second xor undoes the first. They can
+prove, and never refute.
 """
 
 from collections.abc import Iterable
 from math import inf
 
-from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, Expr, binary, ceil_div, conjuncts
+from schedproof.specs.fusion.expr import ONE, TRUE, ZERO, Expr, binary, ceil_div, conjuncts, xor
 
 
 class Facts:
@@ -41,10 +42,20 @@ class Facts:
         """Equal to `expr` wherever the facts hold."""
         if expr not in self._seen:
             result = expr
-            if expr.op not in ("var", "const"):
+            if undone := self._unswizzled(expr):
+                result = self.simplified(undone)
+            elif expr.op not in ("var", "const"):
                 result = self._combined(expr.op, *map(self.simplified, expr.args))
             self._seen[expr] = self._equal.get(result, result)
         return self._seen[expr]
+
+    def _unswizzled(self, expr: Expr) -> Expr | None:
+        """Each bit of a ^ (a ^ b) is that bit of b."""
+        if (outer := _xor_of(expr)) and (inner := _xor_of(outer[1])):
+            (a, _, bits), (again, b, inner_bits) = outer, inner
+            if bits == inner_bits and self.simplified(a) is self.simplified(again):
+                return b % (1 << bits)
+        return None
 
     def _combined(self, op: str, a: Expr, b: Expr) -> Expr:
         if op in ("//", "%"):
@@ -117,6 +128,18 @@ def _digits(expr: Expr, base: Expr) -> tuple[Expr, Expr]:
     if first.op == "*" and first.args[1] is base:
         return first.args[0], low
     return ZERO, expr
+
+
+def _xor_of(expr: Expr) -> tuple[Expr, Expr, int] | None:
+    """(a, b, bits), if `expr` is `xor` of them."""
+    lowest, bits = expr, 1
+    while lowest.op == "+":
+        lowest, bits = lowest.args[0], bits + 1
+    if lowest.op == "%" and lowest.args[0].op == "+":
+        a, b = lowest.args[0].args
+        if xor(a, b, bits) is expr:
+            return a, b, bits
+    return None
 
 
 def _rounded_up(expr: Expr) -> Expr | None:

@@ -110,6 +110,11 @@ def ceil_div(a: Expr, b: Expr) -> Expr:
     return (a + (b - 1)) // b
 
 
+def xor(a: Expr, b: Expr, bits: int) -> Expr:
+    """Of the lowest `bits`, in arithmetic, so that nothing that reads it needs a new operator."""
+    return sum(((a // 2**n + b // 2**n) % 2 * 2**n for n in range(bits)), ZERO)
+
+
 def product(factors: Iterable[Expr]) -> Expr:
     return reduce(operator.mul, factors, ONE)
 
