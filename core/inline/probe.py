@@ -148,6 +148,13 @@ def _watch_ends(module: Any, path: str, region: s.TensorRegion, projections: Pro
         if isinstance(output, tuple) != (region.heads is not None):
             raise InputError(f"{path} returns neither an attention's tuple nor an MLP's tensor")
         value = output[0] if region.heads else output
+        if heads := region.heads:
+            # The gradient of a value that all ranks have whole would be summed once for each.
+            for leaf in filter(torch.is_tensor, tree_leaves(output[1:])):
+                if leaf.requires_grad and not {heads.query, heads.kv} & set(leaf.shape[1:-1]):
+                    raise InputError(
+                        f"{path} returns a second value with a gradient, which is not one per head"
+                    )
         if region.row.stacked and value._base is not None and value.numel() == value._base.numel():
             value = value._base  # Another shape of a partial sum is a partial sum.
         if len(results) != 1 or results[0][0] is not value or results[0][1] != value._version:

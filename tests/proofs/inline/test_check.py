@@ -76,6 +76,8 @@ def test_the_wrong_variants_give_wrong_numbers_and_a_harmless_edit_does_not(rend
 def single_edits(steps):
     """Each deletion, repetition and swap of neighbours, by name."""
     for at, region in enumerate(steps.regions):
+        if isinstance(region, s.LayerRegion):  # test_layers.py has these
+            continue
         old, kind = region.steps, type(region).__name__.removesuffix("Region")
         kind = "Attention" if getattr(region, "heads", None) else kind
         names = [getattr(step, "tensor", type(step).__name__) for step in old]
