@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,12 +11,11 @@ from torch.distributed.device_mesh import DeviceMesh
 from torch.nn.modules.module import register_module_parameter_registration_hook
 from transformers.initialization import no_init_weights
 
+from schedproof.core.inline.cutting import cut_down
 from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.pretrained import Pretrained
 from schedproof.core.inline.stock import meta_model, read_config
 from schedproof.core.inline.stored import Stored, in_memory
-from schedproof.core.inline.training import prepare_training
-from schedproof.core.inline.version1.loading import shard_layout as version1_layout
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps
 
@@ -48,10 +46,7 @@ def shard(
         dtype = next(state[name].dtype for name, _ in stock.named_parameters())
     model = _without_weights(getattr(module, type(stock).__name__), settings, dtype)
     wholes = {name: tensor.shape for name, tensor in stock.state_dict().items()}
-    layout = getattr(module, "shard_layout", None) or partial(version1_layout, module, wholes)
-    module.parallelize(model, **groups)
-    if not hasattr(model, "inline_sharding"):  # A version 1 module does not do this itself.
-        prepare_training(model, groups, layout)
+    layout = cut_down(module, model, groups)
     own = model.state_dict(keep_vars=True)
 
     def part(name: str, whole: Stored, dtype: torch.dtype) -> torch.Tensor:

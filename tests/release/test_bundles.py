@@ -13,6 +13,7 @@ from schedproof.core.inline import clip_grad_norm_, full_state_dict, load
 from schedproof.core.inline.bundle import files_of
 from schedproof.core.inline.stock import read_config
 from schedproof.core.inline.version1.rendering import render
+from schedproof.frontends.tracing import _as_rank as as_rank
 from schedproof.specs.inline.bundle import METADATA, digest, read_bundle
 from tests.release import breaks
 from tests.release.interface import STORED
@@ -77,6 +78,17 @@ def test_an_edited_bundle_is_refuted_and_never_run(first, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_bundle_loads_its_shards_and_is_ready_to_train(first):
+    whole = stock_model(read_config(read_bundle(first).metadata.config)).state_dict()
+    with as_rank(1, 2):
+        model = load(first, state_dict=whole)
+        assert {k: v.shape for k, v in full_state_dict(model).items()} == {
+            k: v.shape for k, v in whole.items()
+        }
+    name = "model.layers.0.mlp.down_proj.weight"
+    assert torch.equal(model.get_parameter(name), whole[name][:, 24:])
+
+
 def trains(rank, bundle, saved):
     stock = stock_model(read_config(read_bundle(bundle).metadata.config))
     model = load(bundle, state_dict=stock.state_dict())
@@ -92,5 +104,6 @@ def trains(rank, bundle, saved):
     return wanted.item()
 
 
+@pytest.mark.nightly
 def test_a_bundle_loads_clips_and_saves_as_the_whole_model(first, tmp_path):
     assert min(on_gloo(trains, 2, first, tmp_path / "saved")) > 1

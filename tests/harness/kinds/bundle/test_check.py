@@ -31,6 +31,13 @@ def home(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def one_pass(request, monkeypatch):
+    """Tracing is slow, so only the nightly tests here take every pass."""
+    if not request.node.get_closest_marker("nightly"):
+        monkeypatch.setattr(collectives, "PASSES", collectives.PASSES[:1])
+
+
 @pytest.fixture
 def bundle(home, tmp_path):
     return shutil.copytree(home / "bundle", tmp_path / "bundle")
@@ -54,6 +61,16 @@ def test_a_bundle_is_found_in_a_folder_and_proved_with_its_collectives(bundle):
 )
 def test_other_strategies_are_proved(tmp_path, family, degrees):
     report = verify(generate(tiny(family), tmp_path / "b", **degrees), engine="graph")
+    assert report.verdict == "proved", str(report)
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    ("family", "degrees"), [("qwen3_moe", {"ep": 2, "tp": 2}), ("llama", {"cp": 2})]
+)
+def test_other_strategies_are_proved_in_training(tmp_path, family, degrees):
+    config = tiny(family, num_hidden_layers=1)
+    report = verify(generate(config, tmp_path / "b", **degrees), engine="graph")
     assert report.verdict == "proved", str(report)
 
 

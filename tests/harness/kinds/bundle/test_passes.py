@@ -46,7 +46,12 @@ def checked(rendered, fault=""):
 @pytest.mark.parametrize(
     ("fault", "where"),
     [
-        pytest.param(IN_FORWARD.format("self.training"), f"{TRAINING} 1 x 4", id="training"),
+        pytest.param(
+            IN_FORWARD.format("self.training"),
+            f"{TRAINING} 1 x 4",
+            id="training",
+            marks=pytest.mark.nightly,
+        ),
         pytest.param(IN_CLIPPING, f"{TRAINING} 1 x 4", id="clipping"),
         pytest.param(IN_BACKWARD, EVAL, id="backward", marks=pytest.mark.nightly),
         pytest.param(
