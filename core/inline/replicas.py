@@ -39,8 +39,10 @@ def replicate(model: Any, group: Any) -> None:
 def average_gradients(model: Any) -> None:
     """Goes in the model's order, since the data may decide which parameters a replica has used."""
     group = model.dp_group
-    # A distributed tensor belongs to FSDP, which reduces its gradient itself.
-    parameters = [p for p in model.parameters() if p.requires_grad and not hasattr(p, "placements")]
+    # FSDP2 and FSDP1 mark the parameters that they shard, and reduce those gradients themselves.
+    marks = ("placements", "_fsdp_flattened")
+    parameters = [p for p in model.parameters() if p.requires_grad]
+    parameters = [p for p in parameters if not any(hasattr(p, mark) for mark in marks)]
     if not parameters:
         return
     if parameters[0].device.type == "cpu":

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 from msgspec.structs import replace
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 from schedproof.core.inline.groups import process_groups
@@ -61,6 +61,14 @@ def under_fsdp(model, ids, group):
     plain(model, ids, group)
 
 
+def under_fsdp1(model, ids, group):
+    options = {"process_group": group, "device_id": torch.device("cpu"), "use_orig_params": True}
+    wrapped = FullyShardedDataParallel(model, **options)
+    plain(wrapped, ids, group)
+    with FullyShardedDataParallel.summon_full_params(wrapped, with_grads=True):
+        return {name: parameter.grad.clone() for name, parameter in model.named_parameters()}
+
+
 def around_the_whole_model(model, ids, group):
     model.lm_head(model.model(ids).last_hidden_state).square().sum().backward()
 
@@ -72,7 +80,7 @@ def recomputing(model, ids, group):
 
 PROGRAMS = [
     *(accumulating, summing_itself, reducing_in_its_hooks, under_ddp, under_fsdp),
-    *(around_the_whole_model, recomputing),
+    *(under_fsdp1, around_the_whole_model, recomputing),
 ]
 
 
@@ -93,10 +101,9 @@ def error(rendered, mesh, program=plain):
     for axis, dim in (("dp", 0), ("ep", 0), ("cp", 1)):
         if axis in groups:
             part = part.chunk(2, dim)[groups[axis].rank()]
-    program(model, part, groups["dp"])
+    found = program(model, part, groups["dp"]) or {n: p.grad for n, p in model.named_parameters()}
     (stock(ids).logits.square().sum() / 2).backward()
     wanted = module.shard_state_dict({n: p.grad for n, p in stock.named_parameters()}, **groups)
-    found = {name: parameter.grad for name, parameter in model.named_parameters()}
     found = {n: g.full_tensor() if hasattr(g, "placements") else g for n, g in found.items()}
     return max(((found[n] - g).abs().max() / g.abs().max()).item() for n, g in wanted.items())
 

@@ -32,6 +32,16 @@ def test_sync_batch_norm_gives_the_values_of_one_batch():
     assert outcome(program) == ("proved", set())
 
 
+def test_a_histogram_of_integers_has_its_values():
+    def program(rank):
+        experts = torch.tensor([0, 0, 2, 3, 3, 3, 4], dtype=torch.int32, device="cuda")
+        counts = torch.histc(experts, bins=4, min=0, max=3)
+        dist.all_reduce(counts)
+        assert (counts.dtype, counts.tolist()) == (torch.int32, [4, 0, 2, 6])
+
+    assert outcome(program) == ("proved", set())
+
+
 def test_dtensor_attends_on_its_own_heads_and_draws_its_own_numbers():
     def program(rank):
         from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
