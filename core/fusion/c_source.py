@@ -7,7 +7,7 @@ from itertools import count
 
 from schedproof.core.fusion import c_runtime
 from schedproof.specs.fusion import loops
-from schedproof.specs.fusion.expr import Expr, const
+from schedproof.specs.fusion.expr import Expr, all_of, conjuncts, const
 from schedproof.specs.fusion.interpreter import spans_grid
 from schedproof.specs.fusion.operators import COMBINER, COMPARISONS, FLOATING, REAL_VALUED
 from schedproof.specs.fusion.tensors import BLOCK, GRID, MemoryType, ParallelType
@@ -69,6 +69,20 @@ def _assign(target: str, dtype: str, op: str, operands: list[tuple[str, bool]]) 
     else:
         value = f"({dtype}_t){'whole' if real and op not in COMPARISONS else ''}({value})"
     return f"{{ {'double' if real else 'I'} {names}; {target} = {value}; }}"
+
+
+def _needed(statement: loops.Statement) -> list[Expr]:
+    """Conditions, on what is fixed outside the statement, without which it does nothing.
+
+    One thread makes a bulk copy. Testing these first saves all the others a walk through its loops.
+    """
+    match statement:
+        case loops.Store(guard=guard):
+            return conjuncts(guard)
+        case loops.For(name, _, body) if body:
+            first, *others = map(_needed, body)
+            return [x for x in first if name not in x.variables and all(x in o for o in others)]
+    return []
 
 
 class CSource:
@@ -188,7 +202,9 @@ class CSource:
             case loops.AllReduce():
                 return self._all_reduce(statement)
             case loops.For(name, extent, body):
-                (end, save), outer = self._saved(extent), self._variables
+                needed = _needed(statement)
+                trips = extent * all_of(needed) if needed else extent
+                (end, save), outer = self._saved(trips), self._variables
                 index = f"t->loop[{next(self._loops)}]"
                 self._variables = outer | {name: index}
                 inside, self._variables = self._body(body), outer
