@@ -189,7 +189,7 @@ def after_optimizer_state(sharding: Any, optimizer: Any, saved: Any) -> None:
                 state[key] = mark_shard(value, (name, *sharding.cuts[name]))
             elif isinstance(value, list | dict) or (torch.is_tensor(value) and value.numel() > 1):
                 sharding.warn_once(
-                    f"The optimizer's {key!r} lacks its parameter's shape, so a distributed "
+                    "Some of the optimizer's state lacks its parameter's shape, so a distributed "
                     "checkpoint keeps only one rank's. Call torch.save on each rank."
                 )
         warn_if_taken_for_whole(sharding)
