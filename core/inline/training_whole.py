@@ -14,7 +14,7 @@ from schedproof.core.inline.collectives import all_gather, all_reduce
 from schedproof.core.inline.training_state import mark_shard, sharding_of
 
 
-def full_state_dict(model: Any, *, rank0_only: bool = False) -> dict[str, torch.Tensor]:
+def full_state_dict(model: Any, *, rank0_only: bool = False) -> Any:
     """A copy of the whole model's state on the CPU. Every rank must call this.
 
     With `rank0_only`, only the first rank of each replica gets it, and the others an empty dict.
