@@ -12,6 +12,7 @@ from schedproof.core.fusion.domains import check_parallel_type, wrap
 from schedproof.core.fusion.inlining import corresponding_positions, inline
 from schedproof.core.fusion.propagation import replay, spanning_tree
 from schedproof.core.fusion.ring_options import request_ring
+from schedproof.core.fusion.values import TensorList
 from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import BLOCK, FusionTensor, ParallelType
@@ -76,7 +77,7 @@ def bounded_transform_backward(
     position = _position(call, from_tv, pos)
     boundary = set(to or fusion.inputs)
     between: set[FusionTensor] = set()
-    for tensor in Graph(outputs=[from_tv]).tensors():
+    for tensor in Graph(outputs=TensorList([from_tv])).tensors():
         if any(each in boundary or each in between for each in tensor.producers):
             between.add(tensor)
     if not between:

@@ -6,7 +6,6 @@ change a kernel or a verdict.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from enum import Enum, auto
 
 from schedproof.core.fusion.correspondence import Partition, paired_axes
@@ -75,7 +74,7 @@ class ValGraph:
         changed = True
         while changed:
             changed = False
-            first: dict[Hashable, tuple[Axis, ...]] = {}
+            first: dict[object, tuple[Axis, ...]] = {}
             for step in self._steps:
                 how = (step.factor, step.inner_split) if isinstance(step, Split) else type(step)
                 made = outputs_of(step)

@@ -6,7 +6,7 @@ Both spellings work, because calling such an attribute gives its value.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from schedproof.core.fusion.domains import wrap
 from schedproof.specs.fusion.tensors import FusionTensor, Operation
@@ -62,4 +62,5 @@ _CLASSES = {"broadcast": BroadcastOp, "squeeze": SqueezeOp, "reshape": ReshapeOp
 
 def define(result: FusionTensor, operation: Operation) -> None:
     kind = _CLASSES.get(operation.call, TensorOp)
-    result.definition = kind(**vars(operation) | {"result": result})
+    parts = {each.name: getattr(operation, each.name) for each in fields(Operation)}
+    result.definition = kind(**parts, result=result)

@@ -24,6 +24,7 @@ def tiled_transpose(width=4):
 def swizzled_tile():
     fd, tile, y = tiled_transpose()
     tile.swizzle(2, 3)
+    tile.set_allocation_domain(tile.get_loop_domain(), new_contiguity=True)
     for each in (tile, y):
         each.axis(0).parallelize(ParallelType.grid_x)
         each.axis(1).parallelize(ParallelType.grid_y)

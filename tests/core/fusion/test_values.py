@@ -13,6 +13,7 @@ from schedproof.core.fusion import (
     FusionError,
     Merge,
     ParallelType,
+    ReshapeOp,
     SchedulerType,
     Split,
     SqueezeOp,
@@ -139,6 +140,13 @@ def test_an_operation_has_its_class_its_operands_and_its_result():
     assert fd.ops.permute(x, [1, 0]).has_root()
     with pytest.raises(FusionError, match="input 1 is out of range"):
         wide.definition().input(1)
+
+
+def test_a_reshape_shows_how_its_root_becomes_its_logical_domain():
+    fd = FusionDefinition()
+    flat = fd.ops.reshape(fd.define_tensor([3, 5]), [15])
+    assert (type(flat.definition()), flat.has_root()) == (ReshapeOp, True)
+    assert flat.get_root_domain()[1].uses() == [flat.get_logical_domain()[0].definition()]
 
 
 def test_the_schedulers_are_listed_as_pybind11_lists_them():
