@@ -13,7 +13,7 @@ from schedproof.core.fusion import schedule
 from schedproof.core.fusion.domains import IterDomain, integer
 from schedproof.core.fusion.executor import KernelExecutor
 from schedproof.core.fusion.ops import DataType, Operators, dtype_name
-from schedproof.core.fusion.values import Scalar
+from schedproof.core.fusion.values import FusionConstant
 from schedproof.core.fusion.view import AMBIENT, Graph, TensorView
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import const, var
@@ -23,7 +23,7 @@ from schedproof.specs.fusion.tensors import Axis, AxisKind, MemoryType
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
-def _constant(value: float, dtype: object) -> Scalar:
+def _constant(value: float, dtype: object) -> FusionConstant:
     own = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float64"
     name = dtype_name(own if dtype is None else dtype)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
@@ -31,7 +31,7 @@ def _constant(value: float, dtype: object) -> Scalar:
     held = CONVERT[name](value)
     if name not in FLOATING and held != value:
         raise FusionError(f"define_scalar: {name} cannot hold {value!r}")
-    return Scalar(bool(held) if name == "bool" else held, name)
+    return FusionConstant(bool(held) if name == "bool" else held, name)
 
 
 class _Schedule:
@@ -97,10 +97,12 @@ class FusionDefinition:
         return tensor
 
     @overload
-    def define_scalar(self, value: float, dtype: object = None) -> Scalar: ...  # type: ignore[overload-overlap]
+    def define_scalar(self, value: float, dtype: object = None) -> FusionConstant: ...  # type: ignore[overload-overlap]
     @overload
     def define_scalar(self, value: object = None, dtype: object = None) -> TensorView: ...
-    def define_scalar(self, value: object = None, dtype: object = None) -> TensorView | Scalar:
+    def define_scalar(
+        self, value: object = None, dtype: object = None
+    ) -> TensorView | FusionConstant:
         """A constant if given a number. Given only a dtype, an input, which has rank 0."""
         if isinstance(value, int | float):
             self.fusion.constants.append(constant := _constant(value, dtype))

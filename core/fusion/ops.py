@@ -12,7 +12,7 @@ from functools import partial
 
 from schedproof.core.fusion.domains import IterDomain, fresh, wrap
 from schedproof.core.fusion.shapes import regroupings, reshaped, resolved, sizes_of
-from schedproof.core.fusion.values import Scalar
+from schedproof.core.fusion.values import FusionConstant
 from schedproof.core.fusion.view import Graph, TensorView, copy_of
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import ONE, Expr
@@ -74,10 +74,10 @@ class Operators:
         return partial(self._elementwise, name)
 
     def _elementwise(
-        self, name: str, *given: FusionTensor | Scalar | float, **options: object
+        self, name: str, *given: FusionTensor | FusionConstant | float, **options: object
     ) -> TensorView:
         """Operands of lower rank are aligned on the right, as in torch."""
-        operands = [x.value if isinstance(x, Scalar) else x for x in given]
+        operands = [x.value if isinstance(x, FusionConstant) else x for x in given]
         if options:
             raise FusionError(f"{name}: the argument {next(iter(options))} is not supported")
         if len(operands) != ARITY[name]:

@@ -18,7 +18,7 @@ class TensorList(list[FusionTensor]):
 
 
 @dataclass(frozen=True)
-class Scalar:
+class FusionConstant:
     """A constant of `define_scalar`, already rounded to its dtype."""
 
     value: float

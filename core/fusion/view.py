@@ -17,7 +17,7 @@ from schedproof.core.fusion.domains import IterDomain, Transform, clone, integer
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
-from schedproof.core.fusion.values import Scalar, TensorList, define
+from schedproof.core.fusion.values import FusionConstant, TensorList, define
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import Expr
 from schedproof.specs.fusion.printer import code
@@ -47,13 +47,13 @@ class Graph(Fusion):
 
     #: Every tensor made, whether or not an output needs it.
     made: list[TensorView] = field(default_factory=list, repr=False)
-    constants: list[Scalar] = field(default_factory=list, repr=False)
+    constants: list[FusionConstant] = field(default_factory=list, repr=False)
     #: The name of the automatic scheduler that has scheduled it.
     scheduler: str | None = None
     inputs: TensorList = field(default_factory=TensorList)
     outputs: TensorList = field(default_factory=TensorList)
 
-    def vals(self) -> list[TensorView | Scalar]:
+    def vals(self) -> list[TensorView | FusionConstant]:
         return [*self.made, *self.constants]
 
     def print_math(self) -> str:
