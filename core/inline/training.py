@@ -23,6 +23,10 @@ from schedproof.core.inline.training_whole import save_whole_model
 def prepare_training(model: Any, groups: Any, layout: Any) -> None:
     """Make a shard's stock calls right, or loud. `layout` is the model's `shard_layout`."""
     sharding = model.inline_sharding = ModelSharding(model, groups, layout)
+    for module in model.modules():
+        if hasattr(module, "save_pretrained"):
+            module.save_pretrained = functools.partial(save_whole_model, sharding, module)
+            module.resize_token_embeddings = functools.partial(resize_vocabulary, sharding, module)
     if not sharding.cuts:
         return  # Every rank has the whole model and the same gradients.
     for name in sharding.cuts:
@@ -34,10 +38,6 @@ def prepare_training(model: Any, groups: Any, layout: Any) -> None:
         owner.register_load_state_dict_pre_hook(
             functools.partial(before_load_state_dict, sharding, name, attribute)
         )
-    for module in model.modules():
-        if hasattr(module, "save_pretrained"):
-            module.save_pretrained = functools.partial(save_whole_model, sharding, module)
-            module.resize_token_embeddings = functools.partial(resize_vocabulary, sharding, module)
     watched_shards().add(model)
 
 

@@ -77,7 +77,9 @@ def save_whole_model(
     """A shard's `save_pretrained`. Every rank must call it, unless it is given a whole state."""
 
     def save(state: Any) -> None:
-        type(model).save_pretrained(model, save_directory, is_main_process, state, *args, **options)
+        writer = stock_twin(model)
+        arguments = save_directory, is_main_process, state, *args
+        type(writer).save_pretrained(writer, *arguments, **options)
 
     own = model.state_dict()
     state = dict(own if state_dict is None else state_dict)
@@ -114,6 +116,27 @@ def save_whole_model(
     if on_any_rank(False):  # This also holds the others until the files are there.
         raise RuntimeError(f"rank 0 could not save the model to {save_directory}")
     return None
+
+
+def stock_twin(model: Any) -> Any:
+    """The stock model without weights, or `model` itself if transformers has none like it.
+
+    transformers restores the published names and layouts of tensors only for its own classes.
+    """
+    import copy
+
+    import transformers
+
+    kind = getattr(transformers, type(model).__name__, None)
+    if kind is None or not type(model.config).__module__.startswith("transformers."):
+        return model
+    with torch.device("meta"):
+        twin = kind._from_config(copy.deepcopy(model.config), dtype=model.dtype)
+    if twin.state_dict().keys() != model.state_dict().keys():  # As with adapters.
+        return model
+    if model.can_generate():
+        twin.generation_config = model.generation_config
+    return twin
 
 
 def wait_for_savers(groups: Any, timeout: float) -> None:

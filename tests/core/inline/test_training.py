@@ -12,6 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from safetensors.torch import load_file
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -117,7 +118,10 @@ def train(rendered, folder, mesh=None):
     saved = module.full_state_dict(model)
     found["first step"] = gap(saved, stock.state_dict())
     model.save_pretrained(folder / "whole")
+    stock.save_pretrained(folder / "by stock")
     dist.barrier()
+    files = (load_file(folder / name / "model.safetensors") for name in ("whole", "by stock"))
+    found["files"] = gap(*files)
     found["saved"] = gap(read_back(folder / "whole"), saved)
     dcp.save(training_state(model, ours), checkpoint_id=folder / "shards")
     dcp.save(training_state(stock, theirs), checkpoint_id=folder / "stock")
@@ -280,6 +284,7 @@ def assert_trains(results):
         ours, stock = result["norms"]
         assert stock > 0.5
         assert ours == pytest.approx(stock, rel=1e-5)
+        assert result["files"] < 1e-5
         assert result["saved"] == result["loaded"] == 0
         for key in ("first step", "stock from shards", "shards from stock", "shards from shards"):
             assert result[key] < 1e-5, key
