@@ -120,6 +120,6 @@ def _opened(file: str) -> dict[str, Stored]:
     if not file.endswith(".safetensors"):
         state = modeling_utils.load_state_dict(file, weights_only=True)
         return {key: in_memory(tensor) for key, tensor in state.items()}
-    opened = safe_open(file, framework="pt")
+    opened: Any = safe_open(file, framework="pt")
     slices = {key: opened.get_slice(key) for key in opened.keys()}  # noqa: SIM118
     return {key: Stored(tuple(part.get_shape()), part.__getitem__) for key, part in slices.items()}
