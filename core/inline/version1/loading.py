@@ -12,14 +12,14 @@ def shard_layout(
     """As the `shard_layout` of later modules. `wholes` has the whole model's shapes."""
     shape = wholes.get(name, given)
     cuts = (
-        (entry["axis"], dim)
+        (entry["axis"], entry["degree"], dim)
         for entry in module.PARALLEL_PLAN
         for path, dim in entry["split"].items()
         if name.endswith(f".{path}") and name.removesuffix(f".{path}") in entry["modules"]
     )
     box, axes = [slice(0, size) for size in shape], []
-    for axis, dim in cuts:
-        place = shape[dim], groups[axis].rank(), groups[axis].size()
+    for axis, degree, dim in cuts:
+        place = shape[dim], groups[axis].rank(), degree
         box[dim] = slice(shard_start(*place), shard_stop(*place))
         axes.append(axis)
     in_shard = tuple(slice(0, span.stop - span.start) for span in box)
