@@ -91,7 +91,7 @@ def test_a_step_of_another_split_is_unknown(steps_only):
 @pytest.mark.parametrize(
     ("name", "wrong", "words"),
     [
-        ("local_row", lambda row, rows, rank, degree: row % (rows // degree), "outside"),
+        ("local_row", lambda row, rows, rank, degree: row - row, "outside"),
         ("foreign_row", lambda row, rows, rank, degree: row < rank * (rows // degree), "own row"),
         ("block_in_whole", lambda before, size, rank, degree: before, "packed block"),
         ("block_in_shard", lambda before, degree: before, "packed block"),
