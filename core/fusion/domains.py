@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING
 
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ceil_div, const
@@ -12,14 +11,12 @@ from schedproof.specs.fusion.tensors import (
     GRID,
     Axis,
     AxisKind,
+    FusionTensor,
     Merge,
     ParallelType,
     Split,
     Swizzle,
 )
-
-if TYPE_CHECKING:
-    from schedproof.core.fusion.view import Graph
 
 Transform = Split | Merge | Swizzle
 _CONSTANT = (ParallelType.unroll, ParallelType.vectorize)
@@ -37,7 +34,7 @@ class IterDomain(Axis):
     """An axis as users hold it."""
 
     #: Set on the axes of a root domain.
-    fusion: Graph | None = None
+    owner: FusionTensor | None = None
 
     def __call__(self, index: int = 0) -> IterDomain:
         """nvFuser writes `split.outer()` and `split.input(0)`, which are attributes here."""
@@ -49,9 +46,8 @@ class IterDomain(Axis):
 
     def uses(self) -> list[Transform]:
         """The transforms that take this axis, in the schedule as it now stands."""
-        fusions = {x.fusion for x in ancestors([self]) if isinstance(x, IterDomain) and x.fusion}
-        steps = (step for each in fusions for tensor in each.made for step in tensor.transforms())
-        return [step for step in steps if self in inputs_of(step)]
+        owners = {x.owner for x in ancestors([self]) if isinstance(x, IterDomain) and x.owner}
+        return [step for each in owners for step in transforms_of(each) if self in inputs_of(step)]
 
     def parallelize(self, parallel_type: ParallelType) -> None:
         check_parallel_type(self, parallel_type)
@@ -152,6 +148,10 @@ def history(axes: Iterable[Axis], base: Collection[Axis] = ()) -> list[Transform
     for axis in axes:
         visit(axis)
     return list(found)
+
+
+def transforms_of(tensor: FusionTensor) -> list[Transform]:
+    return history([*tensor.logical, *tensor.loop, *(tensor.allocation or ())])
 
 
 def ancestors(axes: Collection[Axis]) -> set[Axis]:

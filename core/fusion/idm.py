@@ -9,7 +9,7 @@ from __future__ import annotations
 from enum import Enum, auto
 
 from schedproof.core.fusion.correspondence import Partition, paired_axes
-from schedproof.core.fusion.domains import history, inputs_of, outputs_of
+from schedproof.core.fusion.domains import history, inputs_of, outputs_of, transforms_of
 from schedproof.core.fusion.view import Graph
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.tensors import Axis, AxisKind, Split
@@ -94,7 +94,7 @@ class IdModel:
             raise FusionError(f"IdModel takes fd.fusion, not a {type(fusion).__name__}")
         self._owners: dict[Axis, str] = {}
         for tensor in fusion.made:
-            made = (axis for step in tensor.transforms() for axis in outputs_of(step))
+            made = (axis for step in transforms_of(tensor) for axis in outputs_of(step))
             self._owners |= dict.fromkeys((*tensor.root, *made), tensor.name)
         self._pairs = [pair for tensor in fusion.made for pair in paired_axes(tensor)]
         self._graphs: dict[IdMappingMode, ValGraph] = {}

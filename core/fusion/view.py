@@ -13,7 +13,7 @@ from typing import Any
 from schedproof.core.fusion import domains
 from schedproof.core.fusion.allocation import set_allocation
 from schedproof.core.fusion.correspondence import fixed_loops
-from schedproof.core.fusion.domains import IterDomain, Transform, clone, integer, wrap
+from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
@@ -128,7 +128,7 @@ class TensorView(FusionTensor):
         self.root, self.logical, self.loop = root, [*root], [*root]
         for axis in root:
             if isinstance(axis, IterDomain):
-                axis.fusion = self.fusion
+                axis.owner = self
         if definition:
             define(self, definition)
 
@@ -151,9 +151,6 @@ class TensorView(FusionTensor):
     def has_root(self) -> bool:
         """Whether its logical domain differs from its root, as after a reshape or a permute."""
         return self.root != self.logical
-
-    def transforms(self) -> list[Transform]:
-        return domains.history([*self.logical, *self.loop, *self.get_allocation_domain()])
 
     def get_loop_domain(self) -> list[Axis]:
         return list(self.loop)
