@@ -13,7 +13,7 @@ from schedproof.specs.fusion.expr import ZERO, Expr, const, product
 from schedproof.specs.fusion.tensors import Axis, Fusion, Regrouping
 
 #: None stands for -1.
-Sizes = Sequence[Expr | None]
+_AskedShape = Sequence[Expr | None]
 
 
 def sizes_of(call: str, fusion: Fusion, shape: object) -> list[Expr | None]:
@@ -47,7 +47,7 @@ def _factors(extents: Iterable[Expr]) -> tuple[int, Counter[Expr]]:
     return number, rest
 
 
-def resolved(old: Sequence[Expr], new: Sizes) -> list[Expr | None]:
+def resolved(old: Sequence[Expr], new: _AskedShape) -> list[Expr | None]:
     """`new`, with its -1 worked out if that needs no division at launch."""
     if new.count(None) > 1:
         raise FusionError("reshape: only one size can be -1")
@@ -63,10 +63,10 @@ def resolved(old: Sequence[Expr], new: Sizes) -> list[Expr | None]:
     return list(new)
 
 
-def regroupings(old: Sequence[Expr], new: Sizes) -> list[Regrouping]:
+def regroupings(old: Sequence[Expr], new: _AskedShape) -> list[Regrouping]:
     """Cuts both shapes wherever the sizes before, or those after, have one product."""
 
-    def same(ours: Sequence[Expr], theirs: Sizes) -> bool:
+    def same(ours: Sequence[Expr], theirs: _AskedShape) -> bool:
         return None not in theirs and _factors(ours) == _factors(filter(None, theirs))
 
     cuts = [(0, 0)]
