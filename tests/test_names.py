@@ -23,7 +23,9 @@ REPEATS = {
 
 def test_no_class_or_alias_is_defined_twice():
     layers = ("specs", "proofs", "core", "harness")
-    texts = (file.read_text() for layer in layers for file in (ROOT / layer).rglob("*.py"))
+    files = (file for layer in layers for file in (ROOT / layer).rglob("*.py"))
+    # The release's runtime is only text for old bundles, and has to keep its names.
+    texts = (f.read_text() for f in files if f != ROOT / "core/inline/version1/runtime.py")
     counts = Counter(name for text in texts for name in defined(text))
     repeated = {name: count for name, count in counts.items() if count > 1}
     assert repeated == {name: count for name, (count, _) in REPEATS.items()}

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 #: One slice for each dimension, with both its ends given.
-Box = tuple[slice, ...]
+Slices = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +15,7 @@ class Stored:
     """It passes for a tensor in `stack`, `cat`, `chunk` and `transpose`, which read nothing."""
 
     shape: tuple[int, ...]
-    read: Callable[[Box], torch.Tensor]
+    read: Callable[[Slices], torch.Tensor]
 
     def whole(self) -> torch.Tensor:
         return self.read(tuple(slice(0, size) for size in self.shape))
@@ -37,7 +37,7 @@ def _cat(parts: Sequence[Stored], dim: int = 0) -> Stored:
     if len({_put(part.shape, dim) for part in parts}) > 1:
         raise ValueError(f"the shapes {sorted({part.shape for part in parts})} cannot be joined")
 
-    def read(box: Box) -> torch.Tensor:
+    def read(box: Slices) -> torch.Tensor:
         pieces, passed = [], 0
         for part in parts:
             start = max(box[dim].start - passed, 0)
@@ -65,7 +65,7 @@ def _chunk(whole: Stored, chunks: int, dim: int = 0) -> list[Stored]:
     size = -(-whole.shape[dim] // chunks)
 
     def chunk(start: int) -> Stored:
-        def read(box: Box) -> torch.Tensor:
+        def read(box: Slices) -> torch.Tensor:
             return whole.read(_put(box, dim, slice(start + box[dim].start, start + box[dim].stop)))
 
         return Stored(_put(whole.shape, dim, min(size, whole.shape[dim] - start)), read)

@@ -53,7 +53,8 @@ def test_a_bundle_is_found_in_a_folder_and_proved_with_its_collectives(bundle):
     (bundle / MODULE).write_bytes((bundle / MODULE).read_bytes().replace(b"\n", b"\r\n"))
     (result,) = json.loads(run("verify", bundle.parent, "--format", "json").stdout)["results"]
     assert (result["source"], result["verdict"]) == (str(bundle), "proved")
-    assert result["claims"][-1]["covered"] == "8 posts on 1 channel"
+    # A rank posts 4 for the layer that is traced, 1 for the embedding and 2 for the head.
+    assert result["claims"][-1]["covered"] == "14 posts on 1 channel"
 
 
 @pytest.mark.parametrize(
