@@ -28,7 +28,7 @@ def replicate(model: Any, group: Any) -> None:
     def on_forward(module: Any, args: Any, output: Any) -> None:
         for tensor in torch.utils._pytree.tree_leaves(output):
             if torch.is_tensor(tensor) and tensor.requires_grad:
-                tensor.register_hook(on_backward)  # type: ignore[no-untyped-call]
+                tensor.register_hook(on_backward)
 
     # Callers may go around the whole model's `__call__`, as adapters do.
     for module in dict.fromkeys((model, model.base_model)):
