@@ -14,7 +14,7 @@ from transformers.initialization import no_init_weights
 from schedproof.core.inline.cutting import cut_down
 from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.pretrained import Pretrained
-from schedproof.core.inline.stock import meta_model, read_config
+from schedproof.core.inline.stock import config_for, meta_model, read_config
 from schedproof.core.inline.stored import Stored, in_memory
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps
@@ -74,7 +74,7 @@ def _without_weights(kind: Any, config: Any, dtype: torch.dtype) -> Any:
         return None  # Tying registers a parameter again, and it must stay the same one.
 
     with no_init_weights(), register_module_parameter_registration_hook(on_meta):
-        model = kind._from_config(config, dtype=dtype)
+        model = kind._from_config(config_for(kind, config), dtype=dtype)
     model.tie_weights()
     for parameter in model.parameters():
         blank = torch.zeros((), dtype=parameter.dtype).expand(parameter.shape)

@@ -66,6 +66,12 @@ def meta_model(config: Any, *, trust_remote_code: bool = False) -> Any:
         raise InputError(f"{config.model_type}: no causal LM to build: {cause(error)}") from error
 
 
+def config_for(kind: Any, config: Any) -> Any:
+    """What the causal LM `kind` is built from: of a multimodal config, perhaps the text part."""
+    is_text_part = kind.config_class is config.sub_configs.get("text_config")
+    return config.get_text_config() if is_text_part else config
+
+
 def cause(error: Exception) -> str:
     if "trust_remote_code" in str(error):
         return UNTRUSTED

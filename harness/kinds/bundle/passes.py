@@ -15,7 +15,7 @@ from schedproof.core.inline import training
 from schedproof.core.inline.cutting import cut_down
 from schedproof.core.inline.groups import process_groups
 from schedproof.core.inline.rendering import Rendered
-from schedproof.core.inline.stock import read_config
+from schedproof.core.inline.stock import config_for, read_config
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,9 @@ def trace_pass(
     module: ModuleType, rendered: Rendered, traced: Pass, trust_remote_code: bool
 ) -> Any:
     config = read_config(rendered.config, trust_remote_code=trust_remote_code)
+    kind = getattr(module, rendered.class_name)
     with torch.device("meta"):
-        model = getattr(module, rendered.class_name)._from_config(config, dtype=torch.float32)
+        model = kind._from_config(config_for(kind, config), dtype=torch.float32)
     if model._can_set_experts_implementation():  # the others loop over the routed experts
         model.set_experts_implementation("batched_mm")
     groups = process_groups(rendered.steps)
