@@ -42,10 +42,10 @@ def layer_regions(
         except InputError:
             if path not in optional:
                 raise
-    while path := _loosely_tied(model, found):
-        if path not in optional:
-            raise InputError(f"{path} shares its weight with a module that is not split alike")
-        del found[path]
+    while loose := _loosely_tied(model, found):
+        if loose not in optional:
+            raise InputError(f"{loose} shares its weight with a module that is not split alike")
+        del found[loose]
     return list(found.values())
 
 
@@ -71,7 +71,7 @@ def check_fit(model: Any, regions: list[s.LayerRegion]) -> None:
 def _check_layer(model: Any, path: str, split: s.LayerSplit) -> None:
     """Refuse a layer whose weight is used by more than torch's own `forward`."""
     layer = dict(model.named_modules()).get(path)
-    kind = type(layer)
+    kind: Any = type(layer)
     if split in ("outputs", "inputs"):
         if kind is not nn.Linear:
             raise InputError(f"{path} is no plain Linear, so its {split} cannot be split")

@@ -25,15 +25,15 @@ class Misstep(Exception):
         self.code = code
 
 
-class Sum(NamedTuple):
+class PartialSum(NamedTuple):
     """A rank's value: its own partial term so many times, and each other rank's so many."""
 
     own: Int = as_int(1)
     others: Int = as_int(0)
 
-    def all_reduced(self) -> "Sum":
+    def all_reduced(self) -> "PartialSum":
         total = self.own + (degree - 1) * self.others
-        return Sum(total, total)
+        return PartialSum(total, total)
 
     def whole(self) -> Bool:
         return (self.own == 1) & (self.others == 1)

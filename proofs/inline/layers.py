@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from schedproof.proofs.inline.goals import GROUP, Goal, Misstep, Sum, degree, rank
+from schedproof.proofs.inline.goals import GROUP, Goal, Misstep, PartialSum, degree, rank
 from schedproof.proofs.smt.symbolic import (
     Int,
     as_bool,
@@ -51,7 +51,7 @@ def layer_goals(region: s.LayerRegion) -> Iterator[Goal]:
         yield Goal("forward", sentence, "GatherOutput", width == _SIZE, _SIZED)
         yield _in_rank_order("GatherOutput")
     if region.split == "outputs":
-        gradient = Sum()
+        gradient = PartialSum()
         for _ in range(before.count(s.SumInputGradient())):
             gradient = gradient.all_reduced()
         sentence = "the input's gradient has each rank's part once"
@@ -78,7 +78,7 @@ def _inputs(
     sentence = "the input is as wide as a rank's part of the weight"
     yield Goal("forward", sentence, "SplitInput", taken == _SIZE, _SIZED)
     yield _in_rank_order("SplitInput")
-    output, added = Sum(), as_int(0)
+    output, added = PartialSum(), as_int(0)
     for step in after:
         if isinstance(step, s.SumOutput):
             output, added = output.all_reduced(), added * degree

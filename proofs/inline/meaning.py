@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from schedproof.proofs.inline import layers
-from schedproof.proofs.inline.goals import GROUP, Goal, Misstep, Sum, degree, rank
+from schedproof.proofs.inline.goals import GROUP, Goal, Misstep, PartialSum, degree, rank
 from schedproof.proofs.smt.symbolic import Int, as_int, below, implies, variables
 from schedproof.proofs.smt.tracing import trace
 from schedproof.specs.inline import steps as s
@@ -63,18 +63,20 @@ def _cached_once(region: s.ParallelRegion) -> Goal:
 
 def _summed_gradients(region: s.TensorRegion | s.ModelRegion) -> Iterator[Goal]:
     # A second SumGradients replaces the stand-ins of the first, and does not wrap them.
-    gradient = Sum().all_reduced() if s.SumGradients() in _before_compute(region) else Sum()
+    gradient = (
+        PartialSum().all_reduced() if s.SumGradients() in _before_compute(region) else PartialSum()
+    )
     if region.replicated:
         sentence = f"the gradient of {region.replicated[0]} has each rank's part once"
         yield Goal("backward", sentence, "SumGradients", gradient.whole())
 
 
 def _tensor(region: s.TensorRegion) -> Iterator[Goal]:
-    output: Sum | None = None
-    bias, gradient = as_int(0), Sum()
+    output: PartialSum | None = None
+    bias, gradient = as_int(0), PartialSum()
     for step in region.steps:
         if isinstance(step, s.Compute):
-            output, bias = Sum(), as_int(0)
+            output, bias = PartialSum(), as_int(0)
         elif isinstance(step, s.SumOutput) or (isinstance(step, s.AddBias) and region.row.bias):
             if output is None:
                 raise Misstep(type(step).__name__, "stands before Compute, and so has no output")

@@ -33,7 +33,8 @@ def test_the_module_needs_nothing_of_ours_and_has_only_what_it_uses():
 
 
 def test_the_body_follows_its_steps():
-    right = render_tiny("llama", tp=2)
+    whole = dict.fromkeys(["model.embed_tokens", "lm_head"], "replicated")
+    right = render_tiny("llama", **tp(whole))
     steps = (s.SumInputGradient(), s.Compute(), s.AddBias(), s.SumOutput())
     regions = tuple(replace(region, steps=steps) for region in right.steps.regions)
     wrong = render(right.config, steps=replace(right.steps, regions=regions))
