@@ -37,17 +37,21 @@ class Pretrained:
         self.name, self._stock = os.fspath(name), stock
         self._saved: dict[str, Stored] = {}
         with self.reading():
-            for file in self._files():
+            files = self._files()
+        for file in files:
+            with self.reading(f" from {Path(file).name}"):
                 self._saved |= _opened(file)
 
     @contextmanager
-    def reading(self) -> Iterator[None]:
+    def reading(self, place: str = "") -> Iterator[None]:
         try:
             yield
         except InputError:
             raise
         except Exception as error:  # The hub, the formats and the conversions each have their own.
-            raise InputError(f"{self.name}: no weights could be read: {cause(error)}") from error
+            raise InputError(
+                f"{self.name}: no weights could be read{place}: {cause(error)}"
+            ) from error
 
     def dtype(self) -> torch.dtype:
         """That of the first floating-point tensor, as transformers takes it."""

@@ -5,7 +5,7 @@ import inspect
 import sys
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -60,7 +60,19 @@ def render(
         overrides = {} if overrides is None else overrides
         steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
         check_regions(stock, steps)
-    return patched(stock, data, steps, _patches(stock, steps))
+    rendered = patched(stock, data, steps, _patches(stock, steps))
+    return replace(rendered, text=rendered.text + _loading_as_stock(stock))
+
+
+def _loading_as_stock(stock: Any) -> str:
+    """Without this, the copy's `from_pretrained` would leave most families' experts random."""
+    if stock.is_custom_code():
+        return ""
+    kinds = {type(module) for module in stock.modules() if hasattr(module, "is_custom_code")}
+    names = sorted(kind.__name__ for kind in kinds if kind.__module__ == type(stock).__module__)
+    return "\n# transformers converts published checkpoints only for its own classes.\n" + "".join(
+        f"{name}.is_custom_code = classmethod(lambda cls: False)\n" for name in names
+    )
 
 
 def recorded(model: Model, trust_remote_code: bool) -> tuple[dict[str, Any], Any]:

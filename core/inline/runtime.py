@@ -232,6 +232,7 @@ def parallelize(model: Any, **groups: Any) -> Any:
             part = local_part(name, whole.detach(), groups)
             part = part.clone(memory_format=torch.contiguous_format)
             shards[whole] = torch.nn.Parameter(part, whole.requires_grad)
+            whole.replaced_by_shard = True  # An optimizer that holds it says so.
         path, _, attribute = name.rpartition(".")
         owner = model.get_submodule(path)
         setattr(owner, attribute, shards[whole])

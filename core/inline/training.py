@@ -4,6 +4,7 @@ Generated modules get a copy, so the rule of `runtime` holds here too.
 """
 
 import functools
+import warnings
 import weakref
 from typing import Any
 
@@ -29,9 +30,8 @@ def prepare_training(model: Any, groups: Any, layout: Any) -> None:
             module.resize_token_embeddings = functools.partial(resize_vocabulary, sharding, module)
     if not sharding.cuts:
         return  # Every rank has the whole model and the same gradients.
-    for name in sharding.cuts:
-        path, _, attribute = name.rpartition(".")
-        owner = model.get_submodule(path)
+    for name, owner in sharding.owners.items():
+        attribute = name.rpartition(".")[2]
         owner.register_state_dict_post_hook(
             functools.partial(after_state_dict, sharding, name, attribute)
         )
@@ -46,20 +46,21 @@ def clip_grad_norm_(model: Any, max_norm: float, *, norm_type: float = 2.0) -> t
     sharding = sharding_of(model)
     if not norm_type > 0:
         raise ValueError(f"norm_type must be above 0, and is {norm_type}")
-    named = list(sharding.model().named_parameters())  # A tied parameter is listed once.
+    parameters = list(sharding.model().parameters())  # A tied parameter is listed once.
+    names = sharding.cut_parameters()
     # The zero keeps a rank without gradients in the collectives, with the others' dtype.
-    dtype = functools.reduce(torch.promote_types, [p.dtype for _, p in named], torch.float32)
-    norms = [named[0][1].new_zeros((), dtype=dtype)]
+    dtype = functools.reduce(torch.promote_types, [p.dtype for p in parameters], torch.float32)
+    norms = [parameters[0].new_zeros((), dtype=dtype)]
     with torch.no_grad():
-        for name, parameter in named:
-            if parameter.grad is not None and sharding.is_first_holder(name):
+        for parameter in parameters:
+            if parameter.grad is not None and sharding.is_first_holder(names.get(parameter)):
                 norms.append(torch.linalg.vector_norm(parameter.grad, norm_type, dtype=dtype))
         total: torch.Tensor = torch.linalg.vector_norm(torch.stack(norms), norm_type)
         # Gathered and not reduced, so that all ranks add the same numbers in the same order.
         for axis in sharding.axes:
             parts = all_gather(total.reshape(1), sharding.groups[axis])
             total = torch.linalg.vector_norm(parts, norm_type)
-        torch.nn.utils.clip_grads_with_norm_([p for _, p in named], max_norm, total)
+        torch.nn.utils.clip_grads_with_norm_(parameters, max_norm, total)
     return total
 
 
@@ -93,9 +94,12 @@ def before_load_state_dict(
 def watched_shards() -> Any:
     """The live shards of all generated files in this process.
 
-    torch has no hook for a new optimizer, for DDP or for clipping, so the first call wraps one
-    function of each. The wrappers pass everything on unchanged, and act only on these shards.
+    torch has no hook for a new optimizer, for DDP, for clipping or for a checkpoint, so the first
+    call wraps one function of each. They change no result, and act only on these shards.
     """
+    from torch.distributed.checkpoint import planner_helpers
+    from torch.optim.optimizer import register_optimizer_step_pre_hook
+
     optimizer: Any = torch.optim.Optimizer
     if hasattr(optimizer, "inline_shards"):
         return optimizer.inline_shards
@@ -105,6 +109,18 @@ def watched_shards() -> Any:
     group_tensors = clipping._group_tensors_by_device_and_dtype
     ddp: Any = torch.nn.parallel.DistributedDataParallel
     start_ddp = ddp.__init__
+    planning: Any = planner_helpers
+    plan_plain_tensor = planning._create_write_item_for_tensor
+    stepped: Any = weakref.WeakSet()
+
+    def plan_replica(fqn: str, tensor: torch.Tensor) -> Any:
+        warn_of_plain_shard([model.inline_sharding for model in shards], fqn, tensor)
+        return plan_plain_tensor(fqn, tensor)
+
+    def before_any_step(stepping: Any, *_: Any) -> None:
+        if not torch.compiler.is_compiling() and stepping not in stepped:
+            stepped.add(stepping)
+            warn_of_replaced_parameters(stepping)
 
     @functools.wraps(start_ddp)
     def init_ddp(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -130,7 +146,38 @@ def watched_shards() -> Any:
     optimizer.inline_shards, optimizer.add_param_group = shards, add_param_group
     clipping._group_tensors_by_device_and_dtype = group_for_clipping
     ddp.__init__ = init_ddp
+    planning._create_write_item_for_tensor = plan_replica
+    register_optimizer_step_pre_hook(before_any_step)
     return shards
+
+
+def warn_of_plain_shard(shardings: Any, key: str, tensor: torch.Tensor) -> None:
+    """A shard that has lost its place is known by its name in the key, and by its shape."""
+    message = (
+        "A distributed checkpoint takes plain tensors for replicas, and keeps only one rank's "
+        "shard. Give it those of model.state_dict() and optimizer.state_dict()."
+    )
+    alike = [
+        sharding
+        for sharding in shardings
+        for name, (_, _, boxes) in sharding.cuts.items()
+        if f".{name}." in f".{key}." and list(tensor.shape) == [s.stop for s in boxes[-1][1]]
+    ]
+    if unwarned := [sharding for sharding in alike if message not in sharding.warned]:
+        unwarned[0].warn_once(message)  # Nothing tells which of these models it came from.
+        for sharding in unwarned:
+            sharding.warned.add(message)
+
+
+def warn_of_replaced_parameters(optimizer: Any) -> None:
+    held = (parameter for group in optimizer.param_groups for parameter in group["params"])
+    if any(hasattr(parameter, "replaced_by_shard") for parameter in held):
+        warnings.warn(
+            "This optimizer holds whole parameters that parallelize has replaced, so it does not "
+            "train their shards. Create the optimizer after parallelize.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
 
 
 def warn_of_ddp(sharding: Any, wrapper: Any) -> None:
@@ -157,6 +204,14 @@ def warn_of_stock_norm(sharding: Any, tensors: Any) -> None:
 
 def watch_optimizer(sharding: Any, optimizer: Any) -> None:
     """Let an optimizer of cut parameters save and load its state as the model does."""
+    held = {
+        parameter for parameter in optimizer.param_groups[-1]["params"] if parameter.requires_grad
+    }
+    if (held & sharding.added_to_cut_modules()) - sharding.cut_parameters().keys():
+        sharding.warn_once(
+            "Parameters that were added inside a split module, such as adapters, get only this "
+            "rank's part of their gradient. Mark that module as replicated in the overrides."
+        )
     if optimizer in sharding.optimizers:
         return
     if sharding.cut_parameters().keys().isdisjoint(optimizer.param_groups[-1]["params"]):

@@ -21,18 +21,42 @@ class ModelSharding:
         self.cuts = {name: found for name, found in layouts.items() if found[1]}
         # On any other axis, ranks hold the same parameters and, after backward, the same gradients.
         self.axes = sorted({axis for _, axes, _ in self.cuts.values() for axis in axes})
+        # Found through their modules, since a wrapper around a layer changes the names below it.
+        self.owners = {name: model.get_submodule(name.rpartition(".")[0]) for name in self.cuts}
+        self.known = weakref.WeakKeyDictionary(
+            {module: set(module._parameters) for module in model.modules()}
+        )
         self.optimizers: Any = weakref.WeakSet()
         self.warned: set[str] = set()
 
     def cut_parameters(self) -> Any:
-        model = self.model()
-        named = model.named_parameters() if model is not None else ()
-        return {parameter: name for name, parameter in named if name in self.cuts}
+        """Each cut parameter, with the name that it has in `cuts`."""
+        found: dict[Any, str] = {}
+        for name, owner in self.owners.items():
+            attribute = name.rpartition(".")[2]
+            if torch.nn.utils.parametrize.is_parametrized(owner, attribute):
+                owner, attribute = owner.parametrizations[attribute], "original"
+            if (parameter := owner._parameters.get(attribute)) is not None:
+                found.setdefault(parameter, name)
+        return found
 
-    def is_first_holder(self, name: str) -> bool:
+    def is_first_holder(self, name: Any) -> bool:
         """Whether this is the first of the ranks that hold this same part of a parameter."""
         cut_on = self.cuts[name][1] if name in self.cuts else ()
         return all(self.groups[axis].rank() == 0 for axis in self.axes if axis not in cut_on)
+
+    def added_to_cut_modules(self) -> Any:
+        """Parameters such as adapters', of which the plan knows neither the cut nor the sum."""
+        model = self.model()
+        return {
+            parameter
+            for region in (model.modules() if model is not None else ())
+            if region is not model
+            and any(getattr(region, f"{axis}_group", None) is not None for axis in self.axes)
+            for module in region.modules()
+            for name, parameter in module.named_parameters(recurse=False)
+            if name not in self.known.get(module, ())
+        }
 
     def warn_once(self, message: str) -> None:
         if message not in self.warned:
@@ -118,6 +142,13 @@ class ShardOfWhole(torch.Tensor):
         ]
 
     def __get_tensor_shard__(self, index: Any) -> Any:
+        frames = called_within("torch.distributed.checkpoint.filesystem")
+        formats = [str(frame.f_locals.get("serialization_format")) for frame in frames]
+        if len(self.place[3]) > 1 and any("SAFETENSORS" in each for each in formats):
+            raise ValueError(
+                f"torch's safetensors writer would keep one block of the packed {self.place[0]}: "
+                "use its default format, or save_pretrained"
+            )
         boxes = {tuple(span.start for span in outer): inner for outer, inner in self.place[3]}
         return self.as_subclass(torch.Tensor)[boxes[tuple(index.offset)]]
 

@@ -126,7 +126,7 @@ def test_pickled_weights_of_the_inner_model_load_too(llama, resaved):
         (lambda state: state.pop("model.norm.weight"), "lack model.norm.weight"),
         (lambda state: state.update({"model.norm.weight": torch.ones(64)}), r"shape \[64\]"),
         (lambda state: state.update({"lm_head.weight": torch.ones(64, 32)}), "weights differ"),
-        (None, "no weights could be read"),
+        (None, "no weights could be read from model.safetensors"),
     ],
 )
 def test_weights_that_do_not_fit_are_refused(llama, resaved, edit, message):
