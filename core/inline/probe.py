@@ -8,7 +8,7 @@ only a part of its data on a rank, and is refused. This is a test of one path, a
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -33,11 +33,15 @@ _SHAPED = {"convolution", "constant_pad_nd", "native_group_norm", "tril", "triu"
 
 @dataclass(frozen=True)
 class _Call:
-    module: str
+    within: tuple[str, ...]  # The modules that are running, the outermost first.
     operator: str
     reach: Any  # The sizes that the operator works along, and its real constants.
     shapes: Any  # A view's, before and after.
     spread: frozenset[tuple[int, int]]  # The arguments and dimensions that are broadcast.
+
+    @property
+    def module(self) -> str:
+        return self.within[-1]
 
 
 class _Recorder(TorchDispatchMode):
@@ -60,7 +64,7 @@ class _Recorder(TorchDispatchMode):
         shapes = (args[0].shape, output.shape) if name == "view" else None
         if name not in ("clone", "detach", "alias", "expand"):  # These vary with strides.
             self.calls.append(
-                _Call(self.stack[-1], name, reach, shapes, _spread(func, args, output))
+                _Call(tuple(self.stack), name, reach, shapes, _spread(func, args, output))
             )
         return output
 
@@ -101,18 +105,30 @@ def _reach(func: Any, name: str, args: Any, given: dict[str, Any], output: Any) 
     return first.shape if torch.Tag.reduction in func.tags else None
 
 
-def check_regions(model: Any, steps: s.Steps) -> None:
-    """Raise InputError, naming the module, where the stock code does not suit its region."""
+def check_regions(model: Any, steps: s.Steps) -> tuple[str, ...]:
+    """Raise InputError, naming the module, where the stock code does not suit its region.
+
+    Returns the split modules that token ids do not reach, such as those of a vision tower. Nothing
+    is known of their code.
+    """
+    unreached = []
     tensor = [region for region in steps.regions if isinstance(region, s.TensorRegion)]
     if tensor:
-        _check_tensor(model, tensor)
+        unreached += _unreached(tensor, _check_tensor(model, tensor))
     if steps.ep > 1:
         _check_experts(model, steps)
     if steps.cp > 1:
-        _check_context(model, steps)
+        context = [region for region in steps.regions if isinstance(region, s.ContextRegion)]
+        unreached += _unreached(context, _check_context(model))
+    return tuple(dict.fromkeys(unreached))
 
 
-def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
+def _unreached(regions: Sequence[s.ParallelRegion], calls: list[_Call]) -> list[str]:
+    reached = {path for call in calls for path in call.within}
+    return [path for region in regions for path in region.modules if path not in reached]
+
+
+def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> list[_Call]:
     whole, part = _copy(model, "eager"), _copy(model, "eager")
     rows, watched = set(), (Projections(), Projections())
     for region in regions:
@@ -134,6 +150,7 @@ def _check_tensor(model: Any, regions: list[s.TensorRegion]) -> None:
     for a, b in zip(first, second, strict=True):
         if b.spread - a.spread:  # A rank's only head would meet all heads of a whole parameter.
             raise InputError(f"{b.module}: {b.operator} works across the features that tp splits")
+    return runs[0]
 
 
 def _watch_ends(module: Any, path: str, region: s.TensorRegion, projections: Projections) -> None:
@@ -181,7 +198,7 @@ def _check_experts(model: Any, steps: s.Steps) -> None:
     _run(model, _LENGTHS[0], "ep")
 
 
-def _check_context(model: Any, steps: s.Steps) -> None:
+def _check_context(model: Any) -> list[_Call]:
     def kernel(module: Any, query: Any, key: Any, value: Any, mask: Any, **options: Any) -> Any:
         name = type(module).__name__
         if mask is not None or not options.get("is_causal", getattr(module, "is_causal", False)):
@@ -198,6 +215,7 @@ def _check_context(model: Any, steps: s.Steps) -> None:
     finally:
         ALL_ATTENTION_FUNCTIONS.pop(_KERNEL)
     _compare(first, second, "the sequence that cp splits")
+    return first
 
 
 def _copy(model: Any, kernel: str) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.inline import steps as s
 
 KERNEL = "attention_interface"  # What transformers' attentions call the kernel they look up.
+UNREACHED = "a dry run on token ids does not reach it, so its code is not checked"
 
 
 def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str, Any]) -> s.Steps:
@@ -40,6 +42,41 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
         regions += _merged(_context_regions(model, cp))
         regions.append(_model_region(model, "cp", cp, split={}))
     return s.Steps(tp, ep, cp, tuple(regions), (s.SumGradients(), s.DivideGradients()))
+
+
+def left_whole(
+    model: Any, steps: s.Steps, unreached: tuple[str, ...], overrides: Mapping[str, Any]
+) -> s.Steps:
+    """Without the modules that no dry run has checked. They run the stock code on every rank."""
+    asked = st.overridden(model, overrides.get("tp", {}))
+    regions = []
+    for region in steps.regions:
+        for path in (path for path in region.modules if path in unreached):
+            module = model.get_submodule(path)
+            if isinstance(region, s.ContextRegion):
+                # Left alone, an attention over the text would see only this rank's slice.
+                text = model.config.get_text_config()
+                needed = getattr(module, "config", text) is text
+                needed &= getattr(module, "is_causal", True)
+            else:
+                needed = any(name.startswith(f"{path}.") for name in asked)
+            if needed:
+                raise InputError(f"{path} cannot be split: {UNREACHED}")
+        if modules := tuple(path for path in region.modules if path not in unreached):
+            regions.append(replace(region, modules=modules))
+    return replace(steps, regions=tuple(regions))
+
+
+def check_ties(model: Any, steps: s.Steps) -> None:
+    """Cut in two ways, or at one end only, a tied parameter would become two that train apart."""
+    cut = {}
+    for entry in (plan_entry(model, region) for region in steps.regions):
+        for path, (name, how) in product(entry["modules"], entry["split"].items()):
+            cut[f"{path}.{name}"] = entry["axis"], how
+    first: dict[int, str] = {}
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if cut.get(other := first.setdefault(id(parameter), name)) != cut.get(name):
+            raise InputError(f"{name} is tied to {other}, which is not split alike")
 
 
 def plan_entry(model: Any, region: s.ParallelRegion) -> dict[str, Any]:

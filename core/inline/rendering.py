@@ -16,7 +16,7 @@ from schedproof.core.inline import bodies, layer_bodies, layers, preamble
 from schedproof.core.inline.applier import absolute_imports, apply_patches
 from schedproof.core.inline.ir import ForwardBodyPatch, InlinePatchSet, InlineRule
 from schedproof.core.inline.probe import check_regions
-from schedproof.core.inline.regions import KERNEL, find_steps, plan_entry
+from schedproof.core.inline.regions import KERNEL, check_ties, find_steps, left_whole, plan_entry
 from schedproof.core.inline.specs import StrategySpec, using_specs
 from schedproof.core.inline.stock import Model, config_data, meta_model, read_config
 from schedproof.core.inline.strategy_pass import build_strategy_patches
@@ -38,6 +38,8 @@ class Rendered:
     #: JSON data, which `render` takes as a model.
     config: dict[str, Any]
     steps: s.Steps
+    #: Modules that are split although no dry run reached them. Only version 1 has any.
+    unchecked: tuple[str, ...] = ()
 
 
 def render(
@@ -59,6 +61,7 @@ def render(
     if steps is None:
         overrides = {} if overrides is None else overrides
         steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
+<<<<<<< Updated upstream
         check_regions(stock, steps)
     rendered = patched(stock, data, steps, _patches(stock, steps))
     return replace(rendered, text=rendered.text + _loading_as_stock(stock))
@@ -73,6 +76,13 @@ def _loading_as_stock(stock: Any) -> str:
     return "\n# transformers converts published checkpoints only for its own classes.\n" + "".join(
         f"{name}.is_custom_code = classmethod(lambda cls: False)\n" for name in names
     )
+=======
+        check_ties(stock, steps)
+        if unreached := check_regions(stock, steps):
+            steps = left_whole(stock, steps, unreached, overrides)
+            check_ties(stock, steps)
+    return patched(stock, data, steps, _patches(stock, steps))
+>>>>>>> Stashed changes
 
 
 def recorded(model: Model, trust_remote_code: bool) -> tuple[dict[str, Any], Any]:

@@ -49,8 +49,7 @@ def check_overrides(overrides: object, degrees: Mapping[str, int]) -> None:
 
 def styles(model: Any, axis: str, overrides: Mapping[str, str]) -> dict[str, str]:
     """Map paths to styles, in the model's order. A style that we cannot honour is refused."""
-    paths = [path for path, _ in model.named_modules()]
-    paths += [name for name, _ in model.named_parameters(remove_duplicate=False)]
+    paths = _paths(model)
     ends = vocabulary(model)
     found: dict[str, str] = {}
     for pattern, name in (getattr(model, f"_{axis}_plan", None) or {}).items():
@@ -80,6 +79,18 @@ def vocabulary(model: Any, *, but: Iterable[str] = ()) -> set[str]:
     ends = (model.get_input_embeddings(), model.get_output_embeddings())
     paths = [path for path, module in model.named_modules() if module in ends]
     return set(paths).difference(*(_matches(pattern, paths) for pattern in but))
+
+
+def overridden(model: Any, overrides: Mapping[str, str]) -> list[str]:
+    """The paths that the user asks to have split."""
+    paths = _paths(model)
+    asked = (pattern for pattern, style in overrides.items() if style != LEFT_WHOLE)
+    return [path for pattern in asked for path in _matches(pattern, paths)]
+
+
+def _paths(model: Any) -> list[str]:
+    paths = [path for path, _ in model.named_modules()]
+    return paths + [name for name, _ in model.named_parameters(remove_duplicate=False)]
 
 
 def _matches(pattern: str, paths: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """From a model to the text that a version 1 bundle holds."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from schedproof.core.inline.ir import InlinePatchSet, InlineRule
@@ -32,8 +33,8 @@ def render(
 ) -> Rendered:
     data, stock = recorded(model, trust_remote_code)
     steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
-    check_regions(stock, steps)
-    return patched(stock, data, steps, _patches(stock, steps))
+    unchecked = check_regions(stock, steps)
+    return replace(patched(stock, data, steps, _patches(stock, steps)), unchecked=unchecked)
 
 
 def _patches(stock: Any, steps: s.Steps) -> InlinePatchSet:

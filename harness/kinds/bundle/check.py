@@ -7,10 +7,11 @@ transformers, the bytes are compared, and that copy is traced.
 from dataclasses import replace
 
 from schedproof.core.inline.bundle import files_of
+from schedproof.core.inline.regions import UNREACHED
 from schedproof.core.inline.rendering import Rendered, render
 from schedproof.core.inline.version1.rendering import render as render_version1
 from schedproof.kinds.bundle.collectives import check_collectives
-from schedproof.kinds.bundle.files import check_files, other_version
+from schedproof.kinds.bundle.files import check_excused, check_files, other_version
 from schedproof.proofs.inline.check import check_steps
 from schedproof.proofs.settings import Settings
 from schedproof.specs import claims
@@ -28,6 +29,9 @@ def check_bundle(
     with naming(bundle.folder):
         trust_remote_code = bundle.metadata.runs_own_code(trusted=trust_remote_code)
         rendered, files = _generated_again(bundle, trust_remote_code)
+    if rendered and rendered.unchecked:
+        reason = f"{rendered.unchecked[0]} is split, but {UNREACHED}: generate the bundle again"
+        report = claims.withdraw(report, ["forward"], reason)
     if rendered and files:
         traced = check_collectives(rendered, settings, trust_remote_code)
     else:
@@ -58,7 +62,7 @@ def _generated_again(bundle: Bundle, trust_remote_code: bool) -> tuple[Rendered 
     except InputError as error:  # Another version may have taken a model that this one refuses.
         if not (reason := other_version(metadata)):
             raise
-        return None, Report(claims=[claims.unknown("files", f"{reason} ({error})")])
+        return None, check_excused(bundle, f"{reason} ({error})")
     fields = {
         "steps": rendered.steps,
         "module": rendered.file_name,

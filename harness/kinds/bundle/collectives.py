@@ -19,6 +19,7 @@ from schedproof.specs.report import Finding, Report, Verdict
 
 _MOST_RANKS = 512
 _ALIKE = "a step on other tokens, and each later layer like a traced one, communicates alike"
+_SEEDED = "with dropout or other noise, the ranks of a TP group are seeded alike"
 
 
 def check_collectives(rendered: Rendered, settings: Settings, trust_remote_code: bool) -> Report:
@@ -46,7 +47,9 @@ def check_collectives(rendered: Rendered, settings: Settings, trust_remote_code:
         Path(folder, rendered.file_name).write_bytes(rendered.text.encode())
         module = imported(Path(folder, rendered.file_name))
         reports = [checked(module, traced) for traced in PASSES]
-    return _joined(reports)
+    joined = _joined(reports)
+    seeded = [_SEEDED] if rendered.steps.tp > 1 else []
+    return replace(joined, assumptions=[*joined.assumptions, *seeded])
 
 
 def _joined(reports: list[Report]) -> Report:

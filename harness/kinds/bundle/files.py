@@ -1,6 +1,6 @@
 """The claim `files`: a bundle is, byte for byte, what its metadata generates."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 
 from schedproof.specs.claims import unknown
@@ -17,8 +17,26 @@ def check_files(bundle: Bundle, files: Mapping[str, bytes], fields: Mapping[str,
     metadata = bundle.metadata
     reason = other_version(metadata) or _other_source(metadata, files, fields["source_hash"])
     if faults and reason:
-        return Report(claims=[unknown("files", reason)])
-    faults += [f"{name} is no part of the bundle" for name in _code_in(bundle) if name not in files]
+        return check_excused(bundle, reason)
+    return _judged(bundle, files, faults)
+
+
+def check_excused(bundle: Bundle, reason: str) -> Report:
+    """What another generator wrote cannot be proved, but it still has to fit its own hashes."""
+    module = bundle.metadata.module
+    text = bundle.file(module)
+    faults = []
+    if text is None:
+        faults.append(f"{module} is missing")
+    elif digest(text) != bundle.metadata.hashes.get(module):
+        faults.append(f"{module} does not have its recorded hash")
+    report = _judged(bundle, [module], faults)
+    return report if report.findings else Report(claims=[unknown("files", reason)])
+
+
+def _judged(bundle: Bundle, files: Collection[str], faults: list[str]) -> Report:
+    stray = (name for name in _code_in(bundle) if name not in files)
+    faults = [*faults, *(f"{name} is no part of the bundle" for name in stray)]
     claim = Claim(
         claim="files",
         verdict=Verdict.REFUTED if faults else Verdict.PROVED,

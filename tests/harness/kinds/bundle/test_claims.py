@@ -139,8 +139,28 @@ def test_another_schedproof_excuses_nothing_in_a_version_1_bundle(checked, monke
     assert codes(checked(version=1, schedproof="0.0", source_hash="0")) == ["edited-bundle"]
 
 
-def test_a_bundle_from_another_build_of_transformers_is_not_called_edited(checked):
-    report = checked(source_hash="0", hashes={"m.py": "1"})
+@pytest.mark.parametrize("excuse", [{"transformers": "0.0"}, {"schedproof": "0.0"}])
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("m.py", "does not have its recorded hash"), ("torch.py", "is no part of the bundle")],
+)
+def test_another_generator_excuses_no_plain_edit(checked, tmp_path, excuse, name, fault):
+    (tmp_path / name).write_bytes(b"edited\n")
+    (finding,) = checked(source_hash="0", **excuse).findings
+    assert (finding.code, finding.message) == ("edited-bundle", f"{name} {fault}")
+
+
+def test_a_split_that_no_dry_run_has_checked_is_not_proved(checked, monkeypatch):
+    unchecked = replace(RENDERED, unchecked=("tower.attention",))
+    monkeypatch.setattr(check, "render_version1", lambda *_, **__: unchecked)
+    report = checked(version=1)
+    assert verdicts(report) == {"forward": "unknown", "files": "proved", "messages": "proved"}
+    assert report.claim("forward").reason.startswith("tower.attention is split, but")
+
+
+def test_a_bundle_from_another_build_of_transformers_is_not_called_edited(checked, tmp_path):
+    (tmp_path / "m.py").write_bytes(b"other\n")
+    report = checked(source_hash="0", hashes={"m.py": digest(b"other\n")})
     assert (report.verdict, report.findings) == ("unknown", [])
     assert "from another stock.m than the installed one" in report.claim("files").reason
 
@@ -172,7 +192,8 @@ def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
     assert verdicts(report) == {"30 of new\n": "refuted"}
     assert report.assumptions[0].endswith("communicates alike")
     assert "in training mode with clipping, on 3 x 5 tokens" in report.assumptions[1]
-    assert report.assumptions[2:] == ["30 of new\n"]
+    assert report.assumptions[2] == "30 of new\n"
+    assert [line.endswith("seeded alike") for line in report.assumptions[3:]] == [True]
 
 
 @pytest.mark.parametrize(
