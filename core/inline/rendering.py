@@ -61,8 +61,10 @@ def render(
     if steps is None:
         overrides = {} if overrides is None else overrides
         steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
-<<<<<<< Updated upstream
-        check_regions(stock, steps)
+        check_ties(stock, steps)
+        if unreached := check_regions(stock, steps):
+            steps = left_whole(stock, steps, unreached, overrides)
+            check_ties(stock, steps)
     rendered = patched(stock, data, steps, _patches(stock, steps))
     return replace(rendered, text=rendered.text + _loading_as_stock(stock))
 
@@ -76,13 +78,6 @@ def _loading_as_stock(stock: Any) -> str:
     return "\n# transformers converts published checkpoints only for its own classes.\n" + "".join(
         f"{name}.is_custom_code = classmethod(lambda cls: False)\n" for name in names
     )
-=======
-        check_ties(stock, steps)
-        if unreached := check_regions(stock, steps):
-            steps = left_whole(stock, steps, unreached, overrides)
-            check_ties(stock, steps)
-    return patched(stock, data, steps, _patches(stock, steps))
->>>>>>> Stashed changes
 
 
 def recorded(model: Model, trust_remote_code: bool) -> tuple[dict[str, Any], Any]:
