@@ -48,7 +48,7 @@ def train(options, device):
     degrees = {"ep": options.ep, "cp": options.cp, "tp": options.tp}
     replicas = dist.get_world_size() // (options.ep * options.cp * options.tp)
     mesh = init_device_mesh(device, (replicas, *degrees.values()), mesh_dim_names=("dp", *degrees))
-    model = load(options.bundle, mesh=mesh).to(device).train()
+    model = load(options.bundle, mesh=mesh, average_gradients=True).to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE)
 
     state = {"step": 0}

@@ -82,9 +82,14 @@ def load(
     *,
     state_dict: Mapping[str, Any] | None = None,
     mesh: Any = None,
+    average_gradients: bool | None = None,
     trust_remote_code: bool = False,
 ) -> Any:
-    """This rank's shard, as an ordinary transformers model. This runs the bundle's module."""
+    """This rank's shard, as an ordinary transformers model. This runs the bundle's module.
+
+    With `average_gradients=True`, backward averages over the mesh's `dp` dimension. With `False`,
+    that is left to the caller. So it is by default, with a warning if the mesh has replicas.
+    """
     with naming(out_dir):
         bundle = read_bundle(Path(out_dir))
         metadata = bundle.metadata
@@ -104,6 +109,7 @@ def load(
                 state_dict=state_dict,
                 pretrained=metadata.model,
                 mesh=mesh,
+                average_gradients=average_gradients,
                 trust_remote_code=trust_remote_code,
             )
 

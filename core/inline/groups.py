@@ -10,12 +10,15 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.inline.steps import Steps, grid_rank
 
 
-def process_groups(steps: Steps, mesh: DeviceMesh | None = None) -> dict[str, Any]:
+def process_groups(
+    steps: Steps, mesh: DeviceMesh | None = None, *, average_gradients: bool | None = None
+) -> dict[str, Any]:
     """This rank's group for each axis in use, as the generated `parallelize` takes them."""
     degrees = {axis: n for axis in ("ep", "cp", "tp") if (n := getattr(steps, axis)) > 1}
     wanted = ", ".join(f"{axis}={degree}" for axis, degree in degrees.items())
     if not dist.is_initialized():
         raise InputError(f"{wanted} needs a process group: call init_process_group first")
+    replicas = _replicas(steps, mesh, average_gradients)
     if mesh is None:
         ranks = steps.tp * steps.ep * steps.cp
         if dist.get_world_size() != ranks:
@@ -36,7 +39,7 @@ def process_groups(steps: Steps, mesh: DeviceMesh | None = None) -> dict[str, An
             raise InputError(
                 f"{axis}={degree}, but the mesh has {groups[axis].size()} ranks for it"
             )
-    return groups | _replicas(steps, mesh)
+    return groups | replicas
 
 
 def _default_groups(degrees: dict[str, int]) -> dict[str, Any]:
@@ -48,18 +51,31 @@ def _default_groups(degrees: dict[str, int]) -> dict[str, Any]:
     return {axis: dist.new_subgroups_by_enumeration(layout[axis])[0] for axis in layout}
 
 
-def _replicas(steps: Steps, mesh: DeviceMesh) -> dict[str, Any]:
+def _replicas(steps: Steps, mesh: DeviceMesh | None, average: bool | None) -> dict[str, Any]:
+    if average is not None and not isinstance(average, bool):
+        raise InputError(f"average_gradients must be True or False, not {average!r}")
     # The only dimension of a mesh is the bundle's own axis, whatever its name.
-    if mesh.ndim == 1 or "dp" not in (mesh.mesh_dim_names or ()):
+    if mesh is None or mesh.ndim == 1 or "dp" not in (mesh.mesh_dim_names or ()):
+        if average:
+            raise InputError(
+                "average_gradients=True needs a mesh with a dimension named 'dp' "
+                "beside the bundle's own"
+            )
         return {}
     group = mesh.get_group("dp")
-    if group.size() == 1:
+    if average is False or group.size() == 1:
         return {}
-    if steps.replicas is None:
+    if average is None:
+        # Programs written for 0.2.0 pass such a mesh, and reduce in ways of their own.
         warnings.warn(
-            "this bundle is from schedproof 0.2.0, and leaves the gradients over the mesh's 'dp' "
-            "dimension to you; generate it again to have them averaged",
-            stacklevel=2,
+            "gradients are not averaged over the mesh's 'dp' dimension: give load "
+            "average_gradients=True to have them averaged, or average_gradients=False if you "
+            "reduce them yourself",
+            stacklevel=5,  # The caller of `load`.
         )
         return {}
+    if steps.replicas is None:
+        raise InputError(
+            "a bundle from schedproof 0.2.0 cannot average gradients: generate it again"
+        )
     return {"dp": group}

@@ -107,17 +107,30 @@ class ExchangeRows(torch.autograd.Function):
 @contextmanager
 def substituted(module: torch.nn.Module, parameters: dict[str, Any]) -> Iterator[None]:
     """Let the stock code see other values for some parameters, under their usual names."""
-    originals = []
+    advice = "apply FSDP to the whole model only, or under TP alone to whole layers too"
+    places = []
     try:
         for path, value in parameters.items():
-            owner, _, name = path.rpartition(".")
-            table = module.get_submodule(owner)._parameters
-            originals.append((table, name, table[name]))
-            table[name] = value
+            parent, _, name = path.rpartition(".")
+            owner = module.get_submodule(parent)
+            # FSDP1 sets plain attributes, which hide the parameters of the same names.
+            tables = [table for table in (owner.__dict__, owner._parameters) if name in table]
+            if not tables:
+                raise ValueError(f"a wrapper hides {path} from the parallel code: {advice}")
+            for table in tables:
+                places.append((path, table, name, table[name], value))
+                table[name] = value
         yield
+        # FSDP around an inner module sets that module's parameters anew when it is called.
+        for path, table, name, _, value in places:
+            if name not in table or table[name] is not value:
+                raise ValueError(
+                    f"{path} was replaced in forward, so the result is wrong: {advice}"
+                )
     finally:
-        for table, name, value in originals:
-            table[name] = value
+        for _, table, name, original, value in reversed(places):
+            if name in table and table[name] is value:
+                table[name] = original
 
 
 def with_summed_gradients(model: torch.nn.Module, group: Any) -> dict[str, Any]:
@@ -130,6 +143,8 @@ def with_summed_gradients(model: torch.nn.Module, group: Any) -> dict[str, Any]:
         active = module.training and getattr(module, "gradient_checkpointing", False)
         if active and getattr(checkpoint, "keywords", {}).get("use_reentrant", True):
             raise ValueError("reentrant checkpointing would skip the sum of gradients over ranks")
+        if not getattr(module, "_fsdp_use_orig_params", True):
+            raise ValueError("FSDP1 needs use_orig_params=True for the sum of gradients over ranks")
         if module is not model and getattr(module, "ep_group", None) is not None:
             continue
         for name, parameter in module.named_parameters(path, recurse=False):

@@ -28,6 +28,7 @@ def shard(
     state_dict: Mapping[str, torch.Tensor] | None = None,
     pretrained: str | os.PathLike[str] | None = None,
     mesh: DeviceMesh | None = None,
+    average_gradients: bool | None = None,
     trust_remote_code: bool = False,
 ) -> Any:
     """An ordinary model, in eval mode on the CPU, that holds copies of this rank's weights.
@@ -35,7 +36,7 @@ def shard(
     `config` and `steps` are those of `Rendered`. The weights are those of the whole `state_dict`,
     or else of the `pretrained` hub name or folder, of which only this rank's shards are read.
     """
-    groups = process_groups(steps, mesh)
+    groups = process_groups(steps, mesh, average_gradients=average_gradients)
     settings = read_config(config, trust_remote_code=trust_remote_code)
     stock = meta_model(settings, trust_remote_code=trust_remote_code)
     if state_dict is None:

@@ -53,7 +53,9 @@ def build(rendered, mesh=None):
     with tempfile.TemporaryDirectory() as folder:
         module = imported(rendered, folder)
         state = stock.state_dict()
-        model = shard(module, rendered.config, rendered.steps, state_dict=state, mesh=mesh)
+        average = mesh is not None and "dp" in mesh.mesh_dim_names
+        options = {"state_dict": state, "mesh": mesh, "average_gradients": average}
+        model = shard(module, rendered.config, rendered.steps, **options)
     return stock, model, module
 
 
