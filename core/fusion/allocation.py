@@ -22,6 +22,8 @@ def set_allocation(tensor: FusionTensor, axes: object, contiguity: object) -> No
     dense = [contiguity] * len(axes) if isinstance(contiguity, bool) else contiguity
     if not isinstance(dense, list | tuple) or len(dense) != len(axes):
         raise FusionError(f"{call}: new_contiguity must be a bool or {len(axes)} of them")
+    if stray := [flag for flag in dense if not isinstance(flag, bool | None)]:
+        raise FusionError(f"{call}: a flag of new_contiguity is a bool or None, not {stray[0]!r}")
     if tensor.memory_type is MemoryType.global_:
         _positions(tensor, list(axes))
     if tensor.definition is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -14,7 +15,8 @@ from schedproof.core.fusion.ops import DataType
 from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.view import Graph
 from schedproof.specs.fusion.errors import FusionError
-from schedproof.specs.fusion.loops import LoopKernel
+from schedproof.specs.fusion.expr import product
+from schedproof.specs.fusion.loops import LoopKernel, Store, walk
 from schedproof.specs.fusion.tensors import Fusion
 from schedproof.specs.fusion.thread_program import value_of
 
@@ -45,11 +47,18 @@ def _parameters(kernel: LoopKernel, args: Sequence[Any], *, narrow: bool) -> dic
     from schedproof.core.fusion.launch import parameters_of
 
     parameters = parameters_of(kernel, args)
-    for each in kernel.arguments if narrow else ():
-        if (size := value_of(each.buffer.size, parameters)) >= 2**31:
-            raise FusionError(
-                f"{each.buffer.name} spans {size:,} elements, too many for the index_type Int32"
-            )
+    if not narrow:
+        return parameters
+    spans = [(each.buffer.name, each.buffer.size) for each in kernel.arguments]
+    # An inlined tensor has little memory, but its indices still run over all of it.
+    spans += [
+        (store.target.buffer.name, product(store.domain.extents))
+        for store, _ in walk(kernel.body)
+        if isinstance(store, Store) and store.domain
+    ]
+    for name, span in spans:
+        if (size := value_of(span, parameters)) >= 2**31:
+            raise FusionError(f"{name} spans {size:,} elements, too many for the index_type Int32")
     return parameters
 
 
@@ -84,7 +93,8 @@ class KernelExecutor:
         seconds = perf_counter() - start
         if not isinstance(args, list | tuple) or args:
             _parameters(kernel, args, narrow=narrow)
-        arguments = Fusion(list(fusion.inputs), list(fusion.outputs))
+        # The copies keep the layouts that the outputs have now.
+        arguments = Fusion(list(fusion.inputs), list(map(copy, fusion.outputs)))
         self._compiled = _Compiled(arguments, kernel, narrow, fusion.scheduler, seconds)
 
     def run(self, args: Sequence[Any]) -> list[Any]:

@@ -32,14 +32,13 @@ def _tensors(kernel: LoopKernel, inputs: Sequence[Any]) -> list[torch.Tensor]:
 def _bind(argument: Argument, tensor: torch.Tensor) -> dict[str, int]:
     name = argument.buffer.name
     parameters = {f"{name}_offset": tensor.data_ptr() % 16 // tensor.element_size()}
-    outer = None
+    longer = [axis for axis, size in enumerate(tensor.shape) if size != 1]
     for axis, size in enumerate(tensor.shape):
         variable, stride = f"{name}_stride{axis}", tensor.stride(axis)
-        if size != 1:
-            outer = axis
-        elif outer is not None and variable in argument.strides[outer].variables:
-            # torch gives an axis of size 1 any stride, so take the one that the outer axis needs.
-            stride = tensor.stride(outer)
+        if size == 1:
+            # torch gives such an axis any stride, so take that of the next one out in memory.
+            outer = (tensor.stride(k) for k in longer if variable in argument.strides[k].variables)
+            stride = min(outer, default=stride)
         parameters |= {f"{name}_size{axis}": size, variable: stride}
     return parameters
 

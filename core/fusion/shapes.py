@@ -8,6 +8,7 @@ from itertools import pairwise
 from math import prod
 
 from schedproof.core.fusion.domains import integer, merge_axes, split_axis
+from schedproof.core.fusion.values import FusionConstant
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ZERO, Expr, const, product
 from schedproof.specs.fusion.tensors import Axis, Fusion, Regrouping
@@ -25,13 +26,37 @@ def sizes_of(call: str, fusion: Fusion, shape: object) -> list[Expr | None]:
         if isinstance(size, Expr) and size.value is None:
             if not size.variables <= known:
                 raise FusionError(f"{call}: the size {size} belongs to another fusion")
+            if not _is_arithmetic(size):
+                raise FusionError(
+                    f"{call}: the size {size} must be made with +, -, * and positive integers, by "
+                    "which it may also be divided"
+                )
             sizes.append(size)
             continue
-        number = integer(size.value if isinstance(size, Expr) else size, f"{call}: a size")
+        given = size.value if isinstance(size, Expr | FusionConstant) else size
+        number = integer(given, f"{call}: a size")
         if number == 0 or not -1 <= number < 2**63:
             raise FusionError(f"{call}: {number} is neither a positive size nor -1")
         sizes.append(None if number == -1 else const(number))
     return sizes
+
+
+def _is_arithmetic(size: Expr) -> bool:
+    """Whether it is an integer, and defined, at every launch."""
+    if size.op in ("var", "const"):
+        return size.value is None or (type(size.value) is int and size.value > 0)
+    if size.op in ("//", "%") and size.args[1].value is None:
+        return False
+    return size.op in ("+", "-", "*", "//", "%") and all(map(_is_arithmetic, size.args))
+
+
+def can_vanish(size: Expr) -> bool:
+    """Whether it may be 0 or less although no input is empty, as `x.size(0) // 4` is."""
+    if size.op == "//":
+        top, divisor = size.args
+        rounds_up = top.op == "+" and top.args[1] is divisor - 1
+        return not rounds_up or can_vanish(top)
+    return size.op in ("-", "%") or (size.op in ("+", "*") and any(map(can_vanish, size.args)))
 
 
 def _factors(extents: Iterable[Expr]) -> tuple[int, Counter[Expr]]:

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 from schedproof.core.fusion.correspondence import Partition, paired_axes
 from schedproof.core.fusion.domains import history, inputs_of, outputs_of
+from schedproof.core.fusion.shapes import can_vanish
 from schedproof.specs.fusion.errors import FusionError
 from schedproof.specs.fusion.expr import ONE, ZERO, Expr, ceil_div, const, xor
 from schedproof.specs.fusion.loops import LaunchCheck
@@ -69,10 +70,8 @@ class Swizzled:
 
     x: Span
     y: Span
-
-    @property
-    def extent(self) -> Expr:
-        return self.y.extent
+    #: A constant. Past a reshape, those of `x` and `y` may equal it only by the launch checks.
+    extent: Expr
 
     def xor(self, a: Expr, b: Expr) -> Expr:
         return xor(a, b, (self.extent.value or 1).bit_length() - 1)
@@ -139,6 +138,9 @@ class Spans:
                 for axis in tensor.logical:
                     if span := self.of(axis):
                         self._equate(axis.extent, span.extent)
+                    if can_vanish(axis.extent):
+                        sentence = f"the size {axis.extent} of {tensor.name} is positive"
+                        self.checks.append(LaunchCheck(axis.extent > ZERO, sentence))
         for tensor in reshapes:
             self._check_reshape(tensor)
 
@@ -217,9 +219,10 @@ class Spans:
             span = Joined(outer, inner) if outer and inner else outer or inner
         elif isinstance(made, Swizzle):
             x, y = self.of(made.x, widened), self.of(made.y, widened)
-            if not (x and y and x.extent is y.extent is axis.extent):
+            own = self._extent(made.x), self._extent(made.y)
+            if not (x and y and (x.extent, y.extent) == own):
                 raise FusionError(f"the swizzled axis {axis} is inlined across a broadcast")
-            span = x if axis is made.out_x else Swizzled(x, y)
+            span = x if axis is made.out_x else Swizzled(x, y, axis.extent)
         else:
             span = None if axis.kind is AxisKind.BROADCAST else self._of_root(axis)
         while span and widened and span in widened:

@@ -1,8 +1,8 @@
-"""A tensor of a fusion, with the transforms that schedule it."""
+"""A fusion's graph and its tensors, with the edits that add tensors to it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import copy
@@ -12,11 +12,11 @@ from typing import Any
 
 from schedproof.core.fusion import domains
 from schedproof.core.fusion.allocation import set_allocation
-from schedproof.core.fusion.correspondence import fixed_loops
-from schedproof.core.fusion.domains import IterDomain, clone, integer, wrap
+from schedproof.core.fusion.domains import IterDomain, clone, wrap
 from schedproof.core.fusion.lowering import lower
 from schedproof.core.fusion.ring import with_rings
 from schedproof.core.fusion.ring_options import request_ring
+from schedproof.core.fusion.transforms import LoopTransforms
 from schedproof.core.fusion.values import FusionConstant, TensorList, define
 from schedproof.specs.fusion.errors import FusionError, UnsupportedNameError
 from schedproof.specs.fusion.expr import Expr
@@ -28,7 +28,6 @@ from schedproof.specs.fusion.tensors import (
     FusionTensor,
     MemoryType,
     Operation,
-    ParallelType,
 )
 
 #: The fusion of the innermost `with FusionDefinition()` block.
@@ -116,7 +115,7 @@ def _is_bulk(op_type: LoadStoreOpType) -> bool:
     return op_type is not LoadStoreOpType.set
 
 
-class TensorView(FusionTensor):
+class TensorView(LoopTransforms):
     fusion: Graph
     #: Whether it lies between the two stages of an rfactor, so that its shape is the schedule's.
     is_partial = False
@@ -176,75 +175,6 @@ class TensorView(FusionTensor):
 
     def size(self, dim: int) -> Expr:
         return self.shape()[wrap(dim, self.ndim, f"{self.name}.size: dimension")]
-
-    def axis(self, index: int) -> IterDomain:
-        axis = self.loop[self._place(index)]
-        assert isinstance(axis, IterDomain)
-        return axis
-
-    def _place(self, index: int) -> int:
-        return wrap(index, len(self.loop), f"{self.name}: axis")
-
-    def _set_loops(self, loops: list[Axis], call: str) -> TensorView:
-        fixed = fixed_loops(self)
-        if loops[:fixed] != self.loop[:fixed]:
-            raise FusionError(f"{call}: inlining has fixed the first {fixed} loops of {self.name}")
-        self.loop = loops
-        return self
-
-    def split(self, axis: int, factor: int, inner_split: bool = True) -> TensorView:
-        place = self._place(axis)
-        if not 0 < integer(factor, f"{self.name}.split: the factor") < 2**31:
-            raise FusionError(f"{self.name}.split: the factor {factor} is not in 1..2**31-1")
-        if self.loop[place].parallel_type is not ParallelType.serial:
-            raise FusionError(f"{self.name}.split: {self.loop[place]} is not serial")
-        split = domains.split_axis(self.loop[place], factor, bool(inner_split))
-        loops = [*self.loop[:place], split.outer, split.inner, *self.loop[place + 1 :]]
-        return self._set_loops(loops, "split")
-
-    def inner_split(self, axis: int, factor: int) -> TensorView:
-        return self.split(axis, factor)
-
-    def outer_split(self, axis: int, factor: int) -> TensorView:
-        return self.split(axis, factor, inner_split=False)
-
-    def merge(self, axis_o: int, axis_i: int | None = None) -> TensorView:
-        """`axis_o` is the slow one. `axis_i` is by default the one after it."""
-        first = self._place(axis_o)
-        second = self._place(first + 1 if axis_i is None else axis_i)
-        outer, inner = self.loop[first], self.loop[second]
-        if outer is inner:
-            raise FusionError(f"{self.name}.merge: cannot merge axis {first} with itself")
-        if ParallelType.serial not in (outer.parallel_type, inner.parallel_type):
-            raise FusionError(f"{self.name}.merge: neither {outer} nor {inner} is serial")
-        merged = domains.merge_axes(outer, inner, self.name).output
-        domains.check_parallel_type(merged, outer.parallel_type)
-        merged.parallel_type = outer.parallel_type
-        loops = [axis for axis in self.loop if axis not in (outer, inner)]
-        loops.insert(min(first, second), merged)
-        return self._set_loops(loops, "merge")
-
-    def swizzle(self, x: int, y: int) -> TensorView:
-        """Loop `y` takes its points in the order x xor y, which spreads a tile's columns."""
-        first, second, loops = self._place(x), self._place(y), list(self.loop)
-        if {loops[first].parallel_type, loops[second].parallel_type} != {ParallelType.serial}:
-            raise FusionError(f"{self.name}.swizzle: both axes must be serial")
-        swizzle = domains.swizzle_axes(loops[first], loops[second], self.name)
-        loops[first], loops[second] = swizzle.out_x, swizzle.out_y
-        return self._set_loops(loops, "swizzle")
-
-    def reorder(self, old2new: Mapping[int, int] | Sequence[int]) -> TensorView:
-        """The named axes move, and the rest fill the gaps in their old order."""
-        if not isinstance(old2new, Mapping | list | tuple):
-            raise FusionError(f"{self.name}.reorder: expected {{old: new}}, not {old2new!r}")
-        moves = old2new.items() if isinstance(old2new, Mapping) else enumerate(old2new)
-        moved = {self._place(new): self.loop[self._place(old)] for old, new in moves}
-        if len(set(moved.values())) < len(old2new):
-            raise FusionError(f"{self.name}.reorder: {old2new} names a position twice")
-        rest = (axis for axis in self.loop if axis not in moved.values())
-        return self._set_loops(
-            [moved.get(n) or next(rest) for n in range(len(self.loop))], "reorder"
-        )
 
     def set_memory_type(self, memory_type: MemoryType) -> None:
         if memory_type not in (MemoryType.local, MemoryType.shared, MemoryType.global_):

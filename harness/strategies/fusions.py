@@ -163,7 +163,9 @@ class _Builder:
     def allocate(self) -> None:
         """Lays some tensors out in another order, of their loops or of their logical axes."""
         for tensor in self.computed():
-            if self.chance(15):
+            # Another order would scatter a vector over shared memory.
+            vector = any(axis.parallel_type is ParallelType.vectorize for axis in tensor.loop)
+            if self.chance(15) and not (vector and tensor.memory_type is MemoryType.shared):
                 by_loops = tensor.memory_type is not MemoryType.global_ and self.chance(70)
                 getter = "get_loop_domain" if by_loops else "get_logical_domain"
                 axes = getattr(tensor, getter)()

@@ -254,8 +254,8 @@ def vectors(program: KernelSites) -> Iterator[Requirement]:
             yield Requirement("broken-vector", sentence, (*site.ranges, first), whole)
             for access in (site.target, *site.sources):
                 buffer = access.buffer
-                if buffer.memory is not MemoryType.global_:
-                    continue
+                if buffer.memory is MemoryType.local:
+                    continue  # registers have no addresses
                 start, *rest = (substitute(access.address, lane) for lane in lanes)
                 if access is not site.target and loop.var not in access.address.variables:
                     continue  # one scalar for all lanes

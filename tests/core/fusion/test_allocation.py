@@ -92,3 +92,36 @@ def test_an_allocation_domain_covers_the_tensor_exactly_once():
     tile.set_memory_type(MemoryType.global_)
     with pytest.raises(FusionError, match="can only reorder"):
         lower(fd.fusion)
+
+
+@pytest.mark.parametrize("access", ["write", "read"])
+@pytest.mark.parametrize("layout", ["rows", "allocation", "loops"])
+def test_a_vector_must_be_contiguous_in_shared_memory(access, layout):
+    fd = FusionDefinition()
+    fd.add_output(out := fd.ops.set(x := fd.define_tensor([4, 4])))
+    tile = x.cache_after()
+    tile.set_memory_type(MemoryType.shared)
+    (tile if access == "write" else out).axis(1).parallelize(ParallelType.vectorize)
+    if layout == "allocation":
+        tile.set_allocation_domain(tile.get_loop_domain()[::-1], True)
+    elif layout == "loops" and access == "read":
+        tile.reorder({0: 1})
+    else:
+        assert verify(fd).verdict == "proved"
+        return
+    report = verify(fd)
+    assert report.verdict == "refuted"
+    assert f"a vector of {tile.name} is contiguous" in str(report)
+
+
+def test_an_axis_of_size_one_may_have_any_stride_wherever_it_lies_in_memory():
+    fd, x, _ = copy()
+    x.set_allocation_domain(x.get_logical_domain()[::-1], [True, False])
+    row = DATA[:1, ::2]
+    assert torch.equal(fd.manual_execute([row])[0], row)
+
+
+def test_a_contiguity_flag_is_not_guessed_from_another_type():
+    _, x, _ = copy()
+    with pytest.raises(FusionError, match="a bool or None, not 'no'"):
+        x.set_allocation_domain(x.get_logical_domain(), ["no", True])

@@ -93,3 +93,22 @@ def test_a_profile_names_the_scheduler(automatic, name):
     with profiler:
         fd.manual_execute(inputs)
     assert profiler.profile.kernel_profiles[0].scheduler == name
+
+
+def test_an_output_keeps_the_layout_that_it_was_compiled_with():
+    fd, executor = FusionDefinition(), KernelExecutor()
+    fd.add_output(y := fd.ops.neg(fd.define_tensor([-1, -1])))
+    executor.compile(fd.fusion)
+    y.set_allocation_domain(y.get_logical_domain()[::-1], True)
+    assert executor.run([torch.ones(2, 3)])[0].stride() == (3, 1)
+
+
+def test_narrow_indices_must_reach_every_point_of_an_inlined_tensor():
+    with FusionDefinition() as fd:
+        wide = fd.ops.broadcast_in_dim(fd.define_tensor([-1]), [2**30, -1], [1])
+        fd.add_output(fd.ops.sum(wide, [0]))
+        fd.sched.inline_most()
+    executor, narrow = KernelExecutor(), CompileParams(DataType.Int32)
+    executor.compile(fd.fusion, [torch.ones(1)], compile_params=narrow)
+    with pytest.raises(FusionError, match="spans 2,147,483,648 elements"):
+        executor.compile(fd.fusion, [torch.ones(2)], compile_params=narrow)

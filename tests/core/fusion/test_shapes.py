@@ -185,3 +185,26 @@ def test_a_refusal_names_its_cause_and_makes_no_tensor(words, call):
     with pytest.raises(FusionError, match=words):
         call(fd.ops, fd.define_tensor([2, 3]), fd.define_tensor([-1, -1]))
     assert len(fd.fusion.made) == 2
+
+
+@pytest.mark.parametrize("size", [lambda n: n - 5, lambda n: n // 4, lambda n: n % 3 * 2])
+def test_a_computed_size_must_be_positive_at_launch(size):
+    fd, _ = defined(lambda ops, x: ops.broadcast_in_dim(x, [size(x.size(0)), -1], [1]), [-1])
+    assert torch.equal(fd.manual_execute([numbers(7)])[0], numbers(7).expand(size(7), 7))
+    assert verify(fd).verdict == "proved"
+    with pytest.raises(FusionError, match="is positive; here T0_size0 = 3"):
+        fd.manual_execute([numbers(3)])
+
+
+@pytest.mark.parametrize(
+    "size", [lambda n: n // 0, lambda n: n * 0.5, lambda n: n < 2, lambda n: n // (n - 3)]
+)
+def test_a_size_that_may_be_no_integer_is_refused(size):
+    with pytest.raises(FusionError, match="positive integers"):
+        defined(lambda ops, x: ops.reshape(x, [size(x.size(0)), 2]), [-1])
+
+
+def test_a_constant_of_define_scalar_is_a_size():
+    fd = FusionDefinition()
+    fd.add_output(fd.ops.reshape(fd.define_tensor([-1]), [fd.define_scalar(2), -1]))
+    assert torch.equal(fd.manual_execute([numbers(6)])[0], numbers(2, 3))

@@ -33,7 +33,7 @@ def swizzled_tile():
 
 
 def test_the_arithmetic_is_xor():
-    span = Swizzled(Base(0, const(8)), Base(1, const(8)))
+    span = Swizzled(Base(0, const(8)), Base(1, const(8)), const(8))
     found = [span.xor(const(a), const(b)).value for a in range(8) for b in range(8)]
     assert found == [a ^ b for a in range(8) for b in range(8)]
 
@@ -81,3 +81,13 @@ def test_axes_that_xor_would_not_permute_are_refused(width, axes, cause):
     with pytest.raises(FusionError, match=cause):
         tile.swizzle(*axes)
     assert tile.loop == before
+
+
+def test_an_axis_can_be_swizzled_that_only_a_launch_check_makes_constant():
+    fd = FusionDefinition()
+    square = fd.ops.reshape(fd.define_tensor([-1]), [4, -1])
+    fd.add_output(y := fd.ops.sub(fd.define_tensor([4, 4]), square))
+    y.swizzle(0, 1)
+    a, b = torch.arange(16.0), torch.randn(4, 4)
+    fd.manual_validate([a, b], [b - a.reshape(4, 4)])
+    assert verify(fd).verdict == "proved"
