@@ -18,7 +18,17 @@ from schedproof.core.inline import (
 from schedproof.core.inline.ir import ImportPatch, ModuleSnippetPatch
 from schedproof.specs.inline import steps
 
-_MODULES = ("datetime", "functools", "itertools", "sys", "types", "warnings", "weakref", "torch")
+_MODULES = (
+    "datetime",
+    "functools",
+    "itertools",
+    "re",
+    "sys",
+    "types",
+    "warnings",
+    "weakref",
+    "torch",
+)
 IMPORTS = (
     *(ImportPatch(name, (), raw=f"import {name}") for name in _MODULES),
     ImportPatch("collections.abc", ("Iterator",)),

@@ -1,6 +1,8 @@
 """A pretrained model's tensors, under the model's own names, and not yet read."""
 
 import copy
+import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,13 +11,15 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from torch.distributed.checkpoint._hf_utils import CUSTOM_METADATA_KEY, SAVED_OFFSETS_KEY
 from transformers import GenerationConfig, modeling_utils
 from transformers import core_model_loading as loading
 from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.distributed.checkpoint import is_sharded_checkpoint
 from transformers.utils.hub import cached_file
 
 from schedproof.core.inline.stock import cause
-from schedproof.core.inline.stored import Stored, in_memory
+from schedproof.core.inline.stored import Stored, from_pieces, in_memory
 from schedproof.specs.errors import InputError
 from schedproof.specs.inline.bundle import METADATA
 
@@ -37,7 +41,10 @@ class Pretrained:
         self.name, self._stock = os.fspath(name), stock
         self._saved: dict[str, Stored] = {}
         with self.reading():
-            files = self._files()
+            self._in_pieces = is_sharded_checkpoint(self.name)
+            files = [] if self._in_pieces else self._files()
+        if self._in_pieces:
+            self._saved = self._joined_pieces()
         for file in files:
             with self.reading(f" from {Path(file).name}"):
                 self._saved |= _opened(file)
@@ -70,6 +77,9 @@ class Pretrained:
 
     def tensors(self) -> Iterator[tuple[str, Stored]]:
         """As `from_pretrained` would convert them. Drop each before asking for the next."""
+        if self._in_pieces:  # These have the model's own names and layouts.
+            yield from self._saved.items()
+            return
         for first, (converter, sources) in self._sources().items():
             if converter is None:
                 yield first, sources[-1][1]
@@ -82,6 +92,22 @@ class Pretrained:
             for name, value in converted.items():
                 value = value[0] if isinstance(value, list) else value
                 yield name, value if lazy else in_memory(value)
+
+    def _joined_pieces(self) -> dict[str, Stored]:
+        """What `save_pretrained(distributed_checkpoint=True)` wrote: a file for each rank."""
+        pieces: dict[str, dict[tuple[int, ...], Stored]] = {}
+        for file in sorted(Path(self.name).glob("shard-*.safetensors")):
+            with self.reading(f" from {file.name}"):
+                opened: Any = safe_open(file, framework="pt")
+                places = json.loads(opened.metadata()[CUSTOM_METADATA_KEY])
+                for key, piece in _opened(str(file)).items():
+                    if math.prod(piece.shape):  # An uneven split leaves some ranks nothing.
+                        pieces.setdefault(key, {})[tuple(places[key][SAVED_OFFSETS_KEY])] = piece
+        joined = {}
+        for key, grid in pieces.items():
+            with self.reading(f" for {key}"):
+                joined[key] = from_pieces(grid)
+        return joined
 
     def _files(self) -> list[str]:
         config = self._stock.config

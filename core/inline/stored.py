@@ -1,6 +1,6 @@
 """Tensors of which a box can be read without the rest, even after stacking or joining them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,21 @@ class Stored:
 
 def in_memory(tensor: torch.Tensor) -> Stored:
     return Stored(tuple(tensor.shape), tensor.detach().__getitem__)
+
+
+def from_pieces(pieces: Mapping[tuple[int, ...], Stored], dim: int = 0) -> Stored:
+    """One tensor from a grid of pieces, each given under the index of its first element."""
+    if dim == len(next(iter(pieces))):
+        (piece,) = pieces.values()
+        return piece
+    layers, passed = [], 0
+    for start in sorted({offsets[dim] for offsets in pieces}):
+        if start != passed:
+            raise ValueError(f"a piece that starts at {passed} of dimension {dim} is missing")
+        layer = {offsets: piece for offsets, piece in pieces.items() if offsets[dim] == start}
+        layers.append(from_pieces(layer, dim + 1))
+        passed += layers[-1].shape[dim]
+    return _cat(layers, dim)
 
 
 def _cat(parts: Sequence[Stored], dim: int = 0) -> Stored:

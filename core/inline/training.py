@@ -15,6 +15,7 @@ from schedproof.core.inline.training_state import (
     ModelSharding,
     called_within,
     mark_shard,
+    names_a_rank,
     sharding_of,
     to_own_part,
 )
@@ -157,6 +158,8 @@ def warn_of_plain_shard(shardings: Any, key: str, tensor: torch.Tensor) -> None:
         "A distributed checkpoint takes plain tensors for replicas, and keeps only one rank's "
         "shard. Give it those of model.state_dict() and optimizer.state_dict()."
     )
+    if names_a_rank(key):
+        return
     alike = [
         sharding
         for sharding in shardings

@@ -3,6 +3,7 @@
 Generated modules get a copy, so the rule of `runtime` holds here too.
 """
 
+import re
 import sys
 import warnings
 import weakref
@@ -98,6 +99,13 @@ class ShardOfWhole(torch.Tensor):
                 return mark_shard(result, source.place)
             return result
 
+    def layout_under(self, key: str) -> Any:
+        """The whole shape and the boxes. Under a key such as `rank1`, a shard is its own whole."""
+        if names_a_rank(key):
+            box = tuple(slice(0, size) for size in self.shape)
+            return tuple(self.shape), [(box, box)]
+        return self.place[1], self.place[3]
+
     def size(self, *args: Any, **kwargs: Any) -> Any:
         # The planner compares this with the saved tensor's size. torch's cache for staging would
         # copy shards into plain tensors, and fails instead when it is told the whole size.
@@ -105,7 +113,8 @@ class ShardOfWhole(torch.Tensor):
         if sys._getframe(1).f_globals.get("__name__") in [
             f"torch.distributed.{module}" for module in whole_for
         ]:
-            return torch.Size(self.place[1]) if not args else self.place[1][args[0]]
+            whole = self.layout_under(sys._getframe(1).f_locals.get("fqn", ""))[0]
+            return torch.Size(whole) if not args else whole[args[0]]
         return super().size(*args, **kwargs)
 
     def __deepcopy__(self, memo: Any) -> Any:
@@ -117,6 +126,12 @@ class ShardOfWhole(torch.Tensor):
         return self.as_subclass(torch.Tensor).__reduce_ex__(protocol)
 
     def __create_chunk_list__(self) -> Any:
+        readers = called_within("torch.distributed.checkpoint.planner_helpers")
+        return self.chunks_under(
+            next((f.f_locals["fqn"] for f in readers if "fqn" in f.f_locals), "")
+        )
+
+    def chunks_under(self, key: str) -> Any:
         from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
 
         return [
@@ -124,33 +139,40 @@ class ShardOfWhole(torch.Tensor):
                 torch.Size(span.start for span in in_whole),
                 torch.Size(span.stop - span.start for span in in_whole),
             )
-            for in_whole, _ in self.place[3]
+            for in_whole, _ in self.layout_under(key)[1]
         ]
 
     def __create_write_items__(self, fqn: str, _: Any) -> Any:
         from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
         from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
-        properties, size = TensorProperties.create_from_tensor(self), torch.Size(self.place[1])
+        properties = TensorProperties.create_from_tensor(self)
+        size = torch.Size(self.layout_under(fqn)[0])
         return [
             WriteItem(
                 MetadataIndex(fqn, chunk.offsets),
                 WriteItemType.SHARD,
                 tensor_data=TensorWriteData(chunk, properties, size),
             )
-            for chunk in self.__create_chunk_list__()
+            for chunk in self.chunks_under(fqn)
         ]
 
     def __get_tensor_shard__(self, index: Any) -> Any:
         frames = called_within("torch.distributed.checkpoint.filesystem")
         formats = [str(frame.f_locals.get("serialization_format")) for frame in frames]
-        if len(self.place[3]) > 1 and any("SAFETENSORS" in each for each in formats):
+        _, boxes = self.layout_under(index.fqn)
+        if len(boxes) > 1 and any("SAFETENSORS" in each for each in formats):
             raise ValueError(
                 f"torch's safetensors writer would keep one block of the packed {self.place[0]}: "
                 "use its default format, or save_pretrained"
             )
-        boxes = {tuple(span.start for span in outer): inner for outer, inner in self.place[3]}
-        return self.as_subclass(torch.Tensor)[boxes[tuple(index.offset)]]
+        by_start = {tuple(span.start for span in outer): inner for outer, inner in boxes}
+        return self.as_subclass(torch.Tensor)[by_start[tuple(index.offset)]]
+
+
+def names_a_rank(key: str) -> bool:
+    """Whether a program keeps its ranks' tensors apart in a distributed checkpoint."""
+    return bool(re.search(r"(^|[./])rank[_-]?\d+[./]", key))
 
 
 def mark_shard(tensor: torch.Tensor, place: Any) -> Any:

@@ -50,6 +50,14 @@ def changed(rank, rendered, folder):
         stock_clip(model.model.layers.parameters(), 1.0)
 
     _, model, module = build(rendered)
+    with warned(found, "keys of its own"):
+        own = model.state_dict()
+        plain = {name: tensor.as_subclass(torch.Tensor) for name, tensor in own.items()}
+        for way, state in (("marked by rank", own), ("plain by rank", plain)):
+            dcp.save({f"rank{rank}": state}, checkpoint_id=folder / way)
+            read = {name: torch.zeros_like(tensor) for name, tensor in own.items()}
+            dcp.load({f"rank{rank}": read}, checkpoint_id=folder / way)
+            found[way] = gap(read, plain)
     with warned(found, "model.state_dict()"):
         dcp.save({"model": dict(model.named_parameters())}, checkpoint_id=folder / "plain")
     with pytest.raises(dcp.CheckpointException) as refusal:
@@ -92,6 +100,12 @@ def test_wrapped_and_frozen_layers_keep_the_whole_models_norm(ranks):
 def test_what_would_go_wrong_warns_once(ranks, advice):
     for (message,) in (rank[advice] for rank in ranks):
         assert advice in message
+
+
+def test_each_rank_may_keep_its_shards_under_a_key_of_its_own(ranks):
+    for rank in ranks:
+        assert rank["marked by rank"] == rank["plain by rank"] == 0
+        assert rank["keys of its own"] == []
 
 
 def test_a_writer_that_would_lose_a_packed_block_is_refused(ranks):

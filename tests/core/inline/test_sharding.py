@@ -6,7 +6,10 @@ from collections import Counter
 
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import Shard, distribute_tensor
 from transformers import AutoModelForCausalLM, GenerationConfig
 from transformers import core_model_loading as loading
 
@@ -17,6 +20,7 @@ from schedproof.core.inline.sharding import _without_weights, process_groups
 from schedproof.core.inline.stored import Stored, in_memory
 from schedproof.frontends.tracing import _as_rank as as_rank
 from schedproof.specs.inline.bundle import METADATA, digest, read_bundle
+from tests.support.gloo import on_gloo
 from tests.support.inline import stock_model, tiny
 
 
@@ -118,6 +122,22 @@ def test_pickled_weights_of_the_inner_model_load_too(llama, resaved):
     torch.save(inner, folder / "pytorch_model.bin")
     (folder / "generation_config.json").unlink()
     assert loads_the_stock_shards(folder, llama, rank=0).generation_config.eos_token_id == 2
+
+
+def save_in_pieces(rank, folder, state):
+    mesh = init_device_mesh("cpu", (2,))
+    pieces = {name: distribute_tensor(t, mesh, [Shard(t.dim() - 1)]) for name, t in state.items()}
+    pieces["lm_head.weight"] = state["model.embed_tokens.weight"]
+    dcp.save(pieces, storage_writer=dcp.HuggingFaceStorageWriter(folder, save_distributed=True))
+
+
+def test_a_distributed_checkpoint_of_transformers_loads_unless_a_rank_is_missing(llama, resaved):
+    folder, state = resaved
+    on_gloo(save_in_pieces, 2, str(folder), state)
+    loads_the_stock_shards(folder, llama)
+    min(folder.glob("shard-*")).unlink()
+    with as_rank(0, 2), pytest.raises(InputError, match=r"model\..*a piece that starts at 0"):
+        load(llama)
 
 
 @pytest.mark.parametrize(
