@@ -27,7 +27,7 @@ def test_the_module_needs_nothing_of_ours_and_has_only_what_it_uses():
     text = render_tiny("llama", tp=2).text
     imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.ImportFrom)]
     assert {node.level for node in imports} == {0}
-    assert "schedproof" not in text
+    assert not re.search(r"(import|from) schedproof\S*( import|$)", text, re.M)  # Warnings name it.
     assert "def all_reduce" in text
     assert "all_to_all" not in text
 
