@@ -23,7 +23,9 @@ from schedproof.specs.fusion.tensors import Axis, AxisKind, MemoryType
 _TOLERANCE = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-4, "float64": 1e-9}
 
 
-def _constant(value: float, dtype: object) -> FusionConstant:
+def _constant(value: object, dtype: object = None) -> FusionConstant:
+    if not isinstance(value, int | float):
+        raise FusionError(f"define_scalar: a constant is a bool, int or float, not {value!r}")
     own = "bool" if isinstance(value, bool) else "int64" if isinstance(value, int) else "float64"
     name = dtype_name(own if dtype is None else dtype)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
@@ -97,20 +99,19 @@ class FusionDefinition:
         return tensor
 
     @overload
-    def define_scalar(self, value: float, dtype: object = None) -> FusionConstant: ...  # type: ignore[overload-overlap]
+    def define_scalar(self, value: float, dtype: object = None) -> FusionConstant: ...
     @overload
-    def define_scalar(self, value: object = None, dtype: object = None) -> TensorView: ...
-    def define_scalar(
-        self, value: object = None, dtype: object = None
-    ) -> TensorView | FusionConstant:
-        """A constant if given a number. Given only a dtype, an input, which has rank 0."""
-        if isinstance(value, int | float):
-            self.fusion.constants.append(constant := _constant(value, dtype))
+    def define_scalar(self, dtype: object = DataType.Double) -> TensorView: ...
+    def define_scalar(self, *args: Any, **options: Any) -> TensorView | FusionConstant:
+        """`(value, dtype=None)` is a constant. `(dtype=DataType.Double)` is an input of rank 0."""
+        number = any(isinstance(first, int | float) for first in args[:1])
+        if number or "value" in options or len(args) + len(options) > 1:
+            self.fusion.constants.append(constant := _constant(*args, **options))
             return constant
-        if value is not None and dtype is not None:
-            raise FusionError(f"define_scalar: a constant is a bool, int or float, not {value!r}")
-        named = next(each for each in (value, dtype, DataType.Double) if each is not None)
-        scalar = self.define_tensor([], dtype=named)
+        return self._scalar_input(*args, **options)
+
+    def _scalar_input(self, dtype: object = DataType.Double) -> TensorView:
+        scalar = self.define_tensor([], dtype=dtype)
         scalar.is_scalar = True
         return scalar
 
