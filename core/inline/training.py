@@ -191,7 +191,8 @@ def warn_of_ddp(sharding: Any, wrapper: Any) -> None:
     if any(len(copies.intersection(ranks(sharding.groups[axis]))) > 1 for axis in sharding.axes):
         sharding.warn_once(
             "DistributedDataParallel takes different shards for copies, and overwrites them. "
-            "Call load with a mesh that has a dp dimension, or parallelize with dp=group."
+            "Call load with a mesh that has a dp dimension and average_gradients=True, "
+            "or parallelize with dp=group."
         )
 
 

@@ -158,10 +158,6 @@ def partly_used(rendered, mesh):
     return [None if p.grad is None else p.grad.item() for p in model.extra]
 
 
-def meshes():
-    return {a: init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", a)) for a in FAMILIES}
-
-
 def error_or_refusal(rendered, mesh, wrapper, inner):
     try:
         return error(rendered, mesh, partial(WRAPPERS[wrapper], inner=inner))
@@ -262,7 +258,7 @@ def released_warnings(rendered, mesh, program):
 
 
 def four_ranks(rank, renderings):
-    grids = meshes()
+    grids = {a: init_device_mesh("cpu", (2, 2), mesh_dim_names=("dp", a)) for a in FAMILIES}
     found = {axis: error(renderings[axis], mesh) for axis, mesh in grids.items()}
     tp, mesh = renderings["tp"], grids["tp"]
     found |= {program.__name__: error(tp, mesh, program) for program in PROGRAMS}

@@ -37,6 +37,8 @@ PACKED = {"tp": {"*.*.*.mlp.gate_up_proj": "packed_colwise", "*.*.*.mlp.down_pro
 TWO_RANKS = {
     "tp, tied": ("llama", {"tp": 2, "config": ONE_LAYER | {"tie_word_embeddings": True}}),
     "tp, packed": ("phi3", {"tp": 2, "config": ONE_LAYER, "overrides": PACKED}),
+}
+OTHER_AXES = {
     "ep": ("qwen3_moe", {"ep": 2, "config": ONE_LAYER}),
     "cp": ("llama", {"cp": 2, "config": ONE_LAYER}),
 }
@@ -256,8 +258,12 @@ def other_ways(rank, rendered, folder):
     return found
 
 
+def train_each(rank, renderings, folder):
+    return {name: train(rendered, folder / name) for name, rendered in renderings.items()}
+
+
 def two_ranks(rank, renderings, folder):
-    found = {name: train(rendered, folder / name) for name, rendered in renderings.items()}
+    found = train_each(rank, renderings, folder)
     found["warnings"] = stock_calls(renderings["tp, tied"])
     return found | other_ways(rank, renderings["tp, packed"], folder)
 
@@ -295,6 +301,13 @@ def assert_trains(results):
 @pytest.mark.parametrize("case", TWO_RANKS)
 def test_a_shard_clips_saves_and_resumes_as_the_stock_model(ranks, case):
     assert_trains([rank[case] for rank in ranks])
+
+
+@pytest.mark.nightly
+def test_so_does_a_shard_of_the_experts_or_the_context(tmp_path):
+    ranks = run(train_each, 2, OTHER_AXES, tmp_path)
+    for case in OTHER_AXES:
+        assert_trains([rank[case] for rank in ranks])
 
 
 @pytest.mark.nightly

@@ -17,6 +17,7 @@ STEPS = 20
 LOSS_ROUNDING, NORM_ROUNDING = 1e-5, 1e-4
 RUNS = {
     "tp": ("llama", {"tp": 2}, {"tp": 4}),
+    "tp to cp": ("llama", {"tp": 2}, {"cp": 2}),
     "cp": ("llama", {"cp": 2}, {"cp": 4}),
     "dp with tp": ("llama", {"dp": 2, "tp": 2}, {"tp": 4}),
     "dp with cp": ("llama", {"dp": 2, "cp": 2}, {"cp": 2, "tp": 2}),
@@ -65,7 +66,7 @@ def on_rank(rank, arguments):
     return script.train(script.parse(arguments), "cpu")
 
 
-@pytest.mark.parametrize("name", runs(sample="ep with tp"))
+@pytest.mark.parametrize("name", runs(sample="tp to cp"))
 def test_training_follows_the_stock_model_across_a_checkpoint(name, tmp_path):
     wanted = stock_history(save_stock(RUNS[name][0], tmp_path))
     assert wanted[-1, 0] < 0.9 * wanted[0, 0], "the model learns"
