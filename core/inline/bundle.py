@@ -41,24 +41,39 @@ def generate(
     ep: int = 1,
     cp: int = 1,
     overrides: Overrides = None,
+    split_vocabulary: bool = False,
     trust_remote_code: bool = False,
 ) -> Path:
     """Writes the parallel copy of a model's source to a new folder, or over an earlier bundle.
 
-    `overrides` is a YAML file or a dict. Nothing here is proved: `verify` the folder.
+    `overrides` is a YAML file or a dict. With `split_vocabulary`, the embedding and the head follow
+    the model's TP plan too. Nothing here is proved: `verify` the folder.
     """
-    write_bundle(Path(out_dir), *prepared(model, tp, ep, cp, overrides, trust_remote_code))
+    contents = prepared(model, tp, ep, cp, overrides, trust_remote_code, split_vocabulary)
+    write_bundle(Path(out_dir), *contents)
     return Path(out_dir)
 
 
 def prepared(
-    model: Model, tp: int, ep: int, cp: int, overrides: Overrides, trust_remote_code: bool
+    model: Model,
+    tp: int,
+    ep: int,
+    cp: int,
+    overrides: Overrides,
+    trust_remote_code: bool,
+    split_vocabulary: bool = False,
 ) -> tuple[Metadata, dict[str, bytes]]:
     """A bundle's metadata and its other files, not yet written."""
     if isinstance(overrides, str | os.PathLike):
         overrides = read_overrides(Path(overrides))
     rendered = render(
-        model, tp=tp, ep=ep, cp=cp, overrides=overrides, trust_remote_code=trust_remote_code
+        model,
+        tp=tp,
+        ep=ep,
+        cp=cp,
+        overrides=overrides,
+        split_vocabulary=split_vocabulary,
+        trust_remote_code=trust_remote_code,
     )
     files = files_of(rendered)
     metadata = Metadata(
@@ -67,6 +82,7 @@ def prepared(
         transformers=version("transformers"),
         model=recorded_name(model) if isinstance(model, str | os.PathLike) else None,
         overrides={axis: dict(rules) for axis, rules in (overrides or {}).items()},
+        split_vocabulary=bool(split_vocabulary),
         source_module=rendered.source_module,
         source_hash=rendered.source_hash,
         module=rendered.file_name,

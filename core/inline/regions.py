@@ -16,7 +16,15 @@ KERNEL = "attention_interface"  # What transformers' attentions call the kernel 
 UNREACHED = "a dry run on token ids does not reach it, so its code is not checked"
 
 
-def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str, Any]) -> s.Steps:
+def find_steps(
+    model: Any,
+    *,
+    tp: int,
+    ep: int,
+    cp: int,
+    overrides: Mapping[str, Any],
+    split_vocabulary: bool = False,
+) -> s.Steps:
     """The steps for a stock model on the meta device. Raises InputError for what cannot be done."""
     degrees = {"tp": tp, "ep": ep, "cp": cp}
     for axis, degree in degrees.items():
@@ -26,12 +34,16 @@ def find_steps(model: Any, *, tp: int, ep: int, cp: int, overrides: Mapping[str,
         raise InputError("nothing to do: one of tp, ep and cp must be above 1")
     if ep > 1 and cp > 1:
         raise InputError("ep together with cp is not supported")
+    if split_vocabulary and tp == 1:
+        raise InputError("the vocabulary is split only under tp, but its degree is 1")
     st.check_overrides(overrides, degrees)
     regions: list[s.ParallelRegion] = []
     if tp > 1:
         plan = st.styles(model, "tp", overrides.get("tp", {}))
-        paired = tensor_regions.tensor_regions(model, plan, tp)
         optional = st.vocabulary(model, but=overrides.get("tp", {}))
+        if not split_vocabulary:  # Programs read a whole embedding, and saved it for each rank.
+            plan = {path: style for path, style in plan.items() if path not in optional}
+        paired = tensor_regions.tensor_regions(model, plan, tp)
         alone = layers.layer_regions(model, plan, tp, enclosing=paired, optional=optional)
         regions += _merged([*paired, *alone])
     if ep > 1:

@@ -49,6 +49,7 @@ def render(
     ep: int = 1,
     cp: int = 1,
     overrides: Mapping[str, Any] | None = None,
+    split_vocabulary: bool = False,
     trust_remote_code: bool = False,
     steps: s.Steps | None = None,
 ) -> Rendered:
@@ -60,7 +61,9 @@ def render(
     data, stock = recorded(model, trust_remote_code)
     if steps is None:
         overrides = {} if overrides is None else overrides
-        steps = find_steps(stock, tp=tp, ep=ep, cp=cp, overrides=overrides)
+        steps = find_steps(
+            stock, tp=tp, ep=ep, cp=cp, overrides=overrides, split_vocabulary=split_vocabulary
+        )
         check_ties(stock, steps)
         if unreached := check_regions(stock, steps):
             steps = left_whole(stock, steps, unreached, overrides)

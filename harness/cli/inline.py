@@ -23,6 +23,9 @@ from schedproof.specs.io.stopping import uninterrupted
 @click.option("--ep", type=options.POSITIVE, default=1, help="Expert-parallel degree.")
 @click.option("--cp", type=options.POSITIVE, default=1, help="Context-parallel degree.")
 @options.path_option("--overrides", metavar="FILE", help="Styles for modules, in YAML.")
+@click.option(
+    "--split-vocabulary", is_flag=True, help="Under --tp, also split the embedding and the head."
+)
 @options.flags(TRUST_REMOTE_CODE)
 @report_flags
 def inline(
@@ -32,6 +35,7 @@ def inline(
     ep: int,
     cp: int,
     overrides: str | None,
+    split_vocabulary: bool,
     trust_remote_code: bool,
     strict: bool,
     format: str,
@@ -50,7 +54,9 @@ def inline(
             from schedproof.core.inline.bundle import prepared, write_bundle
             from schedproof.proofs.inline.check import check_steps
         step("generating the module")
-        metadata, files = prepared(model, tp, ep, cp, overrides, trust_remote_code)
+        metadata, files = prepared(
+            model, tp, ep, cp, overrides, trust_remote_code, split_vocabulary
+        )
         report = check_steps(metadata.steps, Settings(progress=step))
         if accepted := passes(report, strict=strict):
             with uninterrupted():

@@ -30,6 +30,7 @@ class Metadata(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     #: Where the pretrained weights are, if anywhere: a hub name or an absolute path.
     model: str | None
     overrides: dict[str, dict[str, str]]
+    split_vocabulary: bool = False
     source_module: str
     source_hash: str
     module: Annotated[str, msgspec.Meta(pattern=r"^\w+\.py\Z")]

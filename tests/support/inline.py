@@ -165,6 +165,7 @@ def matches(errors):
 
 
 def render_tiny(model_type, *, config=None, **options):
+    options.setdefault("split_vocabulary", options.get("tp", 1) > 1)
     return render(tiny(model_type, **config or {}), **options)
 
 

@@ -5,6 +5,7 @@ transformers, the bytes are compared, and that copy is traced.
 """
 
 from dataclasses import replace
+from functools import partial
 
 from schedproof.core.inline.bundle import files_of
 from schedproof.core.inline.regions import UNREACHED
@@ -50,8 +51,9 @@ def check_bundle(
 def _generated_again(bundle: Bundle, trust_remote_code: bool) -> tuple[Rendered | None, Report]:
     """The module that the metadata gives, and whether it is the bundle's."""
     metadata, steps = bundle.metadata, bundle.metadata.steps
+    today = partial(render, split_vocabulary=metadata.split_vocabulary)
     try:
-        rendered = (render_version1 if metadata.version == 1 else render)(
+        rendered = (render_version1 if metadata.version == 1 else today)(
             metadata.config,
             tp=steps.tp,
             ep=steps.ep,

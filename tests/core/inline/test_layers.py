@@ -34,7 +34,7 @@ ONE_LAYER = {"num_hidden_layers": 1}
 
 
 def split_alone(model, **overrides):
-    steps = find_steps(model, tp=2, ep=1, cp=1, overrides={"tp": overrides})
+    steps = find_steps(model, tp=2, ep=1, cp=1, overrides={"tp": overrides}, split_vocabulary=True)
     layers = [region for region in steps.regions if isinstance(region, s.LayerRegion)]
     return {path: region.split for region in layers for path in region.modules}
 
@@ -117,6 +117,26 @@ def test_an_override_that_cannot_be_honoured_is_refused(config, overrides, words
         split_alone(llama(**config), **overrides)
 
 
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ({}, []),
+        ({"split_vocabulary": True}, [EMBEDDING, HEAD]),
+        ({"overrides": {"tp": {HEAD: "colwise_gather_output"}}}, [HEAD]),
+    ],
+)
+def test_the_vocabulary_stays_whole_unless_it_is_asked_for(options, wanted):
+    regions = render(tiny("llama", **ONE_LAYER), tp=2, **options).steps.regions
+    assert [
+        p for each in regions if isinstance(each, s.LayerRegion) for p in each.modules
+    ] == wanted
+
+
+def test_the_vocabulary_is_not_split_without_tp():
+    with pytest.raises(InputError, match="split only under tp"):
+        render(tiny("llama", **ONE_LAYER), cp=2, split_vocabulary=True)
+
+
 class OwnLookUp(torch.nn.Embedding):
     def forward(self, ids):
         return self.weight[ids]
@@ -151,6 +171,6 @@ def test_a_projection_is_packed_only_if_the_code_unpacks_it(family, overrides, w
 
 def test_steps_that_cut_one_end_of_a_tie_do_not_fit():
     config = tiny("llama", tie_word_embeddings=True, **ONE_LAYER)
-    steps = find_steps(meta_model(config), tp=2, ep=1, cp=1, overrides={})
+    steps = find_steps(meta_model(config), tp=2, ep=1, cp=1, overrides={}, split_vocabulary=True)
     with pytest.raises(InputError, match="embed_tokens is tied to another module"):
         render(config, steps=replace(steps, regions=steps.regions[:-1]))

@@ -64,7 +64,7 @@ def size(model):
 def llama(tmp_path_factory):
     folder = tmp_path_factory.mktemp("llama")
     stock_model(tiny("llama", tie_word_embeddings=True)).save_pretrained(folder / "model")
-    return generate(folder / "model", folder / "bundle", tp=2)
+    return generate(folder / "model", folder / "bundle", tp=2, split_vocabulary=True)
 
 
 @pytest.fixture

@@ -57,7 +57,9 @@ def halves(name, folder):
     ends = (["--save", "--steps", STEPS // 2], ["--resume", "--steps", STEPS])
     for mesh, (flag, *steps) in zip(RUNS[name][1:], ends, strict=True):
         degrees = {axis: degree for axis, degree in mesh.items() if axis != "dp"}
-        bundle = generate(folder / "stock", folder / flag.strip("-"), **degrees)
+        bundle = generate(
+            folder / "stock", folder / flag.strip("-"), split_vocabulary="tp" in degrees, **degrees
+        )
         flags = [f"--{axis}={degree}" for axis, degree in degrees.items()]
         yield math.prod(mesh.values()), [*map(str, (bundle, *flags, *steps, flag, folder / "half"))]
 

@@ -26,7 +26,7 @@ MODULE = "modeling_llama_parallel.py"
 def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("inline")
     stock_model(tiny("llama")).save_pretrained(folder / "model")
-    done = run("inline", folder / "model", "--tp", 2, "-o", folder / "bundle")
+    done = run("inline", folder / "model", "--tp", 2, "--split-vocabulary", "-o", folder / "bundle")
     assert done.returncode == 0, done.stderr
     return folder
 
