@@ -14,7 +14,10 @@ from tests.support.inline import compare_all, matches, render_tiny
 @pytest.fixture(scope="module")
 def rendered():
     families = {"tp": "qwen3", "ep": "qwen3_moe", "cp": "llama"}
-    return {axis: render_tiny(family, **{axis: 2}) for axis, family in families.items()}
+    return {
+        axis: render_tiny(family, split_vocabulary=False, **{axis: 2})
+        for axis, family in families.items()
+    }
 
 
 def check(steps):
@@ -76,8 +79,6 @@ def test_the_wrong_variants_give_wrong_numbers_and_a_harmless_edit_does_not(rend
 def single_edits(steps):
     """Each deletion, repetition and swap of neighbours, by name."""
     for at, region in enumerate(steps.regions):
-        if isinstance(region, s.LayerRegion):  # test_layers.py has these
-            continue
         old, kind = region.steps, type(region).__name__.removesuffix("Region")
         kind = "Attention" if getattr(region, "heads", None) else kind
         names = [getattr(step, "tensor", type(step).__name__) for step in old]

@@ -51,7 +51,8 @@ def checked(tmp_path, monkeypatch):
         config={},
     )
 
-    def render(config, **options):
+    def render(config, split_vocabulary=False, **options):
+        assert not split_vocabulary
         assert options == {
             "tp": 2,
             "ep": 3,
