@@ -9,6 +9,8 @@ from importlib.util import find_spec
 _NEEDS = {
     "core.inline.applier": ("libcst",),
     "core.inline.bundle": ("libcst", "torch", "transformers", "yaml"),
+    "core.inline.training": ("torch",),
+    "core.inline.training_whole": ("torch",),
     "core.overlap.gain": ("torch",),
     "core.overlap.graph_pass": ("torch",),
     "core.overlap.hold_ups": ("torch",),

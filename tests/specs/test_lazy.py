@@ -40,8 +40,8 @@ def test_help_works_without_the_extras_and_leaves_out_only_what_needs_them():
     assert lines == [
         "[]",
         "False",
-        f"{torch} generate load",
-        f"{torch} apply_patches generate load",
+        f"{torch} clip_grad_norm_ full_state_dict generate load",
+        f"{torch} apply_patches clip_grad_norm_ full_state_dict generate load",
     ]
 
 
