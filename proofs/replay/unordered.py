@@ -36,17 +36,8 @@ def overtaking(problem: Problem, interpreter: Interpreter, fault: Unordered) -> 
     what = f"that {plan.ids[other]} can start before {plan.ids[held]} has finished"
     confirm(other in run.started and (held in run.started or not race), what)
 
-    turn = partial(_turn, interpreter)
-    return Overtaking(
-        tasks=ids(plan, tasks),
-        where=places(plan, tasks),
-        count=fault.count,
-        demand=fault.demand,
-        held=turn(held),
-        other=turn(other),
-        conflict=_demanded(problem, fault),
-        lead_up=tuple(map(turn, _lead_up(run, other))),
-        waits=tuple((plan.events[event], count) for event, count in interpreter.waits(other)),
+    return _evidence(problem, interpreter, fault)(
+        lead_up=tuple(_turn(interpreter, task) for task in _lead_up(run, other)),
         held_started=held in run.started and held != other,
         edit=_edit(interpreter, held, other, either_way=race),
     )
@@ -55,7 +46,7 @@ def overtaking(problem: Problem, interpreter: Interpreter, fault: Unordered) -> 
 def _across_windows(problem: Problem, interpreter: Interpreter, fault: Unordered) -> Overtaking:
     """Follows the engine's runs. Two tasks of one worker race by running in either order."""
     plan, held, other = problem.plan, fault.held, fault.other
-    race, tasks = fault.demand is Demand.CONFLICT, list(dict.fromkeys([held, other]))
+    race = fault.demand is Demand.CONFLICT
     run = run_without(plan, other) if fault.run is None and held == other else fault.run
     orders = [(held, other, run), (other, held, fault.reverse)]
     for first, then, before in orders if race else orders[:1]:
@@ -66,21 +57,29 @@ def _across_windows(problem: Problem, interpreter: Interpreter, fault: Unordered
     awaited = {event for event, _ in interpreter.waits(other)}
     givers = [task for task in run if awaited.intersection(interpreter.signals(task))]
     queue, position = interpreter.place(held)
-    turn = partial(_turn, interpreter)
-    return Overtaking(
-        tasks=ids(plan, tasks),
-        where=places(plan, tasks),
-        count=fault.count,
-        demand=fault.demand,
-        held=turn(held),
-        other=turn(other),
-        conflict=_demanded(problem, fault),
-        lead_up=tuple(map(turn, givers[-_LEAD_UP:])),
-        waits=tuple((plan.events[event], count) for event, count in interpreter.waits(other)),
+    return _evidence(problem, interpreter, fault)(
+        lead_up=tuple(_turn(interpreter, task) for task in givers[-_LEAD_UP:]),
         held_started=False,
         edit=_window_edit(interpreter, held, other),
         either_order=race,
         passed_over=not {other, *run}.isdisjoint(interpreter.queues[queue][position + 1 :]),
+    )
+
+
+def _evidence(problem: Problem, interpreter: Interpreter, fault: Unordered) -> partial[Overtaking]:
+    """The part of the evidence that does not depend on the run that shows the fault."""
+    plan, held, other = problem.plan, fault.held, fault.other
+    tasks = list(dict.fromkeys([held, other]))
+    return partial(
+        Overtaking,
+        tasks=ids(plan, tasks),
+        where=places(plan, tasks),
+        count=fault.count,
+        demand=fault.demand,
+        held=_turn(interpreter, held),
+        other=_turn(interpreter, other),
+        conflict=_demanded(problem, fault),
+        waits=tuple((plan.events[event], count) for event, count in interpreter.waits(other)),
     )
 
 
