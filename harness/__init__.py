@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from schedproof.showing import show
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
+    from schedproof.specs.pipeline.costs import PipelineCosts
     from schedproof.specs.pipeline.schedule import PipelineSchedule
     from schedproof.specs.plan import Plan
     from schedproof.specs.plan.file import read_plan, write_plan
@@ -34,6 +35,7 @@ else:
         CheckerError="specs.errors",
         InputError="specs.errors",
         NotProvedError="specs.report",
+        PipelineCosts="specs.pipeline.costs",
         PipelineSchedule="specs.pipeline.schedule",
         Plan="specs.plan",
         Report="specs.report",
@@ -60,6 +62,7 @@ __all__ = [
     "CheckerError",
     "InputError",
     "NotProvedError",
+    "PipelineCosts",
     "PipelineSchedule",
     "Plan",
     "Report",
