@@ -21,6 +21,7 @@ MOVED = {
     "pass_testing": "testing.pass_testing",
     "project": "running.project",
     "proofs.check": "proofs.plan.check",
+    "proofs.checker.jit": "specs.numbers.jit",
     "proofs.coverage": "proofs.plan.coverage",
     "pytest_items": "testing.items",
     "reproducer": "testing.reproducer",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schedproof.proofs.checker.execution import Execution
-from schedproof.proofs.checker.jit import sized
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: The most tasks that one search visits, nearest first.

@@ -5,8 +5,8 @@ The package's argument defines groups, wide and narrow accesses, lines and phase
 
 import numpy as np
 
-from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.orderings import Orderings
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan.columns import Accesses, Ints, Mode, Ragged, offsets
 
 _WRITE = int(Mode.WRITE)

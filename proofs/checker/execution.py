@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.semaphores import without_semaphores
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Mask, Ragged, offsets
 

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from schedproof.proofs.checker.chains import chained
 from schedproof.proofs.checker.execution import Execution
-from schedproof.proofs.checker.jit import sized
 from schedproof.proofs.checker.relays import relayed
 from schedproof.proofs.problem import Undecided
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: Queues above which a search for short chains first is quicker than the sweeps that it saves.

@@ -10,7 +10,7 @@ import numpy as np
 
 from schedproof.proofs.checker.chains import entry
 from schedproof.proofs.checker.execution import Execution
-from schedproof.proofs.checker.jit import sized
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan.columns import Ints, Mask, Ragged
 
 #: The most relays that one search looks at, and how many of a task's waits and signals are used.

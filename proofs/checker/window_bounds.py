@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from schedproof.proofs.checker.jit import sized
+from schedproof.specs.numbers.jit import sized
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Mask, Names, Ragged, Signals, Waits, offsets
 

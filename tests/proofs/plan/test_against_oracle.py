@@ -12,9 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from schedproof import Plan, verify
-from schedproof.proofs.checker import jit, orderings, precedence
+from schedproof.proofs.checker import orderings, precedence
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
+from schedproof.specs.numbers import jit
 from schedproof.specs.plan.columns import Mode
 from schedproof.strategies.mutation import mutations
 from schedproof.strategies.plan import plans

@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schedproof import CheckerError, Plan, verify
-from schedproof.proofs.checker import jit, orderings, precedence, window_runs
+from schedproof.proofs.checker import orderings, precedence, window_runs
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.problem import Deadlock, Demand, Problem, Unordered
 from schedproof.proofs.replay.replayer import Replayer
 from schedproof.proofs.settings import Settings
+from schedproof.specs.numbers import jit
 from schedproof.strategies.plan import plans
 from tests.support.oracle import judge
 from tests.support.plan_dicts import random_plan, to_dict, waiting_plan, windowed

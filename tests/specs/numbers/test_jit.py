@@ -7,7 +7,7 @@ from pathlib import Path
 import numba
 import pytest
 
-from schedproof.proofs.checker import jit
+from schedproof.specs.numbers import jit
 
 
 @pytest.fixture
