@@ -1,7 +1,7 @@
 """How a check is run. Every kind of schedule takes these."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 from schedproof.specs.errors import InputError
@@ -21,6 +21,12 @@ class Settings:
     timeout: float | None = None
     #: Told what the check is about to do, for a progress display.
     progress: Callable[[str], None] = _quietly
+    #: The subject is an edited copy that explains a finding, so no copy of it is made in turn.
+    is_copy: bool = False
+
+    def for_copies(self) -> "Settings":
+        """No verdict rests on a copy, so one engine is enough."""
+        return replace(self, engine="graph", progress=_quietly, is_copy=True)
 
     def __post_init__(self) -> None:
         if self.engine not in get_args(Engine):
