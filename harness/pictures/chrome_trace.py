@@ -34,7 +34,7 @@ def chrome_trace(report: Report, layouts: dict[str, Chart], headline: str = "") 
             thread = {"ph": "M", "pid": pid, "tid": tid}
             events.append(thread | {"name": "thread_name", "args": {"name": row}})
             events.append(thread | {"name": "thread_sort_index", "args": {"sort_index": tid}})
-        events += _slices(layout, places, right)
+        events += _slices(report, layout, places, right)
         if pid == len(layouts):
             events += _findings(report, layout, places)
     other = {"verdict": report.verdict, "report": str(report)}
@@ -50,8 +50,10 @@ def _microseconds_per_unit(span: float) -> float:
     return float(1000.0 ** (1 - np.floor(np.log10(span) / 3)))
 
 
-def _slices(layout: Chart, places: list[_Event], right: list[float]) -> Iterator[_Event]:
-    fields = [*details(layout.plan), *[{}] * len(layout.plan.strays)]
+def _slices(
+    report: Report, layout: Chart, places: list[_Event], right: list[float]
+) -> Iterator[_Event]:
+    fields = [*details(layout, report.findings), *[{}] * len(layout.plan.strays)]
     columns = (places, right, layout.task.tolist(), layout.state.tolist())
     for place, end, task, state in zip(*columns, strict=True):
         event = place | {"ph": "X", "dur": round(end - place["ts"], 3), "cat": "task"}

@@ -3,13 +3,15 @@
 What never runs has no time. It stands after the end of the run, in the order of its queue.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from schedproof.pictures.spelling import Spelling
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Ragged
@@ -53,14 +55,24 @@ class Chart:
     edge: float
     #: For a timeline with a cost model: its figures, in words.
     summary: str = ""
+    #: The bars of the tasks that moved between the baseline and the subject, if there are both.
+    moved: Ints | None = None
+    #: The file that it was read from.
+    path: str = ""
+    #: The text of the line at a task's `where`, or "" if that is not at hand.
+    quote: Callable[[str], str] = field(default=lambda where: "")
+    spelling: Spelling = field(default_factory=Spelling)
 
     @property
     def plan(self) -> Plan:
         return self.timeline.plan
 
+    def task_of(self, name: str) -> int | None:
+        return self._index.get(name)
+
     def bars_of(self, name: str) -> list[int]:
         """Several for a repeated task, and none for a name that the plan lacks."""
-        task = self._index.get(name)
+        task = self.task_of(name)
         return [] if task is None else self._bars.row(task).tolist()
 
     @cached_property

@@ -20,6 +20,8 @@ class Arrow(NamedTuple):
 class Marks(NamedTuple):
     bars: list[int]
     links: list[Arrow]
+    #: Those of `bars` whose move causes the finding.
+    blamed: list[int]
 
 
 def marks_of(finding: Finding, layout: Chart) -> Marks:
@@ -28,7 +30,11 @@ def marks_of(finding: Finding, layout: Chart) -> Marks:
     bars = [bar for name in dict.fromkeys(names) for bar in layout.bars_of(name)]
     arrows = list(_arrows(finding.evidence, layout))
     ends = [bar for arrow in arrows for bar in (arrow.source, arrow.target)]
-    return Marks(list(dict.fromkeys(bars[:_MOST_BARS] + ends)), arrows)
+    return Marks(list(dict.fromkeys(bars[:_MOST_BARS] + ends)), arrows, [])
+
+
+def blame_of(finding: Finding) -> list[str]:
+    return []
 
 
 def _arrows(evidence: Evidence | None, layout: Chart) -> Iterator[Arrow]:

@@ -1,0 +1,41 @@
+"""What changed from the baseline's chart to the subject's."""
+
+from schedproof.pictures.layout import Chart
+from schedproof.specs.text.prose import counted
+
+
+def moved_count(chart: Chart) -> int | None:
+    """None without a baseline. A repeated task counts once."""
+    return None if chart.moved is None else len(set(chart.task[chart.moved].tolist()))
+
+
+def comparison(charts: dict[str, Chart]) -> str:
+    """Such as "2 tasks moved; the makespan goes from 40 to 38 (-5%)". Empty without a baseline."""
+    *earlier, after = charts.values()
+    count = moved_count(after)
+    if count is None:
+        return ""
+    moves = counted(count, "task") if count else "no task"
+    return f"{moves} moved; {_makespans(earlier[0].timeline.makespan, after.timeline.makespan)}"
+
+
+def makespan_of(chart: Chart) -> str:
+    makespan = chart.timeline.makespan
+    return "the run does not finish" if makespan is None else f"the makespan is {_time(makespan)}"
+
+
+def _makespans(before: float | None, after: float | None) -> str:
+    if before is None:
+        if after is None:
+            return "neither run finishes"
+        return f"the makespan is {_time(after)}, and the baseline does not finish"
+    if after is None:
+        return f"the makespan was {_time(before)}, and now the run does not finish"
+    if _time(before) == _time(after):
+        return f"the makespan stays {_time(after)}"
+    change = f" ({float(f'{(after / before - 1) * 100:.2g}'):+g}%)" if before else ""
+    return f"the makespan goes from {_time(before)} to {_time(after)}{change}"
+
+
+def _time(time: float) -> str:
+    return f"{time:,.0f}" if 1e5 <= time < 1e15 else f"{time:,.6g}"
