@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
 
 from schedproof.acceptance import Acceptance, with_accepted
 from schedproof.api import Request, answer, drawable
@@ -13,8 +14,10 @@ from schedproof.kinds.exported import ExportedKind
 from schedproof.kinds.graph import GraphKind
 from schedproof.kinds.kind import parts_of
 from schedproof.pictures.chrome_trace import chrome_trace
-from schedproof.pictures.layout import Picture, lay_out
+from schedproof.pictures.comparison import with_moves
+from schedproof.pictures.layout import Chart, Picture, lay_out
 from schedproof.pictures.page import page
+from schedproof.pictures.spelling import spelling_of
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
@@ -24,6 +27,12 @@ from schedproof.specs.report import Report
 
 MOST_TASKS = 500_000
 _PAINTERS = {".html": page, ".htm": page, ".json": chrome_trace}
+
+
+class Drawn(NamedTuple):
+    report: Report
+    #: By title. The last is the subject's.
+    charts: dict[str, Chart]
 
 
 def show(
@@ -44,7 +53,7 @@ def show(
     if cost is not None and not callable(cost):
         raise InputError(f"cost must be a function of a node, not {type(cost).__name__}")
     request = Request(Settings(engine=engine, timeout=timeout), max_bytes, options)
-    return draw(subject, against, Path(output), request, cost=cost)
+    return draw(subject, against, Path(output), request, cost=cost).report
 
 
 def draw(
@@ -56,16 +65,14 @@ def draw(
     cost: Callable[[Any], float] | None = None,
     accept: Sequence[Acceptance] = (),
     step: Callable[[str], object] = lambda doing: None,
-) -> Report:
+) -> Drawn:
     paint = _PAINTERS.get(output.suffix.lower())
     if paint is None:
         raise InputError(f"{output}: end the name in .html for a page, or in .json for a trace")
     _check_files([*parts_of(subject), *parts_of(against)], output)
-    sources = {"Timeline": subject}
-    if against is not None:
-        sources = {_title("Before", against): against, _title("After", subject): subject}
+    sources = _titled(subject, against)
 
-    charts, graphs = {}, {}
+    charts, graphs, source_lines = {}, {}, {}
     for title, source in sources.items():
         step(f"reading {_name(source)}")
         kind, schedule = drawable(source, request)
@@ -78,19 +85,29 @@ def draw(
             if (size := max(len(plan), len(plan.slots.values))) > MOST_TASKS:
                 raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
             charts[title] = lay_out(plan)
+        source_lines[title] = kind.source_lines(schedule)
+    # The subject was read last. Both panes follow its spelling, since names tie them together.
+    spelling = spelling_of(schedule)
     step(f"checking {_name(subject)}")
     report = with_accepted(answer(subject, against, request, drawn=True), accept)
     step(f"writing {output}")
-    picture = Picture(charts)
+    picture = None
     # A finding is about the checker's own tasks, so those are drawn when there is one.
     if graphs and not report.findings:
         from schedproof.pictures.steps import step_picture  # It needs torch.
 
-        picture = step_picture(graphs, cost) or picture
-    content = paint(report, *picture)
+        picture = step_picture(graphs, cost)
+    charts, headline = picture or Picture(with_moves(charts))
+    charts = {
+        title: replace(
+            chart, path=_name(sources[title]), source_lines=source_lines[title], spelling=spelling
+        )
+        for title, chart in charts.items()
+    }
+    content = paint(report, charts, headline)
     with replacing(output) as stream:
         stream.write(content)
-    return report
+    return Drawn(report, charts)
 
 
 def _check_files(sources: Sequence[object], output: Path) -> None:
@@ -107,5 +124,14 @@ def _name(source: object) -> str:
     return os.fspath(source) if isinstance(source, str | os.PathLike) else ""
 
 
-def _title(side: str, source: object) -> str:
-    return f"{side}: {name}" if (name := _name(source)) else side
+def _titled(subject: object, against: object) -> dict[str, object]:
+    """A file goes by its name, with as many of its folders as tell it from the other."""
+    if against is None:
+        return {"Timeline": subject}
+    old, new = (PurePath(_name(source)).parts for source in (against, subject))
+    depths = range(1, max(len(old), len(new)) + 1)
+    depth = next((depth for depth in depths if old[-depth:] != new[-depth:]), 1)
+    return {
+        f"{side}: {PurePath(*parts[-depth:])}" if parts else side: source
+        for side, parts, source in (("Before", old, against), ("After", new, subject))
+    }

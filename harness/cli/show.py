@@ -9,6 +9,7 @@ from schedproof.cli import options
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_out
 from schedproof.kinds.table import kind_options
+from schedproof.pictures.comparison import timing
 from schedproof.running.gate import request_of
 from schedproof.running.options import ACCEPT
 from schedproof.running.project import project_defaults
@@ -34,11 +35,13 @@ def show(path: str, output: str, against: str | None, **flags: Any) -> int:
         options.refuse_comparing(flags, kind_options())
     given = project_defaults(Path()) | flags
     with progress() as step:
-        report = draw(
+        report, charts = draw(
             path, against, Path(output), request_of(given), accept=ACCEPT.of(given), step=step
         )
     marked = {"finding": len(report.findings), "warning": len(report.warnings)}
     counts = " and ".join(counted(count, noun) for noun, count in marked.items() if count)
     found = f", with {counts}" if counts else ""
     write_out(printable(f"{path}: {report.verdict}{found}; wrote {output}") + "\n")
+    if figures := timing(charts):
+        write_out(f"  {figures}\n")
     return 0

@@ -70,6 +70,11 @@ class ExportedKind(LoweredKind["Sequence[ExportedGraph]"]):
             raise InputError(schedule.missing)
         return graphs_plan(schedule, groups=GROUPS.of(given), transport=TRANSPORT.of(given))
 
+    def source_lines(self, schedule: Sequence[ExportedGraph]) -> dict[str, str]:
+        from schedproof.specs.fx.records import quoted_lines
+
+        return quoted_lines(node.stack_trace for graph in schedule for node in graph.records)
+
 
 class ArchiveFile(FileFormat):
     suffix = ".pt2"

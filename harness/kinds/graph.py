@@ -83,6 +83,12 @@ class GraphKind(LoweredKind["list[GraphModule]"]):
 
         return graphs_plan(schedule, groups=GROUPS.of(given), transport=TRANSPORT.of(given))
 
+    def source_lines(self, schedule: list[GraphModule]) -> dict[str, str]:
+        from schedproof.specs.fx.records import quoted_lines
+
+        nodes = (node for module in schedule for node in module.graph.nodes)
+        return quoted_lines(node.meta.get("stack_trace") for node in nodes)
+
     def copy(self, schedule: list[GraphModule]) -> list[GraphModule]:
         from schedproof.specs.fx.snapshot import snapshot_graph
 

@@ -47,6 +47,10 @@ class LoweredKind(Kind[ScheduleT]):
     @abstractmethod
     def lower(self, schedule: ScheduleT, given: Given) -> Plan: ...
 
+    def source_lines(self, schedule: ScheduleT) -> dict[str, str]:
+        """The text of the lines that its tasks come from, by `file:line`, where it is at hand."""
+        return {}
+
 
 def parts_of(value: object) -> list[object]:
     """A list or a tuple has an entry for each rank. Anything else is one object."""

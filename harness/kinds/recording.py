@@ -43,6 +43,11 @@ class RecordingKind(LoweredKind["Recording"]):
 
         return recording_plan(schedule)
 
+    def source_lines(self, schedule: Recording) -> dict[str, str]:
+        from schedproof.specs.recording.source_lines import source_lines
+
+        return source_lines(schedule)
+
 
 class RecordingFolder(FolderFormat):
     contents = "a recording"

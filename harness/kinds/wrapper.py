@@ -52,6 +52,10 @@ class WrapperKind(LoweredKind["WrapperRanks"]):
 
         return wrappers_plan(schedule, groups=GROUPS.of(given), transport=TRANSPORT.of(given))
 
+    def source_lines(self, schedule: WrapperRanks) -> dict[str, str]:
+        modules = dict.fromkeys(each.module for own in schedule.calls.values() for each in own)
+        return {place: text for module in modules for place, text in module.source_lines().items()}
+
 
 class WrapperFile(FileFormat):
     #: As `TORCH_COMPILE_DEBUG` names it. Any other `.py` file is most often a script.

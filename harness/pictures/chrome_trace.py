@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from schedproof.pictures.comparison import comparison, moved_count
 from schedproof.pictures.details import details
 from schedproof.pictures.layout import WHY_NOT, Chart, State
 from schedproof.pictures.marks import marks_of
@@ -37,7 +38,11 @@ def chrome_trace(report: Report, layouts: dict[str, Chart], headline: str = "") 
         events += _slices(report, layout, places, right)
         if pid == len(layouts):
             events += _findings(report, layout, places)
-    other = {"verdict": report.verdict, "report": str(report)}
+    *_, subject = layouts.values()
+    other: _Event = {"verdict": report.verdict, "report": str(subject.spelling.report(report))}
+    other["makespans"] = {title: each.timeline.makespan for title, each in layouts.items()}
+    if subject.moved is not None:
+        other |= {"moved": moved_count(subject), "comparison": comparison(layouts)}
     if headline:
         other["gain"] = headline
     return json.dumps({"traceEvents": events, "otherData": other}, separators=(",", ":")).encode()
@@ -54,21 +59,28 @@ def _slices(
     report: Report, layout: Chart, places: list[_Event], right: list[float]
 ) -> Iterator[_Event]:
     fields = [*details(layout, report.findings), *[{}] * len(layout.plan.strays)]
+    names = layout.spelling.all(layout.names)
+    critical = set(layout.critical.tolist())
+    moved = set(() if layout.moved is None else layout.moved.tolist())
     columns = (places, right, layout.task.tolist(), layout.state.tolist())
-    for place, end, task, state in zip(*columns, strict=True):
+    for bar, (place, end, task, state) in enumerate(zip(*columns, strict=True)):
         event = place | {"ph": "X", "dur": round(end - place["ts"], 3), "cat": "task"}
-        event |= {"name": layout.names[task], "args": fields[task]}
+        event |= {"name": names[task], "args": fields[task]}
         if state != State.RUNS:
-            event |= {"cat": "never-runs", "name": f"{layout.names[task]} (never runs)"}
+            event |= {"cat": "never-runs", "name": f"{names[task]} (never runs)"}
             event["args"] = fields[task] | {"state": WHY_NOT[State(state)]}
+        for flag, bars in (("critical", critical), ("moved", moved)):
+            if bar in bars:
+                event["args"] = event["args"] | {flag: True}
         yield event
 
 
 def _findings(report: Report, layout: Chart, places: list[_Event]) -> Iterator[_Event]:
-    flows = count(1)
+    flows, spelt = count(1), layout.spelling.text
     for finding in report.findings:
         marks = marks_of(finding, layout)
-        said = {"message": finding.message, "hint": finding.hint}
+        said = {"message": spelt(finding.message), "hint": spelt(finding.hint)}
+        said |= {"blame": spelt(finding.blame.text)} if finding.blame else {}
         said |= {"accepted": finding.accepted} if finding.accepted else {}
         instant = {"ph": "i", "cat": "finding", "name": finding.code, "args": said}
         for bar in marks.bars:

@@ -1,7 +1,26 @@
 """What changed from the baseline's chart to the subject's."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from schedproof.pictures.layout import Chart
+from schedproof.specs.plan.moves import moved_tasks
 from schedproof.specs.text.prose import counted
+
+
+def with_moves(charts: dict[str, Chart]) -> dict[str, Chart]:
+    """Marks what moved, in a baseline and its subject. A chart alone stays as it is."""
+    *earlier, after = charts.values()
+    if not earlier:
+        return charts
+    moved = moved_tasks(after.plan, earlier[0].plan)
+    return {
+        title: replace(
+            chart, moved=np.flatnonzero(np.isin(chart.task, [*map(chart.task_of, moved)]))
+        )
+        for title, chart in charts.items()
+    }
 
 
 def moved_count(chart: Chart) -> int | None:
@@ -19,9 +38,15 @@ def comparison(charts: dict[str, Chart]) -> str:
     return f"{moves} moved; {_makespans(earlier[0].timeline.makespan, after.timeline.makespan)}"
 
 
-def makespan_of(chart: Chart) -> str:
-    makespan = chart.timeline.makespan
-    return "the run does not finish" if makespan is None else f"the makespan is {_time(makespan)}"
+def timing(charts: dict[str, Chart]) -> str:
+    """For the terminal. Empty for a lone chart that has no costs or does not finish."""
+    *earlier, chart = charts.values()
+    if earlier:
+        costless = all(each.plan.costs is None for each in charts.values())
+        return f"simulated{', with each task lasting 1' * costless}: {comparison(charts)}"
+    if chart.plan.costs is None or chart.timeline.makespan is None:
+        return ""
+    return f"simulated: the makespan is {_time(chart.timeline.makespan)}"
 
 
 def _makespans(before: float | None, after: float | None) -> str:

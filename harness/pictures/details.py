@@ -38,7 +38,7 @@ def details(chart: Chart, findings: Sequence[Finding] = ()) -> list[dict[str, st
         "needs": _lists(plan.needs, ids.__getitem__),
         "posts": _lists(plan.posts, lambda at, tag: f"{plan.tags[tag]} on {channels[at]}"),
         "where": _texts(wheres),
-        "source": _texts([place and chart.quote(place) for place in wheres]),
+        "source": _texts([chart.source_lines.get(place or "") for place in wheres]),
     }
     stated: list[dict[str, str]] = [{} for _ in range(len(plan))]
     for field, texts in fields.items():

@@ -3,7 +3,7 @@
 What never runs has no time. It stands after the end of the run, in the order of its queue.
 """
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
@@ -59,8 +59,8 @@ class Chart:
     moved: Ints | None = None
     #: The file that it was read from.
     path: str = ""
-    #: The text of the line at a task's `where`, or "" if that is not at hand.
-    quote: Callable[[str], str] = field(default=lambda where: "")
+    #: The text of the line at a task's `where`, for those that are at hand.
+    source_lines: Mapping[str, str] = field(default_factory=dict)
     spelling: Spelling = field(default_factory=Spelling)
 
     @property

@@ -1,9 +1,10 @@
 """What is drawn for a finding: the bars that it names, and the arrows that its evidence gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from schedproof.pictures.layout import Chart, State
+from schedproof.specs.blame import Blame, Reordered
 from schedproof.specs.evidence import MOST_TASKS, Evidence, Overtaking, UnlikePosts, WaitCycle
 from schedproof.specs.report import Finding
 
@@ -27,14 +28,25 @@ class Marks(NamedTuple):
 def marks_of(finding: Finding, layout: Chart) -> Marks:
     """`layout` may be the baseline's, so a task that it lacks is passed over."""
     names = [*finding.tasks, *(finding.evidence.tasks if finding.evidence else ())]
-    bars = [bar for name in dict.fromkeys(names) for bar in layout.bars_of(name)]
-    arrows = list(_arrows(finding.evidence, layout))
+    blamed = _bars(finding.blame.tasks if finding.blame else (), layout)
+    arrows = [*_arrows(finding.evidence, layout), *_former_orders(finding.blame, layout)]
     ends = [bar for arrow in arrows for bar in (arrow.source, arrow.target)]
-    return Marks(list(dict.fromkeys(bars[:_MOST_BARS] + ends)), arrows, [])
+    return Marks(list(dict.fromkeys(_bars(names, layout) + ends + blamed)), arrows, blamed)
 
 
-def blame_of(finding: Finding) -> list[str]:
-    return []
+def _bars(names: Iterable[str], layout: Chart) -> list[int]:
+    return [bar for name in dict.fromkeys(names) for bar in layout.bars_of(name)][:_MOST_BARS]
+
+
+def _former_orders(blame: Blame | None, layout: Chart) -> Iterator[Arrow]:
+    """Each order that the change has turned round, in the chart that still has it."""
+    for each in blame.differences if blame else ():
+        if isinstance(each, Reordered):
+            pair = (each.task, each.other) if each.before else (each.other, each.task)
+            for arrow in _pair(layout, *pair, "stood before"):
+                one_row = layout.row[arrow.source] == layout.row[arrow.target]
+                if one_row and arrow.source < arrow.target:
+                    yield arrow
 
 
 def _arrows(evidence: Evidence | None, layout: Chart) -> Iterator[Arrow]:

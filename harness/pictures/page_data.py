@@ -40,6 +40,7 @@ Each pane has these.
 """
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
@@ -48,7 +49,7 @@ import numpy as np
 from schedproof.pictures.comparison import comparison, moved_count
 from schedproof.pictures.details import details, kinds
 from schedproof.pictures.layout import WHY_NOT, Chart
-from schedproof.pictures.marks import blame_of, marks_of
+from schedproof.pictures.marks import marks_of
 from schedproof.pictures.relations import relations_of
 from schedproof.specs.plan.columns import Ragged
 from schedproof.specs.report import Report, stored
@@ -67,15 +68,19 @@ def page_data(report: Report, charts: dict[str, Chart], headline: str) -> dict[s
     legend = [clipped(kind, 40) for kind in colour]
     if len(counts) > _COLOURS:
         legend.append("other")
-    places = [each.where.values() for each in (*report.findings, *report.warnings)]
+    remarks = [*(f.where for f in report.findings), *(w.where for w in report.warnings)]
+    places = [at for where in remarks for at in where.values() if at in subject.source_lines]
     return {
-        "report": stored(subject.spelling.report(report)) | {"verdict": report.verdict},
+        "report": stored(subject.spelling.report(_without_blame(report)))
+        | {"verdict": report.verdict},
         "name": PurePath(subject.path).name or report.source,
         "headline": headline,
         "comparison": comparison(charts),
         "moved": moved_count(subject),
-        "blame": [subject.spelling.all(blame_of(finding)) for finding in report.findings],
-        "sources": {at: text for each in places for at in each if (text := subject.quote(at))},
+        "blame": [
+            [subject.spelling.text(f.blame.text)] if f.blame else [] for f in report.findings
+        ],
+        "sources": {at: clipped(subject.source_lines[at], 400) for at in places},
         "legend": legend,
         "whyNot": {int(state): why for state, why in WHY_NOT.items()},
         "panes": [
@@ -83,6 +88,17 @@ def page_data(report: Report, charts: dict[str, Chart], headline: str) -> dict[s
             for (title, chart), each in zip(charts.items(), kinds_by_pane, strict=True)
         ],
     }
+
+
+def _without_blame(report: Report) -> Report:
+    """The page gives that line of a witness a place of its own."""
+    findings = [
+        replace(each, witness=[line for line in each.witness if line != each.blame.text])
+        if each.blame
+        else each
+        for each in report.findings
+    ]
+    return replace(report, findings=findings)
 
 
 def _pane(title: str, chart: Chart, report: Report) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from schedproof.specs.pipeline.actions import OLD_FULL
+from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.report import Report
 
 _BACKWARD = re.compile(r"(?<=\d)[IB](?=\d)")
@@ -58,3 +59,8 @@ class OlderDialect(Spelling):
 
     def _places(self, where: dict[str, str]) -> dict[str, str]:
         return {self.text(name): place for name, place in where.items()}
+
+
+def spelling_of(schedule: object) -> Spelling:
+    older = isinstance(schedule, PipelineSchedule) and schedule.origin.older_dialect
+    return OlderDialect() if older else Spelling()

@@ -14,6 +14,7 @@ from torch import fx
 
 from schedproof.core.overlap.gain import Gain, Simulated, described
 from schedproof.core.overlap.step import Cost, Step
+from schedproof.pictures.comparison import with_moves
 from schedproof.pictures.layout import Chart, Picture, lay_out
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint, footprints
@@ -49,7 +50,7 @@ def step_picture(panes: Mapping[str, Sequence[Any]], cost: Cost | None) -> Pictu
     drawn = {title: _chart(each, unit) for title, each in timed.items()}
     *earlier, after = (run for _, run in drawn.values())
     headline = str(Gain(before=earlier[0], after=after, unit=unit)) if earlier else ""
-    return Picture({title: chart for title, (chart, _) in drawn.items()}, headline)
+    return Picture(with_moves({title: chart for title, (chart, _) in drawn.items()}), headline)
 
 
 def _timed(graph: Any, cost: Cost | None) -> _Timed:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +10,8 @@ import msgspec
 from schedproof.specs.ranks.region import Region, strided
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+#: A frame, and the code that a traceback shows below it.
+_QUOTED = re.compile(_FRAME.pattern + r'.*\n +(?!File ")(\S.*)')
 _TORCH_FILE = re.compile(r"(site|dist)-packages[/\\]torch[/\\]")
 
 
@@ -144,6 +146,15 @@ class NodeRecord(NamedTuple):
 
 #: A graph's nodes, in its order.
 Records = Sequence[NodeRecord]
+
+
+def quoted_lines(stack_traces: Iterable[str | None]) -> dict[str, str]:
+    """The code that the traces quote, by `file:line`."""
+    return {
+        f"{file}:{line}": code.strip()
+        for trace in dict.fromkeys(filter(None, stack_traces))
+        for file, line, code in _QUOTED.findall(trace)
+    }
 
 
 def refs(argument: Any) -> Iterator[str]:

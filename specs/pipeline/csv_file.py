@@ -72,7 +72,8 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
         )
     kinds = {action.kind for _, row in lines for cell in row for action in cell}
     objections: list[Objection | None] = []
-    if kinds & {"W", OLD_FULL} and "I" not in kinds:
+    older = bool(kinds & {"W", OLD_FULL}) and "I" not in kinds
+    if older:
         remedy = "write I for each B, and then B for each BW"
         objections.append(
             Objection(*_first(lines, "W", OLD_FULL), "it is in the older dialect", remedy)
@@ -84,7 +85,8 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
         )
     elif OLD_FULL in kinds:
         raise _mixed_dialects(lines)
-    schedule = PipelineSchedule.from_origin(Provenance(path=str(path), lines=lines, notes=notes))
+    origin = Provenance(path=str(path), lines=lines, notes=notes, older_dialect=older)
+    schedule = PipelineSchedule.from_origin(origin)
     layout = Layout(schedule)
     if not text.endswith(("\n", "\r")):
         _check_last_row(layout)

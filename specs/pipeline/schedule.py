@@ -33,6 +33,8 @@ class Provenance:
     lines: list[tuple[int, list[Cell]]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     objections: tuple[Objection, ...] = ()
+    #: The file writes B for I, and BW for B.
+    older_dialect: bool = False
 
 
 #: The name under which 0.2.0 pickled it.

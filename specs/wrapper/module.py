@@ -74,6 +74,11 @@ class WrapperModule:
         """The file's line for one of the text."""
         return self._numbers[min(number, len(self._numbers)) - 1] if self._numbers else number
 
+    def source_lines(self) -> dict[str, str]:
+        """Each line's text, by `file:line`."""
+        lines = enumerate(self._lines[: len(self._numbers) if self._numbers else None], 1)
+        return {f"{self.file}:{self.line(number)}": text.strip() for number, text in lines}
+
     def quoted(self, node: ast.stmt) -> str:
         return f"`{clipped(self._lines[node.lineno - 1].strip(), 100)}`"
 

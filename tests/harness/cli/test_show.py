@@ -26,7 +26,7 @@ def files(tmp_path, monkeypatch):
 )
 def test_it_writes_a_page_prints_the_verdict_and_exits_with_0(arguments, said):
     result = run("show", *arguments.split())
-    assert (result.returncode, result.stdout) == (0, said + "\n")
+    assert (result.returncode, result.stdout.splitlines()[0]) == (0, said)
     assert Path(arguments.split()[-1]).read_text().startswith("<!doctype html>")
 
 

@@ -142,7 +142,7 @@ def test_a_file_that_cannot_be_read_is_named(ranks):
 def test_a_picture_shows_all_ranks_and_their_findings_once(ranks):
     ranks("old", "pair", "pair"), ranks("new", "swapped", "pair")
     done = run("show", "new", "--against", "old", "-o", "new.json")
-    assert done.stdout == "new: refuted, with 1 finding; wrote new.json\n"
+    assert done.stdout.splitlines()[0] == "new: refuted, with 1 finding; wrote new.json"
     assert "rank1:all_reduce" in Path("new.json").read_text()
 
 

@@ -14,3 +14,16 @@ def cycle():
         {"id": "send a", "signals": ["a"]},
     ]
     return plan(tasks, {"left": ["load", "recv a", "send b"], "right": ["recv b", "send a"]})
+
+
+@pytest.fixture(
+    scope="session", params=["chromium", pytest.param("firefox", marks=pytest.mark.nightly)]
+)
+def browser(request):
+    pytest.importorskip("selenium", reason="selenium is not installed")
+    from tests.support.browsers import missing, started
+
+    if why := missing(request.param):
+        pytest.skip(why)
+    with started(request.param) as browser:
+        yield browser
