@@ -28,6 +28,7 @@ PIPELINE = {
     "gradients": ("permutation",),
     "sharding": ("permutation", "dependencies"),
     "stages": (),
+    "activations": ("permutation", "deadlock-free", "dependencies"),
 }
 ALGORITHM = {"collective": ("permutation", "deadlock-free", "race-free", "messages")}
 #: If `rank-sizes` is refuted there is no plan, and so nothing else is checked. If it is only

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Collection
+from contextlib import suppress
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from schedproof.kinds.formats import FileFormat, has_suffix
 from schedproof.kinds.kind import LoweredKind
-from schedproof.kinds.options import Choice, Given
+from schedproof.kinds.options import Choice, Count, Given, OnePath, Switch
 from schedproof.specs.errors import InputError
 
 if TYPE_CHECKING:
     from torch.distributed.pipelining.schedules import _PipelineSchedule
 
     from schedproof.proofs.settings import Settings
+    from schedproof.specs.pipeline.costs import PipelineCosts
     from schedproof.specs.pipeline.schedule import PipelineSchedule
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
@@ -35,12 +39,50 @@ P2P = Choice(
     "How a pipeline's transfers queue. The default, rank, is the strictest.",
     names=_transports,
 )
+COSTS = OnePath(
+    "costs",
+    None,
+    "How long a pipeline's stages and transfers take, as JSON or CSV.",
+    metavar="FILE",
+)
+MEMORY = Count("memory", 0, "The most activations that a rank of a pipeline may hold.", metavar="N")
+INFERENCE = Switch("inference", False, "Pipelines have forwards alone.")
+
+
+def refuse_overwriting_costs(output: Path, given: Given) -> None:
+    costs = COSTS.of(given)
+    if isinstance(costs, str | os.PathLike) and "\0" not in str(costs):
+        with suppress(OSError):  # there is no such file yet, or writing will say why
+            if output.samefile(costs):
+                raise InputError(f"{output}: this would overwrite the costs that are read")
+
+
+def _costs(given: Given) -> PipelineCosts | None:
+    if (costs := COSTS.of(given)) is None:
+        return None
+    from schedproof.specs.pipeline.costs_file import costs_of
+
+    return costs_of(costs)
+
+
+def _memory(given: Given) -> int | None:
+    if (memory := given.get(MEMORY.name)) is None:
+        return None
+    if isinstance(memory, bool) or not isinstance(memory, Integral) or memory < 1:
+        raise InputError(f"memory must be {MEMORY.wanted()} of activations, not {memory!r}")
+    return int(memory)
+
+
+def _inference(given: Given) -> bool:
+    if not isinstance(inference := INFERENCE.of(given), bool):
+        raise InputError(f"inference must be True or False, not {inference!r}")
+    return inference
 
 
 class PipelineKind(LoweredKind["TableOrLive"]):
     name = "pipeline schedule"
     objects = "a PipelineSchedule"
-    options = (P2P,)
+    options = (P2P, COSTS, MEMORY, INFERENCE)
 
     def recognise(self, value: object) -> TableOrLive | None:
         if "schedproof.specs.pipeline.schedule" in sys.modules:
@@ -60,12 +102,22 @@ class PipelineKind(LoweredKind["TableOrLive"]):
     ) -> Report:
         from schedproof.proofs.pipeline.check import check_pipeline
 
-        return check_pipeline(subject, against, settings, p2p=P2P.of(given))
+        return check_pipeline(
+            subject,
+            against,
+            settings,
+            p2p=P2P.of(given),
+            costs=_costs(given),
+            memory=_memory(given),
+            inference=_inference(given),
+        )
 
     def lower(self, schedule: TableOrLive, given: Given) -> Plan:
         from schedproof.proofs.pipeline.check import pipeline_plan
 
-        return pipeline_plan(schedule, p2p=P2P.of(given))
+        return pipeline_plan(
+            schedule, p2p=P2P.of(given), costs=_costs(given), inference=_inference(given)
+        )
 
     def copy(self, schedule: TableOrLive) -> PipelineSchedule:
         from schedproof.specs.pipeline.live import from_live

@@ -8,6 +8,7 @@ from pathlib import Path
 from schedproof.api import Request, verify_source
 from schedproof.discovery import Source, find, passed_over, refuse_overwriting
 from schedproof.kinds.options import Given
+from schedproof.kinds.pipeline import COSTS, refuse_overwriting_costs
 from schedproof.kinds.table import kind_options
 from schedproof.proofs.settings import Settings
 from schedproof.running.options import ENGINE, SIZE_LIMIT, TIMEOUT
@@ -51,6 +52,7 @@ class Gate:
     def refuse_overwriting(self, output: Path) -> None:
         paths = (path for source in self._sources() for path in (source.path, source.against))
         refuse_overwriting(output, filter(None, paths))
+        refuse_overwriting_costs(output, self.request.given)
 
     def run(
         self, step: Callable[[str], None], *, jobs: int, scheduler: str | None
@@ -80,6 +82,8 @@ def _check(request: Request, folder: Path, source: Source) -> SourceResult:
         source = replace(
             source, path=folder / name, against=source.against and folder / source.against
         )
+        if costs := COSTS.of(request.given):
+            request = replace(request, given={**request.given, COSTS.name: folder / costs})
     try:
         return replace(verify_source(source, request), source=name)
     except Exception as error:

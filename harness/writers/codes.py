@@ -59,8 +59,15 @@ CODES = {
     "mixed-losses": Code(
         "A pipeline's backward gets another microbatch's loss",
         "torch stores losses in the order of the last stage's forwards, and reads them by "
-        "microbatch.",
+        "microbatch. In inference it joins the outputs in that order.",
         "Run the last stage's forwards in microbatch order.",
+    ),
+    "too-many-activations": Code(
+        "A rank of a pipeline holds more activations than its limit",
+        "A stage holds one activation for each microbatch, from its F until its B or W ends. An I "
+        "frees nothing, and an overlap frees nothing until its end. Some rank passes --memory.",
+        "Run backwards and weight gradients sooner, or raise the limit. `schedproof plan pipeline "
+        "--memory` looks for an order that fits.",
     ),
     "unused-unshard": Code(
         "A pipeline gathers parameters that nothing uses",

@@ -44,7 +44,7 @@ def _work(layout: Layout) -> list[Action]:
         Action(stage, kind, microbatch)
         for stage in range(layout.stages)
         for microbatch in range(layout.microbatches)
-        for kind in "FB"
+        for kind in ("F" if layout.inference else "FB")
     ]
 
 

@@ -2,7 +2,8 @@
 
 The claim: every stage computes every microbatch once, after its inputs; no rank waits for ever;
 each receive gets the message that it is meant for; and torch runs step after step without raising.
-Tensor shapes, memory and the collectives inside a stage are left out.
+With a limit, no rank holds more activations than that. Tensor shapes and the collectives inside a
+stage are left out.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,9 +11,11 @@ from dataclasses import replace
 from functools import cache
 
 from schedproof.proofs.pipeline.baseline import with_baseline
+from schedproof.proofs.pipeline.figures import step_note
 from schedproof.proofs.pipeline.gradients import unreduced_gradients, unscaled_gradients
 from schedproof.proofs.pipeline.loading import rejections
 from schedproof.proofs.pipeline.losses import mixed_losses
+from schedproof.proofs.pipeline.memory import UNIT, with_memory
 from schedproof.proofs.pipeline.sharding import sharding_faults
 from schedproof.proofs.pipeline.stages import skipping, unfit_stages
 from schedproof.proofs.pipeline.wording import PipelineWording
@@ -20,10 +23,12 @@ from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import PIPELINE, amend, unchecked, withdraw
 from schedproof.specs.io.errors import naming
+from schedproof.specs.pipeline.costs import PipelineCosts
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.live import LiveSchedule, read_live
 from schedproof.specs.pipeline.lowering import Lowering
 from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.pipeline.step import timed_plan
 from schedproof.specs.pipeline.transports import TRANSPORTS
 from schedproof.specs.plan import Plan
 from schedproof.specs.report import Claim, Finding, Report, Verdict
@@ -33,39 +38,63 @@ _INSIDE = "collectives inside a stage never block a transfer"
 _TABLE_ALONE = "to check the table alone, pass snapshot(schedule)"
 
 
-def pipeline_plan(schedule: object, *, p2p: str = "rank") -> Plan:
-    """The plan of a `PipelineSchedule` or a live schedule. A forward costs 1."""
-    return Lowering(_read(schedule)[0], p2p).plan
+def pipeline_plan(
+    schedule: object,
+    *,
+    p2p: str = "rank",
+    costs: PipelineCosts | None = None,
+    inference: bool = False,
+) -> Plan:
+    """The plan of a `PipelineSchedule` or a live schedule. Without `costs`, a forward costs 1."""
+    lowering = Lowering(_read(schedule, inference)[0], p2p)
+    return timed_plan(lowering, costs) if costs else lowering.plan
 
 
 def check_pipeline(
-    schedule: object, against: object | None, settings: Settings, *, p2p: str = "rank"
+    schedule: object,
+    against: object | None,
+    settings: Settings,
+    *,
+    p2p: str = "rank",
+    costs: PipelineCosts | None = None,
+    memory: int | None = None,
+    inference: bool = False,
 ) -> Report:
-    layout, live = _read(schedule)
+    layout, live = _read(schedule, inference)
+    if costs:
+        costs.check_stages(layout.stages)
     with naming("the baseline"):
-        baseline = None if against is None else _read(against)[0]
+        baseline = None if against is None else _read(against, False)[0]
+        # A baseline that trains keeps its backwards, so that losing them is noticed.
+        if baseline and inference and not baseline.has_backward:
+            baseline = _read(against, True)[0]
     lowering = Lowering(layout, p2p)
     report = check_plan(lowering.plan, settings=settings, wording=PipelineWording(lowering))
     if baseline and report.claim("permutation").verdict is Verdict.PROVED:
         report = with_baseline(report, layout, baseline, settings)
+    figures = [step_note(report, lowering, costs)] if costs else []
     report = _with_runtime_faults(report, layout, live)
+    if memory is not None:
+        report = with_memory(report, layout, live, memory)
     warnings = [*report.warnings, *unscaled_gradients(layout, live)]
     if report.verdict is not Verdict.REFUTED and not live:
         warnings += rejections(layout)
     if live:
         report = _with_doubts(report, live)
-    notes = [_shape(layout), *layout.origin.notes, *report.notes]
+    notes = [_shape(layout), *figures, *layout.origin.notes, *report.notes]
     notes += _other_transports(report, lowering, settings)
     assumptions = [_transport(layout, p2p), _runtime(layout), *_unwrapped(layout, live)]
+    if memory is not None:
+        assumptions.append(UNIT)
     if live and live.own_step:
         assumptions.append(f"{live.name}'s own step() runs torch's step() once on every rank")
     return replace(report, notes=notes, assumptions=assumptions, warnings=warnings)
 
 
-def _read(schedule: object) -> tuple[Layout, LiveSchedule | None]:
+def _read(schedule: object, inference: bool) -> tuple[Layout, LiveSchedule | None]:
     if isinstance(schedule, PipelineSchedule):
-        return Layout(schedule), None
-    live = read_live(schedule)
+        return Layout(schedule, inference=inference), None
+    live = read_live(schedule, inference=inference)
     return live.layout, live
 
 
@@ -106,7 +135,8 @@ def _shape(layout: Layout) -> str:
     """Only its reader can tell that a schedule lacks its whole last rank or microbatch."""
     form = "compute_comms" if layout.communicates else "compute_only"
     return (
-        f"read {'from the loop that it runs' if layout.loop else f'as {form}'}, with "
+        f"read {'from the loop that it runs' if layout.loop else f'as {form}'}"
+        f"{' for inference' if layout.inference else ''}, with "
         f"{counted(len(layout.rows), 'rank')}, {counted(layout.stages, 'stage')} and "
         f"{counted(layout.microbatches, 'microbatch', 'microbatches')}"
     )

@@ -15,7 +15,7 @@ _STAGES_SHOWN = 4
 def unreduced_gradients(layout: Layout, live: LiveSchedule | None) -> list[Finding]:
     """For a table that shows that it needs REDUCE_GRAD, since it has one or its object says so."""
     bare = _bare_stages(layout)
-    if not bare:
+    if not bare or layout.inference:
         return []
     if len(bare) < layout.stages:
         cause = f"some stages have a REDUCE_GRAD, but not stage {listed(list(map(str, bare)))}, "
@@ -48,7 +48,7 @@ def unscaled_gradients(layout: Layout, live: LiveSchedule | None) -> list[Report
         return []
     if live and live.held and not live.scales and not layout.sharded:
         return []
-    if not any(action.kind in ("B", "I", "W") for action in layout.present):
+    if layout.inference or not layout.has_backward:
         return []
     unless = "FSDP" if layout.microbatches == 1 else "FSDP and with scale_grads=False"
     message = (

@@ -25,6 +25,12 @@ def _of_the_file(layout: Layout) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def _of_the_table(layout: Layout) -> Iterator[tuple[str, dict[str, str]]]:
+    if layout.inference:
+        message = (
+            "torch would not load this table, since _load_csv demands a backward for each forward: "
+            "run it with a loader or a runtime of your own"
+        )
+        yield message, layout.places({"the row of rank 0": (0, 0)})
     if layout.communicates:
         if not all(map(all, layout.rows)):
             idle = [(at, cell) for at, cell in layout.cells() if not cell]

@@ -1,4 +1,7 @@
-"""torch stores losses in the order of the last stage's forwards, and reads them by microbatch."""
+"""torch stores losses in the order of the last stage's forwards, and reads them by microbatch.
+
+It joins that stage's outputs in the same order, which is what inference returns.
+"""
 
 from itertools import pairwise
 
@@ -15,6 +18,9 @@ def mixed_losses(layout: Layout) -> list[Finding]:
         for action in cell
         if (action.stage, action.kind) == (last, "F")
     }
+    harm = "give a backward the loss of another microbatch"
+    if layout.inference:
+        harm = "return the outputs and losses in another order than the inputs"
     for early, late in pairwise(forwards):
         if (early.microbatch or 0) > (late.microbatch or 0):
             cells = {str(action): forwards[action] for action in (early, late)}
@@ -22,8 +28,7 @@ def mixed_losses(layout: Layout) -> list[Finding]:
                 code="mixed-losses",
                 claim="losses",
                 tasks=list(cells),
-                message=f"the last stage runs {early} before {late}, so torch would give a "
-                "backward the loss of another microbatch",
+                message=f"the last stage runs {early} before {late}, so torch would {harm}",
                 where=layout.places(cells),
                 hint=f"run the forwards of stage {last} in microbatch order",
             )

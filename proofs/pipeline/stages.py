@@ -41,7 +41,7 @@ def _misplaced(live: LiveSchedule, wanted: list[int]) -> Iterator[_Fault]:
 
 def _lossless(live: LiveSchedule, wanted: list[int]) -> Iterator[_Fault]:
     neighbours = [stage for stage, following in pairwise(wanted) if following == stage + 1]
-    if neighbours and not live.has_loss:
+    if neighbours and not live.has_loss and not live.layout.inference:
         yield (
             f"stages {neighbours[0]} and {neighbours[0] + 1} share a rank, and without a loss "
             "torch raises when one hands its gradients to the other",

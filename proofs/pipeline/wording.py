@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from schedproof.proofs.plan.wording import Wording, Words, and_more, held_up
 from schedproof.specs.evidence_base import Misfit
-from schedproof.specs.pipeline.actions import COMPUTE, RECEIVES, SENDS
+from schedproof.specs.pipeline.actions import COMPUTE, RECEIVES, SENDS, TRAINING
 from schedproof.specs.pipeline.lowering import TRANSFER, Lowering
 from schedproof.specs.text.prose import counted, listed
 
@@ -53,10 +53,13 @@ class PipelineWording(Wording):
                 "keep one, or renumber the rest",
             )
         places = {name: self._layout.where(*self._lowering.cells[name][0]) for name in seen.tasks}
+        hint = f"remove or renumber {examples[0]}, or add what it belongs with"
+        if self._layout.inference and self._layout.has_backward:
+            hint = "--inference is for forwards alone: check a training schedule without it"
         return Words(
             f"{subject} not part of this pipeline",
             [f"{name}: {self._why_stray(name)}" for name in examples],
-            f"remove or renumber {examples[0]}, or add what it belongs with",
+            hint,
             where={name: place for name, place in places.items() if place},
         )
 
@@ -102,10 +105,10 @@ class PipelineWording(Wording):
     def _lost(self, subject: str, examples: list[str]) -> Words:
         rank = self._rank(examples[0])
         hint = f"add {examples[0]} to the row of rank {rank}"
-        if not any(action.kind in ("B", "I", "W") for action in self._layout.present):
+        if not self._layout.inference and not self._layout.has_backward:
             hint = (
                 "no stage has a backward: the file is cut, or is for inference, "
-                "which is not checked"
+                "which --inference checks (inference=True in Python)"
             )
         row = self._layout.where(rank, 0)
         witness = [self._meaning(name) for name in examples]
@@ -120,6 +123,8 @@ class PipelineWording(Wording):
 
     def _why_stray(self, name: str) -> str:
         layout, (stage, kind, microbatch) = self._layout, self._lowering.actions[name]
+        if layout.inference and kind in TRAINING:
+            return "inference has no backwards and no gradients"
         if (microbatch or 0) >= layout.microbatches:
             return f"the pipeline has {counted(layout.microbatches, 'microbatch', 'microbatches')}"
         if kind in COMPUTE:

@@ -9,6 +9,8 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.text.prose import clipped
 
 COMPUTE = ("F", "B", "I", "W")
+#: What only a training step has.
+TRAINING = ("B", "I", "W", "SEND_B", "RECV_B", "REDUCE_GRAD")
 SENDS = ("SEND_F", "SEND_B")
 RECEIVES = ("RECV_F", "RECV_B")
 SHARDING = ("UNSHARD", "RESHARD")

@@ -25,9 +25,13 @@ _COLUMNS = {
     **dict.fromkeys(("f", "fwd", "forward"), "F"),
     **dict.fromkeys(("i", "input", "backward input"), "I"),
     **dict.fromkeys(("w", "weight", "backward weight"), "W"),
-    **dict.fromkeys(("stage", ""), "stage"),  # pandas gives its index no name
+    "stage": "stage",
     "transfer": "transfer",
+    # These are passed over. Any other name is refused, since it may be a misspelt `transfer`.
+    **{name: name for name in ("rank", "name", "layers", "note", "notes", "comment")},
+    "": "index",  # pandas gives it no name
 }
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _UNIT = re.compile(r" *[(\[]([^()\[\]]*)[)\]]$")
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf)", re.ASCII | re.I)
 
@@ -93,22 +97,25 @@ def _table(text: str) -> tuple[list[list[float]], float]:
         for column, cell in enumerate(cells[1:], 2)
         if cell
     ]
-    stages: list[list[float]] = []
-    for stage, (line, cells) in enumerate(rows):
-        if not len(columns) - (columns[-1] == "transfer") <= len(cells) <= len(columns):
+    stages: dict[float, list[float]] = {}
+    least = 1 + max(at for at, name in enumerate(columns) if name in ("stage", *PARTS))
+    for position, (line, cells) in enumerate(rows):
+        if not least <= len(cells) <= len(columns):
             cause = f"the row has {counted(len(cells), 'cell')}, and needs {', '.join(columns)}"
             raise error_at(line, cause)
         row = {
             name: (line, column, cell)
             for column, (name, cell) in enumerate(zip(columns, cells, strict=False), 1)
         }
-        if "stage" in row and _cost(*row["stage"], "the stage") != stage:
-            cause = f"this must be stage {stage}: the rows go by stage, from 0, each once"
+        stage = _cost(*row["stage"], "the stage") if "stage" in row else position
+        if stage in stages or stage % 1 or stage >= len(rows):
+            fault = "is repeated" if stage in stages else "is out of range"
+            cause = f"stage {stage:g} {fault}; the rows are for the stages 0 to {len(rows) - 1:,}"
             raise error_at(line, cause, column=row["stage"][1])
-        stages.append([_cost(*row[part], f"stage {stage}'s {part}") for part in PARTS])
+        stages[stage] = [_cost(*row[part], f"stage {stage:g}'s {part}") for part in PARTS]
         if "transfer" in row and row["transfer"][2]:
             given.append(row["transfer"])
-    return stages, _one_transfer(sorted(given))
+    return [stages[stage] for stage in sorted(stages)], _one_transfer(sorted(given))
 
 
 def _one_transfer(given: list[tuple[int, int, str]]) -> float:
@@ -133,7 +140,7 @@ def _records(text: str) -> Iterator[_Record]:
         for pieces in reader:
             cells = [piece.strip() for piece in pieces]
             if separator != ",":
-                cells = [_with_point(cell) for cell in cells]
+                cells = [_with_point(cell, separator, reader.line_num) for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -142,7 +149,11 @@ def _records(text: str) -> Iterator[_Record]:
         raise error_at(reader.line_num, f"this is no CSV ({error})") from None
 
 
-def _with_point(cell: str) -> str:
+def _with_point(cell: str, separator: str, line: int) -> str:
+    """Semicolons go with decimal commas, and so a point among them may group thousands."""
+    if (grouped := _GROUPED.fullmatch(cell)) and (grouped[1] == ".") == (separator == ";"):
+        whole = cell.replace(grouped[1], "")
+        raise error_at(line, f"{cell} may be thousands or a fraction; write {whole} or {cell}0")
     return pointed if _is_number(pointed := cell.replace(",", ".")) else cell
 
 
@@ -170,6 +181,8 @@ def _header(line: int, cells: list[str]) -> list[str]:
         if name in columns:
             raise error_at(line, f"the column {name} is repeated", column=column)
         columns.append(name)
+    if "stage" not in columns:
+        columns = ["stage" if name == "index" else name for name in columns]
     if missing := [part for part in PARTS if part not in columns]:
         raise error_at(line, f"the header has no column {missing[0]}")
     if len({unit[1] for cell in cells if (unit := _UNIT.search(cell[:80]))}) > 1:

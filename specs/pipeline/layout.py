@@ -20,14 +20,17 @@ class Layout:
         loaded: bool = False,
         fsdp: Collection[int] = (),
         loop: RecordedLoop | None = None,
+        inference: bool = False,
     ) -> None:
         """`loaded` says that torch has taken these rows, and adds nothing to them.
 
         `fsdp` has the stages that are known to be wrapped in FSDP, and `loop` gave the rows.
+        With `inference`, the rows ought to have no backward, so that any they have is a stray.
         """
         self.rows = schedule.actions()
         self.origin = schedule.origin
         self.loop = loop
+        self.inference = inference
         # Once a pass has edited a row, the file no longer says where its cells are.
         self._lines = {
             rank: line
@@ -49,6 +52,10 @@ class Layout:
             if stage in fsdp or any(Action(stage, kind) in self.present for kind in SHARDING)
         }
         self._check_size()
+
+    @property
+    def has_backward(self) -> bool:
+        return any(action.kind in ("B", "I", "W") for action in self.present)
 
     def where(self, rank: int, index: int) -> str | None:
         line = self._lines.get(rank)
@@ -86,8 +93,10 @@ class Layout:
         needs: dict[Action, list[Action]] = {}
         for stage in range(self.stages):
             for microbatch in range(self.microbatches):
-                forward, backward = Action(stage, "F", microbatch), self.backward(stage, microbatch)
-                needs[forward], needs[backward] = [], [forward]
+                needs[forward := Action(stage, "F", microbatch)] = []
+                if self.inference:
+                    continue
+                needs[backward := self.backward(stage, microbatch)] = [forward]
                 if backward.kind == "I":
                     needs[Action(stage, "W", microbatch)] = [backward]
         return needs
@@ -106,7 +115,8 @@ class Layout:
         for stage in range(self.stages - 1):
             for microbatch in range(self.microbatches):
                 yield Action(stage, "F", microbatch), Action(stage + 1, "F", microbatch)
-                yield self.backward(stage + 1, microbatch), self.backward(stage, microbatch)
+                if not self.inference:
+                    yield self.backward(stage + 1, microbatch), self.backward(stage, microbatch)
 
     def _check_size(self) -> None:
         """Each action that ought to exist becomes a task, also one that the rows lack."""

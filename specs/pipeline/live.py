@@ -49,7 +49,7 @@ class LiveSchedule:
     skips: list[tuple[int, int]] = field(default_factory=list)
 
 
-def read_live(schedule: Any) -> LiveSchedule:
+def read_live(schedule: Any, *, inference: bool = False) -> LiveSchedule:
     # An object of torch's exists only once its module is loaded.
     schedules = sys.modules.get("torch.distributed.pipelining.schedules")
     name = type(schedule).__name__
@@ -67,14 +67,20 @@ def read_live(schedule: Any) -> LiveSchedule:
     stock, microbatches = _stock_class(schedule, schedules), schedule._n_microbatches
     if runtime:
         table = _stored_table(schedule, "pipeline_order_with_comms")
-        layout = Layout(table, loaded=True, fsdp=fsdp)
+        layout = Layout(table, loaded=True, fsdp=fsdp, inference=inference)
     elif stock:
         loop = record_loop(schedules, stock, schedule._num_stages, microbatches)
         table = _computation(loop, microbatches)
-        layout = Layout(PipelineSchedule(loop.rows, microbatches=microbatches), loop=loop)
+        rows = PipelineSchedule(loop.rows, microbatches=microbatches)
+        layout = Layout(rows, loop=loop, inference=inference)
     else:
         table = _stored_table(schedule, "pipeline_order")
-        layout = Layout(table)
+        layout = Layout(table, inference=inference)
+    if inference and layout.has_backward:
+        raise InputError(
+            f"this {name} has backwards, and inference is for a schedule of forwards alone; "
+            "its eval() walks the rows of its training step, so check it without inference"
+        )
     if layout.stages != schedule._num_stages:
         raise InputError(
             f"{name} has {schedule._num_stages} stages, but its table has {layout.stages}"
@@ -117,7 +123,8 @@ def _check_cells(schedule: Any, schedules: ModuleType) -> None:
 def _stock_class(schedule: Any, schedules: ModuleType) -> Any:
     """The class of torch's whose loop runs the step, if it is one that is modelled."""
     runs = _torchs_function(schedule._step_microbatches, schedules)
-    known = schedules._PipelineScheduleRuntime, schedules.Schedule1F1B, schedules.ScheduleGPipe
+    loops = schedules.Schedule1F1B, schedules.ScheduleGPipe, schedules._ScheduleForwardOnly
+    known = schedules._PipelineScheduleRuntime, *loops
     return next((kind for kind in known if kind._step_microbatches is runs), None)
 
 

@@ -1,6 +1,6 @@
-"""Records what the loop of `Schedule1F1B` or `ScheduleGPipe` does on each rank.
+"""Records what the loop of `Schedule1F1B`, `ScheduleGPipe` or `_ScheduleForwardOnly` does.
 
-These two never read their `pipeline_order`, and that of 1F1B is wrong. So torch's own loop runs
+These never read their `pipeline_order`, and that of 1F1B is wrong. So torch's own loop runs
 here, on a stage that computes nothing and with launches that send nothing.
 """
 
@@ -23,8 +23,9 @@ class RecordedLoop:
 
 
 def record_loop(schedules: ModuleType, kind: Any, stages: int, microbatches: int) -> RecordedLoop:
-    """A training step of `kind`, which is one of torch's own classes in the module `schedules`."""
+    """A step of `kind`, which is one of torch's own classes in the module `schedules`."""
     loop = RecordedLoop()
+    targets = None if kind is schedules._ScheduleForwardOnly else [None] * microbatches
     try:
         twin = kind(_IdleStage(0, stages, loop), microbatches, loss_fn=_nothing)
         twin._initialize_stage = _nothing
@@ -33,7 +34,7 @@ def record_loop(schedules: ModuleType, kind: Any, stages: int, microbatches: int
             # A copy of the module's names, since another thread may be running a real step.
             names = {**vars(schedules), "_batch_p2p": stage.launch}
             names["_sorted_batch_p2p"] = _rebound(schedules._sorted_batch_p2p, names)
-            _rebound(kind._step_microbatches, names)(twin, target_mbs=[None] * microbatches)
+            _rebound(kind._step_microbatches, names)(twin, target_mbs=targets)
             loop.rows.append(stage.row)
     except (AttributeError, TypeError) as error:
         cause = f"the loop of this torch's {kind.__name__} is not modelled ({error})"

@@ -80,7 +80,8 @@ class Lowering:
             self._computation()
             for producer, consumer in layout.hops():
                 self._hop(producer, consumer)
-            self._reductions()
+            if not layout.inference:
+                self._reductions()
             for rank in range(len(layout.rows)):
                 self._queue_row(rank)
             for user, makers in self._remote_inputs.items():

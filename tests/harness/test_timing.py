@@ -11,5 +11,5 @@ def test_a_plan_and_a_pipeline_are_timed():
 
 
 def test_anything_else_is_refused():
-    with pytest.raises(InputError, match="takes a Plan or a pipeline, not a str"):
-        simulate("plan.json")
+    with pytest.raises(InputError, match="takes a Plan or a pipeline, not a list"):
+        simulate(["0F0"])

@@ -198,6 +198,14 @@ def project(folder):
     return [PROJECT], damage_text, read
 
 
+def costs(folder):
+    from schedproof.specs.pipeline.costs_file import read_costs
+
+    seeds = [b'{"stages": [[1, 2.5, 3], [4, 5, 6]], "transfer": 0.5}']
+    seeds += [b"stage;F;I;W\n0;1;2,5;3\n1;4;5;6\ntransfer;0,5\n", b"1,2.5,3\n4,5,6\n"]
+    return seeds, damage_json, _reading(folder / "costs", read_costs)
+
+
 def recording_header(folder):
     from schedproof.specs.recording.folder import HEADER, write_recording
     from tests.support.saved_runs import summing
@@ -291,6 +299,7 @@ TARGETS |= {f.__name__: f for f in (recording_header, recording_trace, flight, f
 TARGETS |= {each.__name__: each for each in (wrapper, wrapper_log, wrapper_manifest)}
 TARGETS["worker_queues"] = worker_queues
 TARGETS["mirage"] = mirage
+TARGETS["costs"] = costs
 TARGETS["pipeline"] = partial(_example, "one_forward_one_backward.csv", damage_text)
 TARGETS["msccl"] = partial(_example, "ring_allreduce.xml", damage_text)
 
@@ -306,7 +315,7 @@ def main(name, folder, *flags):
         from schedproof.specs.fx import pt2  # noqa: F401
         from schedproof.specs.inline import overrides  # noqa: F401
         from schedproof.specs.msccl import xml_file  # noqa: F401
-        from schedproof.specs.pipeline import csv_file  # noqa: F401
+        from schedproof.specs.pipeline import costs_file, csv_file  # noqa: F401
 
         if name == "pt2":
             from schedproof.specs.fx import exported  # noqa: F401

@@ -55,7 +55,10 @@ def test_verify_has_every_flag_and_show_those_of_the_kinds_that_it_draws():
         }
 
     assert keys("show") == {
+        "costs",
+        "inference",
         "max-memory-growth",
+        "memory",
         "p2p",
         "reuse-buffers",
         "rewritten",
