@@ -71,12 +71,30 @@ class StageMoved:
 
 
 @dataclass(frozen=True)
-class BackwardChanged:
-    """A pipeline's backward is now `split` into an `I` and a `W`, or else joined into a `B`."""
+class BackwardSplit:
+    """A pipeline's `I` and `W` were one `B`. To undo it, put that in the place of the `I`."""
 
     stage: int
     microbatch: int
-    split: bool
+
+
+@dataclass(frozen=True)
+class DependencyChanged:
+    """The `depid` and `deps` that an MSCCL step had, if any."""
+
+    task: str
+    was: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class HasdepChanged:
+    task: str
+    was: int
+
+
+@dataclass(frozen=True)
+class ProtocolChanged:
+    was: str
 
 
 Difference = (
@@ -88,14 +106,17 @@ Difference = (
     | NeedAdded
     | WindowChanged
     | StageMoved
-    | BackwardChanged
+    | BackwardSplit
+    | DependencyChanged
+    | HasdepChanged
+    | ProtocolChanged
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Blame:
-    #: A copy with all of these undone was checked, and lacks the finding. A copy with any one of
-    #: them left as it is has it. There are none if the baseline has the fault too.
+    #: A copy with all of these undone was checked, and lacks the finding. To undo all but one
+    #: is not enough. There are none if the baseline has the fault too.
     differences: tuple[Difference, ...]
     #: The tasks that they name, by their ids in the subject's plan.
     tasks: tuple[str, ...]
