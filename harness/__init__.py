@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from schedproof.frontends.checked_pass import checked
     from schedproof.frontends.tracing import trace_ranks
     from schedproof.inductor.options import inductor_options
+    from schedproof.planning import PlannedPipeline, plan_pipeline
     from schedproof.proofs.smt.permutation import prove_permutation
     from schedproof.recorder.launch import record
     from schedproof.showing import show
@@ -38,6 +39,7 @@ else:
         PipelineCosts="specs.pipeline.costs",
         PipelineSchedule="specs.pipeline.schedule",
         Plan="specs.plan",
+        PlannedPipeline="planning",
         Report="specs.report",
         Task="specs.plan.task",
         Timeline="specs.plan.timing",
@@ -47,6 +49,7 @@ else:
         checked="frontends.checked_pass",
         declare_effects="specs.fx.declared",
         inductor_options="inductor.options",
+        plan_pipeline="planning",
         prove_permutation="proofs.smt.permutation",
         read_plan="specs.plan.file",
         record="recorder.launch",
@@ -65,6 +68,7 @@ __all__ = [
     "PipelineCosts",
     "PipelineSchedule",
     "Plan",
+    "PlannedPipeline",
     "Report",
     "Task",
     "Timeline",
@@ -74,6 +78,7 @@ __all__ = [
     "checked",
     "declare_effects",
     "inductor_options",
+    "plan_pipeline",
     "prove_permutation",
     "read_plan",
     "record",

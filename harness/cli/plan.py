@@ -1,4 +1,4 @@
-"""`schedproof plan`: plans a megakernel for every rank, and proves the result."""
+"""`schedproof plan`: plans a megakernel for every rank, or a pipeline, and proves the result."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -9,6 +9,7 @@ from typing import Any
 from schedproof.cli import options
 from schedproof.cli.layers import single_values
 from schedproof.cli.output import finish, report_flags
+from schedproof.cli.plan_pipeline import pipeline
 from schedproof.cli.progress import progress
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.core.megakernel.moe import planned_ranks
@@ -28,7 +29,7 @@ from schedproof.specs.plan.file import write_plan
 from schedproof.specs.report import Report
 from schedproof.specs.text.prose import listed
 
-plan = options.group("plan", "Plan a megakernel for every rank, and prove it.")
+plan = options.group("plan", "Plan a megakernel or a pipeline, and prove it.")
 
 _output = options.path_option("-o", "--output", metavar="FILE", help="Write the plan, if proved.")
 _images = options.path_option("--images", metavar="DIR", help="Replace its rank images, if proved.")
@@ -69,6 +70,7 @@ def mhc(
 
 plan.add_command(moe)
 plan.add_command(mhc)
+plan.add_command(pipeline)
 
 
 def _deliver(
