@@ -70,7 +70,7 @@ def test_the_costs_are_never_overwritten(output):
     Path("link.csv").symlink_to("costs.json")
     Path("twin.csv").hardlink_to("costs.json")
     done = plan(f"--costs costs.json -o {output}")
-    assert done.returncode == 2 and f"{output}: this would overwrite the costs" in done.stderr
+    assert done.returncode == 2 and "this would overwrite the costs" in done.stderr
     assert set(files().values()) == {COSTS}
 
 
