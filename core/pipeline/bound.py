@@ -1,5 +1,7 @@
 """A time that no schedule within the limit can beat, whatever its order of microbatches."""
 
+from math import fsum
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,7 +43,7 @@ def _by_memory(
     So the lifetimes of all stages must fit in `limit` times the step. And of one stage's
     activations, some place gets at least an even share, rounded up, one after another.
     """
-    together = starts[0] + work.microbatches * sum(lifetimes.tolist()) / work.limit
+    together = starts[0] + work.microbatches * fsum(lifetimes) / work.limit
     alone = starts + -(-work.microbatches // work.limit) * lifetimes
     return float(max(together, alone.max()))
 
@@ -71,10 +73,10 @@ def _by_idling(
     first, last = np.array(opening)[:, None], np.array(closing)[None, :]
     both = first + last
     idle = np.where(both[..., 0] <= known, both[..., 1], 0.0).max()
-    return float(count * sum(costs.ravel().tolist()) + idle)
+    return float(count * fsum(costs.ravel()) + idle)
 
 
 def _most_work(costs: NDArray[np.float64], each: int, total: int) -> float:
     """The most that `total` activations can give, with at most `each` from one stage."""
     taken = np.clip(total - each * np.arange(len(costs)), 0, each)
-    return float(sum((np.sort(costs)[::-1] * taken).tolist()))
+    return fsum(np.sort(costs)[::-1] * taken)

@@ -33,7 +33,7 @@ class ListRule(NamedTuple):
 def list_schedule(work: Workload, rule: ListRule, effort: int) -> tuple[float, ActionOrder]:
     order = np.empty(work.size, dtype=np.int64)
     own = np.argsort(work.rank_of, kind="stable")
-    ends = np.zeros(work.size + 1)
+    ends = np.append(np.full(work.size, np.inf), 0.0)
     makespan = sized(_list, effort)(
         order,
         ends,
@@ -54,9 +54,8 @@ def first_rules(work: Workload) -> Iterator[ListRule]:
     starts, ends = lone_microbatch(work)
     trips = ends[:, INPUT] - starts[:, FORWARD]
     lifetimes = ends[:, WEIGHT] - starts[:, FORWARD]
-    loads = np.maximum(work.costs.sum(axis=1), 0)
     period = max(
-        np.bincount(work.rank_of, loads).max(),
+        np.bincount(work.rank_of, work.costs.sum(axis=1)).max(),
         np.bincount(work.rank_of, lifetimes).max() / work.limit,
     )
     flights = trips / (period or 1.0)
@@ -68,7 +67,7 @@ def first_rules(work: Workload) -> Iterator[ListRule]:
         (_ALTERNATE, _INPUT_FIRST, _FORWARD_FIRST),
         ((1, 1), (1.5, 1), (1, 0.5), (2, 2), (1.25, 1), (1, 2), (0.8, 1), (0, work.microbatches)),
     ):
-        caps = np.maximum(flights * scale + extra, 1).astype(np.int64)
+        caps = np.clip(flights * scale + extra, 1, work.microbatches).astype(np.int64)
         preferences, gaps = np.full(work.ranks, preference), np.full(work.ranks, gap)
         yield ListRule(caps, preferences, gaps, late_forward, late_input)
 
@@ -118,7 +117,6 @@ def _list(
     cursors = [row_starts[rank] for rank in range(ranks)]
     clocks, wakes, held, latest = [0.0] * ranks, [0.0] * ranks, [0] * ranks, [INPUT] * ranks
     done = [0] * (3 * stages)
-    ends[: len(order)] = np.full(len(order), np.inf)
 
     left = len(order)
     while left:

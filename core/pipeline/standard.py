@@ -4,15 +4,17 @@ Each recipe gives one rank's row as (stage, kind) steps, and a step stands for t
 microbatch. DualPipeV's overlapped pairs run in series, since the timing model has no overlap.
 """
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
 
 from schedproof.core.pipeline.sweeps import makespan_of
 from schedproof.core.pipeline.workload import KINDS, ActionOrder, Workload
+from schedproof.specs.pipeline.actions import Action
 
 _Steps = list[tuple[int, str]]
 
@@ -23,18 +25,35 @@ class StandardSchedule(NamedTuple):
     peak: int
 
 
-def standard_schedules(work: Workload) -> Iterator[tuple[StandardSchedule, ActionOrder]]:
-    """Those that torch builds for this shape, whatever their peak. In the order, B is I then W."""
+class RebuiltSchedule(NamedTuple):
+    figures: StandardSchedule
+    steps: list[_Steps]
+    #: With each B as an I and then its W, which can only be quicker.
+    order: ActionOrder
+
+    def rows(self) -> list[list[Action]]:
+        numbers: defaultdict[tuple[int, str], Iterator[int]] = defaultdict(count)
+
+        def action(stage: int, kind: str) -> Action:
+            microbatches = [next(numbers[stage, part]) for part in kind.replace("B", "IW")]
+            return Action(stage, kind, microbatches[0])
+
+        return [[action(*step) for step in row] for row in self.steps]
+
+
+def standard_schedules(work: Workload) -> Iterator[RebuiltSchedule]:
+    """Those that torch builds for this shape, whatever their peak."""
     for name, recipe in _recipes(work).items():
-        steps = [step for rank in range(work.ranks) for step in recipe(work, rank)]
-        parts = [(s, part, kind) for s, kind in steps for part in kind.replace("B", "IW")]
+        steps = [recipe(work, rank) for rank in range(work.ranks)]
+        parts = [(s, part, kind) for s, kind in chain(*steps) for part in kind.replace("B", "IW")]
         order = work.order_of(3 * stage + KINDS.index(part) for stage, part, _ in parts)
         # A full backward hands its gradient on only at its end, as if its I did all the work.
         whole = np.flatnonzero([part == "I" and kind == "B" for _, part, kind in parts])
         lengths = work.lengths.copy()
         lengths[order[whole]] += lengths[order[whole + 1]]
         lengths[order[whole + 1]] = 0
-        yield StandardSchedule(name, makespan_of(work, order, lengths), work.peak(order)), order
+        figures = StandardSchedule(name, makespan_of(work, order, lengths), work.peak(order))
+        yield RebuiltSchedule(figures, steps, order)
 
 
 def _recipes(work: Workload) -> dict[str, Callable[[Workload, int], _Steps]]:
@@ -69,16 +88,16 @@ def _breadth_first(work: Workload, rank: int) -> _Steps:
 def _interleaved(work: Workload, rank: int, *, lead: int, split: bool) -> _Steps:
     """Forwards run ahead of backwards, by `lead` more for each later rank. W trails I by `rank`."""
     own, group = work.stages_of[rank], work.microbatches // _rounds(work)
-    count = len(own) * work.microbatches
+    total = len(own) * work.microbatches
     ahead = (len(own) - 1) * group + lead * (work.ranks - 1 - rank)
     lanes = [("F", own, 0), ("I" if split else "B", own[::-1], ahead)]
     if split:
         lanes.append(("W", own[::-1], ahead + rank))
     return [
         (stages[(beat - delay) // group % len(own)], kind)
-        for beat in range(count + ahead + rank)
+        for beat in range(total + ahead + rank)
         for kind, stages, delay in lanes
-        if 0 <= beat - delay < count
+        if 0 <= beat - delay < total
     ]
 
 

@@ -33,8 +33,6 @@ class MoveRule(NamedTuple):
     reach: int = 0
     #: The longest path through the moved actions may grow by up to this much.
     noise: float = 0.0
-    #: It may also grow as far as this.
-    ceiling: float = 0.0
     seed: int = 1
 
 
@@ -73,6 +71,7 @@ class Sweeper:
 
 
 def makespan_of(work: Workload, order: ActionOrder, lengths: NDArray[np.float64]) -> float:
+    """Infinite if the order deadlocks."""
     return float(Sweeper(work, order, lengths, work.size).sweep(MoveRule()))
 
 
@@ -86,16 +85,17 @@ def _sweep(
     microbatches: int,
     stride: float,
 ) -> float:
-    """Fills `heads`, in which infinity marks an action that is not placed yet, and gives the makespan.
+    """Fills `heads`, which is infinite for actions not placed yet, and gives the makespan.
 
-    Only an action whose needs are placed is moved forward, which can close no cycle. Tails go stale
-    as actions move, but they only guide the moves: heads, and so the makespan, are exact. Nothing
-    here calls a maths library, so compiled and interpreted passes agree to the bit.
+    The ranks take turns, each running up to a horizon that advances by `stride`. Only an action
+    whose needs are placed is moved forward, which can close no cycle. Tails go stale as actions
+    move, but they only guide the moves: heads, and so the makespan, are exact. Nothing here calls
+    a maths library, so compiled and interpreted passes agree to the bit.
     """
     row_starts, lengths, holds, before, after = way
     needs, need_lags = before
     users, user_lags = after
-    reach, noise, ceiling, state = rule
+    reach, noise, state = rule
     ranks = len(row_starts) - 1
     cursors = [row_starts[rank] for rank in range(ranks)]
     clocks, held = [0.0] * ranks, [0] * ranks
@@ -119,7 +119,7 @@ def _sweep(
                 if start > horizon:
                     soonest = min(soonest, start)
                     break
-                state = state * 48271 % 2147483647
+                state = state * 48271 % 2147483647  # Park and Miller's generator
                 far = at + 1 + (state >> 4) % max(reach, 1)
                 ready = np.inf
                 if reach and far < stop:
@@ -140,7 +140,7 @@ def _sweep(
                             is_allowed = False
                             break
                         came, goes = arrival(passed), onward(passed)
-                        if came == np.inf:
+                        if came == np.inf:  # not known yet, so hope for the best
                             came = 0.0
                         old_end = max(old_end, came) + lengths[passed]
                         new_end = max(new_end, came) + lengths[passed]
@@ -149,7 +149,7 @@ def _sweep(
                     old = max(old, old_end + max(rest, onward(mover)))
                     new = max(new, new_end + rest)
                     chance = (state >> 12) / 524288.0
-                    if is_allowed and new <= max(old + noise * chance * chance * chance, ceiling):
+                    if is_allowed and new <= old + noise * chance * chance * chance:
                         for index in range(far, at, -1):
                             passed = order[index] = order[index - 1]
                             rest = tails[passed] = lengths[passed] + max(rest, onward(passed))

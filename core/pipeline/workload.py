@@ -20,6 +20,8 @@ from schedproof.specs.text.prose import counted
 PLACEMENTS = ("loop", "v")
 #: Three for each stage and microbatch. Past this, the search's fixed effort is spread too thinly.
 MAX_ACTIONS = 300_000
+#: The search looks at every rank, or every stage of a rank, to place one action.
+MAX_STAGES = 1_024
 KINDS = "FIW"
 FORWARD, INPUT, WEIGHT = range(3)
 
@@ -47,6 +49,8 @@ def check_shape(*, ranks: int, stages: int, microbatches: int, placement: str) -
         raise InputError(f"{shape} would leave a rank idle; count the stages of the whole pipeline")
     if placement == "v" and stages % ranks:
         raise InputError(f"V placement gives each rank as many stages, which {shape} cannot do")
+    if stages > MAX_STAGES:
+        raise InputError(f"{stages:,} stages are past the planner's limit of {MAX_STAGES:,}")
     if 3 * stages * microbatches > MAX_ACTIONS:
         raise InputError(
             f"{counted(stages, 'stage')} with {microbatches:,} microbatches each are past the "
