@@ -1,7 +1,21 @@
+// Painting a pane: its axis, the names of its queues, and its bars.
+
 // Red is kept for findings. The last colour is for all the rarer kinds of task.
 const PALETTE = ["#8ab6f0", "#7fd1b2", "#f3c56f", "#bda6ee", "#f0ad80", "#b9d77c", "#e5a8d6",
   "#7fd0e3", "#9ba8e0", "#cdbb9a", "#b8c0cc"];
 const ON_BAR = "#16202e", STOPPED = 1;
+const THEME = ["paper", "stripe", "line", "ink", "faint", "zone", "refuted", "accent"];
+
+let paintIsDue = false;
+
+function redraw() {
+  if (paintIsDue) return;
+  paintIsDue = true;
+  requestAnimationFrame(() => {
+    paintIsDue = false;
+    panes.forEach(paint);
+  });
+}
 
 function paint(pane) {
   const { canvas, width, height } = pane, ratio = devicePixelRatio;
@@ -9,8 +23,7 @@ function paint(pane) {
   canvas.width = width * ratio;
   canvas.height = height * ratio;
   const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
-  const theme = Object.fromEntries(["paper", "stripe", "line", "ink", "faint", "zone", "refuted"]
-    .map((name) => [name, style.getPropertyValue(`--${name}`)]));
+  const theme = Object.fromEntries(THEME.map((name) => [name, style.getPropertyValue(`--${name}`)]));
   pen.scale(ratio, ratio);
   pen.font = FONT;
   pen.textBaseline = "middle";
@@ -21,8 +34,10 @@ function paint(pane) {
   paintGround(frame);
   within(pen, [0, AXIS, pane.gutter, height], () => paintNames(frame));
   within(pen, [pane.gutter, AXIS, width, height], () => {
-    paintBars(frame);
-    paintMarks(frame);
+    const arrows = arrowsOf(pane), labels = placeLabels(frame, arrows);
+    paintBars(frame, labels);
+    paintMarks(frame, arrows);
+    paintLabels(frame, labels);
   });
   const whole = pane.shown.length * pane.rowHeight;
   if (whole > pane.room + 1) {
@@ -51,12 +66,6 @@ function shortened(pen, text, room) {
   return "";
 }
 
-function number(value, digits = 6) {
-  const plain = value === 0 || (value >= 1e-4 && value < 1e12);
-  return value.toLocaleString("en-US",
-    { maximumSignificantDigits: digits, notation: plain ? "standard" : "scientific" });
-}
-
 /** The stripes, the zone of tasks that never run, and the axis. */
 function paintGround({ pane, pen, theme, width, height, first, last }) {
   pen.fillStyle = theme.stripe;
@@ -74,7 +83,7 @@ function paintGround({ pane, pen, theme, width, height, first, last }) {
   }
   const rough = 100 / pane.scale, power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.8);
-  for (let tick = Math.max(0, Math.ceil(view.from / step)); pane.x(tick * step) < zone; tick++) {
+  for (let tick = Math.max(0, Math.ceil(pane.from / step)); pane.x(tick * step) < zone; tick++) {
     const x = Math.round(pane.x(tick * step)), label = number(tick * step, 12);
     pen.fillStyle = theme.line;
     pen.fillRect(x, 6, 1, height);
@@ -87,19 +96,35 @@ function paintGround({ pane, pen, theme, width, height, first, last }) {
 }
 
 function paintNames({ pane, pen, theme, first, last }) {
-  const marked = new Set(pane.marks[view.finding]?.bars.map((bar) => pane.row[bar]));
+  const marked = new Set(pane.marked.map((bar) => pane.row[bar]));
   const every = Math.ceil(13 / pane.rowHeight);
   for (let line = first + (every >> 1); line < last; line += every) {
     const row = pane.shown[line];
     pen.fillStyle = pane.isSubject && marked.has(row) ? theme.refuted : theme.ink;
-    pen.fillText(shortened(pen, pane.rows[row], pane.gutter - 16), 10, pane.y(line + 0.5));
+    pen.fillText(shortened(pen, pane.rows[row], pane.gutter - 16), 13, pane.y(line + 0.5));
+    if (pane.changedRows.has(row)) paintMoved(pen, theme, 6.5, pane.y(line + 0.5));
   }
 }
 
+/** The mark of what moved is a shape, so that it needs no sense of colour. */
+function paintMoved(pen, theme, x, y) {
+  pen.beginPath();
+  for (const [right, down] of [[-4.5, 0], [0, -4.5], [4.5, 0], [0, 4.5]]) pen.lineTo(x + right, y + down);
+  pen.closePath();
+  Object.assign(pen, { fillStyle: theme.ink, strokeStyle: theme.paper, lineWidth: 1 });
+  pen.fill();
+  pen.stroke();
+}
+
+/** Whether a bar has room for the whole of its name. */
+function holdsName(pen, { w, h }, name) {
+  return h > 11 && name.length < 200 && pen.measureText(name).width <= w - 4;
+}
+
 /** At most one bar is painted for each pixel, so a frame's cost is bounded by the canvas. */
-function paintBars({ pane, pen, theme, width, first, last }) {
-  const picked = (bar) => (!pane.found || pane.found.has(bar))
-    && (!view.critical || pane.onPath.has(bar));
+function paintBars({ pane, pen, theme, width, first, last }, labels) {
+  const marked = new Set(pane.marked), moved = [];
+  const picked = (bar) => view.critical ? pane.onPath.has(bar) : !pane.found || pane.found.has(bar);
   const h = Math.max(1, pane.barHeight);
   const every = Math.max(1, Math.floor(1 / pane.rowHeight));
   let colour;
@@ -111,11 +136,13 @@ function paintBars({ pane, pen, theme, width, first, last }) {
     pen.globalAlpha = pane.state[bar] > STOPPED ? alpha * 0.45 : alpha;
     if (pane.isInstant(bar) && h > 8) pen.fillRect(left - 1.5, y - h / 6, 3, h * 4 / 3);
     else pen.fillRect(left, y, w > 4 ? w - 1 : Math.max(1, w), h);
-    if (w > 18 && h > 11) {
-      pen.globalAlpha = Math.max(alpha, 0.4);
+    const text = w > 14 && h > 11 ? shortened(pen, pane.name(bar), w - 4) : "";
+    const size = text && pen.measureText(text).width, inset = Math.min(4, (w - size) / 2);
+    const place = { x: left + inset, y: y + h / 2 - 5, w: size, h: 10 };
+    if (text && !labels.some((label) => label.bar === bar || overlap(label, place))) {
+      pen.globalAlpha = marked.has(bar) ? 1 : Math.max(alpha, 0.5);
       pen.fillStyle = colour = alpha < 1 || pane.state[bar] > STOPPED ? theme.ink : ON_BAR;
-      const inset = w > 34 ? 4 : 2;
-      pen.fillText(shortened(pen, pane.name(bar), w - inset - 2), left + inset, y + h / 2 + 0.5);
+      pen.fillText(text, place.x, y + h / 2 + 0.5);
     }
     return left + w;
   };
@@ -123,86 +150,20 @@ function paintBars({ pane, pen, theme, width, first, last }) {
     const row = pane.shown[line], y = pane.y(line + 0.5) - h / 2, stop = pane.firstBar[row + 1];
     // Tasks that are picked out or take no time count pixels apart, so that no other hides them.
     const reached = Array(4).fill(-Infinity);
+    const spaced = line % Math.ceil(8 / pane.rowHeight) === 0;
+    let lastMoved = -Infinity;
     for (let bar = pane.barFrom(row, pane.time(pane.gutter)); bar < stop; bar++) {
       if (pane.x(pane.left[bar]) > width) break;
+      if (pane.hasMoved.has(bar) && pane.x(pane.left[bar]) > lastMoved + 8 && spaced) {
+        lastMoved = pane.x(pane.left[bar]);
+        moved.push([lastMoved + Math.min(6, (pane.x(pane.right[bar]) - lastMoved) / 2), y]);
+      }
       const bright = Number(picked(bar)), sought = bright && (pane.found || view.critical);
       const layer = bright + 2 * pane.isInstant(bar);
       if ((line % every && !sought) || pane.x(pane.right[bar]) < reached[layer] + 1) continue;
-      reached[layer] = paintBar(bar, y, bright ? 1 : 0.16);
+      reached[layer] = paintBar(bar, y, bright ? 1 : 0.22);
     }
   }
   pen.globalAlpha = 1;
-}
-
-function paintMarks(frame) {
-  const { pane, pen, theme } = frame;
-  const outline = (bar, colour, thickness) => {
-    const box = pane.box(bar, 5);
-    Object.assign(pen, { strokeStyle: colour, lineWidth: thickness });
-    if (box) pen.strokeRect(box.x, box.y, box.w - 1, box.h);
-  };
-  // The faults are the subject's. The baseline shows only where the same tasks stood.
-  const colour = pane.isSubject ? theme.refuted : theme.ink;
-  pane.marks.forEach(({ bars, links }, index) => {
-    const chosen = index === view.finding;
-    if (!chosen && !pane.isSubject) return;
-    pen.globalAlpha = chosen || view.finding < 0 ? 1 : 0.4;
-    for (const bar of bars) outline(bar, colour, chosen ? 2 : 1.25);
-    if (!pane.isSubject) return;
-    const centre = bars.reduce((sum, bar) => sum + pane.row[bar], 0) / bars.length;
-    const labels = links.flatMap((link) => paintLink(frame, link, centre));
-    if (chosen) paintLabels(frame, labels);
-  });
-  pen.globalAlpha = 1;
-  const hovered = pane.barOf.get(view.hovered);
-  if (hovered !== undefined) outline(hovered, theme.ink, 1.5);
-}
-
-/** Draws an arrow, and returns its label. Within a row it arches away from the row `centre`. */
-function paintLink({ pane, pen, theme }, { source, target, verb }, centre) {
-  const a = pane.box(source, 5), b = pane.box(target, 5);
-  if (!a || !b) return [];
-  const level = a.y === b.y, behind = verb === "stands behind";
-  let down = b.y > a.y;
-  if (level) down = pane.row[source] === centre ? !behind : pane.row[source] > centre;
-  const from = { x: a.x + a.w / 2, y: a.y + (down ? a.h : 0) };
-  const to = { x: b.x + b.w / 2, y: b.y + (level === down ? b.h : 0) };
-  if (source === target) [from.x, to.x] = [from.x + 14, to.x - 14];
-  const pull = { x: (from.x + to.x) / 2, y: (from.y + to.y) / 2 + (level ? down ? 34 : -34 : 0) };
-  Object.assign(pen, { strokeStyle: theme.refuted, fillStyle: theme.refuted, lineWidth: 1.6 });
-  pen.setLineDash(behind ? [4, 3] : []);
-  pen.beginPath();
-  pen.moveTo(from.x, from.y);
-  pen.quadraticCurveTo(pull.x, pull.y, to.x, to.y);
-  pen.stroke();
-  pen.setLineDash([]);
-  const back = Math.atan2(pull.y - to.y, pull.x - to.x);
-  pen.beginPath();
-  pen.moveTo(to.x, to.y);
-  for (const side of [back - 0.42, back + 0.42]) {
-    pen.lineTo(to.x + 11 * Math.cos(side), to.y + 11 * Math.sin(side));
-  }
-  pen.fill();
-  const w = pen.measureText(verb).width + 12;
-  const label = { verb, w, x: pull.x, y: level ? (pull.y + to.y) / 2 : pull.y };
-  // On a short arrow the label would hide the arrow itself, so it stands beside it.
-  if (Math.abs(to.x - from.x) < w * 2.5 && Math.abs(to.y - from.y) < 70) {
-    label.x = Math.max(from.x, to.x) + w / 2 + (level ? 2 : 8);
-  }
-  return [label];
-}
-
-/** A label that would cover an earlier one is left out. */
-function paintLabels({ pen, theme }, labels) {
-  const painted = [];
-  for (const { verb, x, y, w } of labels) {
-    if (painted.some((o) => Math.abs(o.x - x) < (o.w + w) / 2 && Math.abs(o.y - y) < 17)) continue;
-    painted.push({ x, y, w });
-    pen.fillStyle = theme.refuted;
-    pen.beginPath();
-    pen.roundRect(x - w / 2, y - 8, w, 16, 8);
-    pen.fill();
-    pen.fillStyle = theme.paper;
-    pen.fillText(verb, x - w / 2 + 6, y + 0.5);
-  }
+  for (const [x, y] of moved) paintMoved(pen, theme, x, y);
 }

@@ -1,40 +1,57 @@
-"use strict";
+// The timelines, and where their bars stand on a canvas.
 
 const AXIS = 24, MARGIN = 14, USUAL_ROW = 18, TALLEST_ROW = 84, TALLEST_BAR = 30;
 const FONT = "11px system-ui, sans-serif";
 
-/** What all panes share: the window of time, and what is picked out. */
-const view = { from: 0, to: 1, finding: -1, hovered: null, critical: false, squeeze: false };
+/** The baseline's, if there is one, and then the subject's. */
+const panes = [];
+const subject = () => panes.at(-1);
+
+/** What is picked out in all panes. `hovered` is a name, and `pin` a pane with one of its bars. */
+const view = { finding: -1, hovered: null, pin: null, critical: false, squeeze: false };
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
-/** One plan's timeline: its columns from page.py, and their place on a canvas. */
+/** One plan's timeline: its columns from page_data.py, and the window of time that it shows. */
 class Pane {
   constructor(data, canvas) {
-    Object.assign(this, data, { canvas, scroll: 0, found: null, gutter: 0 });
+    Object.assign(this, data, { canvas, from: 0, to: 1, scroll: 0, found: null, gutter: 0 });
     this.span = this.right.reduce((a, b) => Math.max(a, b), this.edge);
     this.untimed = this.state.filter(Boolean).length;
     this.onPath = new Set(this.critical);
+    this.hasMoved = new Set(this.moved);
+    this.changedRows = new Set(this.moved.map((bar) => this.row[bar]));
     this.barOf = new Map();
     for (let bar = this.task.length - 1; bar >= 0; bar--) this.barOf.set(this.name(bar), bar);
     this.showRows(null);
   }
 
   name(bar) { return this.names[this.task[bar]]; }
-
+  queue(bar) { return this.rows[this.row[bar]]; }
   isInstant(bar) { return this.left[bar] === this.right[bar]; }
 
-  /** Shows only the rows of these bars, or all rows for null. */
-  showRows(bars) {
-    this.shown = bars?.length
-      ? [...new Set(bars.map((bar) => this.row[bar]))].sort((a, b) => a - b)
-      : this.rows.map((_, row) => row);
+  /** The bars of the chosen finding. */
+  get marked() { return this.marks[view.finding]?.bars ?? []; }
+
+  /** The pinned bar, or in another pane the bar of the same task. Undefined if there is none. */
+  get pinned() {
+    const { pane, bar } = view.pin ?? {};
+    return pane === this ? bar : this.barOf.get(pane?.name(bar));
+  }
+
+  /** Shows only the queues with these names, or all of them if it has none of those. */
+  showRows(queues) {
+    const all = this.rows.map((_, row) => row);
+    const some = all.filter((row) => queues?.has(this.rows[row]));
+    this.shown = some.length ? some : all;
     this.lineOf = new Map(this.shown.map((row, line) => [row, line]));
   }
 
   get width() { return this.canvas.parentElement.clientWidth; }
   get height() { return this.canvas.parentElement.clientHeight; }
   get room() { return Math.max(1, this.height - AXIS); }
+  /** The pixels that the window of time takes. */
+  get reach() { return Math.max(1, this.width - this.gutter - 2 * MARGIN); }
 
   /** Reads the sizes once, since a frame uses them for every bar. */
   measure() {
@@ -42,11 +59,11 @@ class Pane {
     this.rowHeight = clamp(this.room / lines, view.squeeze ? 0 : USUAL_ROW, TALLEST_ROW);
     this.barHeight = Math.min(TALLEST_BAR, this.rowHeight * (this.rowHeight > 4 ? 0.74 : 1));
     this.scroll = clamp(this.scroll, 0, lines * this.rowHeight - this.room);
-    this.scale = Math.max(1, this.width - this.gutter - 2 * MARGIN) / (view.to - view.from);
+    this.scale = this.reach / (this.to - this.from);
   }
 
-  x(time) { return this.gutter + MARGIN + (time - view.from) * this.scale; }
-  time(x) { return view.from + (x - this.gutter - MARGIN) / this.scale; }
+  x(time) { return this.gutter + MARGIN + (time - this.from) * this.scale; }
+  time(x) { return this.from + (x - this.gutter - MARGIN) / this.scale; }
   y(line) { return AXIS + line * this.rowHeight - this.scroll; }
 
   /** A bar's rectangle, at least `least` pixels each way, or null if its row is hidden. */
@@ -84,13 +101,23 @@ class Pane {
       ?? near.find((each) => this.right[each] >= time) ?? near.at(-1) ?? -1;
   }
 
-  /** Scrolls to these bars. Returns whether they all fit. */
+  /** The bar of a row that is nearest to a time, or -1 if the row is empty. */
+  barNear(row, time) {
+    const last = this.firstBar[row + 1] - 1, bar = Math.min(last, this.barFrom(row, time));
+    if (bar < this.firstBar[row]) return -1;
+    const earlier = bar > this.firstBar[row] && time - this.right[bar - 1] < this.left[bar] - time;
+    return earlier ? bar - 1 : bar;
+  }
+
+  /** Scrolls to these bars, or to the first of them if they do not all fit. Says if they do. */
   scrollTo(bars) {
     this.measure();
     const lines = bars.map((bar) => this.lineOf.get(this.row[bar]));
-    const top = Math.min(...lines) * this.rowHeight;
-    const spare = this.room - ((Math.max(...lines) + 1) * this.rowHeight - top);
-    if (bars.length) this.scroll = top - Math.max(0, spare / 2);
-    return spare > -1;
+    if (!lines.length) return true;
+    const top = lines.reduce((a, b) => Math.min(a, b));
+    const bottom = lines.reduce((a, b) => Math.max(a, b)) + 1;
+    const fits = (bottom - top) * this.rowHeight < this.room + 1;
+    this.scroll = (fits ? (top + bottom) / 2 : lines[0] + 0.5) * this.rowHeight - this.room / 2;
+    return fits;
   }
 }
