@@ -15,14 +15,18 @@ from schedproof.pictures.layout import Chart
 from schedproof.pictures.page_data import page_data
 from schedproof.specs.report import Report
 
-_SCRIPTS = ("pane.js", "paint.js", "report.js", "page.js")
+#: They share one scope. The first makes it strict, and the last starts the page.
+_SCRIPTS = (
+    "text pane paint marks labels camera relations list task report tabs search pointer keys page"
+)
 
 
 def page(report: Report, layouts: dict[str, Chart], headline: str = "") -> bytes:
     """`layouts` holds the panes by title. The last is the one that the report is about."""
     data = page_data(report, layouts, headline)
     packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 3)
-    style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
+    style = _asset("page.css")
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
     html = Template(_asset("page.html")).substitute(
         policy=f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}",
         style=style,

@@ -1,9 +1,13 @@
 // The report in words: the verdict, the claims, the findings, and the panes' captions.
 
-const places = (where) => Object.entries(where).slice(0, 4).map(
-  ([name, place]) => element("div", "faint", `${name} is at ${place}`));
+function places(where, sources) {
+  return Object.entries(where).slice(0, 4).flatMap(([name, place]) => [
+    element("div", "faint", `${name} is at ${place}`),
+    ...Object.hasOwn(sources, place) ? [element("div", "step", sources[place])] : [],
+  ]);
+}
 
-function writeReport({ report, name, blame, headline, comparison }) {
+function writeReport({ report, name, blame, sources, headline, comparison }) {
   document.title = `${name}: ${report.verdict}`;
   byId("source").replaceChildren(name);
   byId("source").title = report.source;
@@ -20,16 +24,17 @@ function writeReport({ report, name, blame, headline, comparison }) {
   }
   for (const note of report.notes) byId("notes").append(element("li", "", `Note: ${note}`));
   for (const fact of report.assumptions) byId("notes").append(element("li", "", `Assumes: ${fact}`));
-  report.findings.forEach((finding, index) => byId("findings").append(card(finding, index, blame[index])));
+  byId("findings").append(
+    ...report.findings.map((finding, index) => card(finding, index, blame[index], sources)));
   if (!report.findings.length) byId("findings").append(element("span", "faint", "No findings."));
   byId("warnings").hidden = !report.warnings.length;
   for (const { code, message, where } of report.warnings) {
     byId("warnings").append(element("div", "warning",
-      element("b", "unknown", code), message, ...places(where)));
+      element("b", "unknown", code), message, ...places(where, sources)));
   }
 }
 
-function card(finding, index, blame) {
+function card(finding, index, blame, sources) {
   const label = element("b", "refuted", (finding.accepted && "accepted: ") + finding.code);
   const { bars } = subject().marks[index];
   const line = (title, content) => content ? [element("div", "", element("b", "", title), " ", content)] : [];
@@ -40,7 +45,7 @@ function card(finding, index, blame) {
     ...line("Tasks:", bars.length > 0 && taskLinks(subject(), bars, 24)),
     ...line("Hint:", finding.hint),
     ...finding.witness.map((step) => element("div", "step", step)),
-    ...places(finding.where));
+    ...places(finding.where, sources));
   // The chosen card ignores clicks beside its title, so that its text can be selected.
   made.onclick = () => index === view.finding || chooseFinding(index);
   return made;

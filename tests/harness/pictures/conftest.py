@@ -27,3 +27,13 @@ def browser(request):
         pytest.skip(why)
     with started(request.param) as browser:
         yield browser
+
+
+@pytest.fixture
+def tab(browser, tmp_path):
+    from tests.support.browsers import errors, resize
+    from tests.support.tab import Tab
+
+    resize(browser, 1280, 720)
+    yield Tab(browser, tmp_path / "page.html")
+    assert errors(browser) == []
