@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from torch.fx import GraphModule
 
+from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.fx.comparison import Comparison
 from schedproof.proofs.fx.readings import weighed, with_memory_readings
 from schedproof.proofs.ranks.transports import check_transport, chosen
@@ -62,6 +64,11 @@ def check_graphs(
     comparison = Comparison(reader.distinct, settings, transport)
     if same_nodes or old is None:
         report = comparison.reorder(new, old, groups)
+        if old and wants_blame(report, settings):
+            from schedproof.proofs.fx.blame import with_node_blame
+
+            of_copies = Comparison(reader.distinct, settings.for_copies(), transport)
+            report = with_node_blame(report, new, old, partial(of_copies.reorder, groups=groups))
     else:
         report = comparison.rewrite(new, old, groups)
     if against is None or max_memory_growth is None:
