@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal --durations=30
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
-.PHONY: demo test pytest lint gate bench nightly mutation install frameworks clean
+.PHONY: demo test pytest lint gate bench nightly firefox mutation install frameworks geckodriver clean
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -29,10 +29,16 @@ gate: install
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
 
-nightly: install frameworks
+nightly: install frameworks geckodriver
 	@command -v spin >/dev/null || echo 'The SPIN tests will skip. To run them: apt-get install spin gcc'
-	HYPOTHESIS_PROFILE=schedproof-nightly $(PYTEST) -rs -m 'nightly or not nightly'
+	@command -v firefox-esr >/dev/null || echo 'The Firefox tests will skip. To run them: apt-get install firefox-esr'
+	PATH="$$PATH:$(CURDIR)/.geckodriver/bin" HYPOTHESIS_PROFILE=schedproof-nightly $(PYTEST) -rs -m 'nightly or not nightly'
 	$(MAKE) mutation
+
+# The page's tests in Firefox alone. Unlike `nightly`, this fails if it cannot run them.
+firefox: install geckodriver
+	export PATH="$$PATH:$(CURDIR)/.geckodriver/bin" && command -v firefox-esr && command -v geckodriver && \
+	    $(BIN)/pytest -m nightly -k firefox tests/harness/pictures
 
 mutation: install
 	echo $(or $(ONLY),$(basename $(notdir $(wildcard tests/mutation/*.toml)))) | xargs -n 1 -P 2 $(BIN)/python -m tests.mutation
@@ -61,5 +67,11 @@ frameworks: .frameworks/requirements/installed .frameworks/requirements-older/in
 	    --target $(@D)/site-packages -r $<
 	touch $@
 
+# Debian has Firefox, but not its driver.
+geckodriver:
+	@command -v geckodriver >/dev/null || test -x .geckodriver/bin/geckodriver || \
+	    micromamba create --quiet --yes --prefix ./.geckodriver --override-channels -c conda-forge geckodriver || \
+	    echo 'The Firefox tests will skip: they need geckodriver, or micromamba to install it from conda-forge'
+
 clean:
-	rm -rf $(VENV) .frameworks build *.egg-info
+	rm -rf $(VENV) .frameworks .geckodriver build *.egg-info

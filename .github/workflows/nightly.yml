@@ -18,3 +18,16 @@ jobs:
           cache-dependency-path: constraints.txt
       - run: sudo apt-get update && sudo apt-get install -y --no-install-recommends spin gcc
       - run: make nightly
+  # Ubuntu ships Firefox only as a snap, so the page's tests get a Debian of their own.
+  firefox:
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: apt-get update && apt-get install -y --no-install-recommends firefox-esr
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+          micromamba-binary-path: /usr/local/bin/micromamba
+      - run: make firefox

@@ -1,15 +1,14 @@
 """What a picture says about each task."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from itertools import chain, pairwise
 
 import numpy as np
 
 from schedproof.pictures.layout import Chart
 from schedproof.pictures.races import racing_accesses
-from schedproof.specs.plan.columns import Ints, Mode, offsets
+from schedproof.specs.plan.columns import Accesses, Ints, Mode, offsets
 from schedproof.specs.plan.task import LIMIT
 from schedproof.specs.report import Finding
 from schedproof.specs.text.prose import clipped, listed
@@ -20,13 +19,16 @@ _LONGEST = 400
 _MOST_LISTED, _MOST_RACING = 6, 100
 
 #: A field's text for each task that has it.
-_Field = Iterator[tuple[int, str | None]]
+_Field = Iterator[tuple[int, str]]
 
 
 def details(chart: Chart, findings: Sequence[Finding] = ()) -> list[dict[str, str]]:
     """The fields that each task states, as text. What races stands first among its accesses."""
     plan, spelt = chart.plan, chart.spelling
-    events, ids, channels = spelt.all(plan.events), spelt.all(plan.ids), list(plan.channels)
+    events, ids, buffers, tags, channels = (
+        list(map(clipped, spelt.all(names)))
+        for names in (plan.events, plan.ids, plan.buffers, plan.tags, plan.channels)
+    )
     racing = racing_accesses(chart, findings)
     wheres = list(plan.wheres or ())
     fields: dict[str, _Field] = {
@@ -34,17 +36,16 @@ def details(chart: Chart, findings: Sequence[Finding] = ()) -> list[dict[str, st
         "op": _texts(plan.ops or ()),
         "waits": _lists(plan.waits, lambda event, count: f"{events[event]} ≥ {count}"),
         "signals": _lists(plan.signals, events.__getitem__),
-        **{mode.field: _accesses(chart, mode, racing) for mode in Mode},
+        **{mode.field: _accesses(plan.accesses, mode, buffers, racing) for mode in Mode},
         "needs": _lists(plan.needs, ids.__getitem__),
-        "posts": _lists(plan.posts, lambda at, tag: f"{plan.tags[tag]} on {channels[at]}"),
+        "posts": _lists(plan.posts, lambda at, tag: f"{tags[tag]} on {channels[at]}"),
         "where": _texts(wheres),
         "source": _texts([chart.source_lines.get(place or "") for place in wheres]),
     }
     stated: list[dict[str, str]] = [{} for _ in range(len(plan))]
     for field, texts in fields.items():
         for task, text in texts:
-            if text:
-                stated[task][field] = text
+            stated[task][field] = text
     return stated
 
 
@@ -67,33 +68,29 @@ def _lists(table: Sequence[Ints], entry: Callable[..., str], most: int = _MOST_L
     """`table` is sorted by its first column, the task. `entry` words a row of the other columns."""
     tasks, firsts, sizes = np.unique(table[0], return_index=True, return_counts=True)
     shown = np.arange(len(table[0])) - firsts.repeat(sizes) < most
-    worded = cache(lambda *row: clipped(entry(*row)))
-    texts = list(map(worded, *(column[shown].tolist() for column in table[1:])))
-    starts = offsets(np.minimum(sizes, most)).tolist()
-    for task, size, start in zip(tasks.tolist(), sizes.tolist(), starts, strict=False):
-        own = texts[start : start + min(size, most)]
-        yield task, own[0] if size == 1 else listed(own, total=size, most=most)
+    texts = list(map(entry, *(column[shown].tolist() for column in table[1:])))
+    spans = pairwise(offsets(np.minimum(sizes, most)).tolist())
+    lists = [
+        texts[start] if size == 1 else listed(texts[start:stop], total=size, most=most)
+        for size, (start, stop) in zip(sizes.tolist(), spans, strict=True)
+    ]
+    return zip(tasks.tolist(), lists, strict=True)
 
 
-def _accesses(chart: Chart, mode: Mode, racing: set[int]) -> _Field:
-    plan = chart.plan
+def _accesses(accesses: Accesses, mode: Mode, buffers: list[str], racing: set[int]) -> _Field:
+    """A task that races comes a second time, with the text that is to stand."""
 
     def region(buffer: int, start: int, stop: int) -> str:
-        name = plan.buffers[buffer]
-        return name if (start, stop) == (0, LIMIT) else f"{name}[{start}:{stop}]"
+        whole = start == 0 and stop == LIMIT
+        return buffers[buffer] if whole else f"{buffers[buffer]}[{start}:{stop}]"
 
-    def table(rows: Ints | list[int]) -> list[Ints]:
-        return [column[rows] for column in plan.accesses[:4]]
-
-    rows = np.flatnonzero(plan.accesses.mode == mode)
-    yield from _lists(table(rows), region)
-    firsts: dict[int, list[int]] = defaultdict(list)
-    for row in sorted(racing):
-        if plan.accesses.mode[row] == mode:
-            firsts[int(plan.accesses.task[row])].append(row)
-    owners = plan.accesses.task[rows]
-    for task, first in firsts.items():
-        own = rows[slice(*np.searchsorted(owners, [task, task + 1]))].tolist()
-        ordered = first + [row for row in own if row not in racing]
-        most = max(_MOST_LISTED, min(len(first), _MOST_RACING))
-        yield from _lists(table(ordered), region, most)
+    rows = np.flatnonzero(accesses.mode == mode)
+    table = [column[rows] for column in accesses[:4]]
+    fields = [_lists(table, region)]
+    races = np.isin(rows, list(racing))
+    for task in np.unique(table[0][races]).tolist():
+        own = np.arange(*np.searchsorted(table[0], [task, task + 1]))
+        own = own[np.argsort(~races[own], kind="stable")]
+        most = max(_MOST_LISTED, min(int(races[own].sum()), _MOST_RACING))
+        fields.append(_lists([column[own] for column in table], region, most))
+    return chain.from_iterable(fields)

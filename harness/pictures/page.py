@@ -13,6 +13,7 @@ from string import Template
 
 from schedproof.pictures.layout import Chart
 from schedproof.pictures.page_data import page_data
+from schedproof.specs.io.collector import without_gc
 from schedproof.specs.report import Report
 
 #: They share one scope. The first makes it strict, and the last starts the page.
@@ -23,7 +24,8 @@ _SCRIPTS = (
 
 def page(report: Report, layouts: dict[str, Chart], headline: str = "") -> bytes:
     """`layouts` holds the panes by title. The last is the one that the report is about."""
-    data = page_data(report, layouts, headline)
+    with without_gc():
+        data = page_data(report, layouts, headline)
     packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 3)
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())

@@ -22,7 +22,7 @@ class Spelling:
         return stage
 
     def all(self, texts: Iterable[str]) -> list[str]:
-        return list(map(self.text, texts))
+        return list(texts)
 
     def report(self, report: Report) -> Report:
         """For reading only: its evidence still has the checker's names."""
@@ -37,6 +37,9 @@ class OlderDialect(Spelling):
 
     def stage(self, stage: str) -> str:
         return _OLDER.get(stage, stage)
+
+    def all(self, texts: Iterable[str]) -> list[str]:
+        return list(map(self.text, texts))
 
     def report(self, report: Report) -> Report:
         findings = [

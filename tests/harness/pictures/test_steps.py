@@ -100,3 +100,16 @@ def test_any_schedule_is_drawn_from_python_but_only_a_graph_takes_costs(tmp_path
     with pytest.raises(InputError, match="cost is for graphs"):
         show(plan, output=tmp_path / "b.html", cost=cost)
     assert not (tmp_path / "b.html").exists()
+
+
+def test_a_node_quotes_the_users_line_from_its_stack_trace(tmp_path):
+    module = two_transfers()
+    next(node for node in module.graph.nodes if node.name == "a").meta["stack_trace"] = (
+        '  File "<string>", line 1, in <module>\n'
+        '  File "model.py", line 7, in forward\n    return -z  # <b>\n           ^^\n'
+        '  File "/lib/site-packages/torch/_ops.py", line 3, in __call__\n    return op()\n'
+    )
+    show(module, output=tmp_path / "a.html", cost=cost)
+    [pane] = page_data(tmp_path / "a.html")["panes"]
+    fields = pane["details"][pane["names"].index("a")]
+    assert (fields["where"], fields["source"]) == ("model.py:7", "return -z  # <b>")
