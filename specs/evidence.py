@@ -17,47 +17,6 @@ if TYPE_CHECKING:  # a report is read and written without numpy
     from schedproof.specs.plan.columns import Mode
     from schedproof.specs.plan.task import DeclaredRegion
 
-# An edit is aimed at the one fault that it comes with. The plan may have others, and a move may
-# make a new one, so the edited plan has to be checked again.
-
-
-@dataclass(frozen=True)
-class MoveAhead:
-    """Put `task` just ahead of `of`, in the queue that holds both."""
-
-    task: str
-    of: str
-
-
-@dataclass(frozen=True)
-class SetWait:
-    """Have `task` wait until `event` reaches `count`."""
-
-    task: str
-    event: str
-    count: int
-    #: The count that it waits for now, or None if the wait is new.
-    was: int | None = None
-
-
-@dataclass(frozen=True)
-class AddEvent:
-    """Have `task` wait for a new event that `signaller` signals."""
-
-    task: str
-    signaller: str
-    #: Whether a blocking queue may stall on the new wait, unless its worker is made to rescan.
-    may_stall: bool = False
-
-
-@dataclass(frozen=True)
-class DropNeed:
-    task: str
-    needed: str
-
-
-Edit = MoveAhead | SetWait | AddEvent | DropNeed
-
 
 @dataclass(frozen=True)
 class Slot:
@@ -147,7 +106,6 @@ class Starvation(Evidence):
     """Against `deadlock-free`: every queue that waits for more signals than the plan has."""
 
     stops: tuple[Stop, ...]
-    edit: SetWait
     reach: Reach = Reach.SAME
 
 
@@ -156,8 +114,6 @@ class WaitCycle(Evidence):
     """Against `deadlock-free`, if nothing starves: each link waits for the next one's queue."""
 
     links: tuple[Link, ...]
-    #: None if every task that owes a signal is itself stopped.
-    edit: MoveAhead | None
     reach: Reach = Reach.SAME
 
 
@@ -181,6 +137,14 @@ class Turn:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShortWait:
+    task: str
+    event: str
+    needed: int
+    supply: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Overtaking(Evidence):
     """Against `race-free` or `dependencies`: `other` starts while `held` has not finished.
 
@@ -198,8 +162,8 @@ class Overtaking(Evidence):
     waits: tuple[tuple[str, int], ...]
     #: Whether `held` is running by then, as it is in any race.
     held_started: bool
-    #: None if the plan puts `other` first in every run, so that any new wait would deadlock.
-    edit: Edit | None
+    #: A wait of one of the two that counts too few signals of an event that the other gives.
+    short_wait: ShortWait | None = None
     #: A race in a plan with ready windows is shown by two runs, one for each order of the two.
     either_order: bool = False
     #: Whether the worker of `held` has run a task that is queued behind it, or is about to.
@@ -220,6 +184,8 @@ class Poster:
     tag: str | None
     #: How many posts it makes on the channel in all.
     posts: int
+    #: Its next task that posts what the other queue posts here, if some order would match.
+    match: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,8 +197,6 @@ class UnlikePosts(Evidence):
     sides: tuple[Poster, Poster]
     #: The tag before, on which they agree, if there is one.
     agreed: str | None
-    #: None if no order of their posts would match.
-    edit: MoveAhead | None
     #: Whether they would match, but for the order in which a ready window let tasks run.
     reordered: bool = False
 

@@ -11,12 +11,22 @@ from schedproof.specs.text.prose import clipped, printable
 
 if TYPE_CHECKING:  # as with `evidence`, a proof does not pay for making its classes
     from schedproof.specs.blame import Blame
+    from schedproof.specs.edits import Edits
 
 _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
 _VERDICT_COLUMN = 9
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
-_UNSTORED = ("unmet", "evidence", "blame", "shown_at", "exhaustive", "files", "has_traceback")
+_UNSTORED = (
+    "unmet",
+    "evidence",
+    "edits",
+    "blame",
+    "shown_at",
+    "exhaustive",
+    "files",
+    "has_traceback",
+)
 
 
 class Verdict(StrEnum):
@@ -69,6 +79,8 @@ class Finding:
     counterexample: dict[str, int] = field(default_factory=dict)
     #: What replay saw, for a fault of a plan.
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
+    #: The edits that `hint` names. Made on a copy, they removed this finding and added none.
+    edits: "Edits" = field(default=(), compare=False, repr=False)
     #: Against a baseline: the part of the change that causes it, if that was found.
     blame: "Blame | None" = field(default=None, compare=False, repr=False)
     #: The source files by which it may be accepted, if they are not just those of `where`.

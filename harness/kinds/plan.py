@@ -30,10 +30,12 @@ class PlanKind(LoweredKind["Plan"]):
     def check(
         self, subject: Plan, against: Plan | None, settings: Settings, given: Given
     ) -> Report:
-        from schedproof.proofs.plan.check import check_plan
+        from schedproof.proofs.hints.check import check_plan_with_edits
         from schedproof.proofs.plan.similar_names import with_similar_names
 
-        return with_similar_names(check_plan(subject, against=against, settings=settings), subject)
+        return with_similar_names(
+            check_plan_with_edits(subject, against=against, settings=settings), subject
+        )
 
     def lower(self, schedule: Plan, given: Given) -> Plan:
         return schedule

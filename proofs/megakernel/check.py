@@ -11,12 +11,12 @@ unknown. Left out: fences, the two barriers around a launch, and a second launch
 from collections.abc import Iterable
 from dataclasses import replace
 
+from schedproof.proofs.hints.check import check_plan_with_edits
 from schedproof.proofs.megakernel.event_table import with_event_table
 from schedproof.proofs.megakernel.peer_owner import with_peer_owners
 from schedproof.proofs.megakernel.placement import with_placement
 from schedproof.proofs.megakernel.reuse import notes_on_reuse
 from schedproof.proofs.megakernel.undeclared import check_undeclared
-from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, skipped, withdraw
 from schedproof.specs.io.errors import naming
@@ -132,7 +132,7 @@ def _undeclared(
 def check_lowered(
     subject: LoweredConfigs, baseline: LoweredConfigs | None, settings: Settings
 ) -> Report:
-    report = check_plan(
+    report = check_plan_with_edits(
         subject.plan,
         against=baseline.plan if baseline else None,
         serial=subject.serial(),

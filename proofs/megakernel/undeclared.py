@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.hints.check import check_plan_with_edits
 from schedproof.proofs.plan.wording import Wording, Words, stopped, stuck
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, unknown, withdraw
@@ -68,7 +68,7 @@ def _checked(
     against = lower_ranks(baseline) if baseline else None
 
     def checked(plan: Plan) -> Report:
-        return check_plan(
+        return check_plan_with_edits(
             plan, against=against, settings=settings, wording=_UndeclaredWording(plan)
         )
 
@@ -103,6 +103,6 @@ class _UndeclaredWording(Wording):
                 f"these both wait on that event and signal it: {listed(names)}",
                 f"all other tasks together bring it to only {link.supply - len(both):,}",
             ],
-            "no order of the queues helps: have these tasks signal another event, for those that "
-            "must follow them, and take their signals out of this one's threshold",
+            "no order of the queues helps, since the event's threshold counts the signals of the "
+            "very tasks that wait on it; those that must follow them need an event of their own",
         )

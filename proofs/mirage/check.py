@@ -58,6 +58,19 @@ def task_graph_plan(graph: TaskGraph, workers: int | None) -> Plan:
 def check_task_graph(
     graph: TaskGraph, against: TaskGraph | None, settings: Settings, workers: int | None
 ) -> Report:
+    report = _check(graph, against, settings, workers)
+    if not report.findings or settings.is_copy:
+        return report
+    from schedproof.proofs.hints.mirage import with_task_graph_edits
+
+    return with_task_graph_edits(
+        report, graph, lambda copy: _check(copy, against, settings.for_copies(), workers)
+    )
+
+
+def _check(
+    graph: TaskGraph, against: TaskGraph | None, settings: Settings, workers: int | None
+) -> Report:
     counts = _counts(graph, workers)
     reason = foreign(graph)
     if against and not reason and (theirs := foreign(against)):

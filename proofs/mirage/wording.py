@@ -25,18 +25,17 @@ class TaskGraphWording(Wording):
         if seen.how not in (Misfit.UNQUEUED, Misfit.REPEATED):
             return words
         if graph.queues is not None:
-            return words._replace(hint="list each task just once in v2_worker_task_queues")
+            return words._replace(hint="v2_worker_task_queues has to list each task just once")
         launch = graph.events[LAUNCH]
         hint = (
             f"event {LAUNCH} launches only the tasks from {launch.first_task_id} up to "
-            f"{launch.last_task_id}; set its first_task_id to 2 and its last_task_id to "
-            f"{len(graph.tasks)}"
+            f"{launch.last_task_id}, and an iteration has those from 2 up to {len(graph.tasks)}"
         )
         return words._replace(hint=hint)
 
     def starvation(self, seen: Starvation) -> Words:
         stop = seen.stops[0]
-        hint = f"set num_triggers of {stop.event} to {stop.supply}, or add the missing trigger"
+        hint = f"num_triggers of {stop.event} is wrong, or a trigger is missing"
         return super().starvation(seen)._replace(hint=hint)
 
     def starved(self, stop: Stop) -> str:
@@ -52,39 +51,23 @@ class TaskGraphWording(Wording):
             f"the iteration can end before {seen.held.task} has finished, and the scheduler then "
             f"prepares the next batch and starts it{and_more(seen.count, 'tasks')}"
         )
-        hint = self._low_thresholds() or f"have {seen.held.task} trigger event {self._graph.end}"
-        return Words(message, self.run(seen), hint)
+        hint = f"no trigger of {seen.held.task} leads to event {self._graph.end}, which ends it"
+        return Words(message, self.run(seen), self._low_thresholds() or hint)
 
-    def mend(self, seen: Overtaking) -> str:
-        return self._low_thresholds() or self._new_order(seen) or super().mend(seen)
-
-    def _new_order(self, seen: Overtaking) -> str:
-        """A task waits for one event and triggers one, so no second wait can be advised."""
-        from schedproof.specs.evidence import AddEvent, SetWait
-
-        if not isinstance(seen.edit, AddEvent | SetWait):
-            return ""
+    def why_unordered(self, seen: Overtaking) -> str:
+        if low := self._low_thresholds():
+            return low
         first, then = seen.held.task, seen.other.task
-        if isinstance(seen.edit, SetWait) and seen.edit.task == first:
-            first, then = then, first
-        given = self._graph.triggered.event[position_of(first)]
         awaited = self._graph.awaited.event[position_of(then)]
-        if awaited >= 0:
-            return (
-                f"{then} waits only for event {awaited}; have {first} trigger that event or one "
-                "that leads to it, and keep each num_triggers equal to its event's triggers"
-            )
-        if isinstance(seen.edit, SetWait) and given >= 0:
-            return f"set the dependent_event of {then} to event {given}, which {first} triggers"
-        return f"have {first} trigger a new event, and make that the dependent_event of {then}"
+        if awaited < 0:
+            return f"{then} has no dependent_event, so it does not wait for {first}"
+        return f"{then} waits only for event {awaited}, and no trigger of {first} leads to that"
 
     def _low_thresholds(self) -> str:
         graph = self._graph
-        events = graph.short_events.tolist()
-        if graph.queues is None and graph.thresholds[graph.end] < graph.supply[graph.end]:
-            events.append(graph.end)
-        edits = [
-            f"of event {event} from {graph.thresholds[event]} to {graph.supply[event]}"
-            for event in events
+        counts = [
+            f"{graph.thresholds[event]} of the {counted(graph.supply[event], 'trigger')} of "
+            f"event {event}"
+            for event in graph.early_events
         ]
-        return f"raise num_triggers {listed(edits)}, to count every trigger" if edits else ""
+        return f"num_triggers counts only {listed(counts)}" if counts else ""

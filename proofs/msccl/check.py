@@ -39,6 +39,17 @@ def algorithm_plan(algorithm: Algorithm) -> Plan:
 
 
 def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: Settings) -> Report:
+    report = _check(algorithm, against, settings)
+    if not report.findings or settings.is_copy:
+        return report
+    from schedproof.proofs.hints.msccl import with_algorithm_edits
+
+    return with_algorithm_edits(
+        report, algorithm, lambda copy: _check(copy, against, settings.for_copies())
+    )
+
+
+def _check(algorithm: Algorithm, against: Algorithm | None, settings: Settings) -> Report:
     uncut = _why_uncut(algorithm)
     reports: list[Report] = []
     for in_place in algorithm.placements:
@@ -85,7 +96,7 @@ def _checked(
     findings = [f for f in report.findings + result.findings if f.code not in shown]
     warned = {warning.code for each in earlier for warning in each.warnings}
     notes = report.notes + result.notes
-    if any(finding.code == "deadlock" for finding in findings):
+    if not settings.is_copy and any(finding.code == "deadlock" for finding in findings):
         notes += filter(None, [slots_note(lowering)])
     form = f"the {lowering.call}"
     if lowering.cut:

@@ -27,9 +27,9 @@ class AlgorithmWording(Wording):
         self._lowering = lowering
 
     def starvation(self, seen: Starvation) -> Words:
-        hint = "give the two tbs of this connection as many sends as receives"
+        hint = "the two tbs of this connection do not have as many sends as receives"
         if Need.DEPENDENCY in map(self._need, seen.stops):
-            hint = 'correct depid and deps, or set hasdep="1" on the step that is meant'
+            hint = 'depid or deps is wrong, or the step that is meant lacks hasdep="1"'
         return super().starvation(seen)._replace(hint=hint)
 
     def starved(self, stop: Stop) -> str:
@@ -37,14 +37,14 @@ class AlgorithmWording(Wording):
 
     def cycle(self, seen: WaitCycle) -> Words:
         needs = set(map(self._need, seen.links))
-        hint = "move one of the awaited steps ahead of the step that blocks its tb"
+        hint = "an awaited step stands behind the step that blocks its tb"
         if Need.SLOT in needs:
             hint = (
-                f"a tb can be only {counted(self._lowering.slots, 'send')} ahead of its peer: "
-                "move a receive earlier, or give the sends and the receives separate tbs"
+                f"a tb can be only {counted(self._lowering.slots, 'send')} ahead of its peer, "
+                "and here the receives stand behind more sends than that"
             )
         elif Need.DEPENDENCY in needs:
-            hint += ", or drop a depid"
+            hint += ", or a depid is wrong"
         return super().cycle(seen)._replace(hint=hint)
 
     def link(self, link: Link) -> str:
@@ -54,19 +54,10 @@ class AlgorithmWording(Wording):
         """The plan's counters are nothing that the file shows."""
         return ""
 
-    def mend(self, seen: Overtaking) -> str:
-        from schedproof.specs.evidence import MoveAhead
-
-        first, then = self._pieces[seen.held.task], self._pieces[seen.other.task]
-        if isinstance(seen.edit, MoveAhead):
-            return f"move {first.name} ahead of {then.name}"
-        if seen.edit is None:
-            return f"the waits put {then.name} before {first.name} in every run; reverse that"
-        wait = f'depid="{first.block.id}" deps="{first.step.number}"'
-        carrier = f"a new nop before {then.name}" if then.step.dependency else then.name
-        flag = "" if first.step.publishes else f', and set hasdep="1" on {first.name}'
-        either = "; or order them the other way round" if seen.is_race else ""
-        return f"give {carrier} {wait}{flag}{either}"
+    def why_unordered(self, seen: Overtaking) -> str:
+        if seen.held.queue == seen.other.queue:
+            return "a tb runs its steps in order"
+        return f"no depid or message makes {seen.other.task} wait for {seen.held.task}"
 
     def unlike_posts(self, seen: UnlikePosts) -> Words:
         hint = "send n of a connection meets its receive n, so both tbs need the same list of cnt"

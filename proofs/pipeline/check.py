@@ -8,7 +8,7 @@ stage are left out.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 from schedproof.proofs.pipeline.baseline import with_baseline
 from schedproof.proofs.pipeline.figures import step_note
@@ -68,6 +68,25 @@ def check_pipeline(
         # A baseline that trains keeps its backwards, so that losing them is noticed.
         if baseline and inference and not baseline.has_backward:
             baseline = _read(against, True)[0]
+    check = partial(_check, live=live, baseline=baseline, p2p=p2p, memory=memory)
+    report = check(layout, settings, costs=costs)
+    if not report.findings or settings.is_copy:
+        return report
+    from schedproof.proofs.hints.pipelines import with_pipeline_edits
+
+    return with_pipeline_edits(report, layout, lambda copy: check(copy, settings.for_copies()))
+
+
+def _check(
+    layout: Layout,
+    settings: Settings,
+    *,
+    live: LiveSchedule | None,
+    baseline: Layout | None,
+    p2p: str,
+    memory: int | None,
+    costs: PipelineCosts | None = None,
+) -> Report:
     lowering = Lowering(layout, p2p)
     report = check_plan(lowering.plan, settings=settings, wording=PipelineWording(lowering))
     if baseline and report.claim("permutation").verdict is Verdict.PROVED:
@@ -170,7 +189,7 @@ def _unwrapped(layout: Layout, live: LiveSchedule | None) -> list[str]:
 
 def _other_transports(report: Report, lowering: Lowering, settings: Settings) -> list[str]:
     """Says where a fault of the transfers goes away. It never does under the strictest."""
-    if not lowering.layout.communicates:
+    if not lowering.layout.communicates or settings.is_copy:
         return []
 
     @cache

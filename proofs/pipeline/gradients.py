@@ -26,10 +26,6 @@ def unreduced_gradients(layout: Layout, live: LiveSchedule | None) -> list[Findi
         return []
     last = layout.last_backwards()  # `permutation` holds, so every stage has one
     shown = {stage: (str(last[stage][0]), last[stage][1]) for stage in bare[:_STAGES_SHOWN]}
-    edits = [
-        f"{stage}REDUCE_GRAD after {name} ({layout.place(*at)})"
-        for stage, (name, at) in shown.items()
-    ]
     finding = Finding(
         code="unreduced-gradients",
         claim="gradients",
@@ -37,7 +33,7 @@ def unreduced_gradients(layout: Layout, live: LiveSchedule | None) -> list[Findi
         message=f"{cause} torch never {_effect_of_reducing(layout)}",
         count=len(bare),
         where=layout.places(dict(shown.values())),
-        hint=f"add {listed(edits, total=len(bare))}",
+        hint="a stage's REDUCE_GRAD belongs after its last backward",
     )
     return [finding]
 

@@ -30,7 +30,7 @@ def mixed_losses(layout: Layout) -> list[Finding]:
                 tasks=list(cells),
                 message=f"the last stage runs {early} before {late}, so torch would {harm}",
                 where=layout.places(cells),
-                hint=f"run the forwards of stage {last} in microbatch order",
+                hint=f"the forwards of stage {last} have to run in microbatch order",
             )
             return [finding]
     return []

@@ -49,7 +49,7 @@ def _unused(layout: Layout, gatherings: list[_Gathering]) -> list[Finding]:
         f"FSDP torch raises{and_more(len(gatherings), 'actions')}",
         count=len(gatherings),
         where=layout.places({name: at}),
-        hint=f"remove {name} ({layout.place(*at)}), and the stage's next RESHARD if it has one",
+        hint="torch ends an UNSHARD only at the stage's next compute action",
     )
     return [finding]
 
@@ -66,6 +66,6 @@ def _left_gathered(layout: Layout, gatherings: list[_Gathering]) -> list[Finding
         f"{and_more(len(gatherings), 'stages')}",
         count=len(gatherings),
         where=layout.places({name: at}),
-        hint=f"add {stage}RESHARD at the end of the row of rank {at[0]}",
+        hint=f"stage {stage} has to release its parameters before the step ends",
     )
     return [finding]

@@ -50,10 +50,10 @@ class PipelineWording(Wording):
             return Words(
                 f"{subject} in the schedule more than once",
                 [self._stands(name) for name in examples],
-                "keep one, or renumber the rest",
+                "an action was copied, or has a wrong number",
             )
         places = {name: self._layout.where(*self._lowering.cells[name][0]) for name in seen.tasks}
-        hint = f"remove or renumber {examples[0]}, or add what it belongs with"
+        hint = f"{examples[0]} has a wrong number, or what it belongs with is missing"
         if self._layout.inference and self._layout.has_backward:
             hint = "--inference is for forwards alone: check a training schedule without it"
         return Words(
@@ -64,9 +64,9 @@ class PipelineWording(Wording):
         )
 
     def cycle(self, seen: WaitCycle) -> Words:
-        hint = "move an action that is waited for ahead of the action that it stands behind"
+        hint = "an action that is waited for stands behind one that waits"
         if all(link.task.endswith(TRANSFER) for link in seen.links):
-            hint = "launch these sends and receives in the same order on the ranks that share them"
+            hint = "the ranks launch the sends and receives that they share in different orders"
         return super().cycle(seen)._replace(hint=hint)
 
     def link(self, link: Link) -> str:
@@ -82,11 +82,11 @@ class PipelineWording(Wording):
         return Words(
             f"rank {rank} runs {early} before {needed}, which it needs{more}",
             [self._meaning(early), self._meaning(needed)],
-            f"move {needed} ahead of {early} in the row of rank {rank}",
+            "a rank runs its row in order",
         )
 
     def unlike_posts(self, seen: UnlikePosts) -> Words:
-        if seen.edit is None:  # a batch on one side, and none on the other
+        if seen.sides[0].match is None:  # a batch on one side, and none on the other
             return super().unlike_posts(seen)
         actions, messages = self._lowering.actions, self._lowering.messages
         send, receive = (
@@ -94,17 +94,16 @@ class PipelineWording(Wording):
             for kinds in (SENDS, RECEIVES)
         )
         sent, wanted = messages[send], messages[receive]
-        twin = next(name for name, it in messages.items() if it == sent and name != send)
         return Words(
             f"rank {sent.receiver} receives in another order than rank {sent.sender} sends, "
             f"so {receive} gets the message of {send}",
             [f"{send} sends {sent.tag}", f"{receive} expects {wanted.tag}"],
-            f"messages carry no label and meet by position: move {twin} ahead of {receive}",
+            "messages carry no label and meet by position",
         )
 
     def _lost(self, subject: str, examples: list[str]) -> Words:
         rank = self._rank(examples[0])
-        hint = f"add {examples[0]} to the row of rank {rank}"
+        hint = f"{examples[0]} belongs in the row of rank {rank}"
         if not self._layout.inference and not self._layout.has_backward:
             hint = (
                 "no stage has a backward: the file is cut, or is for inference, "

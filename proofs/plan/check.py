@@ -37,7 +37,8 @@ ASSUMPTION = (
 AUTO_Z3_SIZE = 6_000
 #: Z3's effort, when the caller gives no timeout: as a second opinion, and on its own.
 _Z3_EFFORT = {"auto": 10, "z3": 300}
-_MOST_FINDINGS = 6
+#: For each claim.
+MOST_FINDINGS = 6
 
 
 @dataclass(frozen=True)
@@ -73,10 +74,10 @@ def check_plan(
         deciders, outcome = _agreed(claim, answers)
         claims.append(replace(outcome.claim, engines=deciders, covered=covered[claim]))
         faults = _distinct(outcome.faults)
-        for fault in faults[:_MOST_FINDINGS]:
+        for fault in faults[:MOST_FINDINGS]:
             settings.progress(f"replaying a fault of {claim}")
             evidence.append(replayer.evidence(fault))
-        if hidden := len(faults[_MOST_FINDINGS:]):
+        if hidden := len(faults[MOST_FINDINGS:]):
             notes.append(f"{claim} has {counted(hidden, 'more cause')} of failure, not shown")
     if against and _memberships(against) != _memberships(plan):
         notes.append("the channels' queues differ from the baseline's; `messages` is about these")

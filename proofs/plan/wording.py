@@ -1,4 +1,7 @@
-"""Puts evidence into words. A kind of schedule overrides what it has better words for."""
+"""Puts evidence into words. A kind of schedule overrides what it has better words for.
+
+A hint here gives a cause and names no edit. `proofs.hints` adds one, once it has tried it.
+"""
 
 from __future__ import annotations
 
@@ -118,7 +121,7 @@ class Wording:
         return Words(
             f"{names} would wait for {self.signal}s that do not exist{stuck(seen)}",
             [self.starved(stop) for stop in seen.stops[:_STOPS_SHOWN]],
-            "lower the count, or add the task that should signal this event",
+            "a count is too high, or a task that should signal this event is missing",
         )
 
     def starved(self, stop: Stop) -> str:
@@ -135,9 +138,11 @@ class Wording:
         witness = [self.link(link) for link in seen.links[:_LINKS_SHOWN]]
         if rest := seen.links[_LINKS_SHOWN:]:
             witness.append(f"and so on, through {counted(len(rest), 'more queue')}")
-        hint = "move one of these signalling tasks ahead of the task that blocks it"
+        hint = f"a task that owes a {self.signal} stands behind one that waits"
+        if all(link.owed_by == link.behind for link in seen.links):
+            hint = "the waits themselves form the cycle, whatever the order of the queues"
         if seen.reach is Reach.SOME:
-            hint += ", or let its worker rescan its window"
+            hint += ", and a blocking worker does not look at its window again"
         return Words(cause + stuck(seen), witness, hint)
 
     def link(self, link: Link) -> str:
@@ -149,7 +154,9 @@ class Wording:
         message = f"{seen.held.task} {first} while {seen.other.task} {second}"
         if seen.either_order:
             message = f"{seen.held.task} {first} and {seen.other.task} {second}, in either order"
-        return Words(message + and_more(seen.count, "pairs"), self.run(seen), self.mend(seen))
+        return Words(
+            message + and_more(seen.count, "pairs"), self.run(seen), self.why_unordered(seen)
+        )
 
     def dependency(self, seen: Overtaking) -> Words:
         a, b = seen.held.task, seen.other.task
@@ -162,7 +169,9 @@ class Wording:
             message = (
                 f"in {order}, {a} {first} before {b} {second}; here {b} need not wait for that"
             )
-        return Words(message + and_more(seen.count, "pairs"), self.run(seen), self.mend(seen))
+        return Words(
+            message + and_more(seen.count, "pairs"), self.run(seen), self.why_unordered(seen)
+        )
 
     def run(self, seen: Overtaking) -> list[str]:
         """The witness of a race or a broken dependency."""
@@ -182,41 +191,22 @@ class Wording:
         met = [f"{event} has reached {count:,}" for event, count in seen.waits[:2]]
         return f", since {' and '.join(met)}" if met else ""
 
-    def mend(self, seen: Overtaking) -> str:
+    def why_unordered(self, seen: Overtaking) -> str:
         """The hint of a race or a broken dependency."""
-        from schedproof.specs.evidence import AddEvent, DropNeed, MoveAhead, SetWait
-
         a, b = seen.held.task, seen.other.task
-        either_way = ", or order them the other way round" if seen.is_race else ""
-        match seen.edit:
-            case None:
-                return f"the waits and queues put {b} before {a} in every run; reverse that"
-            case DropNeed():
-                return f"no task can precede itself: remove {a} from its own `needs`"
-            case MoveAhead():
-                return f"move {a} ahead of {b} in {seen.held.queue}"
-            case AddEvent(may_stall=True):
-                return (
-                    f"have {b} wait for a new event that {a} signals, and let the blocking queues "
-                    f"rescan, since one may then stall{either_way}"
-                )
-            case AddEvent():
-                return f"have {b} wait for a new event that {a} signals{either_way}"
-            case SetWait(waiter, event, count, was):
-                first = a if waiter == b else b
-                if was is None:
-                    every = f"all {count:,} signals of " if count > 1 else ""
-                    advice = f"have {waiter} wait for {every}{event}, which {first} signals"
-                    return advice + either_way
-                if was == 0:
-                    return (
-                        f"{waiter} waits for a count of 0 on {event}, which is met from the "
-                        f"start; raise it to {count:,}"
-                    )
-                return (
-                    f"{waiter} waits for only {was:,} of the {count:,} signals of {event}, "
-                    f"which can come before {first} finishes"
-                )
+        if a == b:
+            return "no task can precede itself"
+        if short := seen.short_wait:
+            return (
+                f"{short.task} waits for only {short.needed:,} of the {short.supply:,} "
+                f"{self.signal}s of {short.event}, which can come before "
+                f"{a if short.task == b else b} finishes"
+            )
+        if seen.is_race:
+            return "neither waits for the other"
+        if seen.held.queue == seen.other.queue:
+            return f"{seen.held.queue} can run {b} before {a}"
+        return f"nothing makes {b} wait for {a}"
 
     def unlike_posts(self, seen: UnlikePosts) -> Words:
         a, b = seen.sides
@@ -228,10 +218,10 @@ class Wording:
         ]
         if seen.position:
             witness.insert(0, f"both agree up to message {seen.position:,}, {seen.agreed}")
-        hint = "messages meet by position, so give both the same order"
+        hint = "messages meet by position, and the two queues post them in different orders"
         if seen.reordered:
-            hint = "a ready window lets posts change places; have each wait for the one before it"
-        elif seen.edit is None:
+            hint = "a ready window lets posts change places, unless each waits for the one before"
+        elif a.match is None:
             hint = (
                 f"{a.queue} posts {a.posts:,} and {b.queue} posts {b.posts:,}, and no order of "
                 "them matches: one posts something that the other does not"

@@ -64,9 +64,9 @@ class RankWording(Wording):
             return words
         launch = self._node(flying[0])
         other = next(self._node(task) for task in seen.tasks if task != flying[0])
-        hint = f"put a wait_tensor on the result of {launch} above {other}"
+        hint = f"no wait_tensor on the result of {launch} stands above {other}"
         if len(flying) > 1:
-            hint = f"put a wait_tensor on the earlier of {launch} and {other} above the later"
+            hint = f"no wait_tensor on the earlier of {launch} and {other} stands above the later"
         # The steps that lead to the race are the program's own order.
         return Words(words.message, [f"{launch} may be in flight when {other} runs"], hint)
 
@@ -76,13 +76,13 @@ class RankWording(Wording):
             f"{writer} writes a result of {rank}{copies.launch}, which {rank}{copies.last_wait} "
             "then overwrites",
             ["on gloo, every wait on a coalesced reduce-scatter copies all its results into place"],
-            f"wait on every result of {rank}{copies.launch} above {writer}",
+            f"a wait on a result of {rank}{copies.launch} stands below {writer}",
         )
 
     def dependency(self, seen: Overtaking) -> Words:
         first, second = self._node(seen.held.task), self._node(seen.other.task)
         if seen.held.task == seen.other.task:
-            hint = f"give {first} its old input back, which replace_all_uses_with may have replaced"
+            hint = f"replace_all_uses_with may have replaced the input of {first} itself"
             return Words(f"{first} uses its own result", hint=hint)
         words = super().dependency(_as_shown(seen))
         if self._old and seen.tasks in self._old.ranks[0].plan.launch_order:
@@ -94,7 +94,7 @@ class RankWording(Wording):
         below = f"the wait for {first}" if self._is_transfer(seen.held.task) else first
         if isinstance(self._operator(seen.held.task), Copies):
             below = f"every wait for {first}"
-        hint = f"keep {second} below {below}"
+        hint = f"{second} has to stay below {below}"
         if frozenset(seen.tasks) in self._racing:
             message = f"{first} and {second} race; the baseline had them in this order"
             return Words(message, hint=hint)
@@ -112,7 +112,7 @@ class RankWording(Wording):
                     "PyTorch lists a send under its result and under the storage that it sends, "
                     "and a wait on either waits for it"
                 ],
-                f"wait for {launch} once: move {task} above it, or send a clone",
+                f"{task} stands below {launch}, which sends that very storage and not a clone",
             )
         names = listed(seen.tasks, total=len(seen.stops))
         message = f"{names} would wait for a rank that never joins it{stuck(seen)}"
@@ -226,7 +226,7 @@ def half_batched(new: Lowered) -> Finding:
             f"{outside} is in none, and uses a communicator of the two ranks",
         ],
         where={task: line for task, line in zip(tasks, lines, strict=True) if line},
-        hint="put both in batches, or neither",
+        hint="have a send and its receive both in batches, or neither",
     )
 
 

@@ -12,9 +12,7 @@ from schedproof.proofs.replay.windows import followed
 from schedproof.specs.evidence import (
     MOST_TASKS,
     Link,
-    MoveAhead,
     Reach,
-    SetWait,
     Starvation,
     Stop,
     WaitCycle,
@@ -73,21 +71,12 @@ class _Standstill:
         tasks, where = ids(self._plan, heads), places(self._plan, heads)
         if starved:
             stops = tuple(map(self._stop, stopped))
-            first = stops[0]
-            edit = SetWait(first.task, first.event, first.supply, was=first.needed)
             return Starvation(
-                tasks=tasks,
-                where=where,
-                count=self._stuck,
-                stops=stops,
-                edit=edit,
-                reach=self._reach,
+                tasks=tasks, where=where, count=self._stuck, stops=stops, reach=self._reach
             )
         links = tuple(map(self._link, stopped, [*stopped[1:], stopped[0]]))
-        moves = (MoveAhead(x.owed_by, x.behind) for x in links if x.owed_by != x.behind)
-        move = next(moves, None)
         return WaitCycle(
-            tasks=tasks, where=where, count=self._stuck, links=links, edit=move, reach=self._reach
+            tasks=tasks, where=where, count=self._stuck, links=links, reach=self._reach
         )
 
     def _stop(self, task: int) -> Stop:

@@ -4,7 +4,7 @@ from schedproof.proofs.problem import Mismatch, Outsider
 from schedproof.proofs.replay.common import confirm, ids, places
 from schedproof.proofs.replay.interpreter import Interpreter
 from schedproof.proofs.replay.windows import followed
-from schedproof.specs.evidence import MoveAhead, Poster, StrayPost, UnlikePosts
+from schedproof.specs.evidence import Poster, StrayPost, UnlikePosts
 
 
 def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
@@ -22,16 +22,19 @@ def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
     differ = a[:at] == b[:at] and a[at : at + 1] != b[at : at + 1]
     confirm(differ and set(names) <= set(members), f"a mismatch on {channel}")
 
-    def side(queue: str, tasks: list[int]) -> Poster:
+    reorderable = sorted(a) == sorted(b) and fault.run is None
+
+    def side(queue: str, tasks: list[int], ours: list[int], theirs: list[int]) -> Poster:
         if at == len(tasks):
             return Poster(queue=queue, task=None, tag=None, posts=at)
-        task = tasks[at]
-        return Poster(queue=queue, task=plan.ids[task], tag=plan.tags[tag[task]], posts=len(tasks))
+        return Poster(
+            queue=queue,
+            task=plan.ids[tasks[at]],
+            tag=plan.tags[ours[at]],
+            posts=len(tasks),
+            match=plan.ids[tasks[ours.index(theirs[at], at)]] if reorderable else None,
+        )
 
-    edit = None
-    if sorted(a) == sorted(b) and fault.run is None:
-        # The second queue is the odd one out, so it is the one to follow the other.
-        edit = MoveAhead(*ids(plan, [posters[1][b.index(a[at], at)], posters[1][at]]))
     culprits = [tasks[at] for tasks in posters if at < len(tasks)]
     return UnlikePosts(
         tasks=ids(plan, culprits),
@@ -39,9 +42,8 @@ def unlike_posts(interpreter: Interpreter, fault: Mismatch) -> UnlikePosts:
         count=fault.count,
         channel=channel,
         position=at,
-        sides=(side(names[0], posters[0]), side(names[1], posters[1])),
+        sides=(side(names[0], posters[0], a, b), side(names[1], posters[1], b, a)),
         agreed=plan.tags[a[at - 1]] if at else None,
-        edit=edit,
         reordered=fault.run is not None and sorted(a) == sorted(b),
     )
 

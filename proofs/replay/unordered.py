@@ -1,6 +1,5 @@
 """Evidence against `race-free` and `dependencies`: hold one task back, and see the other start."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,20 +7,10 @@ import numpy as np
 from schedproof.proofs.problem import Problem, Unordered
 from schedproof.proofs.replay.common import confirm, ids, places, unconfirmed
 from schedproof.proofs.replay.interpreter import Interpreter, RunState
-from schedproof.proofs.replay.windows import followed, may_stall, run_without
-from schedproof.specs.evidence import (
-    AddEvent,
-    Conflict,
-    Demand,
-    DropNeed,
-    Edit,
-    MoveAhead,
-    Overtaking,
-    SetWait,
-    Turn,
-)
+from schedproof.proofs.replay.windows import followed, run_without
+from schedproof.specs.evidence import Conflict, Demand, Overtaking, ShortWait, Turn
 from schedproof.specs.plan import Plan
-from schedproof.specs.plan.columns import Mode, Names, Signals, Waits
+from schedproof.specs.plan.columns import Mode
 
 _LEAD_UP = 2
 
@@ -39,7 +28,6 @@ def overtaking(problem: Problem, interpreter: Interpreter, fault: Unordered) -> 
     return _evidence(problem, interpreter, fault)(
         lead_up=tuple(_turn(interpreter, task) for task in _lead_up(run, other)),
         held_started=held in run.started and held != other,
-        edit=_edit(interpreter, held, other, either_way=race),
     )
 
 
@@ -60,7 +48,6 @@ def _across_windows(problem: Problem, interpreter: Interpreter, fault: Unordered
     return _evidence(problem, interpreter, fault)(
         lead_up=tuple(_turn(interpreter, task) for task in givers[-_LEAD_UP:]),
         held_started=False,
-        edit=_window_edit(interpreter, held, other),
         either_order=race,
         passed_over=not {other, *run}.isdisjoint(interpreter.queues[queue][position + 1 :]),
     )
@@ -80,6 +67,7 @@ def _evidence(problem: Problem, interpreter: Interpreter, fault: Unordered) -> p
         other=_turn(interpreter, other),
         conflict=_demanded(problem, fault),
         waits=tuple((plan.events[event], count) for event, count in interpreter.waits(other)),
+        short_wait=_short_wait(interpreter, fault),
     )
 
 
@@ -88,22 +76,16 @@ def _turn(interpreter: Interpreter, task: int) -> Turn:
     return Turn(plan.queue_names[interpreter.place(task)[0]], plan.ids[task])
 
 
-def _window_edit(interpreter: Interpreter, held: int, other: int) -> Edit | None:
-    """A new wait, or a move if that would deadlock. A move alone orders nothing in a window."""
-    plan = interpreter.plan
-    a, b = plan.ids[held], plan.ids[other]
-    if held == other:
-        return DropNeed(a, a)
-    # The edit has `other` wait for `held`, and a worker passes over a task that waits.
-    never = Waits(np.array([other]), np.array([len(plan.events)]), np.array([1]))
-    waits = Waits(*map(np.concatenate, zip(plan.waits, never, strict=True)))
-    waiting = replace(plan, waits=waits, events=Names(len(plan.events) + 1))
-    if held in run_without(waiting, other):
-        signal = Signals(np.array([held]), never.event)
-        signals = Signals(*map(np.concatenate, zip(plan.signals, signal, strict=True)))
-        return AddEvent(b, a, may_stall=may_stall(replace(waiting, signals=signals)))
-    (queue, position), (others, ahead) = interpreter.place(held), interpreter.place(other)
-    return MoveAhead(a, b) if queue == others and ahead < position else None
+def _short_wait(interpreter: Interpreter, fault: Unordered) -> ShortWait | None:
+    plan, ways = interpreter.plan, [(fault.held, fault.other), (fault.other, fault.held)]
+    for first, then in ways if fault.demand is Demand.CONFLICT else ways[:1]:
+        for event, count in interpreter.waits(then):
+            if first != then and event in interpreter.signals(first):
+                supply = int(np.count_nonzero(plan.signals.event == event))
+                if count < supply:
+                    name = plan.events[event]
+                    return ShortWait(task=plan.ids[then], event=name, needed=count, supply=supply)
+    return None
 
 
 def _demanded(problem: Problem, fault: Unordered) -> Conflict | None:
@@ -157,33 +139,3 @@ def _lead_up(run: RunState, task: int) -> list[int]:
     while len(chain) < _LEAD_UP and (task := run.started[task]) >= 0:
         chain.insert(0, task)
     return chain
-
-
-def _edit(interpreter: Interpreter, held: int, other: int, *, either_way: bool) -> Edit | None:
-    """The smallest that orders the two: a move, a higher count, a new wait, or else a new event."""
-    plan = interpreter.plan
-    a, b = plan.ids[held], plan.ids[other]
-    if held == other:
-        return DropNeed(a, a)
-    if interpreter.place(held)[0] == interpreter.place(other)[0]:
-        return MoveAhead(a, b)
-    totals = np.bincount(plan.signals.event, minlength=len(plan.events)).tolist()
-    new_waits = []
-    for first, then in [(held, other), (other, held)] if either_way else [(held, other)]:
-        # A wait for a signal that comes only after the waiter would make a deadlock.
-        without = interpreter.run(held=[then])
-        if first not in without.started:
-            return None
-        queue, position = interpreter.place(first)
-        signals = (
-            e for task in interpreter.queues[queue][position:] for e in interpreter.signals(task)
-        )
-        usable = {event for event in signals if without.counters[event] == totals[event]}
-        for event, count in interpreter.waits(then):
-            if event in usable and count < totals[event]:
-                return SetWait(plan.ids[then], plan.events[event], totals[event], was=count)
-        new_waits += [
-            SetWait(plan.ids[then], plan.events[event], totals[event])
-            for event in sorted(usable.intersection(interpreter.signals(first)))
-        ]
-    return new_waits[0] if new_waits else AddEvent(b, a)

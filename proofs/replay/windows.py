@@ -1,7 +1,6 @@
 """Follows a run that an engine gives for a plan with ready windows, and refuses a wrong step."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from schedproof.proofs.replay.common import unconfirmed
 from schedproof.specs.plan import Plan
@@ -28,13 +27,3 @@ def run_without(plan: Plan, task: int) -> list[int]:
     """A run in which no worker starts `task` or skips it when it is ready, as far as that goes."""
     workers = Workers(plan)
     return [workers.task[s] for s in workers.run(without=slots_by_task(plan)[task])]
-
-
-def may_stall(plan: Plan) -> bool:
-    """Whether the plan fails to finish if its blocking queues keep plain order. If it does finish
-    so, it always does, since such a worker stops only at an oldest task that is not ready."""
-    if not (blocking := set(plan.blocking)):
-        return False
-    queues = zip(plan.queue_names, plan.depths, strict=True)
-    in_order = replace(plan, depths=[0 if name in blocking else depth for name, depth in queues])
-    return len(Workers(in_order).run()) < len(plan)

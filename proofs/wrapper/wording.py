@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from schedproof.specs.edits import hint_of
 from schedproof.specs.evidence import Overtaking
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.ranks.program import HOST, Launch, Operator
@@ -16,7 +17,7 @@ _REUSE_HINT = (
     "Inductor keeps a collective's input only for a wait_tensor that is directly on its result: "
     "wait before any view, or set torch._inductor.config.allow_buffer_reuse = False"
 )
-_STREAM_HINT = "record an event after the one, and have the other's stream wait for it"
+_STREAM_HINT = "no event that is recorded after the one is waited for by the other's stream"
 _FREED_HINT = "call record_stream on the tensor, or keep it until its stream has been waited for"
 
 
@@ -58,8 +59,11 @@ def _race(
         told = f"line {reuses[0].line} gives the memory of {buffer} to {reuses[0].result}"
         return replace(finding, witness=[*finding.witness, told], hint=_REUSE_HINT)
     if isinstance(earlier, Launch) and later.stream != HOST:
-        hint = (
-            f"put a wait_tensor on the result of {earlier.name} above {later.name}, on its stream"
-        )
-        return replace(finding, hint=hint)
-    return replace(finding, hint=_STREAM_HINT) if earlier.stream != later.stream else finding
+        cause = f"the stream of {later.name} does not wait for {earlier.name}"
+        return _with_cause(finding, cause)
+    return _with_cause(finding, _STREAM_HINT) if earlier.stream != later.stream else finding
+
+
+def _with_cause(finding: Finding, cause: str) -> Finding:
+    """Keeps the edits that were tried, if there are any."""
+    return replace(finding, hint=hint_of(cause, finding.edits))

@@ -1,10 +1,13 @@
 """A task graph, with the events of its tasks as columns."""
 
+from collections.abc import Mapping
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from schedproof.specs.errors import InputError
 from schedproof.specs.mirage.file import decode_file
@@ -62,6 +65,22 @@ class TaskGraph:
         """The events at which a task waits for fewer triggers than an iteration gives."""
         awaited = np.unique(self.awaited.event[BEGIN:])
         return np.intersect1d(awaited, np.flatnonzero(self.thresholds < self.supply))
+
+    @property
+    def early_events(self) -> list[int]:
+        """Those that fire before their last trigger, and so start a task or the next iteration."""
+        ends_early = self.queues is None and self.thresholds[self.end] < self.supply[self.end]
+        return [*self.short_events.tolist(), *[self.end] * bool(ends_early)]
+
+    def with_event(self, position: int, fields: Mapping[str, int]) -> "TaskGraph":
+        """A copy in which one event has these fields."""
+        twin = copy(self)
+        vars(twin).pop("short_events", None)
+        twin.events = list(self.events)
+        twin.events[position] = replace(self.events[position], **fields)
+        twin.thresholds = self.thresholds.copy()
+        twin.thresholds[position] = twin.events[position].num_triggers
+        return twin
 
     def _column(self, key: str, numbers: list[int]) -> EventColumn:
         ids = np.array(numbers, np.int64)

@@ -1,6 +1,6 @@
 """An MSCCL algorithm: thread blocks of steps that move and reduce chunks between GPUs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -100,6 +100,8 @@ class ThreadBlock:
     incoming: Connection | None
     #: In the order in which they run.
     steps: list[BlockStep]
+    #: As the file has them, if it was read from one.
+    written: Sequence[BlockStep] = field(default=(), compare=False, repr=False)
     line: int
 
     @property

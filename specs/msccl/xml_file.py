@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from schedproof.specs.io.errors import error_at
@@ -135,9 +136,8 @@ def _blocks(
         steps, remarks = as_run(written)
         for step in steps:
             _check_range(step, gpu, sizes, "the cnt of the last re that is fused with it")
-        block.steps.extend(steps)
         departures += remarks
-        blocks.append(block)
+        blocks.append(replace(block, steps=steps, written=written))
     return blocks
 
 

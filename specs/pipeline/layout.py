@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from schedproof.specs.errors import InputError
 from schedproof.specs.pipeline.actions import RECEIVES, SENDS, SHARDING, STAGE_WIDE, Action, Cell
 from schedproof.specs.pipeline.loops import RecordedLoop
-from schedproof.specs.pipeline.schedule import PipelineSchedule
+from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
 from schedproof.specs.text.prose import counted
 
 _MOST_FORWARDS = 200_000
@@ -31,6 +31,7 @@ class Layout:
         self.origin = schedule.origin
         self.loop = loop
         self.inference = inference
+        self._given = schedule.microbatches, loaded, fsdp
         # Once a pass has edited a row, the file no longer says where its cells are.
         self._lines = {
             rank: line
@@ -56,6 +57,14 @@ class Layout:
     @property
     def has_backward(self) -> bool:
         return any(action.kind in ("B", "I", "W") for action in self.present)
+
+    def with_row(self, rank: int, row: list[Cell]) -> "Layout":
+        """A copy of a table, read as this one was, but for one row."""
+        microbatches, loaded, fsdp = self._given
+        rows = [*self.rows[:rank], row, *self.rows[rank + 1 :]]
+        schedule = PipelineSchedule.from_origin(Provenance(lines=[(0, each) for each in rows]))
+        schedule.microbatches = microbatches
+        return Layout(schedule, loaded=loaded, fsdp=fsdp, inference=self.inference)
 
     def where(self, rank: int, index: int) -> str | None:
         line = self._lines.get(rank)

@@ -154,7 +154,7 @@ def test_a_faulty_order_of_one_rank(fault):
 def test_a_race_against_a_baseline_is_explained_once():
     before = graph(y=gather("%x"), w=wait("%y"), a=(aten.mul_.Tensor, "%x", 2))
     race, dependency = check(reordered(before, "y a w"), before).findings
-    assert race.hint == "put a wait_tensor on the result of y above a"
+    assert race.hint.startswith("no wait_tensor on the result of y stands above a")
     assert ("race; the baseline had them" in dependency.message, dependency.witness) == (True, [])
 
 

@@ -67,7 +67,7 @@ def test_kda_with_two_heads_of_a_group_on_one_core_hangs():
 
 def test_a_hang_that_another_order_mends_says_so():
     config = deal(config_of([task(151, trigger=1), task(152, 1)]), [[], [1, 0], []])
-    assert verify(config).findings[0].hint.startswith("move")
+    assert ": move rank0/task0/" in verify(config).findings[0].hint
 
 
 @pytest.mark.parametrize("name", ["gate_route", "gate_route_grad", "gate_route_grad_k1"])

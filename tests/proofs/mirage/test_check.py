@@ -83,7 +83,7 @@ def test_qwen3_is_refuted_when_a_threshold_is_one_off(name, every):
             assert report.verdict == "refuted", (position, wrong)
             hangs = wrong > right or (wrong == 0 and event["event_type"] != 900)
             assert (report.findings[0].code == "deadlock") == hangs
-            assert f"event {position} " in report.findings[0].hint
+            assert report.findings[0].hint.endswith(f" on event {position}")
         event["num_triggers"] = right
 
 
@@ -133,7 +133,7 @@ def test_a_task_outside_the_launch_is_lost():
     made["all_events"][1]["last_task_id"] = 3
     (finding,) = check(made).findings
     assert (finding.code, finding.tasks) == ("lost-task", ["identity#3(z)"])
-    assert finding.hint.endswith("set its first_task_id to 2 and its last_task_id to 4")
+    assert finding.hint.endswith(": set first_task_id=2 last_task_id=4 on event 1")
 
 
 def test_the_hint_of_a_race_gives_no_task_a_second_wait():

@@ -163,7 +163,7 @@ def test_a_reducescatter_may_not_write_past_its_share(tmp_path):
 def test_following_a_races_hint_removes_it(tmp_path):
     blocks = [tb(step("cpy", "i0", "s0")), tb(step("cpy", "s0", "o0"))]
     (finding,) = check(tmp_path, algo("allreduce", 1, [blocks])).findings
-    assert 'give gpu0.tb1.step0 depid="0" deps="0", and set hasdep="1" on gpu0.tb0' in finding.hint
+    assert "set depid=0 deps=0 on gpu0.tb1.step0, then set hasdep=1 on gpu0.tb0" in finding.hint
     blocks[1]["steps"][0] |= {"depid": 0, "deps": 0}
     (finding,) = check(tmp_path, algo("allreduce", 1, [blocks])).findings
     assert (finding.code, 'hasdep="1"' in finding.hint) == ("deadlock", True)

@@ -74,7 +74,7 @@ def test_the_report_names_a_transport_without_the_deadlock(text):
 def test_findings_speak_of_the_pipeline():
     (crossed,) = check(CROSSED).findings
     assert "1RECV_F1 gets the message of 0SEND_F0" in crossed.message
-    assert crossed.hint.endswith("move 1RECV_F0 ahead of 1RECV_F1")
+    assert crossed.hint.endswith("move 1RECV_F0 to just before 1RECV_F1")
     cycle = str(check("0F0,(0F1;0B0)OVERLAP_F_B,0B1 / 1F0,1F1,1B0,1B1"))
     assert "stops at 0F1: it waits for 1B0, which stands behind 1F1" in cycle
     assert "waits for 0F1 to finish its overlap with 0B0" in cycle
@@ -107,7 +107,7 @@ def test_a_missing_reduction_is_placed_after_the_stages_last_backward(tmp_path):
     (finding,), claim = report.findings, report.claim("gradients")
     assert (claim.verdict, claim.engines, claim.covered) == ("refuted", ["graph"], "2 stages")
     assert (finding.tasks, finding.where) == (["1W0"], {"1W0": f"{file}:2:9"})
-    assert finding.hint == "add 1REDUCE_GRAD after 1W0 (line 2, column 9)"
+    assert finding.hint.endswith(": add 1REDUCE_GRAD just after 1W0")
     assert finding.message == (
         "some stages have a REDUCE_GRAD, but not stage 1, so there torch never reduces the "
         "gradients under FSDP or divides them by the number of microbatches (2)"
@@ -118,7 +118,7 @@ def test_many_missing_reductions_are_one_finding():
     row = [*(f"{s}F0" for s in range(7)), *(f"{s}B0" for s in range(6, -1, -1)), "0REDUCE_GRAD"]
     (finding,) = check(",".join(row)).findings
     assert (finding.count, finding.tasks, finding.where) == (6, ["1B0", "2B0", "3B0", "4B0"], {})
-    assert finding.hint.endswith("4REDUCE_GRAD after 4B0 (rank 0, column 10) and 2 more")
+    assert finding.hint == "a stage's REDUCE_GRAD belongs after its last backward"
 
 
 def test_the_warning_speaks_of_a_division_only_where_there_is_one():
@@ -186,7 +186,7 @@ def test_mixed_losses_are_placed_and_sought_only_once_all_else_holds(tmp_path):
     assert (claim.engines, claim.covered) == (["graph"], "2 forwards of the last stage")
     assert finding.tasks == ["1F1", "1F0"]
     assert finding.where == {"1F1": f"{file}:2:1", "1F0": f"{file}:2:2"}
-    assert finding.hint == "run the forwards of stage 1 in microbatch order"
+    assert finding.hint.endswith("in microbatch order: move 1F0 to just before 1F1")
     assert codes("0F1,0B0,0F0,0B1") == "broken-dependency"
 
 

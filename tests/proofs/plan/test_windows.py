@@ -85,14 +85,14 @@ def test_a_race_in_one_window_is_told_as_two_runs():
         "a has not run yet",
         "in another run, a starts before b has run",
     ]
-    assert race.hint.startswith("have b wait for a new event that a signals")
+    assert race.hint.endswith("have b wait for a new event that a signals")
 
 
 def test_a_deadlock_says_whether_every_run_has_it():
     assert finding("a signal from past it").message.endswith("every run stops with 2 tasks stuck")
     stall = finding("a blocking worker may miss it")
     assert "a run stops with 2 tasks stuck, if a worker finds nothing ready" in stall.message
-    assert stall.hint.endswith("or let its worker rescan its window")
+    assert "a blocking worker does not look at its window again: " in stall.hint
     certain = verify(plan_of(window(backwards(PAD), 2, blocks=True))).findings[0]
     assert certain.message.endswith("every run stops with at least 2 tasks stuck")
 
@@ -294,11 +294,12 @@ def test_a_search_for_runs_stops_when_time_is_up(monkeypatch, claim, data):
 
 
 @pytest.mark.parametrize(("blocks", "behind"), [(True, True), (True, False), (False, True)])
-def test_a_hint_says_if_its_wait_may_stall_a_blocking_queue(blocks, behind):
+def test_a_wait_that_may_stall_a_blocking_queue_is_never_the_whole_hint(blocks, behind):
     first = {"id": "a", "waits": {"go": 1}}
     data = window([NEEDS_A, first] if behind else [first, NEEDS_A], blocks=blocks)
     (found,) = verify(plan_of(data), engine="graph").findings
-    assert found.hint.startswith("have b wait for a new event that a signals")
     hinted = [first | {"signals": ["new"]}, NEEDS_A | {"waits": {"new": 1}}]
     stalls = bool(judge(window(hinted[::-1] if behind else hinted, blocks=blocks)).stuck)
-    assert ("let the blocking queues rescan" in found.hint) == stalls == (blocks and behind)
+    assert stalls == (blocks and behind)
+    assert found.hint.endswith(": have b wait for a new event that a signals") == (not stalls)
+    assert found.edits

@@ -20,7 +20,7 @@ def test_a_race_names_the_overlap_the_run_and_the_event_to_wait_for():
     finding = only(verify(plan_of(data)))
     assert finding.message == "fetch writes x[60:64] while matmul reads it"
     assert finding.witness == ["dma starts fetch, which takes its time", "cube starts matmul"]
-    assert finding.hint.startswith("have matmul wait for x_ready, which fetch signals")
+    assert finding.hint == "neither waits for the other: have matmul wait until x_ready reaches 1"
     assert finding.where == {"matmul": "model.py:12"}
 
 
@@ -29,7 +29,7 @@ def test_a_swap_in_one_queue_says_what_to_move():
     finding = only(verify(plan(tasks, {"q": ["r", "w"]}), plan(tasks, {"q": ["w", "r"]})))
     assert finding.tasks == ["w", "r"]
     assert finding.message.startswith("in the baseline, w writes x before r reads it")
-    assert finding.hint == "move w ahead of r in q"
+    assert finding.hint == "q can run r before w: move w to just before r"
 
 
 def test_a_cycle_lists_its_links_and_not_the_bystanders():
@@ -87,7 +87,7 @@ def test_a_long_op_is_shown_where_it_differs():
 
 def test_no_hint_advises_a_wait_that_would_deadlock():
     tasks = [{"id": name, "writes": ["x"], "signals": ["done"]} for name in "ab"]
-    assert only(verify(plan(tasks))).hint.startswith("have b wait for a new event that a signals")
+    assert only(verify(plan(tasks))).hint.endswith("have b wait for a new event that a signals")
 
 
 def test_a_count_that_is_too_low_is_named():
@@ -97,13 +97,16 @@ def test_a_count_that_is_too_low_is_named():
         reader = {"id": "r", "reads": [["x", 0, 1]], "waits": {"e": count}}
         return only(verify(plan([*tasks, reader]))).hint
 
-    assert hint(1) == "r waits for only 1 of the 2 signals of e, which can come before w0 finishes"
-    assert hint(0) == "r waits for a count of 0 on e, which is met from the start; raise it to 2"
+    for count in (0, 1):
+        assert hint(count) == (
+            f"r waits for only {count} of the 2 signals of e, which can come before w0 finishes: "
+            "have r wait until e reaches 2"
+        )
 
 
 def test_a_kind_overrides_only_the_words_that_it_has():
     class Own(Wording):
-        def mend(self, seen):
+        def why_unordered(self, seen):
             return f"fence {seen.other.task}"
 
     subject, settings = plan_of(racing()), Settings(engine="graph")

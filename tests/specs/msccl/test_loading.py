@@ -39,7 +39,7 @@ def test_a_sum_runs_ahead_of_a_wait_in_its_middle(tmp_path):
         "line 7: the runtime fuses this re into one sum with the re at line 5, so it runs ahead of "
         "the wait of the nop at line 6; a depid of its own would keep it apart"
     )
-    assert finding.hint.startswith('give gpu0.tb0.step3 depid="1" deps="0"')
+    assert finding.hint.endswith(": set depid=1 deps=0 on gpu0.tb0.step3")
     mended = check(tmp_path, late_operand(add("s1", dep=(1, 0))))
     assert (mended.verdict, mended.notes, mended.warnings) == ("proved", [], [])
 

@@ -155,7 +155,9 @@ def test_a_second_wait_is_found_by_both_engines_and_blamed_on_gloo(monkeypatch):
     assert report.claim("deadlock-free").engines == ["graph", "z3"]
     assert finding.message.startswith("rank0:v waits for rank0:s a second time")
     assert finding.message.endswith("(transport='nccl') this cannot happen")
-    assert finding.hint == "wait for rank0:s once: move rank0:v above it, or send a clone"
+    assert finding.hint == (
+        "rank0:v stands below rank0:s, which sends that very storage and not a clone"
+    )
 
 
 def test_a_doubt_about_a_second_wait_names_the_wait_that_may_miss():
@@ -208,8 +210,9 @@ def test_a_write_that_a_later_wait_undoes_names_both():
     before = graph(**scattered(v=wait("%q"), w=(aten.neg_.default, "%u")))
     race, dependency = check(reordered(before, "c p q u w v"), before, engine="graph").findings
     assert race.message.startswith("w writes a result of c, which v then overwrites")
-    assert (sorted(race.tasks), race.hint) == (["c", "w"], "wait on every result of c above w")
-    assert dependency.hint == "keep w below every wait for c"
+    assert sorted(race.tasks) == ["c", "w"]
+    assert race.hint == "a wait on a result of c stands below w: move v to just before w"
+    assert dependency.hint == "w has to stay below every wait for c: move v to just before w"
     assert outcomes(reordered(before, "c p q v u w"), before) == ("proved", "proved")
 
 

@@ -1,0 +1,27 @@
+"""`check_plan` for a report that a user reads, where the plan is the nearest thing to edit."""
+
+from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.plan.wording import Wording
+from schedproof.proofs.settings import Settings
+from schedproof.specs.plan import Plan
+from schedproof.specs.plan.columns import Ints
+from schedproof.specs.report import Report
+
+
+def check_plan_with_edits(
+    plan: Plan,
+    *,
+    against: Plan | None = None,
+    serial: Ints | None = None,
+    settings: Settings,
+    wording: Wording | None = None,
+) -> Report:
+    report = check_plan(plan, against=against, serial=serial, settings=settings, wording=wording)
+    if not report.findings or settings.is_copy:
+        return report
+    from schedproof.proofs.hints.plans import with_plan_edits
+
+    def check(copy: Plan) -> Report:
+        return check_plan(copy, against=against, serial=serial, settings=settings.for_copies())
+
+    return with_plan_edits(report, plan, check)
