@@ -13,6 +13,7 @@ from schedproof.discovery import refuse_overwriting
 from schedproof.kinds.exported import ExportedKind
 from schedproof.kinds.graph import GraphKind
 from schedproof.kinds.kind import parts_of
+from schedproof.kinds.pipeline import refuse_overwriting_costs
 from schedproof.pictures.chrome_trace import chrome_trace
 from schedproof.pictures.comparison import with_moves
 from schedproof.pictures.layout import Chart, Picture, lay_out
@@ -70,6 +71,7 @@ def draw(
     if paint is None:
         raise InputError(f"{output}: end the name in .html for a page, or in .json for a trace")
     _check_files([*parts_of(subject), *parts_of(against)], output)
+    refuse_overwriting_costs(output, request.given)
     sources = _titled(subject, against)
 
     charts, graphs, source_lines = {}, {}, {}

@@ -15,7 +15,7 @@ from schedproof.proofs.pipeline.figures import step_note
 from schedproof.proofs.pipeline.gradients import unreduced_gradients, unscaled_gradients
 from schedproof.proofs.pipeline.loading import rejections
 from schedproof.proofs.pipeline.losses import mixed_losses
-from schedproof.proofs.pipeline.memory import UNIT, with_memory
+from schedproof.proofs.pipeline.memory import memory_assumptions, with_memory
 from schedproof.proofs.pipeline.sharding import sharding_faults
 from schedproof.proofs.pipeline.stages import skipping, unfit_stages
 from schedproof.proofs.pipeline.wording import PipelineWording
@@ -104,7 +104,7 @@ def _check(
     notes += _other_transports(report, lowering, settings)
     assumptions = [_transport(layout, p2p), _runtime(layout), *_unwrapped(layout, live)]
     if memory is not None:
-        assumptions.append(UNIT)
+        assumptions += memory_assumptions(layout)
     if live and live.own_step:
         assumptions.append(f"{live.name}'s own step() runs torch's step() once on every rank")
     return replace(report, notes=notes, assumptions=assumptions, warnings=warnings)

@@ -17,9 +17,18 @@ from schedproof.specs.pipeline.live import LiveSchedule
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import clipped, counted, listed
 
-UNIT = (
-    "an activation is what one stage saves for one microbatch, from its F until its B or W ends; "
-    "all count alike, and parameters, gradients, transfer buffers and outputs are not counted"
+_UNIT = (
+    "in a training step, an activation is what one stage saves for one microbatch, from its F "
+    "until its B or W ends; all count alike, and parameters, gradients, transfer buffers and "
+    "outputs are not counted"
+)
+_INFERENCE_UNIT = (
+    "an activation is one stage's input and output for one microbatch, which torch keeps until the "
+    "next step; all count alike, and parameters and temporary tensors are not counted"
+)
+_NO_VIEW = (
+    "the last stage returns no view, or step() has return_outputs=False; otherwise torch keeps "
+    "part of that stage's activations after their W"
 )
 _STAGES_SHOWN = 4
 
@@ -49,6 +58,14 @@ def with_memory(report: Report, layout: Layout, live: LiveSchedule | None, limit
         f"{worst.rank} and a limit of {limit:,}",
     )
     return amend(report, [claim], [_finding(layout, worst, limit, over)] if over else [])
+
+
+def memory_assumptions(layout: Layout) -> list[str]:
+    if layout.inference:
+        return [_INFERENCE_UNIT]
+    # An I keeps the graph, and torch lets go of it by detaching the outputs, which a view forbids.
+    splits = any((stage, kind) == (layout.stages - 1, "I") for stage, kind, _ in layout.present)
+    return [_UNIT, _NO_VIEW] if splits and layout.stages > 1 else [_UNIT]
 
 
 def _peak(layout: Layout, rank: int) -> _Peak:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 
 from schedproof.specs.errors import InputError
+from schedproof.specs.numbers.amounts import is_amount
 from schedproof.specs.text.prose import clipped, counted
 
 #: Far past any time in any unit, and small enough that no sum of costs overflows.
@@ -56,7 +57,7 @@ def checked_cost(value: object, name: str) -> float:
         number = int(value) if isinstance(value, Integral) else float(value)
         if 0 <= number <= MOST_COST:
             return abs(number)  # -0.0
-        shown = "so large a number" if abs(number) > 1e300 else f"{number:g}"
+        shown = f"{number:g}" if is_amount(abs(number)) or isinstance(number, float) else "inf"
     else:
         shown = clipped(repr(value), 40)
     raise InputError(f"{name} must be a number from 0 to {MOST_COST:.0e}, not {shown}")

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,7 +13,7 @@ from schedproof.specs.io.errors import error_at, naming
 from schedproof.specs.io.files import as_text, read_head
 from schedproof.specs.io.json_text import refuse_deep_nesting, refuse_repeated_keys
 from schedproof.specs.pipeline.costs import PARTS, PipelineCosts, checked_cost
-from schedproof.specs.text.prose import clipped, counted
+from schedproof.specs.text.prose import clipped, counted, listed
 
 CostsOrPath: TypeAlias = PipelineCosts | str | os.PathLike[str]
 
@@ -27,8 +26,9 @@ _COLUMNS = {
     **dict.fromkeys(("w", "weight", "backward weight"), "W"),
     "stage": "stage",
     "transfer": "transfer",
-    # These are passed over. Any other name is refused, since it may be a misspelt `transfer`.
-    **{name: name for name in ("rank", "name", "layers", "note", "notes", "comment")},
+    # These are passed over. Any other column of numbers is refused: it may be meant as a cost.
+    "rank": "rank",
+    "layers": "layers",
     "": "index",  # pandas gives it no name
 }
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
@@ -58,7 +58,8 @@ def read_costs(path: Path) -> PipelineCosts:
         text = as_text(content).replace("\ufeff", "")
         if not text.strip():
             raise InputError("the file is empty")
-        stages, transfer = _json(text) if text.lstrip()[0] in "{[" else _table(text)
+        is_json = text.lstrip()[0] in "{[" or '"stages":' in text
+        stages, transfer = _json(text) if is_json else _table(text)
         return PipelineCosts(stages, transfer=transfer, path=str(path))
 
 
@@ -85,7 +86,7 @@ def _number(text: str) -> float:
 
 
 def _table(text: str) -> tuple[list[list[float]], float]:
-    records = list(_records(text))
+    records = _records(text)
     transfers = [(line, cells) for line, cells in records if cells[0].lower() == "transfer"]
     transfers = [(line, cells) for line, cells in transfers if any(map(_is_number, cells))]
     lines = {line for line, _ in transfers}
@@ -101,7 +102,9 @@ def _table(text: str) -> tuple[list[list[float]], float]:
     least = 1 + max(at for at, name in enumerate(columns) if name in ("stage", *PARTS))
     for position, (line, cells) in enumerate(rows):
         if not least <= len(cells) <= len(columns):
-            cause = f"the row has {counted(len(cells), 'cell')}, and needs {', '.join(columns)}"
+            cause = (
+                f"the row has {counted(len(cells), 'cell')}, and needs {listed(columns, most=8)}"
+            )
             raise error_at(line, cause)
         row = {
             name: (line, column, cell)
@@ -127,7 +130,7 @@ def _one_transfer(given: list[tuple[int, int, str]]) -> float:
     return times[0] if times else 0
 
 
-def _records(text: str) -> Iterator[_Record]:
+def _records(text: str) -> list[_Record]:
     """Each record that is no comment, with its line, and without the empty cells at its end."""
     lines = [
         "\n" if line.lstrip().startswith("#") else line for line in io.StringIO(text, newline=None)
@@ -136,25 +139,36 @@ def _records(text: str) -> Iterator[_Record]:
     last = next((line.strip(" \n") for line in reversed(lines) if line.strip()), "")
     separator = next((mark for mark in _SEPARATORS if mark in last), " ")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    records = []
     try:
         for pieces in reader:
             cells = [piece.strip() for piece in pieces]
-            if separator != ",":
-                cells = [_with_point(cell, separator, reader.line_num) for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield reader.line_num, cells
+                records.append((reader.line_num, cells))
     except csv.Error as error:
         raise error_at(reader.line_num, f"this is no CSV ({error})") from None
+    return _with_points(records, separator)
 
 
-def _with_point(cell: str, separator: str, line: int) -> str:
-    """Semicolons go with decimal commas, and so a point among them may group thousands."""
-    if (grouped := _GROUPED.fullmatch(cell)) and (grouped[1] == ".") == (separator == ";"):
-        whole = cell.replace(grouped[1], "")
-        raise error_at(line, f"{cell} may be thousands or a fraction; write {whole} or {cell}0")
-    return pointed if _is_number(pointed := cell.replace(",", ".")) else cell
+def _with_points(records: list[_Record], separator: str) -> list[_Record]:
+    """Reads decimal commas. The other numbers tell whether the mark of 1.200 is a decimal one."""
+    if separator == ",":
+        return records
+    numbers = {cell for _, cells in records for cell in cells if _is_number(cell.replace(",", "."))}
+    plain = "".join(cell for cell in numbers if not _GROUPED.fullmatch(cell))
+    decimal = {".", ","}.intersection(plain) or {"," if separator == ";" else "."}
+    for line, cells in records:
+        for column, cell in enumerate(cells, 1):
+            if (grouped := _GROUPED.fullmatch(cell)) and {grouped[1]} != decimal:
+                whole = cell.replace(grouped[1], "")
+                cause = f"{cell} may be thousands or a fraction; write {whole} or {cell}0"
+                raise error_at(line, cause, column=column)
+    return [
+        (line, [cell.replace(",", ".") if cell in numbers else cell for cell in cells])
+        for line, cells in records
+    ]
 
 
 def _columns(records: list[_Record]) -> tuple[list[str], list[_Record]]:
@@ -164,15 +178,19 @@ def _columns(records: list[_Record]) -> tuple[list[str], list[_Record]]:
         raise InputError("the file has no costs; it needs a row of F, I and W for each stage")
     rows = records[start:]
     if start and len(records[start - 1][1]) > 1:
-        return _header(*records[start - 1]), rows
+        return _header(*records[start - 1], rows), rows
     # Four bare numbers may as well end in a transfer, but then they do not count from 0.
     return ["stage", *PARTS] if len(rows[0][1]) > len(PARTS) else list(PARTS), rows
 
 
-def _header(line: int, cells: list[str]) -> list[str]:
+def _header(line: int, cells: list[str], rows: list[_Record]) -> list[str]:
+    numeric = {at for _, row in rows for at, cell in enumerate(row, 1) if _is_number(cell)}
     columns: list[str] = []
     for column, cell in enumerate(cells, 1):
         name = _COLUMNS.get(_UNIT.sub("", cell[:80]).lower().replace("_", " "))
+        if name in (None, "index") and column not in numeric:
+            columns.append("text")
+            continue
         if name is None:
             cause = f"the columns are stage, F, I, W and transfer, not {clipped(cell, 40)!r}"
             if cell.lower() in ("b", "backward"):

@@ -76,5 +76,13 @@ def test_a_faulty_table_gets_no_verdict_on_its_activations(text, premise):
     assert (claim.verdict, claim.unmet) == ("unknown", (premise, "refuted"))
 
 
+@pytest.mark.parametrize(
+    ("text", "assumed"),
+    [("0F0,0B0 / 1F0,1I0,1W0", True), ("0F0,0I0,0W0 / 1F0,1B0", False), ("0F0,0I0,0W0", False)],
+)
+def test_only_a_split_last_stage_is_assumed_to_return_no_view(text, assumed):
+    assert ("returns no view" in str(check(text, memory=1))) is assumed
+
+
 def test_without_a_limit_there_is_no_claim():
     assert "activation" not in str(check(GPIPE))

@@ -36,11 +36,11 @@ class Saved:
 class Watched(torch.nn.Module):
     """Notes, after each forward, for how many of its rank's forwards autograd still has tensors."""
 
-    def __init__(self, forwards, counts):
+    def __init__(self, forwards, counts, view):
         super().__init__()
         linears = [torch.nn.Linear(WIDTH, WIDTH, dtype=torch.double) for _ in range(2)]
         self.layers = torch.nn.Sequential(linears[0], torch.nn.GELU(), linears[1], torch.nn.Tanh())
-        self.forwards, self.counts = forwards, counts
+        self.forwards, self.counts, self.view = forwards, counts, view
 
     def forward(self, x):
         self.forwards.append(alive := weakref.WeakSet())
@@ -52,17 +52,17 @@ class Watched(torch.nn.Module):
         with torch.autograd.graph.saved_tensors_hooks(pack, lambda box: box.tensor):
             y = self.layers(x)
         self.counts.append(sum(map(bool, self.forwards)))
-        return y
+        return y.view(1, WIDTH) if self.view else y
 
 
-def stages_of(rank, rows, counts):
+def stages_of(rank, rows, counts, views=()):
     """The whole model, this rank's stages, and each stage's rank."""
     logging.disable(logging.ERROR)
     group, forwards = subgroup(range(len(rows))), []
     cells = PipelineSchedule(rows).actions()
     ranks = {a.stage: at for at, row in enumerate(cells) for cell in row for a in cell}
     torch.manual_seed(0)
-    whole = torch.nn.Sequential(*(Watched(forwards, counts) for _ in ranks))
+    whole = torch.nn.Sequential(*(Watched(forwards, counts, s in views) for s in sorted(ranks)))
     x = torch.empty(1, WIDTH, dtype=torch.double, requires_grad=True)
     stages = [
         PipelineStage(
@@ -87,15 +87,15 @@ def runtime(stages, rows, ranks, **options):
     return schedule, torch.randn(microbatches, WIDTH, dtype=torch.double)
 
 
-def counts_in_a_step(rank, rows, loss_fn=mse_loss):
-    _, stages, ranks = stages_of(rank, rows, counts := [])
+def counts_in_a_step(rank, rows, loss_fn=mse_loss, views=(), outputs=True):
+    _, stages, ranks = stages_of(rank, rows, counts := [], views)
     if not stages:
         return None
     schedule, x = runtime(stages, rows, ranks, loss_fn=loss_fn, scale_grads=False)
     for _ in range(2):
         counts.clear()
         last = stages[-1].is_last and loss_fn
-        schedule.step(*[x] * stages[0].is_first, target=x if last else None)
+        schedule.step(*[x] * stages[0].is_first, target=x if last else None, return_outputs=outputs)
     return counts, verify(schedule, engine="graph", p2p="buffered", memory=99).claim("activations")
 
 
@@ -134,6 +134,13 @@ def test_autograd_never_keeps_more_than_is_counted(pool, schedule):
         assert all(seen <= counted for seen, counted in zip(real, ours, strict=True)), (real, ours)
         assert real == ours or any(len(cell) > 1 for cell in row)
         assert claim.verdict == "proved"
+
+
+def test_a_view_from_a_split_last_stage_keeps_activations_as_the_report_says(pool):
+    schedule = table("0F0,0B0,0F1,0B1 / 1F0,1I0,1W0,1F1,1I1,1W1")
+    assert "returns no view" in verify(schedule, engine="graph", memory=1).assumptions[-1]
+    for outputs, counts in ((True, [1, 2]), (False, [1, 1])):
+        assert pool.run(counts_in_a_step, schedule.rows, mse_loss, [1], outputs)[1][0] == counts
 
 
 def test_without_a_loss_nothing_is_freed_and_the_limit_is_not_proved(pool):

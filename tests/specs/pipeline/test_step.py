@@ -8,6 +8,7 @@ from schedproof import PipelineCosts, PipelineSchedule, simulate
 from schedproof.specs.pipeline.activations import peak_activations
 from schedproof.specs.pipeline.step import bubble
 from schedproof.strategies import pipeline_schedules
+from tests.support.pipeline_times import makespan_and_peak
 from tests.support.pipelines import BOTH_SEND, GOOD, table
 from tests.support.shared import ROOT
 
@@ -25,36 +26,13 @@ def timed_tables(draw):
     return actions, PipelineCosts(times, transfer=draw(TIMES))
 
 
-def by_recursion(rows, costs):
-    """The makespan, from its definition."""
-    place = {
-        (stage, part, batch): (rank, index)
-        for rank, row in enumerate(rows)
-        for index, (stage, kind, batch) in enumerate(row)
-        for part in kind.replace("B", "IW")
-    }
-    ends = {(rank, -1): 0 for rank in range(len(rows))}
-
-    def end(rank, index):
-        if (rank, index) not in ends:
-            stage, kind, batch = rows[rank][index]
-            source = {"F": (stage - 1, "F", batch), "W": None}.get(kind, (stage + 1, "I", batch))
-            start = end(rank, index - 1)
-            if source in place and place[source][0] != rank:
-                start = max(start, end(*place[source]) + costs.transfer)
-            parts = dict(zip("FIW", costs.stages[stage], strict=True))
-            ends[rank, index] = start + sum(map(parts.get, kind.replace("B", "IW")))
-        return ends[rank, index]
-
-    return max(end(rank, len(row) - 1) for rank, row in enumerate(rows))
-
-
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(timed_tables())
 def test_a_table_takes_exactly_as_long_as_the_model_says(drawn):
     rows, costs = drawn
-    costs = PipelineCosts([list(map(float, row)) for row in costs.stages], transfer=costs.transfer)
-    assert simulate(PipelineSchedule(rows), costs=costs).makespan == by_recursion(rows, costs)
+    schedule = PipelineSchedule(rows)
+    ours = simulate(schedule, costs=costs).makespan, peak_activations(schedule.actions())
+    assert ours == makespan_and_peak(schedule.rows, costs.stages, costs.transfer)
 
 
 @pytest.mark.nightly
