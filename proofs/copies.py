@@ -42,9 +42,9 @@ class Copies(Generic[_Edit]):
         return self._reports[edit]
 
 
-def identity(finding: Finding) -> tuple[str, frozenset[str]]:
+def identity(finding: Finding) -> tuple[str, frozenset[str] | str]:
     """What stays the same while other parts of the schedule are edited."""
-    return finding.code, frozenset(finding.tasks)
+    return finding.code, frozenset(finding.tasks) or finding.message
 
 
 def is_removed(finding: Finding, before: Report, after: Report) -> bool:

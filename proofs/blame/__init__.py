@@ -6,6 +6,8 @@ from schedproof.specs.report import Report, Verdict
 
 def wants_blame(report: Report, settings: Settings) -> bool:
     """For a report against a baseline. A finding of `permutation` names its difference already."""
-    if settings.is_copy or not report.findings:
-        return False
+    return bool(report.findings) and not settings.is_copy and queues_each_once(report)
+
+
+def queues_each_once(report: Report) -> bool:
     return report.claim("permutation").verdict is Verdict.PROVED

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cache
 from itertools import chain, combinations, islice
 
+from schedproof.proofs.blame import queues_each_once
 from schedproof.proofs.blame.change import Change, Part
 from schedproof.proofs.blame.wording import blamed, inherited, names_in
 from schedproof.proofs.copies import Copies, NoCopiesLeft, identity, is_removed
@@ -56,7 +57,9 @@ class _Search:
 
     def blame(self, differences: Callable[[], Part]) -> Blame | None:
         baseline, finding = self._copies.report(None), self._finding
-        theirs = baseline.findings if baseline else []
+        if baseline is None or not queues_each_once(baseline):
+            return None
+        theirs = baseline.findings
         if identity(finding) in map(identity, theirs):
             return inherited(None)
         # The copies have one engine and one lowering, and may not show what the report does.

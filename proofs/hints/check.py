@@ -1,5 +1,6 @@
 """`check_plan` for a report that a user reads, where the plan is the nearest thing to edit."""
 
+from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.plan.wording import Wording
 from schedproof.proofs.settings import Settings
@@ -17,6 +18,10 @@ def check_plan_with_edits(
     wording: Wording | None = None,
 ) -> Report:
     report = check_plan(plan, against=against, serial=serial, settings=settings, wording=wording)
+    if against and wants_blame(report, settings):
+        from schedproof.proofs.blame.plans import with_plan_blame
+
+        report = with_plan_blame(report, plan, against, settings, serial=serial)
     if not report.findings or settings.is_copy:
         return report
     from schedproof.proofs.hints.plans import with_plan_edits

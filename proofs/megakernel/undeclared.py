@@ -65,18 +65,19 @@ def _checked(
 ) -> Report:
     """Each of 2C lanes runs a part of one of C lanes, in the same order. So what cannot hang on C
     lanes cannot hang on 2C, and what hangs on 2C hangs on C."""
-    against = lower_ranks(baseline) if baseline else None
 
-    def checked(plan: Plan) -> Report:
+    def checked(*, most_lanes: bool) -> Report:
+        plan = lower_ranks(ranks, most_lanes=most_lanes)
+        against = lower_ranks(baseline, most_lanes=most_lanes) if baseline else None
         return check_plan_with_edits(
             plan, against=against, settings=settings, wording=_UndeclaredWording(plan)
         )
 
-    report = checked(lower_ranks(ranks))
+    report = checked(most_lanes=False)
     open_lanes = any(len(rank.workers) > 1 for rank in ranks)
     if not open_lanes or report.claim(_HANGS).verdict is not Verdict.REFUTED:
         return report
-    wider = checked(lower_ranks(ranks, most_lanes=True))
+    wider = checked(most_lanes=True)
     if wider.claim(_HANGS).verdict is Verdict.REFUTED:
         return wider
     return withdraw(report, [_HANGS], _LANES_DECIDE, refutations=True)

@@ -30,6 +30,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.mirage.doubts import RuntimeDoubt, doubts, foreign
 from schedproof.proofs.mirage.merging import merged
 from schedproof.proofs.mirage.wording import TaskGraphWording
@@ -149,12 +150,19 @@ def _for_each_dealing(
     cases = [(workers, iteration) for iteration in _iterations(graph) for workers in counts]
     reports = []
     for workers, iteration in cases:
+        plan = lowered.subject.plan(workers, iteration)
         report = check_plan(
-            lowered.subject.plan(workers, iteration),
+            plan,
             against=lowered.baseline.plan(workers) if lowered.baseline else None,
             settings=settings,
             wording=TaskGraphWording(graph),
         )
+        if lowered.baseline and wants_blame(report, settings):
+            from schedproof.proofs.blame.plans import with_plan_blame
+
+            # Each iteration has its own counts, which are no part of the change.
+            baseline = lowered.baseline.plan(workers, iteration)
+            report = with_plan_blame(report, plan, baseline, settings)
         source = f"iteration {iteration:,} on {counted(workers, 'worker')}"
         reports.append(replace(report, source=source))
         if report.verdict is Verdict.REFUTED:

@@ -3,7 +3,7 @@
 A step is known by its position, so one that moved is a changed task, and its finding says so.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from schedproof.proofs.blame.change import Change, Part
@@ -63,8 +63,8 @@ class _StepChange(Change):
 
         def reloaded(block: ThreadBlock) -> ThreadBlock:
             """Both attributes bear on how the runtime fuses and numbers the steps."""
-            written = sorted(block.steps, key=lambda step: step.position)
-            return replace(block, steps=as_run([steps[_name(block, s)] for s in written])[0])
+            written = [steps[_name(block, step)] for step in _written(block)]
+            return replace(block, steps=as_run(written)[0], written=written)
 
         blocks = list(map(reloaded, self._algorithm.blocks))
         copy = replace(self._algorithm, blocks=blocks, protocol=protocol)
@@ -72,7 +72,11 @@ class _StepChange(Change):
 
 
 def _steps(algorithm: Algorithm) -> dict[str, BlockStep]:
-    return {_name(block, step): step for block in algorithm.blocks for step in block.steps}
+    return {_name(block, step): step for block in algorithm.blocks for step in _written(block)}
+
+
+def _written(block: ThreadBlock) -> Sequence[BlockStep]:
+    return block.written or block.steps
 
 
 def _name(block: ThreadBlock, step: BlockStep) -> str:

@@ -7,7 +7,9 @@ into pieces that fit a slot. Each form is a plan, and a claim is proved only if 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
+from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.msccl.collective import CLAIM, check_collective
 from schedproof.proofs.msccl.doubts import doubt_about, doubt_about_streams
 from schedproof.proofs.msccl.limits import rejections
@@ -40,6 +42,11 @@ def algorithm_plan(algorithm: Algorithm) -> Plan:
 
 def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: Settings) -> Report:
     report = _check(algorithm, against, settings)
+    if against and wants_blame(report, settings):
+        from schedproof.proofs.msccl.blame import with_step_blame
+
+        of_copies = partial(_check, settings=settings.for_copies())
+        report = with_step_blame(report, algorithm, against, of_copies)
     if not report.findings or settings.is_copy:
         return report
     from schedproof.proofs.hints.msccl import with_algorithm_edits

@@ -82,7 +82,7 @@ class _TableChange(Change):
         return list(map(str, cell)) if len(cell) > 1 else [name]
 
     def differences(self) -> list[Difference]:
-        return [*self._moves, *self._returns, *self._additions()]
+        return [*self._additions(), *self._returns, *self._moves]
 
     def _additions(self) -> Iterator[Difference]:
         for name, cell in self._cells.items():

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 
+from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.pipeline.baseline import with_baseline
 from schedproof.proofs.pipeline.figures import step_note
 from schedproof.proofs.pipeline.gradients import unreduced_gradients, unscaled_gradients
@@ -70,6 +71,14 @@ def check_pipeline(
             baseline = _read(against, True)[0]
     check = partial(_check, live=live, baseline=baseline, p2p=p2p, memory=memory)
     report = check(layout, settings, costs=costs)
+    if baseline and wants_blame(report, settings):
+        from schedproof.proofs.pipeline.blame import with_table_blame
+
+        def alone(table: Layout) -> Report:
+            its_live = None if table is baseline else live
+            return check(table, settings.for_copies(), live=its_live, baseline=None)
+
+        report = with_table_blame(report, layout, baseline, alone)
     if not report.findings or settings.is_copy:
         return report
     from schedproof.proofs.hints.pipelines import with_pipeline_edits

@@ -59,9 +59,11 @@ class Layout:
         return any(action.kind in ("B", "I", "W") for action in self.present)
 
     def with_row(self, rank: int, row: list[Cell]) -> "Layout":
-        """A copy of a table, read as this one was, but for one row."""
+        return self.with_rows([*self.rows[:rank], row, *self.rows[rank + 1 :]])
+
+    def with_rows(self, rows: list[list[Cell]]) -> "Layout":
+        """Another table, read as this one was."""
         microbatches, loaded, fsdp = self._given
-        rows = [*self.rows[:rank], row, *self.rows[rank + 1 :]]
         schedule = PipelineSchedule.from_origin(Provenance(lines=[(0, each) for each in rows]))
         schedule.microbatches = microbatches
         return Layout(schedule, loaded=loaded, fsdp=fsdp, inference=self.inference)
