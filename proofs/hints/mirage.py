@@ -1,4 +1,4 @@
-"""Edits of the events of a Mirage task graph."""
+"""Edits of a Mirage task graph. A task waits for one event, so none gets a second wait."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,6 +6,7 @@ from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
 from schedproof.specs.edits import Edit, Edits, SetFields
 from schedproof.specs.evidence import Misfit, Misfits, Overtaking, Starvation
 from schedproof.specs.mirage.graph import BEGIN, LAUNCH, TaskGraph
+from schedproof.specs.mirage.lowering import NEXT_BATCH, position_of
 from schedproof.specs.report import Finding, Report
 
 _EVENT = "event "
@@ -30,8 +31,16 @@ def _candidates(graph: TaskGraph, finding: Finding) -> Iterator[Edits]:
             yield (counting_all(int(event)),)
         case Overtaking() if graph.early_events:
             yield tuple(map(counting_all, graph.early_events))
+        case Overtaking(held=held, other=other) as seen if NEXT_BATCH not in seen.tasks:
+            ways = [(held.task, other.task), (other.task, held.task)]
+            for first, then in ways if seen.is_race else ways[:1]:
+                if graph.triggered.event[giver := position_of(first)] >= 0:
+                    event_id = graph.tasks[giver].trigger_event
+                    yield (SetFields(then, (("dependent_event", event_id),)),)
 
 
 def _edited(graph: TaskGraph, edit: Edit) -> TaskGraph:
     assert isinstance(edit, SetFields)
+    if not edit.owner.startswith(_EVENT):
+        return graph.with_dependent_event(position_of(edit.owner), edit.fields[0][1])
     return graph.with_event(int(edit.owner.removeprefix(_EVENT)), dict(edit.fields))

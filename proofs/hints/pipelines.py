@@ -1,7 +1,8 @@
 """Edits of a pipeline's table. They move, add and remove whole cells."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
@@ -18,14 +19,16 @@ _LIFE = ("UNSHARD", "RECV_F", "F", "SEND_F", "RECV_B", "B", "I", "SEND_B", "W")
 
 
 def with_pipeline_edits(
-    report: Report, layout: Layout, check: Callable[[Layout], Report]
+    report: Report, layout: Layout, baseline: Layout | None, check: Callable[[Layout], Report]
 ) -> Report:
     if layout.loop:  # its rows are a record of torch's code, and no table of the user's
         return report
     if layout.inference == layout.has_backward:  # the option is wrong, and not the table
         return report
     size = len(layout.present) + 2 * layout.stages * layout.microbatches
-    editor = Editor(candidates=_candidates, edited=_edited, check=check)
+    cells = baseline.cells() if baseline else ()
+    columns = {action: column for (_, column), cell in cells for action in cell}
+    editor = Editor(candidates=partial(_candidates, columns), edited=_edited, check=check)
     return with_edits(report, layout, editor, tasks=LOWERED * size)
 
 
@@ -52,9 +55,18 @@ def _cell(layout: Layout, task: str) -> str:
     return next(overlaps, task.removesuffix(TRANSFER))
 
 
-def _candidates(layout: Layout, finding: Finding) -> Iterator[Edits]:
+def _candidates(
+    baseline: Mapping[Action, int], layout: Layout, finding: Finding
+) -> Iterator[Edits]:
+    """`baseline` has the columns of its actions. A move back to its order is the likeliest."""
+
+    def departs(pair: tuple[str, str]) -> bool:
+        late, early = (baseline.get(_action(task), 0) for task in pair)
+        return late >= early
+
     seen, tasks = finding.evidence, finding.tasks
-    for late, early in [tasks[::-1]] if finding.code == "mixed-losses" else inversions(seen):
+    pairs = [(tasks[1], tasks[0])] if finding.code == "mixed-losses" else inversions(seen)
+    for late, early in sorted(pairs, key=departs):
         yield from reversals(_cell(layout, late), _cell(layout, early))
     if isinstance(seen, Misfits):
         if seen.how is Misfit.UNQUEUED:

@@ -53,7 +53,8 @@ def _orderings(plan: Plan, seen: Overtaking) -> Iterator[Edits]:
     if seen.held == seen.other:
         return
     ways = [(seen.held.task, seen.other.task), (seen.other.task, seen.held.task)]
-    ways = ways if seen.is_race else ways[:1]
+    # Tasks are mostly declared in the order that is meant.
+    ways = sorted(ways, key=lambda way: plan.ids.index(way[0])) if seen.is_race else ways[:1]
     if short := seen.short_wait:
         yield (SetWait(short.task, short.event, short.supply),)
     if not plan.windows:

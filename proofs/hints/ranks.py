@@ -38,11 +38,11 @@ def _candidates(programs: _Programs, finding: Finding) -> Iterator[Edits]:
     seen = finding.evidence
     pairs = list(inversions(seen))
     if isinstance(seen, Overtaking) and len(tasks := finding.tasks) == 2:
-        pairs = [(tasks[0], tasks[1]), (tasks[1], tasks[0])][: 1 + seen.is_race]
+        pairs = [(tasks[0], tasks[1])]
     for first, then in pairs:
         (rank, first), (other, then) = _split(programs, first), _split(programs, then)
-        start = prefix(rank, len(programs))
-        for edit in _orderings(programs[rank], first, then) if rank == other else ():
+        start, race = prefix(rank, len(programs)), finding.code == "race"
+        for edit in _orderings(programs[rank], first, then, race=race) if rank == other else ():
             if start and finding.count > 1 and isinstance(seen, Overtaking):
                 yield (OnEveryRank(edit),)
             if isinstance(edit, Move):
@@ -51,12 +51,14 @@ def _candidates(programs: _Programs, finding: Finding) -> Iterator[Edits]:
                 yield (AddWait(start + edit.launch, start + edit.task, edit.on_stream),)
 
 
-def _orderings(program: Program, first: str, then: str) -> Iterator[Move | AddWait]:
+def _orderings(program: Program, first: str, then: str, *, race: bool) -> Iterator[Move | AddWait]:
     """The ways to have `first` end before `then` starts."""
     operators = {each.name: each for each in program.operators() if _ADDED not in each.name}
     if first not in operators or then not in operators:
         return
     order = list(operators)
+    if race:  # the program's order is the one that is meant, and the other changes the numbers
+        first, then = sorted((first, then), key=order.index)
     if order.index(first) > order.index(then):
         yield from (move for (move,) in reversals(first, then))
     elif isinstance(operators[first], Launch):

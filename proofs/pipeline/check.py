@@ -83,7 +83,9 @@ def check_pipeline(
         return report
     from schedproof.proofs.hints.pipelines import with_pipeline_edits
 
-    return with_pipeline_edits(report, layout, lambda copy: check(copy, settings.for_copies()))
+    return with_pipeline_edits(
+        report, layout, baseline, lambda copy: check(copy, settings.for_copies())
+    )
 
 
 def _check(

@@ -171,16 +171,16 @@ def _missing_wait(first: Issued, then: Issued, races: RaceProgram) -> str:
     if first.act.started and first.act.started is then.act.started:
         return "the parts of a batch run at the same time: give each receive a tensor of its own"
     if not _is_queued(first, races):
-        work = f"{before}, call wait() on the work of the {noun_of(first.act)}"
+        work = f"{before}, nothing calls wait() on the work of the {noun_of(first.act)}"
         work += f" from {spelled_site(first.act.site)}"
         if waiter:
             return f"{work}, with {waiter} as the current one"
         on_nccl = first.act.group and first.act.group.backend == "nccl"
-        return f"{work}, and then synchronize the stream" if on_nccl else work
+        return f"{work}, and then synchronizes the stream" if on_nccl else work
     awaited = _stream_named(first.lane, races)
     if waiter:
-        return f"{before}, have {waiter} wait for {awaited}, with wait_stream or wait_event"
-    return f"{before}, have the host wait for {awaited}, with synchronize() on it or on an event"
+        return f"{before}, {waiter} does not wait for {awaited}, with wait_stream or wait_event"
+    return f"{before}, the host does not wait for {awaited}, with synchronize() on it or an event"
 
 
 def _missing_record(use: Issued, allocation: CallSite, home: str, races: RaceProgram) -> str:
@@ -188,6 +188,6 @@ def _missing_record(use: Issued, allocation: CallSite, home: str, races: RacePro
     if use.lane in races.streams:
         stream = _stream_named(use.lane, races)
     return (
-        f"call record_stream on the tensor from {spelled_site(allocation)}, with {stream}; "
-        f"or keep the tensor until {home} has waited for that use"
+        f"nothing calls record_stream on the tensor from {spelled_site(allocation)}, "
+        f"with {stream}, and the tensor is freed before {home} has waited for that use"
     )

@@ -82,6 +82,15 @@ class TaskGraph:
         twin.thresholds[position] = twin.events[position].num_triggers
         return twin
 
+    def with_dependent_event(self, position: int, event_id: int) -> "TaskGraph":
+        """A copy in which one task has another `dependent_event`."""
+        twin = copy(self)
+        vars(twin).pop("short_events", None)
+        twin.tasks = list(self.tasks)
+        twin.tasks[position] = replace(self.tasks[position], dependent_event=event_id)
+        twin.awaited = self._column("dependent_event", [t.dependent_event for t in twin.tasks])
+        return twin
+
     def _column(self, key: str, numbers: list[int]) -> EventColumn:
         ids = np.array(numbers, np.int64)
         given, event = ids != _NO_EVENT, ids & 0xFFFFFFFF

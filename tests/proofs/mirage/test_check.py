@@ -102,7 +102,9 @@ def test_a_low_threshold_that_is_enough_at_first_fails_in_a_later_iteration():
     finding = check(late, workers=2).findings[0]
     assert finding.message.startswith("iteration 2 on 2 workers: identity#")
     assert "identity#2(y)" in finding.tasks
-    assert finding.hint == "raise num_triggers of event 2 from 1 to 2, to count every trigger"
+    assert finding.hint == "num_triggers counts only 1 of the 2 triggers of event 2"
+    late["all_events"][2]["num_triggers"] = 2  # the edit that the hint does not name
+    assert check(late, workers=2).findings[0].code == "deadlock"
 
 
 def test_each_count_of_workers_that_mirage_uses_is_checked():
@@ -142,11 +144,12 @@ def test_the_hint_of_a_race_gives_no_task_a_second_wait():
 
     writer, after = task(["x"], ["y#(1)"], triggers=2), task(["x"], ["u"], waits=2)
     assert hint(writer, after, task(["y#(1)"], ["z"])) == (
-        "set the dependent_event of identity#4(z) to event 2, which identity#2(y#(1)) triggers"
+        "identity#4(z) has no dependent_event, so it does not wait for identity#2(y#(1)): "
+        "set dependent_event=2 on identity#4(z)"
     )
     other = task(["x"], ["v"], triggers=3)
     assert hint(writer, after, other, task(["y#(1)"], ["z"], waits=3)).startswith(
-        "identity#5(z) waits only for event 3; have identity#2(y#(1)) trigger that event"
+        "identity#5(z) waits only for event 3, and no trigger of identity#2(y#(1)) leads to that"
     )
 
 

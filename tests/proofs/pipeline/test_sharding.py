@@ -31,10 +31,10 @@ def test_the_findings_place_the_gathering_and_count_its_like(tmp_path):
     assert (report.claim("sharding").covered, unused.count, left.count) == ("2 stages", 2, 2)
     assert (unused.tasks, unused.where) == (["0UNSHARD"], {"0UNSHARD": f"{path}:1:1"})
     assert unused.message.startswith("stage 0 computes nothing with the parameters that 0UNSHARD")
-    assert ": remove 0RESHARD, then remove 0UNSHARD" in unused.hint
+    assert unused.hint.startswith("torch ends an UNSHARD only at")
     assert (left.tasks, left.where) == (["0UNSHARD#2"], {"0UNSHARD#2": f"{path}:1:3"})
     assert "raises in the second step; at least 2 stages" in left.message
-    assert ": add 0RESHARD just after 0B0" in left.hint
+    assert left.hint.startswith("stage 0 has to release its parameters")
 
 
 @pytest.mark.parametrize(

@@ -224,7 +224,7 @@ def test_a_race_says_which_wait_is_missing_and_where():
         "sum runs on the default stream, from train.py:11",
     ]
     assert finding.hint == (
-        "before train.py:11, have the default stream wait for the stream made at train.py:3, "
+        "before train.py:11, the default stream does not wait for the stream made at train.py:3, "
         "with wait_stream or wait_event"
     )
     assert list(finding.where.values()) == [
@@ -241,28 +241,28 @@ def test_a_race_says_which_wait_is_missing_and_where():
     [
         (
             "s.start(all_reduce(x), at=10); s.read(x, at=11)",
-            "before train.py:11, call wait() on the work of the all_reduce from train.py:10, "
-            "with the default stream as the current one",
+            "before train.py:11, nothing calls wait() on the work of the all_reduce from "
+            "train.py:10, with the default stream as the current one",
         ),
         (
             "s.start(all_reduce(x), at=10); s.read(x, HOST, 11)",
-            "before train.py:11, call wait() on the work of the all_reduce from train.py:10, "
-            "and then synchronize the stream",
+            "before train.py:11, nothing calls wait() on the work of the all_reduce from "
+            "train.py:10, and then synchronizes the stream",
         ),
         (
             "s.write(x, at=10); s.read(x, HOST, 11)",
-            "before train.py:11, have the host wait for the default stream, with synchronize() on "
-            "it or on an event",
+            "before train.py:11, the host does not wait for the default stream, with "
+            "synchronize() on it or an event",
         ),
         (
             "s.read(x, s.stream(3), 10); s.free(x); s.write(s.tensor())",
-            "call record_stream on the tensor from train.py:2, with the stream made at "
-            "train.py:3; or keep the tensor until the default stream has waited for that use",
+            "nothing calls record_stream on the tensor from train.py:2, with the stream made at "
+            "train.py:3, and the tensor is freed before the default stream has waited for that use",
         ),
         (
             "s.read(x); s.free(x); s.write(s.tensor(), s.stream(3), 11)",
-            "before train.py:11, have the stream made at train.py:3 wait for the default stream, "
-            "with wait_stream or wait_event",
+            "before train.py:11, the stream made at train.py:3 does not wait for the default "
+            "stream, with wait_stream or wait_event",
         ),
     ],
 )

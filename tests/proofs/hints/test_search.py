@@ -1,0 +1,146 @@
+"""Which edits a hint names, and when it names none."""
+
+import pytest
+
+from schedproof import verify
+from schedproof.proofs import copies
+from schedproof.proofs.hints.judging import works
+from schedproof.specs.claims import skipped, unknown
+from schedproof.specs.ranks.program import Wait
+from schedproof.specs.report import Claim, Finding, Report, Verdict
+from tests.support import following, pipelines, programs
+from tests.support.plans import document, plan_of, racing
+from tests.support.programs import all_reduce, op, program
+
+#: The deadlock of docs/start/pictures.md.
+EDITED = """\
+0F0,0F1,0F2,0F3,0B0,0F4,0B1,0F5,0B2,0F6,0B3,0F7,0B4,0B5,0B6,0B7
+1F0,1F1,1F2,1B0,1F3,1B1,1F4,1B2,1B3,1B4,1B5,1F5,1F6,1F7,1B6,1B7
+2F0,2F1,2B0,2F2,2B1,2F3,2B2,2F4,2B3,2F5,2B4,2F6,2B5,2F7,2B6,2B7
+3F0,3B0,3F1,3B1,3F2,3B2,3F3,3B3,3F4,3B4,3F5,3B5,3F6,3B6,3F7,3B7
+"""
+
+
+def checked(text, **options):
+    return pipelines.check(" / ".join(text.splitlines()), **options)
+
+
+def test_the_deadlock_of_the_docs_gets_edits_that_mend_it():
+    (finding,) = checked(EDITED).findings
+    assert finding.hint.endswith(": move 1F5 to just before 1B4, then move 2B5 to just before 2F6")
+    assert checked(following.in_table(EDITED, finding))
+    assert not checked(EDITED.replace("1B4,1B5,1F5", "1F5,1B4,1B5"))
+
+
+def test_against_a_baseline_the_edits_go_back_towards_it():
+    good = EDITED.replace("1B3,1B4,1B5,1F5,1F6,1F7", "1F5,1B3,1F6,1B4,1F7,1B5")
+    (finding,) = checked(EDITED, against=" / ".join(good.splitlines())).findings
+    assert finding.hint.endswith(": move 1F5 to just before 1B4, then move 1F6 to just before 1B5")
+    assert checked(following.in_table(EDITED, finding))
+
+
+@pytest.mark.parametrize(
+    ("text", "edits"),
+    [
+        ("0UNSHARD,0F0,0B0", "add 0RESHARD just after 0B0"),
+        ("0UNSHARD,0F0,0B0,0RESHARD,0UNSHARD", "remove 0UNSHARD#2"),
+        ("0UNSHARD,0RESHARD,0UNSHARD,0F0,0B0,0RESHARD", "remove 0RESHARD, then remove 0UNSHARD"),
+        ("0F0,0B0,0F0", "remove the last 0F0"),
+        ("0F0,0I0", "add 0W0 just after 0I0"),
+    ],
+)
+def test_cells_are_added_and_removed(text, edits):
+    (finding,) = checked(text).findings
+    assert finding.hint.endswith(f": {edits}")
+    assert checked(following.in_table(text, finding))
+
+
+def test_an_edit_has_to_keep_within_the_users_limit_on_activations():
+    text = "0F0,0F1,0B1,0F2,0B0,0B2\n1F0,1F1,1F2,1B0,1B1,1B2\n"
+    for memory in (None, 3):
+        (finding,) = checked(text, memory=memory).findings
+        assert checked(following.in_table(text, finding), memory=memory)
+    (finding,) = checked("0F0,0B0,0F1,0B1\n1F0,1F1,1B0,1B1", memory=1).findings
+    assert finding.hint.endswith(": move 1B0 to just before 1F1")
+    (finding,) = checked("0F0,0F1,0B0,0F2,0B1,0B2\n1F0,1F1,1F2,1B0,1B1,1B2", memory=1).findings
+    assert not finding.edits
+
+
+def cycle(name):
+    waiter, giver = {"id": f"{name}1", "waits": {name: 1}}, {"id": f"{name}2", "signals": [name]}
+    return [waiter, giver]
+
+
+def test_a_deadlock_behind_another_is_mended_too():
+    data = document([*cycle("a"), *cycle("b")], {"p": ["a1", "a2"], "q": ["b1", "b2"]})
+    (finding,) = verify(plan_of(data)).findings
+    assert finding.hint.endswith(": move a2 to just before a1, then move b2 to just before b1")
+
+
+def test_a_race_behind_a_deadlock_is_mended_too():
+    tasks = [*cycle("a"), {"id": "v", "writes": ["x"]}, {"id": "w", "writes": ["x"]}]
+    data = document(tasks, {"p": ["a1", "a2"], "q": ["v"], "r": ["w"]})
+    (finding,) = verify(plan_of(data)).findings
+    assert len(finding.edits) == 2
+    assert verify(plan_of(following.in_plan(data, finding)))
+
+
+def test_independent_races_get_an_edit_each():
+    tasks = [{"id": f"{buffer}{n}", "writes": [buffer]} for buffer in "xy" for n in "ab"]
+    findings = verify(plan_of(document(tasks))).findings
+    assert [[edit.task for edit in each.edits] for each in findings] == [["xb"], ["yb"]]
+
+
+def test_a_race_is_closed_in_the_baselines_direction():
+    tasks = [{"id": "a", "writes": ["x"]}, {"id": "b", "writes": ["x"]}]
+    baseline = plan_of(document(tasks, {"q": ["b", "a"]}))
+    findings = verify(plan_of(document(tasks)), baseline).findings
+    assert {each.hint.split(": ")[1] for each in findings} == {
+        "have a wait for a new event that b signals"
+    }
+
+
+def test_where_no_edit_works_the_hint_gives_the_cause():
+    data = document([{"id": "a", "waits": {"e": 1}, "signals": ["e"]}])
+    (finding,) = verify(plan_of(data)).findings
+    assert finding.hint == "the waits themselves form the cycle, whatever the order of the queues"
+
+
+def test_past_the_bound_no_edit_is_named(monkeypatch):
+    monkeypatch.setattr(copies, "_MOST_TASKS", 1)
+    assert verify(plan_of(racing())).findings[0].hint == "neither waits for the other"
+
+
+def test_a_rank_program_gets_its_wait_moved_or_a_new_one():
+    launch, user = all_reduce("r", "x"), op("use", reads=["x"])
+    late = program(launch, user, op("w", kind=Wait, awaits=["r"]))
+    assert programs.check(late).findings[0].hint.endswith(": move w to just before use")
+    hint = programs.check([late, late]).findings[0].hint
+    assert hint.endswith(": on every rank, move w to just before use")
+    hint = programs.check(program(launch, user)).findings[0].hint
+    assert hint.endswith(": add a wait_tensor on the result of r just before use")
+
+
+def race(*tasks, count=1):
+    return Finding(code="race", claim="race-free", tasks=list(tasks), message="", count=count)
+
+
+REFUTED = Claim(claim="race-free", verdict=Verdict.REFUTED)
+TARGET, OTHER = race("a", "b"), race("c", "d")
+
+
+@pytest.mark.parametrize(
+    ("claims", "findings", "expected"),
+    [
+        ([REFUTED], [OTHER], True),
+        ([REFUTED], [race("b", "a")], False),
+        ([REFUTED], [race("a", "e")], False),
+        ([REFUTED], [race("c", "d", count=2)], False),
+        ([unknown("race-free", "out of time")], [], False),
+        ([REFUTED, skipped("collective", REFUTED)], [OTHER], False),
+        ([REFUTED, unknown("collective", "a new doubt")], [OTHER], False),
+    ],
+)
+def test_an_edit_works_only_if_nothing_new_is_found_hidden_or_unknown(claims, findings, expected):
+    before = Report(claims=[REFUTED, skipped("collective", REFUTED)], findings=[TARGET, OTHER])
+    assert works(TARGET, before, Report(claims=claims, findings=findings)) is expected
