@@ -1,5 +1,8 @@
 // Which times and which rows the panes show.
 
+/** Lower rows leave no room between the bars for arrows and their labels. */
+const ROW_FOR_ARROWS = 32;
+
 const span = () => Math.max(...panes.map((pane) => pane.span));
 
 /** For each choice of the menu of rows, the bars whose queues it shows. */
@@ -42,9 +45,12 @@ function pan(right, down) {
 }
 
 function chooseRows(choice) {
-  byId("rows").value = choice;
-  const queues = new Set(panes.flatMap((pane) => ROW_CHOICES[choice](pane).map(pane.queue, pane)));
-  for (const pane of panes) pane.showRows(queues);
+  view.rows = byId("rows").value = choice;
+  const queuesOf = (pane) => ROW_CHOICES[choice](pane).map(pane.queue, pane);
+  // Each pane has a critical path of its own. Otherwise they show the same queues.
+  for (const pane of panes) {
+    pane.showRows(new Set(choice === "critical" ? queuesOf(pane) : panes.flatMap(queuesOf)));
+  }
   redraw();
 }
 
@@ -52,7 +58,9 @@ function chooseRows(choice) {
 function bringRows(choice) {
   const scroll = () => panes.map((pane) => pane.scrollTo(ROW_CHOICES[choice](pane)));
   chooseRows("all");
-  if (scroll().every(Boolean)) return;
+  const fits = scroll().every(Boolean), pane = subject();
+  const hasArrows = choice === "finding" && pane.marks[view.finding]?.links.length;
+  if (fits && !(hasArrows && pane.rowHeight < ROW_FOR_ARROWS)) return;
   chooseRows(choice);
   scroll();
 }
@@ -99,10 +107,11 @@ function frameFinding() {
   }
 }
 
-/** Brings the pinned task into view in every pane that has it, and moves no more than it must. */
+/** Brings the pinned task into view in every pane that shows it, and moves no more than it must. */
 function revealPin() {
-  const holders = panes.filter((pane) => pane.pinned !== undefined);
-  if (holders.some((pane) => !pane.lineOf.has(pane.row[pane.pinned]))) chooseRows("all");
+  const shows = (pane) => pane.lineOf.has(pane.row[pane.pinned]);
+  if (!shows(view.pin.pane)) chooseRows("all");
+  const holders = panes.filter(shows);
   let inView = true;
   for (const pane of holders) {
     pane.measure();
@@ -117,10 +126,10 @@ function revealPin() {
 
 /** Returns a function that puts the panes back as they are now. */
 function savedCamera() {
-  const rows = byId("rows").value;
+  const { rows } = view;
   const saved = panes.map(({ from, to, scroll, shown, lineOf }) => ({ from, to, scroll, shown, lineOf }));
   return () => {
-    byId("rows").value = rows;
+    view.rows = byId("rows").value = rows;
     panes.forEach((pane, index) => Object.assign(pane, saved[index]).measure());
     redraw();
   };

@@ -16,7 +16,7 @@ class TaskList {
     new ResizeObserver(() => this.render()).observe(box);
   }
 
-  /** `noteOf` is given a bar and its place in the list, and returns the words beside its name. */
+  /** `noteOf` is given a bar, and returns the words beside its name. */
   show(pane, bars, noteOf) {
     Object.assign(this, { pane, bars, noteOf, cursor: this.steps || !bars.length ? -1 : 0 });
     this.sheet.style.height = `${bars.length * LIST_ROW}px`;
@@ -32,8 +32,9 @@ class TaskList {
   }
 
   row(index) {
-    const bar = this.bars[index], name = clipped(this.pane.name(bar), 300), note = this.noteOf(bar, index);
-    const row = element("div", "row", element("span", "link", name), element("span", "faint", note));
+    const bar = this.bars[index], name = clipped(this.pane.name(bar), 300), note = this.noteOf(bar);
+    const link = element("span", "link", Object.assign(element("bdi", "", name), { dir: "ltr" }));
+    const row = element("div", "row", link, element("span", "faint", note));
     Object.assign(row, { id: `${this.box.id}-${index}`, title: `${name}\n${note}` });
     row.style.top = `${index * LIST_ROW}px`;
     row.setAttribute("role", "option");

@@ -70,7 +70,7 @@ function paintPath(frame) {
     && pane.left[bar] <= pane.time(frame.width));
   if (inView.length > MOST_LINES) return;
   inView.forEach((bar, step) => {
-    outline(frame, bar, theme.ink, 1);
+    outline(frame, bar, theme.ink, 1, 1);
     if (step) join(frame, inView[step - 1], bar);
   });
 }

@@ -107,9 +107,9 @@ function paintNames({ pane, pen, theme, first, last }) {
 }
 
 /** The mark of what moved is a shape, so that it needs no sense of colour. */
-function paintMoved(pen, theme, x, y) {
+function paintMoved(pen, theme, x, y, size = 4.5) {
   pen.beginPath();
-  for (const [right, down] of [[-4.5, 0], [0, -4.5], [4.5, 0], [0, 4.5]]) pen.lineTo(x + right, y + down);
+  for (const [right, down] of [[-size, 0], [0, -size], [size, 0], [0, size]]) pen.lineTo(x + right, y + down);
   pen.closePath();
   Object.assign(pen, { fillStyle: theme.ink, strokeStyle: theme.paper, lineWidth: 1 });
   pen.fill();
@@ -124,7 +124,8 @@ function holdsName(pen, { w, h }, name) {
 /** At most one bar is painted for each pixel, so a frame's cost is bounded by the canvas. */
 function paintBars({ pane, pen, theme, width, first, last }, labels) {
   const marked = new Set(pane.marked), moved = [];
-  const picked = (bar) => view.critical ? pane.onPath.has(bar) : !pane.found || pane.found.has(bar);
+  const chosen = view.critical ? pane.onPath : pane.found, { pinned } = pane;
+  const picked = (bar) => !chosen || chosen.has(bar) || bar === pinned;
   const h = Math.max(1, pane.barHeight);
   const every = Math.max(1, Math.floor(1 / pane.rowHeight));
   let colour;
@@ -154,16 +155,16 @@ function paintBars({ pane, pen, theme, width, first, last }, labels) {
     let lastMoved = -Infinity;
     for (let bar = pane.barFrom(row, pane.time(pane.gutter)); bar < stop; bar++) {
       if (pane.x(pane.left[bar]) > width) break;
-      if (pane.hasMoved.has(bar) && pane.x(pane.left[bar]) > lastMoved + 8 && spaced) {
+      const bright = Number(picked(bar)), sought = bright && chosen;
+      if (bright && spaced && pane.hasMoved.has(bar) && pane.x(pane.left[bar]) > lastMoved + 8) {
         lastMoved = pane.x(pane.left[bar]);
-        moved.push([lastMoved + Math.min(6, (pane.x(pane.right[bar]) - lastMoved) / 2), y]);
+        moved.push([lastMoved + Math.min(7, (pane.x(pane.right[bar]) - lastMoved) / 2), y]);
       }
-      const bright = Number(picked(bar)), sought = bright && (pane.found || view.critical);
       const layer = bright + 2 * pane.isInstant(bar);
       if ((line % every && !sought) || pane.x(pane.right[bar]) < reached[layer] + 1) continue;
       reached[layer] = paintBar(bar, y, bright ? 1 : 0.22);
     }
   }
   pen.globalAlpha = 1;
-  for (const [x, y] of moved) paintMoved(pen, theme, x, y);
+  for (const [x, y] of moved) paintMoved(pen, theme, x, y, h > 20 ? 5 : 3.5);
 }

@@ -8,7 +8,7 @@ const panes = [];
 const subject = () => panes.at(-1);
 
 /** What is picked out in all panes. `hovered` is a name, and `pin` a pane with one of its bars. */
-const view = { finding: -1, hovered: null, pin: null, critical: false, squeeze: false };
+const view = { finding: -1, hovered: null, pin: null, rows: "all", critical: false, squeeze: false };
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
@@ -55,8 +55,9 @@ class Pane {
 
   /** Reads the sizes once, since a frame uses them for every bar. */
   measure() {
-    const lines = this.shown.length;
-    this.rowHeight = clamp(this.room / lines, view.squeeze ? 0 : USUAL_ROW, TALLEST_ROW);
+    // The critical path is of use only as a whole, however many queues it crosses.
+    const lines = this.shown.length, squeeze = view.squeeze || view.rows === "critical";
+    this.rowHeight = clamp(this.room / lines, squeeze ? 0 : USUAL_ROW, TALLEST_ROW);
     this.barHeight = Math.min(TALLEST_BAR, this.rowHeight * (this.rowHeight > 4 ? 0.74 : 1));
     this.scroll = clamp(this.scroll, 0, lines * this.rowHeight - this.room);
     this.scale = this.reach / (this.to - this.from);

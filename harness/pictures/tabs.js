@@ -8,9 +8,9 @@ function setUpTabs({ report, moved }) {
   for (const tab of ["moved", "critical"]) {
     stepLists[tab] = new TaskList(byId(`${tab}-list`), { follow: (bar) => goTo(pane, bar), steps: true });
   }
-  stepLists.moved.show(pane, pane.moved, (bar) => `${pane.queue(bar)} · ${movement(pane.name(bar))}`);
+  stepLists.moved.show(pane, pane.moved, (bar) => movement(pane.name(bar)));
   stepLists.critical.show(pane, pane.critical,
-    (bar) => `${pane.queue(bar)} · ${number(pane.left[bar], 4)} to ${number(pane.right[bar], 4)}`);
+    (bar) => `${number(pane.left[bar], 4)} to ${number(pane.right[bar], 4)}`);
   const counts = { finding: report.findings.length, moved, critical: pane.critical.length };
   for (const tab of TABS) {
     byId(`${tab}-tab`).hidden = counts[tab] === null;

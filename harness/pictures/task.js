@@ -107,12 +107,14 @@ function neighbours(pane, bar) {
   };
 }
 
-/** Where a task starts in the baseline and in the subject, with the queue if that differs. */
+/** A task's queue in the baseline and in the subject, or its start if the queue is the same. */
 function movement(name) {
-  const bars = panes.map((pane) => [pane, pane.barOf.get(name)]).filter(([, bar]) => bar !== undefined);
-  const oneQueue = new Set(bars.map(([pane, bar]) => pane.queue(bar))).size === 1;
-  return "starts " + bars.map(([pane, bar]) => (pane.state[bar] ? "never" : number(pane.left[bar], 4))
-    + (oneQueue ? "" : ` in ${pane.queue(bar)}`)).join(" → ");
+  const places = panes.filter((pane) => pane.barOf.has(name)).map((pane) => {
+    const bar = pane.barOf.get(name);
+    return { queue: pane.queue(bar), start: pane.state[bar] ? "never" : number(pane.left[bar], 4) };
+  });
+  const [was, now] = [places[0], places.at(-1)];
+  return was.queue === now.queue ? `starts ${was.start} → ${now.start}` : `${was.queue} → ${now.queue}`;
 }
 
 function facts(pane, bar, { op, ...rest }) {
