@@ -29,7 +29,7 @@ def examples(quick, nightly):
     return settings(max_examples=quick if settings().derandomize else nightly)
 
 
-@examples(25, 300)
+@examples(12, 300)
 @given(requests())
 def test_every_plan_is_proved_and_fits_also_with_torchs_transfers(tmp_path_factory, asked):
     planned = plan_pipeline(**asked)

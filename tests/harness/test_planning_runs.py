@@ -1,18 +1,20 @@
 """torch is the judge: a plan loads, and trains on gloo like the unsplit model."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 from hypothesis import Phase, given, settings
+from torch.nn.functional import mse_loss
 
 from examples import plan_pipeline as example
 from schedproof import PipelineCosts, plan_pipeline, verify
 from tests.support.gloo_pool import GlooPool, subgroup
 from tests.support.limits import PATIENCE
 from tests.support.pipeline_plans import job_of, requests
-from tests.support.pipeline_runs import WORLD, outcome
+from tests.support.pipeline_runs import WORLD, outcome, outcome_of
 from tests.support.shared import ROOT
 
 
@@ -51,6 +53,21 @@ def test_a_plan_trains(pool, tmp_path, shape, fsdp):
 def test_drawn_plans_train(pool, tmp_path_factory, asked):
     job = job_of(plan_pipeline(**asked), asked, tmp_path_factory.mktemp("plan"))
     assert outcome(pool, job) == "trains"
+
+
+def as_the_manual_says(stages, job):
+    page = (ROOT / "docs/kinds/pipelines/planning.md").read_text()
+    [code] = [code for code in re.findall(r"(?s)```python\n(.*?)```", page) if "load_plan" in code]
+    exec(code, names := {})
+    return names["load_plan"](job.path, stages, job.microbatches, mse_loss)
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(("ddp", "expected"), [((), "trains"), ((0, 1), "unfit-stages")])
+def test_the_manuals_loader_trains_and_catches_ddp(pool, tmp_path, ddp, expected):
+    asked = asking(2, 2, 3, "loop", 2)
+    job = job_of(plan_pipeline(**asked), asked, tmp_path, ddp=frozenset(ddp), replicas=2)
+    assert expected in outcome_of(pool, as_the_manual_says, job, {0: 0, 1: 1})
 
 
 def llama_error(rank, path, stages_of):
