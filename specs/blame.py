@@ -79,6 +79,15 @@ class BackwardSplit:
 
 
 @dataclass(frozen=True)
+class Overlapped:
+    """A pipeline's cell is new. To undo it, put its `actions` there, one after the other."""
+
+    task: str
+    #: In the baseline's order.
+    actions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class DependencyChanged:
     """The `depid` and `deps` that an MSCCL step had, if any."""
 
@@ -107,6 +116,7 @@ Difference = (
     | WindowChanged
     | StageMoved
     | BackwardSplit
+    | Overlapped
     | DependencyChanged
     | HasdepChanged
     | ProtocolChanged

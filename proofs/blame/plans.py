@@ -13,7 +13,15 @@ from schedproof.proofs.blame.search import with_blame
 from schedproof.proofs.checker.permutation import translation
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
-from schedproof.specs.blame import Difference, NeedAdded, SignalChanged, WaitChanged, WindowChanged
+from schedproof.specs.blame import (
+    Difference,
+    NeedAdded,
+    Reordered,
+    Requeued,
+    SignalChanged,
+    WaitChanged,
+    WindowChanged,
+)
 from schedproof.specs.claims import PLAN
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Needs, Signals, Waits
@@ -109,7 +117,8 @@ class _PlanChange(Change):
         )
 
     def _with_queues(self, plan: Plan, undone: Part) -> Plan:
-        plan = plan.with_queues(self.order.undone(undone))
+        if any(isinstance(each, Reordered | Requeued) for each in undone):
+            plan = plan.with_queues(self.order.undone(undone))
         # A queue that only the baseline has comes back with its window.
         gone = set(plan.queue_names).difference(self._plan.queue_names)
         windows = plan.windows | {q: d for q, d in self._baseline.windows.items() if q in gone}

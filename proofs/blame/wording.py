@@ -9,6 +9,7 @@ from schedproof.specs.blame import (
     Difference,
     HasdepChanged,
     NeedAdded,
+    Overlapped,
     ProtocolChanged,
     Reordered,
     Requeued,
@@ -68,6 +69,8 @@ def _clause(difference: Difference) -> str:
             return f"stage {stage} was on rank {rank}"
         case BackwardSplit(stage, microbatch):
             return f"{' and '.join(names_in(difference))} were one {stage}B{microbatch}"
+        case Overlapped(_, actions):
+            return f"{' and then '.join(actions)} ran in cells of their own"
         case DependencyChanged(task, was):
             had = f'depid="{was[0]}" deps="{was[1]}"' if was else "no dependency"
             return f"{task} had {had}"

@@ -1,6 +1,6 @@
-"""How two tables of one pipeline differ: in order, placement, split backwards and FSDP actions.
+"""How two tables of one pipeline differ: in order, placement, splits, overlaps and FSDP actions.
 
-A cell that only one of them has, such as a send or an overlap, stays as it is in every copy.
+A send or a receive that only one of them has stays as it is in every copy.
 """
 
 from collections import Counter, defaultdict
@@ -9,8 +9,22 @@ from collections.abc import Callable, Iterator
 from schedproof.proofs.blame.change import Change, Part
 from schedproof.proofs.blame.order import Order
 from schedproof.proofs.blame.search import with_blame
-from schedproof.specs.blame import Added, BackwardSplit, Difference, Requeued, StageMoved
-from schedproof.specs.pipeline.actions import SHARDING, STAGE_WIDE, Action, Cell, cell_text
+from schedproof.specs.blame import (
+    Added,
+    BackwardSplit,
+    Difference,
+    Overlapped,
+    Requeued,
+    StageMoved,
+)
+from schedproof.specs.pipeline.actions import (
+    SHARDING,
+    STAGE_WIDE,
+    Action,
+    Cell,
+    cell_text,
+    parse_cell,
+)
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.lowering import TRANSFER
 from schedproof.specs.report import Report
@@ -44,7 +58,7 @@ class _TableChange(Change):
             {str(rank): list(row) for rank, row in enumerate(table)}
             for table in (rows, self._named(baseline))
         )
-        self._old = {name for row in was.values() for name in row}
+        self._old = {name: at for row in was.values() for at, name in enumerate(row)}
         self.order = Order(now, was)
         self._moves: list[Difference] = []
         #: A stage has one rank, so its cells go back together.
@@ -86,6 +100,8 @@ class _TableChange(Change):
 
     def _additions(self) -> Iterator[Difference]:
         for name, cell in self._cells.items():
+            if len(cell) > 1 and all(str(action) in self._old for action in cell):
+                yield Overlapped(name, tuple(sorted(map(str, cell), key=self._old.__getitem__)))
             for stage, kind, microbatch in cell:
                 if kind in STAGE_WIDE and name not in self._old:
                     yield Added(name)
@@ -99,19 +115,22 @@ class _TableChange(Change):
     def check(self, undone: Part) -> Report:
         returns = [move for each in undone for move in self._returns.get(each, ())]
         queues = self.order.undone([*undone, *returns])
-        added = {each.task for each in undone if isinstance(each, Added)}
+        instead: dict[str, list[Cell]] = {e.task: [] for e in undone if isinstance(e, Added)}
+        for each in undone:
+            if isinstance(each, Overlapped):
+                instead[each.task] = list(map(parse_cell, each.actions))
         split = {(e.stage, e.microbatch) for e in undone if isinstance(e, BackwardSplit)}
         home = {each.stage: each.rank for each in undone if isinstance(each, StageMoved)}
         rows: list[list[Cell]] = [[] for _ in range(max(map(int, queues)) + 1)]
         strays = []
         for queue, names in queues.items():
-            for name in names:
-                if name not in added and (cell := _joined(self._cells[name], split)):
-                    rank = home.get(cell[0].stage, int(queue))
-                    if rank == int(queue):
-                        rows[rank].append(cell)
-                    else:
-                        strays.append((rank, cell))
+            cells = (cell for name in names for cell in instead.get(name, [self._cells[name]]))
+            for cell in filter(None, (_joined(cell, split) for cell in cells)):
+                rank = home.get(cell[0].stage, int(queue))
+                if rank == int(queue):
+                    rows[rank].append(cell)
+                else:
+                    strays.append((rank, cell))
         for rank, cell in strays:  # such as a `W` that the baseline has no place for
             rows[rank].append(cell)
         while not rows[-1]:

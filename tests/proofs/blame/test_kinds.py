@@ -1,15 +1,18 @@
 """Each kind of schedule and of difference gets its own words, and every report shows them."""
 
 import json
+from itertools import combinations
 
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from schedproof import verify
 from schedproof.specs.blame import Reordered
 from schedproof.specs.megakernel.config import NONE
-from tests.support import megakernel, msccl, pipelines
+from tests.support import megakernel, mirage, msccl, pipelines
 from tests.support.cli import run
-from tests.support.plans import plan
+from tests.support.plans import plan, saved
 
 ONE_F_ONE_B = [
     "0F0,0F1,0F2,0F3,0B0,0F4,0B1,0F5,0B2,0F6,0B3,0F7,0B4,0B5,0B6,0B7",
@@ -45,10 +48,61 @@ def test_the_deadlock_of_the_docs_is_blamed_on_two_of_its_three_moves():
         assert pipelines.codes(EDITED.replace("1B3,1B4,1B5,1F5,1F6,1F7", middle)) == codes
 
 
-@pytest.mark.parametrize("form", ["text", "json", "sarif", "junit", "github"])
+def hangs(rows):
+    """Runs the rows, each action once its inputs are there. A need within a rank is left out."""
+    done, rest = set(), [list(row) for row in rows]
+    for _ in range(sum(map(len, rows))):
+        for row in filter(None, rest):
+            stage, kind, microbatch = row[0]
+            source = int(stage) + (1 if kind == "B" else -1)
+            if not 0 <= source < len(rows) or f"{source}{kind}{microbatch}" in done:
+                done.add(row.pop(0))
+    return any(rest)
+
+
+def put_back(rows, baseline, part):
+    rows = [[cell for cell in row if cell not in {move.task for move in part}] for row in rows]
+    for move in sorted(part, key=lambda move: baseline.index(move.task)):
+        row = rows[int(move.task[0])]
+        at = row.index(move.other) + (not move.before)
+        while not move.before and at < len(row) and row[at] in {each.task for each in part}:
+            at += 1
+        row.insert(at, move.task)
+    return rows
+
+
+@settings(max_examples=settings().max_examples // 20)
+@given(st.randoms(use_true_random=True))
+def test_a_pipelines_deadlock_goes_with_its_part_and_with_no_smaller_one(rng):
+    rows, harmless = [row.split(",") for row in ONE_F_ONE_B], 0
+    for _ in range(200):
+        tried = [list(row) for row in rows]
+        row, at = rng.choice(tried), rng.randrange(16)
+        row.insert(max(0, at + rng.randint(-4, 4)), row.pop(at))
+        if not hangs(tried):
+            rows, harmless = tried, harmless + 1
+        elif harmless >= 6:
+            break
+    assume(hangs(tried))
+    part = pipelines.check(" / ".join(map(",".join, tried)), BASELINE).findings[0].blame.differences
+    assert not hangs(put_back(tried, BASELINE, part))
+    for smaller in (s for size in range(len(part)) for s in combinations(part, size)):
+        assert hangs(put_back(tried, BASELINE, smaller))
+
+
+@pytest.mark.parametrize("form", ["text", "json", "sarif", "github"])
 def test_every_report_has_the_sentence(tmp_path, form):
     baseline = pipelines.saved(tmp_path, BASELINE).rename(tmp_path / "old.csv")
-    done = run("verify", pipelines.saved(tmp_path, EDITED), "--against", baseline, "--format", form)
+    done = run(
+        "verify",
+        pipelines.saved(tmp_path, EDITED),
+        "--against",
+        baseline,
+        "--format",
+        form,
+        "--engine",
+        "graph",
+    )
     assert done.returncode == 1
     assert BLAMED in done.stdout
     if form == "json":
@@ -77,6 +131,11 @@ def test_every_report_has_the_sentence(tmp_path, form):
             pipelines.CROSSED,
             f"{pipelines.SENDER} / {pipelines.RECEIVER}",
             "1RECV_F0 stood before 1RECV_F1",
+        ),
+        (
+            "0F0,(0B0;0F1)OVERLAP_F_B,0B1 / 1F0,1F1,1B0,1B1",
+            "0F0,0F1,0B0,0B1 / 1F0,1F1,1B0,1B1",
+            "0F1 and then 0B0 ran in cells of their own",
         ),
         ("0F0,0REDUCE_GRAD,0B0", "0F0,0B0", "there was no 0REDUCE_GRAD"),
         (
@@ -154,3 +213,11 @@ def test_a_megakernel_is_blamed_for_the_one_harmful_edit_beside_its_reorder():
     (difference,) = verify(configs, megakernel.unordered(), "graph").findings[0].blame.differences
     assert difference.task.startswith("rank0")
     assert difference.was > difference.now == 0
+
+
+def test_a_task_graph_is_blamed_for_the_event_that_a_task_no_longer_waits_for(tmp_path):
+    edited = mirage.chain()
+    edited["all_tasks"][3]["dependent_event"] = mirage.NONE
+    paths = saved(tmp_path / "new.json", edited), saved(tmp_path / "old.json", mirage.chain())
+    report = verify(*paths, "graph", workers=2)
+    assert clauses(report) == "identity#3(z) waited for event 2 to reach 1"

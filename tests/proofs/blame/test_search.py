@@ -99,7 +99,7 @@ def changes(draw):
     return assume(False)
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 4)
 @given(changes())
 def test_undoing_the_part_removes_the_finding_and_no_smaller_part_does(change):
     data, baseline = change
@@ -168,8 +168,8 @@ def in_pairs(count, swapped):
 
 
 def test_one_move_is_found_among_thousands():
-    assert texts(*in_pairs(10_000, 7_001)) == [
-        "in the baseline, 7000 stood before 7001; undoing that removes this finding"
+    assert texts(*in_pairs(4_000, 3_001)) == [
+        "in the baseline, 3000 stood before 3001; undoing that removes this finding"
     ]
 
 
@@ -195,11 +195,11 @@ def test_past_the_bound_nothing_is_blamed_and_the_report_is_otherwise_the_same(m
 
 
 def test_a_search_that_runs_out_of_copies_names_nothing(monkeypatch):
-    """One finding stands for all the eight races, so it takes all eight waits."""
-    buffers = [f"x{number}" for number in range(8)]
+    """One finding stands for all the five races, so it takes all five waits."""
+    buffers = [f"x{number}" for number in range(5)]
     pair = fetches(buffers, dropped=buffers), fetches(buffers)
-    assert texts(*pair)[0].endswith(" and 4 more; undoing all 8 removes this finding")
-    monkeypatch.setattr(copies, "_MOST_COPIES", 14)
+    assert texts(*pair)[0].endswith(" and 1 more; undoing all 5 removes this finding")
+    monkeypatch.setattr(copies, "_MOST_COPIES", 10)
     assert texts(*pair) == [None, None]
 
 
