@@ -33,7 +33,7 @@ _NO_VIEW = (
 _STAGES_SHOWN = 4
 
 
-class _Peak(NamedTuple):
+class _FullestCell(NamedTuple):
     """The first cell at which a rank holds the most."""
 
     held: int
@@ -68,12 +68,12 @@ def memory_assumptions(layout: Layout) -> list[str]:
     return [_UNIT, _NO_VIEW] if splits and layout.stages > 1 else [_UNIT]
 
 
-def _peak(layout: Layout, rank: int) -> _Peak:
-    peaks = (_Peak(len(held), rank, index) for index, held in holdings(layout.rows[rank]))
+def _peak(layout: Layout, rank: int) -> _FullestCell:
+    peaks = (_FullestCell(len(held), rank, index) for index, held in holdings(layout.rows[rank]))
     return max(peaks, key=lambda peak: peak.held)
 
 
-def _finding(layout: Layout, peak: _Peak, limit: int, ranks: int) -> Finding:
+def _finding(layout: Layout, peak: _FullestCell, limit: int, ranks: int) -> Finding:
     row, at = layout.rows[peak.rank], (peak.rank, peak.cell)
     held = next(list(held) for index, held in holdings(row) if index == peak.cell)
     forwards = [str(action) for action in row[peak.cell] if action.kind == "F"]

@@ -35,7 +35,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _UNIT = re.compile(r" *[(\[]([^()\[\]]*)[)\]]$")
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf)", re.ASCII | re.I)
 
-_Record = tuple[int, list[str]]
+_NumberedRow = tuple[int, list[str]]
 
 
 def costs_of(costs: CostsOrPath) -> PipelineCosts:
@@ -130,7 +130,7 @@ def _one_transfer(given: list[tuple[int, int, str]]) -> float:
     return times[0] if times else 0
 
 
-def _records(text: str) -> list[_Record]:
+def _records(text: str) -> list[_NumberedRow]:
     """Each record that is no comment, with its line, and without the empty cells at its end."""
     lines = [
         "\n" if line.lstrip().startswith("#") else line for line in io.StringIO(text, newline=None)
@@ -152,7 +152,7 @@ def _records(text: str) -> list[_Record]:
     return _with_points(records, separator)
 
 
-def _with_points(records: list[_Record], separator: str) -> list[_Record]:
+def _with_points(records: list[_NumberedRow], separator: str) -> list[_NumberedRow]:
     """Reads decimal commas. The other numbers tell whether the mark of 1.200 is a decimal one."""
     if separator == ",":
         return records
@@ -171,7 +171,7 @@ def _with_points(records: list[_Record], separator: str) -> list[_Record]:
     ]
 
 
-def _columns(records: list[_Record]) -> tuple[list[str], list[_Record]]:
+def _columns(records: list[_NumberedRow]) -> tuple[list[str], list[_NumberedRow]]:
     """What each column holds, and the rows of the stages. Titles may stand above a header."""
     start = next((at for at, (_, cells) in enumerate(records) if any(map(_is_number, cells))), None)
     if start is None:
@@ -183,7 +183,7 @@ def _columns(records: list[_Record]) -> tuple[list[str], list[_Record]]:
     return ["stage", *PARTS] if len(rows[0][1]) > len(PARTS) else list(PARTS), rows
 
 
-def _header(line: int, cells: list[str], rows: list[_Record]) -> list[str]:
+def _header(line: int, cells: list[str], rows: list[_NumberedRow]) -> list[str]:
     numeric = {at for _, row in rows for at, cell in enumerate(row, 1) if _is_number(cell)}
     columns: list[str] = []
     for column, cell in enumerate(cells, 1):

@@ -97,8 +97,9 @@ def test_objects_that_are_not_modelled_or_have_nothing_loaded_are_refused():
         check(schedules.PipelineScheduleMulti([stand_in(4)], 8))
     with pytest.raises(InputError, match="no pipeline_order_with_comms"):
         check(schedules._PipelineScheduleRuntime([stand_in(4)], 8))
+    own_loop = type("Own", (schedules._ScheduleForwardOnly,), {"_step_microbatches": print})
     with pytest.raises(InputError, match="no pipeline_order to check"):
-        check(schedules._ScheduleForwardOnly(stand_in(4), 8))
+        check(own_loop(stand_in(4), 8))
     with pytest.raises(InputError, match="is needed; got object"):
         check(object())
     edited = loaded(around(), [stand_in(2)])
@@ -108,6 +109,22 @@ def test_objects_that_are_not_modelled_or_have_nothing_loaded_are_refused():
     edited.pipeline_order_with_comms = {0: ["0F0", "0B0"]}
     with pytest.raises(InputError, match="has 2 stages, but its table has 1"):
         check(edited)
+
+
+def test_activations_are_unknown_if_real_stages_have_no_loss_to_free_them(second_of_two):
+    def verdict(**options):
+        schedule = schedules.Schedule1F1B(stage(1), 2, **options)
+        return check(schedule, memory=2).claim("activations").verdict
+
+    assert (verdict(loss_fn=mse_loss), verdict()) == ("proved", "unknown")
+    assert codes(schedules._ScheduleForwardOnly(stage(1), 2), inference=True, memory=2) == ""
+
+
+def test_a_function_of_the_users_leaves_the_activations_unknown():
+    schedule = loaded(around(), [stand_in(2)])
+    schedule.register_custom_function(schedules.FORWARD, print)
+    for limit in (1, 2):
+        assert check(schedule, memory=limit).claim("activations").verdict == "unknown"
 
 
 def test_cells_that_a_pass_left_as_text_are_refused():
