@@ -56,7 +56,7 @@ function outline({ pane, pen }, bar, colour, thickness, gap = 0) {
 
 /** A line from the end of one bar to the start of another. */
 function join({ pane, pen }, earlier, later) {
-  const a = pane.box(earlier), b = pane.box(later);
+  const a = pane.box(earlier, 0), b = pane.box(later, 0);
   if (!a || !b) return;
   pen.beginPath();
   pen.moveTo(a.x + a.w, a.y + a.h / 2);
@@ -64,15 +64,17 @@ function join({ pane, pen }, earlier, later) {
   pen.stroke();
 }
 
+/** Joins the path where it goes from one queue to another. */
 function paintPath(frame) {
-  const { pane, theme } = frame;
-  const inView = pane.critical.filter((bar) => pane.right[bar] >= pane.time(pane.gutter)
-    && pane.left[bar] <= pane.time(frame.width));
-  if (inView.length > MOST_LINES) return;
-  inView.forEach((bar, step) => {
-    outline(frame, bar, theme.ink, 1, 1);
-    if (step) join(frame, inView[step - 1], bar);
-  });
+  const { pane, pen, theme } = frame, path = pane.critical, hops = [];
+  const [from, to] = [pane.time(pane.gutter), pane.time(frame.width)];
+  for (let step = 1; step < path.length; step++) {
+    const [earlier, later] = [path[step - 1], path[step]];
+    const inView = pane.left[later] >= from && pane.right[earlier] <= to;
+    if (inView && pane.row[earlier] !== pane.row[later]) hops.push([earlier, later]);
+  }
+  Object.assign(pen, { strokeStyle: theme.ink, lineWidth: 1.25 });
+  if (hops.length <= MOST_LINES) for (const hop of hops) join(frame, ...hop);
 }
 
 function paintWaits(frame, { bar, before, after }) {

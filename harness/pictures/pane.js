@@ -1,6 +1,8 @@
 // The timelines, and where their bars stand on a canvas.
 
 const AXIS = 24, MARGIN = 14, USUAL_ROW = 18, TALLEST_ROW = 84, TALLEST_BAR = 30;
+/** A finding's rows shrink while they hold names. The critical path is of use only as a whole. */
+const LOWEST_ROW = { all: USUAL_ROW, moved: USUAL_ROW, finding: 15, critical: 0 };
 const FONT = "11px system-ui, sans-serif";
 
 /** The baseline's, if there is one, and then the subject's. */
@@ -55,9 +57,8 @@ class Pane {
 
   /** Reads the sizes once, since a frame uses them for every bar. */
   measure() {
-    // The critical path is of use only as a whole, however many queues it crosses.
-    const lines = this.shown.length, squeeze = view.squeeze || view.rows === "critical";
-    this.rowHeight = clamp(this.room / lines, squeeze ? 0 : USUAL_ROW, TALLEST_ROW);
+    const lines = this.shown.length, lowest = view.squeeze ? 0 : LOWEST_ROW[view.rows];
+    this.rowHeight = clamp(this.room / lines, lowest, TALLEST_ROW);
     this.barHeight = Math.min(TALLEST_BAR, this.rowHeight * (this.rowHeight > 4 ? 0.74 : 1));
     this.scroll = clamp(this.scroll, 0, lines * this.rowHeight - this.room);
     this.scale = this.reach / (this.to - this.from);

@@ -41,7 +41,7 @@ function card(finding, index, blame, sources) {
   const made = element("div", "finding",
     button("title", () => chooseFinding(index), label, finding.message),
     ...line("Reason:", finding.accepted),
-    ...line("In the baseline:", blame.join("; ")),
+    ...line("Cause:", blame.join("; ")),
     ...line("Tasks:", bars.length > 0 && taskLinks(subject(), bars, 24)),
     ...line("Hint:", finding.hint),
     ...finding.witness.map((step) => element("div", "step", step)),

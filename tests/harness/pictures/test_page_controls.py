@@ -9,7 +9,11 @@ Keys = webdriver.Keys
 
 
 def races(count):
-    tasks = [{"id": f"{side}{n}", "writes": [f"x{n}"]} for n in range(count) for side in "ab"]
+    tasks = [
+        {"id": f"{side}{n}", "writes": [f"x{n}"], "stage": f"stage {n}"}
+        for n in range(count)
+        for side in "ab"
+    ]
     return plan(tasks, {task["id"]: [task["id"]] for task in tasks})
 
 
@@ -68,8 +72,8 @@ def test_tab_reaches_every_control_and_shows_where_it_is(tab):
 def test_a_finding_can_be_chosen_while_text_is_selected(tab):
     tab.open(races(2))
     tab.point_at("a0").click().perform()
-    webdriver.ActionChains(tab.browser, duration=0).double_click(tab.find("#facts td")).perform()
-    assert tab.js("String(getSelection())").strip() == "queue"
+    webdriver.ActionChains(tab.browser, duration=0).double_click(tab.find("#pinned b")).perform()
+    assert tab.js("String(getSelection())").strip() == "a0"
     tab.find(".finding:not(.chosen) button").click()
     assert "a1" in tab.find(".chosen").text
 
