@@ -78,3 +78,8 @@ def test_a_function_may_only_gain_optional_parameters(new, found):
 )
 def test_a_command_may_only_gain_optional_flags_and_choices(new, found):
     assert breaks.in_command([FLAG], new) == found
+
+
+def test_a_hint_may_be_reworded_but_not_lost():
+    assert breaks.in_json({"hint": "a"}, {"hint": "b"}) == []
+    assert breaks.in_json({"hint": "a"}, {"hint": ""}) != []

@@ -85,7 +85,10 @@ def test_a_pickled_report_loads_whole(name):
     report = pickle.loads((STORED / f"pickles/{name}.report.pickle").read_bytes())
     today = verify(read_plan(STORED / f"pickles/{name}.json.gz"), engine="graph")
     assert isinstance(report, Report)
-    assert str(report) == str(today)
+    hints = [each.hint for each in report.findings]  # today's are tried, and worded otherwise
+    findings = [dataclasses.replace(f, hint=h) for f, h in zip(today.findings, hints, strict=True)]
+    assert all(hints)
+    assert str(report) == str(dataclasses.replace(today, findings=findings))
     assert dataclasses.replace(report, notes=["copied"]).claims == today.claims
 
 

@@ -155,7 +155,11 @@ def test_a_race_against_a_baseline_is_explained_once():
     before = graph(y=gather("%x"), w=wait("%y"), a=(aten.mul_.Tensor, "%x", 2))
     race, dependency = check(reordered(before, "y a w"), before).findings
     assert race.hint.startswith("no wait_tensor on the result of y stands above a")
-    assert ("race; the baseline had them" in dependency.message, dependency.witness) == (True, [])
+    assert "race; the baseline had them" in dependency.message
+    assert dependency.witness == [
+        "in the baseline, w stood before a; undoing that removes this finding"
+    ]
+    assert race.hint.endswith(": move w to just before a")
 
 
 def two_launches(first=None, second=None):
