@@ -2,11 +2,12 @@
 
 import json
 import random
+import sys
 import tempfile
 from pathlib import Path
 from statistics import mean
 
-from benchmarks.table import Grid, Row, schedproof_cost
+from benchmarks.table import Grid, Row, measure
 from schedproof import PipelineCosts, plan_pipeline
 from tests.support.pipeline_optimum import optimum, rank_of_stages
 
@@ -67,8 +68,10 @@ def speed(placement, profile, memory):
         priced.write_text(json.dumps({"stages": costs.stages, "transfer": costs.transfer}))
         shape = f"--ranks 16 --stages 32 --microbatches 64 --placement {placement}".split()
         flags = [*shape, "--memory", memory, "--costs", priced, "-o", plan]
-        ours, _ = schedproof_cost("plan", "pipeline", *flags)
-        peer, _ = schedproof_cost("verify", plan)
+        ours, peer = (
+            measure(sys.executable, "-m", "schedproof", *command, repeats=2).cpu_seconds
+            for command in (["plan", "pipeline", *flags], ["verify", plan])
+        )
     what = f"16x2 {placement}, 64, `{profile}`, limit {memory}"
     measured = f"{ours / peer:.1f}x `verify` ({ours:.1f} s and {peer:.1f} s)"
     return Row(what, measured, "10x", ours <= 10 * peer)
