@@ -12,6 +12,8 @@ from schedproof.specs.text.prose import clipped, printable
 if TYPE_CHECKING:  # as with `evidence`, a proof does not pay for making its classes
     from schedproof.specs.blame import Blame
     from schedproof.specs.edits import Edits
+else:  # msgspec evaluates every annotation when it reads a sweep's stored reports
+    Blame = Edits = Any
 
 _PLACES_SHOWN = 4
 _LONGEST_LINE = 1000
@@ -80,9 +82,9 @@ class Finding:
     #: What replay saw, for a fault of a plan.
     evidence: Evidence | None = field(default=None, compare=False, repr=False)
     #: The edits that `hint` names. Made on a copy, they removed this finding and added none.
-    edits: "Edits" = field(default=(), compare=False, repr=False)
+    edits: Edits = field(default=(), compare=False, repr=False)
     #: Against a baseline: the part of the change that causes it, if that was found.
-    blame: "Blame | None" = field(default=None, compare=False, repr=False)
+    blame: Blame | None = field(default=None, compare=False, repr=False)
     #: The source files by which it may be accepted, if they are not just those of `where`.
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)
     #: The reason for which the project accepts it, if it does.

@@ -6,6 +6,7 @@ although a move or a new `nop` changes the step that it counts up to.
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
@@ -54,9 +55,27 @@ def _candidates(algorithm: Algorithm, finding: Finding) -> Iterator[Edits]:
                 yield from _dependencies(algorithm, other.task, held.task)
         case Starvation(stops=stops):
             yield from _flags(algorithm, stops[0].task)
+    if finding.code == "wrong-result" and finding.tasks:
+        yield from _swaps(algorithm, finding.tasks[0])
     if isinstance(seen, Starvation | WaitCycle):
         waiting = (task for task in seen.tasks if _find(algorithm, task)[1].dependency)
         yield from ((SetFields(_whole(task), _NO_DEPENDENCY),) for task in waiting)
+
+
+def _swaps(algorithm: Algorithm, writer: str) -> Iterator[Edits]:
+    """Messages meet by position, so a wrong chunk may come from two steps that have changed places:
+    in the writer's tb, or in the one that sends to it. The nearest go first."""
+    own, step = _find(algorithm, writer)
+    senders = [each for each in algorithm.blocks if own.incoming and each.outgoing == own.incoming]
+    swaps = [
+        (
+            abs(late.position - step.position),
+            Move(_name(block, late), "before", _name(block, early)),
+        )
+        for block in (own, *senders)
+        for early, late in pairwise(block.steps)
+    ]
+    yield from ((move,) for _, move in sorted(swaps, key=lambda swap: swap[0]))
 
 
 def _dependencies(algorithm: Algorithm, first: str, then: str) -> Iterator[Edits]:

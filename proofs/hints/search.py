@@ -106,5 +106,10 @@ def _joined(made: Edits, more: Edits) -> Edits:
 
 
 def _distance(findings: list[Finding]) -> tuple[int, ...]:
-    """A guess at how far a copy is from working. The first claims hide the faults of the others."""
-    return tuple(sum(f.count for f in findings if f.claim == claim) for claim in claims.PLAN)
+    """A guess at how far a copy is from working.
+
+    The first claims of a plan hide the faults of the later ones. A fault of a kind's own claim,
+    such as a wrong result, mostly shows that the edits have gone astray.
+    """
+    own = sum(each.count for each in findings if each.claim not in claims.PLAN)
+    return own, *(sum(f.count for f in findings if f.claim == claim) for claim in claims.PLAN)
