@@ -22,7 +22,7 @@ class NoCopiesLeft(Exception):
     pass
 
 
-class Copies(Generic[_Edit]):
+class CheckedCopies(Generic[_Edit]):
     def __init__(self, check: Callable[[_Edit], Report], tasks: int) -> None:
         """`check` makes the copy, and checks it under `Settings.for_copies`."""
         self._check = check

@@ -106,7 +106,7 @@ class ProtocolChanged:
     was: str
 
 
-Difference = (
+Alteration = (
     Reordered
     | Requeued
     | Added
@@ -127,7 +127,7 @@ Difference = (
 class Blame:
     #: A copy with all of these undone was checked, and lacks the finding. To undo all but one
     #: is not enough. There are none if the baseline has the fault too.
-    differences: tuple[Difference, ...]
+    differences: tuple[Alteration, ...]
     #: The tasks that they name, by their ids in the subject's plan.
     tasks: tuple[str, ...]
     #: The sentence, which is also the last line of the finding's witness.

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import combinations
 
-from schedproof.specs.blame import Difference, Reordered, Requeued
+from schedproof.specs.blame import Alteration, Reordered, Requeued
 from schedproof.specs.plan.moves import Queues, moved_between
 
 _Slots = dict[str, tuple[str, int]]
 
 
-class Order:
+class QueueOrder:
     """A name stands at most once on each side. One that only one side has is left alone."""
 
     def __init__(self, queues: Queues, baseline: Queues) -> None:
@@ -57,7 +57,7 @@ class Order:
                 yield Reordered(first, second, before=True)
                 yield Reordered(second, first, before=False)
 
-    def shorter(self, move: Reordered, undone: Sequence[Difference]) -> list[Reordered]:
+    def shorter(self, move: Reordered, undone: Sequence[Alteration]) -> list[Reordered]:
         """The moves that take the task only a part of the way, the shortest first."""
         leaving = {each.task for each in undone if isinstance(each, Reordered | Requeued)}
         queue, start = self._now[move.task]
@@ -71,7 +71,7 @@ class Order:
             if other not in leaving and other in self._was and self._swapped(move.task, other)
         ]
 
-    def undone(self, differences: Iterable[Difference]) -> dict[str, list[str]]:
+    def undone(self, differences: Iterable[Alteration]) -> dict[str, list[str]]:
         """Tasks that come back to one place take the baseline's order there."""
         moves = [each for each in differences if isinstance(each, Reordered | Requeued)]
         leaving = {move.task for move in moves}

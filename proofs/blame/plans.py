@@ -7,14 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from schedproof.proofs.blame.change import Change, Part
-from schedproof.proofs.blame.order import Order
+from schedproof.proofs.blame.delta import Alterations, Delta
+from schedproof.proofs.blame.order import QueueOrder
 from schedproof.proofs.blame.search import with_blame
 from schedproof.proofs.checker.permutation import translation
 from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.blame import (
-    Difference,
+    Alteration,
     NeedAdded,
     Reordered,
     Requeued,
@@ -37,14 +37,14 @@ def with_plan_blame(
 ) -> Report:
     rows = len(plan.waits.task) + len(plan.signals.task) + len(plan.accesses.task)
     tasks = max(len(plan), rows // _ROWS_PER_TASK)
-    return with_blame(report, lambda: _PlanChange(plan, baseline, serial, settings), tasks)
+    return with_blame(report, lambda: _PlanDelta(plan, baseline, serial, settings), tasks)
 
 
-class _PlanChange(Change):
+class _PlanDelta(Delta):
     def __init__(self, plan: Plan, baseline: Plan, serial: Ints | None, settings: Settings) -> None:
         self._plan, self._baseline, self._serial = plan, baseline, serial
         self._settings = settings.for_copies()
-        self.order = Order(plan.queues, baseline.queues)
+        self.order = QueueOrder(plan.queues, baseline.queues)
         self._events = list(dict.fromkeys([*plan.events, *baseline.events]))
         #: Each of the baseline's tasks, as an index of the plan.
         self._twin = translation(baseline.ids, plan.ids)
@@ -56,16 +56,16 @@ class _PlanChange(Change):
         serial = None if self._serial is None else np.argsort(self._twin)[self._serial]
         return check_plan(self._baseline, serial=serial, settings=self._settings)
 
-    def check(self, undone: Part) -> Report:
+    def check(self, undone: Alterations) -> Report:
         copy = self._with_queues(self._with_links(undone), undone)
         return check_plan(
             copy, against=self._baseline, serial=self._serial, settings=self._settings
         )
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Alteration]:
         return [*self.order.moves(), *self._links(), *self._windows()]
 
-    def _links(self) -> Iterator[Difference]:
+    def _links(self) -> Iterator[Alteration]:
         new, old, twin = self._plan, self._baseline, self._twin
         ids, events = new.ids, self._events
         event = translation(old.events, events)
@@ -98,7 +98,7 @@ class _PlanChange(Change):
         )
         return tasks, events
 
-    def _with_links(self, undone: Part) -> Plan:
+    def _with_links(self, undone: Alterations) -> Plan:
         plan, (tasks, events) = self._plan, self._numbers
         waits, signals, needs = [], [], []
         for each in undone:
@@ -116,7 +116,7 @@ class _PlanChange(Change):
             needs=_restored(plan.needs, needs),
         )
 
-    def _with_queues(self, plan: Plan, undone: Part) -> Plan:
+    def _with_queues(self, plan: Plan, undone: Alterations) -> Plan:
         if any(isinstance(each, Reordered | Requeued) for each in undone):
             plan = plan.with_queues(self.order.undone(undone))
         # A queue that only the baseline has comes back with its window.
@@ -140,6 +140,7 @@ def _changed(old: _Table, new: _Table) -> Iterator[tuple[int, int, int, int]]:
 
     A wait's count is its highest threshold. Any other is the number of its rows.
     """
+    keys: Ints
     keys, where = np.unique(
         np.concatenate([_keys(old[0], old[1]), _keys(new[0], new[1])]), return_inverse=True
     )
@@ -151,7 +152,7 @@ def _changed(old: _Table, new: _Table) -> Iterator[tuple[int, int, int, int]]:
             np.maximum.at(counts, rows, table.threshold)
         else:
             np.add.at(counts, rows, 1)
-    differs = was != now
+    differs = np.flatnonzero(was != now)
     columns = (*np.divmod(keys[differs], 1 << 32), was[differs], now[differs])
     return zip(*(column.tolist() for column in columns), strict=True)
 

@@ -12,9 +12,9 @@ from functools import cache
 from itertools import chain, combinations, islice
 
 from schedproof.proofs.blame import queues_each_once
-from schedproof.proofs.blame.change import Change, Part
+from schedproof.proofs.blame.delta import Alterations, Delta
 from schedproof.proofs.blame.wording import blamed, inherited, names_in
-from schedproof.proofs.copies import Copies, NoCopiesLeft, identity, is_removed
+from schedproof.proofs.copies import CheckedCopies, NoCopiesLeft, identity, is_removed
 from schedproof.specs.blame import Blame, Reordered
 from schedproof.specs.evidence import WaitCycle
 from schedproof.specs.report import Finding, Report
@@ -27,13 +27,13 @@ _MOST_SUSPECTS, _MOST_GUESSES = 24, 16
 _FEW = 4
 
 
-def with_blame(report: Report, make: Callable[[], Change], tasks: int) -> Report:
+def with_blame(report: Report, make: Callable[[], Delta], tasks: int) -> Report:
     """`tasks` is what one check costs, in the tasks of a plain plan."""
 
-    def check(undone: Part | None) -> Report:
+    def check(undone: Alterations | None) -> Report:
         return change.check_baseline() if undone is None else change.check(undone)
 
-    copies = Copies(check, tasks)
+    copies = CheckedCopies(check, tasks)
     if copies.left < _FEWEST_COPIES:
         return report
     change = make()
@@ -51,11 +51,15 @@ def with_blame(report: Report, make: Callable[[], Change], tasks: int) -> Report
 
 class _Search:
     def __init__(
-        self, finding: Finding, report: Report, change: Change, copies: Copies[Part | None]
+        self,
+        finding: Finding,
+        report: Report,
+        change: Delta,
+        copies: CheckedCopies[Alterations | None],
     ) -> None:
         self._finding, self._report, self._change, self._copies = finding, report, change, copies
 
-    def blame(self, differences: Callable[[], Part]) -> Blame | None:
+    def blame(self, differences: Callable[[], Alterations]) -> Blame | None:
         baseline, finding = self._copies.report(None), self._finding
         if baseline is None or not queues_each_once(baseline):
             return None
@@ -71,11 +75,11 @@ class _Search:
             return inherited(finding.claim)
         return None
 
-    def _removes(self, part: Part) -> bool:
+    def _removes(self, part: Alterations) -> bool:
         after = self._copies.report(part)
         return after is not None and is_removed(self._finding, self._report, after)
 
-    def _guesses(self, differences: Callable[[], Part]) -> Iterator[Part]:
+    def _guesses(self, differences: Callable[[], Alterations]) -> Iterator[Alterations]:
         """The likeliest first. In a large change, most other parts cannot be undone alone."""
         tasks, seen = self._finding.tasks, self._finding.evidence
         if isinstance(seen, WaitCycle):
@@ -88,7 +92,7 @@ class _Search:
         yield near
         yield everything
 
-    def _smallest(self, part: Part) -> Part:
+    def _smallest(self, part: Alterations) -> Alterations:
         part = self._fewest(part)
         # A move that is longer than it need be is still the one to blame.
         with suppress(NoCopiesLeft):
@@ -96,7 +100,7 @@ class _Search:
                 part = self._fewest(shorter)
         return part
 
-    def _fewest(self, part: Part) -> Part:
+    def _fewest(self, part: Alterations) -> Alterations:
         """Leaves out ever smaller runs of differences, until not one can be left out."""
         size = len(part)
         while len(part) > 1:
@@ -113,7 +117,7 @@ class _Search:
         subsets = chain.from_iterable(combinations(part, size) for size in sizes)
         return next(filter(self._removes, subsets), part)
 
-    def _shortened(self, part: Part) -> Part:
+    def _shortened(self, part: Alterations) -> Alterations:
         """With the first move that need not go all the way taken back only as far as it must."""
         for at, move in enumerate(part):
             if isinstance(move, Reordered):

@@ -1,12 +1,12 @@
 """Puts the part that is blamed into words. Each clause says what the baseline had."""
 
-from schedproof.proofs.blame.change import Change, Part
+from schedproof.proofs.blame.delta import Alterations, Delta
 from schedproof.specs.blame import (
     Added,
+    Alteration,
     BackwardSplit,
     Blame,
     DependencyChanged,
-    Difference,
     HasdepChanged,
     NeedAdded,
     Overlapped,
@@ -21,7 +21,7 @@ from schedproof.specs.blame import (
 from schedproof.specs.text.prose import counted, listed
 
 
-def blamed(part: Part, change: Change) -> Blame:
+def blamed(part: Alterations, change: Delta) -> Blame:
     names = (name for each in part for name in names_in(each))
     tasks = dict.fromkeys(task for name in names for task in change.tasks_of(name))
     that = {1: "that", 2: "both"}.get(len(part), f"all {len(part):,}")
@@ -36,7 +36,7 @@ def inherited(claim: str | None) -> Blame:
     return Blame(differences=(), tasks=(), text=text)
 
 
-def names_in(difference: Difference) -> tuple[str, ...]:
+def names_in(difference: Alteration) -> tuple[str, ...]:
     """The tasks that it names."""
     match difference:
         case Reordered(task, other) | NeedAdded(task, other):
@@ -48,7 +48,7 @@ def names_in(difference: Difference) -> tuple[str, ...]:
     return (difference.task,)
 
 
-def _clause(difference: Difference) -> str:
+def _clause(difference: Alteration) -> str:
     match difference:
         case Reordered(task, other, before):
             return f"{task} stood {'before' if before else 'after'} {other}"

@@ -7,11 +7,11 @@ and lowered anew, and never of the plan.
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from schedproof.proofs.blame.change import Change, Part
-from schedproof.proofs.blame.order import Order
+from schedproof.proofs.blame.delta import Alterations, Delta
+from schedproof.proofs.blame.order import QueueOrder
 from schedproof.proofs.blame.search import with_blame
 from schedproof.proofs.fx.readings import Graphs
-from schedproof.specs.blame import Difference
+from schedproof.specs.blame import Alteration
 from schedproof.specs.fx.alike import DistinctGraphs
 from schedproof.specs.fx.records import NodeRecord
 from schedproof.specs.ranks.lowering import prefix
@@ -26,10 +26,10 @@ _Check = Callable[[Graphs, Graphs | None], Report]
 
 def with_node_blame(report: Report, graphs: Graphs, against: Graphs, check: _Check) -> Report:
     tasks = _TASKS_PER_NODE * sum(len(graph.records) for graph in graphs)
-    return with_blame(report, lambda: _NodeChange(graphs, against, check), tasks)
+    return with_blame(report, lambda: _NodeDelta(graphs, against, check), tasks)
 
 
-class _NodeChange(Change):
+class _NodeDelta(Delta):
     """Ranks that all ran one graph through one pass are edited together, as that pass would be."""
 
     def __init__(self, graphs: Graphs, against: Graphs, check: _Check) -> None:
@@ -42,7 +42,7 @@ class _NodeChange(Change):
             {rank: _nodes(graph.records, rank) for rank, graph in zip(edited, side, strict=False)}
             for side in (graphs, against)
         )
-        self.order = Order(
+        self.order = QueueOrder(
             {rank: list(nodes) for rank, nodes in self._nodes.items()},
             {rank: list(nodes) for rank, nodes in before.items()},
         )
@@ -54,13 +54,13 @@ class _NodeChange(Change):
     def tasks_of(self, name: str) -> list[str]:
         return [rank + name for rank in self._prefixes] if self._together else [name]
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Alteration]:
         return list(self.order.moves())
 
     def check_baseline(self) -> Report:
         return self._check(self._against, None)
 
-    def check(self, undone: Part) -> Report:
+    def check(self, undone: Alterations) -> Report:
         distinct = DistinctGraphs()
         graphs = [
             distinct.find([record for name in names for record in self._nodes[rank][name]])

@@ -7,7 +7,7 @@ from functools import reduce
 from itertools import count, islice
 from typing import Generic, TypeVar
 
-from schedproof.proofs.copies import Copies
+from schedproof.proofs.copies import CheckedCopies
 from schedproof.proofs.hints.judging import in_the_way, works
 from schedproof.specs import claims
 from schedproof.specs.edits import Edit, Edits, Insert, Move, hint_of
@@ -19,8 +19,8 @@ _Schedule = TypeVar("_Schedule")
 _MOST_COPIES, _MOST_FOR_ONE = 48, 24
 #: The most candidates that are taken from one finding, and the most edits in a hint.
 _MOST_CANDIDATES, _MOST_EDITS = 10, 4
-#: What a task counts for among the tasks that `Copies` allows: in a plan, and in a schedule that
-#: has to be lowered again for each copy.
+#: What a task counts for among the tasks that `CheckedCopies` allows: in a plan, and in a schedule
+#: that has to be lowered again for each copy.
 PLAN, LOWERED = 4, 20
 
 
@@ -54,7 +54,9 @@ class _Search(Generic[_Schedule]):
         self, report: Report, schedule: _Schedule, editor: Editor[_Schedule], tasks: int
     ) -> None:
         self._report, self._schedule, self._editor = report, schedule, editor
-        self._copies = Copies[Edits](lambda edits: editor.check(self._copy(edits)), max(tasks, 1))
+        self._copies = CheckedCopies[Edits](
+            lambda edits: editor.check(self._copy(edits)), max(tasks, 1)
+        )
         self._copies.left = min(self._copies.left, _MOST_COPIES)
         #: The edits that have worked, with their copy's report. One fault often has many findings.
         self._shown: dict[Edits, Report] = {}

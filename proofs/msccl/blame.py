@@ -6,10 +6,10 @@ A step is known by its position, so one that moved is a changed task, and its fi
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from schedproof.proofs.blame.change import Change, Part
-from schedproof.proofs.blame.order import Order
+from schedproof.proofs.blame.delta import Alterations, Delta
+from schedproof.proofs.blame.order import QueueOrder
 from schedproof.proofs.blame.search import with_blame
-from schedproof.specs.blame import DependencyChanged, Difference, HasdepChanged, ProtocolChanged
+from schedproof.specs.blame import Alteration, DependencyChanged, HasdepChanged, ProtocolChanged
 from schedproof.specs.msccl.algorithm import Algorithm, BlockStep, ThreadBlock
 from schedproof.specs.msccl.loading import as_run
 from schedproof.specs.report import Report
@@ -25,21 +25,21 @@ def with_step_blame(
 ) -> Report:
     forms = len(algorithm.placements) * (1 + len(algorithm.cuts()))
     tasks = _TASKS_PER_STEP * forms * sum(len(block.steps) for block in algorithm.blocks)
-    return with_blame(report, lambda: _StepChange(algorithm, baseline, check), tasks)
+    return with_blame(report, lambda: _StepDelta(algorithm, baseline, check), tasks)
 
 
-class _StepChange(Change):
-    order = Order({}, {})
+class _StepDelta(Delta):
+    order = QueueOrder({}, {})
 
     def __init__(self, algorithm: Algorithm, baseline: Algorithm, check: _Check) -> None:
         self._algorithm, self._baseline, self._check = algorithm, baseline, check
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Alteration]:
         was = self._baseline.protocol
         protocol = [ProtocolChanged(was)] if was != self._algorithm.protocol else []
         return [*self._of_steps(), *protocol]
 
-    def _of_steps(self) -> Iterator[Difference]:
+    def _of_steps(self) -> Iterator[Alteration]:
         before = _steps(self._baseline)
         for name, step in _steps(self._algorithm).items():
             if step.dependency != before[name].dependency:
@@ -50,7 +50,7 @@ class _StepChange(Change):
     def check_baseline(self) -> Report:
         return self._check(self._baseline, None)
 
-    def check(self, undone: Part) -> Report:
+    def check(self, undone: Alterations) -> Report:
         steps, protocol = _steps(self._algorithm), self._algorithm.protocol
         for each in undone:
             match each:

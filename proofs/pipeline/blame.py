@@ -6,13 +6,13 @@ A send or a receive that only one of them has stays as it is in every copy.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
-from schedproof.proofs.blame.change import Change, Part
-from schedproof.proofs.blame.order import Order
+from schedproof.proofs.blame.delta import Alterations, Delta
+from schedproof.proofs.blame.order import QueueOrder
 from schedproof.proofs.blame.search import with_blame
 from schedproof.specs.blame import (
     Added,
+    Alteration,
     BackwardSplit,
-    Difference,
     Overlapped,
     Requeued,
     StageMoved,
@@ -40,10 +40,10 @@ def with_table_blame(
     if layout.loop:
         return report
     tasks = _TASKS_PER_ACTION * len(layout.present)
-    return with_blame(report, lambda: _TableChange(layout, baseline, check), tasks)
+    return with_blame(report, lambda: _TableDelta(layout, baseline, check), tasks)
 
 
-class _TableChange(Change):
+class _TableDelta(Delta):
     def __init__(self, layout: Layout, baseline: Layout, check: Callable[[Layout], Report]) -> None:
         self._layout, self._baseline, self._check = layout, baseline, check
         rows = self._named(layout)
@@ -59,10 +59,10 @@ class _TableChange(Change):
             for table in (rows, self._named(baseline))
         )
         self._old = {name: at for row in was.values() for at, name in enumerate(row)}
-        self.order = Order(now, was)
-        self._moves: list[Difference] = []
+        self.order = QueueOrder(now, was)
+        self._moves: list[Alteration] = []
         #: A stage has one rank, so its cells go back together.
-        self._returns: dict[Difference, list[Requeued]] = defaultdict(list)
+        self._returns: dict[Alteration, list[Requeued]] = defaultdict(list)
         for move in self.order.moves():
             if isinstance(move, Requeued):
                 stage = self._cells[move.task][0].stage
@@ -95,10 +95,10 @@ class _TableChange(Change):
         cell = self._cells.get(name, ())
         return list(map(str, cell)) if len(cell) > 1 else [name]
 
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Alteration]:
         return [*self._additions(), *self._returns, *self._moves]
 
-    def _additions(self) -> Iterator[Difference]:
+    def _additions(self) -> Iterator[Alteration]:
         for name, cell in self._cells.items():
             if len(cell) > 1 and all(str(action) in self._old for action in cell):
                 yield Overlapped(name, tuple(sorted(map(str, cell), key=self._old.__getitem__)))
@@ -112,7 +112,7 @@ class _TableChange(Change):
     def check_baseline(self) -> Report:
         return self._check(self._baseline)
 
-    def check(self, undone: Part) -> Report:
+    def check(self, undone: Alterations) -> Report:
         returns = [move for each in undone for move in self._returns.get(each, ())]
         queues = self.order.undone([*undone, *returns])
         instead: dict[str, list[Cell]] = {e.task: [] for e in undone if isinstance(e, Added)}

@@ -19,6 +19,7 @@ ONLY_TELL = {
     "harness/frontends/compiling.py": "raises or warns after `checked` has refused an output",
     "harness/running/sweep/table.py": "names the undecided claims in a row",
     "harness/writers/annotations.py": "words the undecided claims for a CI system",
+    "proofs/blame/__init__.py": "says whether to look for a finding's cause",
 }
 
 

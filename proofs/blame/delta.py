@@ -3,27 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
-from schedproof.proofs.blame.order import Order
-from schedproof.specs.blame import Difference
+from schedproof.proofs.blame.order import QueueOrder
+from schedproof.specs.blame import Alteration
 from schedproof.specs.report import Finding, Report
 
 #: Some differences, to be undone together.
-Part = tuple[Difference, ...]
+Alterations = tuple[Alteration, ...]
 
 
-class Change(ABC):
+class Delta(ABC):
     """The differences need not be all there are: one that is left out is never blamed."""
 
     #: The queues of both sides.
-    order: Order
+    order: QueueOrder
     #: Follows "in the baseline", if the names alone do not say where.
     scope = ""
 
     @abstractmethod
-    def differences(self) -> Sequence[Difference]: ...
+    def differences(self) -> Sequence[Alteration]: ...
 
     @abstractmethod
-    def check(self, undone: Part) -> Report:
+    def check(self, undone: Alterations) -> Report:
         """The report on a copy of the subject with these undone."""
 
     @abstractmethod
