@@ -127,7 +127,8 @@ function revealPin() {
 /** Returns a function that puts the panes back as they are now. */
 function savedCamera() {
   const { rows } = view;
-  const saved = panes.map(({ from, to, scroll, shown, lineOf }) => ({ from, to, scroll, shown, lineOf }));
+  const saved =
+    panes.map(({ from, to, scroll, shown, lineOf }) => ({ from, to, scroll, shown, lineOf }));
   return () => {
     view.rows = byId("rows").value = rows;
     panes.forEach((pane, index) => Object.assign(pane, saved[index]).measure());
@@ -139,7 +140,8 @@ function savedCamera() {
 function fitGutters() {
   const pen = subject().canvas.getContext("2d");
   pen.font = FONT;
-  const longest = panes.flatMap((pane) => pane.rows).reduce((a, b) => b.length > a.length ? b : a, "");
+  const longest =
+    panes.flatMap((pane) => pane.rows).reduce((a, b) => b.length > a.length ? b : a, "");
   const gutter = clamp(pen.measureText(longest).width + 26, 56, Math.min(240, subject().width / 3));
   for (const pane of panes) pane.gutter = Math.round(gutter);
   redraw();

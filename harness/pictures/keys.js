@@ -15,7 +15,8 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 function pressKey(event) {
   const { key, target } = event;
   // Some keyboards need AltGr for brackets, and some systems report that as Ctrl and Alt.
-  const isShortcut = event.metaKey || (event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph");
+  const isShortcut = event.metaKey
+    || (event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph");
   if (target === byId("search") || isShortcut) return;
   const pane = panes.find(({ canvas }) => canvas === target);
   // Under the timelines and in the menu, the arrows belong to whatever has the focus.
@@ -31,17 +32,22 @@ function pressKey(event) {
 
 /** Moves the pin along its queue or to the next queue. With no pin, it pins a task in view. */
 function walk(pane, right, down) {
-  const bar = pane.pinned;
-  let next;
-  if (bar === undefined) next = pane.marked[0] ?? barInRows(pane, pane.rowAt(AXIS), 1, pane.from, 0);
-  else if (down) next = barInRows(pane, pane.row[bar], down, (pane.left[bar] + pane.right[bar]) / 2, 1);
-  else next = pane.row[bar + right] === pane.row[bar] ? bar + right : -1;
+  const bar = pane.lineOf.has(pane.row[pane.pinned]) ? pane.pinned : undefined;
+  let next = -1;
+  if (bar === undefined) {
+    next = pane.marked[0] ?? barInRows(pane, pane.lineOf.get(pane.rowAt(AXIS)), 1, pane.from);
+  } else if (down) {
+    const time = (pane.left[bar] + pane.right[bar]) / 2;
+    next = barInRows(pane, pane.lineOf.get(pane.row[bar]) + down, down, time);
+  } else if (pane.row[bar + right] === pane.row[bar]) {
+    next = bar + right;
+  }
   if (next >= 0) goTo(pane, next);
 }
 
-/** The bar nearest to `time` in the first row that has any, going `down` and skipping `skip`. */
-function barInRows(pane, row, down, time, skip) {
-  for (let line = pane.lineOf.get(row) + down * skip; line in pane.shown; line += down) {
+/** The bar nearest to `time` in the first row that has any, from the line `first` on. */
+function barInRows(pane, first, down, time) {
+  for (let line = first; line in pane.shown; line += down) {
     const bar = pane.barNear(pane.shown[line], time);
     if (bar >= 0) return bar;
   }

@@ -5,9 +5,10 @@ const LABEL = 15, MOST_LABELS = 40;
 const overlap = (a, b) => a.x < b.x + b.w && b.x < a.x + a.w && a.y < b.y + b.h && b.y < a.y + a.h;
 const middle = ({ x, y, w, h }) => ({ x: x + w / 2, y: y + h / 2 });
 
-/** Each label is whole, and covers no other and no bar in question. One with no room is left out. */
+/** A label covers no other label and no bar in question. One with no room is left out. */
 function placeLabels({ pane, pen, theme, width, height }, arrows) {
-  const area = { x: pane.gutter + 2, y: AXIS + 1, w: width - pane.gutter - 10, h: height - AXIS - 2 };
+  const area =
+    { x: pane.gutter + 2, y: AXIS + 1, w: width - pane.gutter - 10, h: height - AXIS - 2 };
   const boxes = [...new Set([pane.pinned, ...pane.marked])]
     .map((bar) => ({ bar, ...pane.box(bar, 5) }))
     .filter((box) => overlap(box, area)).slice(0, MOST_LABELS);
@@ -34,7 +35,8 @@ function placeLabels({ pane, pen, theme, width, height }, arrows) {
     const left = Math.max(box.x, pane.gutter), right = Math.min(box.x + box.w, width);
     const seen = { ...box, x: left, w: right - left }, name = pane.name(box.bar);
     if (holdsName(pen, seen, name)) continue;
-    place(name, middle(seen), { bar: box.bar, box, colour: box.bar === pane.pinned ? theme.accent : colour });
+    place(name, middle(seen),
+      { bar: box.bar, box, colour: box.bar === pane.pinned ? theme.accent : colour });
   }
   for (const arrow of curves) {
     const anchor = along(arrow, 0.5);

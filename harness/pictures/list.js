@@ -5,7 +5,8 @@ const LIST_ROW = 21;
 class TaskList {
   /** `follow` is given a bar. A list that `steps` follows each row that the keys reach. */
   constructor(box, { follow, steps }) {
-    Object.assign(this, { box, follow, steps, bars: [], cursor: -1, sheet: element("div", "sheet") });
+    Object.assign(this,
+      { box, follow, steps, bars: [], cursor: -1, sheet: element("div", "sheet") });
     box.append(this.sheet);
     box.onscroll = () => this.render();
     box.onkeydown = (event) => this.press(event);

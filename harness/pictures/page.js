@@ -20,7 +20,8 @@ function listenToControls() {
 function addPane(columns) {
   const canvas = Object.assign(element("canvas", ""), { tabIndex: 0 });
   canvas.setAttribute("role", "application");
-  canvas.setAttribute("aria-label", `${columns.title}. Enter pins a task; Shift and the arrows move the pin.`);
+  canvas.setAttribute("aria-label",
+    `${columns.title}. Enter pins a task; Shift and the arrows move the pin.`);
   const pane = new Pane(columns, canvas);
   byId("panes").append(element("div", "pane", caption(pane), element("div", "surface", canvas)));
   listenToPointer(pane);
@@ -30,7 +31,8 @@ function addPane(columns) {
 async function readData() {
   const text = atob(byId("data").textContent), bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json();
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Response(stream).json();
 }
 
 async function start() {

@@ -23,7 +23,8 @@ function paint(pane) {
   canvas.width = width * ratio;
   canvas.height = height * ratio;
   const pen = canvas.getContext("2d"), style = getComputedStyle(canvas);
-  const theme = Object.fromEntries(THEME.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+  const theme =
+    Object.fromEntries(THEME.map((name) => [name, style.getPropertyValue(`--${name}`)]));
   pen.scale(ratio, ratio);
   pen.font = FONT;
   pen.textBaseline = "middle";
@@ -109,7 +110,9 @@ function paintNames({ pane, pen, theme, first, last }) {
 /** The mark of what moved is a shape, so that it needs no sense of colour. */
 function paintMoved(pen, theme, x, y, size = 4.5) {
   pen.beginPath();
-  for (const [right, down] of [[-size, 0], [0, -size], [size, 0], [0, size]]) pen.lineTo(x + right, y + down);
+  for (const [right, down] of [[-1, 0], [0, -1], [1, 0], [0, 1]]) {
+    pen.lineTo(x + right * size, y + down * size);
+  }
   pen.closePath();
   Object.assign(pen, { fillStyle: theme.ink, strokeStyle: theme.paper, lineWidth: 1 });
   pen.fill();

@@ -10,7 +10,8 @@ const panes = [];
 const subject = () => panes.at(-1);
 
 /** What is picked out in all panes. `hovered` is a name, and `pin` a pane with one of its bars. */
-const view = { finding: -1, hovered: null, pin: null, rows: "all", critical: false, squeeze: false };
+const view =
+  { finding: -1, hovered: null, pin: null, rows: "all", critical: false, squeeze: false };
 
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 

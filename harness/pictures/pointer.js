@@ -41,8 +41,9 @@ function listenToPointer(pane) {
   canvas.addEventListener("wheel", (event) => {
     event.preventDefault();
     const unit = event.deltaMode ? USUAL_ROW : 1, x = event.deltaX * unit, y = event.deltaY * unit;
+    const share = (event.offsetX - pane.x(pane.from)) / pane.reach;
     if (event.shiftKey || event.offsetX < pane.gutter) pan(0, y || x);
     else if (Math.abs(x) > Math.abs(y)) pan(x, 0);
-    else zoom(Math.exp(-y / (event.ctrlKey ? 100 : 400)), (event.offsetX - pane.x(pane.from)) / pane.reach);
+    else zoom(Math.exp(-y / (event.ctrlKey ? 100 : 400)), share);
   }, { passive: false });
 }

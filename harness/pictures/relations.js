@@ -3,7 +3,8 @@
 /** A row of a list of lists. */
 const rowOf = ({ starts, values }, index) => values.slice(starts[index], starts[index + 1]);
 
-const barsOfTasks = (pane, tasks) => [...new Set(tasks)].map((task) => pane.barOf.get(pane.names[task]));
+const barsOfTasks = (pane, tasks) =>
+  [...new Set(tasks)].map((task) => pane.barOf.get(pane.names[task]));
 
 /** The bars across a task's events: those on the `far` side of the events on its `near` side. */
 function across(pane, bar, near, far) {
@@ -12,7 +13,8 @@ function across(pane, bar, near, far) {
 
 /** What ends last comes first, since that is what holds the task up. */
 function waitsFor(pane, bar) {
-  return across(pane, bar, pane.waits, pane.signallers).sort((a, b) => pane.right[b] - pane.right[a]);
+  return across(pane, bar, pane.waits, pane.signallers)
+    .sort((a, b) => pane.right[b] - pane.right[a]);
 }
 
 function waitedForBy(pane, bar) {

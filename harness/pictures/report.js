@@ -23,7 +23,9 @@ function writeReport({ report, name, blame, sources, headline, comparison }) {
       element("td", "", claim), element("td", "faint", (reason || covered) + by)));
   }
   for (const note of report.notes) byId("notes").append(element("li", "", `Note: ${note}`));
-  for (const fact of report.assumptions) byId("notes").append(element("li", "", `Assumes: ${fact}`));
+  for (const fact of report.assumptions) {
+    byId("notes").append(element("li", "", `Assumes: ${fact}`));
+  }
   byId("findings").append(
     ...report.findings.map((finding, index) => card(finding, index, blame[index], sources)));
   if (!report.findings.length) byId("findings").append(element("span", "faint", "No findings."));
@@ -37,7 +39,8 @@ function writeReport({ report, name, blame, sources, headline, comparison }) {
 function card(finding, index, blame, sources) {
   const label = element("b", "refuted", (finding.accepted && "accepted: ") + finding.code);
   const { bars } = subject().marks[index];
-  const line = (title, content) => content ? [element("div", "", element("b", "", title), " ", content)] : [];
+  const line = (title, content) =>
+    content ? [element("div", "", element("b", "", title), " ", content)] : [];
   const made = element("div", "finding",
     button("title", () => chooseFinding(index), label, finding.message),
     ...line("Reason:", finding.accepted),
@@ -73,7 +76,9 @@ function writeLegend(kinds) {
     swatch.style.background = PALETTE[index];
     byId("legend").append(element("span", "", swatch, kind));
   });
-  if (subject().moved.length) byId("legend").append(element("span", "", element("i", "diamond"), "moved"));
+  if (subject().moved.length) {
+    byId("legend").append(element("span", "", element("i", "diamond"), "moved"));
+  }
 }
 
 function caption(pane) {
@@ -85,5 +90,6 @@ function caption(pane) {
   if (pane.uncosted === tasks) figures.push("each lasts 1");
   else if (pane.uncosted) figures.push(`${number(pane.uncosted, 9)} with no cost last 1`);
   const title = Object.assign(element("b", "", pane.title), { title: pane.path });
-  return element("div", "caption", title, element("span", "faint", pane.summary || figures.join(" · ")));
+  return element("div", "caption", title,
+    element("span", "faint", pane.summary || figures.join(" · ")));
 }

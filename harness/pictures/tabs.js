@@ -6,7 +6,8 @@ const stepLists = {};
 function setUpTabs({ report, moved }) {
   const pane = subject();
   for (const tab of ["moved", "critical"]) {
-    stepLists[tab] = new TaskList(byId(`${tab}-list`), { follow: (bar) => goTo(pane, bar), steps: true });
+    stepLists[tab] =
+      new TaskList(byId(`${tab}-list`), { follow: (bar) => goTo(pane, bar), steps: true });
   }
   stepLists.moved.show(pane, pane.moved, (bar) => movement(pane.name(bar)));
   stepLists.critical.show(pane, pane.critical,
@@ -17,8 +18,8 @@ function setUpTabs({ report, moved }) {
     byId(`${tab}-tab`).append(" ", element("span", "count", number(counts[tab] ?? 0, 9)));
     byId(`${tab}-tab`).onclick = () => openTab(tab);
   }
-  if (!moved) byId("moved-about").replaceChildren("Every queue has its tasks in the baseline's order.");
-  if (pane.untimed) byId("critical-about").replaceChildren("The chain of tasks up to where the run stops.");
+  if (!moved) byId("moved-about").replaceChildren("Every queue keeps the baseline's order.");
+  if (pane.untimed) byId("critical-about").replaceChildren("The chain up to where the run stops.");
   // With no finding, the question is what changed. A warning has to be seen, though.
   const first = !counts.finding && !report.warnings.length && moved ? "moved" : "finding";
   byId("critical").onchange = ({ target }) => openTab(target.checked ? "critical" : first);

@@ -22,10 +22,13 @@ function pin(pane, bar) {
   if (byId("facts").contains(document.activeElement)) byId("facts").focus();
   showPinned(true);
   const side = panes.length > 1 ? pane.isSubject ? "after the change" : "before the change" : "";
-  byId("pinned").replaceChildren(element("b", "", clipped(pane.name(bar), 300)), " ", element("span", "faint", side));
-  byId("facts").replaceChildren(...facts(pane, bar, { ...fields(pane, bar), ...neighbours(pane, bar) }));
+  byId("pinned").replaceChildren(element("b", "", clipped(pane.name(bar), 300)), " ",
+    element("span", "faint", side));
+  const all = { ...fields(pane, bar), ...neighbours(pane, bar) };
+  byId("facts").replaceChildren(...facts(pane, bar, all));
   byId("facts").scrollTop = 0;
-  const when = (verb, times) => (other) => pane.state[other] ? "never runs" : `${verb} ${number(times[other], 4)}`;
+  const when = (verb, times) => (other) =>
+    pane.state[other] ? "never runs" : `${verb} ${number(times[other], 4)}`;
   waitLists.before.show(pane, before, when("ends", pane.right));
   waitLists.after.show(pane, after, when("starts", pane.left));
   byId("before-count").replaceChildren(counted(before.length, "task"));
@@ -71,11 +74,13 @@ function goBack() {
   trail.pop()?.();
 }
 
-const taskLink = (pane, bar) => button("link", () => follow(pane, bar), clipped(pane.name(bar), 120));
+const taskLink = (pane, bar) =>
+  button("link", () => follow(pane, bar), clipped(pane.name(bar), 120));
 
 function taskLinks(pane, bars, most) {
   const links = bars.slice(0, most).flatMap((bar) => [", ", taskLink(pane, bar)]).slice(1);
-  return element("span", "", ...links, bars.length > most ? ` and ${number(bars.length - most, 9)} more` : "");
+  const rest = bars.length > most ? ` and ${number(bars.length - most, 9)} more` : "";
+  return element("span", "", ...links, rest);
 }
 
 /** The source comes early, and `op` last, since it may be long. */
@@ -85,7 +90,8 @@ function fields(pane, bar) {
   const path = pane.onPath.has(bar) ? ", on the critical path" : "";
   return {
     queue: pane.queue(bar),
-    simulated: !pane.state[bar] && `${number(left)} to ${number(right)} (lasts ${number(right - left)})${path}`,
+    simulated: !pane.state[bar]
+      && `${number(left)} to ${number(right)} (lasts ${number(right - left)})${path}`,
     moved: pane.hasMoved.has(bar) && movement(pane.name(bar)),
     where,
     source: source && element("code", "", source),
@@ -114,7 +120,8 @@ function movement(name) {
     return { queue: pane.queue(bar), start: pane.state[bar] ? "never" : number(pane.left[bar], 4) };
   });
   const [was, now] = [places[0], places.at(-1)];
-  return was.queue === now.queue ? `starts ${was.start} → ${now.start}` : `${was.queue} → ${now.queue}`;
+  return was.queue === now.queue
+    ? `starts ${was.start} → ${now.start}` : `${was.queue} → ${now.queue}`;
 }
 
 function facts(pane, bar, { op, ...rest }) {
@@ -135,7 +142,8 @@ function showTip(event, content) {
   if (!content) return;
   tip.replaceChildren(...content);
   tip.style.left = tip.style.top = "0";
-  const place = (at, size, room) => `${Math.max(0, at + size + 24 < room ? at + 14 : at - size - 14)}px`;
+  const place = (at, size, room) =>
+    `${Math.max(0, at + size + 24 < room ? at + 14 : at - size - 14)}px`;
   const { offsetWidth, offsetHeight } = tip;
   tip.style.left = place(event.clientX, offsetWidth, innerWidth);
   tip.style.top = place(event.clientY, offsetHeight, innerHeight);

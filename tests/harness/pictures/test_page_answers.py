@@ -154,13 +154,8 @@ def test_a_deadlock_names_the_edit_and_its_tasks_in_both_timelines(tab, tmp_path
     assert (tab.pinned, "2B4" in names(tab, "before")) == ("1B4", True)
 
 
-@pytest.mark.parametrize(
-    ("late", "width"),
-    [
-        (0, 1280),
-        *(pytest.param(*each, marks=pytest.mark.nightly) for each in [(40, 1280), (0, 400)]),
-    ],
-)
+@pytest.mark.nightly
+@pytest.mark.parametrize(("late", "width"), [(0, 1280), (40, 1280), (0, 400)])
 def test_a_deadlock_of_a_large_pipeline_is_named_in_the_first_view(tab, tmp_path, late, width):
     rows = one_f_one_b(16, 64)
     baseline = saved(tmp_path / "old.csv", rows)

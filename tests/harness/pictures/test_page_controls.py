@@ -78,6 +78,7 @@ def test_a_finding_can_be_chosen_while_text_is_selected(tab):
     assert "a1" in tab.find(".chosen").text
 
 
+@pytest.mark.nightly
 def test_a_pin_outlasts_the_wheel(tab):
     tab.open(plan())
     tab.point_at("matmul").click().perform()
@@ -85,6 +86,7 @@ def test_a_pin_outlasts_the_wheel(tab):
     assert tab.pinned == "matmul"
 
 
+@pytest.mark.nightly
 def test_after_back_the_controls_say_what_is_applied(tab, tmp_path):
     tab.open(plan())
     tab.find("#critical").click()
