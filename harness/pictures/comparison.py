@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from schedproof.pictures.layout import Chart
+from schedproof.specs.pipeline import lowering
 from schedproof.specs.plan.moves import moved_tasks
+from schedproof.specs.ranks import program
 from schedproof.specs.text.prose import counted
 
 
@@ -14,13 +16,20 @@ def with_moves(charts: dict[str, Chart]) -> dict[str, Chart]:
     *earlier, after = charts.values()
     if not earlier:
         return charts
-    moved = moved_tasks(after.plan, earlier[0].plan)
+    moved = [id for id in moved_tasks(after.plan, earlier[0].plan) if not _follows(id, after)]
     return {
         title: replace(
             chart, moved=np.flatnonzero(np.isin(chart.task, [*map(chart.task_of, moved)]))
         )
         for title, chart in charts.items()
     }
+
+
+def _follows(id: str, chart: Chart) -> bool:
+    """A transfer that a lowering has made goes where its launch takes it. Nobody moves it."""
+    suffixes = (lowering.TRANSFER, program.TRANSFER)
+    launches = (id.removesuffix(suffix) for suffix in suffixes if id.endswith(suffix))
+    return any(chart.task_of(launch) is not None for launch in launches)
 
 
 def moved_count(chart: Chart) -> int | None:

@@ -28,6 +28,9 @@ class Marks(NamedTuple):
 def marks_of(finding: Finding, layout: Chart) -> Marks:
     """`layout` may be the baseline's, so a task that it lacks is passed over."""
     names = [*finding.tasks, *(finding.evidence.tasks if finding.evidence else ())]
+    if isinstance(finding.evidence, WaitCycle):
+        # A baseline that runs has no arrows to mark these.
+        names += (link.owed_by for link in finding.evidence.links[:MOST_TASKS])
     blamed = _bars(finding.blame.tasks if finding.blame else (), layout)
     arrows = [*_arrows(finding.evidence, layout), *_former_orders(finding.blame, layout)]
     ends = [bar for arrow in arrows for bar in (arrow.source, arrow.target)]

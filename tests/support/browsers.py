@@ -1,5 +1,6 @@
 """Headless browsers that open files, fetch no driver and report to nobody."""
 
+import json
 import os
 import shutil
 from contextlib import contextmanager
@@ -51,6 +52,20 @@ def resize(browser, width, height):
     else:
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
+
+
+def evaluate(browser, expression, *arguments):
+    """The expression's value after the next frame. It is plain data, as its `arguments` are."""
+    if browser.name != "firefox":
+        script = f"requestAnimationFrame(() => arguments[arguments.length - 1]({expression}))"
+        return browser.execute_async_script(script, *arguments)
+    # Firefox runs WebDriver's classic scripts apart from the page, where its names are unknown.
+    function = f"""async (text) => {{
+        await new Promise(requestAnimationFrame);
+        const value = (function () {{ return ({expression}); }})(...JSON.parse(text));
+        return JSON.stringify(await value ?? null);
+    }}"""
+    return json.loads(browser.script.execute(function, json.dumps(arguments))["value"])
 
 
 def errors(browser):

@@ -7,6 +7,7 @@ from selenium.webdriver.support.wait import WebDriverWait
 from schedproof import show, verify
 from schedproof.pictures.layout import lay_out
 from schedproof.pictures.page import page
+from tests.support.browsers import evaluate
 
 _PAINTED_TEXT = """((pane, pen = pane.canvas.getContext("2d"), texts = []) => {
     pen.fillText = (text, x, y) => texts.push({text, x, y, w: pen.measureText(text).width});
@@ -44,8 +45,7 @@ class Tab:
 
     def js(self, expression, *arguments):
         """The value after the next frame is painted."""
-        script = f"requestAnimationFrame(() => arguments[arguments.length - 1]({expression}))"
-        return self.browser.execute_async_script(script, *arguments)
+        return evaluate(self.browser, expression, *arguments)
 
     def find(self, selector):
         return self.browser.find_element("css selector", selector)

@@ -50,10 +50,11 @@ def test_an_arrow_to_a_task_that_the_plan_lacks_is_not_drawn(cycle):
     assert drawn(plan([{"id": "recv a"}]), deadlock) == ({"recv a"}, set())
 
 
-def test_a_cycle_is_not_drawn_on_a_baseline_that_runs(cycle):
+def test_a_baseline_that_runs_has_a_cycles_tasks_marked_but_no_arrows(cycle):
     sends_first = {
         name: sorted(ids, key=lambda id: id.startswith("recv"))
         for name, ids in cycle.queues.items()
     }
     baseline = cycle.with_queues(sends_first)
-    assert drawn(baseline, verify(cycle).findings[0]) == ({"recv a", "recv b"}, set())
+    marked = {"recv a", "recv b", "send a", "send b"}
+    assert drawn(baseline, verify(cycle).findings[0]) == (marked, set())

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schedproof import Plan, show, verify
+from schedproof import PipelineCosts, Plan, show, verify
 from schedproof.pictures.comparison import with_moves
 from schedproof.pictures.layout import lay_out
 from schedproof.pictures.page_data import page_data as data_of
@@ -226,3 +226,10 @@ def test_a_pipeline_is_drawn_with_its_costs_and_the_command_says_what_changed():
     assert [event["name"] for event in slices if "moved" in event["args"]] == ["0B0", "0B0"]
     path = [event for event in slices if event["pid"] == 2 and "critical" in event["args"]]
     assert sum(event["dur"] for event in path) == 32
+
+
+def test_a_transfer_that_follows_its_launch_is_no_move_of_its_own():
+    Path("old.csv").write_text("0F0,0F1,0B0,0B1\n1F0,1F1,1B0,1B1\n")
+    Path("new.csv").write_text("0F1,0F0,0B0,0B1\n1F0,1F1,1B0,1B1\n")
+    pane = shown("new.csv", "old.csv", costs=PipelineCosts([(1, 1, 1)] * 2, 0.5))["panes"][1]
+    assert "0F0.transfer" in pane["names"] and named(pane, pane["moved"]) == ["0F0"]
