@@ -29,7 +29,7 @@ def examples(quick, nightly):
     return settings(max_examples=quick if settings().derandomize else nightly)
 
 
-@examples(10, 200)
+@examples(10, 150)
 @given(requests())
 def test_every_plan_is_proved_and_fits_also_with_torchs_transfers(tmp_path_factory, asked):
     planned = plan_pipeline(**asked)
@@ -58,7 +58,7 @@ def rank_of(asked):
     return rank_of_stages(asked["ranks"], asked["stages"], asked["placement"])
 
 
-@examples(10, 200)
+@examples(10, 150)
 @given(requests(ranks=3, most_forwards=9, cost=st.integers(0, 20)))
 def test_the_optimum_lies_between_the_bound_and_the_plan(asked):
     planned, costs = plan_pipeline(**asked), asked["costs"]

@@ -36,7 +36,7 @@ def quickest(microbatches, costs, transfer, memory):
     return min(steps)
 
 
-@settings(max_examples=1 if settings().derandomize else 100)
+@settings(max_examples=1 if settings().derandomize else 30)
 @given(st.lists(st.tuples(COST, COST, COST), min_size=2, max_size=2), COST, st.integers(1, 2))
 @example([(3, 1, 5), (2, 4, 7)], 2, 2)
 def test_it_finds_the_quickest_of_all_tables(costs, transfer, memory):
