@@ -231,5 +231,7 @@ def test_a_pipeline_is_drawn_with_its_costs_and_the_command_says_what_changed():
 def test_a_transfer_that_follows_its_launch_is_no_move_of_its_own():
     Path("old.csv").write_text("0F0,0F1,0B0,0B1\n1F0,1F1,1B0,1B1\n")
     Path("new.csv").write_text("0F1,0F0,0B0,0B1\n1F0,1F1,1B0,1B1\n")
-    pane = shown("new.csv", "old.csv", costs=PipelineCosts([(1, 1, 1)] * 2, 0.5))["panes"][1]
+    pane = shown("new.csv", "old.csv", costs=PipelineCosts([(1, 1, 1)] * 2, transfer=0.5))["panes"][
+        1
+    ]
     assert "0F0.transfer" in pane["names"] and named(pane, pane["moved"]) == ["0F0"]
