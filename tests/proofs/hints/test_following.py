@@ -118,7 +118,7 @@ def built_in_table(rng, comms):
 @pytest.mark.nightly
 @pytest.mark.parametrize(
     ("kind", "least"),
-    [("plan", 0.9), ("compute_only", 0.9), ("compute_comms", 0.8), ("msccl", 0.5)],
+    [("plan", 0.9), ("compute_only", 0.9), ("compute_comms", 0.8), ("msccl", 0.85)],
 )
 def test_most_single_damages_get_an_edit(tmp_path, kind, least):
     """Gives the shares in docs/start/hints.md, when it is run with `-s`."""
