@@ -35,3 +35,9 @@ def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.getreports("passed") + terminalreporter.getreports("failed"):
         for name, value in report.user_properties:
             terminalreporter.write_line(f"{name}: {value}")
+
+
+@pytest.fixture
+def no_copies(monkeypatch):
+    """For tests of many verdicts, which would spend most of their time on hints and blame."""
+    monkeypatch.setattr("schedproof.proofs.copies._MOST_TASKS", 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from schedproof.specs.edits import Move
+from schedproof.specs.edits import MoveTask
 from schedproof.specs.evidence import Evidence, Overtaking, UnlikePosts, WaitCycle
 
 
@@ -18,12 +18,16 @@ def inversions(seen: Evidence | None) -> Iterator[tuple[str, str]]:
             yield from ((x.match, x.task) for x in reversed(sides) if x.match and x.task)
 
 
-def reversals(late: str, early: str) -> list[tuple[Move]]:
+def reversals(late: str, early: str) -> list[tuple[MoveTask]]:
     """The two ways to put `late` ahead of `early`. They differ in the tasks between the two."""
-    return [(Move(late, "before", early),), (Move(early, "after", late),)] if late != early else []
+    return (
+        [(MoveTask(late, "before", early),), (MoveTask(early, "after", late),)]
+        if late != early
+        else []
+    )
 
 
-def moved(names: list[str], move: Move) -> list[int]:
+def moved(names: list[str], move: MoveTask) -> list[int]:
     """The new order of a queue that holds both tasks, as indices of `names`."""
     order, task = list(range(len(names))), names.index(move.task)
     del order[task]

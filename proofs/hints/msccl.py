@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
-from schedproof.specs.edits import AddNop, Edit, Edits, Move, SetFields
+from schedproof.specs.edits import AddNop, Edit, Edits, MoveTask, SetFields
 from schedproof.specs.errors import InputError
 from schedproof.specs.evidence import Overtaking, Starvation, WaitCycle
 from schedproof.specs.msccl.algorithm import Algorithm, BlockStep, ThreadBlock
@@ -70,7 +70,7 @@ def _swaps(algorithm: Algorithm, writer: str) -> Iterator[Edits]:
     swaps = [
         (
             abs(late.position - step.position),
-            Move(_name(block, late), "before", _name(block, early)),
+            MoveTask(_name(block, late), "before", _name(block, early)),
         )
         for block in (own, *senders)
         for early, late in pairwise(block.steps)
@@ -107,16 +107,16 @@ def _flags(algorithm: Algorithm, task: str) -> Iterator[Edits]:
 
 
 def _edited(algorithm: Algorithm, edit: Edit) -> Algorithm:
-    assert isinstance(edit, Move | SetFields | AddNop)
+    assert isinstance(edit, MoveTask | SetFields | AddNop)
     task = edit.owner if isinstance(edit, SetFields) else edit.task
     block = _find(algorithm, task)[0]
     steps = list(block.written or block.steps)
     names = [_name(block, step) if step.line != _ADDED else "" for step in steps]
-    if task not in names or (isinstance(edit, Move) and edit.anchor not in names):
+    if task not in names or (isinstance(edit, MoveTask) and edit.anchor not in names):
         raise InputError("the file has no such step")
     at = names.index(task)
     match edit:
-        case Move():
+        case MoveTask():
             steps = [steps[index] for index in moved(names, edit)]
         case SetFields(fields=fields):
             steps[at] = _with_fields(steps[at], dict(fields))

@@ -6,7 +6,7 @@ from functools import partial
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
-from schedproof.specs.edits import Edit, Edits, Insert, Move, Remove
+from schedproof.specs.edits import Edit, Edits, Insert, MoveTask, Remove
 from schedproof.specs.errors import InputError
 from schedproof.specs.evidence import Misfit, Misfits
 from schedproof.specs.pipeline.actions import COMPUTE, SHARDING, Action, Cell, cell_text, parse_cell
@@ -114,7 +114,7 @@ def _insertions(layout: Layout, task: str) -> Iterator[Edits]:
 
 
 def _edited(layout: Layout, edit: Edit) -> Layout:
-    assert isinstance(edit, Move | Insert | Remove)
+    assert isinstance(edit, MoveTask | Insert | Remove)
     rank = layout.rank_of.get(_action(edit.task).stage, 0)
     row = list(layout.rows[rank])
     names = _names(row)
@@ -125,7 +125,7 @@ def _edited(layout: Layout, edit: Edit) -> Layout:
         return names.index(name)
 
     match edit:
-        case Move(task, _, anchor):
+        case MoveTask(task, _, anchor):
             only(task), only(anchor)
             row = [row[index] for index in moved(names, edit)]
         case Insert(task, side, anchor):

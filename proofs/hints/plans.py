@@ -8,7 +8,7 @@ import numpy as np
 from schedproof.proofs.hints.moves import inversions, reversals
 from schedproof.proofs.hints.search import PLAN, Editor, with_edits
 from schedproof.proofs.replay.interpreter import Interpreter
-from schedproof.specs.edits import AddEvent, DropNeed, Edit, Edits, Move, Rescan, SetWait
+from schedproof.specs.edits import AddEvent, DropNeed, Edit, Edits, MoveTask, Rescan, SetWait
 from schedproof.specs.evidence import Overtaking, Reach, Starvation, WaitCycle
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Needs, Ragged, Signals, Waits
@@ -84,7 +84,7 @@ def _waits(interpreter: Interpreter, first: str, then: str) -> list[SetWait]:
 def _edited(plan: Plan, edit: Edit) -> Plan:
     index = plan.ids.index
     match edit:
-        case Move(task, side, anchor):
+        case MoveTask(task, side, anchor):
             slots = plan.slots.values[plan.slots.values != index(task)]
             at = int(np.argmax(slots == index(anchor))) + (side == "after")
             return replace(plan, slots=Ragged(plan.slots.starts, np.insert(slots, at, index(task))))

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
-from schedproof.specs.edits import AddWait, Edit, Edits, Move, OnEveryRank
+from schedproof.specs.edits import AddWait, Edit, Edits, MoveTask, OnEveryRank
 from schedproof.specs.errors import InputError
 from schedproof.specs.evidence import Overtaking
 from schedproof.specs.ranks.lowering import prefix
@@ -45,13 +45,15 @@ def _candidates(programs: _Programs, finding: Finding) -> Iterator[Edits]:
         for edit in _orderings(programs[rank], first, then, race=race) if rank == other else ():
             if start and finding.count > 1 and isinstance(seen, Overtaking):
                 yield (OnEveryRank(edit),)
-            if isinstance(edit, Move):
-                yield (Move(start + edit.task, edit.side, start + edit.anchor),)
+            if isinstance(edit, MoveTask):
+                yield (MoveTask(start + edit.task, edit.side, start + edit.anchor),)
             else:
                 yield (AddWait(start + edit.launch, start + edit.task, edit.on_stream),)
 
 
-def _orderings(program: Program, first: str, then: str, *, race: bool) -> Iterator[Move | AddWait]:
+def _orderings(
+    program: Program, first: str, then: str, *, race: bool
+) -> Iterator[MoveTask | AddWait]:
     """The ways to have `first` end before `then` starts."""
     operators = {each.name: each for each in program.operators() if _ADDED not in each.name}
     if first not in operators or then not in operators:
@@ -78,23 +80,26 @@ def _edited(programs: _Programs, edit: Edit) -> _Programs:
     if isinstance(edit, OnEveryRank):
         distinct = {program: _program(program, edit.edit) for program in dict.fromkeys(programs)}
         return [distinct[program] for program in programs]
-    assert isinstance(edit, Move | AddWait)
+    assert isinstance(edit, MoveTask | AddWait)
     rank, task = _split(programs, edit.task)
-    own: Move | AddWait
-    if isinstance(edit, Move):
-        own = Move(task, edit.side, _split(programs, edit.anchor)[1])
+    own: MoveTask | AddWait
+    if isinstance(edit, MoveTask):
+        own = MoveTask(task, edit.side, _split(programs, edit.anchor)[1])
     else:
         own = AddWait(_split(programs, edit.launch)[1], task)
     return [*programs[:rank], _program(programs[rank], own), *programs[rank + 1 :]]
 
 
-def _program(program: Program, edit: Move | AddWait) -> Program:
+def _program(program: Program, edit: MoveTask | AddWait) -> Program:
     steps = list(program.instructions)
     names = [each.name if isinstance(each, Operator) else "" for each in steps]
     operators = {each.name: each for each in program.operators()}
-    if not {edit.task, edit.anchor if isinstance(edit, Move) else edit.launch} <= operators.keys():
+    if (
+        not {edit.task, edit.anchor if isinstance(edit, MoveTask) else edit.launch}
+        <= operators.keys()
+    ):
         raise InputError("some rank lacks these nodes")
-    if isinstance(edit, Move):
+    if isinstance(edit, MoveTask):
         steps = [steps[index] for index in moved(names, edit)]
     else:
         task = operators[edit.task]

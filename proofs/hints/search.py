@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from schedproof.proofs.copies import CheckedCopies
 from schedproof.proofs.hints.judging import in_the_way, works
 from schedproof.specs import claims
-from schedproof.specs.edits import Edit, Edits, Insert, Move, hint_of
+from schedproof.specs.edits import Edit, Edits, Insert, MoveTask, hint_of
 from schedproof.specs.report import Finding, Report
 
 _Schedule = TypeVar("_Schedule")
@@ -102,7 +102,7 @@ class _Search(Generic[_Schedule]):
 def _joined(made: Edits, more: Edits) -> Edits:
     """To place a task and then move it is to put it in the second place at once."""
     match made[-1:], more:
-        case [Move() | Insert() as last], [Move() as move] if last.task == move.task:
+        case [MoveTask() | Insert() as last], [MoveTask() as move] if last.task == move.task:
             return (*made[:-1], replace(last, side=move.side, anchor=move.anchor))
     return (*made, *more)
 

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 
+import pytest
 import torch
 from torch._higher_order_ops.wrap import wrap
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -10,6 +11,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from schedproof import snapshot, verify
 from tests.support.fx import aten, graph, node
 from tests.support.limits import sampled
+
+pytestmark = pytest.mark.usefixtures("no_copies")
 
 STEPS = (
     lambda a, b: a.add_(1),

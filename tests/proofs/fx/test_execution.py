@@ -14,6 +14,8 @@ from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
 from tests.support.fx import aten, c10d, check, gather, graph, order, reduce, reordered, wait
 from tests.support.fx_executor import TIMINGS, Failed, differs, execute, shuffled
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 GRAPHS = fx_graphs(min_steps=4) | fx_graphs(min_steps=4, meta=False)
 LENGTHS = pytest.mark.parametrize("examples", [50, pytest.param(1500, marks=pytest.mark.nightly)])
 HALVES = {"top": (aten.slice.Tensor, "%x", 0, 0, 2), "rest": (aten.slice.Tensor, "%x", 0, 2, 4)}

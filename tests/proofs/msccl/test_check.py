@@ -74,6 +74,7 @@ def mutated(algorithm, rng):
     return algorithm
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_mutants_get_the_verdict_of_a_plain_simulation(tmp_path):
     rng, seen = random.Random(0), Counter()
     for number in range(600):

@@ -268,6 +268,7 @@ def test_public_files_are_proved(name, size, old):
 
 
 @pytest.mark.parametrize("name", deferred_receives.NAMES)
+@pytest.mark.usefixtures("no_copies")
 def test_built_in_schedules_are_proved_unless_receives_are_deferred(name):
     def verdicts(**options):
         schedule = PipelineSchedule(get_schedule_ops(name, 4, 8, **options))
@@ -280,6 +281,7 @@ def test_built_in_schedules_are_proved_unless_receives_are_deferred(name):
     assert verdicts(with_comms=True, defer_pp_recv=True) == expected
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_shuffled_schedules_get_the_verdict_of_torchs_own_lowering():
     rng, seen = random.Random(0), set()
     for _ in range(150):

@@ -19,6 +19,8 @@ from tests.support.limits import sampled
 from tests.support.pipeline_runs import WORLD, Job, loads, outcome, outcome_of
 from tests.support.pipeline_tables import pipeline_files
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 USES = st.tuples(pipeline_files(), st.integers(0, 2**16 - 1), st.booleans(), st.booleans())
 
 

@@ -30,6 +30,8 @@ from tests.support.plan_dicts import (
 )
 from tests.support.plans import plan_of
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 #: Mutations that leave a permutation, so that the other four claims are decided.
 REORDERS = ("drop-wait", "lower-count", "raise-count", "swap", "move")
 #: Settings that send a small plan down the paths that large ones take.

@@ -101,6 +101,7 @@ def test_tasks_cannot_open_each_others_gates_in_a_circle(engine):
         (lambda i: ({}, {"waits": {f"e{i}": 1}}), "deadlock", 10_000),
     ],
 )
+@pytest.mark.usefixtures("no_copies")
 def test_ten_thousand_faults_of_one_cause_are_one_finding(fields, code, count):
     tasks = [
         {"id": f"{name}{i}", **more}

@@ -18,6 +18,8 @@ from tests.support.rewrite_search import (
     same_values,
 )
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 SOUND = [IdiomUse(name, form) for name, idiom in IDIOMS.items() for form in idiom.sound]
 SPOILED = [IdiomUse(name, form) for name, idiom in IDIOMS.items() for form in idiom.spoiled]
 WRONG = {("differ", "proved"), ("same", "refuted")}

@@ -29,6 +29,8 @@ from tests.support.fx import (
 )
 from tests.support.limits import sampled
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 
 def drawn_graph(draw):
     """Each launch is soon waited for, through a result or through what it was handed."""

@@ -141,6 +141,7 @@ def scattered_sums(rng):
     return algo("allreduce", 2, [[tb(*steps) for steps in blocks]])
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_sums_and_waits_get_the_verdict_of_a_kernel_that_runs_transfers(tmp_path):
     rng, seen = random.Random(0), Counter()
     for number in range(400):

@@ -10,6 +10,8 @@ from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
 from schedproof.proofs.settings import Settings
 from schedproof.specs.pipeline.csv_file import looks_like_pipeline, read_pipeline
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 CLEAN = "0F0,0F1,(0F2;0B0)OVERLAP_F_B,0B1,0B2\n,1F0,1B0,1F1,1B1,1F2,1B2\n"
 ROWS = [line.split(",") for line in CLEAN.splitlines()]
 SAVED = {

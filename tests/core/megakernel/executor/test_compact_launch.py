@@ -14,6 +14,8 @@ from schedproof.specs.megakernel.config import WaitMode
 from tests.support.executor import SMALL_MOE, differing, moe_case
 from tests.support.megakernel import copies, edit
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 #: Two dispatch pieces but one combine piece, and four activation tasks for up to twelve tiles.
 LAYER = replace(
     SMALL_MOE, lowering="compact", seq_size=12, dispatch_tile=2, combine_tile=7, swiglu_tile=2

@@ -11,6 +11,8 @@ from schedproof.specs.megakernel.config import WaitMode
 from tests.support.executor import SMALL_MOE, differing, even_moe_case, moe_case
 from tests.support.megakernel import UDMA, on_worker_queues
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 
 @pytest.mark.parametrize("depth", [0, 8])
 @pytest.mark.parametrize("mode", ["push", "pull"])
