@@ -16,9 +16,9 @@ from schedproof.kinds.kind import parts_of
 from schedproof.kinds.pipeline import refuse_overwriting_costs
 from schedproof.pictures.chrome_trace import chrome_trace
 from schedproof.pictures.comparison import with_moves
+from schedproof.pictures.dialect import dialect_of
 from schedproof.pictures.layout import Chart, Picture, lay_out
 from schedproof.pictures.page import page
-from schedproof.pictures.spelling import spelling_of
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
@@ -88,8 +88,8 @@ def draw(
                 raise InputError(f"it has {size:,} tasks; a picture holds {MOST_TASKS:,}")
             charts[title] = lay_out(plan)
         source_lines[title] = kind.source_lines(schedule)
-    # The subject was read last. Both panes follow its spelling, since names tie them together.
-    spelling = spelling_of(schedule)
+    # The subject was read last. Both panes follow its dialect, since names tie them together.
+    dialect = dialect_of(schedule)
     step(f"checking {_name(subject)}")
     report = with_accepted(answer(subject, against, request, drawn=True), accept)
     step(f"writing {output}")
@@ -102,7 +102,7 @@ def draw(
     charts, headline = picture or Picture(with_moves(charts))
     charts = {
         title: replace(
-            chart, path=_name(sources[title]), source_lines=source_lines[title], spelling=spelling
+            chart, path=_name(sources[title]), source_lines=source_lines[title], dialect=dialect
         )
         for title, chart in charts.items()
     }

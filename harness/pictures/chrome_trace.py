@@ -39,7 +39,7 @@ def chrome_trace(report: Report, layouts: dict[str, Chart], headline: str = "") 
         if pid == len(layouts):
             events += _findings(report, layout, places)
     *_, subject = layouts.values()
-    other: _Event = {"verdict": report.verdict, "report": str(subject.spelling.report(report))}
+    other: _Event = {"verdict": report.verdict, "report": str(subject.dialect.report(report))}
     other["makespans"] = {title: each.timeline.makespan for title, each in layouts.items()}
     if subject.moved is not None:
         other |= {"moved": moved_count(subject), "comparison": comparison(layouts)}
@@ -59,24 +59,24 @@ def _slices(
     report: Report, layout: Chart, places: list[_Event], right: list[float]
 ) -> Iterator[_Event]:
     fields = [*details(layout, report.findings), *[{}] * len(layout.plan.strays)]
-    names = layout.spelling.all(layout.names)
+    names = layout.dialect.all(layout.names)
     critical = set(layout.critical.tolist())
     moved = set(() if layout.moved is None else layout.moved.tolist())
     columns = (places, right, layout.task.tolist(), layout.state.tolist())
     for bar, (place, end, task, state) in enumerate(zip(*columns, strict=True)):
-        event = place | {"ph": "X", "dur": round(end - place["ts"], 3), "cat": "task"}
+        event: _Event = place | {"ph": "X", "dur": round(end - place["ts"], 3), "cat": "task"}
         event |= {"name": names[task], "args": fields[task]}
         if state != State.RUNS:
             event |= {"cat": "never-runs", "name": f"{names[task]} (never runs)"}
             event["args"] = fields[task] | {"state": WHY_NOT[State(state)]}
         for flag, bars in (("critical", critical), ("moved", moved)):
             if bar in bars:
-                event["args"] = event["args"] | {flag: True}
+                event["args"] = {**event["args"], flag: True}
         yield event
 
 
 def _findings(report: Report, layout: Chart, places: list[_Event]) -> Iterator[_Event]:
-    flows, spelt = count(1), layout.spelling.text
+    flows, spelt = count(1), layout.dialect.text
     for finding in report.findings:
         marks = marks_of(finding, layout)
         said = {"message": spelt(finding.message), "hint": spelt(finding.hint)}

@@ -6,6 +6,7 @@ import numpy as np
 
 from schedproof.pictures.layout import Chart
 from schedproof.specs.pipeline import lowering
+from schedproof.specs.plan.columns import Ints
 from schedproof.specs.plan.moves import moved_tasks
 from schedproof.specs.ranks import program
 from schedproof.specs.text.prose import counted
@@ -17,12 +18,12 @@ def with_moves(charts: dict[str, Chart]) -> dict[str, Chart]:
     if not earlier:
         return charts
     moved = [id for id in moved_tasks(after.plan, earlier[0].plan) if not _follows(id, after)]
-    return {
-        title: replace(
-            chart, moved=np.flatnonzero(np.isin(chart.task, [*map(chart.task_of, moved)]))
-        )
-        for title, chart in charts.items()
-    }
+    return {title: replace(chart, moved=_bars(moved, chart)) for title, chart in charts.items()}
+
+
+def _bars(ids: list[str], chart: Chart) -> Ints:
+    tasks = [task for task in map(chart.task_of, ids) if task is not None]
+    return np.flatnonzero(np.isin(chart.task, tasks))
 
 
 def _follows(id: str, chart: Chart) -> bool:

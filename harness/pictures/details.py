@@ -24,7 +24,7 @@ _Field = Iterator[tuple[int, str]]
 
 def details(chart: Chart, findings: Sequence[Finding] = ()) -> list[dict[str, str]]:
     """The fields that each task states, as text. What races stands first among its accesses."""
-    plan, spelt = chart.plan, chart.spelling
+    plan, spelt = chart.plan, chart.dialect
     events, ids, buffers, tags, channels = (
         list(map(clipped, spelt.all(names)))
         for names in (plan.events, plan.ids, plan.buffers, plan.tags, plan.channels)
@@ -53,7 +53,7 @@ def kinds(chart: Chart) -> list[str]:
     """What gives each task its colour: its stage, else its op or id without arguments or digits."""
     plan, nothing = chart.plan, [None] * len(chart.plan)
     return [
-        chart.spelling.stage(stage)
+        chart.dialect.stage(stage)
         if stage
         else _NOT_A_KIND.sub(" ", clipped(op or id)).strip() or "task"
         for id, op, stage in zip(plan.ids, plan.ops or nothing, plan.stages or nothing, strict=True)

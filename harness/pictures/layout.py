@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from schedproof.pictures.spelling import Spelling
+from schedproof.pictures.dialect import Dialect
 from schedproof.specs.errors import InputError
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Ragged
@@ -61,7 +61,7 @@ class Chart:
     path: str = ""
     #: The text of the line at a task's `where`, for those that are at hand.
     source_lines: Mapping[str, str] = field(default_factory=dict)
-    spelling: Spelling = field(default_factory=Spelling)
+    dialect: Dialect = field(default_factory=Dialect)
 
     @property
     def plan(self) -> Plan:

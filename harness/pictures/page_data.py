@@ -71,15 +71,13 @@ def page_data(report: Report, charts: dict[str, Chart], headline: str) -> dict[s
     remarks = [*(f.where for f in report.findings), *(w.where for w in report.warnings)]
     places = [at for where in remarks for at in where.values() if at in subject.source_lines]
     return {
-        "report": stored(subject.spelling.report(_without_blame(report)))
+        "report": stored(subject.dialect.report(_without_blame(report)))
         | {"verdict": report.verdict},
         "name": PurePath(subject.path).name or report.source,
         "headline": headline,
         "comparison": comparison(charts),
         "moved": moved_count(subject),
-        "blame": [
-            [subject.spelling.text(f.blame.text)] if f.blame else [] for f in report.findings
-        ],
+        "blame": [[subject.dialect.text(f.blame.text)] if f.blame else [] for f in report.findings],
         "sources": {at: clipped(subject.source_lines[at], 400) for at in places},
         "legend": legend,
         "whyNot": {int(state): why for state, why in WHY_NOT.items()},
@@ -114,7 +112,7 @@ def _pane(title: str, chart: Chart, report: Report) -> dict[str, Any]:
         "rows": chart.rows,
         "firstBar": np.searchsorted(chart.row, np.arange(len(chart.rows) + 1)).tolist(),
         "queues": len(plan.queue_names),
-        "names": chart.spelling.all(chart.names),
+        "names": chart.dialect.all(chart.names),
         "details": details(chart, report.findings),
         "uncosted": len(plan) if plan.costs is None else int(np.isnan(plan.costs).sum()),
         **{
@@ -126,7 +124,7 @@ def _pane(title: str, chart: Chart, report: Report) -> dict[str, Any]:
             {"bars": m.bars, "blamed": m.blamed, "links": [link._asdict() for link in m.links]}
             for m in marks
         ],
-        "events": chart.spelling.all(plan.events),
+        "events": chart.dialect.all(plan.events),
         "waits": _table(related.waits),
         "waitCounts": related.wait_counts.tolist(),
         "signals": _table(related.signals),

@@ -12,7 +12,7 @@ _BACKWARD = re.compile(r"(?<=\d)[IB](?=\d)")
 _OLDER = {"I": "B", "B": OLD_FULL}
 
 
-class Spelling:
+class Dialect:
     """Leaves every name as it is."""
 
     def text(self, text: str) -> str:
@@ -29,7 +29,7 @@ class Spelling:
         return report
 
 
-class OlderDialect(Spelling):
+class OlderDialect(Dialect):
     """Takes back the pipeline reader's translation: 3I0 is 3B0 again, and 3B0 is 3BW0."""
 
     def text(self, text: str) -> str:
@@ -64,6 +64,6 @@ class OlderDialect(Spelling):
         return {self.text(name): place for name, place in where.items()}
 
 
-def spelling_of(schedule: object) -> Spelling:
+def dialect_of(schedule: object) -> Dialect:
     older = isinstance(schedule, PipelineSchedule) and schedule.origin.older_dialect
-    return OlderDialect() if older else Spelling()
+    return OlderDialect() if older else Dialect()
