@@ -10,7 +10,7 @@ Side = Literal["before", "after"]
 
 
 @dataclass(frozen=True)
-class Move:
+class MoveTask:
     """Takes `task` out of its queue, and puts it next to `anchor`, which is in the same queue."""
 
     task: str
@@ -124,14 +124,14 @@ class AddWait:
 class OnEveryRank:
     """`edit` has the nodes' names without a rank."""
 
-    edit: Move | AddWait
+    edit: MoveTask | AddWait
 
     def __str__(self) -> str:
         return f"on every rank, {self.edit}"
 
 
 Edit = (
-    Move
+    MoveTask
     | Insert
     | Remove
     | SetWait
