@@ -152,7 +152,7 @@ def _changed(old: _Table, new: _Table) -> Iterator[tuple[int, int, int, int]]:
             np.maximum.at(counts, rows, table.threshold)
         else:
             np.add.at(counts, rows, 1)
-    differs = np.flatnonzero(was != now)
+    differs: Ints = np.flatnonzero(was != now)
     columns = (*np.divmod(keys[differs], 1 << 32), was[differs], now[differs])
     return zip(*(column.tolist() for column in columns), strict=True)
 
