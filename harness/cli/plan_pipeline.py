@@ -1,6 +1,7 @@
 """`schedproof plan pipeline`: plans a pipeline schedule, and writes it once it is proved."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,13 @@ from schedproof.kinds.pipeline import refuse_overwriting_costs
 from schedproof.running.options import REPORT_FORMAT
 from schedproof.specs.report import NotProvedError
 
-
-def _count(name: str, help: str) -> Any:
-    return click.option(name, metavar="N", type=options.POSITIVE, required=True, help=help)
+_count = partial(click.option, metavar="N", type=options.POSITIVE, required=True)
 
 
 @options.command
-@_count("--ranks", "The pipeline's ranks.")
-@_count("--stages", "The stages of all ranks together.")
-@_count("--microbatches", "The microbatches of one step.")
+@_count("--ranks", help="The pipeline's ranks.")
+@_count("--stages", help="The stages of all ranks together.")
+@_count("--microbatches", help="The microbatches of one step.")
 @click.option(
     "--placement",
     type=click.Choice(["loop", "v"], case_sensitive=False),
