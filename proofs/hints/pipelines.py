@@ -23,6 +23,8 @@ def with_pipeline_edits(
 ) -> Report:
     if layout.loop:  # its rows are a record of torch's code, and no table of the user's
         return report
+    if layout.origin.older_dialect:  # a name means another cell there, and one I ends the dialect
+        return report
     if layout.inference == layout.has_backward:  # the option is wrong, and not the table
         return report
     size = len(layout.present) + 2 * layout.stages * layout.microbatches

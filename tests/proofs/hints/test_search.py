@@ -66,6 +66,11 @@ def test_an_edit_has_to_keep_within_the_users_limit_on_activations():
     assert not finding.edits
 
 
+def test_a_file_in_the_older_dialect_gets_no_edit_in_todays_names(tmp_path):
+    (finding,) = verify(pipelines.saved(tmp_path, "0F0,0B0 / 1F0,1B0,1W0")).findings
+    assert finding.hint == "0W0 belongs in the row of rank 0"
+
+
 def cycle(name):
     waiter, giver = {"id": f"{name}1", "waits": {name: 1}}, {"id": f"{name}2", "signals": [name]}
     return [waiter, giver]
