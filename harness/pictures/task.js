@@ -33,7 +33,9 @@ function pin(pane, bar) {
   waitLists.after.show(pane, after, when("starts", pane.left));
   byId("before-count").replaceChildren(counted(before.length, "task"));
   byId("after-count").replaceChildren(counted(after.length, "task"));
-  byId("unusual").replaceChildren(unusualWaits(pane, bar).slice(0, 3).join(" "));
+  const remarks = unusualWaits(pane, bar).slice(0, 3).join(" ");
+  const onlyQueued = !before.length && !pane.state[bar] && pane.row[bar - 1] === pane.row[bar];
+  byId("unusual").replaceChildren(remarks || (onlyQueued ? "Only its queue holds it back." : ""));
 }
 
 function unpin() {

@@ -26,7 +26,7 @@ def test_keys_pin_a_task_and_walk_to_its_neighbours(tab):
         tab.shift(key)
         assert tab.pinned == task
     tab.press(Keys.ENTER, Keys.TAB, Keys.ENTER)
-    assert tab.pinned == "d"
+    assert (tab.pinned, tab.find("#unusual").text) == ("d", "Only its queue holds it back.")
     tab.press(Keys.ESCAPE)
     assert (tab.pinned, tab.js("document.activeElement.tagName")) == (None, "CANVAS")
 
