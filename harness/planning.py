@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
 
 from schedproof.api import Request, answer
 from schedproof.core.pipeline.search import search_pipeline
@@ -9,6 +11,7 @@ from schedproof.core.pipeline.standard import StandardSchedule
 from schedproof.core.pipeline.workload import check_shape
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Settings
+from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.pipeline.activations import peak_activations
 from schedproof.specs.pipeline.costs import PipelineCosts
@@ -17,6 +20,12 @@ from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.pipeline.step import bubble
 from schedproof.specs.report import NotProvedError, Report
 from schedproof.specs.text.prose import counted
+
+#: A table cannot show how its stages are wrapped, so no claim of the proof covers this.
+_SPLITS = (
+    "the plan splits backwards, and under DistributedDataParallel torch 2.13 then leaves gradients "
+    "unaveraged; use fully_shard, or plan whole backwards by giving their time as I, and 0 as W"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +69,12 @@ def plan_pipeline(
     """The quickest schedule that we can find in which no rank holds over `memory` activations.
 
     `stages` counts those of all ranks. Without `costs`, each F, I and W lasts 1. `progress` is
-    told each step in words. The same arguments always give the same schedule.
+    told each step in words. A stage whose W costs 0 keeps its backwards whole. The same arguments
+    always give the same schedule.
     """
+    ranks, stages, microbatches, memory = map(_plain, (ranks, stages, microbatches, memory))
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be a function of a text, not {type(progress).__name__}")
     check_shape(ranks=ranks, stages=stages, microbatches=microbatches, placement=placement)
     priced = PipelineCosts([(1, 1, 1)] * stages) if costs is None else costs_of(costs)
     priced.check_stages(stages)
@@ -97,9 +110,16 @@ def plan_pipeline(
         standard=found.standard,
     )
     notes = [*report.notes, *_figures(planned, memory)]
+    if any(action.stage and action.kind == "W" for row in found.rows for action in row):
+        notes.append(_SPLITS)  # the first stage's W does run DDP's hooks
     if costs is None:
         notes.append("no costs were given, so each F, I and W lasts 1, and a transfer 0")
     return replace(planned, report=replace(report, notes=notes))
+
+
+def _plain(count: object) -> Any:
+    """An int for one of NumPy's. Anything else is left for the checks to refuse."""
+    return int(count) if isinstance(count, Integral) and not isinstance(count, bool) else count
 
 
 def _figures(planned: PlannedPipeline, memory: int | None) -> list[str]:

@@ -28,10 +28,10 @@ _REPORTS = 50
 
 @dataclass(frozen=True, kw_only=True)
 class FoundPipeline:
-    #: A standard schedule's own rows, which may hold B, unless something quicker was found.
+    #: A standard schedule's own, unless something quicker was found. A stage whose W costs nothing
+    #: has whole backwards either way.
     rows: list[list[Action]]
     makespan: float
-    peak: int
     #: No schedule within the limit is quicker than this.
     bound: float
     #: The quickest standard schedule within the limit.
@@ -71,16 +71,29 @@ def search_pipeline(
 
     if found is None:
         assert standard, "list scheduling always finds an order"
-        rows, found = standard.rows(), standard.order
+        rows = standard.rows()
     else:
         rows = work.rows(found)
     return FoundPipeline(
-        rows=rows,
+        rows=[_without_free_splits(row, costs) for row in rows],
         makespan=makespan,
-        peak=work.peak(found),
         bound=makespan if _is_same(bound, makespan) else bound,
         standard=standard.figures if standard else None,
     )
+
+
+def _without_free_splits(row: list[Action], costs: PipelineCosts) -> list[Action]:
+    """A W of 0 is how costs say that a backward is never split, as DDP needs.
+
+    A B in the place of the I takes as long and frees sooner, and nothing waits for the W.
+    """
+    joined = []
+    for action in row:
+        if action.kind in ("F", "B") or costs.of(action.stage, "W"):
+            joined.append(action)
+        elif action.kind == "I":
+            joined.append(action._replace(kind="B"))
+    return joined
 
 
 def _is_same(time: float, other: float) -> bool:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from numbers import Integral, Real
 
 from schedproof.specs.errors import InputError
-from schedproof.specs.numbers.amounts import is_amount
 from schedproof.specs.text.prose import clipped, counted
 
 #: Far past any time in any unit, and small enough that no sum of costs overflows.
@@ -54,10 +54,13 @@ class PipelineCosts:
 def checked_cost(value: object, name: str) -> float:
     """A plain int or float, also for one of NumPy's."""
     if isinstance(value, Real) and not isinstance(value, bool):
-        number = int(value) if isinstance(value, Integral) else float(value)
+        try:
+            number = float(value)
+        except OverflowError:
+            number = -inf if value < 0 else inf
         if 0 <= number <= MOST_COST:
-            return abs(number)  # -0.0
-        shown = f"{number:g}" if is_amount(abs(number)) or isinstance(number, float) else "inf"
+            return int(number) if isinstance(value, Integral) else abs(number)  # -0.0
+        shown = f"{number:g}"
     else:
         shown = clipped(repr(value), 40)
     raise InputError(f"{name} must be a number from 0 to {MOST_COST:.0e}, not {shown}")

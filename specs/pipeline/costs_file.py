@@ -33,6 +33,7 @@ _COLUMNS = {
 }
 _GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _UNIT = re.compile(r" *[(\[]([^()\[\]]*)[)\]]$")
+_LOOSE_TRANSFER = re.compile(r"transfer\b[^\d]{0,20}\d[\d.]* ?\w{0,3}", re.I)
 _NUMBER = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf)", re.ASCII | re.I)
 
 _NumberedRow = tuple[int, list[str]]
@@ -176,6 +177,10 @@ def _columns(records: list[_NumberedRow]) -> tuple[list[str], list[_NumberedRow]
     start = next((at for at, (_, cells) in enumerate(records) if any(map(_is_number, cells))), None)
     if start is None:
         raise InputError("the file has no costs; it needs a row of F, I and W for each stage")
+    for line, cells in records[:start]:
+        # Passed over as a title, it would leave the transfer at 0.
+        if _LOOSE_TRANSFER.fullmatch(" ".join(cells)):
+            raise error_at(line, "give the transfer as two cells, the word and a bare number")
     rows = records[start:]
     if start and len(records[start - 1][1]) > 1:
         return _header(*records[start - 1], rows), rows
@@ -194,7 +199,10 @@ def _header(line: int, cells: list[str], rows: list[_NumberedRow]) -> list[str]:
         if name is None:
             cause = f"the columns are stage, F, I, W and transfer, not {clipped(cell, 40)!r}"
             if cell.lower() in ("b", "backward"):
-                cause += "; if no backward is split, give its time as I, and 0 as W"
+                cause += (
+                    "; name it I if it is the input gradient alone, and if no backward is split, "
+                    "give its time as I, and 0 as W"
+                )
             raise error_at(line, cause, column=column)
         if name in columns:
             raise error_at(line, f"the column {name} is repeated", column=column)

@@ -79,7 +79,7 @@ def read_live(schedule: Any, *, inference: bool = False) -> LiveSchedule:
     if inference and layout.has_backward:
         raise InputError(
             f"this {name} has backwards, and inference is for a schedule of forwards alone; "
-            "its eval() walks the rows of its training step, so check it without inference"
+            + _about_eval(layout)
         )
     if layout.stages != schedule._num_stages:
         raise InputError(
@@ -101,6 +101,17 @@ def read_live(schedule: Any, *, inference: bool = False) -> LiveSchedule:
         placement=stages[0].stage_index_to_group_rank if stages else {},
         skips=_skips(stages[0]) if stages else [],
     )
+
+
+def _about_eval(layout: Layout) -> str:
+    """Who asks for inference means to call eval(), and must not be sent to a proof of step()."""
+    for stage in range(layout.stages - 1):
+        if layout.rank_of[stage] == layout.rank_of[stage + 1]:
+            return (
+                f"stages {stage} and {stage + 1} share a rank, so in torch 2.13 its eval() raises: "
+                "run rows that have only its forwards"
+            )
+    return "its eval() walks the rows of its training step, so check it without inference"
 
 
 def from_live(schedule: Any) -> PipelineSchedule:

@@ -1,6 +1,7 @@
 import pickle
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -101,6 +102,25 @@ def test_two_steps_are_compared_in_words(step, other, words):
     assert planning._compared(step, other) == words
 
 
+@pytest.mark.parametrize(
+    ("weights", "warned"), [((0, 0, 0, 0), False), ((80, 0, 0, 0), False), ((0, 0, 80, 0), True)]
+)
+@pytest.mark.parametrize(("placement", "memory"), [("loop", 3), ("v", None)])
+def test_only_a_stage_with_a_w_is_split_and_ddp_is_named(weights, warned, placement, memory):
+    costs = PipelineCosts([(100, 120, weight) for weight in weights], transfer=10)
+    planned = plan_pipeline(**SHAPE, placement=placement, costs=costs, memory=memory)
+    rows = planned.schedule.rows
+    split = {int(cell[0]) for row in rows for cell in row if cell[1] in "IW"}
+    assert split == {stage for stage, weight in enumerate(weights) if weight}
+    assert makespan_and_peak(rows, costs.stages, 10) == (planned.makespan, planned.peak)
+    assert ("DistributedDataParallel" in str(planned)) == warned
+
+
+def test_numpys_integers_serve_as_counts():
+    asked = {"ranks": 2, "stages": 2, "microbatches": 2, "memory": 2}
+    assert plan_pipeline(**{k: np.int64(n) for k, n in asked.items()}) == plan_pipeline(**asked)
+
+
 def test_progress_tells_of_the_search_and_the_proof_and_changes_nothing():
     steps = []
     planned = plan_pipeline(**SHAPE, costs=SKEW, memory=3, progress=steps.append)
@@ -147,6 +167,7 @@ def test_a_plan_that_torch_would_not_load_is_withheld(monkeypatch):
         ({"placement": "w"}, "placement"),
         ({"memory": 0}, "least limit"),
         ({"memory": 4.5}, "memory"),
+        ({"progress": True}, "progress must be a function"),
         ({"costs": [(1, 1, 1)] * 4}, "costs must be a PipelineCosts or a path"),
         (
             {"costs": PipelineCosts([(1, 1, 1)] * 2)},

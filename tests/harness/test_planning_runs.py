@@ -70,6 +70,15 @@ def test_the_manuals_loader_trains_and_catches_ddp(pool, tmp_path, ddp, expected
     assert expected in outcome_of(pool, as_the_manual_says, job, {0: 0, 1: 1})
 
 
+def test_a_plan_of_whole_backwards_trains_under_ddp(pool, tmp_path):
+    costs = PipelineCosts([(130, 260, 0), *[(100, 200, 0)] * 3], transfer=10)
+    asked = asking(2, 4, 3, "loop", 3) | {"costs": costs}
+    planned = plan_pipeline(**asked)
+    assert planned.standard is None  # so the rows are the search's own
+    job = job_of(planned, asked, tmp_path, ddp=frozenset(range(4)), replicas=2)
+    assert outcome(pool, job) == "trains"
+
+
 def llama_error(rank, path, stages_of):
     group = subgroup(range(example.RANKS))
     return example.gradient_error(path, stages_of[rank], group) if rank < example.RANKS else 0

@@ -88,6 +88,18 @@ def test_each_point_is_reported_once_though_a_worker_is_killed(dask, tmp_path):
     assert done.returncode == 2 and "Traceback" not in done.stderr
 
 
+@pytest.mark.nightly
+def test_a_worker_in_another_folder_finds_a_pipelines_costs(dask, tmp_path, monkeypatch):
+    dask.start("elsewhere")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "s.csv").write_text("0F0,0F1,0B0,0B1\n")
+    (tmp_path / "costs.csv").write_text("1,2,4\n")
+    options = ["--costs=costs.csv", "--memory=1", "--engine=graph", "--scheduler", dask.address]
+    done = run("verify", "s.csv", *options)
+    assert done.returncode == 1, done.stderr
+    assert "a step of 14," in done.stdout and "holds 2 activations" in done.stdout
+
+
 def test_work_that_cannot_finish_is_reported_and_never_waited_for(dask, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", PATIENCE)
     dask.start("a", "b")

@@ -74,3 +74,17 @@ def test_an_object_that_trains_is_refused():
     gpipe = schedules.ScheduleGPipe(SimpleNamespace(stage_index=0, num_stages=2), 3)
     with pytest.raises(InputError, match="has backwards"):
         verify(gpipe, inference=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "own", "words"),
+    [
+        ("ScheduleInterleaved1F1B", (0, 2), "so check it without inference"),
+        ("ScheduleZBVZeroBubble", (0, 3), r"stages 1 and 2 share a rank, .* eval\(\) raises"),
+    ],
+)
+def test_the_refusal_says_whether_eval_can_run(kind, own, words):
+    sizes = {"num_stages": 4, "group_size": 2, "group_rank": 0, "submod": None}
+    stages = [SimpleNamespace(stage_index=stage, **sizes) for stage in own]
+    with pytest.raises(InputError, match=words):
+        verify(getattr(schedules, kind)(stages, 4), inference=True)

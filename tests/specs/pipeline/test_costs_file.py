@@ -1,4 +1,5 @@
 import gzip
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -75,6 +76,9 @@ def test_whole_numbers_stay_whole_and_a_transfer_is_free_unless_given(tmp_path, 
         ("1,1,2,3\n2,4,5,6", "line 2, column 1: stage 2 is out of range"),
         ("F,I,W,tranfer\n1,2,3,4", "line 1, column 4: the columns are .* not 'tranfer'"),
         ("F,B\n1,2", "line 1, column 2: .* give its time as I, and 0 as W"),
+        ("F,B,W\n1,2,3", "line 1, column 2: .* name it I if it is the input gradient alone"),
+        ("transfer: 5\nF,I,W\n1,2,3", "line 1: give the transfer as two cells"),
+        ("Times\nTransfer (ms),0.5 ms\nF,I,W\n1,2,3", "line 2: give the transfer as two cells"),
         ("F,I\n1,2", "line 1: the header has no column W"),
         ("F,I,W,forward\n1,2,3,4", "line 1, column 4: the column F is repeated"),
         ("F (ms),I (us),W (us)\n1,2,3", "line 1: the columns have different units"),
@@ -97,6 +101,12 @@ def test_a_bad_file_is_refused_with_its_place(tmp_path, text, error):
 def test_an_argument_that_is_neither_costs_nor_a_path_is_refused(value):
     with pytest.raises(InputError, match=r"^costs"):
         costs_of(value)
+
+
+@pytest.mark.parametrize(("cost", "shown"), [(Fraction(10**400, 3), "inf"), (-(10**400), "-inf")])
+def test_a_number_past_all_floats_is_refused(cost, shown):
+    with pytest.raises(InputError, match=f"stage 0's F must be .* not {shown}$"):
+        PipelineCosts([(cost, 1, 1)])
 
 
 def test_an_array_gives_plain_numbers_that_cannot_change():
