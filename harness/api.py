@@ -59,6 +59,20 @@ def verify(
     return answer(subject, against, request)
 
 
+def verdicts_of(
+    subject: object,
+    against: object = None,
+    engine: Engine = "auto",
+    *,
+    timeout: float | None = None,
+    max_bytes: int = MAX_BYTES,
+    **options: Any,
+) -> Report:
+    """`verify` for a report that nobody will read, and so without edits or blame."""
+    settings = Settings(engine=engine, timeout=timeout, verdicts_only=True)
+    return answer(subject, against, Request(settings, max_bytes, options))
+
+
 def assert_verified(
     subject: object,
     against: object = None,

@@ -7,6 +7,7 @@ same on every machine. No verdict rests on a copy.
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
+from schedproof.proofs.checker.precedence import OUT_OF_TIME
 from schedproof.specs.claims import unchecked
 from schedproof.specs.errors import InputError
 from schedproof.specs.report import Finding, Report, Verdict
@@ -16,6 +17,8 @@ _Edit = TypeVar("_Edit", bound=Hashable)
 _MOST_COPIES = 200
 #: Over all the copies of one schedule.
 _MOST_TASKS = 1_000_000
+#: Reading an FX node's effects and lowering it cost about as much as checking so many tasks.
+TASKS_PER_NODE = 40
 
 
 class NoCopiesLeft(Exception):
@@ -30,7 +33,7 @@ class CheckedCopies(Generic[_Edit]):
         self.left = min(_MOST_COPIES, _MOST_TASKS // tasks)
 
     def report(self, edit: _Edit) -> Report | None:
-        """None if the edit leaves no schedule at all. Raises `NoCopiesLeft`."""
+        """None if the edit leaves no schedule, or its check timed out. Raises `NoCopiesLeft`."""
         if edit not in self._reports:
             if not self.left:
                 raise NoCopiesLeft
@@ -39,7 +42,15 @@ class CheckedCopies(Generic[_Edit]):
                 self._reports[edit] = self._check(edit)
             except InputError:
                 self._reports[edit] = None
+            # Or else a refutation would take the user's timeout once for each copy.
+            if _ran_out_of_time(self._reports[edit]):
+                self.left = 0
+                self._reports[edit] = None
         return self._reports[edit]
+
+
+def _ran_out_of_time(report: Report | None) -> bool:
+    return report is not None and any(OUT_OF_TIME in claim.reason for claim in report.claims)
 
 
 def identity(finding: Finding) -> tuple[str, frozenset[str] | str]:

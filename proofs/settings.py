@@ -21,12 +21,12 @@ class Settings:
     timeout: float | None = None
     #: Told what the check is about to do, for a progress display.
     progress: Callable[[str], None] = _quietly
-    #: The subject is an edited copy that explains a finding, so no copy of it is made in turn.
-    is_copy: bool = False
+    #: Nobody reads the report, so no copy is checked to explain a finding.
+    verdicts_only: bool = False
 
     def for_copies(self) -> "Settings":
         """No verdict rests on a copy, so one engine is enough."""
-        return replace(self, engine="graph", progress=_quietly, is_copy=True)
+        return replace(self, engine="graph", progress=_quietly, verdicts_only=True)
 
     def __post_init__(self) -> None:
         if self.engine not in get_args(Engine):

@@ -108,16 +108,13 @@ class AddNop:
 
 @dataclass(frozen=True)
 class AddWait:
-    """In a rank program. The wait is on the stream of `task`, which is named unless it is the
-    host."""
+    """In an FX graph."""
 
     launch: str
     task: str
-    on_stream: bool = False
 
     def __str__(self) -> str:
-        words = f"add a wait_tensor on the result of {self.launch} just before {self.task}"
-        return f"{words}, on its stream" if self.on_stream else words
+        return f"add a wait_tensor on the result of {self.launch} just before {self.task}"
 
 
 @dataclass(frozen=True)

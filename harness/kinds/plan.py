@@ -30,12 +30,15 @@ class PlanKind(LoweredKind["Plan"]):
     def check(
         self, subject: Plan, against: Plan | None, settings: Settings, given: Given
     ) -> Report:
-        from schedproof.proofs.hints.check import check_plan_with_edits
+        from schedproof.proofs.blame.check import check_plan_with_blame
         from schedproof.proofs.plan.similar_names import with_similar_names
 
-        return with_similar_names(
-            check_plan_with_edits(subject, against=against, settings=settings), subject
-        )
+        report = check_plan_with_blame(subject, against=against, settings=settings)
+        if report.findings and not settings.verdicts_only:
+            from schedproof.proofs.hints.plans import with_plan_edits
+
+            report = with_plan_edits(report, subject, against, settings)
+        return with_similar_names(report, subject)
 
     def lower(self, schedule: Plan, given: Given) -> Plan:
         return schedule

@@ -1,15 +1,11 @@
 """How a picture writes the checker's names, so that they are those of the user's file."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from schedproof.specs.pipeline.actions import OLD_FULL
+from schedproof.specs.pipeline.actions import OLDER_KINDS, in_older_dialect
 from schedproof.specs.pipeline.schedule import PipelineSchedule
-from schedproof.specs.report import Report
-
-_BACKWARD = re.compile(r"(?<=\d)[IB](?=\d)")
-_OLDER = {"I": "B", "B": OLD_FULL}
+from schedproof.specs.report import Finding, Report
 
 
 class Dialect:
@@ -33,10 +29,10 @@ class OlderDialect(Dialect):
     """Takes back the pipeline reader's translation: 3I0 is 3B0 again, and 3B0 is 3BW0."""
 
     def text(self, text: str) -> str:
-        return _BACKWARD.sub(lambda kind: _OLDER[kind[0]], text)
+        return in_older_dialect(text)
 
     def stage(self, stage: str) -> str:
-        return _OLDER.get(stage, stage)
+        return OLDER_KINDS.get(stage, stage)
 
     def all(self, texts: Iterable[str]) -> list[str]:
         return list(map(self.text, texts))
@@ -49,7 +45,7 @@ class OlderDialect(Dialect):
                 message=self.text(finding.message),
                 witness=self.all(finding.witness),
                 where=self._places(finding.where),
-                hint=self.text(finding.hint),
+                hint=self._hint(finding),
             )
             for finding in report.findings
         ]
@@ -59,6 +55,13 @@ class OlderDialect(Dialect):
         ]
         notes = [*report.notes, "this picture names the actions as that file does, with B and BW"]
         return replace(report, findings=findings, warnings=warnings, notes=notes)
+
+    def _hint(self, finding: Finding) -> str:
+        """Its edits, which follow the last colon, have the file's names already."""
+        if not finding.edits:
+            return self.text(finding.hint)
+        cause, colon, edits = finding.hint.rpartition(": ")
+        return self.text(cause) + colon + edits
 
     def _places(self, where: dict[str, str]) -> dict[str, str]:
         return {self.text(name): place for name, place in where.items()}

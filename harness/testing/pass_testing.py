@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.errors import Flaky, Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
-from schedproof.api import verify
+from schedproof.api import verdicts_of
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError, SchedproofError
 from schedproof.specs.report import Report, Verdict
@@ -111,6 +111,7 @@ def check_pass(
     if not failures:
         return summary
     smallest = failures[-1]
+    smallest.explain()
     text = f"{summary.name} {_account(smallest)}{remark}"
     raise PassError(text, smallest.program(), smallest.report) from None
 
@@ -131,7 +132,7 @@ def _check_arguments(
 def _input_is_refuted(trial: Trial) -> bool:
     comparing = {option.name for option in trial.kind.options if option.needs_baseline}
     options = {name: value for name, value in trial.options.items() if name not in comparing}
-    return verify(trial.before, **options).verdict is Verdict.REFUTED
+    return verdicts_of(trial.before, **options).verdict is Verdict.REFUTED
 
 
 def _symptom(trial: Trial) -> object:

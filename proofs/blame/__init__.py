@@ -6,7 +6,7 @@ from schedproof.specs.report import Report, Verdict
 
 def wants_blame(report: Report, settings: Settings) -> bool:
     """For a report against a baseline. A finding of `permutation` names its difference already."""
-    return bool(report.findings) and not settings.is_copy and queues_each_once(report)
+    return bool(report.findings) and not settings.verdicts_only and queues_each_once(report)
 
 
 def queues_each_once(report: Report) -> bool:

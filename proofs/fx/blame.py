@@ -4,28 +4,25 @@ What a wait finds, and which launches meet, follow from that order. So a copy is
 and lowered anew, and never of the plan.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from schedproof.proofs.blame.delta import Alterations, Delta
 from schedproof.proofs.blame.order import QueueOrder
 from schedproof.proofs.blame.search import with_blame
+from schedproof.proofs.copies import TASKS_PER_NODE
 from schedproof.proofs.fx.readings import Graphs
 from schedproof.specs.blame import Alteration
 from schedproof.specs.fx.alike import DistinctGraphs
-from schedproof.specs.fx.records import NodeRecord
+from schedproof.specs.fx.records import NodeRecord, by_node
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.ranks.program import TRANSFER
 from schedproof.specs.report import Report
-
-#: Reading a node's effects and lowering it cost about as much as checking so many tasks.
-_TASKS_PER_NODE = 40
 
 _Check = Callable[[Graphs, Graphs | None], Report]
 
 
 def with_node_blame(report: Report, graphs: Graphs, against: Graphs, check: _Check) -> Report:
-    tasks = _TASKS_PER_NODE * sum(len(graph.records) for graph in graphs)
+    tasks = TASKS_PER_NODE * sum(len(graph.records) for graph in graphs)
     return with_blame(report, lambda: _NodeDelta(graphs, against, check), tasks)
 
 
@@ -70,8 +67,4 @@ class _NodeDelta(Delta):
 
 
 def _nodes(records: Sequence[NodeRecord], rank: str) -> dict[str, list[NodeRecord]]:
-    """The steps of one node move as one."""
-    nodes = defaultdict(list)
-    for record in records:
-        nodes[rank + (record.step_of or record.name)].append(record)
-    return nodes
+    return {rank + name: steps for name, steps in by_node(records).items()}

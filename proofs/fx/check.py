@@ -10,7 +10,7 @@ from torch.fx import GraphModule
 
 from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.fx.comparison import Comparison
-from schedproof.proofs.fx.readings import weighed, with_memory_readings
+from schedproof.proofs.fx.readings import Graphs, weighed, with_memory_readings
 from schedproof.proofs.ranks.transports import check_transport, chosen
 from schedproof.proofs.settings import Settings
 from schedproof.specs.errors import InputError
@@ -61,23 +61,36 @@ def check_graphs(
     reader = _Reader(values=against is not None)
     new = list(map(reader.graph, graphs))
     old = None if against is None else list(map(reader.graph, against))
-    comparison = Comparison(reader.distinct, settings, transport)
-    if same_nodes or old is None:
-        report = comparison.reorder(new, old, groups)
-        if old and wants_blame(report, settings):
-            from schedproof.proofs.fx.blame import with_node_blame
+    ours, theirs = (
+        [reader.sized(graph) for graph in side or ()] if max_memory_growth is not None else []
+        for side in (graphs, against)
+    )
 
-            of_copies = Comparison(reader.distinct, settings.for_copies(), transport)
-            report = with_node_blame(report, new, old, partial(of_copies.reorder, groups=groups))
-    else:
-        report = comparison.rewrite(new, old, groups)
-    if against is None or max_memory_growth is None:
+    def check(read: Graphs, settings: Settings) -> Report:
+        comparison = Comparison(reader.distinct, settings, transport)
+        if same_nodes or old is None:
+            report = comparison.reorder(read, old, groups)
+            if old and wants_blame(report, settings):
+                from schedproof.proofs.fx.blame import with_node_blame
+
+                copies = Comparison(reader.distinct, settings.for_copies(), transport)
+                report = with_node_blame(report, read, old, partial(copies.reorder, groups=groups))
+        else:
+            report = comparison.rewrite(read, old, groups)
+        if max_memory_growth is None:
+            return report
+        sized = [(graph, sizes) for graph, (_, sizes) in zip(read, ours, strict=True)]
+        if same_nodes:
+            return with_memory_readings(report, sized, theirs, max_memory_growth)
+        after, before = ([graph.sized(sizes) for graph, sizes in side] for side in (sized, theirs))
+        return weighed(report, after, before, max_memory_growth)
+
+    report = check(new, settings)
+    if not report.findings or settings.verdicts_only:
         return report
-    ours, theirs = (list(map(reader.sized, side)) for side in (graphs, against))
-    if same_nodes:
-        return with_memory_readings(report, ours, theirs, max_memory_growth)
-    after, before = ([read.sized(sizes) for read, sizes in side] for side in (ours, theirs))
-    return weighed(report, after, before, max_memory_growth)
+    from schedproof.proofs.hints.graphs import with_graph_edits
+
+    return with_graph_edits(report, new, lambda copy: check(copy, settings.for_copies()))
 
 
 def graphs_plan(

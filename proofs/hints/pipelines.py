@@ -2,14 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 from schedproof.proofs.hints.moves import inversions, moved, reversals
 from schedproof.proofs.hints.search import LOWERED, Editor, with_edits
-from schedproof.specs.edits import Edit, Edits, Insert, MoveTask, Remove
+from schedproof.specs.edits import Edit, Edits, Insert, MoveTask, Remove, hint_of
 from schedproof.specs.errors import InputError
 from schedproof.specs.evidence import Misfit, Misfits
-from schedproof.specs.pipeline.actions import COMPUTE, SHARDING, Action, Cell, cell_text, parse_cell
+from schedproof.specs.pipeline.actions import (
+    COMPUTE,
+    SHARDING,
+    Action,
+    Cell,
+    cell_text,
+    in_older_dialect,
+    parse_cell,
+)
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.lowering import TRANSFER
 from schedproof.specs.report import Finding, Report
@@ -23,15 +32,23 @@ def with_pipeline_edits(
 ) -> Report:
     if layout.loop:  # its rows are a record of torch's code, and no table of the user's
         return report
-    if layout.origin.older_dialect:  # a name means another cell there, and one I ends the dialect
-        return report
     if layout.inference == layout.has_backward:  # the option is wrong, and not the table
         return report
     size = len(layout.present) + 2 * layout.stages * layout.microbatches
     cells = baseline.cells() if baseline else ()
     columns = {action: column for (_, column), cell in cells for action in cell}
     editor = Editor(candidates=partial(_candidates, columns), edited=_edited, check=check)
+    if layout.origin.older_dialect:
+        editor = replace(editor, worded=_for_older_file)
     return with_edits(report, layout, editor, tasks=LOWERED * size)
+
+
+def _for_older_file(cause: str, edits: Edits) -> str:
+    """Findings have today's names. In the file, those mean other cells, and one I ends the dialect.
+
+    Edits that work leave each I with its W, so the edited file is in the older dialect still.
+    """
+    return f"{cause}; by the file's own names: {in_older_dialect(hint_of('', edits))}"
 
 
 def _action(task: str) -> Action:

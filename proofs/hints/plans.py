@@ -1,13 +1,16 @@
 """Edits of a `Plan`: moves, counts, new events and ready windows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from schedproof.proofs.hints.moves import inversions, reversals
 from schedproof.proofs.hints.search import PLAN, Editor, with_edits
+from schedproof.proofs.plan.check import check_plan
 from schedproof.proofs.replay.interpreter import Interpreter
+from schedproof.proofs.settings import Settings
 from schedproof.specs.edits import AddEvent, DropNeed, Edit, Edits, MoveTask, Rescan, SetWait
 from schedproof.specs.evidence import Overtaking, Reach, Starvation, WaitCycle
 from schedproof.specs.plan import Plan
@@ -17,7 +20,9 @@ from schedproof.specs.report import Finding, Report
 _NEW_EVENT = "a new event"
 
 
-def with_plan_edits(report: Report, plan: Plan, check: Callable[[Plan], Report]) -> Report:
+def with_plan_edits(report: Report, plan: Plan, against: Plan | None, settings: Settings) -> Report:
+    """For a plan that the user wrote. What was lowered to a plan may have no way to say these."""
+    check = partial(check_plan, against=against, settings=settings.for_copies())
     editor = Editor(candidates=_candidates, edited=_edited, check=check)
     return with_edits(report, plan, editor, tasks=PLAN * len(plan))
 

@@ -34,6 +34,8 @@ class Editor(Generic[_Schedule]):
     edited: Callable[[_Schedule, Edit], _Schedule]
     #: The check that gave the report, with the same options and baseline.
     check: Callable[[_Schedule], Report]
+    #: Joins a hint's cause and its edits.
+    worded: Callable[[str, Edits], str] = hint_of
 
 
 def with_edits(
@@ -44,7 +46,7 @@ def with_edits(
     findings = []
     for finding in report.findings:
         if edits := search.mend(finding):
-            finding = replace(finding, hint=hint_of(finding.hint, edits), edits=edits)
+            finding = replace(finding, hint=editor.worded(finding.hint, edits), edits=edits)
         findings.append(finding)
     return replace(report, findings=findings)
 

@@ -11,7 +11,7 @@ unknown. Left out: fences, the two barriers around a launch, and a second launch
 from collections.abc import Iterable
 from dataclasses import replace
 
-from schedproof.proofs.hints.check import check_plan_with_edits
+from schedproof.proofs.blame.check import check_plan_with_blame
 from schedproof.proofs.megakernel.event_table import with_event_table
 from schedproof.proofs.megakernel.peer_owner import with_peer_owners
 from schedproof.proofs.megakernel.placement import with_placement
@@ -132,7 +132,7 @@ def _undeclared(
 def check_lowered(
     subject: LoweredConfigs, baseline: LoweredConfigs | None, settings: Settings
 ) -> Report:
-    report = check_plan_with_edits(
+    report = check_plan_with_blame(
         subject.plan,
         against=baseline.plan if baseline else None,
         serial=subject.serial(),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from schedproof.proofs.hints.check import check_plan_with_edits
+from schedproof.proofs.blame.check import check_plan_with_blame
 from schedproof.proofs.plan.wording import Wording, Words, stopped, stuck
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, unknown, withdraw
@@ -69,7 +69,7 @@ def _checked(
     def checked(*, most_lanes: bool) -> Report:
         plan = lower_ranks(ranks, most_lanes=most_lanes)
         against = lower_ranks(baseline, most_lanes=most_lanes) if baseline else None
-        return check_plan_with_edits(
+        return check_plan_with_blame(
             plan, against=against, settings=settings, wording=_UndeclaredWording(plan)
         )
 

@@ -60,7 +60,7 @@ def check_task_graph(
     graph: TaskGraph, against: TaskGraph | None, settings: Settings, workers: int | None
 ) -> Report:
     report = _check(graph, against, settings, workers)
-    if not report.findings or settings.is_copy:
+    if not report.findings or settings.verdicts_only:
         return report
     from schedproof.proofs.hints.mirage import with_task_graph_edits
 

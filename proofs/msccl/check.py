@@ -47,7 +47,7 @@ def check_algorithm(algorithm: Algorithm, against: Algorithm | None, settings: S
 
         of_copies = partial(_check, settings=settings.for_copies())
         report = with_step_blame(report, algorithm, against, of_copies)
-    if not report.findings or settings.is_copy:
+    if not report.findings or settings.verdicts_only:
         return report
     from schedproof.proofs.hints.msccl import with_algorithm_edits
 
@@ -103,7 +103,7 @@ def _checked(
     findings = [f for f in report.findings + result.findings if f.code not in shown]
     warned = {warning.code for each in earlier for warning in each.warnings}
     notes = report.notes + result.notes
-    if not settings.is_copy and any(finding.code == "deadlock" for finding in findings):
+    if not settings.verdicts_only and any(finding.code == "deadlock" for finding in findings):
         notes += filter(None, [slots_note(lowering)])
     form = f"the {lowering.call}"
     if lowering.cut:

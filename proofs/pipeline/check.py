@@ -79,7 +79,7 @@ def check_pipeline(
             return check(table, settings.for_copies(), live=its_live, baseline=None)
 
         report = with_table_blame(report, layout, baseline, alone)
-    if not report.findings or settings.is_copy:
+    if not report.findings or settings.verdicts_only:
         return report
     from schedproof.proofs.hints.pipelines import with_pipeline_edits
 
@@ -200,7 +200,7 @@ def _unwrapped(layout: Layout, live: LiveSchedule | None) -> list[str]:
 
 def _other_transports(report: Report, lowering: Lowering, settings: Settings) -> list[str]:
     """Says where a fault of the transfers goes away. It never does under the strictest."""
-    if not lowering.layout.communicates or settings.is_copy:
+    if not lowering.layout.communicates or settings.verdicts_only:
         return []
 
     @cache

@@ -218,7 +218,7 @@ class Wording:
         ]
         if seen.position:
             witness.insert(0, f"both agree up to message {seen.position:,}, {seen.agreed}")
-        hint = "messages meet by position, and the two queues post them in different orders"
+        hint = "messages meet by position, so give both the same order"
         if seen.reordered:
             hint = "a ready window lets posts change places, unless each waits for the one before"
         elif a.match is None:

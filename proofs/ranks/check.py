@@ -47,25 +47,6 @@ def check_programs(
 ) -> Report:
     """The index in each list is the rank. A list of one is a rank whose peers are unseen."""
     _check_arguments(programs, against, groups)
-    report = _check(programs, against, settings, groups, transport)
-    if not report.findings or settings.is_copy:
-        return report
-    from schedproof.proofs.hints.ranks import with_program_edits
-
-    return with_program_edits(
-        report,
-        programs,
-        lambda copy: _check(copy, against, settings.for_copies(), groups, transport),
-    )
-
-
-def _check(
-    programs: Sequence[Program],
-    against: Sequence[Program] | None,
-    settings: Settings,
-    groups: Groups | None,
-    transport: str,
-) -> Report:
     transports = chosen(transport, programs, against)
     alike = not any(map(depends_on_transport, {*programs, *(against or ())}))
     checked: dict[Transport, tuple[Report, Lowered]] = {}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from schedproof.specs.edits import hint_of
 from schedproof.specs.evidence import Overtaking
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.ranks.program import HOST, Launch, Operator
@@ -60,10 +59,5 @@ def _race(
         return replace(finding, witness=[*finding.witness, told], hint=_REUSE_HINT)
     if isinstance(earlier, Launch) and later.stream != HOST:
         cause = f"the stream of {later.name} does not wait for {earlier.name}"
-        return _with_cause(finding, cause)
-    return _with_cause(finding, _STREAM_HINT) if earlier.stream != later.stream else finding
-
-
-def _with_cause(finding: Finding, cause: str) -> Finding:
-    """Keeps the edits that were tried, if there are any."""
-    return replace(finding, hint=hint_of(cause, finding.edits))
+        return replace(finding, hint=cause)
+    return replace(finding, hint=_STREAM_HINT) if earlier.stream != later.stream else finding

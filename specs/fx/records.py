@@ -148,6 +148,14 @@ class NodeRecord(NamedTuple):
 Records = Sequence[NodeRecord]
 
 
+def by_node(records: Records) -> dict[str, list[NodeRecord]]:
+    """The records of each of the graph's own nodes. The steps of one node move as one."""
+    nodes: dict[str, list[NodeRecord]] = {}
+    for record in records:
+        nodes.setdefault(record.step_of or record.name, []).append(record)
+    return nodes
+
+
 def quoted_lines(stack_traces: Iterable[str | None]) -> dict[str, str]:
     """The code that the traces quote, by `file:line`."""
     return {

@@ -23,6 +23,14 @@ _FLAGS = re.ASCII | re.IGNORECASE
 _ACTION = re.compile(r"(\d{1,18}) *([A-Z_]+) *(\d{0,18})", _FLAGS)
 _COMPOUND = re.compile(r"\((.*)\) *OVERLAP_F_B", _FLAGS)
 _KINDS = (*COMPUTE, *SENDS, *RECEIVES, *STAGE_WIDE)
+_BACKWARD = re.compile(r"(?<=\d)[IB](?=\d)")
+#: What older files call the kinds that were renamed.
+OLDER_KINDS = {"I": "B", "B": OLD_FULL}
+
+
+def in_older_dialect(text: str) -> str:
+    """Takes back the reader's translation: 3I0 is 3B0 again, and 3B0 is 3BW0."""
+    return _BACKWARD.sub(lambda kind: OLDER_KINDS[kind[0]], text)
 
 
 class Action(NamedTuple):

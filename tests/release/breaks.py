@@ -2,6 +2,7 @@
 
 import inspect
 
+from tests.release.hints import CHANGED
 from tests.release.interface import parameters
 
 _POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
@@ -10,7 +11,7 @@ _NAMED = ("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY")
 
 def in_json(old, new, at="$"):
     """Each key or value of `old` that `new` lacks. Objects may gain keys, and results claims,
-    assumptions and notes of a simulated time. A hint may be reworded, but not lost."""
+    assumptions and notes of a simulated time."""
     if isinstance(old, dict) and isinstance(new, dict):
         breaks = [f"{at}.{key} is gone" for key in old if key not in new]
         for key in (key for key in old if key in new):
@@ -26,8 +27,8 @@ def in_json(old, new, at="$"):
             new = [note for note in new if note in old or not note.startswith("simulated, ")]
         if len(old) == len(new):
             return [b for i in range(len(old)) for b in in_json(old[i], new[i], f"{at}[{i}]")]
-    if at.endswith(".hint") and isinstance(new, str) and new:
-        return []
+    if at.endswith(".hint"):
+        old = CHANGED.get(old, old)
     return [] if (type(old), old) == (type(new), new) else [f"{at} was {old!r}, and is {new!r}"]
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.release import breaks
+from tests.release.hints import CHANGED
 from tests.release.interface import parameters
 
 REPORT = {"claims": [{"claim": "a", "verdict": "proved"}], "count": 1, "notes": []}
@@ -80,6 +81,8 @@ def test_a_command_may_only_gain_optional_flags_and_choices(new, found):
     assert breaks.in_command([FLAG], new) == found
 
 
-def test_a_hint_may_be_reworded_but_not_lost():
-    assert breaks.in_json({"hint": "a"}, {"hint": "b"}) == []
-    assert breaks.in_json({"hint": "a"}, {"hint": ""}) != []
+def test_a_hint_may_change_only_to_the_words_that_are_listed_for_it():
+    old, new = next(iter(CHANGED.items()))
+    assert breaks.in_json({"hint": old}, {"hint": new}) == []
+    assert breaks.in_json({"hint": old}, {"hint": "other words"}) != []
+    assert breaks.in_json({"hint": "a"}, {"hint": "a: move b"}) != []

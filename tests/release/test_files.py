@@ -10,6 +10,7 @@ import pytest
 
 from schedproof import NotProvedError, Report, __version__, read_plan, verify, write_plan
 from tests.release import breaks
+from tests.release.hints import CHANGED
 from tests.release.interface import STORED
 from tests.support.cli import run
 
@@ -85,10 +86,8 @@ def test_a_pickled_report_loads_whole(name):
     report = pickle.loads((STORED / f"pickles/{name}.report.pickle").read_bytes())
     today = verify(read_plan(STORED / f"pickles/{name}.json.gz"), engine="graph")
     assert isinstance(report, Report)
-    hints = [each.hint for each in report.findings]  # today's are tried, and worded otherwise
-    findings = [dataclasses.replace(f, hint=h) for f, h in zip(today.findings, hints, strict=True)]
-    assert all(hints)
-    assert str(report) == str(dataclasses.replace(today, findings=findings))
+    findings = [dataclasses.replace(f, hint=CHANGED.get(f.hint, f.hint)) for f in report.findings]
+    assert str(dataclasses.replace(report, findings=findings)) == str(today)
     assert dataclasses.replace(report, notes=["copied"]).claims == today.claims
 
 

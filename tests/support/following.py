@@ -3,7 +3,7 @@
 import re
 from copy import deepcopy
 
-_EDITS = re.compile(r": ((?:move|add|remove|have|let|set) .*)")
+_EDITS = re.compile(r": ((?:move|add|remove|have|let|set|on every rank,) .*)")
 
 
 def steps(finding):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from schedproof.api import snapshot, verify
+from schedproof.api import snapshot, verdicts_of, verify
 from schedproof.core.megakernel import MoeLayer, RuntimeConfigC, plan_moe
 from schedproof.kinds.graph import GraphKind
 from schedproof.kinds.kind import parts_of
@@ -33,6 +33,7 @@ class Trial:
         self._function = getattr(some_pass, "run", some_pass)
         self._takes_config = hasattr(some_pass, "run") and isinstance(self.kind, GraphKind)
         self._takes_layer = isinstance(drawn, MoeLayer) and _has_parameter(self._function, "layer")
+        self._checked: object = None
         #: Where the program finds the output.
         self._output = "result"
 
@@ -52,11 +53,16 @@ class Trial:
         try:
             output = self._output_of(subject, result)
             kind_of(output, "the output")  # a string must not be taken for a path
-            self.report = verify(output, self.before, **self.options)
+            self.report = verdicts_of(output, self.before, **self.options)
         except InputError as error:
             self.error = error
         else:
-            self.changed = not _same(output, self.before)
+            self._checked, self.changed = output, not _same(output, self.before)
+
+    def explain(self) -> None:
+        """Adds edits and blame to the report. They cost too much for each trial of a search."""
+        if self.report is not None and self.report.findings:
+            self.report = verify(self._checked, self.before, **self.options)
 
     def _output_of(self, subject: Any, result: Any) -> Any:
         if isinstance(subject, Plan):

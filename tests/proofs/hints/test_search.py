@@ -2,15 +2,16 @@
 
 import pytest
 
-from schedproof import verify
+from schedproof import check_pass, strategies, verify
+from schedproof.pictures.dialect import OlderDialect
 from schedproof.proofs import copies
+from schedproof.proofs.checker.precedence import OUT_OF_TIME
+from schedproof.proofs.hints import plans
 from schedproof.proofs.hints.judging import works
 from schedproof.specs.claims import skipped, unknown
-from schedproof.specs.ranks.program import Wait
 from schedproof.specs.report import Claim, Finding, Report, Verdict
-from tests.support import following, pipelines, programs
+from tests.support import following, pipelines
 from tests.support.plans import document, plan_of, racing
-from tests.support.programs import all_reduce, op, program
 
 #: The deadlock of docs/start/pictures.md.
 EDITED = """\
@@ -66,9 +67,43 @@ def test_an_edit_has_to_keep_within_the_users_limit_on_activations():
     assert not finding.edits
 
 
-def test_a_file_in_the_older_dialect_gets_no_edit_in_todays_names(tmp_path):
-    (finding,) = verify(pipelines.saved(tmp_path, "0F0,0B0 / 1F0,1B0,1W0")).findings
-    assert finding.hint == "0W0 belongs in the row of rank 0"
+@pytest.mark.parametrize(
+    ("text", "edits"),
+    [
+        ("0F0,0B0\n1F0,1B0,1W0\n", "add 0W0 just after 0B0"),
+        ("0F0,0W0\n1F0,1B0,1W0\n", "add 0B0 just after 0F0"),
+        ("0F0,0BW0,0F1,0BW1\n1F0,1F1,1BW0,1BW1\n", "move 1BW0 to just before 1F1"),
+    ],
+)
+def test_a_file_in_the_older_dialect_gets_edits_by_its_own_names(tmp_path, text, edits):
+    (path := tmp_path / "old.csv").write_text(text)
+    report = verify(path)
+    for (finding,) in (report.findings, OlderDialect().report(report).findings):
+        assert finding.hint.endswith(f"; by the file's own names: {edits}")
+    path.write_text(following.in_table(text, finding))
+    assert verify(path)
+
+
+def test_a_copy_that_runs_out_of_time_is_the_last():
+    late = Report(claims=[unknown("race-free", OUT_OF_TIME)])
+    tried = copies.CheckedCopies(lambda edit: late, 1)
+    assert tried.report("one") is None
+    with pytest.raises(copies.NoCopiesLeft):
+        tried.report("another")
+
+
+def test_check_pass_explains_only_the_failure_that_it_reports(monkeypatch):
+    searches, search = [], plans.with_plan_edits
+    monkeypatch.setattr(plans, "with_plan_edits", lambda *x: searches.append(x) or search(*x))
+
+    def reverse(plan):
+        return plan.with_queues({name: row[::-1] for name, row in plan.queues.items()})
+
+    with pytest.raises(AssertionError) as failure:
+        check_pass(reverse, strategies.plans(), seed=0, engine="graph")
+    assert len(searches) == 1
+    assert failure.value.report.findings[0].edits
+    assert failure.value.report.findings[0].blame
 
 
 def cycle(name):
@@ -114,16 +149,6 @@ def test_where_no_edit_works_the_hint_gives_the_cause():
 def test_past_the_bound_no_edit_is_named(monkeypatch):
     monkeypatch.setattr(copies, "_MOST_TASKS", 1)
     assert verify(plan_of(racing())).findings[0].hint == "neither waits for the other"
-
-
-def test_a_rank_program_gets_its_wait_moved_or_a_new_one():
-    launch, user = all_reduce("r", "x"), op("use", reads=["x"])
-    late = program(launch, user, op("w", kind=Wait, awaits=["r"]))
-    assert programs.check(late).findings[0].hint.endswith(": move w to just before use")
-    hint = programs.check([late, late]).findings[0].hint
-    assert hint.endswith(": on every rank, move w to just before use")
-    hint = programs.check(program(launch, user)).findings[0].hint
-    assert hint.endswith(": add a wait_tensor on the result of r just before use")
 
 
 def race(*tasks, count=1):

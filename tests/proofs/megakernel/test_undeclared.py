@@ -67,7 +67,10 @@ def test_kda_with_two_heads_of_a_group_on_one_core_hangs():
 
 def test_a_hang_that_another_order_mends_says_so():
     config = deal(config_of([task(151, trigger=1), task(152, 1)]), [[], [1, 0], []])
-    assert ": move rank0/task0/" in verify(config).findings[0].hint
+    (finding,) = verify(config).findings
+    # An edit of the plan may be one that no descriptor can express, so none is named.
+    assert finding.hint == "a task that owes a signal stands behind one that waits"
+    assert not finding.edits
 
 
 @pytest.mark.parametrize("name", ["gate_route", "gate_route_grad", "gate_route_grad_k1"])

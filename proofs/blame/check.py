@@ -1,4 +1,4 @@
-"""`check_plan` for a report that a user reads, where the plan is the nearest thing to edit."""
+"""`check_plan`, and then the part of the change to blame for each finding."""
 
 from schedproof.proofs.blame import wants_blame
 from schedproof.proofs.plan.check import check_plan
@@ -9,7 +9,7 @@ from schedproof.specs.plan.columns import Ints
 from schedproof.specs.report import Report
 
 
-def check_plan_with_edits(
+def check_plan_with_blame(
     plan: Plan,
     *,
     against: Plan | None = None,
@@ -22,11 +22,4 @@ def check_plan_with_edits(
         from schedproof.proofs.blame.plans import with_plan_blame
 
         report = with_plan_blame(report, plan, against, settings, serial=serial)
-    if not report.findings or settings.is_copy:
-        return report
-    from schedproof.proofs.hints.plans import with_plan_edits
-
-    def check(copy: Plan) -> Report:
-        return check_plan(copy, against=against, serial=serial, settings=settings.for_copies())
-
-    return with_plan_edits(report, plan, check)
+    return report
