@@ -11,6 +11,9 @@ from schedproof.specs.plan.moves import moved_tasks
 from schedproof.specs.ranks import program
 from schedproof.specs.text.prose import counted
 
+#: Ends the id of a launch's transfer in the picture of a graph's step.
+TRANSFER = "'s transfer"
+
 
 def with_moves(charts: dict[str, Chart]) -> dict[str, Chart]:
     """Marks what moved, in a baseline and its subject. A chart alone stays as it is."""
@@ -28,7 +31,7 @@ def _bars(ids: list[str], chart: Chart) -> Ints:
 
 def _follows(id: str, chart: Chart) -> bool:
     """A transfer that a lowering has made goes where its launch takes it. Nobody moves it."""
-    suffixes = (lowering.TRANSFER, program.TRANSFER)
+    suffixes = (lowering.TRANSFER, program.TRANSFER, TRANSFER)
     launches = (id.removesuffix(suffix) for suffix in suffixes if id.endswith(suffix))
     return any(chart.task_of(launch) is not None for launch in launches)
 

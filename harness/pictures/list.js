@@ -17,7 +17,7 @@ class TaskList {
     new ResizeObserver(() => this.render()).observe(box);
   }
 
-  /** `noteOf` is given a bar, and returns the words beside its name. */
+  /** `noteOf` is given a bar and its index, and returns the words beside its name. */
   show(pane, bars, noteOf) {
     Object.assign(this, { pane, bars, noteOf, cursor: this.steps || !bars.length ? -1 : 0 });
     this.sheet.style.height = `${bars.length * LIST_ROW}px`;
@@ -33,7 +33,8 @@ class TaskList {
   }
 
   row(index) {
-    const bar = this.bars[index], name = clipped(this.pane.name(bar), 300), note = this.noteOf(bar);
+    const bar = this.bars[index], name = clipped(this.pane.name(bar), 300);
+    const note = this.noteOf(bar, index);
     const link = element("span", "link", Object.assign(element("bdi", "", name), { dir: "ltr" }));
     const row = element("div", "row", link, element("span", "faint", note));
     Object.assign(row, { id: `${this.box.id}-${index}`, title: `${name}\n${note}` });

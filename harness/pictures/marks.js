@@ -54,13 +54,13 @@ function outline({ pane, pen }, bar, colour, thickness, gap = 0) {
   if (box) pen.strokeRect(box.x - gap, box.y - gap, box.w - 1 + 2 * gap, box.h + 2 * gap);
 }
 
-/** A line from the end of one bar to the start of another. */
+/** A line from the end of one bar to the start of another, or to the end of an exposed wait. */
 function join({ pane, pen }, earlier, later) {
   const a = pane.box(earlier, 0), b = pane.box(later, 0);
   if (!a || !b) return;
   pen.beginPath();
   pen.moveTo(a.x + a.w, a.y + a.h / 2);
-  pen.lineTo(b.x, b.y + b.h / 2);
+  pen.lineTo(clamp(a.x + a.w, b.x, b.x + b.w), b.y + b.h / 2);
   pen.stroke();
 }
 

@@ -7,6 +7,7 @@ text nodes and on the canvas. The page's policy lets it run those scripts alone 
 import base64
 import hashlib
 import json
+import re
 import zlib
 from importlib.resources import files
 from string import Template
@@ -20,13 +21,18 @@ from schedproof.specs.report import Report
 _SCRIPTS = (
     "text pane paint marks labels camera relations list task report tabs search pointer keys page"
 )
+#: One of these in a name would turn round the rest of the sentence that holds it.
+_BIDI_CONTROL = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
 
 
 def page(report: Report, layouts: dict[str, Chart], headline: str = "") -> bytes:
     """`layouts` holds the panes by title. The last is the one that the report is about."""
     with without_gc():
         data = page_data(report, layouts, headline)
-    packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 3)
+    text = json.dumps(data, separators=(",", ":"), ensure_ascii=False)
+    text = _BIDI_CONTROL.sub(lambda found: rf"\\u{ord(found[0]):04x}", text)
+    # A lone surrogate becomes JSON's own escape for it.
+    packed = zlib.compress(text.encode(errors="backslashreplace"), 3)
     style = _asset("page.css")
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
     html = Template(_asset("page.html")).substitute(

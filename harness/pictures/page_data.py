@@ -73,7 +73,7 @@ def page_data(report: Report, charts: dict[str, Chart], headline: str) -> dict[s
     return {
         "report": stored(subject.dialect.report(_without_blame(report)))
         | {"verdict": report.verdict},
-        "name": PurePath(subject.path).name or report.source,
+        "name": PurePath(subject.path).name or report.source or "Schedule",
         "headline": headline,
         "comparison": comparison(charts),
         "moved": moved_count(subject),

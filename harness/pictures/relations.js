@@ -6,28 +6,38 @@ const rowOf = ({ starts, values }, index) => values.slice(starts[index], starts[
 const barsOfTasks = (pane, tasks) =>
   [...new Set(tasks)].map((task) => pane.barOf.get(pane.names[task]));
 
-/** The bars across a task's events: those on the `far` side of the events on its `near` side. */
-function across(pane, bar, near, far) {
-  return barsOfTasks(pane, rowOf(near, pane.task[bar]).flatMap((event) => rowOf(far, event)));
+/** Each wait's event, how many signals it takes, and the signallers in the order of their ends. */
+function waitsOf(pane, bar) {
+  const task = pane.task[bar];
+  const counts = rowOf({ starts: pane.waits.starts, values: pane.waitCounts }, task);
+  return rowOf(pane.waits, task).map((event, index) =>
+    ({ event, needed: counts[index], signallers: rowOf(pane.signallers, event) }));
 }
 
-/** What ends last comes first, since that is what holds the task up. */
+/** What ends last comes first, since it holds the task up. The `spare` come too late to matter. */
 function waitsFor(pane, bar) {
-  return across(pane, bar, pane.waits, pane.signallers)
-    .sort((a, b) => pane.right[b] - pane.right[a]);
+  const waits = waitsOf(pane, bar);
+  const releasing = ({ needed, signallers }) => {
+    const first = signallers.slice(0, needed);
+    return barsOfTasks(pane, first).some((each) => pane.state[each]) ? signallers : first;
+  };
+  const holding = new Set(barsOfTasks(pane, waits.flatMap(releasing)));
+  return {
+    before: [...holding].sort((a, b) => pane.right[b] - pane.right[a]),
+    spare: barsOfTasks(pane, waits.flatMap((wait) => wait.signallers))
+      .filter((each) => !holding.has(each)),
+  };
 }
 
 function waitedForBy(pane, bar) {
-  return across(pane, bar, pane.signals, pane.waiters).sort((a, b) => pane.left[a] - pane.left[b]);
+  const tasks = rowOf(pane.signals, pane.task[bar]).flatMap((event) => rowOf(pane.waiters, event));
+  return barsOfTasks(pane, tasks).sort((a, b) => pane.left[a] - pane.left[b]);
 }
 
 /** A sentence for each wait that is not simply for all the signals of its event. */
 function unusualWaits(pane, bar) {
-  const task = pane.task[bar], { starts } = pane.signallers;
-  const counts = rowOf({ starts: pane.waits.starts, values: pane.waitCounts }, task);
-  return rowOf(pane.waits, task).flatMap((event, index) => {
-    const needed = counts[index], supply = starts[event + 1] - starts[event];
-    const name = clipped(pane.events[event], 80);
+  return waitsOf(pane, bar).flatMap(({ event, needed, signallers }) => {
+    const supply = signallers.length, name = clipped(pane.events[event], 80);
     if (needed === supply) return [];
     return needed < supply
       ? `Any ${number(needed, 9)} of the ${counted(supply, "signal")} of ${name} will do.`

@@ -1,7 +1,7 @@
 // The report in words: the verdict, the claims, the findings, and the panes' captions.
 
 function places(where, sources) {
-  return Object.entries(where).slice(0, 4).flatMap(([name, place]) => [
+  return Object.entries(where).flatMap(([name, place]) => [
     element("div", "faint", `${name} is at ${place}`),
     ...Object.hasOwn(sources, place) ? [element("div", "step", sources[place])] : [],
   ]);

@@ -14,7 +14,7 @@ from torch import fx
 
 from schedproof.core.overlap.gain import Gain, Simulated, described
 from schedproof.core.overlap.step import Cost, Step
-from schedproof.pictures.comparison import with_moves
+from schedproof.pictures.comparison import TRANSFER, with_moves
 from schedproof.pictures.layout import Chart, Picture, lay_out
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.footprints import Footprint, footprints
@@ -124,7 +124,7 @@ def _tasks(rank: _Timed, prefix: str) -> Iterator[tuple[str, Task]]:
             yield _COMPUTE, structs.replace(task, stage=stage, cost=held, signals=[began])
             transfer = structs.replace(
                 task,
-                id=f"{id}'s transfer",
+                id=id + TRANSFER,
                 stage="transfer",
                 cost=time - held,
                 waits={began: 1},

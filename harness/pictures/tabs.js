@@ -10,15 +10,18 @@ function setUpTabs({ report, moved }) {
       new TaskList(byId(`${tab}-list`), { follow: (bar) => goTo(pane, bar), steps: true });
   }
   stepLists.moved.show(pane, pane.moved, (bar) => movement(pane.name(bar)));
-  stepLists.critical.show(pane, pane.critical,
-    (bar) => `${number(pane.left[bar], 4)} to ${number(pane.right[bar], 4)}`);
+  // An exposed wait is drawn beside its transfer, and adds no time of its own to the path.
+  stepLists.critical.show(pane, pane.critical, (bar, step) => {
+    const start = Math.max(pane.left[bar], pane.right[pane.critical[step - 1]] ?? 0);
+    return `${number(start, 4)} to ${number(pane.right[bar], 4)}`;
+  });
   const counts = { finding: report.findings.length, moved, critical: pane.critical.length };
   for (const tab of TABS) {
     byId(`${tab}-tab`).hidden = counts[tab] === null;
     byId(`${tab}-tab`).append(" ", element("span", "count", number(counts[tab] ?? 0, 9)));
     byId(`${tab}-tab`).onclick = () => openTab(tab);
   }
-  if (!moved) byId("moved-about").replaceChildren("Every queue keeps the baseline's order.");
+  if (!moved) byId("moved-about").replaceChildren("The tasks drawn in both keep their order.");
   if (pane.untimed) byId("critical-about").replaceChildren("The chain up to where the run stops.");
   // With no finding, the question is what changed. A warning has to be seen, though.
   const first = !counts.finding && !report.warnings.length && moved ? "moved" : "finding";

@@ -16,7 +16,7 @@ function setUpTask(reasons) {
 }
 
 function pin(pane, bar) {
-  const before = waitsFor(pane, bar), after = waitedForBy(pane, bar);
+  const { before, spare } = waitsFor(pane, bar), after = waitedForBy(pane, bar);
   view.pin = { pane, bar, before, after };
   // A link among the details is about to go, and the focus must not go with it.
   if (byId("facts").contains(document.activeElement)) byId("facts").focus();
@@ -29,11 +29,16 @@ function pin(pane, bar) {
   byId("facts").scrollTop = 0;
   const when = (verb, times) => (other) =>
     pane.state[other] ? "never runs" : `${verb} ${number(times[other], 4)}`;
-  waitLists.before.show(pane, before, when("ends", pane.right));
+  const late = new Set(spare), ends = when("ends", pane.right);
+  waitLists.before.show(pane, [...before, ...spare],
+    (other) => late.has(other) ? `not needed: ${ends(other)}` : ends(other));
   waitLists.after.show(pane, after, when("starts", pane.left));
-  byId("before-count").replaceChildren(counted(before.length, "task"));
+  byId("before-count").replaceChildren(spare.length ? `${number(before.length, 9)} of ` : "",
+    counted(before.length + spare.length, "task"));
   byId("after-count").replaceChildren(counted(after.length, "task"));
-  const remarks = unusualWaits(pane, bar).slice(0, 3).join(" ");
+  const unusual = unusualWaits(pane, bar);
+  const rest = unusual.length > 3 ? [`And ${counted(unusual.length - 3, "more such wait")}.`] : [];
+  const remarks = [...unusual.slice(0, 3), ...rest].join(" ");
   const onlyQueued = !before.length && !pane.state[bar] && pane.row[bar - 1] === pane.row[bar];
   byId("unusual").replaceChildren(remarks || (onlyQueued ? "Only its queue holds it back." : ""));
 }
@@ -104,7 +109,8 @@ function fields(pane, bar) {
 
 /** Links to the tasks that it is tied to other than by a wait. */
 function neighbours(pane, bar) {
-  const beside = (other) => pane.row[other] === pane.row[bar] && taskLink(pane, other);
+  const isQueued = pane.row[bar] < pane.queues;
+  const beside = (other) => isQueued && pane.row[other] === pane.row[bar] && taskLink(pane, other);
   const tied = (lists) => {
     const bars = barsOfTasks(pane, rowOf(lists, pane.task[bar]));
     return bars.length > 0 && taskLinks(pane, bars, 24);

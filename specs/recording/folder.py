@@ -127,6 +127,7 @@ def read_recording(folder: Path, max_bytes: int = MAX_BYTES) -> Recording:
         },
         hollow=header.hollow,
         torch_version=header.torch_version,
+        made_at=(folder / HEADER).stat().st_mtime,
     )
 
 

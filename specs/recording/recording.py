@@ -39,6 +39,8 @@ class Recording(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     #: Large tensors had no values.
     hollow: bool = False
     torch_version: str = ""
+    #: When it was made or its folder was written, as a file's time. It is not stored.
+    made_at: float = 0.0
 
     def __repr__(self) -> str:
         return f"<Recording of {self.source}: {len(self.ranks)} of {self.world_size} ranks>"

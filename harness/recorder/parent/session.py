@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import msgspec
@@ -56,6 +57,7 @@ def _recording(supervisor: Supervisor, source: str, options: RecordOptions) -> R
         ranks=ranks,
         hollow=options.hollow,
         torch_version=began.torch_version if began else "",
+        made_at=time.time(),
     )
 
 

@@ -1,5 +1,6 @@
 """The questions that the page answers: what waits for what, what moved, and what is critical."""
 
+import os
 import re
 from itertools import combinations
 from pathlib import Path
@@ -65,6 +66,8 @@ def test_waits_are_links_with_a_way_back(tab):
     assert (tab.pinned, names(tab, "after")) == ("slow", ["either", "use"])
     tab.press("]", Keys.ENTER)
     assert tab.find("#unusual").text == "Any 1 of the 2 signals of loaded will do."
+    assert tab.texts("#before .row") == ["quickends 1", "slownot needed: ends 3"]
+    assert tab.find("#before-count").text == "1 of 2 tasks"
     tab.press(Keys.BACKSPACE)
     assert tab.pinned == "slow"
     tab.find("#back").click()
@@ -210,6 +213,38 @@ def test_an_older_csv_keeps_its_own_names_and_a_long_path_its_files(tab, tmp_pat
     assert tab.find("#matches").text == "0 tasks"
 
 
+def test_no_place_or_wait_is_dropped_in_silence_and_lost_tasks_have_no_neighbours(tab):
+    tasks = [
+        {"id": f"t{n}", "waits": {f"e{n}": 1}, "signals": [f"e{(n + 1) % 6}"], "where": f"a:{n}"}
+        for n in range(6)
+    ]
+    tab.open(plan(tasks, {task["id"]: [task["id"]] for task in tasks}))
+    assert tab.texts(".chosen")[0].count(" is at a:") == 6
+    tab.open(plan([{"id": "a", "waits": dict.fromkeys("vwxyz", 1)}, {"id": "b"}], {"q": []}))
+    tab.press("/", "a", Keys.ENTER)
+    assert tab.find("#unusual").text.endswith("And 2 more such waits.")
+    assert names(tab, "facts") == []
+
+
+def test_stepping_through_a_list_on_a_narrow_page_leaves_it_in_place(tab):
+    resize(tab.browser, 400, 720)
+    tab.open(plan())
+    tab.press("c")
+    top = "byId('critical-list').getBoundingClientRect().top + scrollY"
+    before = tab.js(top)
+    tab.press(Keys.DOWN)
+    assert tab.pinned and tab.js(top) == before
+
+
+@pytest.mark.nightly
+def test_a_graphs_critical_path_counts_an_exposed_transfer_once(tab):
+    from tests.support.fx import graph, reduce, wait
+
+    tab.show(graph(y=reduce("%x"), w=wait("%y"), returns="w"))
+    tab.press("c")
+    assert tab.texts("#critical-list .faint") == ["0 to 0", "0 to 20", "20 to 20"]
+
+
 def test_a_racing_buffer_is_shown_among_many(tab):
     many = [f"buffer{n}" for n in range(8)]
     tasks = [{"id": "a", "writes": many}, {"id": "b", "reads": many[-1:]}]
@@ -233,7 +268,8 @@ def test_a_graphs_finding_and_its_tasks_quote_their_source(tab):
 @pytest.mark.nightly
 def test_a_recordings_tasks_quote_their_source(tab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("train.py").write_text("".join(f"step({line})\n" for line in range(1, 10)))
+    Path("train.py").write_text("def f():\n" + "".join(f" step({n})\n" for n in range(2, 10)))
+    os.utime("train.py", (0, 0))
     tab.show(ROOT / "tests/data/recording_v1")
     task = tab.js("subject().names[subject().details.findIndex((each) => each.source)]")
     tab.press("/", task, Keys.ENTER)

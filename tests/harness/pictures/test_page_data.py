@@ -1,6 +1,8 @@
 """What `show` tells the page."""
 
 import json
+import os
+import time
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -189,16 +191,44 @@ def test_a_plan_cannot_have_a_file_quoted():
     assert pane["details"] == [{"where": "private.py:1"}]
 
 
-def test_a_recording_quotes_only_lines_that_python_files_still_have():
-    Path("train.py").write_bytes(b"\xef\xbb\xbf# \x0c\r\n  step()  # \xe9\r\n")
-    Path("notes.txt").write_text("private\n")
-    Path("folder.py").mkdir()
-    files = ("notes.txt", "folder.py", "gone.py", "nul\0.py", "x" * 5000 + ".py")
-    places = [("train.py", 2), ("train.py", 0), ("train.py", 9), *((file, 1) for file in files)]
-    site = CallSite(1, tuple(Frame(file, line, "f") for file, line in places))
+def quoted(*places):
+    site = CallSite(1, tuple(Frame(*place) for place in places))
     ranks = {0: RankTrace(events=[site], ending=Ending.FINISHED)}
-    lines = source_lines(Recording(source="train.py", world_size=1, ranks=ranks))
-    assert lines == {"train.py:2": "step()  # \ufffd"}
+    return source_lines(Recording(source="a.py", world_size=1, ranks=ranks, made_at=time.time()))
+
+
+def test_a_recording_quotes_only_lines_that_python_files_still_have():
+    Path("train.py").write_bytes(b"\xef\xbb\xbfdef f(): # \x0c\r\n  step('\\d')  # \xe9\r\n")
+    Path("notes.txt").write_text("def f(): private\n")
+    Path("broken.py").write_text("def f(): (\n")
+    Path("folder.py").mkdir()
+    files = ("notes.txt", "broken.py", "folder.py", "gone.py", "nul\0.py", "x" * 5000 + ".py")
+    places = [("train.py", 2), ("train.py", 0), ("train.py", 9), *((file, 1) for file in files)]
+    assert quoted(*((*at, "f") for at in places)) == {"train.py:2": "step('\\d')  # \ufffd"}
+
+
+def test_a_recording_quotes_no_line_that_was_edited_or_lies_outside_the_project(monkeypatch):
+    Path("project").mkdir()
+    for name in ("outside.py", "project/kept.py", "project/edited.py"):
+        Path(name).write_text("def f():\n    step()\n")
+    monkeypatch.chdir("project")
+    Path("link.py").symlink_to("../outside.py")
+    os.utime("edited.py", (time.time() + 3600,) * 2)
+    files = (
+        "kept.py",
+        "edited.py",
+        "link.py",
+        "../outside.py",
+        str(Path("../outside.py").resolve()),
+    )
+    assert quoted(*((file, 2, "f") for file in files)) == {"kept.py:2": "step()"}
+    assert quoted(("kept.py", 2, "another")) == {}
+
+
+def test_a_name_cannot_turn_round_the_sentence_that_holds_it():
+    data = shown(plan([{"id": name, "writes": ["x"]} for name in ("a\u202eb", "\u05d0\\")], {}))
+    assert data["panes"][0]["names"] == ["a\\u202eb", "\u05d0\\"]
+    assert "\u202e" not in json.dumps(data, ensure_ascii=False) and data["name"] == "Schedule"
 
 
 def test_a_planned_moe_layer_is_drawn_at_the_time_that_the_planner_gives():

@@ -8,6 +8,7 @@ import torch
 from schedproof import InputError, Plan, Task, show, snapshot
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.core.overlap.step import Step
+from schedproof.pictures.steps import step_picture
 from tests.support.cli import run
 from tests.support.fx import aten, c10d, gather, graph, reduce, reduce_in_place, wait
 from tests.support.pages import page_data
@@ -41,6 +42,14 @@ def test_a_groups_transfers_take_turns_and_a_wait_is_as_long_as_it_is_exposed(tm
     assert after["y2's transfer"] == ("group '0'", 10, 13)
     assert data["headline"] == str(overlap.gain)
     assert "the step takes 13, of which 7 is exposed" in data["panes"][1]["summary"]
+
+
+def test_a_launch_that_moves_takes_its_transfer_along():
+    launches, waits = {"y": reduce("%x"), "y2": gather("%z")}, {"w": wait("%y"), "w2": wait("%y2")}
+    before = graph(**launches, **waits, returns="w w2")
+    after = graph(**dict(reversed(launches.items())), **waits, returns="w w2")
+    chart = step_picture({"Before": [before], "After": [after]}, cost).charts["After"]
+    assert [chart.names[task] for task in chart.task[chart.moved]] == ["y"]
 
 
 def test_alike_ranks_share_their_rows_and_the_slowest_gives_the_figures(tmp_path):

@@ -42,9 +42,15 @@ def contents(folder):
 STORED = {VERSION_1: every_event, VERSION_1_COMPILED: compiling}
 
 
+def dated(recording, folder):
+    """As plain data, with the time at which the folder was written."""
+    written = (folder / "schedproof-recording.json").stat().st_mtime
+    return msgspec.to_builtins(recording) | {"made_at": written}
+
+
 @pytest.mark.parametrize("stored", STORED, ids=lambda each: each.name)
 def test_a_folder_of_version_1_still_opens(stored):
-    assert msgspec.to_builtins(read_recording(stored)) == msgspec.to_builtins(STORED[stored]())
+    assert msgspec.to_builtins(read_recording(stored)) == dated(STORED[stored](), stored)
 
 
 def test_the_stored_folders_have_every_kind_of_event():
@@ -58,7 +64,7 @@ def test_all_that_is_saved_comes_back(folder):
     recording = every_event()
     recording = msgspec.structs.replace(recording, ranks={1: recording.ranks[1]})
     write_recording(recording, folder)
-    assert msgspec.to_builtins(read_recording(folder)) == msgspec.to_builtins(recording)
+    assert msgspec.to_builtins(read_recording(folder)) == dated(recording, folder)
     assert sorted(contents(folder)) == [".gitignore", trace_name(1), HEADER]
 
 
