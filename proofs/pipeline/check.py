@@ -63,7 +63,7 @@ def check_pipeline(
 ) -> Report:
     layout, live = _read(schedule, inference)
     if costs:
-        costs.check_stages(layout.stages)
+        costs.check_stages(layout.stages, layout.origin.path)
     with naming("the baseline"):
         baseline = None if against is None else _read(against, False)[0]
         # A baseline that trains keeps its backwards, so that losing them is noticed.

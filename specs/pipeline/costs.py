@@ -39,12 +39,13 @@ class PipelineCosts:
         forward, inputs, weights = self.stages[stage]
         return {"F": forward, "I": inputs, "W": weights, "B": inputs + weights}.get(kind, 0)
 
-    def check_stages(self, stages: int) -> None:
-        """Refuses costs that are for a pipeline of another length."""
+    def check_stages(self, stages: int, path: str = "") -> None:
+        """Refuses costs that are for a pipeline of another length. `path` is that one's file."""
         if len(self.stages) != stages:
             cause = (
-                f"the costs are for {counted(len(self.stages), 'stage')}, but the pipeline has "
-                f"{stages:,}; give one row for each stage, also where a rank has several"
+                f"the costs are for {counted(len(self.stages), 'stage')}, but "
+                f"{path or 'the pipeline'} has {stages:,}; "
+                "give one row for each stage, also where a rank has several"
             )
             raise InputError(
                 f"{self.path}: {cause}" if self.path else cause, file=self.path or None

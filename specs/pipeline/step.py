@@ -28,7 +28,7 @@ def bubble(
 
 
 def timed_plan(lowering: Lowering, costs: PipelineCosts) -> Plan:
-    costs.check_stages(lowering.layout.stages)
+    costs.check_stages(lowering.layout.stages, lowering.layout.origin.path)
 
     def length(name: str) -> float:
         stage, kind, _ = lowering.actions[name]

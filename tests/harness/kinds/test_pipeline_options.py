@@ -57,6 +57,14 @@ def test_costs_for_another_pipeline_are_refused_with_their_file():
             function(table("0F0"), costs="costs.csv")
 
 
+def test_among_several_files_the_one_that_the_costs_do_not_fit_is_named():
+    Path("one.csv").write_text("0F0,0B0\n")
+    for command in (["verify", "."], ["show", "s.csv", "--against=one.csv", "-o", "page.html"]):
+        done = run(*command, "--costs=costs.csv")
+        assert done.returncode == 2
+        assert "the costs are for 2 stages, but one.csv has 1" in done.stdout + done.stderr
+
+
 @pytest.mark.parametrize("command", ["verify", "show"])
 def test_the_costs_are_never_overwritten(command):
     Path("c.json").write_text(text := '{"stages": [[1, 1, 1], [1, 1, 1]]}')
