@@ -16,7 +16,7 @@ _Edit = TypeVar("_Edit", bound=Hashable)
 
 _MOST_COPIES = 200
 #: Over all the copies of one schedule.
-_MOST_TASKS = 1_000_000
+_MOST_TASKS = 500_000
 #: Reading an FX node's effects and lowering it cost about as much as checking so many tasks.
 TASKS_PER_NODE = 40
 

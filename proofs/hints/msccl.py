@@ -31,17 +31,13 @@ def with_algorithm_edits(
     return with_edits(report, algorithm, editor, tasks=LOWERED * size)
 
 
-def _name(block: ThreadBlock, step: BlockStep) -> str:
-    return f"{block.name}.step{step.position}"
-
-
 def _whole(task: str) -> str:
     return task.partition(".part")[0]
 
 
 def _find(algorithm: Algorithm, task: str) -> tuple[ThreadBlock, BlockStep]:
     block = next(each for each in algorithm.blocks if task.startswith(f"{each.name}."))
-    return block, next(step for step in block.steps if _name(block, step) == _whole(task))
+    return block, next(step for step in block.steps if block.name_of(step) == _whole(task))
 
 
 def _candidates(algorithm: Algorithm, finding: Finding) -> Iterator[Edits]:
@@ -70,7 +66,7 @@ def _swaps(algorithm: Algorithm, writer: str) -> Iterator[Edits]:
     swaps = [
         (
             abs(late.position - step.position),
-            MoveTask(_name(block, late), "before", _name(block, early)),
+            MoveTask(block.name_of(late), "before", block.name_of(early)),
         )
         for block in (own, *senders)
         for early, late in pairwise(block.steps)
@@ -101,7 +97,7 @@ def _flags(algorithm: Algorithm, task: str) -> Iterator[Edits]:
     for block in (each for each in algorithm.blocks if (each.gpu, each.id) == (own.gpu, depid)):
         for step in block.steps:
             if step.number == deps and not step.publishes:
-                yield (SetFields(_name(block, step), (("hasdep", 1),)),)
+                yield (SetFields(block.name_of(step), (("hasdep", 1),)),)
         for step in (step for step in reversed(block.steps) if step.publishes):
             yield (SetFields(_whole(task), (("deps", step.number),)),)
 
@@ -111,7 +107,7 @@ def _edited(algorithm: Algorithm, edit: Edit) -> Algorithm:
     task = edit.owner if isinstance(edit, SetFields) else edit.task
     block = _find(algorithm, task)[0]
     steps = list(block.written or block.steps)
-    names = [_name(block, step) if step.line != _ADDED else "" for step in steps]
+    names = [block.name_of(step) if step.line != _ADDED else "" for step in steps]
     if task not in names or (isinstance(edit, MoveTask) and edit.anchor not in names):
         raise InputError("the file has no such step")
     at = names.index(task)

@@ -63,7 +63,7 @@ class _StepDelta(Delta):
 
         def reloaded(block: ThreadBlock) -> ThreadBlock:
             """Both attributes bear on how the runtime fuses and numbers the steps."""
-            written = [steps[_name(block, step)] for step in _written(block)]
+            written = [steps[block.name_of(step)] for step in _written(block)]
             return replace(block, steps=as_run(written)[0], written=written)
 
         blocks = list(map(reloaded, self._algorithm.blocks))
@@ -72,12 +72,8 @@ class _StepDelta(Delta):
 
 
 def _steps(algorithm: Algorithm) -> dict[str, BlockStep]:
-    return {_name(block, step): step for block in algorithm.blocks for step in _written(block)}
+    return {block.name_of(step): step for block in algorithm.blocks for step in _written(block)}
 
 
 def _written(block: ThreadBlock) -> Sequence[BlockStep]:
     return block.written or block.steps
-
-
-def _name(block: ThreadBlock, step: BlockStep) -> str:
-    return f"{block.name}.step{step.position}"

@@ -108,6 +108,9 @@ class ThreadBlock:
     def name(self) -> str:
         return f"gpu{self.gpu}.tb{self.id}"
 
+    def name_of(self, step: BlockStep) -> str:
+        return f"{self.name}.step{step.position}"
+
 
 #: Its name in 0.2.0.
 Block = ThreadBlock

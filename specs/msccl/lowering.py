@@ -92,7 +92,7 @@ class Lowering:
             for start in range(0, max(1, step.count), size):
                 part = f".part{start // size}" if size < step.count else ""
                 yield Piece(
-                    name=f"{block.name}.step{step.position}{part}",
+                    name=f"{block.name_of(step)}{part}",
                     block=block,
                     step=step,
                     start=start,
