@@ -1,0 +1,63 @@
+site_name: schedproof
+site_description: Plan, reorder and prove the schedules of ML systems
+site_dir: build/site
+# The pages then also open straight from the folder, without a server.
+use_directory_urls: false
+strict: true
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guides/training-scripts.md
+      - guides/after-a-hang.md
+      - guides/torch-compile.md
+      - guides/fx-graphs.md
+      - guides/pipelines.md
+      - guides/plan-a-pipeline.md
+      - guides/msccl.md
+      - guides/megakernels.md
+      - guides/mirage.md
+      - guides/own-planner.md
+      - guides/inline-parallelism.md
+      - guides/fused-kernels.md
+      - guides/pytest.md
+      - guides/ci.md
+      - guides/timelines.md
+  - Reference:
+      - reference/commands.md
+      - reference/api.md
+      - reference/codes.md
+      - reference/reports.md
+      - reference/model.md
+      - reference/transports.md
+      - reference/trust.md
+      - reference/theorems.md
+      - reference/benchmarks.md
+      - glossary.md
+  - Formats and limits:
+      - reference/kinds/recordings.md
+      - reference/kinds/frameworks.md
+      - reference/kinds/inductor.md
+      - reference/kinds/graphs.md
+
+      - reference/kinds/pipelines.md
+      - reference/kinds/msccl.md
+      - reference/kinds/megakernels.md
+      - reference/kinds/mirage.md
+      - reference/kinds/plan-file.md
+
+      - reference/kinds/inline.md
+      - reference/kinds/fusion.md
+  - Project:
+      - changelog.md
+      - contributing.md
+      - internals/architecture.md
+      - internals/rank-programs.md
+      - internals/releases.md
