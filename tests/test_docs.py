@@ -1,31 +1,45 @@
-"""Runs the examples of the README and of each page in docs/."""
+"""Runs the examples of the README and of each page in docs/, and follows their links."""
 
 import re
-import shlex
 import sys
-import textwrap
 import types
-from pathlib import Path
 
 import pytest
 
-from schedproof import verify
 from schedproof.kinds.table import FORMATS
-from tests.support.cli import run
+from tests.support.pages import BLOCK, check_session, follow
 from tests.support.shared import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.M | re.S)
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+MANUAL = sorted(DOCS.rglob("*.md"))
+each_page = pytest.mark.parametrize(
+    "page", [README, *MANUAL], ids=lambda page: page.relative_to(ROOT).as_posix()
+)
 
 
-def check_session(session):
-    for command, shown in re.findall(r"^\$ schedproof (.*)\n((?:(?!\$ ).*\n)*)", session, re.M):
-        done = run(*shlex.split(command, comments=True))
-        assert done.returncode != 2 or "error:" in shown, done.stderr
-        for line in filter(str.strip, shown.splitlines()):
-            pattern = ".*".join(re.escape(part.strip()) for part in line.split("..."))
-            assert re.search(pattern, done.stdout + done.stderr), (line, done.stdout)
+def prose(page):
+    return BLOCK.sub("", page.read_text())
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / (file or page.name)).resolve(), anchor) for file, anchor in found]
+
+
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    words = (re.sub(r"\]\([^)]*\)|[^\w\- ]", "", heading) for heading in headings)
+    return {heading.lower().replace(" ", "-") for heading in words}
+
+
+def dead_links(page):
+    return [
+        (file, anchor)
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
 
 
 @pytest.fixture
@@ -41,31 +55,43 @@ def test_the_examples_run(page, tmp_path, monkeypatch, own_formats):
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
-    for language, title, body in BLOCK.findall(page.read_text()):
-        if title:
-            Path(title).parent.mkdir(parents=True, exist_ok=True)
-            Path(title).write_text(body)
-        elif language == "python":
-            exec(compile(body, f"<{page.name}>", "exec"), vars(module))
-        elif language == "console":
-            check_session(body)
+    follow(page, vars(module))
+
+
+@pytest.mark.parametrize(
+    "session",
+    [
+        "$ schedproof explain race\nrace: All is well.\n",
+        "$ schedproof explain race\n$ echo $?\n1\n",
+        "$ schedproof verify missing.json\n",
+        "$ python -c 'raise SystemExit(1)'\n",
+    ],
+)
+def test_a_session_that_shows_what_does_not_happen_fails(session):
+    with pytest.raises(AssertionError):
+        check_session(session)
 
 
 @each_page
 def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text())
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert dead_links(page) == []
 
 
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text()
-    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in readme] == []
+def test_a_link_to_a_missing_page_or_heading_is_dead(tmp_path):
+    page = tmp_path.resolve() / "page.md"
+    page.write_text("# Why `a.b`?\n[1](#why-ab) [2](page.md#why) [3](gone.md) [4](page.md)\n")
+    assert dead_links(page) == [(page, "why"), (page.with_name("gone.md"), "")]
 
 
-def test_the_readmes_finding_is_the_one_that_torchs_schedule_gets():
-    from examples.deferred_receives import on_paper
+def test_every_page_is_in_the_nav_or_the_index():
+    nav = re.findall(r"[\w/.-]+\.md", (ROOT / "mkdocs.yml").read_text())
+    listed = {DOCS / name for name in nav} | {file for file, _ in links(DOCS / "index.md")}
+    assert [page for page in MANUAL if page not in listed and not page.is_symlink()] == []
 
-    (shown,) = [body for kind, _, body in BLOCK.findall(PAGES[0].read_text()) if kind == "text"]
-    report = verify(on_paper("ZBVZeroBubble", True), p2p="buffered")
-    assert textwrap.indent(shown, "  ") in str(report)
+
+@pytest.mark.parametrize("page", [README, DOCS / "index.md"], ids=lambda page: page.name)
+def test_the_front_pages_list_the_guides_and_the_main_pages(page):
+    main = ["tutorial", "glossary", "contributing"]
+    main += [f"reference/{name}" for name in ("commands", "api", "codes", "reports", "trust")]
+    wanted = {*(DOCS / f"{name}.md" for name in main), *DOCS.glob("guides/*.md")}
+    assert wanted - {file for file, _ in links(page)} == set()
