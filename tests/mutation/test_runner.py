@@ -1,8 +1,12 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.mutation.mutants import mutants
+from tests.mutation.trial import _install
 
 GROUP = """
 tests = ["{tests}"]
@@ -60,3 +64,14 @@ def test_a_test_reaches_a_function_whose_result_an_earlier_test_has_cached(tmp_p
     _, output = run(tmp_path, CACHED, target='"specs/fx/modes.py" = ["_is_pytorchs_machinery"]')
     assert "survived" in output
     assert "is_operator «or → and»" not in output
+
+
+def test_a_methods_call_of_super_can_be_dropped(tmp_path):
+    file = tmp_path / "names.py"
+    file.write_text("class Names(list):\n    def add(self, name):\n        super().append(name)\n")
+    names = runpy.run_path(str(file))["Names"]()
+    (mutant,) = mutants(file)
+    names.add("kept")
+    _install(mutant, [type(names).add])
+    names.add("dropped")
+    assert names == ["kept"]

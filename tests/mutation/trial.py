@@ -1,5 +1,6 @@
 """A pytest plugin that runs its tests once as they are, and then against each mutant in a fork."""
 
+import ast
 import functools
 import gc
 import os
@@ -147,10 +148,20 @@ def _install(mutant, functions):
         if function.__code__.co_qualname == mutant.function
         and Path(function.__code__.co_filename).resolve() == mutant.path.resolve()
     ]
-    module = compile(mutant.source, live[0].__code__.co_filename, "exec", dont_inherit=True)
+    tree, original = ast.parse(mutant.source), live[0].__code__
+    if "__class__" in original.co_freevars:
+        _keep_class_cell(tree, original.co_name)
+    module = compile(tree, original.co_filename, "exec", dont_inherit=True)
     *_, code = (code for code in _codes(module) if code.co_qualname == mutant.function)
     for function in live:
         function.__code__ = code
+
+
+def _keep_class_cell(tree, name):
+    """A function takes only code with its own free variables, and `super()` adds one."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef) and node.name == name:
+            node.body += ast.parse("if False: __class__").body
 
 
 def _codes(code):

@@ -27,6 +27,8 @@ def test_two_cores_that_send_to_one_peer_are_refuted(flag):
     assert refuted(report) == ["peer-owner"]
     (finding,) = report.findings
     assert (finding.code, finding.count) == ("shared-peer", 1)
+    assert finding.tasks == ["rank1/dispatch/expert0/to0/tile0", "rank1/combine/expert3/to0/tile0"]
+    assert finding.hint == "put every transfer of rank 1 with rank 0 on one odd vector core"
     assert finding.message == (
         "rank1/dispatch/expert0/to0/tile0 runs on rank1/vector3 and rank1/combine/expert3/to0/tile0"
         " on rank1/vector1, so two cores post to the queue pair of rank 0"
@@ -38,6 +40,25 @@ def test_a_peer_on_an_even_core_is_refuted(mode):
     report = verify(with_vector_workers_swapped(2, 3, mode=mode), engine="graph")
     assert refuted(report) == ["peer-owner"]
     assert [(finding.code, finding.count) for finding in report.findings] == [("misplaced-peer", 4)]
+    (task,) = report.findings[0].tasks
+    assert task.startswith("rank1/dispatch/") and task.endswith("0/tile0")
+    assert "rank 1 with rank 0" in report.findings[0].hint
+
+
+def test_a_finding_counts_the_transfers_that_are_off_their_peers_core():
+    configs = plan_moe(tiny(**UDMA))
+    queue = configs[1].vector_task_indices
+    queue[[4, 5, 11, 12]] = queue[[11, 12, 4, 5]]
+    findings = verify(configs, engine="graph").findings
+    assert [(finding.code, finding.count) for finding in findings] == [("shared-peer", 2)]
+
+
+@pytest.mark.parametrize(("ranks", "covered"), [(1, "0 queue pairs"), (3, "6 queue pairs")])
+def test_every_rank_has_a_queue_pair_for_each_other(ranks, covered):
+    claim = verify(plan_moe(tiny(**UDMA, ep=ranks, experts=2 * ranks)), engine="graph").claim(
+        "peer-owner"
+    )
+    assert (claim.verdict, claim.engines, claim.covered) == ("proved", ["graph"], covered)
 
 
 @pytest.mark.parametrize(("first", "second"), [(0, 1), (1, 3)])

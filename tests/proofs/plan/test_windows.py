@@ -102,7 +102,8 @@ def test_a_cycle_inside_a_window_does_not_blame_the_oldest_task():
     assert verify(plan_of(window(tasks))).findings[0].tasks == ["b"]
 
 
-def test_what_the_bound_leaves_open_is_unknown_until_z3_decides():
+def test_what_the_bound_leaves_open_is_unknown_until_z3_decides(monkeypatch):
+    monkeypatch.setattr("schedproof.proofs.plan.check.AUTO_Z3_SIZE", 6_000)
     # The worker has seen `go` by the time that `s` has run, and `b` waits for `s`.
     first = {"id": "s", "waits": {"go": 1}, "signals": ["e"]}
     plan = plan_of(window([first, writer("a", go=1), writer("b", e=1)]))

@@ -5,10 +5,16 @@ import pytest
 
 from schedproof import InputError, verify
 from schedproof.core.megakernel import plan_moe
-from schedproof.specs.megakernel.config import WorkerQueue
+from schedproof.specs.megakernel.config import Core, WaitMode, WorkerQueue
 from schedproof.specs.megakernel.image import decode_image, encode_image
 from schedproof.specs.megakernel.lowering import lower
-from schedproof.specs.megakernel.workers import set_worker_queues, workers
+from schedproof.specs.megakernel.workers import (
+    Worker,
+    check_dealt_in_turn,
+    check_worker_queues,
+    set_worker_queues,
+    workers,
+)
 from tests.support.megakernel import TINY, on_worker_queues, tiny
 from tests.support.shared import DATA
 
@@ -142,6 +148,8 @@ def test_a_record_at_the_edge_is_taken(changes):
         ("worker_queues", [(0,) * 6] * 6, "must be a list of WorkerQueue"),
         ("worker_queues", [WorkerQueue(0, 0, 0, 1, 0, 0)] * 5, "there are 5 worker_queues"),
         ("worker_queues", [WorkerQueue(-1, 0, 0, 1, 0, 0)] * 6, "a begin that is no 32-bit word"),
+        ("worker_queues", [WorkerQueue(0, 0, 0, 1, 0, 2**32)] * 6, "_us that is no 32-bit word"),
+        ("worker_queues", [WorkerQueue(0, 0, 0, 1, 0, 0), (0,) * 6] * 3, "a list of WorkerQueue"),
         ("queue_layout", 0, "the device ignores the worker_queues"),
         ("queue_layout", 1, "queue_layout is 1"),
     ],
@@ -174,7 +182,29 @@ def test_records_past_the_limits_are_refused():
     set_worker_queues(config, [everything._replace(end=0)] * 4096 + [everything] * 8192)
     with pytest.raises(InputError, match=r"106,496 slots, and the limit .* is 100,042"):
         workers(config, 0)
+    full, rest = divmod(100_042, 13)
+    at_limit = [everything] * full + [everything._replace(end=rest)]
+    set_worker_queues(config, [everything._replace(end=0)] * (12_287 - full) + at_limit)
+    check_worker_queues(config)
+    config.num_workers += 2
+    config.worker_queues += [everything._replace(end=0)] * 3
+    with pytest.raises(InputError, match="12,291 worker queues"):
+        workers(config, 0)
     image = bytearray(encode_image(on_worker_queues(plan_moe(TINY))[0]))
     struct.pack_into("<I", image, 4, 2 * 4097)
     with pytest.raises(InputError, match="12,291 worker queues, and the limit is 12,288"):
         decode_image(image)
+
+
+def test_a_worker_can_miss_a_ready_task_from_the_depth_2_on():
+    found = [Worker(Core.CUBE, 0, [], depth, WaitMode.HEAD).blocks_on_head for depth in range(3)]
+    assert found == [False, False, True]
+
+
+def test_a_queue_is_dealt_in_turn_whichever_cores_stay_idle():
+    config = with_record(0, stride=1)[0]
+    config.worker_queues[1] = WorkerQueue(8, 8, 0, 1, 1, 5)
+    check_dealt_in_turn(config, Core.CUBE, "a reorder")
+    config.worker_queues[1] = WorkerQueue(8, 8, 0, 0, 1, 5)
+    with pytest.raises(InputError, match="cube1 has the stride 0"):
+        check_dealt_in_turn(config, Core.CUBE, "a reorder")
