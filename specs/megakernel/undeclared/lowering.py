@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from schedproof.specs.megakernel.config import WORDS, WaitMode
+from schedproof.specs.megakernel.config import WORDS
 from schedproof.specs.megakernel.undeclared.reading import RankEvents
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints, Names, Ragged, Signals, Waits, offsets
@@ -47,7 +47,7 @@ def _queues(ranks: Sequence[RankEvents], starts: Ints, most_lanes: bool) -> dict
                 for row in worker.tasks.tolist()
             ]
             depths.append(worker.depth)
-            if worker.wait_mode == WaitMode.HEAD:
+            if worker.blocks_on_head:
                 blocking.append(name)
     return {
         "queue_names": list(queues),

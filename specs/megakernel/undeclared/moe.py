@@ -99,13 +99,14 @@ def _batch(config: RuntimeConfigC, bodies: Bodies, rows: slice) -> None:
             f"of {local * cubes}, so what they compute is not known"
         )
         return
+    kept = (bodies.tasks < rows.start + cubes) | (bodies.tasks >= rows.stop)
     if uses_udma(config):
+        kept |= np.isin(bodies.tasks, config.cube_task_indices)  # that kernel may need them
         bodies.task_doubts.append(
             "its transfers go over UDMA, and in the kernel that has UDMA a batched matmul computes "
             "only one expert"
         )
     if batched(tasks[:cubes]).all():
-        kept = (bodies.tasks < rows.start + cubes) | (bodies.tasks >= rows.stop)
         bodies.tasks = bodies.tasks[kept]
     bodies.assumptions.append(
         "the device has architecture 2201: on 3510, a batched matmul computes only one expert"
@@ -121,9 +122,9 @@ def _address(config: RuntimeConfigC, bodies: Bodies, transfers: list[slice]) -> 
     the table of sizes, of which the stage's last task has the last."""
     local = int(config.dynamic_data.group_size)
     counts = {int(config.tasks["inputs"]["offset"][rows.stop - 1, 3]) + 1 for rows in transfers}
-    experts = max(counts, default=0)
+    experts = counts.pop() if len(counts) == 1 else 0
     lengths = [rows.stop - rows.start for rows in transfers]
-    if len(counts) != 1 or not local or experts % local or any(n % experts for n in lengths):
+    if not experts or not local or experts % local or any(n % experts for n in lengths):
         bodies.signal_doubts.append(
             f"its transfers cannot be shared among ranks of {local} experts, so the ranks that "
             "they signal are not known"

@@ -80,6 +80,14 @@ def test_batched_experts_over_udma_have_no_spare_descriptors():
     assert "computes only one expert" in doubt(flag_udma(batched_backward()), "permutation")
 
 
+def test_batched_experts_over_udma_may_queue_every_descriptor():
+    configs = flag_udma(unordered())
+    for config in configs:
+        config.tasks["extra_1"][[4, 5]] = 3
+    assert "computes only one expert" in doubt(configs, "permutation")
+    assert not verify(configs).findings
+
+
 @pytest.mark.parametrize("row", [4, 5, 7])
 def test_one_batched_descriptor_does_not_hide_a_refutation(row):
     configs = unordered()

@@ -7,7 +7,7 @@ import schedproof
 from schedproof import InputError
 from schedproof.core.megakernel import TaskSplitValue, revise_task_queue
 from schedproof.kinds.megakernel import ConfigKind
-from schedproof.specs.megakernel.config import words
+from schedproof.specs.megakernel.config import NONE, words
 from schedproof.specs.megakernel.image_folder import replacing_images
 from tests.support.live import live
 from tests.support.undeclared import (
@@ -251,3 +251,45 @@ def test_a_live_kda_config_is_held_to_its_snapshot():
 
 def test_an_undeclared_kernel_has_a_plan_to_draw():
     assert len(ConfigKind().lower(reference("moe_fwd_batched"), {})) == 2 * (129 - 40)
+
+
+def test_a_report_says_what_was_read_and_what_it_takes_on_trust():
+    report = verify(config_of([task(151, trigger=1), task(152, 1)]))
+    assert report.source == "KDA, 1 rank"
+    assert report.notes[-1].endswith("so only its queues and events are checked")
+    assert report.assumptions[0] == "every queue keeps running"
+    assert report.assumptions[2].startswith("the task table describes the work")
+
+
+def test_a_window_that_differs_from_the_baselines_is_noted():
+    after, before = (deal(config_of([task(151)]), [[], [0], []], depth=n) for n in (2, 0))
+    assert "the ready windows differ" in verify(after, before).notes[0]
+
+
+def test_a_rank_without_events_does_not_hide_the_others():
+    configs = [config_of([task(200)]), config_of([task(200)])]
+    configs[1].tasks["trigger_event"][0] = NONE
+    assert proved(verify(configs)) == {"permutation"}
+    assert verify(configs[1]).source == "an unknown kernel, 1 rank"
+
+
+def test_a_hang_outlives_a_doubt_about_bodies_and_not_one_about_the_tasks():
+    config = deal(config_of([task(156, trigger=1), task(200, 1)]), [[1, 0], [], []])
+    assert codes(verify(config)) == ["deadlock"]
+    configs = situ()
+    configs[0].thresholds[configs[0].tasks["dependent_event"][8]] += 1
+    assert codes(verify(configs)) == ["deadlock"]
+    for config in configs:
+        config.tasks["task_type"][20] = 147
+    assert "not whole stages" in doubt(configs)
+    configs[0].vector_task_indices = configs[0].vector_task_indices[1:]
+    assert codes(verify(configs)) == ["lost-task"]
+
+
+def test_the_lanes_of_one_rank_may_decide_whether_it_hangs():
+    configs = [config_of([task(200, trigger=1), task(201, 1)]) for _ in range(2)]
+    for config in configs:
+        config.ready_event, config.thresholds[500] = 500, 1
+    deal(configs[0], [[], [0], [1]])
+    configs[1].vector_task_indices[:] = 1, 0
+    assert "which of the two holds is compiled into the kernel" in doubt(configs)

@@ -1,4 +1,4 @@
-from ctypes import c_uint32
+from ctypes import c_int64, c_uint32
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -153,3 +153,26 @@ def test_the_validator_holds_the_header_to_its_arguments():
     config.task_index_num[2], config.mix_task_indices[0] = 1, 16
     with pytest.raises(ValueError, match="the mix queue holds task 16"):
         validate_runtime_config(config)
+
+
+def test_a_snapshot_shares_nothing_with_its_config():
+    ours = unordered()[0]
+    theirs = live(with_worker_queues()[0])
+    theirs.worker_queues = list(theirs.worker_queues)
+    ours_before, theirs_before = snapshot(ours), snapshot(theirs)
+    ours.thresholds[900] = theirs.worker_queues[0].begin = 1
+    assert (ours_before.thresholds[900], theirs_before.worker_queues[0].begin) == (0, 0)
+
+
+def test_a_view_has_the_live_addend_and_ignores_a_stale_offset():
+    config = live(unordered()[0])
+    config.atomic_add_values[0], config.worker_queue_offset = 2, 64
+    assert view(config).atomic_add_values[0] == 2
+
+
+def test_only_a_config_with_32_bit_words_has_a_view():
+    with pytest.raises(InputError, match="expected a RuntimeConfigC, not int"):
+        view(3)
+    fields = dict(sized(16)._fields_) | {"all_event_num_triggers": c_int64 * 1024}
+    with pytest.raises(InputError, match="all_event_num_triggers is not an array of 32-bit"):
+        view(structure("Wide", list(fields.items()), Header)())
