@@ -13,6 +13,7 @@ from schedproof.kinds.options import Given
 from schedproof.kinds.table import kind_of, kind_options
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Engine, Settings
+from schedproof.quoting import with_quotes
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.report import NotProvedError, Report, conjunction
@@ -154,6 +155,8 @@ def _verify_objects(subject: object, against: object, request: Request, source: 
         raise InputError(next(iter(idle.values())))
     given = {name: value for name, value in request.given.items() if name not in idle}
     report = kind.check(schedule, baseline, request.settings, given)
+    if not request.settings.verdicts_only:
+        report = with_quotes(report, kind, schedule, source)
     return replace(report, source=source or report.source, notes=[*idle.values(), *report.notes])
 
 

@@ -1,13 +1,16 @@
 """What a check answers: a verdict for each claim, and a finding for each cause of failure."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from schedproof.specs.errors import SchedproofError
 from schedproof.specs.evidence_base import Evidence
-from schedproof.specs.text.prose import clipped, printable
+from schedproof.specs.text.coverage import coverage_lines
+from schedproof.specs.text.places import Quote, without_folders
+from schedproof.specs.text.prose import clipped, counted, listed, printable
+from schedproof.specs.text.style import LONGEST_LINE, Style
 
 if TYPE_CHECKING:  # as with `evidence`, a proof does not pay for making its classes
     from schedproof.specs.blame import Blame
@@ -15,9 +18,9 @@ if TYPE_CHECKING:  # as with `evidence`, a proof does not pay for making its cla
 else:  # msgspec evaluates every annotation when it reads a sweep's stored reports
     Blame = Edits = Any
 
-_PLACES_SHOWN = 4
-_LONGEST_LINE = 1000
-_VERDICT_COLUMN = 9
+_CLAIM_COLUMN = 11
+#: In characters. The short form prints all assumptions if together they are no longer.
+_SHORT_ASSUMPTIONS = 160
 #: Fields that our own code reads. They take no part in equality, and no file holds them.
 _UNSTORED = (
     "unmet",
@@ -28,6 +31,9 @@ _UNSTORED = (
     "exhaustive",
     "files",
     "has_traceback",
+    "quotes",
+    "scope",
+    "advice",
 )
 
 
@@ -59,6 +65,8 @@ class Claim:
     #: For a refuted claim: with the faults of its findings set aside, it is proved. An engine may
     #: stop at the first faults, so this takes a check of its own.
     exhaustive: bool = field(default=False, compare=False, repr=False)
+    #: For an unknown claim: what its reader can do next.
+    advice: str = field(default="", compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +97,8 @@ class Finding:
     files: tuple[str, ...] = field(default=(), compare=False, repr=False)
     #: The reason for which the project accepts it, if it does.
     accepted: str = ""
+    #: The lines at its places, where they are at hand.
+    quotes: tuple[Quote, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,11 +111,13 @@ class ReportWarning:
     where: dict[str, str] = field(default_factory=dict)
     #: The tasks at whose lines of a plan file to show it.
     shown_at: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    #: The lines at its places, where they are at hand.
+    quotes: tuple[Quote, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """`str(report)` is the text report."""
+    """`str(report)` is the whole text report, and `report.summary()` its short form."""
 
     source: str = ""
     claims: list[Claim]
@@ -115,6 +127,8 @@ class Report:
     #: Anything else that the reader should know, such as what was not compared.
     notes: list[str] = field(default_factory=list)
     warnings: list[ReportWarning] = field(default_factory=list)
+    #: The assumptions that say how much of the user's job was looked at. No text leaves them out.
+    scope: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def verdict(self) -> Verdict:
@@ -123,8 +137,12 @@ class Report:
     def claim(self, name: str) -> Claim:
         return {claim.claim: claim for claim in self.claims}[name]
 
+    def summary(self, *, width: int | None = None) -> str:
+        """The text that a command prints without `-v`, wrapped to `width` columns if given."""
+        return text_of(self, Style(width=width, everything="str(report)"))
+
     def __str__(self) -> str:
-        return text_of(self)
+        return text_of(self, Style(verbose=True))
 
     def __bool__(self) -> bool:
         """True only if proved, so that `assert verify(...)` cannot pass by accident."""
@@ -169,6 +187,7 @@ def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
             for finding in report.findings
         ],
         assumptions=list(dict.fromkeys(line for r in reports for line in r.assumptions)),
+        scope=tuple(line for report in reports for line in report.scope),
         notes=[f"{report.source}: {note}" for report in reports for note in report.notes],
         warnings=[
             replace(warning, message=f"{report.source}: {warning.message}")
@@ -183,51 +202,93 @@ def stored(result: Any) -> dict[str, Any]:
     return asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _UNSTORED})
 
 
-def text_of(report: Report, paint: Callable[[Verdict], str] = str) -> str:
-    """The text report. `paint` writes each verdict, and only its output is not escaped."""
-    lines = [(f"{_shown(report.source)}: " if report.source else "") + paint(report.verdict)]
+def text_of(report: Report, style: Style, *, assumptions: bool = True) -> str:
+    """The verdict, the findings, and then what was proved. A run may state assumptions itself."""
+    source = f"{printable(clipped(report.source, LONGEST_LINE))}: " if report.source else ""
+    paragraphs = [
+        *(_finding_paragraph(finding, style) for finding in report.findings),
+        *(_warning_paragraph(warning, style) for warning in report.warnings),
+    ]
+    closing = claim_rows(report, style) if style.verbose else style.rows(_claims_in_short(report))
+    advice = dict.fromkeys(c.advice for c in report.claims if c.verdict is Verdict.UNKNOWN)
+    closing += style.rows(f"  next: {each}" for each in advice if each)
+    closing += style.rows(f"  note: {note}" for note in report.notes)
+    if assumptions:
+        closing += style.rows(f"  {line}" for line in assumption_lines([report], style))
+    blocks = [[source + style.paint(report.verdict)], *paragraphs, closing]
+    return ("\n\n" if paragraphs else "\n").join("\n".join(block) for block in blocks if block)
+
+
+def claim_rows(report: Report, style: Style) -> list[str]:
+    rows = []
     width = max((len(claim.claim) for claim in report.claims), default=0)
     for claim in report.claims:
         engines = f" [{', '.join(claim.engines)}]" if claim.engines else ""
         rest = f"{claim.claim:<{width}}  {claim.reason or claim.covered}{engines}".rstrip()
-        gap = " " * (_VERDICT_COLUMN - len(claim.verdict))
-        lines.append(f"  {paint(claim.verdict)}{gap}{_shown(rest)}")
-    return "\n".join([*lines, *map(_shown, _details(report))])
+        first, *others = style.rows([" " * _CLAIM_COLUMN + rest])
+        rows += [f"  {style.paint(claim.verdict)}{first[2 + len(claim.verdict) :]}", *others]
+    return rows
 
 
-def _shown(text: str) -> str:
-    return printable(clipped(text, _LONGEST_LINE))
+def assumption_lines(reports: Sequence[Report], style: Style) -> list[str]:
+    """Each once. Where they are long, the short form counts all but those that limit a proof."""
+    every = list(dict.fromkeys(line for report in reports for line in report.assumptions))
+    if style.verbose or sum(map(len, every)) <= _SHORT_ASSUMPTIONS:
+        return [f"assumes: {line}" for line in every]
+    scope = {line for report in reports if not _fails(report) for line in report.scope}
+    lines = [f"assumes: {line}" for line in every if line in scope]
+    if rest := len(every) - len(lines):
+        noun = "more assumption" if lines else "assumption"
+        lines.append(f"{style.everything} lists {counted(rest, noun)}")
+    return lines
 
 
-def _details(report: Report) -> Iterator[str]:
-    paragraphs = [*map(finding_lines, report.findings), *map(warning_lines, report.warnings)]
-    for paragraph in paragraphs:
-        yield ""
-        yield from paragraph
-    if paragraphs and (report.notes or report.assumptions):
-        yield ""
-    for note in report.notes:
-        yield f"  note: {note}"
-    for assumption in report.assumptions:
-        yield f"  assumes: {assumption}"
+def _fails(report: Report) -> bool:
+    return not all(finding.accepted for finding in report.findings)
 
 
-def finding_lines(finding: Finding) -> Iterator[str]:
-    yield f"  {'accepted: ' if finding.accepted else ''}{finding.code}: {finding.message}"
-    if finding.accepted:
-        yield f"    reason: {finding.accepted}"
-    yield from _place_lines(finding.where)
-    for step in finding.witness:
-        yield f"    | {step}"
-    if finding.hint:
-        yield f"    hint: {finding.hint}"
+def _claims_in_short(report: Report) -> Iterator[str]:
+    """Beside a finding that counts, nobody takes the report for a proof, so none is listed."""
+    explained = {finding.claim for finding in report.findings}
+    proved: dict[str, str] = {}
+    reasons: dict[str, list[str]] = {}
+    resting: dict[str, str] = {}
+    for claim in report.claims:
+        if claim.verdict is Verdict.PROVED:
+            proved[claim.claim] = claim.covered
+        elif claim.verdict is Verdict.REFUTED:
+            if claim.claim not in explained:
+                yield f"  refuted: {claim.claim}"
+        elif claim.unmet:
+            resting[claim.claim] = claim.unmet[0]
+        else:
+            reasons.setdefault(claim.reason, []).append(claim.claim)
+    for reason, names in reasons.items():
+        yield f"  unknown: {listed(names, most=len(names))}: {reason}"
+    if resting:
+        premises = [name for name in dict.fromkeys(resting.values()) if name not in resting]
+        yield f"  open until {listed(premises)} is proved: {', '.join(resting)}"
+    if not _fails(report):
+        yield from coverage_lines(proved)
 
 
-def warning_lines(warning: ReportWarning) -> Iterator[str]:
-    yield f"  warning: {warning.code}: {warning.message}"
-    yield from _place_lines(warning.where)
+def _finding_paragraph(finding: Finding, style: Style) -> list[str]:
+    lines = [f"    - {step}" for step in finding.witness]
+    lines += [f"    hint: {finding.hint}"] if finding.hint else []
+    if not style.verbose:
+        lines = [without_folders(line, finding.where) for line in lines]
+    return [
+        *style.heading(finding_title(finding), finding.message, fault=not finding.accepted),
+        *style.rows([f"    reason: {finding.accepted}"] if finding.accepted else []),
+        *style.places(finding.where, finding.quotes),
+        *style.rows(lines),
+    ]
 
 
-def _place_lines(where: dict[str, str]) -> Iterator[str]:
-    for name, place in list(where.items())[:_PLACES_SHOWN]:
-        yield f"    {name} is at {place}"
+def _warning_paragraph(warning: ReportWarning, style: Style) -> list[str]:
+    heading = style.heading(f"warning: {warning.code}", warning.message, fault=False)
+    return [*heading, *style.places(warning.where, warning.quotes)]
+
+
+def finding_title(finding: Finding) -> str:
+    return f"accepted: {finding.code}" if finding.accepted else finding.code

@@ -39,6 +39,7 @@ def inline(
     trust_remote_code: bool,
     strict: bool,
     format: str,
+    verbose: bool,
 ) -> int:
     """Write parallel strategies into a model's source, if their steps are proved.
 
@@ -63,4 +64,6 @@ def inline(
                 write_bundle(folder, metadata, files)
     written = f"wrote {folder / metadata.module}; `schedproof verify` also checks its collectives"
     notes = [written] if accepted else []
-    return finish([replace(report, source=str(folder))], format, strict=strict, notes=notes)
+    return finish(
+        [replace(report, source=str(folder))], format, strict=strict, verbose=verbose, notes=notes
+    )

@@ -1,6 +1,7 @@
 """A command's report, on standard output or in a file."""
 
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -10,17 +11,37 @@ from pathlib import Path
 import click
 
 from schedproof.acceptance import Acceptance, unused_notes, used, with_accepted
-from schedproof.cli.options import flags
+from schedproof.cli.options import Function, flags
 from schedproof.cli.streams import is_terminal, write_out
 from schedproof.running.options import REPORT_FORMAT, STRICT
 from schedproof.specs.io.staging import replacing
 from schedproof.specs.report import Report
+from schedproof.specs.text.style import Style
 from schedproof.writers.results import SourceResult, exit_status
 
-_COLOURS = {"proved": "green", "refuted": "red", "unknown": "yellow"}
+#: Longer lines are hard to read, however wide the terminal is.
+_WIDEST = 120
 
-#: For a command that gates, and reads no project's defaults.
-report_flags = flags(STRICT, REPORT_FORMAT, defaults=True)
+verbose_flag = click.option(
+    "-v", "--verbose", is_flag=True, help="Print every claim and assumption of a text report."
+)
+
+
+def report_flags(command: Function) -> Function:
+    """For a command that gates, and reads no project's defaults."""
+    return flags(STRICT, REPORT_FORMAT, defaults=True)(verbose_flag(command))
+
+
+def text_style(*, verbose: bool, output: str | None = None) -> Style:
+    """A pipe gets whole lines, unless COLUMNS asks for a width. A file always does."""
+    if output is not None:
+        return Style(verbose=verbose)
+    on_screen = is_terminal(sys.stdout)
+    wraps = on_screen or os.environ.get("COLUMNS", "").isdecimal()
+    width = min(shutil.get_terminal_size().columns, _WIDEST) if wraps else None
+    if on_screen and not os.environ.get("NO_COLOR"):
+        return Style(verbose=verbose, width=width, colour=click.style)
+    return Style(verbose=verbose, width=width)
 
 
 def finish(
@@ -28,6 +49,7 @@ def finish(
     format: str,
     *,
     strict: bool,
+    verbose: bool,
     notes: Sequence[str] = (),
     output: str | None = None,
     accept: Sequence[Acceptance] = (),
@@ -37,9 +59,8 @@ def finish(
     if reports := [result for result in results if isinstance(result, Report)]:
         notes = [*notes, *unused_notes(accept, {i for r in reports for i in used(accept, r)})]
     write = import_module(f"schedproof.writers.{format}").write
-    on_screen = output is None and is_terminal(sys.stdout)
-    if format == "text" and on_screen and not os.environ.get("NO_COLOR"):
-        write = partial(write, paint=lambda verdict: click.style(verdict, _COLOURS[verdict]))
+    if format == "text":
+        write = partial(write, style=text_style(verbose=verbose, output=output))
     text = write(results, notes, strict=strict)
     if output is not None:
         with replacing(Path(output)) as stream:

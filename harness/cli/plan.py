@@ -40,13 +40,15 @@ _images = options.path_option("--images", metavar="DIR", help="Replace its rank 
 @_output
 @_images
 @report_flags
-def moe(output: str | None, images: str | None, strict: bool, format: str, **point: Any) -> int:
+def moe(
+    output: str | None, images: str | None, strict: bool, format: str, verbose: bool, **point: Any
+) -> int:
     """Plan an MoE layer for every rank, and prove it."""
     layer, reorder, reuse = layer_at(point), not point["no_reorder"], point["reuse_buffers"]
     report = _deliver(
         lambda: planned_ranks(layer, reorder=reorder), output, images, strict, reuse, timed=layer
     )
-    return finish([report], format, strict=strict)
+    return finish([report], format, strict=strict, verbose=verbose)
 
 
 @options.command
@@ -60,12 +62,13 @@ def mhc(
     images: str | None,
     strict: bool,
     format: str,
+    verbose: bool,
     **sizes: Any,
 ) -> int:
     """Plan an mHC layer, and prove it."""
     layer = MhcLayer(**sizes)
     report = _deliver(lambda: plan_mhc(layer, reorder=not no_reorder), output, images, strict)
-    return finish([report], format, strict=strict)
+    return finish([report], format, strict=strict, verbose=verbose)
 
 
 plan.add_command(moe)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from schedproof.cli import options
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, verbose_flag
 from schedproof.cli.progress import progress
 from schedproof.kinds.pipeline import refuse_overwriting_costs
 from schedproof.running.options import REPORT_FORMAT
@@ -36,7 +36,10 @@ _count = partial(click.option, metavar="N", type=options.POSITIVE, required=True
 @click.option("--memory", metavar="N", type=int, help="The most activations that a rank may hold.")
 @options.path_option("-o", "--output", metavar="FILE", help="Write the plan as CSV, if proved.")
 @options.flags(REPORT_FORMAT, defaults=True)
-def pipeline(costs: str | None, output: str | None, format: str, **shape: Any) -> int:
+@verbose_flag
+def pipeline(
+    costs: str | None, output: str | None, format: str, verbose: bool, **shape: Any
+) -> int:
     """Plan the quickest pipeline schedule that fits, and prove it."""
     from schedproof.planning import plan_pipeline  # the other planners need not wait for it
 
@@ -46,9 +49,9 @@ def pipeline(costs: str | None, output: str | None, format: str, **shape: Any) -
         with progress() as step:
             planned = plan_pipeline(costs=costs, progress=step, **shape)
     except NotProvedError as error:
-        return finish([error.report], format, strict=True)
+        return finish([error.report], format, strict=True, verbose=verbose)
     report = planned.report
     if output:
         planned.schedule.write_csv(output)
         report = replace(report, notes=[*report.notes, f"wrote {output}"])
-    return finish([report], format, strict=True)
+    return finish([report], format, strict=True, verbose=verbose)

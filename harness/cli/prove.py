@@ -15,7 +15,9 @@ from schedproof.proofs.theorems.table import prove_theorem, selected
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @report_flags
 @options.path_option("--smtlib", metavar="DIR", help="Also write each obligation there as SMT-LIB.")
-def prove(names: tuple[str, ...], strict: bool, format: str, smtlib: str | None) -> int:
+def prove(
+    names: tuple[str, ...], strict: bool, format: str, verbose: bool, smtlib: str | None
+) -> int:
     """Prove the theorems about the passes' reorders, for all sizes.
 
     With no NAME, prove them all.
@@ -27,4 +29,4 @@ def prove(names: tuple[str, ...], strict: bool, format: str, smtlib: str | None)
             if smtlib is not None:
                 write_smtlib(name, Path(smtlib))
             reports.append(prove_theorem(name))
-    return finish(reports, format, strict=strict)
+    return finish(reports, format, strict=strict, verbose=verbose)

@@ -10,7 +10,7 @@ import click
 
 from schedproof.api import answer
 from schedproof.cli import options
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, verbose_flag
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_error
 from schedproof.recorder.job import MACHINE_DEVICES
@@ -79,6 +79,7 @@ def _ignoring_the_rendezvous(command: Callable[..., int]) -> Callable[..., int]:
 )
 @click.option("--allow-writes", is_flag=True, help="Let the script change files, and keep its own.")
 @options.flags(ENGINE, STRICT, REPORT_FORMAT)
+@verbose_flag
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")
 @click.option("-m", "--module", is_flag=True, help="SCRIPT names a module, as for python -m.")
 @_ignoring_the_rendezvous
@@ -89,6 +90,7 @@ def run(
     nnodes: int,
     save: str | None,
     output: str | None,
+    verbose: bool,
     **flags: Any,
 ) -> int:
     """Run a training script on the CPU in place of torchrun, and prove what its ranks did.
@@ -113,7 +115,7 @@ def run(
         result = Failure.of(source, error)
         write_error(f"error: {result.error}\n")  # whole, since it may hold a traceback
     format, strict, accept = REPORT_FORMAT.of(given), STRICT.of(given), ACCEPT.of(given)
-    return finish([result], format, strict=strict, output=output, accept=accept)
+    return finish([result], format, strict=strict, verbose=verbose, output=output, accept=accept)
 
 
 # What follows the script's name is the script's, even if it looks like an option of ours.

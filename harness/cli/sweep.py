@@ -10,7 +10,7 @@ import click
 
 from schedproof.cli import options
 from schedproof.cli.layers import CHOICES, SWITCHES, comma_lists
-from schedproof.cli.output import finish, report_flags
+from schedproof.cli.output import finish, report_flags, text_style
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import complain, write_out
 from schedproof.running.sweep.grid import DEFAULTS, Grid, flag
@@ -43,6 +43,7 @@ def moe(
     output: str | None,
     strict: bool,
     format: str,
+    verbose: bool,
     **given: Any,
 ) -> int:
     """Plan and prove an MoE layer for every combination of the values given.
@@ -75,8 +76,8 @@ def moe(
         if isinstance(result, Failure):
             complain(f"{result.source}: {result.error}")
     if format != "text":
-        return finish(results, format, strict=strict, notes=notes)
-    write_out(write_table(grid, results, notes, strict=strict))
+        return finish(results, format, strict=strict, verbose=verbose, notes=notes)
+    write_out(write_table(grid, results, notes, strict=strict, style=text_style(verbose=verbose)))
     return exit_status(results, strict=strict)
 
 

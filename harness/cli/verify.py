@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from schedproof.cli import options
-from schedproof.cli.output import finish
+from schedproof.cli.output import finish, verbose_flag
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import complain, write_error
 from schedproof.kinds.table import kind_options
@@ -35,8 +35,11 @@ from schedproof.writers.results import Failure
 @options.flags(JOBS)
 @click.option("--scheduler", metavar="ADDRESS", help="A Dask cluster that sees the same files.")
 @options.flags(REPORT_FORMAT)
+@verbose_flag
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")
-def verify(only_schedules: bool, scheduler: str | None, output: str | None, **flags: Any) -> int:
+def verify(
+    only_schedules: bool, scheduler: str | None, output: str | None, verbose: bool, **flags: Any
+) -> int:
     """Prove schedules safe, or show a run that goes wrong.
 
     A PATH is a file or a folder. Defaults come from [tool.schedproof] in pyproject.toml.
@@ -71,7 +74,15 @@ def verify(only_schedules: bool, scheduler: str | None, output: str | None, **fl
             complain(result.error)
     if only_schedules and not results:
         notes = ["none of the files is a schedule"]
-        finish(results, format, strict=strict, notes=notes, output=output)
+        finish(results, format, strict=strict, verbose=verbose, notes=notes, output=output)
         return 0
     accept = ACCEPT.of(given)
-    return finish(results, format, strict=strict, notes=gate.notes, output=output, accept=accept)
+    return finish(
+        results,
+        format,
+        strict=strict,
+        verbose=verbose,
+        notes=gate.notes,
+        output=output,
+        accept=accept,
+    )

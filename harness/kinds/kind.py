@@ -6,10 +6,13 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
+    from collections.abc import Set
+
     from schedproof.kinds.options import Given, Option
     from schedproof.proofs.settings import Settings
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
+    from schedproof.specs.text.places import Excerpt
 
 ScheduleT = TypeVar("ScheduleT")
 _Rank = TypeVar("_Rank")
@@ -44,11 +47,24 @@ class Kind(ABC, Generic[ScheduleT]):
 class LoweredKind(Kind[ScheduleT]):
     """A kind of concrete tasks, which has a timeline to draw."""
 
+    #: Whether its files are text that a finding can point into, by the last two methods.
+    is_text = False
+
     @abstractmethod
     def lower(self, schedule: ScheduleT, given: Given) -> Plan: ...
 
     def source_lines(self, schedule: ScheduleT) -> dict[str, str]:
         """The text of the lines that its tasks come from, by `file:line`, where it is at hand."""
+        return {}
+
+    def excerpts_at(
+        self, text: str, places: Set[tuple[int, int]]
+    ) -> dict[tuple[int, int], Excerpt]:
+        """What stands at these lines and columns of its file. Column 0 is the whole line."""
+        return {}
+
+    def declarations(self, text: str, tasks: Set[str]) -> dict[str, Excerpt]:
+        """Where its file declares these tasks, if their places do not say so."""
         return {}
 
 

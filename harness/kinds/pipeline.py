@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Set
 from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from schedproof.specs.pipeline.schedule import PipelineSchedule
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
+    from schedproof.specs.text.places import Excerpt
 
     TableOrLive: TypeAlias = PipelineSchedule | _PipelineSchedule
 
@@ -83,6 +84,7 @@ class PipelineKind(LoweredKind["TableOrLive"]):
     name = "pipeline schedule"
     objects = "a PipelineSchedule"
     options = (P2P, COSTS, MEMORY, INFERENCE)
+    is_text = True
 
     def recognise(self, value: object) -> TableOrLive | None:
         if "schedproof.specs.pipeline.schedule" in sys.modules:
@@ -118,6 +120,13 @@ class PipelineKind(LoweredKind["TableOrLive"]):
         return pipeline_plan(
             schedule, p2p=P2P.of(given), costs=_costs(given), inference=_inference(given)
         )
+
+    def excerpts_at(
+        self, text: str, places: Set[tuple[int, int]]
+    ) -> dict[tuple[int, int], Excerpt]:
+        from schedproof.specs.pipeline.csv_file import cell_excerpts
+
+        return cell_excerpts(text, places)
 
     def copy(self, schedule: TableOrLive) -> PipelineSchedule:
         from schedproof.specs.pipeline.live import from_live

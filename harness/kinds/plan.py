@@ -12,15 +12,19 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import read_bytes
 
 if TYPE_CHECKING:
+    from collections.abc import Set
+
     from schedproof.kinds.options import Given
     from schedproof.proofs.settings import Settings
     from schedproof.specs.plan import Plan
     from schedproof.specs.report import Report
+    from schedproof.specs.text.places import Excerpt
 
 
 class PlanKind(LoweredKind["Plan"]):
     name = "plan"
     objects = "a Plan"
+    is_text = True
 
     def recognise(self, value: object) -> Plan | None:
         from schedproof.specs.plan import Plan
@@ -42,6 +46,11 @@ class PlanKind(LoweredKind["Plan"]):
 
     def lower(self, schedule: Plan, given: Given) -> Plan:
         return schedule
+
+    def declarations(self, text: str, tasks: Set[str]) -> dict[str, Excerpt]:
+        from schedproof.specs.plan.file import declarations
+
+        return declarations(text, tasks)
 
     def copy(self, schedule: Plan) -> Plan:
         # A plan is immutable, but `verify` refuses an object that is its own baseline.

@@ -16,7 +16,9 @@ from schedproof.running.gate import Gate, request_of
 from schedproof.running.options import ACCEPT, AGAINST, PATHS, STRICT
 from schedproof.running.project import project_defaults
 from schedproof.specs.errors import InputError, SchedproofError
+from schedproof.specs.report import text_of
 from schedproof.specs.text.prose import printable
+from schedproof.specs.text.style import Style
 from schedproof.writers.results import Failure
 
 #: The name, among a test's properties, of each warning and accepted finding of its schedule.
@@ -98,7 +100,8 @@ class ScheduleItem(pytest.Item):
         report = replace(report, source=self.name)
         if not passes(report, strict=asked.strict):
             why = "\na strict gate allows no warning" if passes(report, strict=False) else ""
-            pytest.fail(f"{report}{why}", pytrace=False)
+            style = Style(verbose=self.config.option.verbose > 0)
+            pytest.fail(text_of(report, style) + why, pytrace=False)
         self.add_report_section("call", "schedproof", str(report))
         lines = [f"accepted: {f.code}: {f.message} ({f.accepted})" for f in report.findings]
         lines += [f"{warning.code}: {warning.message}" for warning in report.warnings]

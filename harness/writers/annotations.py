@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from schedproof.proofs.passing import open_questions, standing
-from schedproof.specs.report import Report, Verdict, finding_lines
+from schedproof.specs.report import Finding, Report, Verdict, finding_title
 from schedproof.specs.text.prose import printable
 from schedproof.writers.results import SourceResult
 
 #: `where` is text that users write in their plans, as `file:line` or `file:line:column`.
 _WHERE = re.compile(r"(.+?):(\d{1,9})(?::\d+)?")
+_PLACES_SHOWN = 4
 
 
 class Location(NamedTuple):
@@ -57,6 +58,22 @@ def annotations(result: SourceResult, *, strict: bool) -> Iterator[Annotation]:
         text = printable(f"{warning.code}: {warning.message}")
         places = _places(source, warning.shown_at, warning.where, lines)
         yield Annotation(source, warning.code, text, places, warning.message, fails=strict)
+
+
+def finding_lines(finding: Finding) -> Iterator[str]:
+    """With no excerpts, since a CI system shows the lines itself."""
+    yield f"  {finding_title(finding)}: {finding.message}"
+    if finding.accepted:
+        yield f"    reason: {finding.accepted}"
+    yield from where_lines(finding.where)
+    for step in finding.witness:
+        yield f"    | {step}"
+    if finding.hint:
+        yield f"    hint: {finding.hint}"
+
+
+def where_lines(where: Mapping[str, str]) -> list[str]:
+    return [f"    {name} is at {place}" for name, place in list(where.items())[:_PLACES_SHOWN]]
 
 
 def _places(

@@ -1,30 +1,22 @@
-"""The text report of a command: each source's report, then a line that sums them up."""
+"""The text report of a command: each source's report, their assumptions, and a line of sums."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from schedproof.specs.report import Report, Verdict, text_of
-from schedproof.specs.text.prose import printable
+from schedproof.specs.report import Report, assumption_lines, text_of
+from schedproof.specs.text.style import Style
 from schedproof.writers.results import SourceResult, tally
+
+_PLAIN = Style()
 
 
 def write(
-    results: Sequence[SourceResult],
-    notes: Sequence[str],
-    *,
-    strict: bool,
-    paint: Callable[[Verdict], str] = str,
+    results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool, style: Style = _PLAIN
 ) -> str:
-    blocks = []
-    stated: set[str] = set()
-    for report in results:
-        if isinstance(report, Report):
-            fresh = [line for line in report.assumptions if line not in stated]
-            stated.update(fresh)
-            blocks.append(text_of(replace(report, assumptions=fresh), paint))
-    closing = [printable(note) for note in notes]
+    reports = [result for result in results if isinstance(result, Report)]
+    alone = len(reports) == 1
+    blocks = [text_of(report, style, assumptions=alone) for report in reports]
+    closing = [*([] if alone else assumption_lines(reports, style)), *notes]
     # One report speaks for itself, unless it fails the gate for a reason that it does not give.
-    warned = any(isinstance(result, Report) and result.warnings for result in results)
-    if len(results) > 1 or (strict and warned):
+    if len(results) > 1 or (strict and any(report.warnings for report in reports)):
         closing.append(tally(results, strict=strict))
-    return "\n".join(f"{block}\n" for block in [*blocks, "\n".join(closing)] if block)
+    return "\n".join(f"{block}\n" for block in [*blocks, "\n".join(style.rows(closing))] if block)

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from schedproof.specs.errors import InputError
@@ -15,6 +16,7 @@ from schedproof.specs.pipeline.actions import COMPUTE, OLD_FULL, Action, Cell, p
 from schedproof.specs.pipeline.layout import Layout
 from schedproof.specs.pipeline.schedule import Objection, PipelineSchedule, Provenance
 from schedproof.specs.pipeline.torch_reader import objection_to
+from schedproof.specs.text.places import Excerpt, lines_in
 from schedproof.specs.text.prose import counted
 
 _MOST_CELLS = 1_000_000
@@ -95,6 +97,29 @@ def read_pipeline(path: Path, max_bytes: int) -> PipelineSchedule:
     )
     schedule.origin = replace(schedule.origin, objections=tuple(filter(None, objections)))
     return schedule
+
+
+def cell_excerpts(text: str, places: Set[tuple[int, int]]) -> dict[tuple[int, int], Excerpt]:
+    """The cells at these lines and columns, in their rows as the file spells them.
+
+    Reading drops or moves nothing but spaces, quotes and separators, so a cell is found by counting
+    the other characters. An idle cell has none, and a cell after a quoted line break is not there.
+    """
+    text = text.replace("\ufeff", "")
+    letters = re.compile(rf'[^\s"{re.escape(_separator(text))}]')
+    lines, wanted, excerpts = lines_in(text), {line for line, _ in places}, {}
+    rows = {line: cells for line, cells in _records(text) if line in wanted} if places else {}
+    for line, column in places:
+        cells = rows.get(line, [])
+        if not 0 < column <= len(cells):
+            continue
+        skipped = len(letters.findall("".join(cells[: column - 1])))
+        size = len(letters.findall(cells[column - 1]))
+        row = lines[line - 1]
+        own = list(islice(letters.finditer(row), skipped, skipped + size))
+        if own and len(own) == size:
+            excerpts[line, column] = Excerpt.of(line, row, own[0].start(), own[-1].end())
+    return excerpts
 
 
 def _actions_in(words: list[str]) -> int:

@@ -20,6 +20,7 @@ from schedproof.specs.plan import input as plan_input
 from schedproof.specs.plan import task_fields
 from schedproof.specs.plan.plan import Plan
 from schedproof.specs.plan.task import Name, Task
+from schedproof.specs.text.places import KEPT, Excerpt
 from schedproof.specs.text.prose import clipped
 
 FORMAT, VERSION = "schedproof-plan", 2
@@ -74,15 +75,23 @@ def lines_of(path: Path, ids: Collection[str]) -> dict[str, int]:
         text = as_text(read_bytes(path))
     except InputError:
         return {}
+    return {id: excerpt.line for id, excerpt in declarations(text, ids).items()}
+
+
+def declarations(text: str, ids: Collection[str]) -> dict[str, Excerpt]:
+    """The id of each of these tasks, in its line of a plan file."""
     if not text.lstrip().startswith("{"):
         return {}
-    lines: dict[str, int] = {}
+    excerpts: dict[str, Excerpt] = {}
     line, counted = 1, 0
     for found in _ID.finditer(text):
-        if (id := str(msgspec.json.decode(found[1]))) in ids:
+        if (id := str(msgspec.json.decode(found[1]))) in ids and id not in excerpts:
             line, counted = line + text.count("\n", counted, found.start()), found.start()
-            lines.setdefault(id, line)
-    return lines
+            start, stop = found.span(1)
+            before = text[max(start - KEPT, 0) : start].rpartition("\n")[2].lstrip()
+            after = text[stop : stop + KEPT].partition("\n")[0].rstrip()
+            excerpts[id] = Excerpt(line, before, found[1][:KEPT], after)
+    return excerpts
 
 
 def schema() -> dict[str, Any]:

@@ -15,6 +15,7 @@ from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import as_text, read_bytes
 from schedproof.specs.recording.events import CallSite
 from schedproof.specs.recording.recording import Recording
+from schedproof.specs.text.places import lines_in
 
 _MOST_BYTES = 2**22
 
@@ -45,8 +46,7 @@ def _code_of(file: str, made_at: float) -> dict[tuple[str, int], str]:
         if not is_ours or path.stat().st_mtime > made_at:
             return {}
         text = as_text(read_bytes(path, max_bytes=_MOST_BYTES), errors="replace")
-        # Python ends a line at nothing else, where `splitlines` also would at a form feed.
-        lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        lines = lines_in(text)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             module = compile("\n".join(lines), file, "exec", dont_inherit=True)

@@ -1,16 +1,16 @@
-"""A sweep's text report: a row for each point, and in full what is unproved or has a warning."""
+"""A sweep's text report: a row for each point, and the report of each that is in doubt."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from schedproof.running.sweep.grid import Grid, flag
-from schedproof.specs.report import Report, Verdict
+from schedproof.specs.report import Report, Verdict, assumption_lines, text_of
 from schedproof.specs.text.prose import clipped, printable
+from schedproof.specs.text.style import Style
 from schedproof.writers.results import Failure, SourceResult, tally
 
 
 def write_table(
-    grid: Grid, results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool
+    grid: Grid, results: Sequence[SourceResult], notes: Sequence[str], *, strict: bool, style: Style
 ) -> str:
     rows = [[*(flag(name)[2:] for name in grid.varying), "verdict", ""]]
     for point, result in zip(grid.points, results, strict=True):
@@ -19,17 +19,15 @@ def write_table(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     reports = [result for result in results if isinstance(result, Report)]
-    in_full = [str(replace(report, assumptions=[])) for report in reports if _needs_words(report)]
-    remarks = [
-        f"note: {note}" for report in reports if not _needs_words(report) for note in report.notes
-    ]
-    remarks += [f"assumes: {line}" for report in reports for line in report.assumptions]
-    closing = map(printable, [*dict.fromkeys(remarks), *notes, tally(results, strict=strict)])
+    in_full = [text_of(r, style, assumptions=False) for r in reports if _needs_words(r, style)]
+    remarks = [f"note: {note}" for r in reports if not _needs_words(r, style) for note in r.notes]
+    remarks += assumption_lines(reports, style)
+    closing = style.rows([*dict.fromkeys(remarks), *notes, tally(results, strict=strict)])
     return "\n\n".join(["\n".join(table), *in_full, "\n".join(closing)]) + "\n"
 
 
-def _needs_words(report: Report) -> bool:
-    return not report or bool(report.warnings)
+def _needs_words(report: Report, style: Style) -> bool:
+    return style.verbose or not report or bool(report.warnings)
 
 
 def _cell(value: object) -> str:

@@ -1,0 +1,133 @@
+"""The places that a finding names, shown with their lines as a compiler shows them."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from schedproof.specs.text.columns import columns, leading, trailing, wrapped
+from schedproof.specs.text.prose import clipped, counted, listed, printable
+
+#: How many characters are kept of a marked part, and of each side of it. A row may have millions.
+KEPT = 200
+#: The width of an excerpt where there is no terminal to give one.
+_WIDTH = 120
+_NARROWEST = 24
+_CUT = "..."
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]")
+#: How a recording's findings end the name of a place inside a library.
+_IN_PACKAGE = re.compile(r", in [^ ,]+,$")
+#: How their sentences name one: `train.py:22 via torch/distributed/utils.py:320`.
+_VIA = re.compile(r"(?<= via )([\w./-]+/)(?=[\w.-]+:\d)")
+_LINE_END = re.compile(r"\r\n|\r|\n")
+
+
+class Excerpt(NamedTuple):
+    """One line of a file, in three parts, of which the middle one is underlined."""
+
+    line: int
+    before: str
+    marked: str
+    after: str
+
+    @classmethod
+    def of(cls, line: int, text: str, start: int = 0, stop: int | None = None) -> "Excerpt":
+        """By default it marks the whole line. Indentation is left out."""
+        if stop is None:
+            return cls(line, "", text.strip()[:KEPT], "")
+        before, after = text[max(start - KEPT, 0) : start], text[stop : stop + KEPT]
+        return cls(line, before.lstrip(), text[start:stop][:KEPT], after.rstrip())
+
+
+class Quote(NamedTuple):
+    #: What the finding calls the thing that stands there.
+    name: str
+    place: str
+    excerpt: Excerpt
+
+
+def lines_in(text: str) -> list[str]:
+    """As Python, CSV and XML count them. `splitlines` would also end one at a form feed."""
+    return _LINE_END.split(text)
+
+
+def place_lines(
+    where: Mapping[str, str], quotes: Sequence[Quote], *, most: int | None, width: int | None
+) -> Iterator[str]:
+    """Each place once, with all its names, and the user's own before any library's.
+
+    `most` limits how many there are of each of the two.
+    """
+    names: dict[str, list[str]] = {}
+    for name, place in (*(quote[:2] for quote in quotes), *where.items()):
+        if name not in names.setdefault(place, []):
+            names[place].append(name)
+    excerpts = {quote.place: quote.excerpt for quote in quotes}
+    theirs = [place for place in names if place not in excerpts and _INSTALLED.match(place)]
+    own = [place for place in names if place not in theirs]
+    gutter = len(str(max((each.line for each in excerpts.values()), default=0)))
+    shown = [*own[:most], *theirs[:most]]
+    for place in shown:
+        label = clipped(listed(names[place]))
+        if place in excerpts:
+            yield f"    {' ' * gutter}--> {printable(clipped(_short(place)))}"
+            yield from _excerpt_lines(excerpts[place], label, gutter, width or _WIDTH)
+        elif place in theirs:
+            label = clipped(listed([_IN_PACKAGE.sub("", name) for name in names[place]]))
+            yield from wrapped(printable(f"    in {clipped(_short(place))}: {label}"), width)
+        else:
+            verb = "is" if len(names[place]) == 1 else "are"
+            line = f"    {label} {verb} at {clipped(_short(place))}"
+            yield from wrapped(printable(line), width)
+    if rest := len(names) - len(shown):
+        yield f"    and {counted(rest, 'more place')}"
+
+
+def without_folders(sentence: str, where: Mapping[str, str]) -> str:
+    """Names a library's file without its folder, if one of the places shows that folder."""
+    shown = {_short(at).rpartition("/")[0] + "/" for at in where.values() if _INSTALLED.match(at)}
+    return _VIA.sub(lambda found: "" if found[1] in shown else found[1], sentence)
+
+
+def _short(place: str) -> str:
+    """A library's file from its package on, and the user's from the working folder on."""
+    if installed := _INSTALLED.match(place):
+        return place[installed.end() :]
+    with suppress(OSError):  # the working folder may be gone
+        return place.removeprefix(os.getcwd() + os.sep)  # noqa: PTH109, since a place is no path
+    return place
+
+
+def _excerpt_lines(excerpt: Excerpt, label: str, gutter: int, width: int) -> Iterator[str]:
+    """Escapes come first, since the underline has to count what is printed."""
+    margin = f"    {' ' * gutter} | "
+    room = max(width - len(margin), _NARROWEST)
+    before, marked, after = _window(*(printable(p.replace("\t", " ")) for p in excerpt[1:]), room)
+    yield f"    {excerpt.line:>{gutter}} | {before}{marked}{after}"
+    indent, carets = columns(before), "^" * max(columns(marked), 1)
+    label = printable(label)
+    if label == marked.strip('"'):
+        yield f"{margin}{' ' * indent}{carets}"
+        return
+    if indent + len(carets) + 1 + columns(label) <= room:
+        yield f"{margin}{' ' * indent}{carets} {label}"
+        return
+    yield f"{margin}{' ' * indent}{carets}"
+    indent = max(min(indent, room - columns(label)), 0)
+    yield from (margin + row for row in wrapped(" " * indent + label, room))
+
+
+def _window(before: str, marked: str, after: str, room: int) -> tuple[str, str, str]:
+    """The marked part, and as much on each side as fits. What follows gets at least a third."""
+    spare = room - columns(marked)
+    if spare < len(_CUT) * (bool(before) + bool(after)):
+        before = before and _CUT
+        return before, leading(marked, room - len(before) - len(_CUT)), _CUT
+    left = spare - min(columns(after), max(spare // 3, len(_CUT)))
+    if columns(before) > left:
+        before = _CUT + trailing(before, left - len(_CUT))
+    right = spare - columns(before)
+    if columns(after) > right:
+        after = leading(after, right - len(_CUT)) + _CUT
+    return before, marked, after
