@@ -1,9 +1,24 @@
 site_name: schedproof
 site_description: Plan, reorder and prove the schedules of ML systems
-site_dir: build/site
+site_dir: site
 # The pages then also open straight from the folder, without a server.
 use_directory_urls: false
 strict: true
+
+# This theme has its own fonts. Its highlighter would come from another host, so Pygments does that.
+theme:
+  name: readthedocs
+  highlightjs: false
+
+hooks:
+  - manual/hooks.py
+
+markdown_extensions:
+  - toc:
+      permalink: true
+  - pymdownx.superfences
+  - pymdownx.highlight:
+      noclasses: true
 
 validation:
   omitted_files: warn

@@ -51,10 +51,18 @@ def verify(
 ) -> Report:
     """Proves a schedule safe, or finds a run that goes wrong.
 
-    `subject` and `against` are a `Plan`, a path, a `GraphModule` or a runtime config, or a list of
-    one of the last two with an entry for each rank. `options` belong to one kind of schedule, such
-    as `groups` for graphs and `reuse_buffers` for runtime configs. A folder gives one report for
-    all its schedules, and its rank images are one of them.
+    `subject` is a path, or an object such as a `Plan`, a `GraphModule`, a pipeline schedule, a
+    recording, a megakernel's runtime config or a fusion. Graphs and runtime configs may come as a
+    list with an entry for each rank. A folder gives one report for all its schedules.
+
+    `against` is the baseline: the same schedule before a pass changed it. `timeout` gives each
+    engine that many seconds, and `max_bytes` limits the size of a file.
+
+    `options` belong to one kind of schedule. Most are flags of `schedproof verify`, spelt with
+    underscores, such as `transport` and `p2p`. Two differ: `same_nodes=False` is `--rewritten`, and
+    `groups` maps each rank's process groups to their members.
+
+    Raises `InputError` for bad input.
     """
     request = Request(Settings(engine=engine, timeout=timeout), max_bytes, options)
     return answer(subject, against, request)

@@ -47,9 +47,10 @@ def show(
     max_bytes: int = MAX_BYTES,
     **options: Any,
 ) -> Report:
-    """`verify`, which also writes a page (.html) or a trace (.json) to `output`.
+    """Verifies a schedule as `verify` does, and draws its timeline with the findings on it.
 
-    `cost` gives the time of a live graph's node, as in `PassConfig`.
+    `output` is a page (.html) or a trace (.json). `cost` gives the time of a live graph's node, as
+    in `PassConfig`.
     """
     if cost is not None and not callable(cost):
         raise InputError(f"cost must be a function of a node, not {type(cost).__name__}")

@@ -11,8 +11,7 @@ class SchedproofError(Exception):
 class InputError(SchedproofError, ValueError):
     """A file or an argument is no valid schedule. The text names the place and the cause.
 
-    `file` and `line` give the same place to programs, and add nothing to the text. A reader gives
-    the line. `naming` keeps it, and sets `file` unless a `naming` further in has done so.
+    The attributes `file` and `line` give the same place to programs, or are None.
     """
 
     def __init__(self, *args: object, file: str | None = None, line: int | None = None) -> None:

@@ -38,6 +38,8 @@ _UNSTORED = (
 
 
 class Verdict(StrEnum):
+    """The answer for one claim, or for a whole report. A member equals its lower-case name."""
+
     PROVED = "proved"
     REFUTED = "refuted"
     UNKNOWN = "unknown"
@@ -52,6 +54,8 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Claim:
+    """One property of a schedule, such as `deadlock-free`, with its verdict."""
+
     claim: str
     verdict: Verdict
     #: The engines that decided it; none if it is unknown.
@@ -71,6 +75,8 @@ class Claim:
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
+    """One cause for which a claim is refuted. `schedproof explain` says what its `code` means."""
+
     code: str
     #: The claim that it refutes.
     claim: str
@@ -132,9 +138,11 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
+        """Refuted if any claim is, else unknown if any is, else proved."""
         return worst(claim.verdict for claim in self.claims)
 
     def claim(self, name: str) -> Claim:
+        """The claim of this name. Raises `KeyError` if the check did not make it."""
         return {claim.claim: claim for claim in self.claims}[name]
 
     def summary(self, *, width: int | None = None) -> str:

@@ -52,6 +52,11 @@ class _Schedule:
 
 
 class FusionDefinition:
+    """Defines a fusion inside a `with` block. Pass it to `verify` to prove its kernel.
+
+    `ops` has the operations, `sched` the scheduling calls, and `fusion` the graph.
+    """
+
     def __init__(self) -> None:
         self.fusion = Graph()
         self.ops = Operators(self.fusion)
@@ -75,7 +80,7 @@ class FusionDefinition:
         dtype: object = DataType.Float,
         **options: object,
     ) -> TensorView:
-        """An extent of -1 is symbolic, and one of 1 is a broadcast axis."""
+        """Adds an input. An extent of -1 is symbolic, and one of 1 is a broadcast axis."""
         for option, value in options.items():
             if value or option not in ("is_cpu", "stride_order"):
                 raise FusionError(f"define_tensor: the argument {option} is not supported")
@@ -130,7 +135,7 @@ class FusionDefinition:
         return self.define_tensor(shape, dense, tensor.dtype)
 
     def add_output(self, tv: TensorView) -> None:
-        """An input, or a tensor that is an output already, is copied to the new output."""
+        """Makes `tv` an output. An input, or a tensor that is an output already, is copied."""
         if self.fusion.own("add_output", tv) in self.fusion.inputs + self.fusion.outputs:
             tv = self.ops.set(tv)
         tv.memory_type = MemoryType.global_

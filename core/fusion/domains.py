@@ -31,7 +31,7 @@ _SUPPORTED = (
 
 
 class IterDomain(Axis):
-    """An axis as users hold it."""
+    """One axis of a tensor. `definition()` is the transform that made it."""
 
     #: Set on the axes of a root domain.
     owner: FusionTensor | None = None
@@ -42,6 +42,7 @@ class IterDomain(Axis):
         return self
 
     def is_tensor(self) -> bool:
+        """Always false."""
         return False
 
     def uses(self) -> list[Transform]:
@@ -50,16 +51,20 @@ class IterDomain(Axis):
         return [step for each in owners for step in transforms_of(each) if self in inputs_of(step)]
 
     def parallelize(self, parallel_type: ParallelType) -> None:
+        """Runs this loop over threads or blocks, or unrolls or vectorises it."""
         check_parallel_type(self, parallel_type)
         self.parallel_type = parallel_type
 
     def get_parallel_type(self) -> ParallelType:
+        """What `parallelize` has set, or `serial`."""
         return self.parallel_type
 
     def is_broadcast(self) -> bool:
+        """Whether it is an axis of extent 1 that can be expanded."""
         return self.kind is AxisKind.BROADCAST
 
     def is_reduction(self) -> bool:
+        """Whether its tensor reduces over it."""
         return self.kind is AxisKind.REDUCTION
 
     def __repr__(self) -> str:

@@ -23,6 +23,8 @@ from schedproof.specs.fusion.thread_program import value_of
 
 @dataclass(slots=True)
 class CompileParams:
+    """The options of `KernelExecutor.compile`."""
+
     #: With `Int32`, a launch is refused if a tensor spans more elements than that can index.
     index_type: DataType | None = None
     #: These two tune a CUDA compiler, and change nothing on a CPU.
@@ -72,10 +74,13 @@ class _Compiled:
 
 
 class KernelExecutor:
+    """Lowers a fusion once, and runs it on the CPU as often as you like."""
+
     def __init__(self) -> None:
         self._compiled: _Compiled | None = None
 
     def is_compiled(self) -> bool:
+        """Whether `compile` has succeeded."""
         return self._compiled is not None
 
     def compile(

@@ -18,6 +18,8 @@ __all__ = ["DisjointSets", "IdMappingMode", "IdModel", "ValGraph"]
 
 
 class IdMappingMode(Enum):
+    """Which axes count as mapped. Only `exact` and `broadcast` are supported."""
+
     exact = auto()
     almost_exact = auto()
     broadcast = auto()
@@ -44,6 +46,7 @@ class DisjointSets:
         return apart
 
     def strict_are_mapped(self, entry0: Axis, entry1: Axis) -> bool:
+        """Whether the two axes are mapped."""
         return self.leader(entry0) is self.leader(entry1)
 
     def __str__(self) -> str:
@@ -63,6 +66,7 @@ class ValGraph:
         self._follow_transforms()
 
     def disjoint_val_sets(self) -> DisjointSets:
+        """The classes of mapped axes."""
         return self._sets
 
     def map_vals(self, val0: Axis, val1: Axis) -> None:

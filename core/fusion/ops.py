@@ -23,6 +23,8 @@ Dims = int | Sequence[int] | None
 
 
 class DataType(Enum):
+    """The element types. A torch dtype will do in place of one."""
+
     Bool = "bool"
     Byte = "uint8"
     Char = "int8"
@@ -63,6 +65,8 @@ def _places(call: str, dims: Dims, rank: int) -> list[int]:
 
 
 class Operators:
+    """`fd.ops`. It also has the elementwise operators, such as `add`, `mul` and `exp`."""
+
     def __init__(self, fusion: Graph) -> None:
         self._fusion = fusion
 
@@ -114,12 +118,15 @@ class Operators:
         return self._fusion.new(dtype, [fresh(axis) for axis in tv.elements], operation)
 
     def set(self, tv: TensorView) -> TensorView:
+        """A plain copy."""
         return self._copy("set", self._fusion.own("set", tv), tv.dtype)
 
     def cast(self, tv: TensorView, dtype: object) -> TensorView:
+        """A copy with another element type."""
         return self._copy("cast", self._fusion.own("cast", tv), dtype_name(dtype))
 
     def permute(self, tv: TensorView, dims: Sequence[int]) -> TensorView:
+        """Reorders the axes, as `torch.permute` does."""
         places = _places("permute", dims, self._fusion.own("permute", tv).ndim)
         if len(places) != tv.ndim:
             raise FusionError(f"permute: {dims} must name all {tv.ndim} dimensions of {tv.name}")
@@ -138,6 +145,7 @@ class Operators:
         return self._fusion.new(tv.dtype, root, Operation("set", [tv], [pairs], "broadcast"))
 
     def squeeze(self, tv: TensorView, dims: Sequence[int]) -> TensorView:
+        """Drops these axes, which must be broadcast axes."""
         places = _places("squeeze", dims, self._fusion.own("squeeze", tv).ndim)
         for place in places:
             if tv.elements[place].kind is not AxisKind.BROADCAST:
@@ -216,16 +224,18 @@ class Operators:
     def sum(
         self, tv: TensorView, dims: Dims = None, keepdim: bool = False, dtype: object = None
     ) -> TensorView:
-        """No `dims` means all of them. Summing a broadcast axis squeezes it."""
+        """Sums over `dims`, or over all axes. Summing a broadcast axis squeezes it."""
         wide = _promote([tv]) if self._fusion.own("sum", tv).dtype in FLOATING else "int64"
         if dtype is not None and dtype_name(dtype) != wide:
             raise FusionError(f"sum: {tv.name} is summed in {wide}; cast it for another dtype")
         return self._reduce("sum", tv, dims, keepdim, wide)
 
     def max(self, tv: TensorView, dims: Dims = None, keepdim: bool = False) -> TensorView:
+        """The largest value over `dims`, or over all axes."""
         return self._reduce("max", self._fusion.own("max", tv), dims, keepdim, tv.dtype)
 
     def softmax(self, tv: TensorView, dim: int) -> TensorView:
+        """Softmax along `dim`, made of a `max`, a `sum` and elementwise operators."""
         wrap(dim, self._fusion.own("softmax", tv).ndim, "softmax: dimension")
         powers = self.exp(self.sub(tv, self.max(tv, dim, keepdim=True)))
         return self.mul(powers, self.reciprocal(self.sum(powers, dim, keepdim=True)))

@@ -70,6 +70,7 @@ class PythonProfiler:
 
     @property
     def profile(self) -> FusionProfile:
+        """What was recorded. Its `kernel_profiles` has an entry for each launch."""
         if self._profile is None:
             raise FusionError("there is no profile yet: run a fusion in `with PythonProfiler()`")
         return self._profile

@@ -12,6 +12,7 @@ from schedproof.specs.fusion.tensors import Axis, FusionTensor, ParallelType
 
 class LoopTransforms(FusionTensor):
     def axis(self, index: int) -> IterDomain:
+        """The loop at this position."""
         axis = self.loop[self._place(index)]
         assert isinstance(axis, IterDomain)
         return axis
@@ -27,6 +28,7 @@ class LoopTransforms(FusionTensor):
         return self
 
     def split(self, axis: int, factor: int, inner_split: bool = True) -> Self:
+        """Splits a loop in two. `factor` is the inner one's extent, or else the outer one's."""
         place = self._place(axis)
         if not 0 < integer(factor, f"{self.name}.split: the factor") < 2**31:
             raise FusionError(f"{self.name}.split: the factor {factor} is not in 1..2**31-1")
@@ -37,13 +39,15 @@ class LoopTransforms(FusionTensor):
         return self._set_loops(loops, "split")
 
     def inner_split(self, axis: int, factor: int) -> Self:
+        """Splits a loop in two, of which the inner has the extent `factor`."""
         return self.split(axis, factor)
 
     def outer_split(self, axis: int, factor: int) -> Self:
+        """Splits a loop in two, of which the outer has the extent `factor`."""
         return self.split(axis, factor, inner_split=False)
 
     def merge(self, axis_o: int, axis_i: int | None = None) -> Self:
-        """`axis_o` is the slow one. `axis_i` is by default the one after it."""
+        """Joins two loops. `axis_o` is the slow one, and `axis_i` is by default the next."""
         first = self._place(axis_o)
         second = self._place(first + 1 if axis_i is None else axis_i)
         outer, inner = self.loop[first], self.loop[second]
@@ -59,7 +63,10 @@ class LoopTransforms(FusionTensor):
         return self._set_loops(loops, "merge")
 
     def swizzle(self, x: int, y: int) -> Self:
-        """Loop `y` takes its points in the order x xor y, which spreads a tile's columns."""
+        """Loop `y` takes its points in the order x xor y, which spreads a tile over memory banks.
+
+        The two loops must be serial iteration axes of one extent, a constant power of two.
+        """
         first, second, loops = self._place(x), self._place(y), list(self.loop)
         if {loops[first].parallel_type, loops[second].parallel_type} != {ParallelType.serial}:
             raise FusionError(f"{self.name}.swizzle: both axes must be serial")

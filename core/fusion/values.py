@@ -38,9 +38,11 @@ class TensorOp(Operation):
         return self
 
     def input(self, index: int) -> FusionTensor | float:
+        """The operand at this position."""
         return self.operands[wrap(index, len(self.operands), f"{self.call}: input")]
 
     def output(self, index: int) -> FusionTensor:
+        """The result. `index` is 0, since an operation has only one."""
         wrap(index, 1, f"{self.call}: output")
         return self.result
 

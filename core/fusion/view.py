@@ -35,6 +35,8 @@ AMBIENT: ContextVar[Graph] = ContextVar("fusion")
 
 
 class LoadStoreOpType(Enum):
+    """How a copy is meant to move. It is only recorded: `ParallelType.tma` makes a bulk copy."""
+
     set = auto()
     tma = auto()
     tma_1d = auto()
@@ -42,7 +44,7 @@ class LoadStoreOpType(Enum):
 
 @dataclass(eq=False)
 class Graph(Fusion):
-    """A fusion that names its tensors."""
+    """`fd.fusion`. Its `inputs()` and `outputs()` list the fusion's arguments."""
 
     #: Every tensor made, whether or not an output needs it.
     made: list[TensorView] = field(default_factory=list, repr=False)
@@ -53,6 +55,7 @@ class Graph(Fusion):
     outputs: TensorList = field(default_factory=TensorList)
 
     def vals(self) -> list[TensorView | FusionConstant]:
+        """Every tensor and constant that has been made."""
         return [*self.made, *self.constants]
 
     def print_math(self) -> str:
@@ -116,6 +119,8 @@ def _is_bulk(op_type: LoadStoreOpType) -> bool:
 
 
 class TensorView(LoopTransforms):
+    """A tensor of a fusion, with the loops that compute it. `definition()` is its operation."""
+
     fusion: Graph
     #: Whether it lies between the two stages of an rfactor, so that its shape is the schedule's.
     is_partial = False
@@ -142,9 +147,11 @@ class TensorView(LoopTransforms):
 
     @property
     def ndim(self) -> int:
+        """The number of axes that its consumers see."""
         return len(self.elements)
 
     def is_tensor(self) -> bool:
+        """False for what `define_scalar` made."""
         return not self.is_scalar
 
     def has_root(self) -> bool:
@@ -152,15 +159,19 @@ class TensorView(LoopTransforms):
         return self.root != self.logical
 
     def get_loop_domain(self) -> list[Axis]:
+        """Its loops as they are now scheduled, outermost first."""
         return list(self.loop)
 
     def get_logical_domain(self) -> list[Axis]:
+        """The axes of its shape, with any that it reduces."""
         return list(self.logical)
 
     def get_root_domain(self) -> list[Axis]:
+        """Its axes before its own reshape or permute."""
         return list(self.root)
 
     def get_allocation_domain(self) -> list[Axis]:
+        """The axes that its memory is laid out over. By default, the logical ones."""
         return list(self.logical if self.allocation is None else self.allocation)
 
     def set_allocation_domain(
@@ -174,9 +185,11 @@ class TensorView(LoopTransforms):
         return [axis.extent for axis in self.elements]
 
     def size(self, dim: int) -> Expr:
+        """One entry of `shape()`."""
         return self.shape()[wrap(dim, self.ndim, f"{self.name}.size: dimension")]
 
     def set_memory_type(self, memory_type: MemoryType) -> None:
+        """Puts it in local, shared or global memory. Inputs and outputs stay global."""
         if memory_type not in (MemoryType.local, MemoryType.shared, MemoryType.global_):
             raise FusionError(f"{self.name}: the memory type {memory_type} is not supported")
         if (
@@ -187,6 +200,7 @@ class TensorView(LoopTransforms):
         self.memory_type = memory_type
 
     def set_op_type(self, op_type: LoadStoreOpType) -> None:
+        """Records how this plain copy is meant to move."""
         bulk = _is_bulk(op_type)
         if not self.definition or self.definition.call != "set":
             raise FusionError(f"{self.name}.set_op_type: it is not a plain copy")

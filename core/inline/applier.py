@@ -31,7 +31,11 @@ _DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 def apply_patches(source: str, patches: InlinePatchSet) -> str:
-    """Raises `InputError` if a patch finds nothing to change, or `source` is patched already."""
+    """Returns `source` with the patches applied, and changes only what they name.
+
+    Raises `InputError` if a class, method or constructor is missing, if a new name would shadow an
+    old one, or if `source` is patched already.
+    """
     if patches == InlinePatchSet():
         return source
     if _MARKER in source.splitlines():

@@ -101,7 +101,11 @@ def load(
     average_gradients: bool | None = None,
     trust_remote_code: bool = False,
 ) -> Any:
-    """This rank's shard, as an ordinary transformers model. This runs the bundle's module.
+    """This rank's shard, as an ordinary transformers model on the CPU and in eval mode.
+
+    This runs the bundle's module. The weights are the pretrained ones, or those of a whole
+    `state_dict`. `mesh` is a `DeviceMesh` with dimensions named `tp`, `ep`, `cp` or `dp`, and a
+    single dimension needs no name. Without it, the default process group is used.
 
     With `average_gradients=True`, backward averages over the mesh's `dp` dimension. With `False`,
     that is left to the caller. So it is by default, with a warning if the mesh has replicas.

@@ -108,6 +108,8 @@ class ClassRemovalPatch:
 
 @dataclass
 class InlinePatchSet:
+    """The patches for one source file. Join two sets with `+`."""
+
     imports: list[ImportPatch] = field(default_factory=list)
     module_snippets: list[ModuleSnippetPatch] = field(default_factory=list)
     constructor_replaces: list[ConstructorReplacePatch] = field(default_factory=list)

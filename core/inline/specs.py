@@ -91,6 +91,7 @@ def using_specs(specs: Mapping[str, Spec]) -> Iterator[None]:
 def strategy_spec(
     target: str, model_type: str | None = None, *, inner_wrapper: bool = False
 ) -> StrategySpec | None:
+    """The `StrategySpec` that is registered for `target`, or None."""
     spec = _look_up(target, model_type, inner_wrapper)
     return spec if isinstance(spec, StrategySpec) else None
 

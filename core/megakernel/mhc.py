@@ -21,6 +21,7 @@ from schedproof.specs.megakernel.config import Core, RuntimeConfigC, TaskType
 from schedproof.specs.megakernel.mhc import TILE_STEP, MhcSizes
 from schedproof.specs.megakernel.workers import check_dealt_in_turn
 
+#: The tokens in a backward task, unless the caller asks for more.
 DEFAULT_GRAD_TOKEN_TILE = TILE_STEP
 
 # Each operator, with those whose results it uses.
@@ -65,10 +66,12 @@ class MhcLayer:
 
     @property
     def token_tile(self) -> int:
+        """The tokens in each task: `tile`, raised until the events fit their table."""
         resolve = backward_tile if self.backward else forward_tile
         return int(resolve(self.tokens, self.tile))
 
     def sizes(self) -> MhcSizes:
+        """The sizes that the kernel sees: the direction, the tiles and the cube cores."""
         tile = self.token_tile
         tiles = tile_count(self.tokens, tile)
         return MhcSizes(backward=self.backward, tiles=tiles, tile=tile, cube_cores=self.cube_cores)

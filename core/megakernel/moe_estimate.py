@@ -24,7 +24,7 @@ MAX_NOTED_TASKS = 100_000
 
 
 class Makespan(NamedTuple):
-    """Microseconds."""
+    """How long a layer takes, in microseconds."""
 
     simulated: float
     #: No order of these tasks on these workers is quicker under the same model.
@@ -33,6 +33,8 @@ class Makespan(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class MoeEstimate:
+    """A layer's simulated time, under two models of the links between ranks."""
+
     #: Each lane has a link to itself. This is what `simulate` gives for the `costed_plan`.
     own_links: Makespan
     #: The transfers that a rank's lanes are running share one link equally.
@@ -46,7 +48,7 @@ def estimate_moe(
     reorder: bool = True,
     popularity: ArrayLike | None = None,
 ) -> MoeEstimate:
-    """Simulates `costed_plan` of the same arguments, under both models."""
+    """Simulates `costed_plan` of the same arguments, under both models of the links."""
     costs, sent = costs or MoeCosts(), rows_sent(layer, popularity)
     lowered = lower(planned_ranks(layer, reorder=reorder))
     priced = task_costs(lowered.reading.layout, layer, costs, sent)

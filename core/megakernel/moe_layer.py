@@ -155,6 +155,7 @@ class MoeLayer:
             )
 
     def split_value(self, rank: int = 0) -> TaskSplitValue:
+        """This layer's sizes for one rank, in the form that the reorders take."""
         return TaskSplitValue(
             self.tp, self.ep, self.seq_size, self.experts, self.top_k, self.mode, rank
         )

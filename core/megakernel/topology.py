@@ -89,6 +89,7 @@ class TaskSplitValue:
 
     @property
     def single_rank_expert_num(self) -> int:
+        """The experts that one rank holds."""
         return self.all_expert_num // self.ep
 
     @property
@@ -108,6 +109,7 @@ class TaskSplitValue:
 
     @property
     def seq_all(self) -> int:
+        """The rows that all ranks send together."""
         return self.ep * self.per_rank_seq
 
     @property

@@ -77,7 +77,7 @@ class Bucketing:
 
 @dataclass(frozen=True, kw_only=True)
 class Gain:
-    """Every figure is simulated. `str(gain)` says them in a sentence."""
+    """What the overlap pass gained, all of it simulated. `str(gain)` says it in a sentence."""
 
     before: Simulated
     after: Simulated

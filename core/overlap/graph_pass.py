@@ -14,13 +14,15 @@ from schedproof.specs.ranks.memory import check_growth
 
 @dataclass
 class PassConfig:
+    """The settings of the overlap pass. With `enable_overlap=False`, it changes nothing."""
+
     enable_overlap: bool = True
     #: A node's time, in any one unit; for a launch, its transfer's. None counts FLOPs and bytes.
     cost: Callable[[fx.Node], float] | None = None
     #: The share by which peak live bytes may grow. None sets no limit.
     max_memory_growth: float | None = 0.05
     _: KW_ONLY
-    #: Which collectives may share a launch. These and the next must be the same on all ranks.
+    #: Whether all-gathers may share a launch. Each `bucket_` setting must be alike on all ranks.
     bucket_all_gathers: bool = False
     bucket_reduce_scatters: bool = False
     bucket_all_reduces: bool = False
@@ -45,7 +47,7 @@ class PassConfig:
 
     @classmethod
     def of(cls, config: object) -> "PassConfig":
-        """Any object will do, such as upstream's config, which has only `enable_overlap`."""
+        """Takes the settings from any object's attributes, and the defaults for those it lacks."""
         return cls(
             **{f.name: getattr(config, f.name) for f in fields(cls) if hasattr(config, f.name)}
         )
@@ -59,6 +61,8 @@ class PassConfig:
 
 
 class GraphPass(ABC):
+    """The base class of a pass over a `GraphModule`."""
+
     @property
     @abstractmethod
     def name(self) -> str:

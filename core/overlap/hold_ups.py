@@ -25,7 +25,7 @@ _BATCH = "a batch of sends and receives, which the pass never moves; trace it wh
 
 
 class Obstacle(StrEnum):
-    """Where several keep one pair of nodes in order, the first of these is named."""
+    """What keeps two nodes in order. Where several do, a `HoldUp` names the first of these."""
 
     UNMODELLED = "unmodelled"
     UNKNOWN_OPERATOR = "unknown-operator"

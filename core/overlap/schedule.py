@@ -26,7 +26,7 @@ from schedproof.specs.io.collector import without_gc
 
 
 class AutoOverlapPass(GraphPass):
-    """In `run`, launches keep their order and no wait rises above one, so ranks cannot diverge."""
+    """Reorders a graph so that its collectives run while it computes."""
 
     name = "auto_overlap"
     #: What cost overlap in its latest run, and what to do about it.
@@ -39,6 +39,10 @@ class AutoOverlapPass(GraphPass):
     def run(
         self, graph_module: fx.GraphModule, pass_config: PassConfig, **kwargs: Any
     ) -> fx.GraphModule:
+        """Reorders one rank's graph in place, and returns it.
+
+        Launches keep their order and no wait rises above one, so ranks cannot diverge.
+        """
         self.held_back, self.gain = (), None
         if pass_config.enable_overlap:
             self.reorder(graph_module, pass_config)

@@ -62,22 +62,30 @@ def _ignoring_the_rendezvous(command: Callable[..., int]) -> Callable[..., int]:
     default=2,
     help="The world size, or with --nnodes the ranks of each machine.",
 )
-@click.option("--nnodes", metavar="N", type=options.POSITIVE, default=1, help="As for torchrun.")
+@click.option(
+    "--nnodes", metavar="N", type=options.POSITIVE, default=1, help="The machines, as for torchrun."
+)
 @click.option("--steps", metavar="K", type=options.POSITIVE, help="End after K optimizer steps.")
 @click.option("--hollow", is_flag=True, help="Give large tensors no values and no memory.")
-@click.option("--ranks", metavar="LIST", callback=_rank_list, help="Record only these: 0,4-7.")
+@click.option(
+    "--ranks", metavar="LIST", callback=_rank_list, help="Record only these ranks, such as 0,4-7."
+)
 @options.path_option("--save", metavar="DIR", help="Keep the recording, for verify and show.")
 @click.option(
-    "--timeout", metavar="SECONDS", type=float, default=TIMEOUT, help="The script's time."
+    "--timeout", metavar="SECONDS", type=float, default=TIMEOUT, help="How long the script may run."
 )
 @click.option(
     "--max-events",
     metavar="N",
     type=options.POSITIVE,
     default=MAX_EVENTS,
-    help="The most events of one rank.",
+    help="The most events to record of one rank.",
 )
-@click.option("--allow-writes", is_flag=True, help="Let the script change files, and keep its own.")
+@click.option(
+    "--allow-writes",
+    is_flag=True,
+    help="Let the script change existing files, and keep its new ones.",
+)
 @options.flags(ENGINE, STRICT, REPORT_FORMAT)
 @verbose_flag
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")

@@ -32,9 +32,13 @@ _BOTH = [flag(name)[2:] for name in SWITCHES]
 @click.option(
     "--both", multiple=True, metavar="FLAG,...", help=f"Try these off and on: {', '.join(_BOTH)}."
 )
-@click.option("--jobs", type=options.POSITIVE, help="Local processes; by default one a core.")
+@click.option(
+    "--jobs", type=options.POSITIVE, help="Local processes, by default one for each core."
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@options.path_option("-o", "--output", metavar="FILE", help="Keep results here, and resume.")
+@options.path_option(
+    "-o", "--output", metavar="FILE", help="Keep the results in this file, and resume from it."
+)
 @report_flags
 def moe(
     both: Sequence[str],

@@ -36,11 +36,14 @@ def checked(
     strict: bool = False,
     transport: TransportName = "auto",
 ) -> "CheckedPass":
-    """`some_pass` is a function of a `GraphModule` or a `Graph`, or has a `GraphPass`'s `run`.
+    """Wraps a graph pass, so that each of its outputs is verified against its input.
 
-    If its output is not proved, the graph is restored and `NotProvedError` is raised. With
-    `same_nodes=False`, it may add and remove nodes. If it is then only unknown whether the graph
-    computes the same values, the output passes with a warning. With `strict`, no warning passes.
+    `some_pass` is a function of a `GraphModule` or a `Graph`, or has a `GraphPass`'s `run`. If its
+    output is not proved, the graph is restored and `NotProvedError` is raised.
+
+    With `same_nodes=False`, the pass may add and remove nodes. If it is then only unknown whether
+    the graph computes the same values, the output passes with a warning. With `strict`, no warning
+    passes.
     """
     if isinstance(some_pass, type):
         some_pass = some_pass()

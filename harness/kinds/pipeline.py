@@ -47,7 +47,7 @@ COSTS = OnePath(
     metavar="FILE",
 )
 MEMORY = Count("memory", 0, "The most activations that a rank of a pipeline may hold.", metavar="N")
-INFERENCE = Switch("inference", False, "Pipelines have forwards alone.")
+INFERENCE = Switch("inference", False, "Expect pipelines with forwards and no backwards.")
 
 
 def refuse_overwriting_costs(output: Path, given: Given) -> None:

@@ -14,15 +14,17 @@ AGAINST = OnePath(
 ENGINE: Choice[Engine] = Choice(
     "engine",
     "auto",
-    "The default, auto, runs graph, and z3 too on small schedules.",
+    "Which checker decides. The default, auto, runs graph, and z3 too on small schedules.",
     names=lambda: get_args(Engine),
 )
-TIMEOUT = Seconds("timeout", None, "Each engine's time for a schedule.", metavar="SECONDS")
-SIZE_LIMIT = Count("max_bytes", MAX_BYTES, "The most that a file may hold; 1 GiB by default.")
+TIMEOUT = Seconds(
+    "timeout", None, "How long each engine may take over one schedule.", metavar="SECONDS"
+)
+SIZE_LIMIT = Count("max_bytes", MAX_BYTES, "The largest file to read. The default is 1 GiB.")
 STRICT = Switch("strict", False, "Fail on a warning too.")
 #: A key of the project, with no flag.
 ACCEPT: Option[tuple[Acceptance, ...]] = Option("accept", ())
-JOBS = Count("jobs", 1, "Schedules to check at once.")
+JOBS = Count("jobs", 1, "How many schedules to check at once.")
 #: Each has a module of its name in `writers`.
 REPORT_FORMAT = Choice(
     "format",

@@ -79,6 +79,7 @@ class Split:
         return self
 
     def output(self, index: int) -> Axis:
+        """`outer` for 0, and `inner` for 1."""
         return (self.outer, self.inner)[index]
 
 
@@ -94,6 +95,7 @@ class Merge:
         return self
 
     def input(self, index: int) -> Axis:
+        """`outer` for 0, and `inner` for 1."""
         return (self.outer, self.inner)[index]
 
 

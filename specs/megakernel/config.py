@@ -164,17 +164,21 @@ class RuntimeConfigC:
 
     @property
     def task_capacity(self) -> int:
+        """The number of rows in `tasks`."""
         return len(self.tasks)
 
     @property
     def event_capacity(self) -> int:
+        """The number of entries in the table of events."""
         return len(self.thresholds)
 
     @property
     def num_cube_cores(self) -> int:
+        """Half of `num_workers`."""
         return int(self.num_workers) // 2
 
     def queue(self, core: Core) -> NDArray[np.int32]:
+        """The task ids in the queue of the cube cores, or of the vector cores."""
         return np.asarray(self.cube_task_indices if core is Core.CUBE else self.vector_task_indices)
 
     def copy(self) -> "RuntimeConfigC":

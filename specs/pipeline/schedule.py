@@ -76,14 +76,17 @@ class PipelineSchedule:
         return _parsed(self.rows, self._known)
 
     def copy(self) -> "PipelineSchedule":
+        """A schedule with the same rows, which can be edited without changing this one."""
         twin = PipelineSchedule(self.rows, microbatches=self.microbatches)
         twin.origin = self.origin
         return twin
 
     def to_csv(self) -> str:
+        """The rows as CSV text, with a line for each rank."""
         return "".join(",".join(map(cell_text, row)) + "\n" for row in self.actions())
 
     def write_csv(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_csv()` to a file, which is replaced whole or not at all."""
         text = self.to_csv()
         with replacing(Path(path)) as stream:
             stream.write(text.encode())

@@ -50,6 +50,7 @@ class Timeline:
 
     @cached_property
     def finish(self) -> Times:
+        """When each task finishes, in the same order as `start`."""
         return self._by_task(self.slot_finish)
 
     @property

@@ -46,7 +46,7 @@ class DeviceProfile:
 
 @dataclass(kw_only=True, slots=True)
 class LaunchParams:
-    """The block's dimensions. They are constants, and the grid follows from the sizes."""
+    """The block's dimensions, for at most 1,024 threads. The grid follows from the sizes."""
 
     bdimx: int = 128
     bdimy: int = 1
@@ -54,7 +54,7 @@ class LaunchParams:
 
 @dataclass(kw_only=True, slots=True)
 class HeuristicParams:
-    """With slots, so that setting a field that no scheduler reads is an error."""
+    """A scheduler's parameters. Setting a field that they lack raises `AttributeError`."""
 
     scheduler_type: SchedulerType
     tag: str = ""
@@ -63,23 +63,30 @@ class HeuristicParams:
 
 @dataclass(kw_only=True, slots=True)
 class PointwiseParams(HeuristicParams):
+    """The parameters of the `pointwise` scheduler."""
+
     scheduler_type: SchedulerType = SchedulerType.pointwise
-    #: Above 0, the axes left of it are merged into rows, and the others into columns.
+    #: Above 0, the axes left of it are merged into rows on `grid_y`, and the others into columns on
+    #: `grid_x`. The heuristic sets it when broadcasts make it save a tenth of the traffic.
     break_point: int = field(default=0, metadata={"least": 0})
     #: A block takes `lparams.bdimy` rows.
     split_block: bool = False
-    #: A serial loop keeps `grid_y` within its limit.
+    #: A serial loop keeps `grid_y` within its limit of 65,535.
     split_grid_y_dim: bool = False
     #: Rows go on `grid_x` and columns on `grid_y`.
     flip_grid_binding: bool = False
+    #: The elements in a vector, which has at most 16 bytes. The heuristic's choice divides the
+    #: innermost size, strides and address of each vectorised argument, and is 1 for small inputs.
     vectorization_factor: int = 1
+    #: The vectors for each thread.
     unroll_factor_inner: int = 1
+    #: The rows for each thread. This and `split_block` need a break point.
     unroll_factor_outer: int = 1
 
 
 @dataclass(kw_only=True, slots=True)
 class ReductionParams(HeuristicParams):
-    """For both `reduction` and `inner_persistent`."""
+    """The parameters of the `reduction` and `inner_persistent` schedulers."""
 
     scheduler_type: SchedulerType = SchedulerType.reduction
     #: `block_x` runs along the reduced axes and `block_y` along the others. If false, the reverse.
@@ -88,20 +95,25 @@ class ReductionParams(HeuristicParams):
     cross_block_inner_reduction: bool = True
     #: A block makes several reductions side by side.
     multiple_reds_per_blk: bool = False
-    #: The next factor is a vector width.
+    #: Whether the elements of `unroll_factor_inner_reduction` move as a vector.
     vectorize_inner_reduction: bool = False
+    #: The neighbouring elements for each thread.
     unroll_factor_inner_reduction: int = 1
+    #: The reductions that each thread makes, one after another.
     unroll_factor_iter_dom: int = 1
 
     @property
     def persistent_kernel(self) -> bool:
+        """True for `inner_persistent`."""
         return self.scheduler_type is SchedulerType.inner_persistent
 
 
 @dataclass(kw_only=True, slots=True)
 class TransposeParams(HeuristicParams):
+    """The parameters of the `transpose` scheduler, which turns tiles in shared memory."""
+
     scheduler_type: SchedulerType = SchedulerType.transpose
-    #: Along the innermost axis of the first group, and of the second.
+    #: The tile's size along the first group's innermost axis. `tile_size2` is along the second's.
     tile_size1: int = 32
     tile_size2: int = 32
     #: All tiles go on `grid_x`. If false, those along the first group's axis go on `grid_y`.
