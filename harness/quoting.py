@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from schedproof.kinds.kind import Kind, LoweredKind
+from schedproof.kinds.kind import Kind
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import as_text, read_bytes
 from schedproof.specs.report import Finding, Report, ReportWarning
@@ -24,7 +24,7 @@ _MOST_BYTES = 2**26
 def with_quotes(report: Report, kind: Kind[Any], schedule: object, file: str) -> Report:
     """`file` is the one that `schedule` was just read from, if any."""
     remarks: list[Finding | ReportWarning] = [*report.findings, *report.warnings]
-    if not remarks or not isinstance(kind, LoweredKind):
+    if not remarks:
         return report
     places = {place for remark in remarks for place in remark.where.values()}
     code = kind.source_lines(schedule) if places else {}

@@ -205,6 +205,11 @@ def conjunction(reports: Sequence[Report], *, source: str = "") -> Report:
     )
 
 
+def with_scope(report: Report, *lines: str) -> Report:
+    """Adds assumptions that limit what the proof is about, and so are never left out."""
+    return replace(report, assumptions=[*report.assumptions, *lines], scope=(*report.scope, *lines))
+
+
 def stored(result: Any) -> dict[str, Any]:
     """The fields of a report, or of another dataclass, as a JSON file holds them."""
     return asdict(result, dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _UNSTORED})

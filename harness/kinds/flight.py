@@ -37,6 +37,14 @@ class FlightKind(Kind["Flight"]):
             raise InputError("dumps are checked alone, and take no baseline")
         return check_flight(subject)
 
+    def source_lines(self, schedule: Flight) -> dict[str, str]:
+        """A file that was edited after the earliest call is not what the job ran."""
+        from schedproof.specs.io.code_lines import code_lines
+
+        entries = [entry for dump in schedule.dumps.values() for entry in dump.entries]
+        frames = {(at.filename, at.name, at.line) for entry in entries for at in entry.frames}
+        return code_lines(frames, min((each.time_created_ns for each in entries), default=0) / 1e9)
+
 
 class DumpsFolder(FolderFormat):
     contents = "a run's flight-recorder dumps"

@@ -25,6 +25,8 @@ class Kind(ABC, Generic[ScheduleT]):
     objects: str = ""
     #: The options that `check` and `lower` read.
     options: tuple[Option[Any], ...] = ()
+    #: Whether its files are text that a finding can point into, by the last two methods.
+    is_text = False
 
     @abstractmethod
     def recognise(self, value: object) -> ScheduleT | None:
@@ -43,16 +45,6 @@ class Kind(ABC, Generic[ScheduleT]):
         """A baseline that stays as it is while a pass edits `schedule`, if a pass can."""
         return schedule
 
-
-class LoweredKind(Kind[ScheduleT]):
-    """A kind of concrete tasks, which has a timeline to draw."""
-
-    #: Whether its files are text that a finding can point into, by the last two methods.
-    is_text = False
-
-    @abstractmethod
-    def lower(self, schedule: ScheduleT, given: Given) -> Plan: ...
-
     def source_lines(self, schedule: ScheduleT) -> dict[str, str]:
         """The text of the lines that its tasks come from, by `file:line`, where it is at hand."""
         return {}
@@ -66,6 +58,13 @@ class LoweredKind(Kind[ScheduleT]):
     def declarations(self, text: str, tasks: Set[str]) -> dict[str, Excerpt]:
         """Where its file declares these tasks, if their places do not say so."""
         return {}
+
+
+class LoweredKind(Kind[ScheduleT]):
+    """A kind of concrete tasks, which has a timeline to draw."""
+
+    @abstractmethod
+    def lower(self, schedule: ScheduleT, given: Given) -> Plan: ...
 
 
 def parts_of(value: object) -> list[object]:

@@ -1,11 +1,10 @@
 """Nothing is said of a folder's ranks together if one of them is missing."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from schedproof.specs.claims import PLAN, unknown
 from schedproof.specs.fx.rank_folder import RankFolder
-from schedproof.specs.report import Report
+from schedproof.specs.report import Report, with_scope
 from schedproof.specs.text.prose import counted
 
 
@@ -21,4 +20,4 @@ def if_whole(
     if not isinstance(subject, RankFolder):
         return report
     whole = f"there is no rank beyond the folder's {counted(len(subject), 'file')}"
-    return replace(report, assumptions=[*report.assumptions, whole])
+    return with_scope(report, whole)

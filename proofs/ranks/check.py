@@ -25,6 +25,7 @@ _ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
 _RANK_CLAIMS = ("deadlock-free", "messages")
 CALLER_WAITS = "the caller waits for any result that is returned in flight"
 NO_BASELINE = (
+_LONE_RANK = f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
     "with no baseline, a swap of two writes, random draws or look-alike collectives "
     "cannot be seen: pass against="
 )
@@ -85,6 +86,8 @@ def check_under(
     for doubt in _doubts(new, old):
         report = withdraw(report, doubt.claims, doubt.reason, refutations=doubt.refutations)
     assumptions = [*report.assumptions, *_assumptions(new, programs, against, groups)]
+    if _LONE_RANK in assumptions:
+        report = replace(report, scope=(*report.scope, _LONE_RANK))
     return replace(report, assumptions=assumptions, notes=[*report.notes, *_notes(new, old)]), new
 
 
@@ -171,7 +174,7 @@ def _assumptions(
             "batch, or take part in that batch"
         )
     if len(programs) == 1:
-        yield f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
+        yield _LONE_RANK
     elif groups is None:
         yield "a group's members are the ranks that name it"
     if crossed := crossed_launches(new):

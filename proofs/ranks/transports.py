@@ -14,7 +14,7 @@ from schedproof.specs.ranks.transports import (
     Transport,
     transport_for,
 )
-from schedproof.specs.report import Report, Verdict
+from schedproof.specs.report import Report, Verdict, with_scope
 
 _OTHER = {GLOO: NCCL, NCCL: GLOO}
 
@@ -63,7 +63,7 @@ def report_under(transports: Sequence[Transport], check: Callable[[Transport], R
     progress = ".item() waits for no transfer"
     if not any(each.one_launch_order for each in transports):
         progress = f"process groups progress independently, and {progress}"
-    return replace(report, assumptions=[*report.assumptions, progress, rules])
+    return with_scope(replace(report, assumptions=[*report.assumptions, progress]), rules)
 
 
 def _compared(report: Report, other: Report, transport: Transport) -> Report:

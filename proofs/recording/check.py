@@ -51,6 +51,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
         claims=claims,
         findings=findings,
         assumptions=list(_assumptions(recording)),
+        scope=tuple(_scope(recording)),
         notes=[*notes, *_last_places(recording)],
         warnings=swap_warnings(hangs),
     )
@@ -130,7 +131,8 @@ def _doubted(claim: Claim, reason: str) -> Claim:
     return replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason)
 
 
-def _assumptions(recording: Recording) -> Iterator[str]:
+def _scope(recording: Recording) -> Iterator[str]:
+    """The steps, and then what was left out of them."""
     traces = recording.ranks.values()
     steps = max(list(map(type, trace.events)).count(Stepped) for trace in traces)
     run = counted(steps, "optimizer step") if steps else "with no optimizer step"
@@ -140,6 +142,18 @@ def _assumptions(recording: Recording) -> Iterator[str]:
         f"a proof covers the recorded steps ({run}), their data, and the world size of "
         f"{recording.world_size:,}; other runs may make other calls"
     )
+    if absent := recording.world_size - len(recording.ranks):
+        yield (
+            f"the {counted(absent, 'rank')} that {'was' if absent == 1 else 'were'} not recorded "
+            f"would match the calls of {ranks_named(recording.ranks)}, with no race or hang"
+        )
+    if recording.hollow:
+        yield "large tensors were hollow: they had their sizes, but no values"
+
+
+def _assumptions(recording: Recording) -> Iterator[str]:
+    steps, *left_out = _scope(recording)
+    yield steps
     yield (
         "each rank's string hashes, which order its sets, and its unseeded random numbers were "
         "one fixed draw; another draw may give other calls"
@@ -151,14 +165,8 @@ def _assumptions(recording: Recording) -> Iterator[str]:
     yield "autocast casts the operators that it does on the CPU"
     yield from compilation_assumptions(recording)
     yield "look-alike messages meet by position, and are the ones that are meant for each other"
-    if absent := recording.world_size - len(recording.ranks):
-        yield (
-            f"the {counted(absent, 'rank')} that {'was' if absent == 1 else 'were'} not recorded "
-            f"would match the calls of {ranks_named(recording.ranks)}, with no race or hang"
-        )
-    if recording.hollow:
-        yield "large tensors were hollow: they had their sizes, but no values"
-    if any(_has(trace, OnThread) for trace in traces):
+    yield from left_out
+    if any(_has(trace, OnThread) for trace in recording.ranks.values()):
         yield (
             "nothing depends on which thread is first at a lock, a variable, as_completed, or a "
             "queue other than queue.Queue"

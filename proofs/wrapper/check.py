@@ -42,11 +42,8 @@ def check_wrappers(
     report = with_own_parts(report, ranks, None if ranks.missing else check.groups)
     notes = [each for each in report.notes if not each.endswith(NO_BASELINE)]
     # What is returned in flight is never proved here.
-    assumptions = [
-        each.replace(ALL_RANKS, "a folder with every rank's wrapper")
-        for each in report.assumptions
-        if each != CALLER_WAITS
-    ]
+    assumptions = [_for_wrappers(each) for each in report.assumptions if each != CALLER_WAITS]
+    scope = list(map(_for_wrappers, report.scope))
     if any(_communicates(own) for own in ranks.calls.values()):
         assumptions.append(_OUTSIDE)
         if not ranks.lone:
@@ -55,9 +52,14 @@ def check_wrappers(
             assumptions.append(_COMPILE_ORDER)
         if not ranks.lone and ranks.world_size is None:
             assumptions.append(f"the world has only {counted(len(ranks.calls), 'rank')}")
+            scope.append(assumptions[-1])
     if ranks.unfinished:
         notes.append(f"{ranks_named(ranks.unfinished)} may have made calls beyond those saved")
-    return replace(report, assumptions=assumptions, notes=notes)
+    return replace(report, assumptions=assumptions, scope=tuple(scope), notes=notes)
+
+
+def _for_wrappers(assumption: str) -> str:
+    return assumption.replace(ALL_RANKS, "a folder with every rank's wrapper")
 
 
 def wrappers_plan(ranks: WrapperRanks, *, groups: Groups | None, transport: str) -> Plan:

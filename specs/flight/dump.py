@@ -28,6 +28,8 @@ _TORCH = re.compile(r"(^|/)torch/")
 class StackFrame(msgspec.Struct, frozen=True, gc=False):
     filename: _Name
     line: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+    #: The function's.
+    name: str = ""
 
 
 class Logged(msgspec.Struct, kw_only=True, gc=False):
