@@ -80,8 +80,9 @@ def _check(
         return Report(claims=[unknown(claim, reason) for claim in PLAN])
 
     lowered = LoweredPair(graph, against)
-    proof = _for_any_dealing(lowered, settings)
-    report, stop = (proof, "") if proof else _for_each_dealing(lowered, counts, settings)
+    report, stop = _for_any_dealing(lowered, settings), ""
+    if report is None:
+        report, stop = _for_each_dealing(lowered, counts, settings)
     for doubt in _doubts(lowered, report, counts, settings):
         report = withdraw(report, doubt.claims, doubt.reason, refutations=doubt.refutations)
     if stop:

@@ -62,9 +62,8 @@ def touched(graphs: Sequence[TaskGraph]) -> TensorBytes:
     uses = [_uses(graph, written) for graph in graphs]
     requests: dict[str, set[int]] = defaultdict(set)
     for each in uses:
-        for view, mode, request in zip(each.views, each.modes, each.requests, strict=True):
-            if mode is not Mode.READ:
-                requests[view.base_ptr].add(request)
+        for view, request in zip(each.views, each.requests, strict=True):
+            requests[view.base_ptr].add(request)
 
     # A part is a view as one request, or as all of them, touch it. Most are used by many tasks.
     parts: dict[tuple[TensorRecord, int], int] = {}

@@ -30,13 +30,15 @@ class Overreach(NamedTuple):
 
 
 def first_overreach(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) -> Overreach | None:
-    """Among tasks of declared types, with their positions. Only written tensors can race."""
+    """Among declared tasks that have tensors, with their positions. Only written ones can race."""
     variants: dict[tuple[int, int], tuple[int, _Rows]] = {}
     request_pitches: dict[str, int] = {}
+    # By tensor, in bytes: the end of its last view, and of the fewest rows taken for the batch.
+    ends: dict[str, int] = {}
+    batches: dict[str, tuple[int, int]] = {}
     for position, task in tasks:
         known = DECLARED[task.task_type]
-        if known.target is None:
-            continue
+        assert known.target is not None
         target = task.tensors[known.target]
         output = _rows(target.dims, target.strides)
         if output is None:
@@ -49,11 +51,13 @@ def first_overreach(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) 
                 return Overreach(position, _not_rows(view))
             if cause := _cause(view, use, rows, output):
                 return Overreach(position, cause)
-            if (
-                use.by_request
-                and request_pitches.setdefault(view.base_ptr, rows.pitch) != rows.pitch
-            ):
-                return Overreach(position, f"other tasks give {view.base_ptr} another row stride")
+            name, size = view.base_ptr, rows.height * rows.pitch * use.element
+            end = view.offset + size - (rows.pitch - rows.width) * use.element
+            ends[name] = max(ends.get(name, end), end)
+            if use.every_row and len(view.dims) > 1:
+                batches[name] = min(batches.get(name, (size, position)), (size, position))
+            if use.by_request and request_pitches.setdefault(name, rows.pitch) != rows.pitch:
+                return Overreach(position, f"other tasks give {name} another row stride")
         compiled = output if output.height > 1 else output._replace(pitch=0)
         first, theirs = variants.setdefault((task.task_type, task.variant_id), (position, compiled))
         if theirs != compiled:
@@ -61,6 +65,10 @@ def first_overreach(tasks: Iterable[tuple[int, TaskRecord]], written: set[str]) 
                 f"task {first} runs the same variant {task.variant_id} on an output of another "
                 f"shape than this {target.base_ptr}"
             )
+            return Overreach(position, cause)
+    for name, (size, position) in batches.items():
+        if size < ends[name]:
+            cause = f"it goes through every row of {name}, and another view has rows past its own"
             return Overreach(position, cause)
     return None
 

@@ -81,6 +81,8 @@ def random_graph(rng):
     for level in levels:
         type = rng.choice([IDENTITY, IDENTITY, SPLIT_K, INIT])
         shape = [rng.randint(1, 3), rng.randint(1, 3)], rng.choice([6, 8])
+        if type == IDENTITY:  # it goes through every row of the batch
+            shape = [3, shape[0][1]], 8
         inputs = [_tile(rng, rng.choice("abc"), *shape) for _ in range(1 + (type != IDENTITY))]
         waits = level + 1 if level and rng.random() < 0.9 else NONE
         triggers = level + 2 if level < levels[-1] and rng.random() < 0.9 else -1

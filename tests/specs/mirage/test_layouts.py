@@ -36,6 +36,16 @@ HALVES = [task([WHOLE], [tile("y", row)], type=SILU_MUL) for row in (0, 2)]
     ("tasks", "cause"),
     [
         (BYTES, "tensor_init#2(y) may touch other bytes than the file says: it takes the elements"),
+        ([HALVES[0], zeroing(tile("y", row=2))], "silu_mul#2(y) may touch other bytes than"),
+        ([zeroing(view("y", 32, [1])), HALVES[0]], "it goes through every row of y"),
+        ([attention(0, tile("y", dims=(3, 4))), attention(1, tile("y"))], "#3(y) may touch other"),
+        ([task([tile("y")], [tile("z")]), zeroing(tile("y", row=2))], "every row of y"),
+        (
+            [task([tile("y")], [view("nullptr", 0, [2], [2])]), BESIDE],
+            "nullptr to be row-major",
+        ),
+        ([task([view("y", 0, [2], [2])], ["z"]), BESIDE], "it takes y to be row-major"),
+        ([zeroing(tile("y", pitch=3))], "it takes y to be row-major"),
         (COLUMNS, "it takes y to be row-major"),
         ([zeroing(tile("y", dims=(0, 4))), zeroing(tile("y"))], "its view is [0, 4]"),
         ([zeroing(view("y", 0, [2, 2, 4], [64, 8, 1]))], "it takes y to be row-major"),
@@ -74,3 +84,29 @@ def test_tiles_that_kernels_keep_to_are_proved():
     weight = view("w", 0, [4, 8], [1, 4], data_type=930)
     assert race_free(task([WHOLE, weight], [tile("y")], type=LINEAR), BESIDE).verdict == "proved"
     assert race_free(zeroing(tile("y")), zeroing(tile("y", row=2))).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        [HALVES[0], BESIDE],
+        [task(["x"], [view("y", 8)]), zeroing(view("y", 16))],
+        [
+            task([tile("y", dims=(1, 4))], [tile("z", dims=(1, 4), pitch=4)], 2),
+            zeroing(tile("y", dims=(1, 4))) | {"trigger_event": 2},
+        ],
+        [zeroing(view("y", 0, [2, 1], [8, 5]))],
+        [zeroing(view("y", 0, [2, 1, 2, 4], [16, 99, 8, 1]))],
+        [zeroing(view("y", 0, [2, 2, 2, 4], [32, 16, 8, 1]))],
+    ],
+    ids=["all rows", "no rows", "one row", "one column", "an idle axis", "three axes of rows"],
+)
+def test_other_forms_of_rows_are_proved(tasks):
+    assert race_free(*tasks).verdict == "proved"
+
+
+@pytest.mark.parametrize(("height", "verdict"), [(1, "proved"), (2, "unknown")])
+def test_a_variant_has_a_row_stride_if_it_has_two_rows(height, verdict):
+    first, second = (tile(name, dims=(height, 4), pitch=n) for name, n in (("y", 4), ("z", 8)))
+    tasks = (zeroing(each) | {"variant_id": 0} for each in (first, second))
+    assert race_free(*tasks).verdict == verdict

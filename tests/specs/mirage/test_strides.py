@@ -45,3 +45,21 @@ def test_a_head_of_a_kv_cache_is_one_range():
 def test_what_cannot_be_listed_says_why(views, cause):
     with pytest.raises(UnlistedError, match=cause):
         kept(views, pairs=1500)
+
+
+def test_the_axis_with_the_most_rows_in_all_views_is_not_listed():
+    """Rows 20 bytes apart are 9 in all. Listing them would take more ranges."""
+    views = [view("x", 1000 * k, [3, 1], [10, 1]) for k in range(3)]
+    views.append(view("x", 5000, [4, 1], [50, 1]))
+    assert [len(each) for each in kept(views, ranges=7)] == [2, 2, 2, 8]
+
+
+def test_only_views_of_several_rows_are_compared_and_only_rows_that_meet_are_kept():
+    tall, touching, inside = view("x", 0, [4, 2], [8, 1]), view("x", 12, [2]), view("x", 32, [1])
+    assert kept([tall, touching, inside], ranges=4, pairs=3)[0] == {*range(4), *range(32, 36)}
+    with pytest.raises(UnlistedError, match="more than 3 ranges"):
+        kept([tall, touching, inside], ranges=3)
+
+
+def test_an_axis_of_one_entry_reaches_nowhere():
+    assert kept([view("x", 2**60 - 8, [1, 4], [2**30, 1])]) == [set(range(2**60 - 8, 2**60))]
