@@ -49,7 +49,7 @@ def finish(
     format: str,
     *,
     strict: bool,
-    verbose: bool,
+    verbose: bool = False,
     notes: Sequence[str] = (),
     output: str | None = None,
     accept: Sequence[Acceptance] = (),

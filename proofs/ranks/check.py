@@ -23,9 +23,9 @@ from schedproof.specs.text.prose import counted, listed
 
 _ORDER_CLAIMS = ("deadlock-free", "race-free", "dependencies", "messages")
 _RANK_CLAIMS = ("deadlock-free", "messages")
+_LONE_RANK = f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
 CALLER_WAITS = "the caller waits for any result that is returned in flight"
 NO_BASELINE = (
-_LONE_RANK = f"the other ranks launch what matches this one; {ALL_RANKS} checks that"
     "with no baseline, a swap of two writes, random draws or look-alike collectives "
     "cannot be seen: pass against="
 )

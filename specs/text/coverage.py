@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping
 from schedproof.specs.text.prose import listed
 
 #: Such as "no task waits", "0 calls on 2 ranks" and "2 accesses to 1 buffer, but none writes".
-_NOTHING = re.compile(r"(no|0) (?!.*, and [1-9])|.*, but none writes")
+_NOTHING = re.compile(
+    r"no task (waits|declares|posts)|no (rings|register)|0 (?!.*, and [1-9])|.*, but none writes"
+)
 #: A report of several parts has the figures of one, and says which.
 _PART = re.compile(r" \(in (.*)\)$", re.S)
 
