@@ -58,9 +58,13 @@ nav:
       - glossary.md
   - Formats and limits:
       - reference/kinds/recordings.md
+      - reference/kinds/recorder.md
       - reference/kinds/frameworks.md
       - reference/kinds/inductor.md
       - reference/kinds/graphs.md
+      - reference/kinds/effects.md
+      - reference/kinds/rewrites.md
+      - reference/kinds/overlap.md
 
       - reference/kinds/pipelines.md
       - reference/kinds/msccl.md

@@ -15,7 +15,7 @@ from tests.support.cli import run
 from tests.support.shared import DATA, ROOT
 
 DRIVERS = DATA / "frameworks"
-PAGE = ROOT / "docs/kinds/recordings/frameworks.md"
+PAGE = ROOT / "docs/reference/kinds/frameworks.md"
 nightly = pytest.mark.nightly
 
 

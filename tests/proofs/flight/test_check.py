@@ -40,9 +40,10 @@ def test_a_real_run_is_refuted_at_its_stray_broadcast(form):
 
 
 def test_the_docs_show_that_report():
-    page = (ROOT / "docs" / "kinds" / "recordings" / "flight.md").read_text()
+    page = (ROOT / "docs" / "guides" / "after-a-hang.md").read_text()
     shown = page.partition("```text\ndumps")[2].partition("```")[0]
-    assert "diverged" in shown and shown in str(verify(REAL / "pickle"))
+    printed = verify(REAL / "pickle").summary()
+    assert "diverged" in shown and " ".join(shown.split()) in " ".join(printed.split())
 
 
 def test_dumps_that_agree_prove_nothing(check):
