@@ -69,6 +69,9 @@ nav:
       - reference/kinds/pipelines.md
       - reference/kinds/msccl.md
       - reference/kinds/megakernels.md
+      - reference/kinds/megakernel-planners.md
+      - reference/kinds/sweeps.md
+      - reference/kinds/executor.md
       - reference/kinds/mirage.md
       - reference/kinds/plan-file.md
 
@@ -79,4 +82,5 @@ nav:
       - contributing.md
       - internals/architecture.md
       - internals/rank-programs.md
+      - internals/adding-a-kernel.md
       - internals/releases.md

@@ -56,7 +56,7 @@ def test_drawn_plans_train(pool, tmp_path_factory, asked):
 
 
 def as_the_manual_says(stages, job):
-    page = (ROOT / "docs/kinds/pipelines/planning.md").read_text()
+    page = (ROOT / "docs/guides/plan-a-pipeline.md").read_text()
     [code] = [code for code in re.findall(r"(?s)```python\n(.*?)```", page) if "load_plan" in code]
     exec(code, names := {})
     return names["load_plan"](job.path, stages, job.microbatches, mse_loss)
