@@ -6,9 +6,9 @@ Names are imported on first use, so that checking a plan file loads neither torc
 from typing import TYPE_CHECKING
 
 from schedproof import moved as _moved  # noqa: F401  (keeps old import paths working)
-from schedproof.specs.lazy import exports
+from schedproof.specs.lazy import Home, exports
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from schedproof.api import assert_verified, snapshot, verify
@@ -33,32 +33,32 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = exports(
         __name__,
-        CheckerError="specs.errors",
-        InputError="specs.errors",
-        NotProvedError="specs.report",
-        PipelineCosts="specs.pipeline.costs",
-        PipelineSchedule="specs.pipeline.schedule",
-        Plan="specs.plan",
-        PlannedPipeline="planning",
-        Report="specs.report",
-        Task="specs.plan.task",
-        Timeline="specs.plan.timing",
-        Verdict="specs.report",
-        assert_verified="api",
-        check_pass="testing.pass_testing",
-        checked="frontends.checked_pass",
-        declare_effects="specs.fx.declared",
-        inductor_options="inductor.options",
-        plan_pipeline="planning",
-        prove_permutation="proofs.smt.permutation",
-        read_plan="specs.plan.file",
-        record="recorder.launch",
-        show="showing",
-        simulate="timing",
-        snapshot="api",
-        trace_ranks="frontends.tracing",
-        verify="api",
-        write_plan="specs.plan.file",
+        CheckerError=Home("specs.errors"),
+        InputError=Home("specs.errors"),
+        NotProvedError=Home("specs.report"),
+        PipelineCosts=Home("specs.pipeline.costs"),
+        PipelineSchedule=Home("specs.pipeline.schedule"),
+        Plan=Home("specs.plan"),
+        PlannedPipeline=Home("planning"),
+        Report=Home("specs.report"),
+        Task=Home("specs.plan.task"),
+        Timeline=Home("specs.plan.timing"),
+        Verdict=Home("specs.report"),
+        assert_verified=Home("api"),
+        check_pass=Home("testing.pass_testing"),
+        checked=Home("frontends.checked_pass", needs="torch"),
+        declare_effects=Home("specs.fx.declared", needs="torch"),
+        inductor_options=Home("inductor.options", needs="torch"),
+        plan_pipeline=Home("planning"),
+        prove_permutation=Home("proofs.smt.permutation"),
+        read_plan=Home("specs.plan.file"),
+        record=Home("recorder.launch"),
+        show=Home("showing"),
+        simulate=Home("timing"),
+        snapshot=Home("api"),
+        trace_ranks=Home("frontends.tracing", needs="torch"),
+        verify=Home("api"),
+        write_plan=Home("specs.plan.file"),
     )
 
 __all__ = [

@@ -4,35 +4,30 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
-
-#: The optional packages that the homes of lazy names import.
-_NEEDS = {
-    "core.inline.applier": ("libcst",),
-    "core.inline.bundle": ("libcst", "torch", "transformers", "yaml"),
-    "core.inline.training": ("torch",),
-    "core.inline.training_whole": ("torch",),
-    "core.overlap.gain": ("torch",),
-    "core.overlap.graph_pass": ("torch",),
-    "core.overlap.hold_ups": ("torch",),
-    "core.overlap.schedule": ("torch",),
-    "frontends.checked_pass": ("torch",),
-    "frontends.tracing": ("torch",),
-    "inductor.options": ("torch",),
-    "specs.fx.declared": ("torch",),
-    "strategies.fusions": ("torch",),
-    "strategies.graphs": ("torch",),
-    "strategies.rewrites.drawing": ("torch",),
-}
+from typing import NamedTuple
 
 
-def exports(package: str, **homes: str) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
-    """A module's `__getattr__` and `__dir__`. `homes` has each name's module below `schedproof`."""
+class Home(NamedTuple):
+    #: Below `schedproof`.
+    module: str
+    #: The optional packages that it imports, with spaces between them.
+    needs: str = ""
+
+
+def exports(package: str, **homes: Home) -> tuple[Callable[[str], object], Callable[[], list[str]]]:
+    """A module's `__getattr__` and `__dir__`.
+
+    `help` and `inspect.getmembers` get every name that `dir` lists, so it lists only those that can
+    load. The module's docstring gains the names that need a package, so `help` always shows them.
+    """
+    module = sys.modules[package]
+    module.__doc__ = "\n\n".join([(module.__doc__ or "").rstrip(), *_needs_in_words(homes)])
 
     def attribute(name: str) -> object:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         try:
-            return getattr(import_module(f"schedproof.{homes[name]}"), name)
+            return getattr(import_module(f"schedproof.{homes[name].module}"), name)
         except ModuleNotFoundError as error:
             if (error.name or "").partition(".")[0] != "torch":
                 raise
@@ -40,11 +35,19 @@ def exports(package: str, **homes: str) -> tuple[Callable[[str], object], Callab
             raise ModuleNotFoundError(cause, name="torch") from None
 
     def names() -> list[str]:
-        # `help` and `inspect.getmembers` get every name that is listed, so each has to load.
-        usable = [n for n, home in homes.items() if all(map(_is_installed, _NEEDS.get(home, ())))]
-        return sorted({*vars(sys.modules[package]), *usable})
+        absent = {n for n, home in homes.items() if not all(map(_is_installed, home.needs.split()))}
+        special = (name for name in vars(module) if name.startswith("__"))
+        return sorted({*special, *module.__all__} - absent)
 
     return attribute, names
+
+
+def _needs_in_words(homes: dict[str, Home]) -> list[str]:
+    names: dict[str, list[str]] = {}
+    for name, home in homes.items():
+        if home.needs:
+            names.setdefault(", ".join(home.needs.split()), []).append(name)
+    return [f"Only with {needs} installed: {', '.join(each)}." for needs, each in names.items()]
 
 
 def _is_installed(package: str) -> bool:

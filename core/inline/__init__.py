@@ -21,7 +21,7 @@ from schedproof.core.inline.replacement_pass import build_replacement_patches
 from schedproof.core.inline.specs import ReplacementSpec, StrategySpec, register_spec, strategy_spec
 from schedproof.core.inline.strategy_pass import build_strategy_patches
 from schedproof.specs.inline.extra import needing_extra
-from schedproof.specs.lazy import exports
+from schedproof.specs.lazy import Home, exports
 
 if TYPE_CHECKING:
     from schedproof.core.inline.applier import apply_patches
@@ -31,11 +31,11 @@ if TYPE_CHECKING:
 else:
     _attribute, __dir__ = exports(
         __name__,
-        apply_patches="core.inline.applier",
-        clip_grad_norm_="core.inline.training",
-        full_state_dict="core.inline.training_whole",
-        generate="core.inline.bundle",
-        load="core.inline.bundle",
+        apply_patches=Home("core.inline.applier", needs="libcst"),
+        clip_grad_norm_=Home("core.inline.training", needs="torch"),
+        full_state_dict=Home("core.inline.training_whole", needs="torch"),
+        generate=Home("core.inline.bundle", needs="libcst torch transformers yaml"),
+        load=Home("core.inline.bundle", needs="libcst torch transformers yaml"),
     )
 
     def __getattr__(name: str) -> object:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from schedproof.specs.lazy import exports
+from schedproof.specs.lazy import Home, exports
 
 if TYPE_CHECKING:
     from schedproof.core.overlap.gain import Gain
@@ -13,12 +13,12 @@ else:
     # The theorems import `index_maps` from this package, and must run without torch.
     __getattr__, __dir__ = exports(
         __name__,
-        AutoOverlapPass="core.overlap.schedule",
-        Gain="core.overlap.gain",
-        GraphPass="core.overlap.graph_pass",
-        HoldUp="core.overlap.hold_ups",
-        Obstacle="core.overlap.hold_ups",
-        PassConfig="core.overlap.graph_pass",
+        AutoOverlapPass=Home("core.overlap.schedule", needs="torch"),
+        Gain=Home("core.overlap.gain", needs="torch"),
+        GraphPass=Home("core.overlap.graph_pass", needs="torch"),
+        HoldUp=Home("core.overlap.hold_ups", needs="torch"),
+        Obstacle=Home("core.overlap.hold_ups", needs="torch"),
+        PassConfig=Home("core.overlap.graph_pass", needs="torch"),
     )
 
 __all__ = ["AutoOverlapPass", "Gain", "GraphPass", "HoldUp", "Obstacle", "PassConfig"]

@@ -4,14 +4,14 @@ import textwrap
 
 import click
 
-from schedproof.cli.options import command
+from schedproof.cli.options import command, complete_from
 from schedproof.cli.streams import write_out
 from schedproof.specs.errors import InputError
 from schedproof.writers.codes import CODES
 
 
 @command
-@click.argument("code", required=False)
+@click.argument("code", required=False, shell_complete=complete_from(lambda: CODES))
 def explain(code: str | None) -> int:
     """Say what the code of a finding or a warning means, and what usually mends it.
 

@@ -17,7 +17,7 @@ from schedproof.specs.io.stopping import uninterrupted
 
 
 @options.command
-@click.argument("model", callback=options.not_empty)
+@options.path_argument("model")
 @options.path_option("-o", "--output", metavar="DIR", required=True, help="The bundle.")
 @click.option("--tp", type=options.POSITIVE, default=1, help="Tensor-parallel degree.")
 @click.option("--ep", type=options.POSITIVE, default=1, help="Expert-parallel degree.")

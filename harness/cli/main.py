@@ -6,6 +6,8 @@ import signal
 import sys
 
 _COMMANDS = ("verify", "run", "prove", "inline", "show", "explain", "plan", "sweep")
+#: A shell sets this to ask for its completion script, and then for each completion.
+_COMPLETE = "_SCHEDPROOF_COMPLETE"
 
 
 def main() -> None:
@@ -50,13 +52,22 @@ def _run(arguments: list[str]) -> int:
     from schedproof import __version__
     from schedproof.cli.options import group, printing_flag
     from schedproof.cli.streams import write_error
+    from schedproof.specs.errors import InputError
 
     app = group("schedproof", "Plan, reorder and prove the schedules of ML systems.")
     printing_flag("--version", "Print the version.", lambda _: f"schedproof {__version__}")(app)
     # No command pays for another's imports.
-    chosen = arguments[0] if arguments else None
+    completing = os.environ.get(_COMPLETE)
+    words = os.environ.get("COMP_WORDS", "").split()[1:] if completing else arguments
+    chosen = words[0] if words else None
     for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
         app.add_command(getattr(import_module(f"schedproof.cli.{name}"), name))
+    if completing:
+        from click.shell_completion import shell_complete
+
+        if shell_complete(app, {}, "schedproof", _COMPLETE, completing):
+            raise InputError(f"{_COMPLETE} must be bash_source, zsh_source or fish_source")
+        return 0
     try:
         # Click's own `main` answers a closed pipe, or an end of input, with status 1.
         with app.make_context("schedproof", arguments) as context:

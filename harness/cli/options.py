@@ -60,8 +60,25 @@ def not_empty(_: click.Context, parameter: click.Parameter, value: Any) -> Any:
     return value
 
 
+def complete_path(_: click.Context, __: click.Parameter, typed: str) -> list[Any]:
+    """Leaves it to the shell. `click.Path` would too, but it also checks, in words of its own."""
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(typed, type="file")]
+
+
+def complete_from(names: Callable[[], Iterable[str]]) -> Callable[..., list[str]]:
+    return lambda _, __, typed: [name for name in names() if name.startswith(typed)]
+
+
 def path_option(*names: str, metavar: str, **more: Any) -> Callable[[Function], Function]:
-    return click.option(*names, metavar=metavar, callback=not_empty, **more)
+    return click.option(
+        *names, metavar=metavar, callback=not_empty, shell_complete=complete_path, **more
+    )
+
+
+def path_argument(name: str, **more: Any) -> Callable[[Function], Function]:
+    return click.argument(name, callback=not_empty, shell_complete=complete_path, **more)
 
 
 def flags(*options: Option[Any], defaults: bool = False) -> Callable[[Function], Function]:
@@ -112,7 +129,7 @@ def _flag(option: Flag[Any], default: object) -> Callable[[Function], Function]:
         case Share():
             return declare(name, type=click.FloatRange(min=0))
         case OnePath():
-            return declare(name, callback=not_empty)
+            return declare(name, callback=not_empty, shell_complete=complete_path)
     raise TypeError(f"{type(option).__name__} has no flag")
 
 

@@ -8,11 +8,13 @@ from schedproof.cli import options
 from schedproof.cli.output import finish, report_flags
 from schedproof.cli.progress import progress
 from schedproof.proofs.theorems.export import write_smtlib
-from schedproof.proofs.theorems.table import prove_theorem, selected
+from schedproof.proofs.theorems.table import THEOREMS, prove_theorem, selected
 
 
 @options.command
-@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.argument(
+    "names", metavar="[NAME]...", nargs=-1, shell_complete=options.complete_from(lambda: THEOREMS)
+)
 @report_flags
 @options.path_option("--smtlib", metavar="DIR", help="Also write each obligation there as SMT-LIB.")
 def prove(

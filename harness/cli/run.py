@@ -91,7 +91,14 @@ def _ignoring_the_rendezvous(command: Callable[..., int]) -> Callable[..., int]:
 @options.path_option("-o", "--output", metavar="FILE", help="Write the report to this file.")
 @click.option("-m", "--module", is_flag=True, help="SCRIPT names a module, as for python -m.")
 @_ignoring_the_rendezvous
-@click.argument("argv", metavar="SCRIPT [ARG]...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument(
+    "argv",
+    metavar="SCRIPT [ARG]...",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    shell_complete=options.complete_path,
+)
 def run(
     argv: tuple[str, ...],
     nproc: int,

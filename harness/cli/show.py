@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import click
-
 from schedproof.cli import options
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_out
@@ -18,7 +16,7 @@ from schedproof.specs.text.prose import counted, printable
 
 
 @options.command
-@click.argument("path", callback=options.not_empty)
+@options.path_argument("path")
 @options.path_option(
     "-o", "--output", metavar="FILE", required=True, help="A page (.html) or a trace (.json)."
 )

@@ -29,7 +29,7 @@ from schedproof.writers.results import Failure
 
 
 @options.command
-@click.argument("paths", metavar="PATH...", nargs=-1, callback=options.not_empty)
+@options.path_argument("paths", metavar="PATH...", nargs=-1)
 @options.flags(AGAINST, ENGINE, TIMEOUT, *kind_options(), SIZE_LIMIT, STRICT)
 @click.option("--only-schedules", is_flag=True, help="Pass over named files that are no schedule.")
 @options.flags(JOBS)

@@ -5,7 +5,7 @@ Names are imported on first use, so that only the strategies of FX graphs need t
 
 from typing import TYPE_CHECKING
 
-from schedproof.specs.lazy import exports
+from schedproof.specs.lazy import Home, exports
 
 if TYPE_CHECKING:
     from schedproof.strategies.eager.drawing import eager_programs
@@ -20,18 +20,18 @@ if TYPE_CHECKING:
 else:
     __getattr__, __dir__ = exports(
         __name__,
-        DrawnRewrite="strategies.rewrites.drawing",
-        EagerProgram="strategies.eager.program",
-        eager_programs="strategies.eager.drawing",
-        scheduled_fusions="strategies.fusions",
-        fx_graphs="strategies.graphs",
-        fx_inputs="strategies.graphs",
-        fx_mutations="strategies.graphs",
-        fx_rewrites="strategies.rewrites.drawing",
-        moe_topologies="strategies.topologies",
-        mutations="strategies.mutation",
-        pipeline_schedules="strategies.pipelines",
-        plans="strategies.plan",
+        DrawnRewrite=Home("strategies.rewrites.drawing", needs="torch"),
+        EagerProgram=Home("strategies.eager.program"),
+        eager_programs=Home("strategies.eager.drawing"),
+        scheduled_fusions=Home("strategies.fusions", needs="torch"),
+        fx_graphs=Home("strategies.graphs", needs="torch"),
+        fx_inputs=Home("strategies.graphs", needs="torch"),
+        fx_mutations=Home("strategies.graphs", needs="torch"),
+        fx_rewrites=Home("strategies.rewrites.drawing", needs="torch"),
+        moe_topologies=Home("strategies.topologies"),
+        mutations=Home("strategies.mutation"),
+        pipeline_schedules=Home("strategies.pipelines"),
+        plans=Home("strategies.plan"),
     )
 
 __all__ = [

@@ -60,3 +60,11 @@ def test_only_the_names_for_graphs_and_kernels_need_torch_and_they_name_the_extr
 def test_dir_shows_the_public_names(package):
     module = importlib.import_module(f"schedproof{package}")
     assert {*module.__all__, "__name__"} <= set(dir(module))
+
+
+def test_dir_has_only_public_names_and_help_says_which_need_torch():
+    import schedproof
+
+    assert [name for name in dir(schedproof) if not name.startswith("__")] == schedproof.__all__
+    needing = "checked, declare_effects, inductor_options, trace_ranks"
+    assert f"Only with torch installed: {needing}." in schedproof.__doc__

@@ -285,7 +285,7 @@ def test_a_plan_can_come_through_a_pipe():
 
 
 def test_version():
-    assert run("--version").stdout == "schedproof 0.2.0\n"
+    assert run("--version").stdout == "schedproof 0.3.0\n"
 
 
 def test_jobs_give_the_same_report_in_the_same_order():
