@@ -14,6 +14,7 @@ from schedproof.kinds.table import kind_of, kind_options
 from schedproof.proofs.passing import passes
 from schedproof.proofs.settings import Engine, Settings
 from schedproof.quoting import with_quotes
+from schedproof.specs.advice import VERIFY, Controls, advised
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.files import MAX_BYTES
 from schedproof.specs.report import NotProvedError, Report, conjunction
@@ -29,6 +30,8 @@ class Request:
     max_bytes: int
     #: The options of the kinds.
     given: Given
+    #: What its user can change, for the advice on an unknown claim.
+    controls: Controls = VERIFY
 
     def __post_init__(self) -> None:
         if not isinstance(self.max_bytes, int) or self.max_bytes < 1:
@@ -163,6 +166,7 @@ def _verify_objects(subject: object, against: object, request: Request, source: 
         raise InputError(next(iter(idle.values())))
     given = {name: value for name, value in request.given.items() if name not in idle}
     report = kind.check(schedule, baseline, request.settings, given)
+    report = advised(report, request.controls, kind.if_unknown)
     if not request.settings.verdicts_only:
         report = with_quotes(report, kind, schedule, source)
     return replace(report, source=source or report.source, notes=[*idle.values(), *report.notes])

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from schedproof.kinds.formats import FileFormat, FolderFormat, has_suffix
 from schedproof.kinds.table import DEFAULT_FORMAT, FORMATS
+from schedproof.kinds.wrapper import WrapperFile
+from schedproof.misplaced import use_of_file, use_of_folder, use_of_schedule
 from schedproof.specs.errors import InputError
 from schedproof.specs.io.errors import examining, naming
 from schedproof.specs.io.files import as_text, read_head
@@ -53,7 +55,8 @@ def load(path: Path, *, max_bytes: int, to_draw: bool = False) -> object:
         if path.is_dir():
             useful = [each for each in _folder_formats() if each.has_timeline or not to_draw]
             wanted = " or ".join(each.contents for each in useful)
-            raise InputError(f"a file is needed here, or a folder that holds {wanted}")
+            cause = f"a file is needed here, or a folder that holds {wanted}"
+            raise InputError("; ".join(filter(None, [cause, use_of_folder(path)])))
         return _reader_of(path, max_bytes).read(path, max_bytes)
 
 
@@ -98,6 +101,25 @@ def refuse_overwriting(output: Path, paths: Iterable[Path]) -> None:
                 raise InputError(f"{output}: this would overwrite a schedule that is read")
 
 
+def refuse_running(path: Path, *, max_bytes: int) -> None:
+    """Raises if what was given as a script belongs to another command."""
+    with examining(path):
+        folder = _folder_for(path)
+        if folder.is_dir() and (held := _formats_in(folder)):
+            use: str | None = use_of_schedule(folder, held[0].contents)
+        elif not path.is_file():
+            return
+        elif path.suffix == ".py":  # it may quote any format, but Inductor's wrappers are Python
+            wrapper = WrapperFile().claims(path, _head(path), max_bytes)
+            use = use_of_schedule(path, "a wrapper of Inductor's") if wrapper else None
+        elif path.suffix and _is_schedule(path, max_bytes):
+            use = use_of_file(path) or use_of_schedule(path, "a schedule")
+        else:
+            use = use_of_file(path)
+    if use:
+        raise InputError(f"{path}: {use}", file=str(path))
+
+
 def passed_over(files: int) -> str:
     return f"passed over {counted(files, 'file that is', 'files that are')} no schedule"
 
@@ -117,7 +139,8 @@ def _in_folder(path: Path, against: Path | None, max_bytes: int) -> Found:
             others += 1
     if not found.sources:
         held = counted(others, "file")
-        raise InputError(f"{path}: nothing to check: the folder holds no schedule among its {held}")
+        cause = f"{path}: nothing to check: the folder holds no schedule among its {held}"
+        raise InputError("; ".join(filter(None, [cause, use_of_folder(path)])))
     if others:
         found.notes.append(f"{path}: {passed_over(others)}")
     if against and (gone := [str(each) for each in _gone(path, against, max_bytes)]):
@@ -216,6 +239,8 @@ def _reader_of(path: Path, max_bytes: int) -> FileFormat:
     for each in _folder_formats():
         if cause := each.misnamed(path):
             raise InputError(cause)
+    if use := use_of_file(path):
+        raise InputError(use)
     if named := _format_named(path):
         return named
     # The plans' reader can say what is wrong with an empty file, or with one that starts as JSON.
@@ -229,8 +254,7 @@ def _reader_of(path: Path, max_bytes: int) -> FileFormat:
 
 
 def _format_claiming(file: Path, max_bytes: int) -> FileFormat | None:
-    head = as_text(read_head(file), errors="replace").encode()
-    faults = []
+    head, faults = _head(file), []
     for each in _file_formats():
         try:
             if each.claims(file, head, max_bytes):
@@ -240,6 +264,10 @@ def _format_claiming(file: Path, max_bytes: int) -> FileFormat | None:
     if faults:
         raise faults[0]
     return None
+
+
+def _head(file: Path) -> bytes:
+    return as_text(read_head(file), errors="replace").encode()
 
 
 def _format_named(file: Path) -> FileFormat | None:

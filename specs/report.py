@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from schedproof.specs.errors import SchedproofError
 from schedproof.specs.evidence_base import Evidence
+from schedproof.specs.remedies import bare
 from schedproof.specs.text.coverage import coverage_lines
 from schedproof.specs.text.places import Quote, without_folders
 from schedproof.specs.text.prose import clipped, counted, listed, printable
@@ -237,10 +238,14 @@ def claim_rows(report: Report, style: Style) -> list[str]:
     width = max((len(claim.claim) for claim in report.claims), default=0)
     for claim in report.claims:
         engines = f" [{', '.join(claim.engines)}]" if claim.engines else ""
-        rest = f"{claim.claim:<{width}}  {claim.reason or claim.covered}{engines}".rstrip()
+        rest = f"{claim.claim:<{width}}  {_reason(claim) or claim.covered}{engines}".rstrip()
         first, *others = style.rows([" " * _CLAIM_COLUMN + rest])
         rows += [f"  {style.paint(claim.verdict)}{first[2 + len(claim.verdict) :]}", *others]
     return rows
+
+
+def _reason(claim: Claim) -> str:
+    return bare(claim.reason) if claim.advice else claim.reason
 
 
 def assumption_lines(reports: Sequence[Report], style: Style) -> list[str]:
@@ -275,7 +280,7 @@ def _claims_in_short(report: Report) -> Iterator[str]:
         elif claim.unmet:
             resting[claim.claim] = claim.unmet[0]
         else:
-            reasons.setdefault(claim.reason, []).append(claim.claim)
+            reasons.setdefault(_reason(claim), []).append(claim.claim)
     for reason, names in reasons.items():
         yield f"  unknown: {listed(names, most=len(names))}: {reason}"
     if resting:

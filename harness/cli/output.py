@@ -14,6 +14,7 @@ from schedproof.acceptance import Acceptance, unused_notes, used, with_accepted
 from schedproof.cli.options import Function, flags
 from schedproof.cli.streams import is_terminal, write_out
 from schedproof.running.options import REPORT_FORMAT, STRICT
+from schedproof.specs.advice import NO_OPTIONS, advised
 from schedproof.specs.io.staging import replacing
 from schedproof.specs.report import Report
 from schedproof.specs.text.style import Style
@@ -55,6 +56,8 @@ def finish(
     accept: Sequence[Acceptance] = (),
 ) -> int:
     """Writes the report, and gives the exit status that it calls for."""
+    # A command that has options for the check has given its advice by now.
+    results = [advised(r, NO_OPTIONS) if isinstance(r, Report) else r for r in results]
     results = [with_accepted(r, accept) if isinstance(r, Report) else r for r in results]
     if reports := [result for result in results if isinstance(result, Report)]:
         notes = [*notes, *unused_notes(accept, {i for r in reports for i in used(accept, r)})]

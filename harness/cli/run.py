@@ -13,12 +13,14 @@ from schedproof.cli import options
 from schedproof.cli.output import finish, verbose_flag
 from schedproof.cli.progress import progress
 from schedproof.cli.streams import write_error
+from schedproof.discovery import refuse_running
 from schedproof.recorder.job import MACHINE_DEVICES
 from schedproof.recorder.launch import record_script
 from schedproof.recorder.parent.options import MAX_EVENTS, MOST_PROCESSES, TIMEOUT
 from schedproof.running.gate import request_of
 from schedproof.running.options import ACCEPT, ENGINE, REPORT_FORMAT, STRICT
 from schedproof.running.project import project_defaults
+from schedproof.specs.advice import RUN_COMMAND
 from schedproof.specs.errors import InputError
 from schedproof.specs.recording.folder import replaced_by_saving, write_recording
 from schedproof.specs.recording.recording import Recording
@@ -115,11 +117,13 @@ def run(
     """
     judging = {option.name: flags.pop(option.name) for option in (ENGINE, STRICT, REPORT_FORMAT)}
     given = project_defaults(Path()) | options.given_flags(judging)
-    request = replace(request_of(given), given={})
+    request = replace(request_of(given, RUN_COMMAND), given={})
     _check_destinations(Path(argv[0]), save, output)
     source, world_size = argv[0], _world_size(nproc, nnodes)
     result: SourceResult
     try:
+        if not flags["module"]:
+            refuse_running(Path(source), max_bytes=request.max_bytes)
         recording = _record(argv, world_size, flags)
         if save is not None:
             write_recording(recording, Path(save))

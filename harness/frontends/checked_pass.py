@@ -16,6 +16,7 @@ from schedproof.proofs.fx.check import check_graphs
 from schedproof.proofs.passing import passes
 from schedproof.proofs.ranks.transports import check_transport
 from schedproof.proofs.settings import Engine, Settings
+from schedproof.specs.advice import CHECKED, GRAPH_ADVICE, advised
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.specs.ranks.memory import check_growth
@@ -71,7 +72,7 @@ class _Gate:
             check_growth(self.max_memory_growth)
 
     def check(self, after: fx.GraphModule, before: fx.GraphModule, *, rewritten: bool) -> Report:
-        return check_graphs(
+        report = check_graphs(
             [after],
             [before],
             Settings(engine=self.engine, timeout=self.timeout),
@@ -79,6 +80,7 @@ class _Gate:
             same_nodes=not rewritten,
             transport=self.transport,
         )
+        return advised(report, CHECKED, GRAPH_ADVICE)
 
     def excuses(self, report: Report) -> bool:
         """Whether `same-values` alone is unknown, and its user has agreed to that."""

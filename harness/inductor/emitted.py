@@ -12,6 +12,7 @@ from itertools import islice
 from schedproof.inductor.stamp import Stamp, StampedCall, doubt, read_stamps
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.wrapper.check import check_wrappers
+from schedproof.specs.advice import COMPILE, advised
 from schedproof.specs.report import NotProvedError, Report, ReportWarning, Verdict, conjunction
 from schedproof.specs.wrapper import WrapperStep, read_wrapper
 from schedproof.specs.wrapper.wrapper import WrapperRanks
@@ -26,6 +27,7 @@ def prove_emitted(
     wrapper = read_wrapper(code, name=file, rank=rank)
     alone = WrapperRanks(calls={rank: [wrapper]}, lone=True)
     emitted = check_wrappers(alone, settings, groups=None, transport=transport)
+    emitted = advised(emitted, COMPILE)
     stamps = read_stamps(code)
     stages = [stage for stamp in stamps for stage in stamp.stages]
     faults = [f"before lowering, {stage.undone}" for stage in stages if stage.refuted]

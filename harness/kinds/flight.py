@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 class FlightKind(Kind["Flight"]):
     name = "folder of dumps"
+    if_unknown = (
+        "dumps can show a fault, but never prove; to check the script, run "
+        "`schedproof run --nproc N train.py`"
+    )
 
     def recognise(self, value: object) -> Flight | None:
         if "schedproof.specs.flight.folder" not in sys.modules:

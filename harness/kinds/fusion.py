@@ -21,6 +21,10 @@ _ASSUMPTION = "cache_after, cache_before and rfactor keep what the fusion comput
 
 class FusionKind(Kind["Fusion | FusionDefinition"]):
     name = "scheduled fusion"
+    if_unknown = (
+        "no option changes this; undo the latest scheduling steps until it is proved, to find "
+        "the one that cannot be followed"
+    )
     objects = "a FusionDefinition"
 
     def recognise(self, value: object) -> Fusion | FusionDefinition | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from schedproof.kinds.kind import LoweredKind, ranks_of
 from schedproof.kinds.options import Choice, Denial, Given, Option, Share
+from schedproof.specs.advice import GRAPH_ADVICE
 
 if TYPE_CHECKING:
     from torch.fx import GraphModule
@@ -49,6 +50,7 @@ TRANSPORT = Choice(
 
 class GraphKind(LoweredKind["list[GraphModule]"]):
     name = "graph"
+    if_unknown = GRAPH_ADVICE
     objects = "a GraphModule or a list with one for each rank"
     options = (GROUPS, MAX_MEMORY_GROWTH, SAME_NODES, TRANSPORT)
 

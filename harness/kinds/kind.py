@@ -5,6 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from schedproof.specs.advice import BEYOND_THE_MODEL
+
 if TYPE_CHECKING:
     from collections.abc import Set
 
@@ -25,6 +27,8 @@ class Kind(ABC, Generic[ScheduleT]):
     objects: str = ""
     #: The options that `check` and `lower` read.
     options: tuple[Option[Any], ...] = ()
+    #: What to do about an unknown claim whose cause has no remedy of its own.
+    if_unknown: str = BEYOND_THE_MODEL
     #: Whether its files are text that a finding can point into, by the last two methods.
     is_text = False
 

@@ -25,6 +25,10 @@ REUSE_BUFFERS = Switch("reuse_buffers", False, "In MoE backward images, dX is th
 
 class ConfigKind(LoweredKind["Iterable[AnyConfig]"]):
     name = "runtime config"
+    if_unknown = (
+        "no option changes this; see that these are the configs of every rank, as their planner "
+        "wrote them"
+    )
     objects = "a RuntimeConfigC or a list with one for each rank"
     options = (REUSE_BUFFERS,)
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 class RecordingKind(LoweredKind["Recording"]):
     name = "recording"
+    if_unknown = "no option changes this; only a program without it can be proved"
     objects = "a Recording"
 
     def recognise(self, value: object) -> Recording | None:

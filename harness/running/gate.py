@@ -14,14 +14,15 @@ from schedproof.proofs.settings import Settings
 from schedproof.running.options import ENGINE, SIZE_LIMIT, TIMEOUT
 from schedproof.running.outcome import WorkerLost
 from schedproof.running.workers import run_all
+from schedproof.specs.advice import VERIFY_COMMAND, Controls
 from schedproof.writers.results import Failure, SourceResult
 
 
-def request_of(given: Given) -> Request:
+def request_of(given: Given, controls: Controls = VERIFY_COMMAND) -> Request:
     """What flags and a project's keys ask of each check."""
     settings = Settings(engine=ENGINE.of(given), timeout=TIMEOUT.of(given))
     asked = {option.name: option.of(given) for option in kind_options() if option.asks(given)}
-    return Request(settings, SIZE_LIMIT.of(given), asked)
+    return Request(settings, SIZE_LIMIT.of(given), asked, controls)
 
 
 class Gate:

@@ -15,6 +15,7 @@ from schedproof.proofs.passing import passes
 from schedproof.running.gate import Gate, request_of
 from schedproof.running.options import ACCEPT, AGAINST, PATHS, STRICT
 from schedproof.running.project import project_defaults
+from schedproof.specs.advice import PYTEST_PLUGIN
 from schedproof.specs.errors import InputError, SchedproofError
 from schedproof.specs.report import text_of
 from schedproof.specs.text.prose import printable
@@ -46,7 +47,7 @@ def asked_of(config: pytest.Config) -> Asked:
     here = config.invocation_params.dir
     try:
         project = project_defaults(here)
-        request = request_of(project)
+        request = request_of(project, PYTEST_PLUGIN)
     except InputError as error:
         raise pytest.UsageError(str(error)) from None
     paths: list[str | Path] = []

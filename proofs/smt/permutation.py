@@ -19,6 +19,7 @@ from schedproof.proofs.smt.obligations import Obligation, satisfy
 from schedproof.proofs.smt.symbolic import Bool, Int, all_of, any_of, as_int, below, variables
 from schedproof.proofs.smt.terms import evaluate
 from schedproof.proofs.smt.tracing import Traced
+from schedproof.specs.advice import PROVE_PERMUTATION, advised
 from schedproof.specs.errors import CheckerError, InputError
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
@@ -179,7 +180,8 @@ class _Proof:
         return replace(self._report(claim), findings=[finding])
 
     def _report(self, claim: Claim) -> Report:
-        return Report(source=self._map.name, claims=[claim])
+        report = Report(source=self._map.name, claims=[claim])
+        return advised(report, PROVE_PERMUTATION, "see that `given` and `size` allow some position")
 
 
 def _norm(parameters: Sequence[int]) -> int:

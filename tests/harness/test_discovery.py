@@ -226,7 +226,7 @@ def test_a_pipe_with_no_schedules_name_is_passed_over():
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("train.py", "# Trains.\nimport torch\n", r"train.py: this is no schedule .*\.json, .*run"),
+        ("train.py", "# Trains.\nimport torch\n", r"train.py: this is a script, .*schedproof run"),
         ("notes", "words", "this is no schedule"),
         ("plan", " {oops", "this is not valid JSON"),
         ("plan", "\n", "the file is empty"),

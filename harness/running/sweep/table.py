@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from schedproof.running.sweep.grid import Grid, flag
+from schedproof.specs.advice import NO_OPTIONS, advised
 from schedproof.specs.report import Report, Verdict, assumption_lines, text_of
 from schedproof.specs.text.prose import clipped, printable
 from schedproof.specs.text.style import Style
@@ -19,7 +20,11 @@ def write_table(
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     reports = [result for result in results if isinstance(result, Report)]
-    in_full = [text_of(r, style, assumptions=False) for r in reports if _needs_words(r, style)]
+    in_full = [
+        text_of(advised(r, NO_OPTIONS), style, assumptions=False)
+        for r in reports
+        if _needs_words(r, style)
+    ]
     remarks = [f"note: {note}" for r in reports if not _needs_words(r, style) for note in r.notes]
     remarks += assumption_lines(reports, style)
     closing = style.rows([*dict.fromkeys(remarks), *notes, tally(results, strict=strict)])
