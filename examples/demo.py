@@ -1,57 +1,124 @@
-"""What `make demo` runs: a script and real schedules are proved, and two faults are found."""
+"""What `make demo` runs: five short scenes, each told with the product's real output."""
 
+import os
+import shlex
+import shutil
 import subprocess
 import sys
+import textwrap
+from pathlib import Path
 
-from examples import old_ratr, overlap_llama
-from schedproof import assert_verified
-from schedproof.core.megakernel import MhcLayer, MoeLayer, plan_mhc, plan_moe
-from schedproof.proofs.theorems.table import THEOREMS, prove_theorem
+EXAMPLES = Path(__file__).parent
+PROVED, REFUTED = 0, 1
+WIDTH = min(shutil.get_terminal_size((100, 0)).columns, 100)
+#: Each stage's forward, input gradient and weight gradient, for one microbatch.
+COSTS = """{"stages": [[130, 0, 260], [100, 120, 80], [100, 120, 80], [130, 150, 110]],
+ "transfer": 50}
+"""
 
 
 def heading(title):
-    print(f"\n== {title} ==\n", flush=True)
+    print(f"\n\n=== {title} ===", flush=True)
 
 
-def run(*options):
-    """The exit status of `schedproof run` on the training script."""
-    words = ["schedproof", "run", "--nproc", "2", "examples/fsdp2_train.py", *options]
-    print("$", *words, flush=True)
-    return subprocess.run([sys.executable, "-m", *words], check=False).returncode
+def say(text):
+    print(f"\n{textwrap.fill(text, WIDTH)}", flush=True)
 
 
-def training_script():
-    heading("An FSDP2 script for GPUs and NCCL, recorded on the CPU")
-    assert run() == 0
+def run(command, folder, expected=PROVED):
+    """Shows a command and runs it. The story stops if the result is not the one that it tells."""
+    print(f"\n$ {command}", flush=True)
+    words = shlex.split(command.removeprefix("python -m "))
+    environment = os.environ | {"COLUMNS": str(WIDTH)}
+    done = subprocess.run([sys.executable, "-m", *words], cwd=folder, env=environment, check=False)
+    if done.returncode != expected:
+        sys.exit(f"The demo expected status {expected} from that command, not {done.returncode}.")
 
-    heading("The same script with set_all_reduce_hook: a race in PyTorch's own code")
-    assert run("--hook") == 1
-    print("\nThis race has not been seen on a GPU. To see its wrong gradients on emulated streams:")
-    print("python -m examples.fsdp2_wrong_gradients")
+
+def training_script(folder):
+    heading("1 of 5: Find a fault in a training script")
+    say(
+        "train.py is written for GPUs and NCCL. It has a mistake that raises no error. "
+        "schedproof runs it on this CPU, and checks every order in which its work "
+        "could finish."
+    )
+    script, source = folder / "train.py", (EXAMPLES / "missing_wait.py").read_text()
+    script.write_text(source)
+    run("schedproof run --nproc 2 train.py", folder, REFUTED)
+
+    say("We follow the hint, and put work.wait() before optimizer.step().")
+    script.write_text(source.replace("optimizer.step()", "work.wait()\n    optimizer.step()"))
+    run("schedproof run --nproc 2 train.py", folder)
 
 
-def main():
-    training_script()
+def planned_pipeline(folder):
+    heading("2 of 5: Plan a pipeline")
+    say(
+        "costs.json has the times of four uneven stages. schedproof searches for the quickest "
+        "schedule that keeps at most 6 activations on a rank, and proves it."
+    )
+    (folder / "costs.json").write_text(COSTS)
+    sizes = "--ranks 4 --stages 4 --microbatches 8 --costs costs.json --memory 6"
+    run(f"schedproof plan pipeline {sizes} -o plan.csv", folder)
 
-    heading("Theorems about the reorders, for all sizes")
-    for name in THEOREMS:
-        report = prove_theorem(name)
-        print(f"{report.verdict:<8} {name}", flush=True)
-        assert report, str(report)
 
-    for direction in ("forward", "backward"):
-        heading(f"The default MoE layer, {direction}: reordered queues against the originals")
-        layer = MoeLayer(backward=direction == "backward")
-        print(assert_verified(plan_moe(layer), against=plan_moe(layer, reorder=False)))
+def broken_pipeline(folder):
+    heading("3 of 5: Break the pipeline")
+    say(
+        "Each row of the plan is a rank. To save memory, we edit it so that rank 0 starts its "
+        "first backward pass (0I0) straight after its first forward pass (0F0)."
+    )
+    plan = (folder / "plan.csv").read_text()
+    (folder / "edited.csv").write_text(plan.replace(",0I0", "").replace("0F0,", "0F0,0I0,"))
+    compared = "edited.csv --against plan.csv --costs costs.json"
+    run(f"schedproof verify {compared}", folder, REFUTED)
+    say("schedproof has tried the hint's edit on a copy. It can also draw the cycle.")
+    run(f"schedproof show {compared} -o timeline.html", folder)
 
-    heading("The mHC backward pass, for 4,096 tokens")
-    print(assert_verified(plan_mhc(MhcLayer(tokens=4096, backward=True))))
 
-    heading("A Llama training step under FSDP: the overlap pass against its input")
-    assert overlap_llama.main()
+def graph():
+    heading("4 of 5: Overlap a graph's communication with its compute")
+    say(
+        "This traces a training step that waits for each collective as soon as it has started it. "
+        "schedproof's pass moves work in between, and the checker proves the new order."
+    )
+    run("python -m examples.overlap_llama", EXAMPLES.parent)
 
-    heading("An old fault of the tile reorder, which a bounds check accepts")
-    assert old_ratr.main().verdict == "refuted"
+
+def megakernel(folder):
+    heading("5 of 5: Plan a megakernel")
+    say(
+        "A megakernel runs a whole mixture-of-experts layer as queues of small tasks, which only "
+        "counters keep in order. schedproof plans the queues for 4 devices, and proves them."
+    )
+    run("schedproof plan moe", folder)
+
+
+def what_next(folder):
+    heading("What to try next")
+    program = Path(sys.executable).with_name("schedproof")
+    print(f"""
+Open the timeline of the pipeline's deadlock in a browser:
+    {(folder / "timeline.html").resolve().as_uri()}
+
+Check a script of your own, with the arguments that you give to torchrun:
+    {os.path.relpath(program)} run --nproc 2 --steps 3 your_script.py
+
+Find a real race in PyTorch's FSDP2:
+    {os.path.relpath(program)} run --nproc 2 examples/fsdp2_train.py --hook
+
+docs/tutorial.md takes ten minutes, and README.md says what to type for other schedules.
+The files of this demo are in {folder}. Step times are simulated, and nothing ran on a GPU.""")
+
+
+def main(folder=Path("demo-output")):
+    folder.mkdir(exist_ok=True)
+    training_script(folder)
+    planned_pipeline(folder)
+    broken_pipeline(folder)
+    graph()
+    megakernel(folder)
+    what_next(folder)
 
 
 if __name__ == "__main__":

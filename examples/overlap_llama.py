@@ -3,10 +3,12 @@
 Run it from the repository's root: python -m examples.overlap_llama
 """
 
+import shutil
+
 from torch.fx import GraphModule
 
 from examples.models import fsdp_graph
-from schedproof import Report, snapshot, verify
+from schedproof import Report, checked, snapshot
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 
 
@@ -23,14 +25,13 @@ def waits_behind_work(module: GraphModule) -> tuple[int, int]:
 
 def main() -> Report:
     module = fsdp_graph("llama", layers=2).gm
-    before = snapshot(module)
-    AutoOverlapPass().run(module, PassConfig(enable_overlap=True))
+    before, gate = snapshot(module), checked(AutoOverlapPass())
+    gate(module, PassConfig(enable_overlap=True))
     (old, _), (new, total) = waits_behind_work(before), waits_behind_work(module)
     print(f"A 2-layer FSDP Llama step has {len(module.graph.nodes)} nodes and {total} collectives.")
     print(f"Collectives in flight during a matrix product: {old} before the pass, {new} after.")
-    report = verify(module, against=before)
-    print(report)
-    return report
+    print(gate.report.summary(width=shutil.get_terminal_size().columns))
+    return gate.report
 
 
 if __name__ == "__main__":

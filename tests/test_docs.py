@@ -1,11 +1,16 @@
 """Runs the examples of the README and of each page in docs/, and follows their links."""
 
 import re
+import shutil
 import sys
 import types
 
+import jsonschema
 import pytest
+import yaml
+from check_jsonschema.builtin_schemas import get_builtin_schema
 
+from schedproof import __version__
 from schedproof.kinds.table import FORMATS
 from tests.support.pages import BLOCK, check_session, follow
 from tests.support.shared import ROOT
@@ -53,9 +58,22 @@ def own_formats():
 @each_page
 def test_the_examples_run(page, tmp_path, monkeypatch, own_formats):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COLUMNS", raising=False)
+    if page == README:  # Only its reader stands in the checkout.
+        shutil.copytree(ROOT / "examples", "examples")
     module = types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
     follow(page, vars(module))
+
+
+def test_the_tutorials_workflow_is_valid_and_runs_a_command_of_the_tutorial():
+    tutorial = (DOCS / "tutorial.md").read_text()
+    [workflow] = [yaml.safe_load(b) for kind, _, b in BLOCK.findall(tutorial) if kind == "yaml"]
+    workflow["on"] = workflow.pop(True)  # YAML 1.1 reads that key as a boolean.
+    jsonschema.validate(workflow, get_builtin_schema("github-workflows"))
+    action = workflow["jobs"]["prove"]["steps"][-1]
+    assert action["uses"] == f"OWNER/schedproof@v{__version__}"
+    assert f"$ schedproof run {action['with']['run']}\n" in tutorial
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from examples import demo, fsdp2_wrong_gradients
@@ -20,12 +22,20 @@ def test_its_hook_races_with_the_next_reduce_scatter():
 
 
 @pytest.mark.nightly
-def test_the_demo_shows_both_verdicts(capfd, monkeypatch):
-    monkeypatch.chdir(ROOT)
-    demo.training_script()
-    proved, refuted = capfd.readouterr().out.lower().split("--hook", 1)
-    assert "proved" in proved
-    assert "refuted" in refuted
+def test_the_demo_tells_its_story_and_leaves_a_timeline(capfd, tmp_path):
+    demo.main(tmp_path)
+    told = capfd.readouterr().out
+    verdicts = re.findall(r"^(?:.*: )?(proved|refuted)$", told, re.M)
+    assert verdicts == ["refuted", "proved", "proved", "refuted", "proved", "proved"]
+    assert "move 0I0 to just after" in " ".join(told.split())
+    assert max(part.count("\n") for part in told.split("\n=== ")) <= 45
+    [page] = tmp_path.glob("*.html")
+    assert page.as_uri() in told
+
+
+def test_the_demo_stops_at_a_result_that_it_does_not_tell(tmp_path):
+    with pytest.raises(SystemExit, match="expected status 0 from that command, not 2"):
+        demo.run("schedproof verify missing.csv", tmp_path)
 
 
 def test_fsdp2s_hook_gives_wrong_gradients_only_with_a_late_stream_and_reused_blocks():
