@@ -16,8 +16,11 @@ from schedproof.core.megakernel import (
     plan_moe,
     revise_task_queue,
 )
+from schedproof.core.megakernel.compact import compact_counts, shared_rows
+from schedproof.core.megakernel.compact_maps import activation_tasks, turns
 from schedproof.core.megakernel.moe_layer import kernel_sizes
 from schedproof.specs.megakernel.compact import CompactTransfer
+from schedproof.specs.megakernel.config import TaskType
 from schedproof.specs.megakernel.image import encode_image
 from tests.support.megakernel import tiny
 
@@ -88,6 +91,16 @@ def test_it_is_chosen_where_it_leaves_a_quarter_of_the_whole_tiles_or_fewer():
         assert is_compact(layer) == (before >= 4 * after)
         seen.add(np.sign(before - 4 * after))
     assert seen == {-1, 0, 1}
+
+
+@pytest.mark.parametrize(
+    ("ep", "tokens", "tile", "compact"),
+    [(3, 896, 128, False), (1, 2688, 384, True), (8, 384, 512, True)],
+    ids=["one tile short", "just a quarter", "no whole tile"],
+)
+def test_the_choice_is_exact_at_its_edges(ep, tokens, tile, compact):
+    layer = replace(COMMON, ep=ep, experts=24, cube_cores=2, seq_size=tokens, combine_tile=tile)
+    assert is_compact(layer) == compact
 
 
 @pytest.mark.parametrize(
@@ -179,6 +192,32 @@ def test_ratr_takes_the_counts_of_tiles_for_a_compact_config():
     assert encode_image(by_tiles) == encode_image(by_tasks)
     with pytest.raises(InputError, match="RATR needs"):
         revise_task_queue(wrong, layer.split_value(1), 64, 64, 64)
+
+
+@pytest.mark.parametrize("lacking", [TaskType.PUT, TaskType.SWIGLU])
+def test_counts_stay_as_they_are_for_a_config_that_lacks_a_stage(lacking):
+    layer = tiny(lowering="compact")
+    config = plan_moe(layer)[0]
+    config.tasks["task_type"][config.tasks["task_type"] == lacking] = TaskType.GET
+    assert compact_counts(config, layer.split_value(0), (4, 4, 4)) == (4, 4, 4)
+
+
+def test_counts_are_read_from_stages_of_one_task():
+    sizes = {"seq_size": 512, "dispatch_tile": 128, "swiglu_tile": 256, "combine_tile": 64}
+    layer = tiny(lowering="compact", ep=1, experts=1, top_k=1, **sizes)
+    config = plan_moe(layer)[0]
+    config.tasks = config.tasks[config.tasks["task_index"] == 0]
+    assert compact_counts(config, layer.split_value(0), (4, 2, 8)) == (4, 2, 4)
+
+
+def test_an_expert_has_one_activation_task_at_least_and_no_turn_is_idle():
+    assert activation_tasks(3, 4, 8) == 1
+    assert [turns(9, 2, task, 3) for task in range(3)] == [2, 2, 1]
+
+
+def test_the_last_pieces_of_a_short_range_have_no_rows():
+    stage = stages(tiny(lowering="compact"))["dispatch"]
+    assert shared_rows(stage, 4, np.full(4, 5.0)).tolist() == [2, 2, 1, 0]
 
 
 def work(layer, popularity):

@@ -3,6 +3,7 @@ import pytest
 
 from schedproof import verify
 from schedproof.core.megakernel import plan_moe
+from schedproof.specs.megakernel.compact import range_cells
 from schedproof.specs.megakernel.config import NONE, TaskType
 from schedproof.specs.megakernel.lowering import lower
 from tests.support.megakernel import tiny
@@ -53,6 +54,13 @@ def test_the_report_assumes_the_architecture_and_no_number_of_tokens():
     assert report.verdict == "proved"
     assert any("architecture 2201" in each for each in report.assumptions)
     assert not any("at most" in each for each in report.assumptions)
+    dense = verify(plan_moe(tiny()), engine="graph")
+    assert dense.assumptions[2] in report.assumptions
+    assert ("(compact)" in report.source, "(compact)" in dense.source) == (True, False)
+
+
+def test_an_experts_ranges_have_a_cell_for_each_of_its_activation_tasks():
+    assert range_cells(dispatch=1, activation=5, combine=2, ranks=2) == 3
 
 
 @pytest.mark.parametrize(
