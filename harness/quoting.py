@@ -19,6 +19,7 @@ from schedproof.specs.text.places import Excerpt, Quote
 #: A deadlock may name thousands of tasks.
 _MOST_TASKS = 8
 _MOST_BYTES = 2**26
+_LINE = re.compile(r":(\d{1,9})$")
 
 
 def with_quotes(report: Report, kind: Kind[Any], schedule: object, file: str) -> Report:
@@ -28,7 +29,8 @@ def with_quotes(report: Report, kind: Kind[Any], schedule: object, file: str) ->
         return report
     places = {place for remark in remarks for place in remark.where.values()}
     code = kind.source_lines(schedule) if places else {}
-    excerpts = {at: Excerpt.of(int(at.rpartition(":")[2]), code[at]) for at in places & code.keys()}
+    numbered = {at: int(m[1]) for at in places & code.keys() if (m := _LINE.search(at))}
+    excerpts = {at: Excerpt.of(line, code[at]) for at, line in numbered.items()}
     declared: dict[str, Excerpt] = {}
     if kind.is_text and (text := _text_of(file)):
         inside = re.compile(rf"{re.escape(file)}:(\d{{1,9}})(?::(\d{{1,9}}))?").fullmatch

@@ -223,9 +223,8 @@ def text_of(report: Report, style: Style, *, assumptions: bool = True) -> str:
         *(_finding_paragraph(finding, style) for finding in report.findings),
         *(_warning_paragraph(warning, style) for warning in report.warnings),
     ]
-    closing = claim_rows(report, style) if style.verbose else style.rows(_claims_in_short(report))
-    advice = dict.fromkeys(c.advice for c in report.claims if c.verdict is Verdict.UNKNOWN)
-    closing += style.rows(f"  next: {each}" for each in advice if each)
+    closing = claim_rows(report, style) if style.verbose else []
+    closing += style.rows(_advice(report) if style.verbose else _claims_in_short(report))
     closing += style.rows(f"  note: {note}" for note in report.notes)
     if assumptions:
         closing += style.rows(f"  {line}" for line in assumption_lines([report], style))
@@ -265,6 +264,11 @@ def _fails(report: Report) -> bool:
     return not all(finding.accepted for finding in report.findings)
 
 
+def _advice(report: Report) -> list[str]:
+    advice = dict.fromkeys(c.advice for c in report.claims if c.verdict is Verdict.UNKNOWN)
+    return [f"  next: {each}" for each in advice if each]
+
+
 def _claims_in_short(report: Report) -> Iterator[str]:
     """Beside a finding that counts, nobody takes the report for a proof, so none is listed."""
     explained = {finding.claim for finding in report.findings}
@@ -283,6 +287,7 @@ def _claims_in_short(report: Report) -> Iterator[str]:
             reasons.setdefault(_reason(claim), []).append(claim.claim)
     for reason, names in reasons.items():
         yield f"  unknown: {listed(names, most=len(names))}: {reason}"
+    yield from _advice(report)
     if resting:
         premises = [name for name in dict.fromkeys(resting.values()) if name not in resting]
         yield f"  open until {listed(premises)} is proved: {', '.join(resting)}"

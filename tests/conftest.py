@@ -9,6 +9,9 @@ from schedproof.pytest_plugin import register_profiles
 
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# It makes commands wrap their text. readline sets it for children, without telling `os.environ`.
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
 
 register_profiles()
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "schedproof-ci"))

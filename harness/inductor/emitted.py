@@ -10,8 +10,10 @@ from dataclasses import replace
 from itertools import islice
 
 from schedproof.inductor.stamp import Stamp, StampedCall, doubt, read_stamps
+from schedproof.kinds.wrapper import WrapperKind
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.wrapper.check import check_wrappers
+from schedproof.quoting import with_quotes
 from schedproof.specs.advice import COMPILE, advised
 from schedproof.specs.report import NotProvedError, Report, ReportWarning, Verdict, conjunction
 from schedproof.specs.wrapper import WrapperStep, read_wrapper
@@ -32,6 +34,7 @@ def prove_emitted(
     stages = [stage for stamp in stamps for stage in stamp.stages]
     faults = [f"before lowering, {stage.undone}" for stage in stages if stage.refuted]
     if emitted.verdict is Verdict.REFUTED or (faults and not emitted):
+        emitted = with_quotes(emitted, WrapperKind(), alone, "")
         failed = replace(emitted, source=file, notes=[*faults, *emitted.notes])
         raise NotProvedError(failed, "Inductor's code is not proved")
     parts = [replace(emitted, source="the emitted code"), *(stage.report() for stage in stages)]

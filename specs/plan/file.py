@@ -85,6 +85,8 @@ def declarations(text: str, ids: Collection[str]) -> dict[str, Excerpt]:
     excerpts: dict[str, Excerpt] = {}
     line, counted = 1, 0
     for found in _ID.finditer(text):
+        if len(excerpts) == len(ids):
+            break
         if (id := str(msgspec.json.decode(found[1]))) in ids and id not in excerpts:
             line, counted = line + text.count("\n", counted, found.start()), found.start()
             start, stop = found.span(1)

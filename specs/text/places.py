@@ -59,27 +59,29 @@ def place_lines(
 
     `most` limits how many there are of each of the two.
     """
-    names: dict[str, list[str]] = {}
-    for name, place in (*(quote[:2] for quote in quotes), *where.items()):
-        if name not in names.setdefault(place, []):
-            names[place].append(name)
-    excerpts = {quote.place: quote.excerpt for quote in quotes}
-    theirs = [place for place in names if place not in excerpts and _INSTALLED.match(place)]
-    own = [place for place in names if place not in theirs]
-    gutter = len(str(max((each.line for each in excerpts.values()), default=0)))
+    quoted = {quote[:2] for quote in quotes}
+    # One line may hold several things, as a plan file does that is all on one.
+    names: dict[tuple[str, Excerpt | None], list[str]] = {}
+    for name, place, excerpt in quotes:
+        names.setdefault((place, excerpt), []).append(name)
+    for name, place in where.items():
+        if (name, place) not in quoted:
+            names.setdefault((place, None), []).append(name)
+    theirs = [key for key in names if not key[1] and _INSTALLED.match(key[0])]
+    own = [key for key in names if key not in theirs]
+    gutter = len(str(max((quote.excerpt.line for quote in quotes), default=0)))
     shown = [*own[:most], *theirs[:most]]
-    for place in shown:
-        label = clipped(listed(names[place]))
-        if place in excerpts:
-            yield f"    {' ' * gutter}--> {printable(clipped(_short(place)))}"
-            yield from _excerpt_lines(excerpts[place], label, gutter, width or _WIDTH)
-        elif place in theirs:
-            label = clipped(listed([_IN_PACKAGE.sub("", name) for name in names[place]]))
-            yield from wrapped(printable(f"    in {clipped(_short(place))}: {label}"), width)
+    for key in shown:
+        place, label = clipped(_short(key[0])), clipped(listed(names[key]))
+        if key[1]:
+            yield f"    {' ' * gutter}--> {printable(place)}"
+            yield from _excerpt_lines(key[1], label, gutter, width or _WIDTH)
+        elif key in theirs:
+            label = clipped(listed([_IN_PACKAGE.sub("", name) for name in names[key]]))
+            yield from wrapped(printable(f"    in {place}: {label}"), width)
         else:
-            verb = "is" if len(names[place]) == 1 else "are"
-            line = f"    {label} {verb} at {clipped(_short(place))}"
-            yield from wrapped(printable(line), width)
+            verb = "is" if len(names[key]) == 1 else "are"
+            yield from wrapped(printable(f"    {label} {verb} at {place}"), width)
     if rest := len(names) - len(shown):
         yield f"    and {counted(rest, 'more place')}"
 
