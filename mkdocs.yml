@@ -76,7 +76,9 @@ nav:
       - reference/kinds/plan-file.md
 
       - reference/kinds/inline.md
+      - reference/kinds/inline-training.md
       - reference/kinds/fusion.md
+      - reference/kinds/nvfuser.md
   - Project:
       - changelog.md
       - contributing.md

@@ -378,8 +378,10 @@ def test_the_manuals_script_is_proved_and_writes_the_whole_model(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     stock_model(tiny("llama")).save_pretrained("stock")
     generate("stock", "smol", tp=2)
-    page = (ROOT / "docs/kinds/inline/training.md").read_text()
-    (tmp_path / "train.py").write_text("".join(re.findall(r"```py\n(.*?)```", page, re.S)))
+    pages = ("guides/inline-parallelism.md", "reference/kinds/inline-training.md")
+    texts = ((ROOT / "docs" / page).read_text() for page in pages)
+    scripts = (re.search(r"```py\b.*?\n(.*?)```", text, re.S)[1] for text in texts)
+    (tmp_path / "train.py").write_text("".join(scripts))
     done = cli.run("run", "--allow-writes", "--nproc-per-node", "2", "train.py")
     assert done.returncode == 0, done.stdout + done.stderr
     before, after = (read_back(tmp_path / name) for name in ("stock", "tuned"))
