@@ -73,6 +73,13 @@ def test_each_schedule_is_a_test_and_a_failure_shows_the_report(repo):
     )
     result.stdout.fnmatch_lines(["*race: *"])
     result.stdout.no_fnmatch_line("*testing/items.py*")
+    result.stdout.fnmatch_lines(["  race: *", "*^^^*", "  refuted  race-free *"])
+
+
+def test_without_v_a_failure_shows_the_finding_and_no_claims(repo):
+    result = run(repo, "--schedproof", "plans/deep")
+    result.stdout.fnmatch_lines(["plans/deep/racy.json: refuted", "", "  race: *", "*^^^*"])
+    result.stdout.no_fnmatch_line("*permutation*")
 
 
 def test_schedules_can_be_selected_and_the_failed_ones_run_again(repo):

@@ -74,10 +74,10 @@ def test_the_text_shows_each_warning_with_its_places():
     report = replace(report_of("proved"), warnings=[warning], notes=["n"])
     assert str(report).splitlines() == [
         "proved",
-        "  proved   c0  all",
         "",
         "  warning: odd: a is odd",
         "    a is at f.py:3",
         "",
+        "  proved   c0  all",
         "  note: n",
     ]

@@ -47,4 +47,5 @@ def _cause(result: SourceResult) -> str:
     codes = [finding.code for finding in result.findings]
     undecided = [claim.claim for claim in result.claims if claim.verdict is Verdict.UNKNOWN]
     warned = [warning.code for warning in result.warnings]
-    return printable(", ".join(dict.fromkeys(codes or undecided or warned)))
+    covered = [claim.covered for claim in result.claims[:1]]
+    return printable(", ".join(dict.fromkeys(codes or undecided or warned or covered)))

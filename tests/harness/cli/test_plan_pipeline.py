@@ -37,7 +37,7 @@ def files():
 
 
 def test_another_process_with_no_torch_writes_the_plan_that_python_gives():
-    flags = f"{SHAPE} --placement v --costs costs.json --memory 4 -o plan.csv".split()
+    flags = f"{SHAPE} --placement v --costs costs.json --memory 4 -o plan.csv -v".split()
     done = subprocess.run([sys.executable, "-c", WITHOUT_TORCH, *flags], capture_output=True)
     assert done.returncode == 0, done.stderr
     sizes = {"ranks": 2, "stages": 4, "microbatches": 4, "memory": 4}

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -22,7 +23,7 @@ def lines_of(path):
 def test_the_options_and_defaults_are_those_of_plan():
     planned = plan.moe.make_context("moe", []).params
     reporting = {"output": None, "images": None, "strict": False, "format": "text"}
-    assert planned == DEFAULTS | reporting
+    assert planned == DEFAULTS | reporting | {"verbose": False}
     assert DEFAULTS.keys() <= {option.name for option in sweep.moe.params}
 
 
@@ -55,6 +56,14 @@ def test_the_table_names_a_refused_point_and_gives_findings():
     ]
     assert "\n  race: rank0/w2_grad" in done.stdout and done.stdout.endswith("3 error, 1 refuted\n")
     assert "error: moe --backward --tp 1 --ep 3 " in done.stderr
+
+
+def test_a_proved_row_says_what_it_covered_and_v_gives_its_claims():
+    point = [*MOE, "--ep", "1", "--experts", "4", "--jobs", "1"]
+    short, full = run(*point).stdout, run(*point, "-v").stdout
+    assert re.fullmatch(r"proved +\d+ tasks in \d+ queues", short.splitlines()[1])
+    assert "race-free" not in short and "-v lists" in short
+    assert "  proved   race-free" in full and "\nassumes: " in full
 
 
 def test_a_killed_sweep_resumes_with_a_larger_grid(tmp_path):

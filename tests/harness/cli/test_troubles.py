@@ -206,7 +206,7 @@ def test_a_solver_that_overruns_is_ended_and_proves_nothing(tmp_path, command):
 
 @pytest.mark.nightly
 def test_a_second_opinion_that_overruns_leaves_the_first_standing(tmp_path):
-    done = finished(*words("verify"), "--timeout", 1, env=stuck_solver(tmp_path / "z"))
+    done = finished(*words("verify"), "-v", "--timeout", 1, env=stuck_solver(tmp_path / "z"))
     assert (done.returncode, done.stdout.count("[graph]")) == (0, 5)
 
 

@@ -23,8 +23,8 @@ def test_defaults_apply_from_a_subfolder_and_flags_win(monkeypatch):
     configure('paths = ["new"]\nengine = "z3"\nmax_bytes = 9999', "utf-8-sig")
     monkeypatch.chdir("old")
     assert "../new/a.json: proved" in run("verify").stdout
-    assert "[z3]" in run("verify").stdout
-    assert "[graph]" in run("verify", "--engine", "graph").stdout
+    assert "[z3]" in run("verify", "-v").stdout
+    assert "[graph]" in run("verify", "-v", "--engine", "graph").stdout
 
 
 def test_the_projects_baseline_is_only_for_the_projects_paths():
