@@ -3,7 +3,17 @@
 Only data edges are followed, and a storage is named after the node that makes it. So the answer is
 the same for every order of the nodes, even one that uses a result above its definition.
 
-Where a layout is missing, the place is widened, and says which fact it lacks.
+Where a layout is missing, the place is widened, and says which fact it lacks:
+
+- to all of its base, for a view whose strides are symbolic or missing, whose place another node
+  computes, or whose traced value disagrees with its arguments; also if the base is written through
+  a view and has a stale size, or was traced on real tensors and has a size that depends on data;
+- to that slice at any size, for a slice of a tensor with one symbolic size and static strides;
+- to its argument, for `reshape`, `to` and the like, since other strides could make them aliases;
+- to its operands, for `+` or `*` on what may be a list;
+- to its arguments and any input in whose storage it was traced, as `w.grad` may be, for the result
+  of an unknown operator or of a composite one that `overrides` does not list;
+- to the whole storage, for `as_strided` and for any view of a storage that is reshaped in place.
 """
 
 from collections import defaultdict

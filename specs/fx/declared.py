@@ -33,12 +33,16 @@ def declare_effects(
 ) -> None:
     """States all that `target` does beside reading its arguments. Proofs take this on trust.
 
-    `target` is an operator, an overload packet or a Python function. `writes`, `aliases`,
-    `resizes`, `group` and `peer` name its parameters. What an operator's schema marks as written
-    or aliased counts too. A later declaration replaces an earlier one.
+    `target` is an operator, an overload packet, a `torch.library.custom_op` or a Python function.
+    A later declaration replaces an earlier one. A wrong name or option raises `InputError`.
 
-    If it `communicates`, its first parameter is the payload. `group` holds the process group's
-    name (without it, the default group is meant), and `peer` the other end's rank in that group.
+    `writes` names the parameters whose tensors it writes, and `aliases` those whose memory its
+    result may share. What an operator's schema marks so counts too. `resizes` names those whose
+    shape it changes or whose storage it frees. `random` says that it draws random numbers.
+
+    If it `communicates`, its first parameter is the payload, and a receive lists what it fills in
+    `writes`. `group` names the parameter that holds the process group's name; without it, the
+    default group is meant. `peer` names the one that holds the other end's rank in that group.
     With `blocking=False` it only launches the transfer, and `wait_tensor` on its result ends it.
     """
     if isinstance(target, CustomOpDef):
