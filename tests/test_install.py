@@ -1,17 +1,40 @@
 """The package as users get it: away from the checkout, and without torch."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.metadata import distribution
 
 import pytest
 
+import schedproof
+from tests.support.pages import follow
 from tests.support.shared import ROOT
 
 FOLDERS = ("specs", "core", "proofs", "harness")
+#: The one that came with Python 3.11.0.
+OLDEST_PIP = "pip==22.3"
+USE_OF_EXTRAS = """
+from distributed import LocalCluster
+from transformers import LlamaConfig
+
+from schedproof.cli.main import status_of
+
+sizes = dict(hidden_size=16, intermediate_size=32, num_attention_heads=2, num_hidden_layers=1)
+LlamaConfig(architectures=["LlamaForCausalLM"], vocab_size=32, **sizes).save_pretrained("model")
+with open("styles.yaml", "w") as file:
+    file.write("tp: {}")
+assert status_of("inline model --tp 2 --overrides styles.yaml -o bundle".split()) == 0
+with open("table.csv", "w") as file:
+    file.write("0F0,0B0")
+alone = dict(host="127.0.0.1", protocol="tcp", processes=False, dashboard_address="127.0.0.1:0")
+with LocalCluster(n_workers=1, threads_per_worker=1, **alone) as cluster:
+    assert status_of(["verify", "table.csv", "--scheduler", cluster.scheduler_address]) == 0
+"""
 
 
 @pytest.fixture
@@ -30,10 +53,14 @@ def plans_and_verifies(command, folder, **options):
         assert b": proved" in output
 
 
-def test_the_wheel_holds_one_package_that_works_without_torch(source, tmp_path):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
+def wheel_of(source, folder):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", folder, source]
     subprocess.run(build, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    return next(folder.glob("*.whl"))
+
+
+def test_the_wheel_holds_one_package_that_works_without_torch(source, tmp_path):
+    with zipfile.ZipFile(wheel_of(source, tmp_path)) as wheel:
         modules = [name for name in wheel.namelist() if name.endswith(".py")]
         wheel.extractall(tmp_path / "site")
     assert {name.split("/")[0] for name in modules} == {"schedproof"}
@@ -43,15 +70,87 @@ def test_the_wheel_holds_one_package_that_works_without_torch(source, tmp_path):
     plans_and_verifies([sys.executable, "-m", "schedproof"], tmp_path, env=environment)
 
 
-@pytest.mark.nightly
-def test_an_install_from_a_git_url_works(source, tmp_path):
+def git_url(source):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "test"]):
         subprocess.run([*git, *arguments], check=True, capture_output=True)
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
-    subprocess.run([tmp_path / "env/bin/pip", "install", f"git+{source.as_uri()}"], check=True)
-    assert not list(tmp_path.glob("env/lib/*/site-packages/torch"))
+    return f"git+{source.as_uri()}"
+
+
+class Environment:
+    """A new virtual environment."""
+
+    def __init__(self, folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        self.folder, (self.site,) = folder, folder.glob("lib/*/site-packages")
+        self.pins = []
+
+    def borrow_torch(self):
+        """The pin keeps pip from fetching another build, with gigabytes of CUDA."""
+        torch = distribution("torch")
+        for name in {file.parts[0] for file in torch.files} - {".."}:
+            (self.site / name).symlink_to(torch.locate_file(name))
+        self.pins.append(f"torch=={torch.version}")
+
+    def execute(self, program, *arguments):
+        command = [self.folder / "bin" / program, *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def succeeds(self, *command):
+        done = self.execute(*command)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def install(self, *requirements):
+        (pins := self.folder / "pins.txt").write_text("\n".join(self.pins))
+        self.succeeds("pip", "install", "--no-compile", "-c", pins, *requirements)
+
+
+def floors(*extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    optional = (need for extra in extras for need in project["optional-dependencies"][extra])
+    needs = [re.sub(r"\[.*\]", "", need) for need in (*project["dependencies"], *optional)]
+    # The borrowed torch is pinned already.
+    return [need.replace(">=", "==") for need in needs if not need.startswith("torch")]
+
+
+@pytest.mark.nightly
+def test_an_install_from_a_git_url_needs_no_torch(source, tmp_path):
+    environment = Environment(tmp_path / "env")
+    environment.install(git_url(source))
+    assert not (environment.site / "torch").exists()
     plans_and_verifies([tmp_path / "env/bin/schedproof"], tmp_path)
+    manual = environment.succeeds("python", "-m", "pydoc", "schedproof")
+    assert [name for name in schedproof.__all__ if name not in manual] == []
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize("versions", ["newest", "oldest"])
+def test_a_wheel_and_a_git_url_each_run_the_tutorial(versions, source, tmp_path, monkeypatch):
+    environment = Environment(tmp_path / "env")
+    environment.borrow_torch()
+    if versions == "oldest":
+        environment.install(OLDEST_PIP)
+        environment.pins += floors("torch")
+    origins = {"git": git_url(source), "wheel": wheel_of(source, tmp_path).as_uri()}
+    for name, origin in origins.items():
+        environment.install(f"schedproof[torch] @ {origin}", "pytest")
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        follow(ROOT / "docs/tutorial.md", {}, environment.execute)
+        plans_and_verifies([tmp_path / "env/bin/schedproof"], tmp_path / name)
+        environment.succeeds("pip", "uninstall", "--yes", "schedproof")
+
+
+@pytest.mark.nightly
+def test_the_other_extras_work_with_the_oldest_versions(source, tmp_path, monkeypatch):
+    environment = Environment(tmp_path / "env")
+    environment.borrow_torch()
+    environment.pins += floors("inline", "cluster")
+    environment.install(f"schedproof[inline,cluster] @ {wheel_of(source, tmp_path).as_uri()}")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "use.py").write_text(USE_OF_EXTRAS)
+    assert environment.succeeds("python", "use.py").count(": proved") == 2
 
 
 @pytest.mark.nightly

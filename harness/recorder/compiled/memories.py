@@ -29,14 +29,16 @@ from schedproof.recorder.trace import thread, trace
 from schedproof.specs.recording.events import Compiled
 
 _COMPILE: Any = OutputGraph._call_user_compiler
-_ATTRIBUTE: Any = TensorVariable.var_getattr
+#: torch 2.14 renamed it.
+_GETATTR = "var_getattr" if hasattr(TensorVariable, "var_getattr") else "tp_getattro_impl"
+_ATTRIBUTE: Any = getattr(TensorVariable, _GETATTR)
 #: In the `meta` of a node of Dynamo's.
 _VALUE, _ARGUMENT = "example_value", "grapharg"
 
 
 def install() -> None:
     patch(OutputGraph, _call_user_compiler=_compile)
-    patch(TensorVariable, var_getattr=_attribute)
+    patch(TensorVariable, **{_GETATTR: _attribute})
     for mode in (FakeTensorMode, ProxyTorchDispatchMode):
         patch(mode, __torch_dispatch__=_on_cpu(mode.__torch_dispatch__))
 

@@ -78,6 +78,8 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
             raise RuntimeError(f"No backend type associated with device type {device.type}")
         return self._backends[device.type]
 
+    get_backend = _get_backend
+
     def get_group_store(self) -> Store:
         return self._store
 
@@ -91,7 +93,7 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
         """Timeouts and the like, which a recording has no use for."""
 
     set_timeout = _set_sequence_number_for_group = _enable_collectives_timing = _ignore
-    _wait_for_pending_works = _ignore
+    _wait_for_pending_works = _add_ephemeral_timeout = _ignore
 
     def shutdown(self) -> None:
         self._main.shutdown()
@@ -105,6 +107,24 @@ class RecordedGroup(_ProcessGroup):  # type: ignore[misc]
 
     def merge_remote_group(self, *args: object, **kwargs: object) -> None:
         link.give_up("merge_remote_group")
+
+    # These came with torch 2.14. Its own would accept a hook, and never call it.
+
+    def register_pre_hook(self, *args: object, **kwargs: object) -> None:
+        link.give_up("a hook on a process group")
+
+    register_post_hook = register_abort_hook = register_pre_hook
+
+    def reconfigure(self, *args: object, **kwargs: object) -> None:
+        link.give_up("the reconfiguring of a process group")
+
+    def new_window(self, *args: object, **kwargs: object) -> None:
+        link.give_up("a window for one-sided transfers")
+
+    def gather_single(self, *args: object, **kwargs: object) -> None:
+        link.give_up("gather_single")
+
+    gather_into_tensor = gather_single
 
     # New groups.
 

@@ -12,16 +12,22 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import torch._dynamo  # noqa: F401  (every optimizer imports it, which takes as long as torch)
+import torch._dynamo  # every optimizer imports it, which takes as long as torch
 
 from schedproof.recorder.orders import RankFiles
-from schedproof.recorder.rank.main import run_rank
 from schedproof.recorder.workspace import Workspace
 
 _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(parent: socket.socket) -> None:
+    try:
+        from schedproof.recorder.rank.main import run_rank
+    except (AttributeError, ImportError) as error:  # the stand-ins rest on torch's private names
+        sys.exit(
+            f"schedproof cannot record under torch {torch.__version__} ({error}). "
+            "It is tested with torch 2.13: pip install 'torch==2.13.*'"
+        )
     if sys.platform == "linux":  # a rank's orphans come to us, even from other sessions
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     gc.freeze()

@@ -122,6 +122,10 @@ def test_a_store_carries_values_but_a_run_that_reads_one_is_not_proved():
         (lambda: dist.ProcessGroupGloo(dist.HashStore(), 0, 1), "without new_group"),
         (lambda: torch.futures.Future(devices=["cuda"]), "a Future"),
         (lambda: dist.rpc.init_rpc("worker"), "rpc"),
+        (lambda: dist.group.WORLD.register_pre_hook(0, print), "a hook on a process group"),
+        (lambda: dist.group.WORLD.reconfigure(None), "reconfiguring"),
+        (lambda: dist.group.WORLD.new_window(), "one-sided"),
+        (lambda: dist.group.WORLD.gather_single(), "gather_single"),
         (lambda: dist.irecv(torch.ones(1), 0).is_completed(), "only wait() completes"),
     ],
 )
