@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal --durations=30
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
-.PHONY: demo test pytest lint gate bench nightly firefox mutation install frameworks geckodriver clean
+.PHONY: demo test pytest lint gate docs reference bench nightly firefox mutation install frameworks geckodriver clean
 
 demo: install
 	$(BIN)/python -m examples.demo
@@ -25,6 +25,13 @@ lint: install
 
 gate: install
 	$(BIN)/schedproof verify
+
+docs: install
+	$(BIN)/mkdocs build
+
+# The pages of commands, public names and codes. A test fails while they are out of date.
+reference: install
+	$(BIN)/python -m manual
 
 bench: install
 	$(BIN)/python -m benchmarks $(ONLY)
@@ -74,4 +81,4 @@ geckodriver:
 	    echo 'The Firefox tests will skip: they need geckodriver, or micromamba to install it from conda-forge'
 
 clean:
-	rm -rf $(VENV) .frameworks .geckodriver build *.egg-info
+	rm -rf $(VENV) .frameworks .geckodriver build site *.egg-info

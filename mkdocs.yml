@@ -50,6 +50,8 @@ nav:
       - reference/api.md
       - reference/codes.md
       - reference/reports.md
+      - reference/strategies.md
+      - reference/timeline-page.md
       - reference/model.md
       - reference/transports.md
       - reference/trust.md
