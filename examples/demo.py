@@ -113,6 +113,7 @@ The files of this demo are in {folder}. Step times are simulated, and nothing ra
 
 def main(folder=Path("demo-output")):
     folder.mkdir(exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
     training_script(folder)
     planned_pipeline(folder)
     broken_pipeline(folder)

@@ -12,7 +12,7 @@ from check_jsonschema.builtin_schemas import get_builtin_schema
 
 from schedproof import __version__
 from schedproof.kinds.table import FORMATS
-from tests.support.pages import BLOCK, check_session, follow
+from tests.support.manual import BLOCK, check_session, follow
 from tests.support.shared import ROOT
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"

@@ -9,7 +9,7 @@ import pytest
 
 from schedproof import verify
 from tests.support.limits import PATIENCE
-from tests.support.pages import BLOCK
+from tests.support.manual import BLOCK
 from tests.support.shared import ROOT
 
 pytestmark = pytest.mark.nightly

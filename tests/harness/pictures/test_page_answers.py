@@ -32,7 +32,7 @@ def chain(queues):
 
 
 def docs_deadlock(folder):
-    text = (ROOT / "docs/start/pictures.md").read_text()
+    text = (ROOT / "docs/guides/timelines.md").read_text()
     for name, rows in re.findall(r'```csv title="(.*?)"\n(.*?)```', text, re.S):
         (folder / name).write_text(rows)
     return folder / "edited.csv", folder / "1f1b.csv"

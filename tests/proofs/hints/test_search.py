@@ -13,7 +13,7 @@ from schedproof.specs.report import Claim, Finding, Report, Verdict
 from tests.support import following, pipelines
 from tests.support.plans import document, plan_of, racing
 
-#: The deadlock of docs/start/pictures.md.
+#: The deadlock of docs/guides/timelines.md.
 EDITED = """\
 0F0,0F1,0F2,0F3,0B0,0F4,0B1,0F5,0B2,0F6,0B3,0F7,0B4,0B5,0B6,0B7
 1F0,1F1,1F2,1B0,1F3,1B1,1F4,1B2,1B3,1B4,1B5,1F5,1F6,1F7,1B6,1B7
