@@ -19,20 +19,10 @@ from schedproof.specs.numbers import jit
 from schedproof.strategies.plan import plans
 from tests.support.oracle import judge
 from tests.support.plan_dicts import random_plan, to_dict, waiting_plan, windowed
-from tests.support.plans import document, plan_of, verdicts
+from tests.support.plans import plan_of, verdicts
+from tests.support.windows import seen_already, window, writer
 
 ENGINES = ["graph", "z3"]
-
-
-def window(tasks, depth=8, *, blocks=False):
-    """The tasks in the queue `w`, and `go` in another, which signals the event `go`."""
-    queues = {"w": [task["id"] for task in tasks], "other": ["go"]}
-    tasks = [*tasks, {"id": "go", "signals": ["go"]}]
-    return document(tasks, queues, windows={"w": depth}, blocking=["w"] if blocks else [])
-
-
-def writer(id, **waits):
-    return {"id": id, "writes": ["x"], "waits": waits}
 
 
 def backwards(*between, **waits):
@@ -249,11 +239,6 @@ def test_a_window_that_differs_from_the_baselines_is_noted(depth, blocks, noted)
     after, before = plan_of(window([PAD], depth, blocks=blocks)), plan_of(window([PAD]))
     notes = verify(after, against=before, engine="graph").notes
     assert any("windows differ from the baseline's, first at w" in note for note in notes) == noted
-
-
-def seen_already(*tasks, blocks=False):
-    """Tasks that wait for `go` are ready once `s` has signalled `e`, which the bound misses."""
-    return window([{"id": "s", "waits": {"go": 1}, "signals": ["e"]}, *tasks], blocks=blocks)
 
 
 def posts_in_doubt():
