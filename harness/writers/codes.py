@@ -291,7 +291,7 @@ CODES = {
     "unknown": Code(
         "A claim is neither proved nor refuted",
         "Time ran out, the baseline defines no order, or something is not modelled.",
-        "Read the claim's reason, which says what to raise, declare or mend.",
+        "In the text report, read the reason and the line after it that starts with next.",
     ),
     "error": Code(
         "A schedule could not be checked",

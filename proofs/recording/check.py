@@ -52,7 +52,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
         findings=findings,
         assumptions=list(_assumptions(recording)),
         scope=tuple(_scope(recording)),
-        notes=[*notes, *_last_places(recording)],
+        notes=[*notes, *_last_places(recording), *_other_torch(recording)],
         warnings=swap_warnings(hangs),
     )
 
@@ -93,6 +93,13 @@ def _failure(recording: Recording, hangs: HangPlan, failed: list[int]) -> str:
     if doubt := hangs.parts[rank].doubt:
         text += f", perhaps only because {doubt}"
     return f"{text}:\n{recording.ranks[rank].detail.rstrip()}"
+
+
+def _other_torch(recording: Recording) -> Iterator[str]:
+    """The recorder stands in for private parts of torch, which any release may change."""
+    version = recording.torch_version
+    if version and version.split(".")[:2] != ["2", "13"]:
+        yield f"this was recorded under torch {version}, and the recorder is tested only with 2.13"
 
 
 def _last_places(recording: Recording) -> Iterator[str]:

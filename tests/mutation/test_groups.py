@@ -20,6 +20,7 @@ ONLY_TELL = {
     "harness/running/sweep/table.py": "names the undecided claims in a row",
     "harness/writers/annotations.py": "words the undecided claims for a CI system",
     "proofs/blame/__init__.py": "says whether to look for a finding's cause",
+    "specs/advice.py": "words the next step for an unknown claim",
 }
 
 

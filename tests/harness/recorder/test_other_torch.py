@@ -2,11 +2,13 @@
 
 import os
 
+import msgspec
 import pytest
 
+from schedproof import verify
+from schedproof.specs.recording.folder import read_recording
 from tests.support.cli import spawn
-
-pytestmark = pytest.mark.nightly
+from tests.support.shared import ROOT
 
 SCRIPT = """
 import torch, torch.distributed as dist
@@ -41,13 +43,22 @@ def run_under(change, folder):
     return spawn("run", "--nproc", 1, "train.py", cwd=folder, env=environment)
 
 
+@pytest.mark.nightly
 def test_dynamos_attribute_hook_is_found_under_its_later_name(tmp_path):
     done = run_under(RENAMED, tmp_path)
     assert done.stdout.startswith("train.py: proved"), done.stderr
 
 
+@pytest.mark.nightly
 def test_a_missing_name_is_an_error_that_says_which_torch_works(tmp_path):
     done = run_under(REMOVED, tmp_path)
     assert done.returncode == 2
     assert "cannot record under torch" in done.stderr and "_call_user_compiler" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(("version", "noted"), [("2.13.0+cpu", False), ("2.14.1", True)])
+def test_a_recording_from_an_untested_torch_says_so(version, noted):
+    recording = read_recording(ROOT / "tests/data/recording_v1", 2**30)
+    notes = verify(msgspec.structs.replace(recording, torch_version=version)).notes
+    assert any(f"under torch {version}" in note for note in notes) == noted
