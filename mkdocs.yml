@@ -10,6 +10,9 @@ theme:
   name: readthedocs
   highlightjs: false
 
+extra_css:
+  - site.css
+
 hooks:
   - manual/hooks.py
 

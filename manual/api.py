@@ -20,7 +20,7 @@ MODULES = {
     ],
     "schedproof.strategies": [],
     "schedproof.pytest_plugin": [],
-    "schedproof.core.overlap": [],
+    "schedproof.core.overlap": ["core.overlap.gain.Simulated"],
     "schedproof.core.megakernel": ["core.megakernel.moe_estimate.Makespan"],
     "schedproof.core.megakernel.executor": [],
     "schedproof.core.inline": [],

@@ -22,7 +22,7 @@ class PassSummary:
     """What a search that found no fault covered. It samples, so it proves nothing of the pass."""
 
     name: str
-    #: The inputs whose output was proved, and how many of them the pass changed.
+    #: The inputs whose output was proved. `changed` counts those of them that the pass changed.
     examples: int = 0
     changed: int = 0
     #: Inputs left out, since they were refuted before the pass ran.

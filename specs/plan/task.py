@@ -17,8 +17,12 @@ DeclaredRegion = str | tuple[str, Natural, Natural]
 class Task(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """A task starts once its queue has reached it and each event in `waits` has its count.
 
-    When it finishes, it adds 1 to each event in `signals`. `needs` is a claim to prove and
-    synchronises nothing. `stage`, `cost` and `where` only describe.
+    When it finishes, it adds 1 to each event in `signals`. An entry of `reads`, `writes` or
+    `accumulates` is a buffer's name, or `(name, start, stop)` for a part of it. `posts` gives the
+    tag that it posts on each channel.
+
+    `needs` lists the tasks that must finish first. That is a claim to prove, and synchronises
+    nothing. `stage`, `cost` and `where` only describe the task.
     """
 
     id: Name
