@@ -1,6 +1,7 @@
 """JUnit XML: a test case for each schedule. An unknown one fails, since a skip would look green."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from xml.etree import ElementTree
 
 from schedproof.proofs.passing import passes
@@ -48,4 +49,6 @@ def _body(report: Report) -> str:
     lines += ["", *remarks] if lines and remarks else remarks
     source = f"{printable(clipped(report.source, LONGEST_LINE))}: " if report.source else ""
     style = Style()
+    # Beside its advice, a reason would be cut short.
+    report = replace(report, claims=[replace(claim, advice="") for claim in report.claims])
     return "\n".join([source + report.verdict, *claim_rows(report, style), *style.rows(lines)])

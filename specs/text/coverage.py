@@ -14,23 +14,22 @@ _NOTHING = re.compile(
     r"no task (waits|declares|posts)|no (rings|register)|0 (?!.*, and [1-9])|.*, but none writes"
 )
 #: A report of several parts has the figures of one, and says which.
-_PART = re.compile(r" \(in (.*)\)$", re.S)
+_PART = re.compile(r" \(in ((?:(?! \(in ).)*?)(?:, and (\d{1,9}) more)?\)$", re.S)
 
 
 def coverage_lines(covered: Mapping[str, str]) -> Iterator[str]:
     """`covered` has each proved claim's words, by its name."""
-    parts = {found[1] for words in covered.values() if (found := _PART.search(words))}
-    part = parts.pop() if len(parts) == 1 else ""
-    covered = {name: words.removesuffix(f" (in {part})") for name, words in covered.items()}
+    parts = [found for words in covered.values() if (found := _PART.search(words))]
+    covered = {name: _PART.sub("", words) for name, words in covered.items()}
     empty = {name: words for name, words in covered.items() if _NOTHING.match(words)}
     if full := {name: words for name, words in covered.items() if name not in empty}:
         yield f"  proved: {_spelled(full)}"
     if empty:
         yield f"  nothing to check: {_spelled(empty)}"
-    if several := re.fullmatch(r"(.*), and (\d+) more", part, re.S):
-        yield f"  these figures are for {several[1]}, the first of {int(several[2]) + 1:,}"
-    elif part:
-        yield f"  these figures are for {part}"
+    if names := list(dict.fromkeys(found[1] for found in parts)):
+        count = 1 + max(int(found[2] or 0) for found in parts)
+        first = f", the first of {count:,}" if len(names) == 1 and count > 1 else ""
+        yield f"  these figures are for {' or '.join(names)}{first}"
 
 
 def _spelled(covered: Mapping[str, str]) -> str:

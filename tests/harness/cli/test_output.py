@@ -11,7 +11,12 @@ REPORT = Report(
     source="a\x1b[31m",
     claims=[
         Claim(claim="permutation", verdict=Verdict.PROVED),
-        Claim(claim="messages", verdict=Verdict.UNKNOWN, reason="a task is named: proved"),
+        Claim(
+            claim="messages",
+            verdict=Verdict.UNKNOWN,
+            reason="a task is named: proved",
+            advice="ask",
+        ),
     ],
 )
 

@@ -1,6 +1,7 @@
 """The short form: what it leaves out, and what it may never leave out."""
 
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 
@@ -8,6 +9,7 @@ from schedproof import verify
 from schedproof.specs.claims import amend, unknown
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict, conjunction
 from schedproof.specs.text.style import Style
+from schedproof.writers import junit
 from schedproof.writers.text import write
 from tests.support.plans import plan
 from tests.support.traces import all_reduce, recording_of
@@ -55,6 +57,18 @@ def test_the_figures_of_one_part_are_not_given_as_those_of_all():
     parts = [replace(verify(plan(), engine="graph"), source=name) for name in ("a", "b")]
     lines = conjunction(parts).summary().splitlines()
     assert lines[1:4] == [*short(plan())[1:3], "  these figures are for a, the first of 2"]
+
+
+def test_claims_that_only_one_part_makes_do_not_repeat_its_name():
+    def part(source, *names):
+        claims = [Claim(claim=name, verdict=Verdict.PROVED, covered=name * 2) for name in names]
+        return Report(source=source, claims=claims)
+
+    assert conjunction([part("code", "c"), part("pass (1)", "c", "d")]).summary().splitlines() == [
+        "proved",
+        "  proved: c (cc), d (dd)",
+        "  these figures are for code or pass (1)",
+    ]
 
 
 def test_claims_that_wait_for_a_refuted_one_take_one_line_after_the_finding():
@@ -126,3 +140,13 @@ def test_a_lone_rank_and_the_transport_are_never_only_counted():
     assert "the other ranks launch what matches this one" in lone
     assert "the transport is gloo" in transport and "more assumptions" in rest
     assert "  assumes: the world has only 2 ranks" in short(DATA / "bucketed_forward")
+
+
+def test_junit_keeps_the_layout_that_programs_read():
+    finding = Finding(code="race", claim="c", message="m", where={"a": "f.py:3"}, witness=["w"])
+    claims = [Claim(claim="c", verdict=Verdict.REFUTED, covered="all")]
+    report = Report(source="s", claims=claims, findings=[finding], assumptions=["this"])
+    failure = ElementTree.fromstring(junit.write([report], [], strict=False)).find(".//failure")
+    assert failure.text == (
+        "s: refuted\n  refuted  c  all\n\n  race: m\n    a is at f.py:3\n    | w\n\n  assumes: this"
+    )
