@@ -28,8 +28,8 @@ def coverage_lines(covered: Mapping[str, str]) -> Iterator[str]:
         yield f"  nothing to check: {_spelled(empty)}"
     if names := list(dict.fromkeys(found[1] for found in parts)):
         count = 1 + max(int(found[2] or 0) for found in parts)
-        first = f", the first of {count:,}" if len(names) == 1 and count > 1 else ""
-        yield f"  these figures are for {' or '.join(names)}{first}"
+        share = f", {'the first' if len(names) == 1 else 'out'} of {count:,}" if count > 1 else ""
+        yield f"  these figures are for {' or '.join(names)}{share}"
 
 
 def _spelled(covered: Mapping[str, str]) -> str:

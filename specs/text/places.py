@@ -105,7 +105,8 @@ def _excerpt_lines(excerpt: Excerpt, label: str, gutter: int, width: int) -> Ite
     """Escapes come first, since the underline has to count what is printed."""
     margin = f"    {' ' * gutter} | "
     room = max(width - len(margin), _NARROWEST)
-    before, marked, after = _window(*(printable(p.replace("\t", " ")) for p in excerpt[1:]), room)
+    before, marked, after = (printable(part.replace("\t", " ")) for part in excerpt[1:])
+    before, marked, after = _window(before, marked, after, room)
     yield f"    {excerpt.line:>{gutter}} | {before}{marked}{after}"
     indent, carets = columns(before), "^" * max(columns(marked), 1)
     label = printable(label)

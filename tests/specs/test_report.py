@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from schedproof import Report, Verdict, verify
-from schedproof.specs.report import Claim, Finding, ReportWarning, conjunction
+from schedproof.specs.report import Claim, Finding, ReportWarning, conjunction, with_scope
 from tests.support.plans import plan
 
 
@@ -56,6 +56,11 @@ def test_a_conjunction_keeps_all_that_its_parts_say_and_which_part_said_it():
 
     assert conjunction([part("a")], source="whole") == part("whole", "a: ")
     assert conjunction([part("a"), part("b")]).assumptions == ["assumed"]
+
+
+def test_a_conjunction_keeps_what_limits_each_part():
+    both = conjunction([with_scope(report_of("proved"), line) for line in ("gloo", "2 ranks")])
+    assert (both.scope, both.assumptions) == (("gloo", "2 ranks"), ["gloo", "2 ranks"])
 
 
 def test_an_empty_proof_says_so():

@@ -67,7 +67,7 @@ def test_claims_that_only_one_part_makes_do_not_repeat_its_name():
     assert conjunction([part("code", "c"), part("pass (1)", "c", "d")]).summary().splitlines() == [
         "proved",
         "  proved: c (cc), d (dd)",
-        "  these figures are for code or pass (1)",
+        "  these figures are for code or pass (1), out of 2",
     ]
 
 
