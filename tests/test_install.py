@@ -12,7 +12,7 @@ from importlib.metadata import distribution
 import pytest
 
 import schedproof
-from tests.support.pages import follow
+from tests.support.manual import follow
 from tests.support.shared import ROOT
 
 FOLDERS = ("specs", "core", "proofs", "harness")
