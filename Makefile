@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+COMPILE := $(BIN)/python -m compileall -qq
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal --durations=30
 SOURCES := $(sort $(shell find specs core proofs harness -type f -not -name '*.pyc'))
 
@@ -51,16 +52,22 @@ mutation: install
 	echo $(or $(ONLY),$(basename $(notdir $(wildcard tests/mutation/*.toml)))) | xargs -n 1 -P 2 $(BIN)/python -m tests.mutation
 
 # A strict editable install links each file, so it is repeated whenever the list of files changes.
+# Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile our source again.
 install: $(VENV)/dependencies
 	@echo $(SOURCES) | cmp -s - $(VENV)/sources && test -d build || { \
 	    $(PIP) install --no-deps -e . --config-settings editable_mode=strict && \
 	    echo $(SOURCES) > $(VENV)/sources; }
+	@$(COMPILE) build/__editable__.* tests/support || true
 
 # torch comes first and by its exact version: a range would pull in gigabytes of CUDA.
+# pip compiles on one core, and a third of it is tests and models that we seldom or never import.
+# Like pip, we pass over files that this Python cannot compile.
 $(VENV)/dependencies: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) install -c constraints.txt torch==2.13.0
-	$(PIP) install -c constraints.txt -e '.[torch,inline,cluster,dev]' --config-settings editable_mode=strict
+	$(PIP) install --no-compile -c constraints.txt torch==2.13.0
+	$(PIP) install --no-compile -c constraints.txt -e '.[torch,inline,cluster,dev]' --config-settings editable_mode=strict
+	$(COMPILE) -j 0 -x 'site-packages/(.*/tests/|transformers/models/(?!auto/|llama/)|selenium/.*/devtools/)' \
+	    $(VENV)/lib || true
 	@echo $(SOURCES) > $(VENV)/sources
 	touch $@
 
@@ -81,4 +88,4 @@ geckodriver:
 	    echo 'The Firefox tests will skip: they need geckodriver, or micromamba to install it from conda-forge'
 
 clean:
-	rm -rf $(VENV) .frameworks .geckodriver build site *.egg-info
+	rm -rf $(VENV) .frameworks .geckodriver build demo-output site *.egg-info

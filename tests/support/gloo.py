@@ -1,5 +1,6 @@
 """Run a function on real gloo ranks: one process each, on loopback."""
 
+import gc
 import multiprocessing
 import os
 import tempfile
@@ -16,9 +17,19 @@ from tests.support.limits import PATIENCE
 
 #: Importing these is most of a rank's cost, so ranks are forked from a server that has done it.
 _PRELOADED = [
+    "hypothesis.strategies",
     "pytest",
+    "schedproof.api",
+    "schedproof.core.inline.bundle",
+    "schedproof.core.inline.rendering",
+    "schedproof.core.inline.sharding",
+    "schedproof.core.overlap",
+    "schedproof.frontends.tracing",
+    "schedproof.proofs.fx.check",
     "torch._dynamo",
+    "torch.distributed.checkpoint",
     "torch.distributed.pipelining",
+    "transformers.models.auto.modeling_auto",
     "transformers.models.llama.modeling_llama",
 ]
 _SERVED_PID = os.getpid()
@@ -83,7 +94,14 @@ def join_world(rank, world_size, folder, timeout=PATIENCE):
     )
 
 
+def collect_less():
+    """In a new rank: a full collection would copy every page shared with the fork server."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def _rank(function, rank, world_size, folder, timeout, args):
+    collect_less()
     try:
         join_world(rank, world_size, folder, timeout)
         torch.save(function(rank, *args), folder / f"{rank}.pt")

@@ -4,7 +4,6 @@ A hang is told from a slow machine by what Linux says of the ranks' threads, and
 a thread that lacks a core is runnable, and one that waits for a peer sleeps and is never woken.
 """
 
-import gc
 import os
 import pickle
 import tempfile
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from tests.support.gloo import join_world, rank_context
+from tests.support.gloo import collect_less, join_world, rank_context
 from tests.support.limits import PATIENCE
 
 #: Seconds between two looks at the ranks' threads.
@@ -164,7 +163,7 @@ def _sleepers(processes):
 
 
 def _serve(rank, world_size, folder, pipe):
-    gc.freeze()  # A collection would copy every page that is shared with the fork server.
+    collect_less()
     _peers.extend(pid for pid in pipe.recv() if pid != os.getpid())
     join_world(rank, world_size, folder)
     with suppress(EOFError):

@@ -12,8 +12,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import torch._dynamo  # every optimizer imports it, which takes as long as torch
-
 from schedproof.recorder.orders import RankFiles
 from schedproof.recorder.workspace import Workspace
 
@@ -21,6 +19,9 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def serve(parent: socket.socket) -> None:
+    gc.disable()  # scanning what the imports make, again and again, is a seventh of the start
+    import torch._dynamo  # every optimizer imports it, which takes as long as torch
+
     try:
         from schedproof.recorder.rank.main import run_rank
     except (AttributeError, ImportError) as error:  # the stand-ins rest on torch's private names
@@ -31,6 +32,7 @@ def serve(parent: socket.socket) -> None:
     if sys.platform == "linux":  # a rank's orphans come to us, even from other sessions
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     gc.freeze()
+    gc.enable()
     while True:
         request, descriptors, _, _ = socket.recv_fds(parent, 4096, 3)
         if not request:

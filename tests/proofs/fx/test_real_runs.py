@@ -9,7 +9,7 @@ from tests.support.graph_search.tracing import WAYS
 from tests.support.graph_search.trial import Judge
 
 # Torch warns of much that the programs do on purpose.
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("no_copies")]
 
 #: Each must occur in a program that was proved, reordered and run.
 COVERED = [
@@ -73,7 +73,7 @@ def trains_and_infers(program):
 @pytest.mark.parametrize(
     ("take_out", "fault", "needs"),
     [
-        (forget_sent_storages, "reorder hangs", sends),
+        pytest.param(forget_sent_storages, "reorder hangs", sends, marks=pytest.mark.nightly),
         (forget_the_end_of_inference_mode, "lost gradient", trains_and_infers),
     ],
 )

@@ -12,6 +12,8 @@ from schedproof.strategies import eager_programs
 from tests.support.eager_search.trial import Disagreement, Judge, emulated
 from tests.support.gloo_pool import GlooPool
 
+pytestmark = pytest.mark.usefixtures("no_copies")
+
 SEARCH = {"phases": [Phase.generate], "suppress_health_check": list(HealthCheck)}
 
 
