@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from importlib.util import resolve_name
 from typing import Any
 
@@ -67,6 +67,7 @@ def apply_patches(source: str, patches: InlinePatchSet) -> str:
     return module.with_changes(body=body, footer=footer, has_trailing_newline=True).code
 
 
+@lru_cache(maxsize=16)
 def absolute_imports(source: str, package: str) -> str:
     """Spells out the relative imports of a module of `package`, so that a copy runs elsewhere."""
 
@@ -97,6 +98,7 @@ def _import_by_call(node: cst.ImportFrom, module: str) -> Any:
     return line.body[0].with_changes(semicolon=node.semicolon)
 
 
+@lru_cache(maxsize=16)
 def _parse(source: str) -> cst.Module:
     try:
         return cst.parse_module(source)

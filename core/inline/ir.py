@@ -5,6 +5,7 @@ import math
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any, Literal, TypeVar
 
 from schedproof.specs.errors import InputError
@@ -141,6 +142,7 @@ def distinct(items: Iterable[_Item], key: Callable[[_Item], object]) -> list[_It
     return list(first.values())
 
 
+@lru_cache(maxsize=512)
 def syntax(code: str) -> str:
     """Equal for texts that differ only in layout and comments."""
     try:

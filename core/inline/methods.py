@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import libcst as cst
@@ -15,6 +16,7 @@ BLANK = cst.EmptyLine(indent=False)
 _DOCSTRING = m.SimpleStatementLine([m.Expr(m.SimpleString() | m.ConcatenatedString())])
 
 
+@lru_cache(maxsize=512)
 def parse(code: str, what: str) -> cst.Module:
     try:
         return cst.parse_module(textwrap.dedent(code).strip("\n") + "\n")

@@ -4,7 +4,7 @@ import ast
 import inspect
 import json
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from schedproof.core.inline import (
@@ -77,5 +77,6 @@ def _definitions() -> dict[str, str]:
     return definitions
 
 
-def _names(code: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+@lru_cache(maxsize=512)
+def _names(code: str) -> frozenset[str]:
+    return frozenset(node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name))
