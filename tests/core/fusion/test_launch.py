@@ -4,7 +4,7 @@ from itertools import product
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 
 from schedproof.core.fusion import FusionDefinition, FusionError, ParallelType
 from schedproof.core.fusion.c_source import CSource
@@ -18,6 +18,7 @@ from schedproof.specs.fusion.loops import Alloc, Barrier, LaunchCheck
 from schedproof.specs.fusion.operators import ARITY, ITEMSIZE
 from schedproof.strategies.fusions import scheduled_fusions
 from tests.support import loop_kernels as k
+from tests.support.limits import sampled_examples
 
 both = pytest.mark.parametrize("backend", ["interpreter", "c"])
 
@@ -250,7 +251,7 @@ def test_names_stay_out_of_generated_source(backend):
 
 @pytest.mark.parametrize(("backend", "examples"), [("interpreter", 150), ("c", 10)])
 def test_whatever_is_accepted_equals_torch(backend, examples):
-    @settings(max_examples=examples)
+    @sampled_examples(examples, every=2)
     @given(scheduled_fusions())
     def check(case):
         try:

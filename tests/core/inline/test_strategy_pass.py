@@ -16,6 +16,7 @@ from schedproof.core.inline import (
     strategy_spec,
 )
 from schedproof.core.inline.specs import using_specs
+from tests.support.limits import sampled_examples
 
 SOURCE = """\
 from torch import nn
@@ -138,6 +139,7 @@ def test_the_bytes_do_not_depend_on_the_order_or_repetition_of_rules(drawn, data
     assert generated(*data.draw(st.permutations(repeated))) == generated(*drawn)
 
 
+@sampled_examples(every=3)
 @given(rules)
 def test_every_snippet_appears_once_and_no_rule_is_dropped(drawn):
     text, model = generated(*drawn), blocks(*drawn)

@@ -8,6 +8,7 @@ from schedproof import InputError, verify
 from schedproof.core.megakernel import moe, moe_layer, plan_moe
 from schedproof.specs.megakernel.lowering import lower
 from schedproof.strategies import moe_topologies
+from tests.support.limits import sampled_examples
 from tests.support.megakernel import tiny
 
 #: How many steps each stage lags, in the order that the stages have within a step.
@@ -27,7 +28,7 @@ def orders_of(layer):
     return [order for order in moe_layer.ORDERS if few or order != "vector-pipeline"]
 
 
-@settings(max_examples=50)
+@sampled_examples(50, every=3)
 @given(moe_topologies(max_local_experts=6))
 def test_every_order_is_proved_against_the_original_queues(layer):
     original = plan_moe(layer, reorder=False)

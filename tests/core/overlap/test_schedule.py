@@ -13,6 +13,7 @@ from schedproof.core.overlap.step import Step
 from schedproof.specs.fx.snapshot import snapshot_graph
 from schedproof.strategies.graphs import fx_graphs
 from tests.support.fx import aten, c10d, check, gather, graph, node, order, reduce, reordered, wait
+from tests.support.limits import sampled_examples
 
 WORK = (aten.neg.default, "%z")
 
@@ -189,6 +190,7 @@ def test_a_use_above_its_definition_is_refused():
         AutoOverlapPass().reorder(reordered(sandwich(WORK), "v w y a d b"), PassConfig())
 
 
+@sampled_examples(every=3)
 @given(fx_graphs(), st.integers(0, 99), st.sampled_from([None, 0, 0.05, 0.5]))
 def test_any_costs_give_a_proved_order_that_is_no_slower(before, seed, growth):
     def cost(node):
@@ -208,6 +210,7 @@ def test_any_costs_give_a_proved_order_that_is_no_slower(before, seed, growth):
     assert report.verdict == check([before, before], engine="graph").verdict, report
 
 
+@sampled_examples(every=3)
 @given(fx_graphs(), st.integers(0, 99))
 def test_the_order_is_proved_where_inputs_may_need_gradients(before, seed):
     def cost(node):

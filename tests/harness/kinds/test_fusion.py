@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from hypothesis import assume, given, reject, settings
+from hypothesis import assume, given, reject
 from hypothesis import strategies as st
 
 from examples.fusions import EXAMPLES
@@ -20,6 +20,7 @@ from schedproof.specs.fusion.interpreter import run
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from schedproof.strategies import scheduled_fusions
 from tests.support.kernels import mutants
+from tests.support.limits import sampled_examples
 from tests.support.ring_kernels import scheduled
 
 
@@ -103,7 +104,7 @@ def accepted(case):
         reject()
 
 
-@settings(max_examples=40)
+@sampled_examples(40, every=2)
 @given(scheduled_fusions())
 def test_whatever_is_accepted_is_proved(case):
     accepted(case)
@@ -111,7 +112,7 @@ def test_whatever_is_accepted_is_proved(case):
     assert report.verdict == "proved", str(report)
 
 
-@settings(max_examples=40)
+@sampled_examples(40, every=2)
 @given(scheduled_fusions(), st.data())
 def test_a_mutant_that_the_interpreter_can_break_is_refuted(case, data):
     kernel, parameters = accepted(case)

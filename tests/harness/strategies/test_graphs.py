@@ -104,6 +104,7 @@ def test_meta_can_be_left_out(module):
     assert not any(node.meta for node in calls(module))
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_the_draws_that_pytorchs_pass_swaps_are_found(groups):
     def swaps_draws(before):
         after = snapshot_graph(before)
@@ -130,6 +131,7 @@ def test_pytorchs_pass_recurses_without_end_on_a_safe_graph(groups):
         inductor_overlap(module)
 
 
+@pytest.mark.usefixtures("no_copies")
 @pytest.mark.parametrize(
     "wanted", ["proved", "race", "broken-dependency", "changed-task", "lost-task", "extra-task"]
 )
@@ -141,6 +143,7 @@ def test_each_outcome_occurs_on_one_rank(wanted):
     assert shows(find(with_mutant(fx_graphs()), shows, settings=SEARCH))
 
 
+@pytest.mark.usefixtures("no_copies")
 @pytest.mark.parametrize("wanted", ["deadlock", "mismatched-message"])
 def test_each_fault_occurs_between_ranks(wanted):
     def shows(before):
@@ -159,6 +162,7 @@ def test_graphs_shrink_to_the_nodes_that_matter():
     ]
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_a_hidden_operator_gives_an_unknown_verdict():
     def shows(pair):
         return check(pair[0], engine="graph").verdict == "unknown"

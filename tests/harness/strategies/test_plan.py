@@ -5,11 +5,12 @@ from hypothesis import Phase, find, given, settings
 from hypothesis.errors import InvalidArgument
 
 from schedproof.strategies.plan import plans
+from tests.support.limits import sampled_examples
 from tests.support.oracle import judge
 from tests.support.plan_dicts import to_dict
 
 
-@settings(max_examples=300)
+@sampled_examples(300, every=3)
 @given(plans())
 def test_every_plan_is_proved_and_keeps_the_order_of_its_tasks(plan):
     assert judge(to_dict(plan), serial=plan.ids).proved

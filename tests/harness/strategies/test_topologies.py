@@ -4,8 +4,10 @@ from hypothesis import Phase, find, given, settings
 from schedproof import verify
 from schedproof.core.megakernel import plan_moe
 from schedproof.strategies.topologies import moe_topologies
+from tests.support.limits import sampled_examples
 
 
+@sampled_examples(every=3)
 @given(moe_topologies(ragged_tiles=True))
 def test_every_topology_is_proved_and_so_is_its_reorder(layer):
     before = plan_moe(layer, reorder=False)

@@ -15,6 +15,7 @@ from schedproof.specs.plan.columns import Accesses, Mode
 from tests.support.mirage import graph, random_graph, task
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_a_merged_plan_has_the_verdicts_of_the_whole_one():
     rng, seen = random.Random(1), Counter()
     for _ in range(120):

@@ -2,13 +2,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from hypothesis import assume, example, given, settings
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from schedproof.proofs.smt import permutation
 from schedproof.proofs.smt.permutation import prove_permutation
 from schedproof.specs.errors import InputError
 from tests.support.expressions import expressions, function_of
+from tests.support.limits import sampled_examples
 
 
 def grouped(pid, rows, columns, group):
@@ -150,7 +151,7 @@ def fails_by_enumeration(function):
         return True
 
 
-@settings(max_examples=80)
+@sampled_examples(80, every=3)
 @given(
     st.sampled_from(["{}", "{} % n", "(i + {}) % n", "where({} > 1, n - 1 - i, i)"]),
     expressions("ink", depth=2),

@@ -37,6 +37,7 @@ def verdict(texts):
     return outcome(verify([read_wrapper(text, name="w.py") for text in texts], engine="graph"))
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_no_mutant_that_goes_wrong_is_proved():
     original = stored("one_rank/matmuls.py")
     mutants = list(sunk_waits(original))

@@ -348,6 +348,7 @@ STEPS = {
 }
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_each_proved_swap_among_three_steps_has_the_same_gradients():
     triples = list(itertools.permutations(STEPS, 3))
     random.Random(0).shuffle(triples)

@@ -1,15 +1,10 @@
 """Every functional collective on two real ranks, and the graphs that other passes make of them."""
 
-import os
-import subprocess
 import sys
-from datetime import timedelta
-from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
-import torch.distributed as dist
 
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
 from schedproof.specs.fx.live import read_graph
@@ -17,7 +12,7 @@ from schedproof.specs.fx.node_effects import effects_of
 from schedproof.specs.fx.snapshot import snapshot_graph
 from tests.support.audit import Audit
 from tests.support.fx import aten, c10d, check, graph, outcome, reordered
-from tests.support.limits import PATIENCE
+from tests.support.gloo import on_gloo
 
 legacy = torch.ops.c10d_functional
 
@@ -56,31 +51,15 @@ def calls(rank):
     yield torch.ops._dtensor.shard_dim_alltoall, (x(), 0, 1, "0"), {}
 
 
-def audit_rank(rank, store):
-    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=PATIENCE), 2, rank)
+def audit_rank(rank):
     audit = Audit()
     for packet, args, kwargs in calls(rank):
         audit.call("call_function", packet.default, args, kwargs)
-    dist.destroy_process_group()
-    print(len(audit.known), sorted(audit.unknown), sorted(audit.differences))
+    return len(audit.known), sorted(audit.unknown), sorted(audit.differences)
 
 
-def test_collectives_do_only_what_is_derived_on_gloo(tmp_path):
-    root = {"PYTHONPATH": str(Path(__file__).parents[3])}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, __file__, rank, tmp_path / "store"],
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | root,
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [rank.communicate(timeout=PATIENCE)[0] for rank in ranks] == ["29 [] []\n"] * 2
-    finally:
-        for rank in ranks:
-            rank.kill()
+def test_collectives_do_only_what_is_derived_on_gloo():
+    assert on_gloo(audit_rank) == [(29, [], [])] * 2
 
 
 def test_a_legacy_collective_must_be_waited_for():
@@ -159,7 +138,3 @@ def test_a_graph_that_frees_gathered_weights_is_overlapped(home, monkeypatch):
     assert outcome(check(after, before)) == "proved"
     early = reordered(before, "g w other free y g2 w2 grad r w3")
     assert outcome(check(early, before)) == ("broken-dependency" if known else "unknown")
-
-
-if __name__ == "__main__":
-    audit_rank(int(sys.argv[1]), sys.argv[2])

@@ -303,6 +303,7 @@ def drawn_view(draw):
     return lambda x: reduce(lambda view, step: step(view), steps, x)
 
 
+@pytest.mark.usefixtures("no_copies")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("count", [40, pytest.param(1500, marks=pytest.mark.nightly)])
 def test_a_swap_of_drawn_views_is_proved_just_when_it_changes_no_result(mode, count):

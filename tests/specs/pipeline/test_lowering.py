@@ -195,6 +195,7 @@ def serial_rows(rank_of, microbatches):
     return rows
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_moved_launches_hang_exactly_when_a_plain_simulation_does():
     rng, seen = random.Random(0), set()
     for _ in range(150):

@@ -277,6 +277,7 @@ def simulated(orders, parties):
     return " ".join(sorted(codes)) or "proved"
 
 
+@pytest.mark.usefixtures("no_copies")
 def test_drawn_orders_of_three_ranks_agree_with_a_simulation():
     draw, seen = random.Random(0), set()
     for _ in range(150):

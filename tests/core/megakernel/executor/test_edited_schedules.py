@@ -27,6 +27,7 @@ def layers():
     yield plan_mhc(replace(layer, backward=True)), inputs | saved, gradients, False
 
 
+@pytest.mark.usefixtures("no_copies")
 @pytest.mark.parametrize("edits", [8, pytest.param(120, marks=pytest.mark.nightly)])
 def test_a_proved_edit_gives_the_right_numbers_and_only_a_deadlock_hangs(edits):
     chance, seen = random.Random(0), Counter()

@@ -8,6 +8,7 @@ from schedproof.core.megakernel.executor import AccessError, execute, mhc
 from schedproof.core.megakernel.mhc import MhcLayer, plan_mhc
 from schedproof.specs.errors import InputError
 from tests.support.executor import differing, mhc_case
+from tests.support.limits import sampled_examples
 from tests.support.shared import megakernel_figures
 
 
@@ -37,7 +38,7 @@ any_run = given(
 )
 
 
-@settings(max_examples=30)
+@sampled_examples(30, every=2)
 @any_run
 def test_any_size_and_order_equals_autograd(tokens, hidden, tile, cores, seed):
     check_equals_autograd(tokens, hidden, tile, cores, seed)

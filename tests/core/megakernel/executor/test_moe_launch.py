@@ -11,6 +11,7 @@ from schedproof.core.megakernel.executor import AccessError, HangError, compact,
 from schedproof.specs.megakernel import moe_stages
 from schedproof.specs.plan.columns import Mode
 from tests.support.executor import SMALL_MOE, differing, even_moe_case, moe_case
+from tests.support.limits import sampled_examples
 
 BACKWARD = replace(SMALL_MOE, backward=True)
 
@@ -63,6 +64,7 @@ def check_equals_autograd(routed, reorder, reuse, seed):
 any_run = given(routed_layers(), st.booleans(), st.booleans(), st.integers(0, 2**32))
 
 
+@sampled_examples(every=3)
 @any_run
 def test_any_topology_routing_and_order_equals_autograd(routed, reorder, reuse, seed):
     check_equals_autograd(routed, reorder, reuse, seed)
@@ -119,6 +121,7 @@ def test_the_seed_alone_decides_whether_a_race_shows():
     assert runs[:12] == runs[12:]
 
 
+@pytest.mark.usefixtures("no_copies")
 @pytest.mark.parametrize("seed", range(3))
 def test_reused_buffers_need_the_interleave(seed):
     inputs, expected = even_moe_case(BACKWARD)

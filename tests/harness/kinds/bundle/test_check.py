@@ -58,7 +58,11 @@ def test_a_bundle_is_found_in_a_folder_and_proved_with_its_collectives(bundle):
 
 
 @pytest.mark.parametrize(
-    ("family", "degrees"), [("qwen3_moe", {"ep": 2}), ("qwen3", {"tp": 2, "cp": 2})]
+    ("family", "degrees"),
+    [
+        ("qwen3_moe", {"ep": 2}),
+        pytest.param("qwen3", {"tp": 2, "cp": 2}, marks=pytest.mark.nightly),
+    ],
 )
 def test_other_strategies_are_proved(tmp_path, family, degrees):
     report = verify(generate(tiny(family), tmp_path / "b", **degrees), engine="graph")
