@@ -95,6 +95,14 @@ def test_a_report_assumes_only_what_its_programs_call_for():
     assert assumed(program(P), transport="gloo")[-2] == "process groups progress"
 
 
+def test_a_lone_rank_and_the_transport_limit_a_proof():
+    def scope(*ranks):
+        return [" ".join(line.split()[:3]) for line in check(list(ranks)).scope]
+
+    assert sorted(scope(program(P))) == ["the other ranks", "the transport is"]
+    assert scope(program(P), program(P)) == ["the transport is"]
+
+
 def test_a_report_keeps_the_plans_notes_and_says_what_a_baseline_would_add():
     report = check(program(P, op("a", reads=["x"])), engine="z3")
     assert (report.notes[0].startswith("z3 shows"), report.notes[1:]) == (True, [NO_BASELINE])

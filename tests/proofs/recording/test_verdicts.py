@@ -96,6 +96,7 @@ def test_a_proof_says_what_it_covers():
         "hollow",
     ):
         assert words in text
+    assert report.scope == (report.assumptions[0], *report.assumptions[-2:])
     assert len(checked(sound).assumptions) == 5
     assert "string hashes" in text
 
