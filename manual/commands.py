@@ -10,6 +10,13 @@ import click
 from manual.markdown import escaped, table
 from schedproof.cli.main import _COMMANDS
 
+_COMPLETION = """\
+```sh
+eval "$(_SCHEDPROOF_COMPLETE=bash_source schedproof)"    # ~/.bashrc
+eval "$(_SCHEDPROOF_COMPLETE=zsh_source schedproof)"     # ~/.zshrc, after compinit
+_SCHEDPROOF_COMPLETE=fish_source schedproof | source     # ~/.config/fish/config.fish
+```"""
+
 
 def paragraphs() -> Iterator[str]:
     commands = list(contexts())
@@ -27,6 +34,9 @@ def paragraphs() -> Iterator[str]:
         yield escaped(inspect.cleandoc(command.help or "").replace("\b\n", ""))
         if options := list(_options(context)):
             yield table(("Option", "Meaning"), options)
+    yield "## Shell completion"
+    yield "To complete commands with the Tab key, add one of these to your shell's start-up file:"
+    yield _COMPLETION
 
 
 def contexts() -> Iterator[click.Context]:
