@@ -9,7 +9,7 @@ from schedproof.specs.errors import SchedproofError
 from schedproof.specs.evidence_base import Evidence
 from schedproof.specs.remedies import bare
 from schedproof.specs.text.coverage import coverage_lines
-from schedproof.specs.text.places import Quote, without_folders
+from schedproof.specs.text.places import Quote, without_folders, without_plumbing
 from schedproof.specs.text.prose import clipped, counted, listed, printable
 from schedproof.specs.text.style import LONGEST_LINE, Style
 
@@ -298,12 +298,14 @@ def _claims_in_short(report: Report) -> Iterator[str]:
 def _finding_paragraph(finding: Finding, style: Style) -> list[str]:
     lines = [f"    - {step}" for step in finding.witness]
     lines += [f"    hint: {finding.hint}"] if finding.hint else []
+    where = finding.where
     if not style.verbose:
-        lines = [without_folders(line, finding.where) for line in lines]
+        where = without_plumbing(where, " ".join([finding.message, *lines]))
+        lines = [without_folders(line, where) for line in lines]
     return [
         *style.heading(finding_title(finding), finding.message, fault=not finding.accepted),
         *style.rows([f"    reason: {finding.accepted}"] if finding.accepted else []),
-        *style.places(finding.where, finding.quotes),
+        *style.places(where, finding.quotes),
         *style.rows(lines),
     ]
 

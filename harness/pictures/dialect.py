@@ -6,6 +6,7 @@ from dataclasses import replace
 from schedproof.specs.pipeline.actions import OLDER_KINDS, in_older_dialect
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.report import Finding, Report
+from schedproof.specs.text.places import Quote
 
 
 class Dialect:
@@ -45,12 +46,18 @@ class OlderDialect(Dialect):
                 message=self.text(finding.message),
                 witness=self.all(finding.witness),
                 where=self._places(finding.where),
+                quotes=self._quotes(finding.quotes),
                 hint=self._hint(finding),
             )
             for finding in report.findings
         ]
         warnings = [
-            replace(warning, message=self.text(warning.message), where=self._places(warning.where))
+            replace(
+                warning,
+                message=self.text(warning.message),
+                where=self._places(warning.where),
+                quotes=self._quotes(warning.quotes),
+            )
             for warning in report.warnings
         ]
         notes = [*report.notes, "this picture names the actions as that file does, with B and BW"]
@@ -62,6 +69,9 @@ class OlderDialect(Dialect):
             return self.text(finding.hint)
         cause, colon, edits = finding.hint.rpartition(": ")
         return self.text(cause) + colon + edits
+
+    def _quotes(self, quotes: Iterable[Quote]) -> tuple[Quote, ...]:
+        return tuple(quote._replace(name=self.text(quote.name)) for quote in quotes)
 
     def _places(self, where: dict[str, str]) -> dict[str, str]:
         return {self.text(name): place for name, place in where.items()}

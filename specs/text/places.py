@@ -86,6 +86,15 @@ def place_lines(
         yield f"    and {counted(rest, 'more place')}"
 
 
+def without_plumbing(where: Mapping[str, str], sentences: str) -> dict[str, str]:
+    """Leaves out where a library only carried out the user's call, which no sentence mentions."""
+    return {
+        name: place
+        for name, place in where.items()
+        if not (_IN_PACKAGE.search(name) and _INSTALLED.match(place)) or _short(place) in sentences
+    }
+
+
 def without_folders(sentence: str, where: Mapping[str, str]) -> str:
     """Names a library's file without its folder, if one of the places shows that folder."""
     shown = {_short(at).rpartition("/")[0] + "/" for at in where.values() if _INSTALLED.match(at)}

@@ -78,6 +78,24 @@ def test_claims_that_wait_for_a_refuted_one_take_one_line_after_the_finding():
     assert not [line for line in lines if "unknown" in line or "permutation" in line]
 
 
+def test_a_librarys_line_is_shown_if_the_finding_speaks_of_it_and_then_its_folder_only_once():
+    torch = "/env/site-packages/torch"
+    where = {
+        "a": "f.py:1",
+        "a, in torch,": f"{torch}/c10d.py:2",
+        "b, in torch,": f"{torch}/x/y.py:3",
+    }
+    step = "b runs from f.py:1 via torch/x/y.py:3"
+    finding = Finding(code="race", claim="c", message="m", where=where, witness=[step])
+    report = Report(claims=[Claim(claim="c", verdict=Verdict.REFUTED)], findings=[finding])
+    assert report.summary().splitlines()[3:] == [
+        "    a is at f.py:1",
+        "    in torch/x/y.py:3: b",
+        "    - b runs from f.py:1 via y.py:3",
+    ]
+    assert "    in torch/c10d.py:2: a" in str(report) and step in str(report)
+
+
 def test_a_true_unknown_gives_its_reason_and_its_advice_once():
     doubts = [
         replace(unknown(name, "z3 ran out of time"), advice="give it longer")
