@@ -91,7 +91,7 @@ def _check(
     if graph.queues is not None and workers not in (None, len(graph.queues)):
         notes.append(f"the file has its own {len(graph.queues)} queues, so workers is not used")
     assumptions = [*_assumptions(lowered, max(counts)), *report.assumptions]
-    return replace(report, source="", notes=notes, assumptions=assumptions)
+    return replace(report, notes=notes, assumptions=assumptions)
 
 
 def _counts(graph: TaskGraph, workers: int | None) -> tuple[int, ...]:

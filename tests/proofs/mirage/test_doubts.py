@@ -69,6 +69,15 @@ def test_a_hang_of_only_the_first_iteration_is_found():
     assert (finding.code, finding.message[:11]) == ("deadlock", "iteration 1")
 
 
+def test_a_wait_is_checked_in_the_iteration_in_which_it_has_gone():
+    """It is for 1 of 3 triggers in the first, and so for none in the second."""
+    late = [task(["x"], [name], waits=3, triggers=2) for name in "uv"]
+    writer, reader = task(["x"], ["y"], triggers=2), task(["y"], ["z"], waits=2, triggers=3)
+    made = v2(graph(writer, reader, *late), [1, 2], [3, 4, 5])
+    made["all_events"][2]["num_triggers"] = 1
+    assert check(made).findings[0].message.startswith("iteration 2 on")
+
+
 def test_one_iteration_stands_for_all_if_no_wait_shrinks():
     steps = []
     made = TaskGraph(encode_file(v2(chain(), [1, 2, 3])))

@@ -62,10 +62,10 @@ def test_a_reorder_that_refuses_leaves_the_live_object_as_it_was():
 
 def test_a_snapshot_has_the_class_and_its_own_worker_queues():
     config = live(with_worker_queues()[0])
-    config.task_validator = print
+    config.task_validator = validator = object()
     before = snapshot(config)
     assert (type(before), bytes(before)) == (type(config), bytes(config))
-    assert before.task_validator is print
+    assert before.task_validator is validator
     config.worker_queues[0].end -= 1
     assert before.worker_queues[0].end == config.worker_queues[0].end + 1
 

@@ -135,6 +135,10 @@ def test_a_stage_with_one_odd_task_is_not_whole(field, value):
     assert said(bodies(*configs).task_doubts, "the tasks from 8 on are not whole stages")
 
 
+def test_a_stage_of_no_tasks_is_not_whole():
+    assert said(bodies(config_of([task(147), task(0)])).task_doubts, "the tasks from 0 on")
+
+
 def test_a_stage_may_have_one_task_and_a_table_none():
     assert not bodies(config_of([task(147, task_split_num=1), task(0)])).task_doubts
     config = chain()

@@ -113,6 +113,7 @@ def test_tasks_are_alike_just_if_their_events_are():
         (attention(1, kv_idx=2), " request_id=1 kv_idx=2"),
         (task(["x"], ["y"], type=254, expert_offset=3), " expert_offset=3"),
         (task(["x"], ["y"], request_id=1), ""),
+        (task([], [], type=10, request_id=1), ""),
     ],
 )
 def test_metadata_is_part_of_a_task_whose_kernel_may_read_it(made, metadata):
