@@ -103,7 +103,7 @@ class Environment:
 
     def install(self, *requirements):
         (pins := self.folder / "pins.txt").write_text("\n".join(self.pins))
-        self.succeeds("pip", "install", "--no-compile", "-c", pins, *requirements)
+        self.succeeds("pip", "install", "-c", pins, *requirements)
 
 
 def floors(*extras):

@@ -75,9 +75,8 @@ def test_a_claim_that_only_waits_for_another_has_no_advice():
     assert "next:" not in str(advice.advised(report, advice.VERIFY))
 
 
-def test_the_text_is_worded_for_each_user_and_the_json_is_not(tmp_path):
-    plan = tmp_path / "plan.json"
-    assert run("plan", "moe", "--ep", 2, "--experts", 8, "--seq-size", 512, "-o", plan).stdout
+def test_the_text_is_worded_for_each_user_and_the_json_is_not():
+    plan = ROOT / "tests/release/v0_2_0/plans/reordered.json"
     text = str(verify(plan, engine="z3", timeout=1e-9))
     assert re.search(r'next: .* with (engine="graph"|timeout=SECONDS)', text)
     assert "--" not in text.partition("\n")[2]
