@@ -202,9 +202,10 @@ def test_counts_stay_as_they_are_for_a_config_that_lacks_a_stage(lacking):
     assert compact_counts(config, layer.split_value(0), (4, 4, 4)) == (4, 4, 4)
 
 
-def test_counts_are_read_from_stages_of_one_task():
+@pytest.mark.parametrize("backward", [False, True])
+def test_counts_are_read_from_stages_of_one_task(backward):
     sizes = {"seq_size": 512, "dispatch_tile": 128, "swiglu_tile": 256, "combine_tile": 64}
-    layer = tiny(lowering="compact", ep=1, experts=1, top_k=1, **sizes)
+    layer = tiny(lowering="compact", ep=1, experts=1, top_k=1, backward=backward, **sizes)
     config = plan_moe(layer)[0]
     config.tasks = config.tasks[config.tasks["task_index"] == 0]
     assert compact_counts(config, layer.split_value(0), (4, 2, 8)) == (4, 2, 4)

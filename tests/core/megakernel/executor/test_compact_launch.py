@@ -3,14 +3,16 @@
 import random
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
 from schedproof import verify
 from schedproof.core.megakernel import MoeLayer, plan_moe
 from schedproof.core.megakernel.executor import AccessError, HangError, compact, execute
-from schedproof.specs.megakernel.config import WaitMode
+from schedproof.specs.megakernel.config import TASK, TaskType, WaitMode
 from tests.support.executor import SMALL_MOE, differing, moe_case
 from tests.support.megakernel import copies, edit
 
@@ -91,6 +93,30 @@ def test_the_common_layer_gives_what_autograd_gives(backward):
     routing = skewed(layer, [0 if k % 7 == 0 else 1 / k for k in range(128)], tokens=1024)
     inputs, expected = moe_case(layer, routing)
     assert not differing(execute(plan_moe(layer), inputs, reuse_buffers=backward), expected)
+
+
+@pytest.mark.parametrize(
+    ("extra_1", "piece", "tiles"), [(0, (2, 4), [(2, 4)]), (2, (4, 7), [(2, 4), (6, 7)])]
+)
+def test_only_a_compact_task_takes_more_than_its_tile(extra_1, piece, tiles):
+    task = SimpleNamespace(index=1, descriptor={"extra_1": extra_1, "task_split_value": 2})
+    assert compact.transfer_rows(task, 0, 7, 2) == slice(*piece)
+    assert compact.activation_tiles(task, slice(0, 7), 2) == [slice(*tile) for tile in tiles]
+
+
+def test_each_row_has_the_cell_of_the_task_that_writes_it():
+    """Five tokens go to one expert, in tiles of 2 rows."""
+    tasks = np.zeros(4, TASK)
+    tasks["task_type"] = TaskType.PUT, TaskType.SWIGLU, TaskType.SWIGLU, TaskType.PUT
+    tasks["task_split_num"], tasks["task_split_value"][1] = (2, 2, 2, 3), 2
+    routing = compact.CompactRouting(np.zeros((1, 5, 1), np.int64), tasks, local_experts=1)
+    found = routing.logical_received(0), routing.logical_activations(0), routing.logical_sent(0)
+    assert [cells.tolist() for cells in found] == [
+        [0, 0, 0, 1, 1],
+        [0, 0, 1, 1, 0],
+        [0, 0, 1, 1, 2],
+    ]
+    assert all(cells.dtype.kind == "i" for cells in found)
 
 
 def edit_window(config, chance):
