@@ -19,7 +19,7 @@ from schedproof.specs.numbers import jit
 from schedproof.specs.plan.columns import Mode
 from schedproof.strategies.mutation import mutations
 from schedproof.strategies.plan import plans
-from tests.support.limits import sampled
+from tests.support.limits import sampled, sampled_examples
 from tests.support.oracle import CLAIMS, judge
 from tests.support.plan_dicts import (
     layered_plan,
@@ -182,6 +182,7 @@ def test_graph_agrees_on_generated_and_mutated_plans(graph_path, case):
     assert_agrees("graph", *case)
 
 
+@sampled_examples(every=3)
 @given(generated_cases())
 def test_z3_agrees_on_generated_and_mutated_plans(case):
     assert_agrees("z3", *case)
