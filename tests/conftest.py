@@ -1,11 +1,13 @@
 import gc
 import os
 import sys
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 from schedproof.pytest_plugin import register_profiles
+from tests.support.answers import ask_once
 
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -27,6 +29,12 @@ def no_group_outlives_its_module():
     dist = sys.modules.get("torch.distributed")
     if dist and dist.is_initialized():
         dist.destroy_process_group()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def z3_answers_once():
+    with mock.patch("schedproof.proofs.smt.solver._Child.ask", ask_once):
+        yield
 
 
 def pytest_collection_finish():

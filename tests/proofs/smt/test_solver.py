@@ -15,6 +15,11 @@ FERMAT = """(declare-const x Int)(declare-const y Int)(declare-const z Int)
     (assert (and (> x 0) (> y 0) (= (+ (* x x x) (* y y y)) (* z z z))))"""
 
 
+@pytest.fixture(scope="module")
+def z3_answers_once():
+    """Here every question has to reach the child."""
+
+
 def value_of(number):
     script = f"(declare-const x Int)(assert (= (+ x 1) {number}))"
     return solve(script, Budget(60), values=["x"]).values["x"] + 1
