@@ -7,7 +7,7 @@ unless the compile in progress has our hook among its options.
 """
 
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any
 
 from torch import fx
@@ -20,8 +20,9 @@ from schedproof.inductor.gate import gated
 from schedproof.inductor.hook import OverlapHook
 from schedproof.inductor.private import HOOK
 
+_WRAPPED: set[tuple[object, str]] = set()
 
-@cache
+
 def install() -> None:
     _wrap(compile_fx, "post_grad_passes", _graph_passes)
     _wrap(GraphTransformObserver, "apply_gm_pass", _observed_pass)
@@ -32,6 +33,9 @@ def install() -> None:
 
 def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     """`around` gets the hook, the original call ready to be made, and that call's arguments."""
+    if (owner, name) in _WRAPPED:
+        return
+    _WRAPPED.add((owner, name))
     original = getattr(owner, name)
 
     @wraps(original)

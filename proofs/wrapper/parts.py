@@ -6,6 +6,7 @@ input that lies at the rank's own part, which is the one part that no peer's dat
 """
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 
 from schedproof.specs.claims import amend, unknown
@@ -14,7 +15,8 @@ from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.ranks.program import WORLD, Launch
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
-from schedproof.specs.wrapper.wrapper import WrapperRanks
+from schedproof.specs.wrapper.issuer import InPlaceGather
+from schedproof.specs.wrapper.wrapper import Wrapper, WrapperRanks
 
 CLAIM = "own-parts"
 
@@ -24,7 +26,7 @@ def with_own_parts(report: Report, ranks: WrapperRanks, groups: Groups | None) -
         (rank, gather)
         for rank, own in ranks.calls.items()
         for wrapper in dict.fromkeys(own)
-        for gather in {g.launch.name: g for path in wrapper.paths for g in path.gathers}.values()
+        for gather in _gathers(wrapper)
     ]
     if not gathers:
         return report
@@ -57,6 +59,12 @@ def with_own_parts(report: Report, ranks: WrapperRanks, groups: Groups | None) -
         return amend(report, [unknown(CLAIM, ranks.missing or doubts[0])])
     claim = Claim(claim=CLAIM, verdict=Verdict.PROVED, engines=["graph"], covered=covered)
     return amend(report, [claim])
+
+
+def _gathers(wrapper: Wrapper) -> Iterable[InPlaceGather]:
+    """Each once. One line may send another part, or on another group, on another path."""
+    every = (each for path in wrapper.paths for each in path.gathers)
+    return {(each.launch.name, each.part, repr(each.launch.call)): each for each in every}.values()
 
 
 def _overlaps(part: float, launch: Launch) -> bool:

@@ -107,7 +107,8 @@ def _empty(device: str | None, call: Invocation, *, pinned: bool = False) -> Ten
 
 
 def _reinterpret(call: Invocation) -> TensorValue:
-    return call.tensor().restrided(call.argument(1), call.argument(2), call.argument(3, default=0))
+    shift = call.argument(3, "offset_increment", 0)
+    return call.tensor().restrided(call.argument(1), call.argument(2), shift)
 
 
 def _as_strided(call: Invocation) -> TensorValue:

@@ -75,10 +75,12 @@ class Evaluator(ABC):
                 number = self.value(operand)
                 negated = isinstance(op, ast.USub) and type(number) is int
                 return -number if negated else _computed(node, [number])
-            case ast.Compare(left=left, comparators=others):
-                return _computed(node, [self.value(each) for each in (left, *others)])
-            case ast.BoolOp(values=[first, *rest]) | ast.IfExp(test=first, body=rest):
-                return self._lazy(node, first, rest)
+            case ast.Compare(left=left, comparators=[right, *rest]):
+                return self._lazy(node, [left, right], rest)
+            case ast.BoolOp(values=[first, *rest]):
+                return self._lazy(node, [first], rest)
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                return self._lazy(node, [test], [body, orelse])
         raise NotUnderstood("this kind of expression is not known")
 
     def item(self, container: object, index: object, name: str) -> Any:
@@ -93,15 +95,14 @@ class Evaluator(ABC):
                 return container.items[index]
         raise NotUnderstood("this item is not known")
 
-    def _lazy(self, node: ast.expr, first: ast.expr, rest: Any) -> RunTimeValue:
-        """Only the first part surely runs, so the others may issue nothing."""
-        test = self.value(first)
+    def _lazy(self, node: ast.expr, first: list[ast.expr], rest: list[ast.expr]) -> RunTimeValue:
+        """Only the first parts surely run, so the others may issue nothing."""
+        values = [self.value(part) for part in first]
         issued = len(self.issuer.instructions)
-        parts = [rest, node.orelse] if isinstance(node, ast.IfExp) else rest
-        values = [self.value(part) for part in parts]
+        values += [self.value(part) for part in rest]
         if len(self.issuer.instructions) > issued:
             raise NotUnderstood("it makes a call that may or may not run")
-        return _computed(node, [test, *values])
+        return _computed(node, values)
 
     def _variable(self, name: str) -> Any:
         if name in self.frames[-1]:
@@ -127,7 +128,7 @@ class Evaluator(ABC):
         kwargs = {each.arg or "": self.value(each.value) for each in node.keywords}
         if "" in kwargs:
             raise NotUnderstood("its keywords are not known")
-        if _has_unread_results([*args, *kwargs.values()]):
+        if has_unread_results([*args, *kwargs.values()]):
             raise NotUnderstood("it passes on an operator's results as a whole")
         match owner:
             case Dotted(name=name):
@@ -172,7 +173,7 @@ class Evaluator(ABC):
         return tuple(names)
 
 
-def _has_unread_results(args: list[Any]) -> bool:
+def has_unread_results(args: list[Any]) -> bool:
     """Only those of a `ResultList` that have been asked for are known."""
     items = (each for arg in args for each in (arg if isinstance(arg, list) else [arg]))
     return any(isinstance(each, ResultList) for each in items)

@@ -196,12 +196,16 @@ class Issuer:
             raise NotUnderstood(
                 f"it may wait for a transfer of the caller's into {own.name}, which is used above"
             )
+        stream = self.stream_for([tensor])
         for each in finds:
-            self.in_flight.pop(each.launch, None)
+            # Only this stream knows that the transfer has ended, so it counts as using its memory.
+            for kept in self.in_flight.pop(each.launch, ()):
+                for storage in (kept, *kept.perhaps):
+                    self._touched[storage.name].add(stream)
         for storage, works in self._listed.items():
             if (own.perhaps or storage.perhaps) and own.may_be(storage):
                 finds += [each._replace(doubt=own.doubt or storage.doubt) for each in works]
-        self.issue(step, Wait, stream=self.stream_for([tensor]), finds=finds)
+        self.issue(step, Wait, stream=stream, finds=finds)
 
     def hand_over(self, step: WrapperStep, tensors: Sequence[TensorValue]) -> None:
         """Once a wrapper returns, its caller may read or write its inputs and its results.

@@ -113,7 +113,9 @@ def _computed(call: Invocation, node: NodeRecord, effects: Effects) -> object:
             [base] = aliased
             cause = f"which bytes of {base.storage.name} the result of {node.name} has"
             narrow = base.place.part if effects.result is Result.VIEW else base.place.elsewhere
-            return TensorValue(base.storage, narrow(name, cause), base.dtype, offset=None)
+            # A variable may hold several views in turn, and an item may go to no variable at all.
+            place = narrow(call.issuer.unique(f"the view {name}"), cause)
+            return TensorValue(base.storage, place, base.dtype, offset=None)
         tensor = call.issuer.allocate(call.step, name, None, device)
         if effects.result is not Result.FRESH:
             bases = (each for t in aliased for each in (t.storage, *t.storage.perhaps))

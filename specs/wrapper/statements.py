@@ -7,7 +7,7 @@ from copy import copy
 from typing import Any
 
 from schedproof.specs.wrapper.callees import read_on_host
-from schedproof.specs.wrapper.expressions import RUNNER, Evaluator
+from schedproof.specs.wrapper.expressions import RUNNER, Evaluator, has_unread_results
 from schedproof.specs.wrapper.invocation import Invocation
 from schedproof.specs.wrapper.issuer import Issuer
 from schedproof.specs.wrapper.module import ExampleInput, WrapperModule
@@ -71,8 +71,9 @@ class WrapperCall(Evaluator):
             raise NotUnderstood("there is no function `call`: it is cut short, or a C++ wrapper")
         self.statement = entry
         args = [RUNNER, self._args] if len(entry.args.args) == 2 else [self._args]
-        results = tensors_in(self._returned_by(entry, args))
-        held = [*results, *self.constants.values(), *self._inputs]
+        if has_unread_results([results := self._returned_by(entry, args)]):
+            raise NotUnderstood("it returns an operator's results as a whole")
+        held = [*tensors_in(results), *self.constants.values(), *self._inputs]
         self.issuer.hand_over(self.step("return"), held)
 
     def run_function(self, function: ast.FunctionDef, args: list[Any]) -> Any:
@@ -126,8 +127,8 @@ class WrapperCall(Evaluator):
             case ast.While(orelse=[]):
                 self._loop(statement)
             case ast.For(target=target, iter=ast.Name() as items, body=body, orelse=[]):
-                if not isinstance(values := self.value(items), list):
-                    raise NotUnderstood("it loops over what is no list")
+                if not isinstance(values := self.value(items), list) or values is self._args:
+                    raise NotUnderstood("it loops over what is no known list")
                 for each in list(values):
                     self._assign(target, each)
                     self._block(body)
@@ -172,7 +173,7 @@ class WrapperCall(Evaluator):
                 self._shared[example.base] = StorageValue(self.issuer.unique(example.base), None)
             tensor.storage.perhaps = (self._shared[example.base],)
             tensor.storage.doubt = f"where {name} lies in the storage that it shares with an input"
-        self._inputs.append(copy(tensor))  # `set_` may point the variable elsewhere.
+        self._inputs += tensor, copy(tensor)  # After `set_`, the caller may have both storages.
         return tensor
 
     def _delete(self, targets: Sequence[ast.expr]) -> None:
@@ -197,9 +198,15 @@ class WrapperCall(Evaluator):
         finally:
             issuer.stream, issuer.guarded = before
 
+    def _tested(self, test: ast.expr) -> object:
+        """Asking whether a tensor is true reads it."""
+        if isinstance(value := self.value(test), TensorValue):
+            return read_on_host(Invocation(self.issuer, self.step("item"), [value], {}))
+        return value
+
     def _guard(self, test: ast.expr, *, raises_if: bool) -> None:
         """A check of run-time values is taken to pass."""
-        if isinstance(value := self.value(test), int) and bool(value) == raises_if:
+        if isinstance(value := self._tested(test), int) and bool(value) == raises_if:
             raise NotUnderstood("it always raises")
 
     def _holds(self, test: ast.expr, *, choosing: bool = True) -> bool | None:
@@ -207,10 +214,7 @@ class WrapperCall(Evaluator):
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             inner = self._holds(test.operand, choosing=choosing)
             return None if inner is None else not inner
-        value = self.value(test)
-        if isinstance(value, TensorValue):
-            value = read_on_host(Invocation(self.issuer, self.step("item"), [value], {}))
-        if isinstance(value, int):
+        if isinstance(value := self._tested(test), int):
             return bool(value)
         if not isinstance(value, RunTimeValue):
             raise NotUnderstood("its condition is not known")

@@ -50,6 +50,7 @@ def _synchronize_device(call: Invocation) -> None:
 
 def _record_stream(call: Invocation) -> None:
     call.issuer.recorded[call.tensor().storage].add(_index(call, 1))
+    call.issuer.issue(call.step)  # so that `a and b` refuses it, as a call that may not run
 
 
 def _new_event(call: Invocation) -> EventValue:

@@ -42,3 +42,9 @@ def test_an_input_beside_its_output_is_no_part_of_it():
     out, beside = (f"reinterpret_tensor(x, ({n},), (1,), {at})" for n, at in ((16, 0), (8, 16)))
     body = f"wait(c10d.all_gather_into_tensor_out.default({beside}, 2, '0', out={out}))"
     assert checked(body, body)
+
+
+@pytest.mark.parametrize(("first", "second"), [(0, 32), (32, 0)])
+def test_one_line_is_held_to_its_part_on_each_path(first, second):
+    body = f"at = {second}\nif w.item():\n    at = {first}\n{gather('at')}"
+    assert outcome(checked(body, gather(32))) == "wrong-rank"

@@ -140,3 +140,12 @@ def test_the_caller_may_get_the_memory_that_another_stream_still_writes(end):
     assert "b is freed and still in use at the return" in reasons(on_cuda(body + end))
     assert on_cuda(f"{body}{end}; {RECORD}; {WAIT}")
     assert on_cuda(f"{body}streams.record_stream(b, 5); {end}")
+
+
+@pytest.mark.parametrize(("named", "expected"), [(5, "proved"), (6, "unknown")])
+def test_record_stream_must_name_the_stream_that_waits_for_a_transfer(named, expected):
+    body = (
+        "b = new(); c10d.all_reduce_(b, 'sum', '0')\nwith stream1:\n    wait(b)\n"
+        f"streams.record_stream(b, {named}); del b\nnew().zero_()\n{RECORD}; {WAIT}"
+    )
+    assert outcome(on_cuda(body)) == expected

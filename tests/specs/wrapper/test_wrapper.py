@@ -51,6 +51,14 @@ def test_what_inductor_emits_is_proved_and_needs_its_waits(file):
         (f"{GATHER}; x.copy_(w); wait(g)", "race"),
         (f"{GATHER}; w.copy_(x); wait(g)", "proved"),
         (f"{GATHER}; x.zero_(); wait(g)", "race"),
+        (f"{GATHER}; assert g; wait(g)", "race"),
+        (f"{GATHER}\nif g:\n    raise RuntimeError\nwait(g)", "race"),
+        ("r = c10d.all_reduce(x, 'sum', '0'); aten.set_.source_Tensor(w, r)", "unknown"),
+        (
+            "p = aten.split.Tensor(x, 4); c10d.irecv(p[0], 1, 0, '0'); p[1].item(); wait(x)",
+            "unknown",
+        ),
+        ("p = aten.split.Tensor(x, 4); c10d.irecv(p[0], 1, 0, '0'); p[0].item(); wait(x)", "race"),
         (f"{GATHER}; inductor_ops.resize_storage_bytes_(x, 0); wait(g)", "race"),
         (f"{GATHER}; aten.set_.source_Tensor(w, g); w.item(); wait(g)", "race"),
         (f"{GATHER}; aten.view.dtype(g, torch.int32).item(); wait(g)", "race"),
@@ -72,6 +80,7 @@ def test_what_inductor_emits_is_proved_and_needs_its_waits(file):
         (f"{REDUCE_HALF}; reinterpret_tensor(b, (32,), (1,), 31).zero_(); wait(b)", "race"),
         (f"{REDUCE_HALF}; alloc_from_pool(b, 128, torch.int8, (8,), (1,)).zero_()", "proved"),
         (f"{REDUCE_HALF}; alloc_from_pool(b, 127, torch.int8, (8,), (1,)).zero_()", "race"),
+        (f"{REDUCE_HALF}; reinterpret_tensor(b, (8,), (1,), offset_increment=32).item()", "proved"),
         (f"{REDUCE_HALF}; cpp_copy(b, new()); wait(b)", "unknown"),
         (f"{REDUCE_HALF}; reinterpret_tensor(b, (1,), (1,), w.item()).zero_()", "unknown"),
     ],
@@ -134,6 +143,9 @@ def test_inputs_that_share_a_storage_are_not_taken_to_be_apart():
         "torch.ops.nobody.knows.default(x)",
         "aten.t_.default(x)",
         "y = w.item() and x.zero_()",
+        "y = w.item() and streams.record_stream(x, 5)",
+        "y = 0 < w.item() < x.item()",
+        "return (aten.split.Tensor(x, 4),)",
         "y = [None] * 10000000000",
         "mm(x, w, **w)",
         "call([x, w])",
@@ -146,6 +158,11 @@ def test_a_statement_that_is_not_known_is_unknown_with_its_line(statement):
     report = verify(read_wrapper(text, name="w.py"), engine="graph")
     assert {str(claim.verdict) for claim in report.claims} == {"unknown"}
     assert f"w.py:{line}: `{statement}` is not understood" in reasons(report)
+
+
+def test_the_inputs_are_not_taken_to_be_none_before_they_are_unpacked():
+    text = text_of("pass").replace("x, w = args", "for each in args: each.zero_()")
+    assert "it loops over what is no known list" in read_wrapper(text, name="w.py").cut
 
 
 def test_a_race_above_an_unknown_statement_stands_and_one_below_does_not():
@@ -164,7 +181,9 @@ def test_reading_runs_nothing(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_a_declared_operator_is_believed():
+def test_a_declared_operator_is_believed(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+
     @torch.library.custom_op("wrapper_test::summed", mutates_args=())
     def summed(x: torch.Tensor, group: str) -> torch.Tensor:
         return x.clone()
