@@ -58,7 +58,7 @@ def test_item_holds_the_host_for_its_own_stream():
 def test_a_wait_on_a_transfer_holds_only_its_own_stream():
     body = "g = c10d.all_reduce.default(x, 'sum', '0')\nwith stream1:\n    wait(g)\n{}\ng.item()"
     [race] = on_cuda(body.format("pass")).findings
-    assert "on its stream" in race.hint
+    assert "the stream of item@" in race.hint
     assert outcome(on_cuda(body.format(f"{RECORD}; {WAIT}"))) == "proved"
 
 
