@@ -24,11 +24,11 @@ def test_only_the_signals_of_its_own_queue_make_a_task_prompt(own, others, verdi
 
 
 def test_no_lane_of_the_bound_has_tasks_of_two_queues():
-    queues = {name: [f"{name}{k}" for k in range(4)] for name in "abc"}
+    queues = {"a": [*"ab"], "b": [*"cdef"], "c": [*"ghij"]}
     tasks = [{"id": id, "waits": {"e": 1}} for ids in queues.values() for id in ids]
     slots = loosened(plan(tasks, queues, windows={"b": 4, "c": 4})).slots
     lanes = [slots.row(lane).tolist() for lane in range(len(slots.sizes()))]
-    assert sorted(lanes) == [[0, 1, 2, 3], *([task] for task in range(4, 12))]
+    assert sorted(lanes) == [[0, 1], *([task] for task in range(2, 10))]
 
 
 def waiting(id, buffer):
@@ -57,11 +57,9 @@ def test_a_task_that_needs_itself_is_refuted():
     assert check(window([{"id": "a", "needs": ["a"]}])).findings[0].tasks[0] == "a"
 
 
-@pytest.mark.parametrize("order", ["sab", "asb"])
-def test_a_race_takes_a_run_for_each_order(order):
-    data = seen_already(writer("a", go=1), writer("b", e=1))
-    data["queues"]["w"] = [*order]
-    data["tasks"].sort(key=lambda task: order.find(task["id"]))
+def test_a_race_takes_a_run_for_each_order():
+    """The bound runs `b` first, and every real run has `a` first."""
+    data = window([writer("a", e=1), {"id": "s", "signals": ["e"]}, writer("b", e=1)])
     assert check(data).claim("race-free").verdict == "unknown"
 
 
@@ -88,3 +86,4 @@ def test_posts_of_a_window_that_hangs_can_only_be_outsiders(engine, members, fau
     report = verify(plan_of(data), engine=engine)
     assert report.claim("messages").verdict == ("refuted" if faults else "unknown")
     assert sum(finding.claim == "messages" for finding in report.findings) == faults
+    assert faults or engine == "z3" or "plan deadlocks" in report.claim("messages").reason

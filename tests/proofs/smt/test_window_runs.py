@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from itertools import permutations
 
 import pytest
 import z3
@@ -13,7 +14,7 @@ from schedproof.proofs.smt.window_runs import WindowRuns
 from schedproof.specs.plan.workers import Workers
 from tests.support.plan_dicts import waiting_plan, windowed
 from tests.support.plans import plan_of
-from tests.support.windows import window
+from tests.support.windows import window, writer
 
 
 def allows(formula, size):
@@ -36,8 +37,8 @@ def allows(formula, size):
 
 def test_each_step_and_each_stop_of_a_run_is_the_state_machines():
     rng, seen = random.Random(0), Counter()
-    for _ in range(40):
-        data = windowed(rng, waiting_plan(rng))
+    held_up = window([{"id": "a", "waits": {"never": 1}}, {"id": "b"}], 1)
+    for data in [held_up, *(windowed(rng, waiting_plan(rng)) for _ in range(40))]:
         plan, run = plan_of(data), []
         exact, workers = WindowRuns(plan), Workers(plan)
         starts, stuck = (allows(each, len(plan)) for each in (exact.reachable(), exact.stuck()))
@@ -72,3 +73,41 @@ def test_only_so_many_pairs_of_posts_are_compared(monkeypatch, most, verdict):
     data["tasks"] += [{"id": id, "posts": {"c": "m"}} for id in "def"]
     data["queues"]["peer"], data["channels"] = [*"def"], {"c": ["w", "peer"]}
     assert verify(plan_of(data), engine="z3").claim("messages").verdict == verdict
+
+
+def test_a_worker_finishes_one_task_at_a_time():
+    formula = WindowRuns(plan_of(window([writer(id, go=1) for id in "ab"], 2))).complete_run()
+    solver = z3.SimpleSolver()
+    solver.from_string(f"{formula}(assert (= t0 t1))")
+    assert solver.check() == z3.unsat
+
+
+@pytest.mark.parametrize("order", list(permutations("abc")))
+def test_tasks_are_compared_with_a_run_that_keeps_the_rule(order):
+    data = window([writer(id) for id in "abc"])
+    data["queues"]["w"] = order
+    assert verify(plan_of(data), engine="z3").verdict == "proved"
+
+
+APART = window([writer("a", go=1), {"id": "pad"}, writer("b") | {"needs": ["a"]}], 2, blocks=True)
+SWAPPED = APART | {
+    "windows": {},
+    "blocking": [],
+    "queues": {"w": ["b", "pad", "a"], "other": ["go"]},
+}
+SPLIT = SWAPPED | {"queues": {"w": ["a", "pad"], "other": ["go", "b"]}}
+
+
+@pytest.mark.parametrize(
+    ("data", "against", "codes"),
+    [
+        (APART, APART, set()),
+        (window([{"id": "a", "waits": {"never": 1}}]), None, {"deadlock"}),
+        (SWAPPED, APART, {"broken-dependency"}),
+        (SPLIT, APART, {"race", "broken-dependency"}),
+    ],
+)
+def test_waits_distance_and_plain_queues_need_no_exact_runs(monkeypatch, data, against, codes):
+    monkeypatch.setattr(window_runs, "_MOST_PAIRS", -1)
+    report = verify(plan_of(data), against and plan_of(against), engine="z3")
+    assert ({found.code for found in report.findings}, bool(report)) == (codes, not codes)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from schedproof import InputError, Plan, Task, read_plan, simulate, snapshot, write_plan
 from schedproof.specs.plan.file import schema
+from schedproof.specs.plan.workers import Workers
 from schedproof.strategies import mutations
 from tests.support.plans import document, plan, saved
 from tests.support.shared import ROOT
@@ -106,3 +107,9 @@ def test_a_timed_window_repeats_tasks_and_passes_over_strays():
     timeline = simulate(windowed().with_queues({**QUEUES, "w": ["stray", "a", "c", "c"]}))
     assert timeline.slot_start[1:4].tolist() == [5, 0, 1]
     assert timeline.makespan is None
+
+
+def test_a_window_holds_the_unfinished_slots_within_its_depth():
+    workers = Workers(windowed())
+    workers.finish(1)
+    assert list(workers.window(0)) == [0, 2]
