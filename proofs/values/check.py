@@ -21,7 +21,13 @@ from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import clipped, counted
 from schedproof.specs.values.layouts import strides_of
-from schedproof.specs.values.program import Exchange, NotFollowedError, Observe, ValueProgram
+from schedproof.specs.values.program import (
+    Exchange,
+    NotFollowedError,
+    Observe,
+    ValueProgram,
+    group_sizes,
+)
 from schedproof.specs.values.reader import read_values
 
 CLAIM = "same-values"
@@ -71,9 +77,9 @@ def with_same_values(
         if list(map(graph_digest, graphs)) == list(map(graph_digest, against)):
             return amend(report, [_proved("graphs that are the same, node for node", ["graph"])])
         return amend(report, [unknown(CLAIM, str(error) or "a tensor is cut into too many parts")])
-    restrided = list(dict.fromkeys(label for pair in read.values() for label in _restrided(*pair)))
-    if outcome is None and restrided:  # A caller's `view` of it may fail, or see other elements.
-        return amend(report, [unknown(CLAIM, f"{restrided[0]} has other strides than it had")])
+    doubts = [doubt for pair in read.values() for doubt in _doubts(*pair)]
+    if outcome is None and doubts:
+        return amend(report, [unknown(CLAIM, doubts[0])])
     assumptions = [*report.assumptions, *_assumptions(list(read.values()), alone=len(pairs) == 1)]
     report = replace(report, assumptions=list(dict.fromkeys(assumptions)))
     covered = _covered(pairs)
@@ -133,14 +139,25 @@ def _agreed(
     return ["z3"] if settings.engine == "z3" else ["graph", "z3"], outcome
 
 
-def _restrided(new: ValueProgram, old: ValueProgram) -> Iterator[str]:
+def _doubts(new: ValueProgram, old: ValueProgram) -> Iterator[str]:
+    """What may go wrong though every element is as it was."""
     ours, theirs = (
         [step for step in program.steps if isinstance(step, Observe) and step.kind == "output"]
         for program in (new, old)
     )
     for now, then in zip(ours, theirs, strict=False):
+        # A caller's `view` of it may fail, or see other elements.
         if now.view.numel and strides_of(now.view) != strides_of(then.view):
-            yield now.label
+            yield f"{now.label} has other strides than it had"
+    sizes = group_sizes(old)
+    for step in new.steps:
+        if isinstance(step, Exchange) and step.size:
+            size = sizes.setdefault(step.group, step.size)
+            if size != step.size:
+                yield (
+                    f"{step.node} takes group {step.group} to have {counted(step.size, 'rank')}, "
+                    f"and another call {size}"
+                )
 
 
 def _assumptions(pairs: Sequence[ProgramPair], *, alone: bool) -> Iterator[str]:
@@ -148,6 +165,10 @@ def _assumptions(pairs: Sequence[ProgramPair], *, alone: bool) -> Iterator[str]:
     steps = [step for pair in pairs for program in pair for step in program.steps]
     if alone and any(getattr(step, "group", None) is not None for step in steps):
         yield _PEERS
+        new, old = map(group_sizes, pairs[0])
+        for group in sorted(new.keys() - old.keys()):
+            ranks = counted(new[group], "rank")
+            yield f"group {group} has {ranks}, as only the rewritten graph says"
     if any(isinstance(step, Exchange) and step.reduction for step in steps):
         yield _ROUNDING
     for pair in pairs:

@@ -24,7 +24,7 @@ def collective(tape: Tape, name: str, given: Mapping[str, Any], targets: Sequenc
     payload = next(iter(given.values()))
     sources = [payload] if isinstance(payload, View) else list(payload)
     size, reduction, root = given.get("group_size"), given.get("reduce_op", ""), given.get("src", 0)
-    require(kind and type(reduction) is str and type(root) is int)
+    require(kind and type(reduction) is str and type(root) is int and root >= 0)
     require(size is None or (type(size) is int and size > 0))
     require(len(targets) in (0, len(sources)) and all(type(each) is View for each in sources))
     if kind == "all_to_all":

@@ -142,6 +142,11 @@ class NotFollowedError(Exception):
     """Says why the values of a graph cannot be followed. The claim is then unknown."""
 
 
+def group_sizes(program: ValueProgram) -> dict[str, int]:
+    """Of the groups whose size a call states."""
+    return {s.group: s.size for s in program.steps if isinstance(s, Exchange) and s.size}
+
+
 def contiguous_strides(shape: Sequence[int]) -> tuple[int, ...]:
     strides, step = [], 1
     for size in reversed(shape):

@@ -23,11 +23,11 @@ from schedproof.specs.values.operators import Callee, callee_of
 from schedproof.specs.values.packing import PACKING
 from schedproof.specs.values.program import (
     Apply,
-    Exchange,
     NotFollowedError,
     Observe,
     ValueProgram,
     View,
+    group_sizes,
     views_in,
 )
 from schedproof.specs.values.sources import GraphInputs, labelled
@@ -62,8 +62,7 @@ def read_values(
     inputs = GraphInputs(new, old, apart=apart)
     known: KnownLayouts = {}
     before = _GraphReader(inputs, known, None).read(old)
-    sizes = {s.group: s.size for s in before.steps if isinstance(s, Exchange) and s.size}
-    return _GraphReader(inputs, known, sizes).read(new), before
+    return _GraphReader(inputs, known, group_sizes(before)).read(new), before
 
 
 class _GraphReader:

@@ -17,7 +17,15 @@ from schedproof.proofs.smt.values.contents import TOO_LARGE, SymbolicMemory, wri
 from schedproof.proofs.smt.values.peers import Instant, check_nothing_is_dropped
 from schedproof.proofs.smt.values.script import ValueScript, bits
 from schedproof.specs.ranks.groups import Groups
-from schedproof.specs.values.program import Apply, Fill, Observe, ValueProgram, ValueStep, View
+from schedproof.specs.values.program import (
+    Apply,
+    Exchange,
+    Fill,
+    Observe,
+    ValueProgram,
+    ValueStep,
+    View,
+)
 
 #: Steps, of all ranks and both sides, past which a query is not even built.
 _MOST_STEPS = 5_000
@@ -69,6 +77,9 @@ class _Query:
                 storage = program.storages[view.storage]
                 grains[storage.name] = max(grains[storage.name], bits(view))
                 largest = max(largest, storage.nbytes, view.numel)
+            # A member's number is an address too, and must not wrap around to another's.
+            roots = [step.root for step in program.steps if isinstance(step, Exchange)]
+            largest = max([largest, *roots])
         self._at = Addresses(max(largest, len(after)))
         self._new, self._old = (
             SymbolicMemory(side, groups, self.script, self._at, grains) for side in (after, before)

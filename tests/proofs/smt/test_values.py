@@ -1,5 +1,7 @@
 """The z3 engine of `same-values`, on programs that are written by hand or run with numpy."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -17,6 +19,7 @@ from schedproof.specs.values.program import (
     ValueProgram,
     ValueStorage,
     View,
+    contiguous_strides,
 )
 
 X, Y, T, U = range(4)
@@ -72,6 +75,54 @@ def test_moves_of_mixed_widths_agree_exactly_when_numpy_says_so(steps, look, dat
     assert (found is None) == (with_numpy(others, look.source) == with_numpy(steps, look.source))
 
 
+@pytest.mark.parametrize(
+    ("shape", "strides", "offset"),
+    [((2, 3), (1, 2), 1), ((2, 2, 3), (16, 3, 1), 0), ((2, 1, 3, 2), (1, 0, 12, 4), 5)],
+)
+def test_a_strided_move_is_the_moves_of_its_elements(shape, strides, offset):
+    places = [offset + int(np.dot(index, strides)) for index in np.ndindex(shape)]
+    strided = View(X, "uint8", 1, shape, strides, offset)
+    dense = View(T, "uint8", 1, shape, contiguous_strides(shape))
+    pairs = [(part(X, at, 1, "uint8"), part(T, i, 1, "uint8")) for i, at in enumerate(places)]
+    for way, seen in ((1, part(T, 0, 48, "uint8")), (-1, part(X, 0, 48, "uint8"))):
+        singly = program(*(Move("m", *pair[::way]) for pair in pairs), seen=seen)
+        assert not differ(program(Move("m", *(strided, dense)[::way]), seen=seen), singly)
+
+
+def test_a_write_changes_nothing_before_it_or_between_its_elements():
+    odd = Fill("f", View(T, "int32", 4, (5,), (2,), 3), 0)
+    seen = [part(T, start, 1) for start in range(6)]
+    changed = [bool(differ(program(odd, seen=view), program(seen=view))) for view in seen]
+    assert changed == [False, False, False, True, False, True]
+
+
+def test_a_word_is_its_bytes_in_order():
+    bytewise = [Move("m", part(X, at, 1, "uint8"), part(T, at, 1, "uint8")) for at in range(4)]
+    seen = part(T, 0, 1)
+    assert not differ(program(*bytewise, seen=seen), program(seen=part(X, 0, 1)))
+
+
+def test_tensors_with_no_elements_are_alike_and_change_nothing():
+    nothing = View(T, "int32", 4, (0, 2), (0, 0))
+    assert not differ(program(Fill("f", nothing, 1)), program())
+    assert not differ(program(seen=nothing), program(seen=nothing._replace(storage=X)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "one", "other", "same"),
+    [
+        ("float32", 1, 1.0, True),
+        ("float32", 2**53 - 1, 2.0**53 - 1, True),
+        ("float32", 0, -0.0, False),
+        ("float32", 2**53, 2**53 + 1, False),
+        ("int32", 1, 1.0, False),
+    ],
+)
+def test_a_fill_is_known_by_the_number_that_it_stores(dtype, one, other, same):
+    view = part(T, dtype=dtype)
+    assert same != bool(differ(*(program(Fill("f", view, n), seen=view) for n in (one, other))))
+
+
 def call(source, function="f", **more):
     return Apply("call", function, (source,), (part(T),), **more)
 
@@ -119,6 +170,58 @@ def test_a_reduction_goes_element_by_element(ranks):
     assert differ(program(Move("m", part(X), part(T))), whole, ranks)
 
 
+def test_a_reduction_is_known_by_its_members_or_else_by_its_groups_name():
+    named = [program(reduce(part(X), part(T))._replace(group=name)) for name in "01"]
+    assert not differ(*named, 2)
+    alone = [[{"0": [0], "1": [0]}, {"0": [1], "1": [1]}], [{"0": [0, 1], "1": [1, 0]}] * 2]
+    assert [bool(differ(*named, 2, groups)) for groups in alone] == [False, True]
+    assert differ(*named)
+
+
+def broadcast(root, count=4):
+    step = Exchange("b", "broadcast", "0", part(X, 0, count), part(T, 0, count), root=root)
+    return program(step, seen=step.target)
+
+
+@pytest.mark.parametrize("root", [1, 64, 128, 2**20])
+def test_a_lone_rank_tells_every_root_from_another(root):
+    assert differ(broadcast(root), broadcast(0))
+
+
+def test_a_broadcast_is_one_members_part_of_a_gather():
+    gathered = program(Exchange("g", "all_gather", "0", part(X), part(U, 0, 8)), seen=part(U, 4))
+    assert not differ(gathered, broadcast(1))
+    assert not differ(gathered, broadcast(1), 2)
+    assert differ(gathered, broadcast(0), 2)
+
+
+def test_an_all_to_all_brings_each_rank_its_own_column():
+    exchanged = program(Exchange("a", "all_to_all", "0", part(X), part(T)))
+    gather = Exchange("g", "all_gather", "0", part(X), part(U, 0, 8), 2)
+    columns = [View(U, "int32", 4, (2, 2), (4, 1), start) for start in (0, 2)]
+    square = View(T, "int32", 4, (2, 2), (2, 1))
+    picked = [program(gather, Move("m", column, square)) for column in columns]
+    assert not differ(picked, exchanged, 2)
+    assert differ(picked[::-1], exchanged, 2)
+
+
+def test_a_reduce_scatter_is_the_own_part_of_an_all_reduce():
+    scattered = program(Exchange("s", "reduce_scatter", "0", part(X, 0, 8), part(T), 2, "sum"))
+    whole = reduce(part(X, 0, 8), part(U, 0, 8))
+    assert not differ([program(whole, seen=part(U, start)) for start in (0, 4)], scattered, 2)
+
+
+@pytest.mark.parametrize(
+    ("starts", "fits"),
+    [((4, 6), True), ((2, 8), True), ((4, 4), False), ((3, 6), False), ((4, 7), False)],
+)
+def test_a_gather_within_one_storage_reads_its_own_part_or_none(starts, fits):
+    steps = [Exchange("g", "all_gather", "0", part(T, at, 2), part(T, 4), 2) for at in starts]
+    programs = list(map(program, steps))
+    with nullcontext() if fits else pytest.raises(Undecided, match="in place"):
+        assert not differ(programs, programs)
+
+
 def test_a_rank_finds_its_own_shard_at_its_place_in_the_group():
     gather = Exchange("g", "all_gather", "0", part(X), part(U, 0, 8), 2)
     picked = [program(gather, seen=part(U, start)) for start in (0, 4)]
@@ -149,6 +252,7 @@ def test_a_collective_that_is_not_followed_depends_on_its_peers_operands():
         ([program(reduce(part(X), part(T))), program()], "different numbers"),
         ([program(reduce(part(X), part(T), op)) for op in ("sum", "max")], "do not match"),
         ([program(Exchange("a", "all_to_all", "0", part(X), part(T)))], "how many ranks"),
+        ([program(Exchange("a", "all_to_all", "0", part(X), part(T), 3))], "do not fit"),
         ([program(Exchange("b", "broadcast", "0", part(X), part(T), root=2))] * 2, "not suit"),
         ([program(Exchange("g", "all_gather", "0", part(T), part(T, 0, 8), 2))] * 2, "in place"),
         ([program(*[Move("m", part(T, 1), part(T))] * 30)], "too large"),
@@ -165,3 +269,23 @@ def test_a_lone_rank_may_not_drop_a_collective_whose_result_it_ignores():
     assert not differ(program(), before, 2)
     with pytest.raises(Undecided, match="exchanges less"):
         differ(program(), before)
+
+
+def test_a_lone_rank_makes_as_many_of_the_collectives_that_are_not_followed():
+    def calls(count, group="0"):
+        return program(*[call(part(X), group=group)] * count, seen=part(Y))
+
+    assert not differ(calls(2), calls(1))
+    assert not differ(calls(1, None), calls(2, None))
+    with pytest.raises(Undecided, match="exchanges less"):
+        differ(calls(1), calls(2))
+
+
+def test_a_collective_that_is_not_followed_depends_on_each_members_operands_and_place():
+    def ranks(*sources):
+        return [program(call(part(each), group="0")) for each in sources]
+
+    assert differ(ranks(Y, X), ranks(X, X)) and differ(ranks(X, Y), ranks(X, X))
+    gather = Exchange("g", "all_gather", "0", part(T), part(U, 0, 8), 2)
+    first, second = (program(call(part(X), group="0"), gather, seen=part(U, at)) for at in (0, 4))
+    assert differ(first, second, 2)

@@ -3,12 +3,15 @@
 import pytest
 
 from schedproof import verify
+from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.values import engine as z3_engine
 from schedproof.proofs.values import check, evaluation, second_engine
 from schedproof.proofs.values.boxes import TooIntricateError
 from schedproof.specs.errors import CheckerError
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.values.reader import read_values
 from schedproof.strategies.rewrites.drawing import IdiomUse, written
-from tests.support.fx import aten, graph
+from tests.support.fx import aten, graph, reduce, wait
 from tests.support.rewrite_search import same_values
 
 SOUND, SPOILED = (written([IdiomUse("all_reduces", form)]) for form in ("bucketed", "order"))
@@ -76,3 +79,16 @@ def test_the_graph_engine_stops_at_its_timeout(monkeypatch):
     monkeypatch.setattr(evaluation, "_WORK_OF_A_TERM", 10**9)
     report = verify(SOUND.after, SOUND.before, "graph", same_nodes=False, timeout=1e-9)
     assert "graph ran out of time" in report.claim("same-values").reason
+
+
+def test_z3_takes_the_members_of_a_group_from_the_caller():
+    def reducing(group):
+        return graph(r=reduce("%x", group), w=wait("%r"), returns="w")
+
+    def proves(ranks, groups):
+        pair = read_values(read_graph(reducing("a")), read_graph(reducing("b")))
+        return second_engine.z3_proves([pair] * ranks, groups, Settings(engine="z3"))
+
+    assert proves(2, [{"a": [0, 1], "b": [0, 1]}] * 2)
+    assert not proves(2, [{"a": [0, 1], "b": [rank]} for rank in range(2)])
+    assert not proves(1, [{}])

@@ -185,6 +185,21 @@ def test_a_lone_rank_is_not_refuted_for_what_is_right_in_one_place():
     assert judged(after, [own_half(1), own_half(0)]).verdict == "refuted"
 
 
+def test_a_lone_rank_may_not_give_a_group_another_size():
+    report = compared(lambda x: gather(x)[:8], lambda x: gather(x, 4)[:8])
+    assert said(report) == (
+        "unknown: all_gather_into_tensor takes group 0 to have 4 ranks, and another call 2"
+    )
+    assert compared(lambda x: gather(x), lambda x: gather(x, 4)).verdict == "refuted"
+
+
+def test_a_size_that_only_the_rewritten_graph_states_is_assumed():
+    assumption = "group 0 has 1 rank, as only the rewritten graph says"
+    stated, silent = traced(lambda x: scatter(x, 1)), traced(lambda x: reduce(x))
+    assert assumption in judged(stated, silent).assumptions
+    assert assumption not in judged(stated, stated).assumptions
+
+
 def test_two_groups_are_told_apart_by_their_members():
     before = [traced(lambda x: reduce(x, group="a"))] * 4
     after = [traced(lambda x: reduce(x, group="b"))] * 4
