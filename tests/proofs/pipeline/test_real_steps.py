@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from torch.distributed.pipelining import PipelineStage, schedules
 from torch.nn.functional import mse_loss
 
@@ -14,7 +14,6 @@ from schedproof import InputError, PipelineSchedule, verify
 from schedproof.specs.pipeline.activations import holdings
 from schedproof.strategies import pipeline_schedules
 from tests.support.gloo_pool import GlooPool, RankRaised, RanksHung, subgroup
-from tests.support.limits import sampled_examples
 from tests.support.pipeline_runs import WIDTH, Job, loads
 from tests.support.pipelines import saved, table
 
@@ -126,7 +125,7 @@ def forwards_of(schedule):
     return [[str(a) for cell in row for a in cell if a.kind in kept] for row in rows]
 
 
-@sampled_examples(40, every=2)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(schedule=pipeline_schedules(max_ranks=WORLD))
 def test_autograd_never_keeps_more_than_is_counted(pool, schedule):
     results = pool.run(counts_in_a_step, schedule.rows)
@@ -150,7 +149,7 @@ def test_without_a_loss_nothing_is_freed_and_the_limit_is_not_proved(pool):
     assert (counts, claim.verdict) == ([1, 2, 3], "unknown")
 
 
-@sampled_examples(25, every=2)
+@settings(max_examples=25, deadline=None, derandomize=True)
 @given(schedule=pipeline_schedules(max_ranks=WORLD))
 def test_what_is_proved_as_inference_gives_the_outputs_of_the_unsplit_model(pool, schedule):
     rows = forwards_of(schedule)
