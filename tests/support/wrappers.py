@@ -4,6 +4,9 @@ import re
 import textwrap
 
 from schedproof import verify
+from schedproof.specs.plan.columns import Mode
+from schedproof.specs.ranks.program import HOST, Allocate, Free
+from schedproof.specs.ranks.region import WHOLE
 from schedproof.specs.wrapper import read_wrapper
 from tests.support.shared import ROOT
 
@@ -57,6 +60,40 @@ def text_of(body, *, device="cpu", returns="()", top=""):
 
 def wrapper(body, **options):
     return read_wrapper(text_of(body, **options), name="w.py")
+
+
+def listing(body, *, to_the_end=False, **options):
+    """The first path's instructions, without those of the return unless `to_the_end`.
+
+    "mm/5 <x >b[0:8]" runs on stream 5, reads `x` and writes 8 bytes of `b`. A place that ends in
+    `*` has gaps, one in `~` is some part of those bytes, and one in `?` may be none of them. What a
+    transfer touches follows a `|`. `+b` allocates, and `-b` frees.
+    """
+    path = wrapper(body, **options).paths[0]
+    assert not path.cut, path.cut
+    lines = (re.sub(r"@\d+", "", _listed(each)) for each in path.program.instructions)
+    return "; ".join(each for each in lines if to_the_end or not each.startswith("return"))
+
+
+def _listed(each):
+    if isinstance(each, Free):
+        return f"-{each.buffer}"
+    stream = "" if each.stream == HOST else f"/{each.stream}"
+    if isinstance(each, Allocate):
+        return f"+{each.buffer}{stream}"
+    words = [each.name.partition("#")[0] + stream, *map(_accessed, each.accesses)]
+    if hasattr(each, "transfer"):
+        words += ["|", *map(_accessed, each.transfer)]
+    words += [f"after {name}" for name in (*each.after, *each.awaits)]
+    words += [f"finds {found.launch}{'?' * bool(found.doubt)}" for found in each.finds]
+    return " ".join(words)
+
+
+def _accessed(access):
+    (buffer, region, widening), mode = access
+    span = "" if region == WHOLE else f"[{region.start}:{region.stop}]{'*' * bool(region.repeats)}"
+    doubt = "" if not widening else "~" if widening.lineage else "?"
+    return f"{'<' if mode == Mode.READ else '>'}{buffer}{span}{doubt}"
 
 
 def checked(*bodies, **options):

@@ -1,15 +1,18 @@
 import pytest
 
 from schedproof import verify
+from schedproof.proofs.wrapper.parts import with_own_parts
+from schedproof.specs.report import Report
 from schedproof.specs.wrapper import read_wrapper
+from schedproof.specs.wrapper.wrapper import WrapperRanks
 from tests.support.wrappers import DATA, checked, outcome, reasons, stored, wrapper
 
 FILES = [DATA / f"bucketed_forward/rank{rank}.py" for rank in (0, 1)]
 
 
-def gather(offset, group="0"):
+def gather(offset, group="0", size=2):
     part = f"reinterpret_tensor(x, (32,), (1,), {offset})"
-    return f"wait(c10d.all_gather_into_tensor_out.default({part}, 2, '{group}', out=x))"
+    return f"wait(c10d.all_gather_into_tensor_out.default({part}, {size}, '{group}', out=x))"
 
 
 def test_a_rank_that_got_another_s_bucketed_wrapper_is_refuted():
@@ -48,3 +51,51 @@ def test_an_input_beside_its_output_is_no_part_of_it():
 def test_one_line_is_held_to_its_part_on_each_path(first, second):
     body = f"at = {second}\nif w.item():\n    at = {first}\n{gather('at')}"
     assert outcome(checked(body, gather(32))) == "wrong-rank"
+
+
+def own_parts(bodies, groups=None, **options):
+    calls = {rank: [wrapper(body)] for rank, body in bodies.items()}
+    return with_own_parts(Report(claims=[]), WrapperRanks(calls=calls, **options), groups)
+
+
+@pytest.mark.parametrize(
+    ("bodies", "options", "expected", "cause"),
+    [
+        ({0: gather(0, "tp")}, {"lone": True}, None, ""),
+        ({1: gather(0, "tp", 1)}, {"lone": True, "groups": [{}, {"tp": [1]}]}, None, ""),
+        ({0: gather(0, "tp"), 1: "pass"}, {}, "unknown", "pass groups="),
+        ({0: gather(0), 1: gather(32)}, {"groups": [{"0": [0, 1]}, {}]}, "unknown", "pass groups="),
+        ({0: gather(0), 1: "print(x)"}, {}, "unknown", "`print(x)`"),
+        ({0: gather(0)}, {}, "unknown", "rank 1 is missing"),
+        ({0: gather(32)}, {}, "refuted", ""),
+        ({0: gather(63)}, {}, "refuted", ""),
+        ({0: gather(64, size="w.size(0)")}, {}, "refuted", ""),
+        ({0: gather(64)}, {"lone": True}, "proved", ""),
+        ({0: gather(1).replace("=x", "=reinterpret_tensor(x, (8,), (1,), 32)")}, {}, "refuted", ""),
+        (
+            {0: gather(0).replace("=x", "=reinterpret_tensor(x, (8,), (1,), 32)")},
+            {"lone": True},
+            "proved",
+            "",
+        ),
+        ({0: "pass"}, {}, None, ""),
+    ],
+)
+def test_a_part_is_judged_only_where_the_seat_and_all_the_code_are_known(
+    bodies, options, expected, cause
+):
+    report = own_parts(bodies, **options)
+    assert [each.verdict for each in report.claims] == [expected] * bool(expected)
+    assert cause in reasons(report)
+
+
+def test_the_claim_counts_the_gathers_that_it_judged():
+    for offset, wrong in ((0, []), (32, [2])):
+        report = own_parts({0: f"{gather(offset)}\n" * 2 + gather(0, "tp")}, lone=True)
+        [claim] = report.claims
+        assert (claim.covered, claim.engines) == ("2 all-gathers in place", ["graph"])
+        assert [each.count for each in report.findings] == wrong
+        assert len(report.assumptions) == 1
+    [finding] = own_parts({0: gather(32), 1: gather(0)}).findings
+    assert finding.tasks[0].startswith("rank0:")
+    assert "NCCL" in finding.witness[0] and "TORCHINDUCTOR_CACHE_DIR" in finding.hint
