@@ -1,9 +1,11 @@
 import pytest
 import torch
 from torch._dynamo.utils import counters
+from torch._inductor.codecache import BypassFxGraphCache
 
 from examples.models import init_group, sharded, toy_cost
 from schedproof import declare_effects, inductor_options
+from schedproof.inductor.cache_key import cache_key
 from schedproof.specs.fx import declared
 from tests.support.inductor import c10d, cache_hits, code_of, compiled_reports, letters
 
@@ -58,6 +60,21 @@ def test_a_cost_function_is_cached_only_under_its_uuid():
     assert gain() == gain() and cache_hits() == (1, 1)
     scale["launch"] = 1
     assert gain() == cheap
+
+
+def test_the_key_needs_a_uuid_of_each_function_and_no_process_group():
+    def cost(node):
+        return 1
+
+    cost.uuid = lambda: None
+    with pytest.raises(BypassFxGraphCache, match="cost has no uuid"):
+        cache_key({"cost": cost})
+    with pytest.raises(BypassFxGraphCache, match="no graph to draw"):
+        cache_key({"show": "pages"})
+    in_a_group = cache_key({"latency": 1})
+    assert in_a_group != cache_key({"latency": 2})
+    torch.distributed.destroy_process_group()
+    assert cache_key({"latency": 1}) != in_a_group
 
 
 def test_a_hit_proves_the_backward_code_too():
