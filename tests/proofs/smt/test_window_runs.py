@@ -102,7 +102,7 @@ SPLIT = SWAPPED | {"queues": {"w": ["a", "pad"], "other": ["go", "b"]}}
     ("data", "against", "codes"),
     [
         (APART, APART, set()),
-        (window([{"id": "a", "waits": {"never": 1}}]), None, {"deadlock"}),
+        (window([{"id": "a", "waits": {"never": 1}}], blocks=True), None, {"deadlock"}),
         (SWAPPED, APART, {"broken-dependency"}),
         (SPLIT, APART, {"race", "broken-dependency"}),
     ],
