@@ -198,6 +198,8 @@ def _call(node: NodeRecord, args: Any, kwargs: Any, garbage: int) -> Any:
         return operator.getitem(*args)
     if not callee.runnable or callee.function is None:
         raise _CannotRunError
+    if "device" in kwargs:  # It may be spelt as a text or a number, which `thawed` never sees.
+        kwargs = kwargs | {"device": "cpu"}
     result = callee.function(*args, **kwargs)
     return result.fill_(garbage) if "empty" in callee.name else result
 

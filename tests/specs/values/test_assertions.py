@@ -6,6 +6,7 @@ import torch
 import schedproof
 from tests.support.rewrite_search import same_values
 from tests.support.values import aten, compared, said, traced
+from tests.support.written import rewritten
 
 
 def asserting(*limits):
@@ -74,3 +75,15 @@ def test_a_declared_operator_that_returns_nothing_must_stay():
         schedproof.declare_effects(operator)
         report = compared(lambda x: [operator(x), x + 1][1], lambda x: x + 1)
     assert said(report).startswith("unknown: only the baseline asserts what finite does")
+
+
+@pytest.mark.parametrize(
+    ("schema", "writes"), [("(Tensor x) -> Tensor", []), ("(Tensor(a!) x) -> ()", ["x"])]
+)
+def test_a_declared_operator_that_returns_or_writes_something_may_be_dead(schema, writes):
+    with torch.library._scoped_library("audit", "FRAGMENT") as library:
+        library.define(f"{(name := f'writes_{len(writes)}')}{schema}")
+        operator = getattr(torch.ops.audit, name).default
+        schedproof.declare_effects(operator, writes=writes)
+        report = rewritten(lambda x: [operator(x.clone()), x.clone()][1], lambda x: x.clone())
+    assert said(report) == "proved"

@@ -6,6 +6,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from tests.support.fx import aten, graph
 from tests.support.values import judged
+from tests.support.written import call, rewritten
 
 #: Each gives two rows for two ones, and more for `OTHER`'s.
 TRACED, OTHER = torch.tensor([1, 1, 0, 0]), torch.tensor([1, 2, 3, 4])
@@ -45,3 +46,45 @@ def test_so_must_a_slice_of_what_a_number_from_data_has_sized():
     after = counting(c=(aten.clone.default, "%r"))
     assert not before(OTHER)[0].equal(after(OTHER)[0])
     assert judged(after, before).verdict == "unknown"
+
+
+one_hot = aten.one_hot.default
+BY_DATA = {
+    "where": lambda x: torch.where(x)[0],
+    "where, by name": lambda x: call(torch.where, condition=x > 0)[0],
+    "one_hot": lambda x: one_hot(x).t(),
+    "one_hot of -1": lambda x: one_hot(x, num_classes=-1).t(),
+    "tensor_split": lambda x: x.tensor_split(x[:1])[0],
+    "a mask of bytes": lambda x: x[x.byte()],
+    "a mask among indices": lambda x: x.view(1, 4)[x[2:3], x > 0],
+    "a sum of counts": lambda x: x.new_ones(x[0].item() + x.size(0) - 3),
+    "a view of it": lambda x: x.nonzero().view(-1),
+}
+FIXED = {
+    "where": lambda x: torch.where(x > 0, x, x)[:2],
+    "where, by name": lambda x: torch.where(x[:2] > 0, input=x[:2], other=x[2:]),
+    "one_hot": lambda x: one_hot(x[:2], 2),
+    "one_hot, by name": lambda x: one_hot(x[:2], num_classes=2),
+    "repeats": lambda x: x[:1].repeat_interleave(2),
+    "repeats of a given size": lambda x: x.repeat_interleave(x, output_size=2),
+    "tensor_split": lambda x: x.tensor_split(2)[0],
+    "indices into flags": lambda x: (x > 0)[x[:2]],
+    "a factor from data": lambda x: aten.mul.Tensor(x[:2], x[0].item()),
+    "a size beside a count": lambda x: [x[0].item(), x.new_ones(x.size(0) - 2)][1],
+    "a sum in the wake of a mask": lambda x: [x.nonzero(), x[:2].neg()][1],
+}
+
+
+@pytest.mark.parametrize(
+    ("pick", "verdict"),
+    [
+        pytest.param(pick, verdict, id=f"{name}-{verdict}")
+        for picks, verdict in ((BY_DATA, "unknown"), (FIXED, "proved"))
+        for name, pick in picks.items()
+    ],
+)
+def test_the_arguments_say_whether_data_decides_a_size(pick, verdict):
+    assert (
+        rewritten(lambda x: pick(x)[:2].clone(), lambda x: pick(x).clone(), TRACED).verdict
+        == verdict
+    )

@@ -1,0 +1,257 @@
+"""What a report says of a difference: the element, where it came from, and the witness."""
+
+import pytest
+import torch
+
+from tests.support.values import aten, c10d, gather, judged, reduce, said, scatter
+from tests.support.written import numbered, rewritten, written
+
+neg, mul, add = aten.neg.default, aten.mul.Tensor, aten.add.Tensor
+
+
+def cast(x, dtype):
+    return aten._to_copy.default(x, dtype=dtype)
+
+
+def deep(x, times):
+    for _ in range(times):
+        x = cast(cast(x, torch.float64), torch.float32)
+    return x
+
+
+def halves(x):
+    """The same elements, put together from bytes that lie apart."""
+    raw = x.view(torch.uint8).view(-1, 4)
+    return torch.cat([raw[:, 2:], raw[:, :2]], 1).view(torch.float32)
+
+
+def broadcast(x, root):
+    return c10d.broadcast.default(x, root, "0")
+
+
+def halved(x):
+    return cast(x, torch.half)
+
+
+def only(*_):
+    return None
+
+
+#: The two graphs, and what is said of them. The element's own ancestry is the witness.
+TRACED = [
+    (
+        lambda x: x.clone(),
+        lambda x: torch.cat([x[:3], x[2:3]]),
+        "element [3, 0] of output 0 is element [2, 0] of input 0, and was element [3, 0]",
+    ),
+    (
+        lambda x: halved(x[1:]),
+        lambda x: halved(x[:3]),
+        "input 0, as float16, and was element [1, 0] of input 0, as float16",
+    ),
+    (
+        lambda x: cast(x[1], torch.int64),
+        lambda x: cast(x[2], torch.int64),
+        "is element [2, 0] of input 0, as int64",
+    ),
+    (
+        lambda x: x[1, 2].clone(),
+        lambda x: aten.new_ones.default(x, []),
+        ": output 0 is the constant 1.0, and was element [1, 2] of input 0",
+    ),
+    (
+        lambda x: gather(x[1])[5],
+        lambda x: gather(x[1])[2],
+        "from member 0 of group 0, and was element [1, 1] of input 0, from member 1",
+    ),
+    (
+        lambda x: scatter(x[1:3]),
+        lambda x: scatter(x[2:]),
+        "the sum over group 0 of element [2, 0] of input 0 (on member 0, and 16 bytes on",
+    ),
+    (lambda x: reduce(x, "max"), lambda x: reduce(x, "min"), "is the min over group 0"),
+    (
+        lambda x: broadcast(x, 2),
+        lambda x: broadcast(x, 1),
+        "and was element [0, 0] of input 0, from member 2",
+    ),
+    (lambda x: gather(x[1, :1], 256), lambda x: gather(x[2, :1], 256), "element [0] of output 0"),
+    (lambda x: deep(x[1], 5), lambda x: deep(x[2], 5), "is element [2, 0] of input 0, as float64"),
+    (
+        lambda x: x.clone(),
+        lambda x: x.view(2, 8).clone(),
+        "output 0 is float32[2, 8] on cpu, and was float32[4, 4] on cpu",
+    ),
+    (
+        lambda x: None,
+        lambda x: only(x[2:].zero_()),
+        "element [2, 0] of input 0 is the constant 0.0",
+    ),
+]
+#: Here it takes a run.
+RUN = [
+    (lambda x: cast(x[1:], torch.int8), lambda x: cast(x[:3], torch.int8), "of input 0, as int8"),
+    (
+        lambda x: neg(x)[1, 2:],
+        lambda x: aten.max.dim(x, 0)[0][2:],
+        "is element [2] of max_dim (aten.max.dim), and was element [1, 2] of neg_default",
+    ),
+    (
+        lambda x: aten.sum.default(x),
+        lambda x: aten.mean.default(x),
+        ": output 0 is mean_default (aten.mean.default), and was sum_default",
+    ),
+    (
+        lambda x: add(x[0], neg(x[1])),
+        lambda x: add(x[0], neg(x[2])),
+        "output 0 depends on neg_default, and element [0] of its operand 0 is element [2, 0]",
+    ),
+    (
+        lambda x: add(x[0], x[1]),
+        lambda x: add(x[0], aten.cat.default([x[1, :3], x[0, :1]])),
+        "element [3] of its operand 1 is element [0, 0] of input 0, and was element [1, 3]",
+    ),
+    (
+        lambda x: halved(reduce(neg(x[1]))),
+        lambda x: halved(reduce(neg(x[2]))),
+        "output 0 depends on neg_default",
+    ),
+    (
+        lambda x: aten.sum.default(x[1:]),
+        lambda x: aten.sum.default(x),
+        "with other arguments or layouts than it had",
+    ),
+    (
+        lambda x: neg(x[1]),
+        lambda x: aten.abs.default(x[2]),
+        ": element [0] of output 0 is element [0] of abs_default",
+    ),
+    (
+        lambda x: neg(x[1]),
+        lambda x: aten.clone.default(x[2]),
+        "is element [2, 0] of input 0, and was element [0] of neg_default",
+    ),
+    (lambda x: deep(x[1], 6), lambda x: deep(x[2], 6), "is an earlier value, as float64"),
+    (lambda x: reduce(x), lambda x: reduce(x, "product"), "is the product over group 0"),
+    (
+        lambda x: only(aten.rand_like.default(x)),
+        lambda x: None,
+        "is the generator's state at the start, and was rand_like_default",
+    ),
+]
+#: Nothing shows that these differ.
+DOUBTFUL = [
+    (
+        lambda x: halved(halves(x[1])),
+        lambda x: halved(halves(x[2])),
+        "is element [2, 0] of input 0, as float16",
+    ),
+    (
+        lambda x: reduce(reduce(x), group="1"),
+        lambda x: reduce(reduce(x.t()), group="1"),
+        "is the sum over group 1 of the sum over group 0 of element [1, 0]",
+    ),
+    (lambda x: gather(x[1], 257), lambda x: gather(x[2], 257), "from member 0 of group 0"),
+    (lambda x: reduce(gather(x, 1)), lambda x: reduce(gather(x, 1), "max"), "is the max over"),
+    (
+        lambda x: reduce(reduce(x, "max"), "max"),
+        lambda x: reduce(x, "max"),
+        "was the max over group 0 of the max",
+    ),
+    (
+        lambda x: reduce(cast(x, torch.bool)),
+        lambda x: reduce(cast(x, torch.bool), "max"),
+        "as bool",
+    ),
+    (lambda x: x.clone(), lambda x: deep(x, 1), "as float64, as float32, and was"),
+    (
+        lambda x: x.clone(),
+        lambda x: aten._to_copy.default(x, device="meta"),
+        "is float32[4, 4] on meta",
+    ),
+    (lambda x: x.clone(), lambda x: x.size(0), "output 0 is a value of no known layout"),
+    (lambda x: [x.clone()], lambda x: (x.clone(),), "the graph returns ((_)), and returned ([_])"),
+    (
+        lambda x: None,
+        lambda x: only(c10d.irecv.default(x.clone(), 1, 0, "0")),
+        "only the rewritten graph changes what is asked of member 1 of group 0",
+    ),
+    (
+        lambda x: only(c10d.isend.default(x, 1, 0, "0")),
+        lambda x: None,
+        "only the baseline changes what is sent to member 1 of group 0",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words", "witness"),
+    [*((*case, "give each element") for case in TRACED), *((*case, "on seeded") for case in RUN)],
+)
+def test_a_finding_names_the_element_and_its_witness(before, after, words, witness):
+    report = rewritten(before, after)
+    assert words in said(report)
+    assert report.findings[0].witness[-1].startswith(witness)
+
+
+@pytest.mark.parametrize(("before", "after", "words"), DOUBTFUL)
+def test_a_reason_says_what_may_differ(before, after, words):
+    text = said(rewritten(before, after))
+    assert text.startswith("unknown") and words in text
+
+
+def test_a_finding_lists_its_nodes_and_counts_the_outputs_that_differ():
+    def outputs(row):
+        return lambda x: [neg(x), neg(inner := neg(x[row])), inner]
+
+    before, after = written(outputs(1)), written(outputs(2))
+    for node in after.graph.nodes:
+        node.stack_trace = f'File "{node.name}.py", line 7, in step' if "_2" in node.name else None
+    (finding,) = judged(after, before).findings
+    assert (finding.tasks, finding.count) == (["neg_default_1", "neg_default_2"], 2)
+    assert finding.where == {"neg_default_2": "neg_default_2.py:7"}
+    assert "of output 1 is" in finding.witness[0] and finding.hint
+
+
+def test_a_finding_on_all_ranks_names_the_first_and_counts_them_all():
+    before = [written(lambda x: x[1].clone()) for _ in range(3)]
+    report = judged([before[0], *(written(lambda x: x[2].clone()) for _ in range(2))], before)
+    (finding,) = report.findings
+    assert (finding.tasks, finding.count, len(finding.witness)) == (["rank1:clone"], 2, 1)
+    assert finding.message.startswith("on rank 1, element")
+
+
+@pytest.mark.parametrize(
+    ("collective", "size"),
+    [(reduce, 2), (lambda x: gather(x, 3), 3), (lambda x: broadcast(x, 3), 4)],
+)
+def test_a_lone_ranks_witness_says_how_large_its_group_is(collective, size):
+    report = rewritten(lambda x: collective(x[1]), lambda x: collective(x[2]))
+    assert report.findings[0].witness[0] == f"on a group of {size} ranks"
+
+
+def test_the_caller_of_a_body_may_not_use_what_differs():
+    after, before = written(lambda x: x[1].clone()), written(lambda x: x[2].clone())
+    assert judged(after, before, body=True).verdict == "unknown"
+
+
+def test_an_input_that_is_part_of_its_storage_is_told_by_its_own_elements():
+    pair = (lambda x: x[1, 1].clone(), lambda x: x[0, 1].clone())
+    assert "is element [0, 1] of input 0, and was element [1, 1]" in said(
+        rewritten(*pair, numbered(3, 2)[1:])
+    )
+    assert "is byte 8 of the storage of input 0" in said(rewritten(*pair, numbered(2, 2).t()))
+
+
+def test_a_proof_says_what_it_covers_and_assumes():
+    def assumed(function, ranks):
+        report = rewritten(function, function, ranks=ranks)
+        return [
+            any(w in a for a in report.assumptions) for w in ("an operator", "other ranks", "round")
+        ]
+
+    assert assumed(lambda x: neg(x), 1) == [True, False, False]
+    assert assumed(lambda x: gather(x), 1) == [True, True, False]
+    assert assumed(lambda x: reduce(x), 2) == [True, False, True]
+    (claim,) = rewritten(lambda x, y: x, lambda x, y: x, ranks=2).claims
+    assert claim.covered.startswith("2 outputs, 4 inputs and") and claim.engines == ["graph"]

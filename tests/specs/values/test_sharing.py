@@ -1,0 +1,368 @@
+"""What a call can see and change beside its arguments' elements, and what memory it may share."""
+
+import pytest
+import torch
+from torch import fx
+
+import schedproof
+from tests.support.fx import graph
+from tests.support.values import aten, c10d, judged, said
+from tests.support.written import call, numbered, rewritten, written
+
+neg, add_ = aten.neg.default, aten.add_.Tensor
+
+
+def unknown(x):
+    return x + 1
+
+
+def pair(x):
+    return x + 1, x + 2
+
+
+def triple(x):
+    return x + 1, x + 2, x + 3
+
+
+def first(x, y):
+    return x
+
+
+def bump(x, y):
+    x.add_(1)
+
+
+def fetch(x, peer):
+    return x
+
+
+@pytest.fixture(autouse=True)
+def declared():
+    schedproof.declare_effects(pair)
+    schedproof.declare_effects(triple)
+    schedproof.declare_effects(first, aliases=["x"])
+    schedproof.declare_effects(bump, writes=["x"])
+    schedproof.declare_effects(fetch, writes=["x"], communicates="receive", peer="peer")
+
+
+def last(*values):
+    return values[-1]
+
+
+def without(dead):
+    """A graph that makes a call and ignores its result, and the graph without it."""
+    return lambda x, y: last(dead(x, y), neg(x)), lambda x, y: neg(x)
+
+
+def across(tensors):
+    """The first of two tensors is read before the second is written, and then after."""
+
+    def early(x, y):
+        read, target = tensors(x, y)
+        return [neg(read), add_(target, 1)][0]
+
+    def late(x, y):
+        read, target = tensors(x, y)
+        return [add_(target, 1), neg(read)][1]
+
+    return early, late
+
+
+def of_both(function):
+    """One function of `x`, and of a copy of it."""
+    return lambda x, y: function(x, y), lambda x, y: function(x.clone(), y)
+
+
+def alias(x):
+    """A view whose layout is left to PyTorch."""
+    return aten.view_as.default(x, x)
+
+
+def norm(training):
+    def statistics(x, y, *, used):
+        mean, variance = y[0].clone(), y[1].clone()
+        if used:
+            aten.native_batch_norm.default(x.clone(), None, None, mean, variance, training, 0.1, 1)
+        return neg(mean)
+
+    return tuple(lambda x, y, used=used: statistics(x, y, used=used) for used in (True, False))
+
+
+def received(receive):
+    return tuple(lambda x, y, n=n: receive(x.new_empty(4).copy_(y[n])) for n in (0, 1))
+
+
+def with_other_rest(function):
+    """One function of the first row, in storages whose other rows differ."""
+    return (
+        lambda x, y: function(torch.cat([x, x])[0]),
+        lambda x, y: function(torch.cat([x, y])[0]),
+    )
+
+
+def before_a_read(one, other):
+    """Each writes through aliases of a copy, which is then read."""
+    return tuple(lambda x, y, f=f: last(f(z := x.clone(), y), neg(z)) for f in (one, other))
+
+
+def strided_copy(x, offset=None):
+    return aten.as_strided_copy.default(x, [4], [1], offset)
+
+
+PROVED = {
+    "a norm that does not train": norm(False),
+    "a dropout that is off": without(lambda x, y: aten.native_dropout.default(x, 0.5, False)),
+    "a result and its argument": across(lambda x, y: (x, call(pair, x)[0])),
+    "a result and what it does not alias": across(lambda x, y: (y, call(first, x.clone(), y))),
+    "two results of PyTorch's": across(lambda x, y: ((r := aten.max.dim(x, 0))[1], r[0])),
+    "a size is no alias": across(lambda x, y: last(x.size(0), (x, y))),
+    "an alias of another tensor": across(lambda x, y: (alias(x), alias(y))),
+    "a shape and not the elements": (
+        lambda x, y: x.new_zeros(aten.sym_size.int(x, 0)),
+        lambda x, y: y.new_zeros(aten.sym_size.int(y, 0)),
+    ),
+    "what a receive overwrites": received(lambda x: c10d.irecv.default(x, 1, 0, "0")),
+    "a row, whatever is beside it": with_other_rest(neg),
+    "a row that is written": with_other_rest(lambda x: add_(x, 1).clone()),
+    "a row that is sent": with_other_rest(lambda x: last(c10d.isend.default(x, 1, 0, "0"), None)),
+    "repeats that are filled": with_other_rest(lambda x: last(x.expand(2, 4).fill_(1), x.clone())),
+    "a strided copy": of_both(lambda x, y: strided_copy(x, 4)),
+    "a dead alias": before_a_read(
+        lambda z, y: add_(alias(z), 1), lambda z, y: [add_(alias(z), 1), alias(z)]
+    ),
+    "a read between writes": before_a_read(
+        lambda z, y: [add_(a := alias(z), 1), add_(a, 1)],
+        lambda z, y: [add_(a := alias(z), 1), neg(a), add_(a, 1)],
+    ),
+    "operands beside the target": (
+        lambda x, y: add_((z := x.clone())[1], z[0]).add_(z[2]).clone(),
+        lambda x, y: add_(x[1].clone(), x[0]).add_(x[2]).clone(),
+    ),
+    "an out of the right shape": (
+        lambda x, y: aten.neg.out(x, out=y),
+        lambda x, y: aten.neg.out(x.clone(), out=y),
+    ),
+    "an index in place": (
+        lambda x, y: aten.tril.default(x),
+        lambda x, y: aten.tril_.default(x.clone(), 0),
+    ),
+    "a list in place": (
+        lambda x, y: aten._foreach_add.Scalar([x], 1)[0],
+        lambda x, y: last(aten._foreach_add_.Scalar([z := x.clone()], 1), z),
+    ),
+    "pointwise in another order": (
+        lambda x, y: neg(x.t()).contiguous(),
+        lambda x, y: neg(x.t().contiguous()),
+    ),
+    "a gap between rows": (
+        lambda x, y: aten.sum.default(x[:, :2]),
+        lambda x, y: aten.sum.default(x[:, :2].contiguous()),
+    ),
+    "an axis of one": (
+        lambda x, y: aten.sum.default(x[:1]),
+        lambda x, y: aten.sum.default(x[0][:, None].t()),
+    ),
+}
+NOT_PROVED = {
+    "a norm that trains": norm(True),
+    "a dropout that is on": without(lambda x, y: aten.native_dropout.default(x, 0.5, True)),
+    "a dead call of unknown effects": without(lambda x, y: call(unknown, x.clone())),
+    "a dead send": without(lambda x, y: c10d.isend.default(x, 1, 0, "0")),
+    "a dead switch of mode": without(lambda x, y: call(torch.set_autocast_enabled, "cpu", False)),
+    "two results of a declared call": across(lambda x, y: ((r := call(pair, x))[0], r[1])),
+    "the later of three results": across(lambda x, y: ((r := call(triple, x))[1], r[2])),
+    "a result and what it aliases": across(lambda x, y: (x, call(first, x, y))),
+    "an unknown result": across(lambda x, y: (x, call(unknown, x))),
+    "an alias": across(lambda x, y: (alias(x), x)),
+    "an alias of an alias": across(lambda x, y: (alias(x), alias(alias(x)))),
+    "aliases that are joined later": across(
+        lambda x, y: ((a := alias(x)), last(b := alias(y), call(unknown, [a, b]), b))
+    ),
+    "what a declared receive keeps": received(lambda x: last(call(fetch, x, 1), x)),
+    "the size of another axis": (
+        lambda x, y: aten.sym_size.int(x[1:], 0),
+        lambda x, y: aten.sym_size.int(x[2:], 0),
+    ),
+    "a stride": (
+        lambda x, y: aten.sym_stride.int(x[:1], 0),
+        lambda x, y: aten.sym_stride.int(x[0][:, None].t(), 0),
+    ),
+    "an offset": (lambda x, y: x[1].storage_offset(), lambda x, y: x[2].storage_offset()),
+    "the shape of a size from data": (
+        lambda x, y: aten.sym_size.int(x.nonzero(), 0),
+        lambda x, y: aten.sym_size.int(y.nonzero(), 0),
+    ),
+    "two empties": (
+        lambda x, y: [call(torch.empty, 4), call(torch.empty, 4)],
+        lambda x, y: [call(torch.empty, 4), call(torch.empty, 4)][::-1],
+    ),
+    "what is beside a strided copy": with_other_rest(lambda x: strided_copy(x, 16)),
+    "what is beside a send with gaps": with_other_rest(
+        lambda x: last(c10d.isend.default(x[::2], 1, 0, "0"), None)
+    ),
+    "what is beside windows that are written": with_other_rest(
+        lambda x: last(add_(x.unfold(0, 2, 1), 1), x.clone())
+    ),
+    "where a strided copy starts": (
+        lambda x, y: strided_copy(x.view(-1)[:1].expand(2, 4).contiguous()[0]),
+        lambda x, y: strided_copy(x.view(-1)[:1].expand(2, 4).contiguous()[1]),
+    ),
+    "a write through an alias": before_a_read(
+        lambda z, y: add_(alias(z), 1), lambda z, y: add_(alias(z), 2)
+    ),
+    "an earlier write through an alias": before_a_read(
+        lambda z, y: [(a := alias(z))[0].fill_(1), a[1].fill_(3)],
+        lambda z, y: [(a := alias(z))[0].fill_(2), a[1].fill_(3)],
+    ),
+    "the place of a write": before_a_read(
+        lambda z, y: alias(z)[0].fill_(1), lambda z, y: alias(z)[1].fill_(1)
+    ),
+    "the shape of a write": before_a_read(
+        lambda z, y: alias(z)[0].fill_(1), lambda z, y: alias(z)[:, 0].fill_(1)
+    ),
+    "which alias is written": before_a_read(
+        lambda z, y: [alias(z[0]), alias(z[1])][0].fill_(1),
+        lambda z, y: [alias(z[0]), alias(z[1])][1].fill_(1),
+    ),
+    "where an alias lies": before_a_read(
+        lambda z, y: alias(z.fill_(0)[0]).fill_(1), lambda z, y: alias(z.fill_(0)[1]).fill_(1)
+    ),
+    "a part of a tensor that an alias overwrote": before_a_read(
+        lambda z, y: [alias(z).fill_(1), z[0].fill_(0)],
+        lambda z, y: [a := alias(z), z[0].fill_(0), a.fill_(1)],
+    ),
+    "an operand that may be the target": (
+        lambda x, y: add_(z := x.clone(), alias(z)),
+        lambda x, y: add_(z := x.clone(), alias(z).clone()),
+    ),
+    "how far operands overlap": (
+        lambda x, y: add_((z := x.new_ones(4).fill_(1))[:3], z[1:]),
+        lambda x, y: add_((z := x.new_ones(4).fill_(1))[:3], z[:3]),
+    ),
+    "a list that writes one tensor twice": (
+        lambda x, y: aten._foreach_add.Scalar([x, x], 1)[1],
+        lambda x, y: last(aten._foreach_add_.Scalar([z := x.clone(), z], 1), z),
+    ),
+    "a declared write": before_a_read(lambda z, y: call(bump, z, y), lambda z, y: call(bump, y, z)),
+    "a list or a tuple of indices": (
+        lambda x, y: x[[0, y[0].long() * 0]],
+        lambda x, y: x[0, y[0].long() * 0],
+    ),
+    "a slice with a tensor": (
+        lambda x, y: x[: x[0, 0].long() : 1].clone(),
+        lambda x, y: x[: x[0, 1].long() : 1].clone(),
+    ),
+    "a named argument": (lambda x, y: torch.add(x, other=y), lambda x, y: torch.add(x, other=x)),
+    "the peer": tuple(
+        lambda x, y, n=n: last(c10d.isend.default(x, n, 0, "0"), None) for n in (1, 2)
+    ),
+    "bytes beside an input": (
+        lambda x, y: neg(x),
+        lambda x, y: last(y.as_strided((1,), (1,), 0).fill_(0), neg(x)),
+    ),
+}
+
+
+def inputs():
+    return numbered(4, 4), numbered(5, 4)[1:]
+
+
+def verdict(before, after):
+    return judged(written(after, *inputs()), written(before, *inputs())).verdict
+
+
+@pytest.mark.parametrize("case", PROVED)
+def test_what_no_call_can_see_may_change(case):
+    assert verdict(*PROVED[case]) == "proved"
+
+
+@pytest.mark.parametrize("case", NOT_PROVED)
+def test_what_a_call_may_see_must_stay(case):
+    before, after = NOT_PROVED[case]
+    assert verdict(before, after) != "proved"
+    assert verdict(before, lambda x, y: last(y.t(), before(x, y))) == "proved"
+
+
+def test_calls_of_unknown_effects_are_said_to_differ_in_what_they_are_given():
+    text = said(rewritten(lambda x: last(call(unknown, 1), None), lambda x: None))
+    assert text.startswith("unknown: the generator's state is")
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"), [((unknown, "%z"), "unknown"), ((aten.sin.default, "%z"), "proved")]
+)
+def test_only_a_call_of_unknown_effects_may_touch_an_attribute(other, expected):
+    held = {"p": torch.ones(4, 4)}
+    for own in ((neg, "%p"), (add_, "%p", 1)):
+        orders = ({"a": other, "b": own}, {"b": own, "a": other})
+        graphs = (graph(attributes=held, **nodes, returns="a b") for nodes in orders)
+        assert judged(*graphs).verdict == expected
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"), [((unknown, 1), "unknown"), ((first, "%z", 1), "proved")]
+)
+def test_only_an_unknown_result_may_be_an_attribute(other, expected):
+    read, write = {"r": (neg, "%a")}, {"w": (add_, "%p", 1)}
+    graphs = (
+        graph(attributes={"p": torch.ones(4)}, a=other, **nodes, returns="r")
+        for nodes in (read | write, write | read)
+    )
+    assert judged(*graphs).verdict == expected
+
+
+def test_a_layer_reads_its_own_weights():
+    class Model(torch.nn.Module):
+        def __init__(self, layer, late):
+            super().__init__()
+            self.layer, self.late = layer, late
+
+        def forward(self, x):
+            steps = [lambda: self.layer(x), lambda: self.layer.weight.zero_()]
+            return [step() for step in steps[:: self.late]][:: self.late][0]
+
+    layer = torch.nn.Linear(4, 4).requires_grad_(False)
+    graphs = (fx.symbolic_trace(Model(layer, late)) for late in (1, -1))
+    assert judged(*graphs).verdict == "unknown"
+
+
+def test_a_peer_that_is_computed_is_not_followed():
+    def sending(x):
+        return c10d.isend.default(x, x.size(0), 0, "0")
+
+    def in_a_group(x):
+        return c10d.all_reduce.default(x, "sum", x.size(0))
+
+    for function, name in ((sending, "dst"), (in_a_group, "group_name")):
+        text = said(rewritten(function, lambda x: x))
+        assert text.startswith(f"unknown: the {name} of") and text.endswith("is not a constant")
+
+
+def test_what_is_detached_has_no_history_to_cut_off():
+    def detached(times):
+        def function(x):
+            x = neg(x)
+            for _ in range(times):
+                x = x.detach()
+            return neg(x)
+
+        return function
+
+    trained = torch.ones(4, requires_grad=True)
+    assert rewritten(detached(1), detached(2), trained).verdict == "proved"
+    assert rewritten(detached(1), detached(0), trained).verdict == "unknown"
+
+
+@pytest.mark.parametrize(("trained", "expected"), [(False, "proved"), (True, "unknown")])
+def test_a_move_keeps_its_mode_if_autograd_may_record_it(trained, expected):
+    def mode(on):
+        return call(torch._C._set_grad_enabled, on)
+
+    def inside(x, y):
+        return [mode(False), torch.cat([x, y]), mode(True)][1]
+
+    def outside(x, y):
+        return last(mode(False), mode(True), torch.cat([x, y]))
+
+    given = torch.ones(4, requires_grad=trained), torch.ones(4)
+    assert rewritten(inside, outside, *given).verdict == expected
