@@ -127,9 +127,10 @@ class Origins:
         if isinstance(term, SealedTerm):
             return self._whole(term.content, byte, kind, rank, members, depth - 1)
         if isinstance(term, CastTerm):
+            if term.new != kind or not _is_real(kind):
+                return None
             at = byte // kind[1] * term.old[1]
-            inner = self._ancestry(term.source, at, term.old, rank, members, depth - 1)
-            return inner if term.new == kind and _is_real(kind) else None
+            return self._ancestry(term.source, at, term.old, rank, members, depth - 1)
         group = members[rank][term.group]
         if isinstance(term, ReduceTerm):
             if term.dtype != kind[0] or not _is_real(kind):

@@ -77,7 +77,14 @@ def test_moves_of_mixed_widths_agree_exactly_when_numpy_says_so(steps, look, dat
 
 @pytest.mark.parametrize(
     ("shape", "strides", "offset"),
-    [((2, 3), (1, 2), 1), ((2, 2, 3), (16, 3, 1), 0), ((2, 1, 3, 2), (1, 0, 12, 4), 5)],
+    [
+        ((2, 2), (1, 2), 1),
+        ((2, 2), (9, 3), 0),
+        ((2, 2), (2, 3), 0),
+        ((2, 3), (1, 2), 1),
+        ((2, 2, 3), (16, 3, 1), 0),
+        ((2, 1, 3, 2), (1, 0, 12, 4), 5),
+    ],
 )
 def test_a_strided_move_is_the_moves_of_its_elements(shape, strides, offset):
     places = [offset + int(np.dot(index, strides)) for index in np.ndindex(shape)]
@@ -103,7 +110,7 @@ def test_a_word_is_its_bytes_in_order():
 
 
 def test_tensors_with_no_elements_are_alike_and_change_nothing():
-    nothing = View(T, "int32", 4, (0, 2), (0, 0))
+    nothing = part(T, 0, 0)
     assert not differ(program(Fill("f", nothing, 1)), program())
     assert not differ(program(seen=nothing), program(seen=nothing._replace(storage=X)))
 
@@ -137,6 +144,7 @@ def test_a_function_gives_equal_results_on_equal_elements_only():
 def test_a_call_on_trust_needs_a_twin_in_the_baseline_even_if_nothing_reads_it():
     trusting = program(call(part(X), on_trust=True), seen=part(Y))
     assert not differ(trusting, program(call(part(X)), seen=part(Y)))
+    assert not differ(program(call(part(X), on_trust=True)), program(call(part(X))))
     assert differ(trusting, program(call(part(Y)), seen=part(Y))) == Unequal(0, "call")
 
 
@@ -176,6 +184,8 @@ def test_a_reduction_is_known_by_its_members_or_else_by_its_groups_name():
     alone = [[{"0": [0], "1": [0]}, {"0": [1], "1": [1]}], [{"0": [0, 1], "1": [1, 0]}] * 2]
     assert [bool(differ(*named, 2, groups)) for groups in alone] == [False, True]
     assert differ(*named)
+    ones = [each._replace(steps=[Fill("f", part(X), 1), *each.steps]) for each in named]
+    assert differ(*ones)
 
 
 def broadcast(root, count=4):

@@ -142,6 +142,11 @@ RUN = [
 #: Nothing shows that these differ.
 DOUBTFUL = [
     (
+        lambda x: cast(halves(x[1]), torch.float64).view(torch.uint8)[3:, 7],
+        lambda x: cast(halves(x[2]), torch.float64).view(torch.uint8)[3:, 7],
+        "as float64",
+    ),
+    (
         lambda x: halved(halves(x[1])),
         lambda x: halved(halves(x[2])),
         "is element [2, 0] of input 0, as float16",
