@@ -210,7 +210,7 @@ def test_a_result_that_was_waited_for_may_not_be_returned_in_flight(launch):
         node(module, "a").name = launch
 
     module = graph(n=(aten.neg.default, "%x"), a=reduce("%n"), w=wait("%a"), returns="w")
-    with pytest.raises(NotProvedError, match=f"keep output below the wait for {launch}"):
+    with pytest.raises(NotProvedError, match=f"output has to stay below the wait for {launch}"):
         checked(edit, same_nodes=False)(module)
 
 

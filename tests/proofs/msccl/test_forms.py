@@ -39,7 +39,7 @@ def test_only_whole_steps_get_a_second_opinion(tmp_path, calls, engine, on_cuts)
     assert report.notes == ["the out-of-place call: of the plan"]
 
 
-def test_no_cut_is_tried_after_a_deadlock(tmp_path, calls):
+def test_no_cut_is_tried_after_a_deadlock(tmp_path, calls, no_copies):
     report = check(tmp_path, exchange(3, cnt=2, maxBytes=0))
     assert (calls[0], report.source) == (["graph"], "")
     assert [note[:20] for note in report.notes] == ["of the plan", "the deadlock would g"]
