@@ -59,7 +59,8 @@ def test_a_task_that_needs_itself_is_refuted():
 
 def test_a_race_takes_a_run_for_each_order():
     """The bound runs `b` first, and every real run has `a` first."""
-    data = seen_already(writer("a", e=1), writer("b", e=1))
+    data = seen_already(writer("b", e=1), writer("a", e=1))
+    data["queues"]["w"] = [*"sab"]
     assert check(data).claim("race-free").verdict == "unknown"
 
 
