@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from schedproof.inductor.options import inductor_options
     from schedproof.planning import PlannedPipeline, plan_pipeline
     from schedproof.proofs.smt.permutation import prove_permutation
-    from schedproof.recorder.launch import record
+    from schedproof.recorder.launch import record, record_script
     from schedproof.showing import show
     from schedproof.specs.errors import CheckerError, InputError
     from schedproof.specs.fx.declared import declare_effects
@@ -53,6 +53,7 @@ else:
         prove_permutation=Home("proofs.smt.permutation"),
         read_plan=Home("specs.plan.file"),
         record=Home("recorder.launch"),
+        record_script=Home("recorder.launch"),
         show=Home("showing"),
         simulate=Home("timing"),
         snapshot=Home("api"),
@@ -82,6 +83,7 @@ __all__ = [
     "prove_permutation",
     "read_plan",
     "record",
+    "record_script",
     "show",
     "simulate",
     "snapshot",
