@@ -143,6 +143,7 @@ def test_branching_alike_is_assumed_only_of_several_ranks_that_communicate_in_br
     quiet, loud = EITHER("pass", "pass") + SUM, EITHER(SUM, "pass")
     for bodies in ([quiet, quiet], [loud]):
         assert not any("same way" in each for each in checked(*bodies).assumptions)
+    assert any("stays inside" in each for each in checked(loud, loud).assumptions)
 
 
 @pytest.mark.usefixtures("no_copies")
@@ -156,6 +157,9 @@ def test_branching_alike_is_assumed_only_of_several_ranks_that_communicate_in_br
         ([[EITHER("pass", RACE)], [SUM]], {}, "race", "branch differently"),
         ([[EITHER(SUM, "print(x)")], [SUM]], {}, "unknown", "`print(x)`"),
         ([[EITHER("pass", "x.zero_()") + SUM], [EITHER(SUM, "pass") * 2]], {}, "unknown", ""),
+        ([["pass"], ["print(x)"]], {}, "unknown", "`print(x)`"),
+        ([["pass", "print(x)", RACE], ["pass"]], {}, "race", "`print(x)`"),
+        ([[SUM, SUM, RACE], [SUM]], {"unfinished": {1}}, "race", "may have made further"),
         ([[SEND(1)], ["pass"]], {}, "deadlock mismatched-message", ""),
         ([[SEND(1)], [EITHER("pass", "print(x)")]], {}, "unknown", "`print(x)`"),
         ([[SUM, SUM], [SUM]], {"unfinished": {1}}, "unknown", "rank 1 may have made further"),
@@ -175,12 +179,37 @@ def test_a_fault_between_ranks_stands_only_if_no_unseen_code_could_mend_it(
     assert cause in reasons(report)
 
 
-def test_calls_that_are_proved_turn_by_turn_are_checked_once_each():
-    report = called([SUM, GATHER] * 3, [SUM, GATHER] * 3)
-    assert report.claim("messages").covered.endswith("(in w.py, and 1 more)")
+def test_calls_that_are_proved_turn_by_turn_are_checked_once_each(monkeypatch):
+    monkeypatch.setattr("schedproof.proofs.ranks.check._notes", lambda *_: ["a note"])
+    for calls in ([SUM, GATHER], [SUM, GATHER] * 3):
+        report = called(calls, lone=True)
+        assert report.claim("messages").covered.endswith("(in w.py, and 1 more)")
+        assert report.notes == ["a note"]
     assert "(in " not in called([SUM], [SUM]).claim("messages").covered
-    assert len(set(report.notes)) == len(report.notes)
-    assert not any(note.startswith("w.py") for note in report.notes)
+
+
+@pytest.mark.usefixtures("no_copies")
+def test_the_ranks_are_taken_apart_only_where_that_can_tell_more():
+    assert any("stays inside" in each for each in checked("print(x)").assumptions)
+    assert checked(f"{SEND(1)}; wait(x); print(x)").findings[0].evidence
+    assert called([SUM, RACE], [SUM, SUM], compile_order=True).findings[0].evidence
+
+
+@pytest.mark.usefixtures("no_copies")
+def test_a_clash_stands_though_another_fault_of_its_claim_is_taken_back():
+    [clash] = called([SUM, SEND(1)], [GATHER], unfinished={1}).findings
+    assert clash.tasks[1].startswith("rank1:all_gather_into_tensor")
+
+
+def test_paths_that_are_too_many_only_over_several_calls_are_named(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.wrapper.paths.MAX_PATHS", 3)
+    report = called([EITHER(SUM, "pass")], [EITHER("pass", "pass")] * 2)
+    assert "there are more than 3 paths" in report.claim("messages").reason
+
+
+def test_groups_are_checked_though_the_ranks_are_taken_apart():
+    with pytest.raises(InputError, match="groups"):
+        verify(ranks_of([EITHER(SUM, "pass")], [SUM]), groups=[{}])
 
 
 @pytest.mark.usefixtures("no_copies")
@@ -191,7 +220,8 @@ def test_without_all_ranks_each_wrapper_is_checked_once_under_its_first_rank():
     assert [each.message.partition(":")[0] for each in report.findings] == ["rank 1", "rank 2"]
     assert not any(each.evidence for each in report.findings)
     assert not any("stays inside" in each for each in report.assumptions)
-    assert called([RACE], world_size=2).findings[0].message.startswith("rank 0:")
+    both = called([RACE], [other], world_size=3).findings
+    assert [each.message.partition(":")[0] for each in both] == ["rank 0", "rank 1"]
 
 
 @pytest.mark.usefixtures("no_copies")
@@ -209,7 +239,9 @@ def test_each_path_of_the_rank_with_the_most_is_checked():
     [race] = checked(EITHER("pass", "pass") + SUM, f"{third}\nwait(x)").findings
     assert race.tasks[0].startswith("rank1:")
     [race] = checked(SUM, f"{third}\nwait(x)").findings
-    assert race.message.startswith("if false at line")
+    assert race.message.startswith("if false at line") and not race.evidence
+    first = "c10d.all_reduce_(x, 'sum', '0')\nif w.item(): x.item()\nwait(x)"
+    assert checked(SUM, first).claim("deadlock-free").verdict == "unknown"
 
 
 @pytest.mark.usefixtures("no_copies")

@@ -91,7 +91,7 @@ def test_a_part_is_judged_only_where_the_seat_and_all_the_code_are_known(
 
 def test_the_claim_counts_the_gathers_that_it_judged():
     for offset, wrong in ((0, []), (32, [2])):
-        report = own_parts({0: f"{gather(offset)}\n" * 2 + gather(0, "tp")}, lone=True)
+        report = own_parts({0: f"{gather(offset)}\n" * 2 + f"{gather(0, 'tp')}\n" * 2}, lone=True)
         [claim] = report.claims
         assert (claim.covered, claim.engines) == ("2 all-gathers in place", ["graph"])
         assert [each.count for each in report.findings] == wrong
@@ -99,3 +99,12 @@ def test_the_claim_counts_the_gathers_that_it_judged():
     [finding] = own_parts({0: gather(32), 1: gather(0)}).findings
     assert finding.tasks[0].startswith("rank0:")
     assert "NCCL" in finding.witness[0] and "TORCHINDUCTOR_CACHE_DIR" in finding.hint
+
+
+def test_groups_are_not_asked_about_a_rank_while_another_is_missing():
+    report = verify(WrapperRanks(calls={1: [wrapper(gather(0))]}), engine="graph", groups=[{}])
+    assert outcome(report) == "wrong-rank"
+
+
+def test_a_wrapper_of_no_known_rank_keeps_its_other_assumptions():
+    assert any("stays inside" in each for each in checked(gather(0)).assumptions)

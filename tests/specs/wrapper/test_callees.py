@@ -16,6 +16,10 @@ KERNEL = (
     [
         ("b = mm(x, w)", "mm <x <w >b"),
         ("b = new(); extern_kernels.convolution(x, bias=w, out=b)", "convolution <x <w >b"),
+        (
+            "y = aten.set_.source_Tensor(x, w); aten.set_.source_Tensor(x, w.clone()); y.item()",
+            "clone <w >clone; item <clone",
+        ),
         ("x.copy_(w)", "copy_ <w >x"),
         ("inductor_ops.resize_storage_bytes_(x, 0)", "resize_storage_bytes_ >x"),
         ("s = max(math.floor(x.size(0)), 2); t = x.size()[0]", ""),
@@ -37,6 +41,7 @@ KERNEL = (
         ("cpp_copy(reinterpret_tensor(x, (2, 2), (8, 1), 3), 1, w)", "cpp_copy <x[12:52]~ <w~ >w?"),
         ("odd(x)", "odd <x~ >x?"),
         ("k.run(x, 1, w)", "k >x~ >w"),
+        ("v = aten.reshape.default(x, [64]); k.run(1, 1, v)", "reshape <x >v; k >v >x?"),
         ("k.run(1, x, 1, w)", "k <x~ >w~"),
         ("k.run(1, 1, 1, 1, x)", "k <x~ >x?"),
         ("k.run(1, other=x)", "k <x~ >x?"),

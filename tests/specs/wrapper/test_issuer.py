@@ -44,6 +44,8 @@ UNPLACED = "u = torch.empty_strided((8,), (1,))"
             "p = torch.ops.fsdp.all_gather_copy_in([h], [8], 8, 2, 0, torch.int8, 'cpu')",
             "all_gather_copy_in <h >p[0:8]",
         ),
+        ("h = aten.ones_like.default(x, device='cpu')", "ones_like/0 >h"),
+        (f"{HOST_BUFFER}; wait(h)", "wait_tensor"),
         ("x.copy_(w)", "copy_/0 <w >x"),
         (f"{HOST_BUFFER}; x.copy_(h)", "copy_/0 <h >x; copy_ after copy_"),
         (f"{HOST_BUFFER}; x.copy_(h, non_blocking=True)", "copy_/0 <h? >x"),

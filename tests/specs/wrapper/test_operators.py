@@ -1,5 +1,7 @@
 """What calls of `torch.ops` touch, and what their launches post."""
 
+import sys
+
 import pytest
 import torch
 
@@ -20,6 +22,7 @@ UNTYPED = "the ranks agree on the types that their wrappers do not state"
         ("aten.add.Tensor(x, w)", "add <x <w >add"),
         ("b = aten.add_.Tensor(x, w); b.item()", "add_ <x <w >x; item <x"),
         ("aten.add.out(x, x, out=w).item()", "add <x <x <w >w; item <w"),
+        ("aten.max.dim_max(x, 0, max=x, max_values=w)", "max <x <x <w >x >w"),
         ("v = aten.t.default(x); v.item()", "t; item <x~"),
         (f"aten.t.default({GAPS}).item()", "t; item <x[0:40]*~"),
         (f"aten.as_strided.default({GAPS}, [1], [1]).item()", "as_strided; item <x~"),
@@ -54,6 +57,11 @@ UNTYPED = "the ranks agree on the types that their wrappers do not state"
             "reshape <x >v; irecv | >x; wait_tensor finds irecv?",
         ),
         (f"c10d.irecv(w, 1, 0, '0'); {MAYBE_X}; wait(v)", "irecv | >w; reshape <x >v; wait_tensor"),
+        (
+            f"{MAYBE_X}; c10d.irecv(x, 1, 0, '0'); c10d.all_reduce_(v, 'sum', '0'); wait(v)",
+            "reshape <x >v; irecv | >x; all_reduce_ | >v >x?; "
+            "wait_tensor finds all_reduce_ finds irecv?",
+        ),
         (
             "b = new(); v = aten.reshape.default(b, [64]); c10d.irecv(v, 1, 0, '0'); wait(b)",
             "reshape <b >v; irecv | >v >b?; wait_tensor finds irecv?",
@@ -157,3 +165,15 @@ def test_a_declared_launch_has_one_result_of_no_known_type(monkeypatch):
     assert assumed < set(wrapper(body).paths[0].program.assumptions)
     plain = wrapper("aten.add.Tensor(x, w)").paths[0].program
     assert not any("declared" in each for each in plain.assumptions)
+
+
+def test_a_declared_launch_writes_what_it_declares_beside_its_result(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+    declare_effects(torch.ops.aten.mm.default, communicates="collective", writes=["mat2"])
+    assert listing("b = aten.mm.default(x, w)") == "mm | <x >w >b; mm after mm"
+
+
+def test_a_wait_needs_no_schema(monkeypatch):
+    monkeypatch.setitem(sys.modules, "schedproof.specs.fx.node_effects", None)
+    assert listing("wait(x)") == "wait_tensor"
+    assert "needs the extra" in wrapper("aten.abs.default(x)").cut

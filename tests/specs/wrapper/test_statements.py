@@ -49,6 +49,7 @@ def test_statements_run_as_in_python(body, expected):
     [
         ("first(x, w)", "cannot be followed"),
         ("deeper(31)", "cannot be followed"),
+        ("y = 1" + " + 1" * 1500, "it is nested too deeply"),
         ("endless()", "with no return"),
         ("mm(first([x]), w, out=1).item()", "`mm(first([x]), w, out=1).item()` is not"),
         ("for each in x: pass", "no known list"),
@@ -65,6 +66,7 @@ def test_statements_run_as_in_python(body, expected):
         ("y = 1 if w.item() else x.item()", "may or may not run"),
         ("y = x.item() if w.item() else 1", "may or may not run"),
     ],
+    ids=lambda text: text[:50],
 )
 def test_a_statement_that_is_not_followed_says_why(body, cause):
     read = wrapper(body, top=TOP)

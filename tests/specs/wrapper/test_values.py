@@ -34,6 +34,7 @@ def place(view):
         ("reinterpret_tensor(x, (4,), (1,), -1)", "x~"),
         ("reinterpret_tensor(c, (4,), (1,), -1)", "c~"),
         (f"reinterpret_tensor(x, ({2**62},), (1,), 1)", "x~"),
+        (f"reinterpret_tensor(c, ({2**63 - 2},), (1,), 1)", "c~"),
         (f"reinterpret_tensor(x, {[1] * 64}, {[1] * 64}, 0)", "x[0:4]"),
         ("reinterpret_tensor(aten.t.default(x), (4,), (1,), 0)", "x~"),
         ("reinterpret_tensor(x.view(torch.int16), (4,), (1,), 1)", "x[2:10]"),
