@@ -223,7 +223,7 @@ def _make(callee: Callee, tape: Tape, /, *args: Any, **kwargs: Any) -> View:
 def _with_strides(tape: Tape, source: View, stride: Sequence[int]) -> View:
     layout = source._replace(strides=tuple(stride))
     require(len(stride) == len(source.shape) and layout.is_nested())
-    return source if layout == source else tape.move(source, tape.new(layout))
+    return tape.move(source, tape.new(layout))
 
 
 _MEANINGS: dict[str, Callable[..., Any]] = {

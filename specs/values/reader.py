@@ -44,6 +44,7 @@ _UNSUITABLE = (
     KeyError,
     AttributeError,
     ArithmeticError,
+    RuntimeError,
 )
 _GRADIENTS = (
     "a backward pass through the graph is not compared, beyond what detach and switches of modes "

@@ -50,6 +50,8 @@ DECLINED = {
     "a target in its source": lambda x, y: scatter_out(x, "sum", 2, "0", out=x[:2]),
     "two targets in one storage": lambda x, y: reduce_all([x[:2], x[1:]], "sum", "0"),
     "one of two targets with gaps": lambda x, y: reduce_all([x, y.t()], "sum", "0"),
+    "fewer than no ranks": lambda x, y: gather(x, -1, "0"),
+    "a target too many": lambda x, y: gather_out(x[0], 4, "0", out=[y, y.clone()]),
 }
 
 
@@ -101,3 +103,14 @@ def test_a_fused_operator_is_followed_if_its_arguments_suit_it(before, after, sa
     report = rewritten(before, after, numbered(4, 3), numbered(3, 2))
     assert (said(report) == "proved") == same
     assert not same or any("async TP" in each for each in report.assumptions)
+
+
+@pytest.mark.parametrize(
+    "fused",
+    [
+        lambda x, y: gather_mm(x[0, :2], [y], 0, "0"),
+        lambda x, y: mm_scatter(x, y[:, :3], "sum", 1, "0"),
+    ],
+)
+def test_a_vector_or_a_column_left_over_does_not_suit_a_fused_operator(fused):
+    assert not program_of(written(lambda x, y: [gather(x, 2, "0"), fused(x, y)])).assumptions

@@ -105,6 +105,7 @@ FOLLOWED = {
     "for a scatter": lambda x, y: torch.ops.bucketing._pre_bucket_reduce_scatter.default([x, y], 2),
     "for a gather": lambda x, y: bucket([x.t(), y[0]], [torch.half, torch.float], 2, size=3)[24:],
     "for a gather, first": lambda x, y: bucket([x], [torch.half], 0, torch.uint8, 1),
+    "strides that it has": lambda x, y: restrided(y, [4, 1]).fill_(1),
 }
 DECLINED = {
     "a list of indices": lambda x, y: x[[0, 1]],
@@ -168,6 +169,18 @@ DECLINED = {
         [x[0, :1], y], [torch.half, torch.float], 0, torch.half
     ),
     "a bucket with a type too few": lambda x, y: bucket([x, y], [torch.float]),
+    "a list of all indices": lambda x, y: x[[1, 0, 2, 3]],
+    "a list beside a slice": lambda x, y: x[:, [1, 0, 2, 3]],
+    "cat of types that do not mix": lambda x, y: torch.cat(
+        [x, zeros(4, 4, dtype=torch.float8_e5m2)]
+    ),
+    "each, of three sizes": lambda x, y: copy_each(
+        [x[0, :2], x[2, :3], x.view(-1)[1:5]], [y[0, :2], y[0, :3], y[0]]
+    ),
+    "each, of two widths": lambda x, y: copy_each(
+        [x[1], (raw := x.view(-1).view(torch.uint8))[8:12], raw[20:24]], [y[0]] * 3
+    ),
+    "fill_ of windows": lambda x, y: x[0].unfold(0, 2, 1).fill_(1),
 }
 REFUSED = {
     "cannot view a tensor of shape": lambda x, y: x.t().view(16),
@@ -181,6 +194,12 @@ REFUSED = {
     ),
     "chunk_cat.* in place": lambda x, y: chunk_cat([x[0]], 0, 1, out=y),
     "size, strides or history": lambda x, y: x.requires_grad_(),
+    "looks outside a view": lambda x, y: aten.slice_scatter.default(
+        x[1:], y[1:], 0, 0, y.size(0)
+    ).as_strided((2,), (1,), 0),
+    "a view whose place is not known": lambda x, y: aten.as_strided_scatter.default(
+        x[1], y[0], [4], [1]
+    ).as_strided((2,), (1,), 0),
 }
 
 
@@ -237,7 +256,9 @@ def test_the_moves_of_a_call_give_what_pytorch_gives(case):
 def test_any_other_call_is_a_function_of_its_arguments(case):
     module = written(DECLINED[case])
     *_, last, _ = module.graph.nodes
-    assert last.name in functions(program_of(module))
+    program = program_of(module)
+    assert last.name in functions(program)
+    assert all(view.is_nested() for step in program.steps for view in getattr(step, "results", ()))
 
 
 @pytest.mark.parametrize("reason", REFUSED)

@@ -5,7 +5,10 @@ import torch
 from torch import fx
 
 import schedproof
-from tests.support.fx import graph
+from schedproof.proofs.values.faults import first_fault
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.values.reader import read_values
+from tests.support.fx import graph, node
 from tests.support.values import aten, c10d, judged, said
 from tests.support.written import call, numbered, rewritten, written
 
@@ -105,6 +108,15 @@ def before_a_read(one, other):
     return tuple(lambda x, y, f=f: last(f(z := x.clone(), y), neg(z)) for f in (one, other))
 
 
+def reduced(x):
+    return c10d.all_reduce.default(x, "sum", "0")
+
+
+def in_autocast(x, y):
+    call(torch.set_autocast_enabled, "cpu", True)
+    return [aten.mm.default(x, y), call(torch.set_autocast_enabled, "cpu", False)][0]
+
+
 def strided_copy(x, offset=None):
     return aten.as_strided_copy.default(x, [4], [1], offset)
 
@@ -161,6 +173,14 @@ PROVED = {
     "an axis of one": (
         lambda x, y: aten.sum.default(x[:1]),
         lambda x, y: aten.sum.default(x[0][:, None].t()),
+    ),
+    "an added factory": without(lambda x, y: call(aten.arange.default, 3))[::-1],
+    "an added write": without(lambda x, y: add_(x.clone(), x.size(0)))[::-1],
+    "a result that is restrided": of_both(lambda x, y: neg(x).as_strided((2,), (3,), 1)),
+    "two outs": of_both(
+        lambda x, y: aten.max.dim_max(
+            x, 0, max=y[0], max_values=aten.new_zeros.default(y, [4], dtype=torch.long)
+        )[0]
     ),
 }
 NOT_PROVED = {
@@ -259,6 +279,41 @@ NOT_PROVED = {
     "bytes beside an input": (
         lambda x, y: neg(x),
         lambda x, y: last(y.as_strided((1,), (1,), 0).fill_(0), neg(x)),
+    ),
+    "gaps that a method may see": (
+        lambda x, y: x[:, :2].sum(),
+        lambda x, y: x[:, :2].contiguous().sum(),
+    ),
+    "gaps that a draw may see": (
+        lambda x, y: aten.bernoulli.p(x[:, :2], 0.5),
+        lambda x, y: aten.bernoulli.p(x[:, :2].contiguous(), 0.5),
+    ),
+    "a type that autocast chose": (
+        lambda x, y: aten._to_copy.default(in_autocast(x, y), dtype=torch.float32),
+        lambda x, y: in_autocast(x, y).clone(),
+    ),
+    "an empty of no known size": tuple(
+        lambda x, y, n=n: call(torch.empty, reduced(x).size(0), n) for n in (1, 2)
+    ),
+    "how aliases overlap": tuple(
+        lambda x, y, n=n: add_(alias((z := x[0].clone().fill_(1))[1:]), alias(z[n : n + 3])).clone()
+        for n in (0, 1)
+    ),
+    "what fills repeats": tuple(
+        lambda x, y, n=n: last(x.expand(2, 4, 4).fill_(n), None) for n in (1, 2)
+    ),
+    "what is beside one payload of two": with_other_rest(
+        lambda x: last(c10d.all_reduce_coalesced_.default([x[::2], z := x.clone()], "sum", "0"), z)
+    ),
+    "a payload that an alias overwrote": tuple(
+        lambda x, y, n=n: last(alias(z := x.clone()).fill_(n), reduced(z)) for n in (1, 2)
+    ),
+    "a payload of no known size that an alias overwrote": tuple(
+        lambda x, y, n=n: last(alias(z := x.nonzero()).fill_(n), reduced(z)) for n in (1, 2)
+    ),
+    "a collective into an alias": before_a_read(
+        lambda z, y: c10d.all_reduce_.default(alias(z), "sum", "0"),
+        lambda z, y: c10d.all_reduce_.default(alias(z), "max", "0"),
     ),
 }
 
@@ -366,3 +421,96 @@ def test_a_move_keeps_its_mode_if_autograd_may_record_it(trained, expected):
 
     given = torch.ones(4, requires_grad=trained), torch.ones(4)
     assert rewritten(inside, outside, *given).verdict == expected
+
+
+def test_a_rewritten_call_with_no_meta_has_the_layout_that_the_baseline_traced():
+    before, after = (written(lambda x: neg(call(pair, x)[1])) for _ in range(2))
+    node(after, "pair").meta.clear()
+    assert judged(after, before).verdict == "proved"
+
+
+def test_only_outs_that_all_keep_their_size_are_followed():
+    def outs(*, one, other):
+        return one, other
+
+    def grown(x, *, out):
+        return x, out
+
+    schedproof.declare_effects(outs, resizes=["one", "other"])
+    schedproof.declare_effects(grown, resizes=["x", "out"])
+    for function in (
+        lambda x, y: call(outs, one=x, other=y[:0]),
+        lambda x, y: call(grown, x, out=y),
+        lambda x, y: aten.nonzero.out(x, out=x.nonzero().new_empty(16, 2)),
+        lambda x, y: aten.nonzero.out(x, out=aten.new_zeros.default(x, [16, 2], dtype=torch.long)),
+    ):
+        assert "may change the size" in said(rewritten(function, lambda x, y: x))
+
+
+def given(*inputs, function=lambda x, y: neg(x)):
+    return written(function, *inputs)
+
+
+@pytest.mark.parametrize("other", [torch.ones(4, 4).half(), torch.ones(2, 8)])
+def test_an_input_keeps_its_type_and_shape(other):
+    assert "has another type, shape" in said(
+        judged(given(numbered(4, 4), other, function=lambda x, y: x), given())
+    )
+
+
+def test_an_input_keeps_its_default():
+    graphs = [given(), given()]
+    node(graphs[0], "x1").args = (None,)
+    assert "has another type, shape, default" in said(judged(*graphs))
+
+
+def test_inputs_that_share_a_storage_are_tied_if_a_layout_is_not_known():
+    base = numbered(4, 4)
+    graphs = [written(f, base, base[1:]) for f in across(lambda x, y: (x, y))]
+    assert judged(*graphs).verdict == "refuted"
+    sides = [[r._replace(unsettled=r.name == "x1") for r in read_graph(g)] for g in graphs]
+    assert first_fault([read_values(*sides)], *([s] for s in sides), None, None)
+
+
+def test_an_attribute_that_a_pass_adds_may_be_any_input():
+    def bumped(**more):
+        return graph(attributes={"p": torch.ones(4)}, **more, n=(neg, "%x"), returns="n")
+
+    nodes = {"w": (add_, "%z", 1)}
+    late = graph(n=(neg, "%x"), **nodes, returns="n")
+    assert judged(graph(**nodes, n=(neg, "%x"), returns="n"), late).verdict == "proved"
+    assert judged(bumped(**nodes), late).verdict == "unknown"
+
+
+def test_writes_that_two_families_of_aliases_had_seen_count_once_they_are_joined():
+    def joined(one, other):
+        def function(x, y):
+            a, b = x.clone(), y.clone()
+            alias(a).fill_(one), alias(b).fill_(other)
+            call(either, a.new_empty(0), aten.alias.default(a), b)
+            return neg(a), neg(b)
+
+        return function
+
+    def either(nothing, x, y):
+        return x
+
+    schedproof.declare_effects(either, aliases=["x", "y"])
+    verdicts = [verdict(joined(1, 1), joined(*values)) for values in ((1, 1), (2, 1), (1, 2))]
+    assert verdicts == ["proved", "unknown", "unknown"]
+
+
+def test_a_wait_for_a_launch_of_the_graphs_own_changes_nothing():
+    def waited(x, y):
+        return neg(c10d.wait_tensor(c10d.all_reduce_.default(x, "sum", "0")))
+
+    assert verdict(waited, lambda x, y: neg(c10d.all_reduce_.default(x, "sum", "0"))) == "proved"
+    for view in (alias, lambda x: add_(x, 1)):
+        pair = (lambda x, y, v=view: neg(c10d.wait_tensor(v(x))), lambda x, y, v=view: neg(v(x)))
+        assert verdict(*pair) == "unknown"
+
+
+def test_a_number_that_is_returned_twice_shares_no_memory():
+    assert (
+        verdict(lambda x, y: [x.size(0), x.size(0)], lambda x, y: [n := x.size(0), n]) == "proved"
+    )

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from tests.support.fx import aten, graph
+from tests.support.fx import aten, c10d, graph
 from tests.support.values import judged
-from tests.support.written import call, rewritten
+from tests.support.written import call, rewritten, written
 
 #: Each gives two rows for two ones, and more for `OTHER`'s.
 TRACED, OTHER = torch.tensor([1, 1, 0, 0]), torch.tensor([1, 2, 3, 4])
@@ -88,3 +88,14 @@ def test_the_arguments_say_whether_data_decides_a_size(pick, verdict):
         rewritten(lambda x: pick(x)[:2].clone(), lambda x: pick(x).clone(), TRACED).verdict
         == verdict
     )
+
+
+def test_a_size_from_data_stays_so_through_a_collective():
+    def reduced(x):
+        return aten.neg.default(c10d.all_reduce.default(x.nonzero(), "sum", "0"))
+
+    before = written(lambda x: reduced(x)[:2].clone(), TRACED)
+    after = written(lambda x: reduced(x).clone(), TRACED)
+    for node in (*before.graph.nodes, *after.graph.nodes):
+        node.meta.setdefault("val", TRACED.nonzero())
+    assert judged(after, before).verdict == "unknown"
