@@ -1,7 +1,8 @@
 """Gives a report's findings and warnings the lines that they name, for the text report to show.
 
-A schedule from someone else may name any file as a place, so no file is opened for being named.
-Lines come from the file that was checked, or from `source_lines`, as on a timeline's page.
+A schedule from someone else may name any file as a place, so a place alone opens no file. Lines
+come from the file that was checked, or from `source_lines`, as on a timeline's page. For recordings
+and dumps that does read the user's scripts, within the limits of `specs/io/code_lines.py`.
 """
 
 import re

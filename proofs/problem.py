@@ -8,6 +8,7 @@ from schedproof.specs.evidence_base import Demand as Demand
 from schedproof.specs.evidence_base import Misfit as Misfit
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints
+from schedproof.specs.remedies import Remedy
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,10 @@ Fault = Misqueued | Deadlock | Unordered | Mismatch | Outsider
 
 class Undecided(Exception):
     """An engine can neither prove nor refute the claim. The text says why."""
+
+    def __init__(self, reason: str, remedy: Remedy | None = None) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 class NoBaselineOrder(Undecided):

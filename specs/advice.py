@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from schedproof.specs.remedies import NOTHING, remedy_for
+from schedproof.specs.remedies import NOTHING, Remedy, remedy_for
 from schedproof.specs.report import Claim, Report, Verdict
 
 #: For a cause that has no remedy, in a kind that has nothing more to say.
@@ -52,7 +52,7 @@ NO_OPTIONS = Controls()
 def advised(report: Report, controls: Controls, otherwise: str = BEYOND_THE_MODEL) -> Report:
     """`otherwise` is for a cause that has no remedy. Advice that a claim has already stays."""
     claims = [
-        replace(claim, advice=_advice(claim, controls, otherwise))
+        _advised(claim, controls, otherwise)
         if claim.verdict is Verdict.UNKNOWN and claim.unmet is None and not claim.advice
         else claim
         for claim in report.claims
@@ -60,10 +60,12 @@ def advised(report: Report, controls: Controls, otherwise: str = BEYOND_THE_MODE
     return replace(report, claims=claims)
 
 
-def _advice(claim: Claim, controls: Controls, otherwise: str) -> str:
-    remedy = remedy_for(claim.reason)
-    if remedy is None:
-        return otherwise
+def _advised(claim: Claim, controls: Controls, otherwise: str) -> Claim:
+    remedy = claim.remedy or remedy_for(claim.reason)
+    return replace(claim, remedy=remedy, advice=_step(remedy, controls) if remedy else otherwise)
+
+
+def _step(remedy: Remedy, controls: Controls) -> str:
     if remedy.option is None:
         return (controls.in_python and remedy.in_python) or remedy.step
     option = controls.spelled(*remedy.option)

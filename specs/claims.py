@@ -8,6 +8,7 @@ which is V" true.
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from schedproof.specs.remedies import Remedy
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 
 # Each table gives a kind's claims, with those that each rests on. A premise that a report does not
@@ -72,8 +73,8 @@ RESTS_ON: dict[str, tuple[str, ...]] = {
 }
 
 
-def unknown(name: str, reason: str) -> Claim:
-    return Claim(claim=name, verdict=Verdict.UNKNOWN, reason=reason)
+def unknown(name: str, reason: str, remedy: Remedy | None = None) -> Claim:
+    return Claim(claim=name, verdict=Verdict.UNKNOWN, reason=reason, remedy=remedy)
 
 
 def unchecked(name: str, decided: Iterable[Claim]) -> Claim | None:
@@ -89,7 +90,12 @@ def skipped(name: str, premise: Claim) -> Claim:
 
 
 def withdraw(
-    report: Report, claims: Collection[str], reason: str, *, refutations: bool = False
+    report: Report,
+    claims: Collection[str],
+    reason: str,
+    *,
+    refutations: bool = False,
+    remedy: Remedy | None = None,
 ) -> Report:
     """Makes the proved ones among `claims` unknown, and with them each proof that rests on one.
 
@@ -100,7 +106,15 @@ def withdraw(
         raise KeyError(f"no claim is named {min(strangers)}")
     void = set(Verdict) if refutations else {Verdict.PROVED}
     withdrawn = [
-        replace(claim, verdict=Verdict.UNKNOWN, engines=[], reason=reason, unmet=None)
+        replace(
+            claim,
+            verdict=Verdict.UNKNOWN,
+            engines=[],
+            reason=reason,
+            unmet=None,
+            remedy=remedy,
+            advice="",
+        )
         for claim in report.claims
         if claim.claim in claims and claim.verdict in void
     ]

@@ -1,8 +1,9 @@
 """What mends each cause of an `unknown`.
 
-A reason is stored text: it passes through other reasons, workers and a sweep's results file. So a
-cause is known by words of its reason, and a test looks for each of those in the source. Some
-reasons end in advice for one sort of user, which JSON keeps and the text report leaves out.
+A reason that quotes a user's free text, such as a task's id or a statement, comes with its remedy,
+in `Claim.remedy`. The others pass through many layers as plain text, so their cause is known by
+words of the reason, and a test looks for each of those in the source. Some reasons end in advice
+for one sort of user, which JSON keeps and the text report leaves out.
 """
 
 from typing import NamedTuple
@@ -12,7 +13,7 @@ _REPORT = "please report it with the schedule"
 
 
 class Remedy(NamedTuple):
-    #: A reason has this cause if it holds any of these.
+    #: A reason that comes with no remedy has this cause if it holds any of these.
     cues: tuple[str, ...]
     #: Empty if a finding of the same report is the thing to mend. `{}` stands for `option`.
     step: str
@@ -31,6 +32,33 @@ _SMALLER = f"{NOTHING} here; check a smaller one of the same shape"
 _ALL_RANKS = "verify([rank0, rank1, ...], against=[...])"
 _WAIT = "have one of the two wait for the other, or take the window off"
 _SIGNAL = "put each signal ahead of the tasks that wait for it, or let the worker rescan"
+
+OUT_OF_TURN = Remedy(
+    (),
+    f"{_SIGNAL}; {{}} may decide it as it is",
+    ("engine", "z3"),
+    _SIGNAL,
+    replaces=(
+        "; put each signal ahead of the tasks that wait for it, let the worker rescan, or try "
+        "--engine z3",
+    ),
+)
+ACROSS_WINDOWS = Remedy(
+    (),
+    f"{_WAIT}; {{}} may decide it as it is",
+    ("engine", "z3"),
+    _WAIT,
+    replaces=("; have one wait for the other, take the window off, or try --engine z3",),
+)
+UNREAD_CODE = Remedy(
+    (), f"{NOTHING}; `schedproof run` can check the script that this code was compiled from"
+)
+UNSAVED_CALLS = Remedy(
+    (),
+    "save the calls of every rank with inductor_options(save=DIR), in a job that runs to its end, "
+    "and check that folder",
+)
+UNNAMED_COLLECTIVE = Remedy((), "if it is one of those, name it in coll")
 
 #: The first that fits is taken.
 REMEDIES = (
@@ -73,23 +101,6 @@ REMEDIES = (
     ),
     Remedy(
         ("Z3 gave no answer", "Z3 could not tell whether"), "allow Z3 more time with {}", _LONGER
-    ),
-    Remedy(
-        ("runs a task ahead of its turn",),
-        f"{_SIGNAL}; {{}} may decide it as it is",
-        ("engine", "z3"),
-        _SIGNAL,
-        replaces=(
-            "; put each signal ahead of the tasks that wait for it, let the worker rescan, or try "
-            "--engine z3",
-        ),
-    ),
-    Remedy(
-        ("across the ready windows",),
-        f"{_WAIT}; {{}} may decide it as it is",
-        ("engine", "z3"),
-        _WAIT,
-        replaces=("; have one wait for the other, take the window off, or try --engine z3",),
     ),
     Remedy(
         ("defines no order",),
@@ -141,10 +152,6 @@ REMEDIES = (
         ("until it runs", "is not given by a constant name"),
         "make that argument a constant, or check the whole script with `schedproof run`",
     ),
-    Remedy(
-        ("is not understood: ", "paths through the branches"),
-        f"{NOTHING}; `schedproof run` can check the script that this code was compiled from",
-    ),
     # Recordings.
     Remedy(
         (" (see --steps and --timeout)",),
@@ -194,7 +201,6 @@ REMEDIES = (
         replaces=("; to check the table alone, pass snapshot(schedule)",),
     ),
     Remedy(("has no loss_fn",), "build the schedule with the loss_fn that the job uses"),
-    Remedy(("and a result is defined only for",), "if it is one of those, name it in coll"),
     Remedy(
         ("a queue may overflow", "the runtime asserts that there are at most"),
         "give the number of workers that the job has, with {}",
@@ -225,9 +231,9 @@ def remedy_for(reason: str) -> Remedy | None:
     return next((each for each in REMEDIES if any(cue in reason for cue in each.cues)), None)
 
 
-def bare(reason: str) -> str:
+def bare(reason: str, remedy: Remedy) -> str:
     """The reason without the advice that its remedy stands for."""
-    remedy = remedy_for(reason)
-    for words in remedy.replaces if remedy else ():
-        reason = reason.replace(words, "")
+    for words in remedy.replaces:
+        before, _, after = reason.rpartition(words)
+        reason = before + after
     return reason

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from schedproof.specs.errors import SchedproofError
 from schedproof.specs.evidence_base import Evidence
-from schedproof.specs.remedies import bare
+from schedproof.specs.remedies import Remedy, bare
 from schedproof.specs.text.coverage import coverage_lines
 from schedproof.specs.text.places import Quote, without_folders, without_plumbing
 from schedproof.specs.text.prose import clipped, counted, listed, printable
@@ -35,6 +35,7 @@ _UNSTORED = (
     "quotes",
     "scope",
     "advice",
+    "remedy",
 )
 
 
@@ -70,6 +71,8 @@ class Claim:
     #: For a refuted claim: with the faults of its findings set aside, it is proved. An engine may
     #: stop at the first faults, so this takes a check of its own.
     exhaustive: bool = field(default=False, compare=False, repr=False)
+    #: For an unknown claim: what mends its cause, if that is known.
+    remedy: Remedy | None = field(default=None, compare=False, repr=False)
     #: For an unknown claim: what its reader can do next.
     advice: str = field(default="", compare=False, repr=False)
 
@@ -244,7 +247,7 @@ def claim_rows(report: Report, style: Style) -> list[str]:
 
 
 def _reason(claim: Claim) -> str:
-    return bare(claim.reason) if claim.advice else claim.reason
+    return bare(claim.reason, claim.remedy) if claim.advice and claim.remedy else claim.reason
 
 
 def assumption_lines(reports: Sequence[Report], style: Style) -> list[str]:
@@ -290,7 +293,8 @@ def _claims_in_short(report: Report) -> Iterator[str]:
     yield from _advice(report)
     if resting:
         premises = [name for name in dict.fromkeys(resting.values()) if name not in resting]
-        yield f"  open until {listed(premises)} is proved: {', '.join(resting)}"
+        verb = "is" if len(premises) == 1 else "are"
+        yield f"  open until {listed(premises)} {verb} proved: {', '.join(resting)}"
     if not _fails(report):
         yield from coverage_lines(proved)
 

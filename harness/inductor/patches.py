@@ -35,8 +35,8 @@ def _wrap(owner: object, name: str, around: Callable[..., Any]) -> None:
     """`around` gets the hook, the original call ready to be made, and that call's arguments."""
     if (owner, name) in _WRAPPED:
         return
-    _WRAPPED.add((owner, name))
     original = getattr(owner, name)
+    _WRAPPED.add((owner, name))  # only now, or a second try would go on without a missing name
 
     @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:

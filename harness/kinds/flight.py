@@ -22,7 +22,7 @@ class FlightKind(Kind["Flight"]):
     name = "folder of dumps"
     if_unknown = (
         "dumps can show a fault, but never prove; to check the script, run "
-        "`schedproof run --nproc N train.py`"
+        "`schedproof run --nproc N SCRIPT`"
     )
 
     def recognise(self, value: object) -> Flight | None:

@@ -33,6 +33,7 @@ from schedproof.proofs.problem import (
 )
 from schedproof.specs.plan import Plan
 from schedproof.specs.plan.columns import Ints
+from schedproof.specs.remedies import ACROSS_WINDOWS, OUT_OF_TURN
 from schedproof.specs.text.prose import listed
 
 
@@ -61,7 +62,8 @@ class WindowEngine(GraphEngine):
             "the plan finishes only if a blocking queue runs a task ahead of its turn "
             f"({listed([queue for queue in plan.blocking if queue in names])}), and no run was "
             "found in which it stalls first; put each signal ahead of the tasks that wait for it, "
-            "let the worker rescan, or try --engine z3"
+            "let the worker rescan, or try --engine z3",
+            OUT_OF_TURN,
         )
 
     def race_free(self) -> list[Fault]:
@@ -88,10 +90,12 @@ class WindowEngine(GraphEngine):
                     return faults
             why = self._doubt(*pairs[0])
         else:
-            why = "the plan deadlocks, so the order of the posts in its windows is not known"
+            why = Undecided(
+                "the plan deadlocks, so the order of the posts in its windows is not known"
+            )
         if outsiders := [fault for fault in in_order if isinstance(fault, Outsider)]:
             return list(outsiders)
-        raise Undecided(why)
+        raise why
 
     @cached_property
     def _run(self) -> Execution:
@@ -156,14 +160,15 @@ class WindowEngine(GraphEngine):
         if self._doubts and not faults:
             if self._late:
                 raise Undecided(OUT_OF_TIME)
-            raise Undecided(self._doubt(*self._doubts[0]))
+            raise self._doubt(*self._doubts[0])
         return faults
 
-    def _doubt(self, first: int, then: int) -> str:
+    def _doubt(self, first: int, then: int) -> Undecided:
         a, b = self._plan.ids[first], self._plan.ids[then]
-        return (
+        return Undecided(
             f"no wait orders {a} and {b} across the ready windows, and no run was found that goes "
-            "wrong; have one wait for the other, take the window off, or try --engine z3"
+            "wrong; have one wait for the other, take the window off, or try --engine z3",
+            ACROSS_WINDOWS,
         )
 
 
@@ -171,4 +176,4 @@ def _of_baseline(claim: Callable[[], list[Fault]]) -> list[Fault]:
     try:
         return claim()
     except Undecided as why:
-        raise Undecided(f"in the baseline, {why}") from None
+        raise Undecided(f"in the baseline, {why}", why.remedy) from None

@@ -20,6 +20,7 @@ from schedproof.specs.claims import unchecked, unknown
 from schedproof.specs.msccl import collectives
 from schedproof.specs.msccl.algorithm import Chunk
 from schedproof.specs.msccl.lowering import Lowering, Need, Piece
+from schedproof.specs.remedies import UNNAMED_COLLECTIVE
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from schedproof.specs.text.prose import clipped, counted, listed
 
@@ -48,7 +49,7 @@ def check_collective(lowering: Lowering, premises: Report) -> Report:
     try:
         return _decided(lowering)
     except Undecided as why:
-        return Report(claims=[unknown(CLAIM, str(why))])
+        return Report(claims=[unknown(CLAIM, str(why), why.remedy)])
 
 
 def _decided(lowering: Lowering) -> Report:
@@ -57,7 +58,7 @@ def _decided(lowering: Lowering) -> Report:
     if name not in collectives.DEFINED:
         given = f"coll is {clipped(name, 40)!r}" if name else "the file has no coll"
         known = listed(collectives.DEFINED, most=len(collectives.DEFINED))
-        raise Undecided(f"{given}, and a result is defined only for {known}")
+        raise Undecided(f"{given}, and a result is defined only for {known}", UNNAMED_COLLECTIVE)
     if name in collectives.SHARED_OUT and chunks % gpus:
         raise Undecided(f"{name} is not defined: ngpus={gpus} does not divide {chunks} chunks")
     covered = f"{name} of {counted(chunks, 'chunk')} on {counted(gpus, 'gpu')}"

@@ -118,7 +118,10 @@ def _check(
         assumptions += memory_assumptions(layout)
     if live and live.own_step:
         assumptions.append(f"{live.name}'s own step() runs torch's step() once on every rank")
-    return replace(report, notes=notes, assumptions=assumptions, warnings=warnings)
+    # What is proved under a laxer transport than the first may still hang on NCCL.
+    is_lax = layout.communicates and p2p != next(iter(TRANSPORTS))
+    scope = (_transport(layout, p2p),) if is_lax else ()
+    return replace(report, notes=notes, assumptions=assumptions, scope=scope, warnings=warnings)
 
 
 def _read(schedule: object, inference: bool) -> tuple[Layout, LiveSchedule | None]:

@@ -134,7 +134,7 @@ def _outcomes(name: str, engine: PlanEngine, settings: Settings) -> dict[str, _O
             outcomes[claim] = _Outcome(Claim(claim=claim, verdict=verdict), faults, firm=True)
         except Undecided as why:
             firm = isinstance(why, NoBaselineOrder)
-            outcomes[claim] = _Outcome(unknown(claim, str(why)), firm=firm)
+            outcomes[claim] = _Outcome(unknown(claim, str(why), why.remedy), firm=firm)
     return outcomes
 
 

@@ -27,7 +27,7 @@ from schedproof.specs.ranks.shared import (
 )
 from schedproof.specs.ranks.transports import GLOO, Transport
 from schedproof.specs.ranks.works import under
-from schedproof.specs.report import Report, Verdict
+from schedproof.specs.report import Report, Verdict, with_scope
 from schedproof.specs.text.prose import counted, listed
 
 
@@ -51,7 +51,7 @@ def check_rewrite(
     report = replace(report, notes=[note for note in report.notes if note != NO_BASELINE])
     if len(pairs) == 1 and (delayed := delayed_launches(*pairs[0])):
         alike = f"every rank delays {listed(delayed)} behind the same buckets"
-        report = replace(report, assumptions=[*report.assumptions, alike])
+        report = with_scope(report, alike)
     for rules in transports if len(pairs) == 1 else ():
         if demand := new_demand_on_peers(under(programs[0], rules), under(against[0], rules)):
             reason = f"{demand}, and the other ranks may not be ready; check them all: {ALL_RANKS}"

@@ -18,7 +18,16 @@ from schedproof.specs.evidence import (
 from schedproof.specs.plan.task import LIMIT
 from schedproof.specs.ranks.hangs import END
 from schedproof.specs.ranks.lowering import Lowered, prefix
-from schedproof.specs.ranks.program import GENERATOR, HOST, PEERS, Copies, Launch, Operator, Wait
+from schedproof.specs.ranks.program import (
+    GENERATOR,
+    HOST,
+    PEERS,
+    TRANSFER,
+    Copies,
+    Launch,
+    Operator,
+    Wait,
+)
 from schedproof.specs.ranks.ranges import PARTS
 from schedproof.specs.ranks.rank_plan import Role
 from schedproof.specs.report import Finding
@@ -55,7 +64,7 @@ class RankWording(Wording):
         return words._replace(hint=hint)
 
     def race(self, seen: Overtaking) -> Words:
-        words = super().race(_as_shown(seen))
+        words = super().race(self._by_result(_as_shown(seen)))
         for task, other in (seen.tasks, seen.tasks[::-1]):
             if isinstance(copies := self._operator(task), Copies):
                 return self._undone_write(copies, task, self._node(other))
@@ -69,6 +78,13 @@ class RankWording(Wording):
             hint = f"no wait_tensor on the earlier of {launch} and {other} stands above the later"
         # The steps that lead to the race are the program's own order.
         return Words(words.message, [f"{launch} may be in flight when {other} runs"], hint)
+
+    def _by_result(self, seen: Overtaking) -> Overtaking:
+        """A graph's tensor has the name of its node, so one word would stand for both."""
+        conflict = seen.conflict
+        if conflict is None or conflict.buffer + TRANSFER not in seen.tasks:
+            return seen
+        return replace(seen, conflict=replace(conflict, buffer=f"the result of {conflict.buffer}"))
 
     def _undone_write(self, copies: Copies, task: str, writer: str) -> Words:
         rank = task.removesuffix(copies.name)

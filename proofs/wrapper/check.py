@@ -16,6 +16,7 @@ from schedproof.specs.plan import Plan
 from schedproof.specs.ranks.groups import Groups, check_groups
 from schedproof.specs.ranks.lowering import lower
 from schedproof.specs.ranks.transports import GLOO
+from schedproof.specs.remedies import UNREAD_CODE, UNSAVED_CALLS, Remedy
 from schedproof.specs.report import Finding, Report, Verdict, conjunction
 from schedproof.specs.text.prose import counted, ranks_named
 from schedproof.specs.wrapper.paths import WrapperPath, paths_through
@@ -38,7 +39,7 @@ def check_wrappers(
     if groups is not None and not ranks.missing:
         check_groups(groups, len(ranks.calls))
     check = _WrapperCheck(ranks, settings, ranks.groups if groups is None else groups, transport)
-    report = check.alone(ranks.missing) if ranks.missing else check.together()
+    report = check.alone(ranks.missing, UNSAVED_CALLS) if ranks.missing else check.together()
     report = with_own_parts(report, ranks, None if ranks.missing else check.groups)
     notes = [each for each in report.notes if not each.endswith(NO_BASELINE)]
     # What is returned in flight is never proved here.
@@ -100,10 +101,10 @@ class _WrapperCheck:
         report = self._in_order(calls)
         cut = next((each.cut for own in calls for each in own if each.cut), "")
         if cut and not report.findings and any(len(own) > 1 for own in calls):
-            return self.alone(cut)  # a rank's later wrappers may still race
+            return self.alone(cut, UNREAD_CODE)  # a rank's later wrappers may still race
         return report
 
-    def alone(self, reason: str) -> Report:
+    def alone(self, reason: str, remedy: Remedy) -> Report:
         """Each wrapper by itself. A race within a rank is one whatever the others do."""
         lone = replace(self, groups=None)
         owners = {
@@ -113,7 +114,7 @@ class _WrapperCheck:
             replace(lone._along([each.paths]), source=f"rank {rank or 0}")
             for each, rank in sorted(owners.items(), key=lambda item: item[1] or 0)
         ]
-        report = withdraw(_undrawn(_as_one(reports)), _ACROSS_RANKS, reason)
+        report = withdraw(_undrawn(_as_one(reports)), _ACROSS_RANKS, reason, remedy=remedy)
         return replace(report, assumptions=[])
 
     def _in_order(self, calls: Sequence[Sequence[Wrapper]]) -> Report:
@@ -122,7 +123,8 @@ class _WrapperCheck:
         steady = all(p.communication() == own[0].communication() for own in paths for p in own[1:])
         if len(ways) > 1 and not steady:
             cut = next((own[-1].cut for own in paths if own[-1].cut), "")
-            return self.alone(cut or "the ranks branch differently, and communicate in branches")
+            reason = cut or "the ranks branch differently, and communicate in branches"
+            return self.alone(reason, UNREAD_CODE)
         report = self._along(paths)
         if len(calls) > 1:
             report = self._sure_part(report, calls, paths)
@@ -146,7 +148,7 @@ class _WrapperCheck:
             )
             report = with_sources(report, taken)
             if cut := next((path.cut for path in taken if path.cut), ""):
-                report = withdraw(report, PLAN, cut)
+                report = withdraw(report, PLAN, cut, remedy=UNREAD_CODE)
             if max(map(len, paths)) == 1:
                 return report
             words = next(path.words for path in taken if path.words)
@@ -172,7 +174,8 @@ class _WrapperCheck:
         if self.ranks.compile_order and any(sum(map(_launches, own)) > 1 for own in calls):
             return self.alone(
                 f"in the log's order, {across[0].message}; but that is the order of compiling. "
-                "inductor_options(save=DIR) saves the order of the calls"
+                "inductor_options(save=DIR) saves the order of the calls",
+                UNSAVED_CALLS,
             )
         doubtful = [each for each in across if _may_be_cut_short(each, open_ranks)]
         if not doubtful:
@@ -180,11 +183,14 @@ class _WrapperCheck:
         reason = next(iter(cuts.values()), "") or (
             f"{doubtful[0].message}, but {ranks_named(open_ranks)} may have made further calls"
         )
+        remedy = UNREAD_CODE if cuts else UNSAVED_CALLS
         if len(doubtful) == len(across):
-            return self.alone(reason)
+            return self.alone(reason, remedy)
         findings = [each for each in report.findings if each not in doubtful]
         void = {each.claim for each in doubtful} - {each.claim for each in findings}
-        return amend(replace(report, findings=findings), [unknown(name, reason) for name in void])
+        return amend(
+            replace(report, findings=findings), [unknown(name, reason, remedy) for name in void]
+        )
 
 
 def _paths(calls: Sequence[Sequence[Wrapper]]) -> list[list[WrapperPath]]:

@@ -13,6 +13,7 @@ from schedproof.specs.claims import amend, unknown
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.ranks.lowering import prefix
 from schedproof.specs.ranks.program import WORLD, Launch
+from schedproof.specs.remedies import UNSAVED_CALLS
 from schedproof.specs.report import Claim, Finding, Report, Verdict
 from schedproof.specs.text.prose import counted
 from schedproof.specs.wrapper.issuer import InPlaceGather
@@ -56,7 +57,8 @@ def with_own_parts(report: Report, ranks: WrapperRanks, groups: Groups | None) -
         claim = Claim(claim=CLAIM, verdict=Verdict.REFUTED, engines=["graph"], covered=covered)
         return amend(report, [claim], [replace(findings[0], count=len(findings))])
     if doubts or ranks.missing:
-        return amend(report, [unknown(CLAIM, ranks.missing or doubts[0])])
+        remedy = UNSAVED_CALLS if ranks.missing else None
+        return amend(report, [unknown(CLAIM, ranks.missing or doubts[0], remedy)])
     claim = Claim(claim=CLAIM, verdict=Verdict.PROVED, engines=["graph"], covered=covered)
     return amend(report, [claim])
 

@@ -40,7 +40,7 @@ def _code_of(file: str, made_at: float) -> dict[tuple[str, int], str]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             module = compile("\n".join(lines), file, "exec", dont_inherit=True)
-    except (InputError, OSError, RuntimeError, SyntaxError, ValueError):
+    except (InputError, MemoryError, OSError, RuntimeError, SyntaxError, ValueError):
         return {}
     return {(function, line): lines[line - 1].strip() for function, line in _places(module)}
 

@@ -79,6 +79,8 @@ def _stage(stage: int, row: object) -> tuple[float, ...]:
 
 
 def _listed(value: object, demand: str) -> list[object]:
-    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
-        raise InputError(f"{demand}; got {type(value).__name__}")
-    return list(value)
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping | set):
+        if getattr(value, "ndim", None) != 0:  # such an array or tensor only claims to be iterable
+            return list(value)
+        raise InputError(f"{demand}; got a single number")
+    raise InputError(f"{demand}; got {type(value).__name__}")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import cycle, pairwise
 from typing import NamedTuple
 
 from schedproof.specs.text.columns import columns, leading, trailing, wrapped
@@ -30,6 +31,8 @@ class Excerpt(NamedTuple):
     before: str
     marked: str
     after: str
+    #: Where `marked` starts in the line, if it is one of several things that may be marked there.
+    start: int | None = None
 
     @classmethod
     def of(cls, line: int, text: str, start: int = 0, stop: int | None = None) -> "Excerpt":
@@ -37,7 +40,7 @@ class Excerpt(NamedTuple):
         if stop is None:
             return cls(line, "", text.strip()[:KEPT], "")
         before, after = text[max(start - KEPT, 0) : start], text[stop : stop + KEPT]
-        return cls(line, before.lstrip(), text[start:stop][:KEPT], after.rstrip())
+        return cls(line, before.lstrip(), text[start:stop][:KEPT], after.rstrip(), start)
 
 
 class Quote(NamedTuple):
@@ -45,6 +48,10 @@ class Quote(NamedTuple):
     name: str
     place: str
     excerpt: Excerpt
+
+
+#: A place that ends in a line and a column, with what stands there.
+_Cell = tuple[str, Excerpt]
 
 
 def lines_in(text: str) -> list[str]:
@@ -71,11 +78,19 @@ def place_lines(
     own = [key for key in names if key not in theirs]
     gutter = len(str(max((quote.excerpt.line for quote in quotes), default=0)))
     shown = [*own[:most], *theirs[:most]]
+    # A cell whose name is its text needs no label, so it can share its row with others.
+    cells = [(at, each) for at, each in shown if each and names[at, each] == [each.marked]]
+    rows = _shared_rows(cells, _room(gutter, width))
     for key in shown:
         place, label = clipped(_short(key[0])), clipped(listed(names[key]))
-        if key[1]:
+        if row := next((row for row in rows if key in row), None):
+            if key == next(each for each in shown if each in row):
+                places = ", ".join(clipped(_short(at)) for at, _ in row)
+                yield f"    {' ' * gutter}--> {printable(places)}"
+                yield from _row_lines([each for _, each in row], gutter, width)
+        elif key[1]:
             yield f"    {' ' * gutter}--> {printable(place)}"
-            yield from _excerpt_lines(key[1], label, gutter, width or _WIDTH)
+            yield from _excerpt_lines(key[1], label, gutter, width)
         elif key in theirs:
             label = clipped(listed([_IN_PACKAGE.sub("", name) for name in names[key]]))
             yield from wrapped(printable(f"    in {place}: {label}"), width)
@@ -110,11 +125,58 @@ def _short(place: str) -> str:
     return place
 
 
-def _excerpt_lines(excerpt: Excerpt, label: str, gutter: int, width: int) -> Iterator[str]:
+def _shared_rows(cells: Sequence[_Cell], room: int) -> list[list[_Cell]]:
+    """The cells that stand near enough to each other in one line of a file to be shown at once."""
+    rows: list[list[_Cell]] = []
+    for cell in sorted(cells, key=lambda each: (_line_of(each[0]), each[1].start or 0)):
+        if rows and _line_of(cell[0]) == _line_of(rows[-1][0][0]):
+            parts = _stretch([each for _, each in (*rows[-1], cell)])
+            if parts and columns("".join(parts)) <= room - 2 * len(_CUT):
+                rows[-1].append(cell)
+                continue
+        rows.append([cell])
+    return [row for row in rows if len(row) > 1]
+
+
+def _line_of(place: str) -> str:
+    return place.rpartition(":")[0]
+
+
+def _stretch(cells: Sequence[Excerpt]) -> list[str]:
+    """Each cell, and what lies between it and the next. Nothing, if some of that was not kept."""
+    parts = [cells[0].marked]
+    for cell, following in pairwise(cells):
+        if cell.start is None or following.start is None:
+            return []
+        gap = following.start - cell.start - len(cell.marked)
+        if not 0 <= gap < len(cell.after):
+            return []
+        parts += [cell.after[:gap], following.marked]
+    return list(map(_escaped, parts))
+
+
+def _row_lines(cells: Sequence[Excerpt], gutter: int, width: int | None) -> Iterator[str]:
+    parts = _stretch(cells)
+    before, marked, after = _window(
+        _escaped(cells[0].before), "".join(parts), _escaped(cells[-1].after), _room(gutter, width)
+    )
+    yield f"    {cells[0].line:>{gutter}} | {before}{marked}{after}"
+    carets = "".join(mark * columns(part) for mark, part in zip(cycle("^ "), parts))
+    yield f"    {' ' * gutter} | {' ' * columns(before)}{carets}"
+
+
+def _room(gutter: int, width: int | None) -> int:
+    return max((width or _WIDTH) - gutter - len("     | "), _NARROWEST)
+
+
+def _escaped(text: str) -> str:
     """Escapes come first, since the underline has to count what is printed."""
-    margin = f"    {' ' * gutter} | "
-    room = max(width - len(margin), _NARROWEST)
-    before, marked, after = (printable(part.replace("\t", " ")) for part in excerpt[1:])
+    return printable(text.replace("\t", " "))
+
+
+def _excerpt_lines(excerpt: Excerpt, label: str, gutter: int, width: int | None) -> Iterator[str]:
+    margin, room = f"    {' ' * gutter} | ", _room(gutter, width)
+    before, marked, after = map(_escaped, (excerpt.before, excerpt.marked, excerpt.after))
     before, marked, after = _window(before, marked, after, room)
     yield f"    {excerpt.line:>{gutter}} | {before}{marked}{after}"
     indent, carets = columns(before), "^" * max(columns(marked), 1)

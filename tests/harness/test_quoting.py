@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import pickle
+import re
 import time
 from itertools import pairwise
 from pathlib import Path
@@ -28,7 +29,9 @@ def underlined(subject):
     """What stands above each run of carets in the short form."""
     rows = verify(subject, engine="graph").summary().splitlines()
     return [
-        above[row.index("^") : row.rindex("^") + 1] for above, row in pairwise(rows) if "^" in row
+        above[run.start() : run.end()]
+        for above, row in pairwise(rows)
+        for run in re.finditer(r"\^+", row)
     ]
 
 
@@ -49,6 +52,14 @@ def underlined(subject):
 def test_a_pipelines_cells_are_underlined_as_the_file_spells_them(content):
     Path("p.csv").write_bytes(content)
     assert sorted(underlined("p.csv")) == ["1B0", "1F0"]
+
+
+@pytest.mark.parametrize(("idle", "rows"), [(0, 1), (60, 1), (150, 2), (500, 2)])
+def test_cells_of_one_row_are_shown_together_if_they_fit(idle, rows):
+    Path("p.csv").write_text(f"0F0,0B0\n1B0,{',' * idle}1F0\n")
+    text = verify("p.csv", engine="graph").summary()
+    assert text.count("    2 | ") == rows and sorted(underlined("p.csv")) == ["1B0", "1F0"]
+    assert (f"--> p.csv:2:1, p.csv:2:{idle + 2}\n" in text) == (rows == 1)
 
 
 def test_a_cell_is_found_behind_a_compound_that_holds_the_separator():

@@ -47,20 +47,33 @@ def test_a_layer_gets_the_images_that_it_got(kernel, tmp_path):
     assert {path.name: content(path) for path in tmp_path.iterdir()} == stored
 
 
-def test_a_sweep_resumes_from_its_results(tmp_path):
-    # Results count only for the version that found them, so they are stamped with today's.
-    text = (STORED / "sweep.jsonl").read_text().replace('"0.2.0"', f'"{__version__}"')
-    (tmp_path / "results.jsonl").write_text(text)
-    done = run(*SWEEP.split(), "-o", tmp_path / "results.jsonl", "--format", "json")
-    report = json.loads(done.stdout)
-    assert report["notes"] == [f"took 3 results from {tmp_path / 'results.jsonl'}"]
-    assert (tmp_path / "results.jsonl").read_text().startswith(text)
+def swept(file):
+    """The notes of a sweep into this file, whose results must say all that the stored ones do."""
+    report = json.loads(run(*SWEEP.split(), "-o", file, "--format", "json").stdout)
     results = {result["source"]: result for result in report["results"]}
-    for line in map(json.loads, text.splitlines()[1:]):
+    for line in map(json.loads, (STORED / "sweep.jsonl").read_text().splitlines()[1:]):
         for key in ("schedproof", "kernel", "point"):
             del line[key]
         assert breaks.in_json(line, results.pop(line["source"])) == []
     assert not results
+    return report["notes"]
+
+
+def test_a_sweep_keeps_the_stored_results_and_proves_their_points_again(tmp_path):
+    file, stored = tmp_path / "results.jsonl", (STORED / "sweep.jsonl").read_bytes()
+    file.write_bytes(stored)
+    assert swept(file) == []
+    assert file.read_bytes().startswith(stored)
+    added = file.read_bytes().removeprefix(stored).splitlines()
+    assert [json.loads(line)["schedproof"] for line in added] == [__version__] * 4
+    assert swept(file) == [f"took 3 results from {file}"]
+
+
+def test_a_sweeps_stored_results_are_read_whole_where_they_count(tmp_path, monkeypatch):
+    monkeypatch.setattr("schedproof.running.sweep.journal.__version__", "0.2.0")
+    file = tmp_path / "results.jsonl"
+    file.write_bytes((STORED / "sweep.jsonl").read_bytes())
+    assert swept(file) == [f"took 3 results from {file}"]
 
 
 @pytest.mark.parametrize("name", REPRODUCERS)

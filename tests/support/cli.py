@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import re
 import subprocess
 import sys
@@ -23,6 +24,8 @@ def spawn(*arguments, **options):
     """In a process of its own, as users run it."""
     command = [sys.executable, "-m", "schedproof", *map(str, arguments)]
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
+    # Once readline is imported, a child would inherit a COLUMNS that `os.environ` does not have.
+    options.setdefault("env", os.environ)
     done = subprocess.run(command, check=False, **options)
     if isinstance(done.stderr, str):
         done.stderr = _without_progress(done.stderr)

@@ -43,6 +43,7 @@ def check_bundle(
     return replace(
         report,
         assumptions=[*report.assumptions, *traced.assumptions],
+        scope=traced.scope,
         notes=[] if against is None else ["a bundle is checked alone, and not against a baseline"],
         warnings=[*report.warnings, *traced.warnings],
     )

@@ -59,8 +59,8 @@ def _joined(reports: list[Report]) -> Report:
         min((c for c in made if c.claim == name), key=lambda c: ranking.index(c.verdict))
         for name in dict.fromkeys(claim.claim for claim in made)
     ]
-    assumed = [_ALIKE, f"the traced steps are {'; '.join(map(str, PASSES))}"]
-    assumed += [line for report in reports for line in report.assumptions]
+    sampled = [_ALIKE, f"the traced steps are {'; '.join(map(str, PASSES))}"]
+    assumed = [*sampled, *(line for report in reports for line in report.assumptions)]
     warnings = {(w.code, w.message): w for report in reports for w in report.warnings}
     # Each kind of fault is reported for the first pass that shows it.
     findings: dict[tuple[str, str], list[Finding]] = {}
@@ -72,6 +72,7 @@ def _joined(reports: list[Report]) -> Report:
         claims=[replace(claim, exhaustive=False) for claim in worst],
         findings=[finding for alike in findings.values() for finding in alike],
         assumptions=list(dict.fromkeys(assumed)),
+        scope=tuple(sampled),
         warnings=list(warnings.values()),
     )
 

@@ -81,3 +81,11 @@ def test_a_bad_option_is_refused(options):
 def test_a_plan_takes_no_pipelines_costs():
     with pytest.raises(InputError, match="costs does not apply to a plan"):
         simulate(plan(), costs="costs.csv")
+
+
+@pytest.mark.parametrize("p2p", ["rank", "pair", "buffered"])
+def test_the_short_report_says_if_a_proof_is_for_a_laxer_transport(p2p):
+    schedule = table("0F0,0SEND_F0,0RECV_B0,0B0 / 1RECV_F0,1F0,1B0,1SEND_B0")
+    report = verify(schedule, engine="graph", p2p=p2p)
+    assert report.verdict == "proved"
+    assert (f"assumes: the transport is p2p={p2p}" in report.summary()) == (p2p != "rank")

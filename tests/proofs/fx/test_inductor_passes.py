@@ -64,7 +64,7 @@ def test_one_rank_is_proved(traced, name):
     gate(module)
     module.graph.lint()
     delay = "every rank delays all_reduce behind the same buckets"
-    assert (delay in gate.report.assumptions) == name.startswith("bucketing")
+    assert (delay in gate.report.summary()) == name.startswith("bucketing")
 
 
 def test_one_rank_cannot_show_that_a_timed_order_is_safe(traced):

@@ -279,6 +279,15 @@ def test_a_search_for_runs_stops_when_time_is_up(monkeypatch, claim, data):
     assert (late.verdict, late.reason) == ("unknown", precedence.OUT_OF_TIME)
 
 
+@pytest.mark.parametrize("name", ["b", "it rests on b"])
+def test_a_tasks_name_does_not_choose_the_advice(name):
+    data = seen_already(
+        {"id": "a", "waits": {"e": 1}}, {"id": name, "waits": {"e": 1}, "needs": ["a"]}
+    )
+    text = verify(plan_of(data), engine="graph").summary()
+    assert 'or take the window off; engine="z3" may decide' in text and "--" not in text
+
+
 @pytest.mark.parametrize(("blocks", "behind"), [(True, True), (True, False), (False, True)])
 def test_a_wait_that_may_stall_a_blocking_queue_is_never_the_whole_hint(blocks, behind):
     first = {"id": "a", "waits": {"go": 1}}

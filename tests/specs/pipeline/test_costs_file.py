@@ -113,3 +113,9 @@ def test_an_array_gives_plain_numbers_that_cannot_change():
     costs = PipelineCosts(np.array([[1.5, 2, 3], [4, 0, 6]]), transfer=np.float32(0.25))
     assert {costs} == {COSTS}
     assert type(costs.transfer) is type(costs.stages[0][0]) is float
+
+
+@pytest.mark.parametrize("stages", [np.array(1.0), [np.array(1.0)]])
+def test_an_array_with_no_dimension_is_no_list_of_costs(stages):
+    with pytest.raises(InputError, match="; got a single number"):
+        PipelineCosts(stages)

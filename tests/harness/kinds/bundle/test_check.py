@@ -160,7 +160,8 @@ def test_a_moved_bundle_is_proved_without_its_model_and_says_where_the_weights_w
     model = shutil.copytree(home / "model", tmp_path / "model")
     moved = generate(model, tmp_path / "first", tp=2).rename(tmp_path / "second")
     shutil.rmtree(model)
-    assert verify(moved, engine="graph").verdict == "proved"
+    report = verify(moved, engine="graph")
+    assert report.verdict == "proved" and "assumes: the traced steps are" in report.summary()
     with pytest.raises(InputError, match=f"folder {model} is gone: pass a state_dict"):
         trace_ranks(lambda rank: load(moved), 2)
 
