@@ -1,5 +1,9 @@
 """What dumps show is refuted, and all else is unknown. NCCL's dumps here are model-made."""
 
+import os
+import re
+from pathlib import Path
+
 import pytest
 
 from schedproof import verify
@@ -39,11 +43,18 @@ def test_a_real_run_is_refuted_at_its_stray_broadcast(form):
     assert ("no source lines" in str(report)) == (form == "json")
 
 
-def test_the_docs_show_that_report():
+def test_the_docs_show_that_report(tmp_path, monkeypatch):
     page = (ROOT / "docs" / "guides" / "after-a-hang.md").read_text()
     shown = page.partition("```text\ndumps")[2].partition("```")[0]
-    printed = verify(REAL / "pickle").summary()
-    assert "diverged" in shown and " ".join(shown.split()) in " ".join(printed.split())
+    monkeypatch.chdir(tmp_path)
+    script = Path("mismatched.py")
+    lines = page.partition(f'title="{script}"\n')[2].splitlines()
+    # The stored run made the same calls from the same lines, but outside any function.
+    script.write_text("\n" * 13 + "\n".join(line.strip() for line in lines[13:15]))
+    os.utime(script, (0, 0))  # a script that is newer than its dumps is not quoted
+    printed = " ".join(verify(REAL / "pickle").summary().split())
+    parts = re.split(r"\.\.\./?", " ".join(shown.split()))
+    assert "diverged" in shown and re.search(".*".join(map(re.escape, parts)), printed)
 
 
 def test_dumps_that_agree_prove_nothing(check):
