@@ -51,8 +51,9 @@ NO_OPTIONS = Controls()
 
 def advised(report: Report, controls: Controls, otherwise: str = BEYOND_THE_MODEL) -> Report:
     """`otherwise` is for a cause that has no remedy. Advice that a claim has already stays."""
+    hung = any(each.code in ("deadlock", "mismatched-message") for each in report.findings)
     claims = [
-        _advised(claim, controls, otherwise)
+        _advised(claim, controls, otherwise, hung=hung)
         if claim.verdict is Verdict.UNKNOWN and claim.unmet is None and not claim.advice
         else claim
         for claim in report.claims
@@ -60,8 +61,10 @@ def advised(report: Report, controls: Controls, otherwise: str = BEYOND_THE_MODE
     return replace(report, claims=claims)
 
 
-def _advised(claim: Claim, controls: Controls, otherwise: str) -> Claim:
+def _advised(claim: Claim, controls: Controls, otherwise: str, *, hung: bool) -> Claim:
     remedy = claim.remedy or remedy_for(claim.reason)
+    if remedy and hung and remedy.after_a_hang:
+        return replace(claim, remedy=remedy, advice=remedy.after_a_hang)
     return replace(claim, remedy=remedy, advice=_step(remedy, controls) if remedy else otherwise)
 
 

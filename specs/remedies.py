@@ -23,6 +23,8 @@ class Remedy(NamedTuple):
     otherwise: str = f"{NOTHING}; {_REPORT}"
     #: For a caller in Python, if `step` is not for them.
     in_python: str = ""
+    #: In the place of `step`, if the report has a hang or a mismatch.
+    after_a_hang: str = ""
     #: The reason's own advice, for which this stands.
     replaces: tuple[str, ...] = ()
 
@@ -71,6 +73,7 @@ REMEDIES = (
             "and may never signal",
             "the plan deadlocks, so",
             "was not proved at that point",
+            "is not shown to end after all its tasks",
             "it rests on ",
         ),
         "",
@@ -189,6 +192,7 @@ REMEDIES = (
     Remedy(
         ("failed before its end", "the recorder had to stop"),
         "find why a rank ended early, and record the program again",
+        after_a_hang="mend the finding above first, and then record the program again",
     ),
     Remedy(
         (" cannot be modelled (",),

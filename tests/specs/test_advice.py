@@ -9,7 +9,7 @@ import pytest
 from schedproof import Report, verify
 from schedproof.specs import advice, remedies
 from schedproof.specs.claims import skipped, unknown, withdraw
-from schedproof.specs.report import conjunction
+from schedproof.specs.report import Finding, conjunction
 from tests.support.cli import run
 from tests.support.shared import ROOT
 from tests.support.wrappers import DATA
@@ -102,6 +102,26 @@ def test_a_reason_that_replaces_another_loses_its_remedy():
     report = advised("why", advice.VERIFY, remedies.ACROSS_WINDOWS)
     report = withdraw(report, ["race-free"], "something new", refutations=True)
     assert advice.advised(report, advice.VERIFY).claims[0].advice == advice.BEYOND_THE_MODEL
+
+
+@pytest.mark.parametrize(
+    ("code", "step"),
+    [
+        ("deadlock", "mend the finding above"),
+        ("mismatched-message", "mend the finding above"),
+        ("race", "find why a rank ended early"),
+    ],
+)
+def test_a_run_that_stopped_at_its_finding_points_to_that_finding(code, step):
+    stopped = unknown("race-free", "the recorder had to stop rank 1 before the end")
+    finding = Finding(code=code, claim="messages", tasks=[], message="")
+    report = advice.advised(Report(claims=[stopped], findings=[finding]), advice.RUN_COMMAND)
+    assert report.claims[0].advice.startswith(step)
+
+
+def test_an_iteration_that_can_end_early_is_not_called_beyond_mending():
+    reason = "an iteration is not shown to end after all its tasks, so the next may overlap it"
+    assert "next:" not in str(advised(reason, advice.VERIFY_COMMAND))
 
 
 def test_a_claim_that_only_waits_for_another_has_no_advice():
