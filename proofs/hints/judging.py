@@ -25,8 +25,7 @@ def in_the_way(target: Finding, before: Report, after: Report) -> list[Finding]:
         for each in before.findings
         if each is not target and not (each.tasks and set(each.tasks) == set(target.tasks))
     }
-    premises = (claim.unmet for claim in after.claims if claim.unmet)
-    hiding = {name for name, verdict in premises if verdict is Verdict.REFUTED}
+    hiding = {claim.unmet[0] for claim in after.claims if claim.unmet}
     shown = Counter(each.claim for each in after.findings)
     hiding |= {claim for claim, count in shown.items() if count >= MOST_FINDINGS}
     return [

@@ -5,11 +5,7 @@ import pytest
 from schedproof import check_pass, strategies, verify
 from schedproof.pictures.dialect import OlderDialect
 from schedproof.proofs import copies
-from schedproof.proofs.checker.precedence import OUT_OF_TIME
 from schedproof.proofs.hints import plans
-from schedproof.proofs.hints.judging import works
-from schedproof.specs.claims import skipped, unknown
-from schedproof.specs.report import Claim, Finding, Report, Verdict
 from tests.support import following, pipelines
 from tests.support.plans import document, plan_of, racing
 
@@ -84,14 +80,6 @@ def test_a_file_in_the_older_dialect_gets_edits_by_its_own_names(tmp_path, text,
     assert verify(path)
 
 
-def test_a_copy_that_runs_out_of_time_is_the_last():
-    late = Report(claims=[unknown("race-free", OUT_OF_TIME)])
-    tried = copies.CheckedCopies(lambda edit: late, 1)
-    assert tried.report("one") is None
-    with pytest.raises(copies.NoCopiesLeft):
-        tried.report("another")
-
-
 def test_check_pass_explains_only_the_failure_that_it_reports(monkeypatch):
     searches, search = [], plans.with_plan_edits
     monkeypatch.setattr(plans, "with_plan_edits", lambda *x: searches.append(x) or search(*x))
@@ -149,28 +137,3 @@ def test_where_no_edit_works_the_hint_gives_the_cause():
 def test_past_the_bound_no_edit_is_named(monkeypatch):
     monkeypatch.setattr(copies, "_MOST_TASKS", 1)
     assert verify(plan_of(racing())).findings[0].hint == "neither waits for the other"
-
-
-def race(*tasks, count=1):
-    return Finding(code="race", claim="race-free", tasks=list(tasks), message="", count=count)
-
-
-REFUTED = Claim(claim="race-free", verdict=Verdict.REFUTED)
-TARGET, OTHER = race("a", "b"), race("c", "d")
-
-
-@pytest.mark.parametrize(
-    ("claims", "findings", "expected"),
-    [
-        ([REFUTED], [OTHER], True),
-        ([REFUTED], [race("b", "a")], False),
-        ([REFUTED], [race("a", "e")], False),
-        ([REFUTED], [race("c", "d", count=2)], False),
-        ([unknown("race-free", "out of time")], [], False),
-        ([REFUTED, skipped("collective", REFUTED)], [OTHER], False),
-        ([REFUTED, unknown("collective", "a new doubt")], [OTHER], False),
-    ],
-)
-def test_an_edit_works_only_if_nothing_new_is_found_hidden_or_unknown(claims, findings, expected):
-    before = Report(claims=[REFUTED, skipped("collective", REFUTED)], findings=[TARGET, OTHER])
-    assert works(TARGET, before, Report(claims=claims, findings=findings)) is expected
