@@ -226,3 +226,38 @@ def test_each_step_is_announced():
 def test_a_serial_order_must_list_each_task_once():
     with pytest.raises(CheckerError, match="does not list every task once"):
         check.check_plan(plan(), serial=np.array([0, 0]), settings=Settings())
+
+
+def two_writers(**options):
+    """With a window, b may run while a waits."""
+    tasks = [
+        {"id": "a", "writes": ["x"], "waits": {"e": 1}},
+        {"id": "b", "writes": ["x"]},
+        {"id": "c", "signals": ["e"]},
+    ]
+    return plan(tasks, {"q": ["a", "b"], "r": ["c"]}, **options)
+
+
+WINDOW = {"windows": {"q": 2}}
+
+
+def test_a_window_counts_whether_the_plan_or_its_baseline_has_it():
+    assert verify(two_writers(), two_writers(), "graph")
+    assert verify(two_writers(**WINDOW), engine="graph").verdict == "refuted"
+    claim = verify(two_writers(), two_writers(**WINDOW), "graph").claim("dependencies")
+    assert claim.verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "noted"),
+    [
+        (WINDOW, WINDOW, False),
+        (WINDOW, {}, True),
+        ({}, WINDOW, True),
+        (WINDOW, {"windows": {"q": 3}}, True),
+        (WINDOW, WINDOW | {"blocking": ["q"]}, True),
+    ],
+)
+def test_a_window_that_is_not_the_baselines_is_noted(ours, theirs, noted):
+    notes = verify(two_writers(**ours), two_writers(**theirs), "graph").notes
+    assert ["windows differ from the baseline's, first at q;" in n for n in notes] == [True] * noted
