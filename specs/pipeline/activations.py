@@ -27,4 +27,4 @@ def holdings(row: Iterable[Cell]) -> Iterator[tuple[int, dict[Action, None]]]:
 
 def peak_activations(rows: Sequence[Iterable[Cell]]) -> int:
     """The most that one rank holds, for the rows of `PipelineSchedule.actions()`."""
-    return max((len(held) for row in rows for _, held in holdings(row)), default=0)
+    return max(len(held) for row in rows for _, held in holdings(row))

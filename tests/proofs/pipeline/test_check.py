@@ -9,8 +9,9 @@ from torch.distributed.pipelining._schedule_visualizer import get_schedule_ops
 from examples import deferred_receives
 from schedproof import InputError, simulate
 from schedproof.proofs.pipeline import check as checking
-from schedproof.proofs.pipeline.check import pipeline_plan
+from schedproof.proofs.pipeline.check import check_pipeline, pipeline_plan
 from schedproof.proofs.plan.check import check_plan
+from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import withdraw
 from schedproof.specs.pipeline.csv_file import read_pipeline
 from schedproof.specs.pipeline.schedule import PipelineSchedule, Provenance
@@ -22,6 +23,7 @@ from tests.support.pipelines import (
     GOOD,
     SENDER,
     TRANSPORTS,
+    around,
     check,
     codes,
     table,
@@ -155,6 +157,17 @@ def test_the_warning_on_a_file_points_at_its_first_row(tmp_path):
 def test_the_last_stage_must_run_its_forwards_in_order():
     assert codes("0F0,0F1,0B0,0B1 / 1F1,1F0,1B0,1B1") == "mixed-losses"
     assert codes("0F1,0F0,0B0,0B1 / 1F0,1F1,1B1,1B0") == ""
+
+
+def test_a_table_with_its_own_sends_has_to_keep_the_baselines_sharding():
+    assert codes(around(), around("UNSHARD", "REDUCE_GRAD RESHARD")) == "lost-task"
+
+
+@pytest.mark.parametrize("explained", [True, False])
+def test_a_finding_gets_blame_and_edits_unless_only_verdicts_are_wanted(explained):
+    settings = Settings(engine="graph", verdicts_only=not explained)
+    (finding,) = check_pipeline(table("0B0,0F0"), table("0F0,0B0"), settings).findings
+    assert (bool(finding.blame), bool(finding.edits)) == (explained, explained)
 
 
 def test_a_baseline_fixes_the_work_and_not_its_form():

@@ -4,7 +4,7 @@ import pytest
 from torch.distributed.pipelining import schedules
 
 from schedproof import InputError, PipelineCosts, simulate, verify
-from tests.support.pipelines import check, codes
+from tests.support.pipelines import check, codes, saved
 
 FORWARDS = "0F0,0F1 / 1F0,1F1"
 TRAINING = "0F0,0F1,0B0,0B1 / 1F0,1B0,1F1,1B1"
@@ -41,10 +41,19 @@ def test_each_mix_up_of_the_two_names_the_flag():
     assert "--inference" not in check("0F0,0F1 / 1F0", inference=True).findings[0].hint
 
 
-def test_the_report_says_how_it_was_read_and_that_torch_will_not_load_it():
-    report = check(SENDER + " / 1RECV_F0,1F0,1RECV_F1,1F1", inference=True)
+def test_the_report_says_how_it_was_read_and_that_torch_will_not_load_it(tmp_path):
+    path = saved(tmp_path, SENDER + " / 1RECV_F0,1F0,1RECV_F1,1F1")
+    report = verify(path, engine="graph", inference=True)
     assert report.notes[0].startswith("read as compute_comms for inference, with 2 ranks")
     assert [warning.code for warning in report.warnings] == ["runtime-rejects"]
+    assert list(report.warnings[0].where.values()) == [f"{path}:1:1"]
+
+
+def test_forwards_out_of_order_harm_the_outputs_and_in_training_the_backwards():
+    (finding,) = check("0F1,0F0", inference=True).findings
+    assert "return the outputs and losses in another order" in finding.message
+    (finding,) = check("0F1,0F0,0B0,0B1").findings
+    assert "give a backward the loss of another microbatch" in finding.message
 
 
 def test_a_baseline_keeps_its_forwards_and_any_backwards():

@@ -289,3 +289,35 @@ def test_a_custom_function_leaves_only_the_plans_own_faults_certain():
 @pytest.mark.parametrize("kind", [schedules.Schedule1F1B, schedules.ScheduleGPipe])
 def test_a_loop_needs_no_unshard_of_its_baselines_since_fsdps_hooks_do_that(kind):
     assert [codes(kind(stand_in(2), count), SHARDED) for count in (2, 3)] == ["", "extra-task"]
+
+
+def test_an_object_is_read_for_inference_whatever_holds_its_rows():
+    runtime = loaded("0F0,0B0 / 1F0,1B0", [stand_in(2)])
+    for row in runtime.pipeline_order_with_comms.values():
+        row[:] = [action for action in row if str(action).endswith("F0")]
+    assert (codes(runtime, inference=True), codes(runtime)) == ("", "lost-task")
+    own = type("Own", (schedules._ScheduleForwardOnly,), {"_step_microbatches": print})
+    loop = own(stand_in(2), 1)
+    loop.pipeline_order = {0: ["0F0"], 1: ["1F0"]}
+    assert " for inference" in check(loop, inference=True).notes[0]
+
+
+def test_eval_cannot_run_if_the_last_two_stages_share_a_rank():
+    first = stand_in(3)
+    first.group_size = 2
+    schedule = loaded("0F0,0B0 / 1F0,2F0,2B0,1B0", [first])
+    with pytest.raises(InputError, match="stages 1 and 2 share a rank"):
+        check(schedule, inference=True)
+
+
+def test_blame_judges_copies_by_the_object_and_the_baseline_by_its_table(second_of_two):
+    def blame(text, baseline, wrapper=None, **options):
+        (finding,) = check(loaded(text, [stage(1, wrapper=wrapper)], **options), baseline).findings
+        return finding.blame
+
+    bare = around(after="")
+    half = f"{bare},1REDUCE_GRAD"
+    assert blame(half, bare, scale_grads=False).tasks == ("1REDUCE_GRAD",)
+    # With no REDUCE_GRAD at all, this object would fail still.
+    assert blame(half, bare) is None
+    assert blame("0F0,0B0 / 1F0,1I0,1W0", "0F0,0B0 / 1F0,1B0", "ddp") is None

@@ -86,3 +86,28 @@ def test_only_a_split_last_stage_is_assumed_to_return_no_view(text, assumed):
 
 def test_without_a_limit_there_is_no_claim():
     assert "activation" not in str(check(GPIPE))
+
+
+def test_the_finding_is_at_the_first_fullest_cell_and_keeps_its_stages_apart():
+    text = "0F0,1F0,1B0,0B0,0F1,1F1,1B1,0B1 / 2F0,2B0,2F1,2B1"
+    (finding,) = check(text, memory=1).findings
+    assert finding.tasks == ["1F0"]
+    assert finding.witness == [
+        "stage 0 holds 1: those of 0F0, until 0B0",
+        "stage 1 holds 1: those of 1F0, until 1B0",
+    ]
+    assert "no order needs less than 2" in finding.hint
+
+
+@pytest.mark.parametrize(
+    ("text", "inference", "until"),
+    [
+        ("0F0,0B0", False, "until its B or W ends"),
+        ("0F0,0B0 / 1F0,1I0,1W0", False, "until its B or W ends"),
+        ("0F0", True, "until the next step"),
+    ],
+)
+def test_a_limit_adds_what_it_counts_to_the_assumptions(text, inference, until):
+    plain, limited = (check(text, inference=inference, memory=n).assumptions for n in (None, 1))
+    assert limited[: len(plain)] == plain
+    assert until in limited[len(plain)]
