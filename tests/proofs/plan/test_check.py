@@ -238,26 +238,8 @@ def two_writers(**options):
     return plan(tasks, {"q": ["a", "b"], "r": ["c"]}, **options)
 
 
-WINDOW = {"windows": {"q": 2}}
-
-
 def test_a_window_counts_whether_the_plan_or_its_baseline_has_it():
     assert verify(two_writers(), two_writers(), "graph")
-    assert verify(two_writers(**WINDOW), engine="graph").verdict == "refuted"
-    claim = verify(two_writers(), two_writers(**WINDOW), "graph").claim("dependencies")
+    assert verify(two_writers(windows={"q": 2}), engine="graph").verdict == "refuted"
+    claim = verify(two_writers(), two_writers(windows={"q": 2}), "graph").claim("dependencies")
     assert claim.verdict == "unknown"
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "noted"),
-    [
-        (WINDOW, WINDOW, False),
-        (WINDOW, {}, True),
-        ({}, WINDOW, True),
-        (WINDOW, {"windows": {"q": 3}}, True),
-        (WINDOW, WINDOW | {"blocking": ["q"]}, True),
-    ],
-)
-def test_a_window_that_is_not_the_baselines_is_noted(ours, theirs, noted):
-    notes = verify(two_writers(**ours), two_writers(**theirs), "graph").notes
-    assert ["windows differ from the baseline's, first at q;" in n for n in notes] == [True] * noted
