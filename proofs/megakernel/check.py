@@ -28,7 +28,7 @@ from schedproof.specs.megakernel.moe_recognition import sizes_of
 from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.megakernel.reading import Disagreement, Undeclared
 from schedproof.specs.megakernel.undeclared.reading import read_ranks
-from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.report import Claim, Finding, Report, Verdict, with_scope
 from schedproof.specs.text.prose import counted
 
 _SIZES = "rank-sizes"
@@ -145,6 +145,8 @@ def check_lowered(
     report = with_peer_owners(amend(report, [sizes]), subject)
     for name, reason in _in_doubt(subject, baseline).items():
         report = withdraw(report, [name], reason, refutations=True)
+    if layout.token_limit:
+        report = with_scope(report, layout.token_limit)
     assumed = layout.assumed([wiring.dealt_in_turn for wiring in subject.reading.wirings])
     return replace(
         report,

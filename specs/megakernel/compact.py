@@ -76,10 +76,7 @@ def range_cells(*, dispatch: int, activation: int, combine: int, ranks: int) -> 
 
 
 def compacted(layout: KernelLayout, cells: int) -> KernelLayout:
-    """`layout` with compact tasks, which cover any number of tokens.
-
-    Its first assumption, the most tokens that the tiles cover, is no longer needed.
-    """
+    """`layout` with compact tasks, which cover any number of tokens."""
     experts = layout.ranks * layout.dynamic_data.group_size
 
     def compact(stage: Stage) -> Stage:
@@ -95,6 +92,7 @@ def compacted(layout: KernelLayout, cells: int) -> KernelLayout:
         layout,
         name=f"{layout.name} (compact)",
         stages=tuple(map(compact, layout.stages)),
-        assumptions=(_ASSUMED, *layout.assumptions[1:]),
+        token_limit="",
+        assumptions=(_ASSUMED, *layout.assumptions),
         doubt="",
     )

@@ -129,6 +129,8 @@ class KernelLayout:
     doubt: str = ""
     #: Whether tiles take turns in a workspace, so that one must pass all stages before the next.
     ring: bool = False
+    #: The assumption on how many tokens a launch has, if the tiles cover only so many.
+    token_limit: str = ""
 
     @property
     def task_count(self) -> int:

@@ -77,11 +77,8 @@ class MhcSizes:
             cube_cores=self.cube_cores,
             vector_lanes=self.vector_lanes,
             task_num=sum(stage.count for stage in stages),
-            assumptions=(
-                f"a launch has at most {self.tiles * self.tile:,} tokens",
-                _LANES,
-                _WORKSPACES if self.backward else _RING_SIZE,
-            ),
+            token_limit=f"a launch has at most {self.tiles * self.tile:,} tokens",
+            assumptions=(_LANES, _WORKSPACES if self.backward else _RING_SIZE),
             lane_assumptions=(_LANES, "each core follows its worker queue"),
             doubt=doubt if self.tile % TILE_STEP else "",
             ring=not self.backward,

@@ -90,12 +90,8 @@ class MoeSizes:
                 _MOE_DYNAMIC_TYPE, 19 if self.backward else 6, self.local_experts, -1
             ),
             protocol_version=int(self.pull),
-            assumptions=(
-                self.coverage.assumption(),
-                _ROUTING,
-                lanes,
-                _OWN_MEMORY,
-            ),
+            token_limit=self.coverage.assumption(),
+            assumptions=(_ROUTING, lanes, _OWN_MEMORY),
             lane_assumptions=(lanes, f"{kernel}, and each core follows its worker queue"),
             doubt=self.coverage.doubt(),
         )

@@ -266,7 +266,9 @@ def test_tiles_that_leave_rows_out_are_not_proved():
 
 def test_tiles_that_all_stop_short_of_the_tokens_are_not_proved():
     [config] = unordered(ep=1, top_k=1)
-    assert "a rank has at most 128 tokens" in verify(config).assumptions
+    report = verify(config)
+    assert "a rank has at most 128 tokens" in report.assumptions
+    assert "assumes: a rank has at most 128 tokens" in report.summary()
     for side in ("inputs", "outputs"):
         rows = config.tasks[side]["dim"][..., 0]
         rows[rows == 128] = 192
