@@ -124,7 +124,7 @@ def _plain(count: object) -> Any:
 
 def _figures(planned: PlannedPipeline, memory: int | None) -> list[str]:
     step, bound, standard = planned.makespan, planned.lower_bound, planned.standard
-    limit = f"the limit is {memory:,}" if memory else "no limit was set"
+    limit = f"the limit is {memory:,}" if memory else "the proof takes that as its limit"
     peer = "none fits"
     if standard:
         peer = (
