@@ -26,7 +26,7 @@ def prove_emitted(
     code: str, settings: Settings, *, file: str, rank: int | None, transport: str
 ) -> Report:
     """One report for the code and for the passes that led to it. Refuted code raises."""
-    wrapper = read_wrapper(code, name=file, rank=rank)
+    wrapper = read_wrapper(code, name=file)
     alone = WrapperRanks(calls={rank: [wrapper]}, lone=True)
     emitted = check_wrappers(alone, settings, groups=None, transport=transport)
     emitted = advised(emitted, COMPILE)

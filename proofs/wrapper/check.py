@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from schedproof.proofs.ranks.check import CALLER_WAITS, NO_BASELINE, check_programs
-from schedproof.proofs.ranks.transports import check_transport, chosen
+from schedproof.proofs.ranks.transports import chosen
 from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.wrapper.parts import with_own_parts
@@ -35,7 +35,6 @@ _SAME_WAYS = "all ranks take the same way at each branch, and go round each loop
 def check_wrappers(
     ranks: WrapperRanks, settings: Settings, *, groups: Groups | None, transport: str
 ) -> Report:
-    check_transport(transport)
     if groups is not None and not ranks.missing:
         check_groups(groups, len(ranks.calls))
     check = _WrapperCheck(ranks, settings, ranks.groups if groups is None else groups, transport)

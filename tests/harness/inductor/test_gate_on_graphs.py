@@ -55,6 +55,10 @@ def insert_arithmetic(gate):
         gate.module.graph.call_function(torch.ops.aten.sin.default, node(gate, "neg").args)
 
 
+def skip_arithmetic(gate):
+    node(gate, "abs_1").args = node(gate, "neg").args
+
+
 def skip_the_wait(gate):
     node(gate, "relu").args = (node(gate, "all_reduce"),)
 
@@ -78,6 +82,7 @@ def run(gate, some_pass):
         (skip_the_wait, True),
         (sink_neg_below_its_user, True),
         (swap_arithmetic, False),
+        (skip_arithmetic, False),
         (insert_arithmetic, False),
     ],
 )

@@ -1,6 +1,7 @@
 """Small wrappers against stamps that are written out here, with no compile."""
 
 import warnings
+from dataclasses import replace
 
 import pytest
 
@@ -9,7 +10,7 @@ from schedproof.inductor.emitted import prove_emitted
 from schedproof.inductor.stamp import Stamp, StampedCall, StampedReport, doubt
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import unknown
-from schedproof.specs.report import Claim, Finding, Report, Verdict
+from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict
 from tests.support.wrappers import text_of
 
 pytestmark = pytest.mark.usefixtures("no_copies")
@@ -52,6 +53,7 @@ def template(name, *fused):
         ("pass", [LAUNCH, WAIT], "lacks sum,"),
         ("b = new(); cpp_copy(x, b)", [template("t", "b")], None),
         ("b = mm(x, w); mm(b, w)", [template("t", "b")], None),
+        ("cpp_copy(x, w)", [template("t", "b")], "lacks t,"),
         ("b = new(); b.zero_()", [template("t", "b")], "lacks t,"),
         ("b = new(); cpp_copy(x, b)", [template("t", "a", "b")], None),
         (
@@ -122,3 +124,17 @@ def test_the_code_is_held_to_its_rank_and_its_transport():
         proved(gather, rank=1)
     assert any("compiled for another" in each.hint for each in raised.value.report.findings)
     assert any("the other ranks" in each for each in raised.value.report.assumptions)
+
+
+def test_a_departure_from_one_stamp_hides_none_from_the_next():
+    stamps = [Stamp([], calls) for calls in ([template("t", "b")], [WAIT, LAUNCH]) * 2]
+    assert len(proved(SUM, *stamps)[0].warnings) == 4
+
+
+def test_what_the_check_of_the_code_says_beside_its_verdict_is_kept(monkeypatch):
+    said = {"notes": ["a note"], "warnings": [ReportWarning(code="changed-order", message="so")]}
+    monkeypatch.setattr("schedproof.inductor.emitted.advised", lambda r, _: replace(r, **said))
+    assert len(proved("pass", Stamp([], []))[0].warnings) == 1
+    with pytest.raises(NotProvedError) as raised:
+        proved(SUM.replace("wait(r)", "r.item()"))
+    assert raised.value.report.notes == ["a note"]
