@@ -31,13 +31,6 @@ class Box(NamedTuple):
     offset: int
 
     @property
-    def size(self) -> int:
-        size = 1
-        for length, _, _ in self.axes:
-            size *= length
-        return size
-
-    @property
     def end(self) -> int:
         return self.start + sum([(length - 1) * step for length, step, _ in self.axes]) + 1
 

@@ -5,7 +5,17 @@ import random
 
 import pytest
 
-from schedproof.proofs.values.boxes import TooIntricateError, box, box_of, compose, run
+from schedproof.proofs.values import boxes, contents
+from schedproof.proofs.values.boxes import (
+    Box,
+    TooIntricateError,
+    box,
+    box_of,
+    compose,
+    disagreements,
+    run,
+    uncovered,
+)
 from schedproof.proofs.values.contents import ContentTable
 from schedproof.specs.values.program import View
 
@@ -82,3 +92,60 @@ def test_layouts_that_fit_badly_are_given_up_on_quickly():
     diagonal = box(0, [(10**6, 1, 10**6 + 10**4)], 0, 0)
     with pytest.raises(TooIntricateError):
         compose(diagonal, box(0, [(10**7, 10**6 + 3, 7), (9, 1, 1)], 1, 0))
+
+
+def test_a_box_has_one_form():
+    merged = box(5, [(3, 4, 6), (1, 9, 9), (2, 2, 3)], 1, 7)
+    assert (merged, merged.end) == (Box(5, ((6, 2, 3),), 1, 7), 16)
+    assert [run(size) for size in (1, 2)] == [box(0, [(size, 1, 1)], 0, 0) for size in (1, 2)]
+
+
+def test_two_boxes_disagree_just_where_their_bytes_do():
+    rng = random.Random(2)
+    for _ in range(100):
+        one = nested(rng, 0)
+        axes = [(n, step, stride + (rng.random() < 0.3)) for n, step, stride in one.axes]
+        other = box(one.start, axes, 0, one.offset)
+        ours, theirs = listed(one), listed(other)
+        found = list(disagreements(one, other))
+        assert all(ours[at] != theirs[at] for at in found) and bool(found) == (ours != theirs)
+
+
+@pytest.mark.parametrize(
+    ("axes", "missed"),
+    [
+        ([(12, 1, 1)], False),
+        ([(5, 12, 0), (12, 1, 1)], False),
+        ([(3, 2, 4), (2, 1, 1)], True),
+        ([(2, 6, 6), (3, 2, 2), (2, 1, 0)], False),
+        ([(2, 3, 3), (3, 1, 2)], True),
+    ],
+)
+def test_a_byte_is_uncovered_unless_another_box_is_seen_to_take_it(axes, missed):
+    evens, other = box(0, [(3, 1, 2)], 0, 0), box(0, axes, 0, 0)
+    assert uncovered(evens, [other]) == missed
+    assert not uncovered(other, [other])
+
+
+def test_a_pointer_finds_its_bytes_among_the_columns_of_a_bucket():
+    parts = [box(start, [(3, 7, 5), (n, 1, 1)], start, 0) for start, n in ((0, 1), (1, 2), (3, 4))]
+    content, held = ContentTable().of(parts, 21), listed(*parts)
+    for offset, length, stride in itertools.product(range(9), (1, 2, 3), (1, 6)):
+        pointer = box(0, [(length, 1, stride)], 0, offset)
+        expected = {at: held[to] for at, (_, to) in listed(pointer).items()}
+        assert listed(*content.through(pointer)) == expected
+
+
+def test_contents_that_cannot_be_compared_are_not_one(monkeypatch):
+    table = ContentTable()
+    one, other = (table.of([run(n), Box(n, ((9 - n, 1, 2),), 0, n)], 9) for n in (3, 5))
+    monkeypatch.setattr(boxes, "_MOST_CUTS", 0)
+    assert table.normal(one) is not table.normal(other)
+
+
+def test_a_content_of_too_many_boxes_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(contents, "MOST_BOXES", 2)
+    singles = [Box(at, (), at, 0) for at in range(3)]
+    assert ContentTable().of(singles[:2], 2).size == 2
+    with pytest.raises(TooIntricateError):
+        ContentTable().of(singles, 3)

@@ -1,6 +1,7 @@
 """`engine=` means for `same-values` what it does for the other claims."""
 
 import pytest
+import torch
 
 from schedproof import verify
 from schedproof.proofs.settings import Settings
@@ -11,7 +12,7 @@ from schedproof.specs.errors import CheckerError
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.values.reader import read_values
 from schedproof.strategies.rewrites.drawing import IdiomUse, written
-from tests.support.fx import aten, graph, reduce, wait
+from tests.support.fx import aten, gather, graph, reduce, wait
 from tests.support.rewrite_search import same_values
 
 SOUND, SPOILED = (written([IdiomUse("all_reduces", form)]) for form in ("bucketed", "order"))
@@ -92,3 +93,13 @@ def test_z3_takes_the_members_of_a_group_from_the_caller():
     assert proves(2, [{"a": [0, 1], "b": [0, 1]}] * 2)
     assert not proves(2, [{"a": [0, 1], "b": [rank]} for rank in range(2)])
     assert not proves(1, [{}])
+
+
+def test_z3_may_prove_what_the_terms_leave_open():
+    def halved(source):
+        return (aten._to_copy.default, source, {"dtype": torch.half})
+
+    early = graph(h=halved("%x"), g=gather("%h"), y=wait("%g"), returns="y")
+    late = graph(g=gather("%x"), w=wait("%g"), y=halved("%w"), returns="y")
+    claims = [same_values(late, early, engine) for engine in ("graph", "auto")]
+    assert [(c.verdict, c.engines) for c in claims] == [("unknown", []), ("proved", ["z3"])]

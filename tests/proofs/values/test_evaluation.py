@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 
 from schedproof.proofs.values import terms
+from schedproof.proofs.values.boxes import Box, run
 from schedproof.proofs.values.evaluation import evaluated
 from schedproof.proofs.values.origins import Origins
 from schedproof.specs.values.program import (
+    Apply,
     Exchange,
     Fill,
     Move,
+    NotFollowedError,
     Observe,
     ValueProgram,
     ValueStorage,
@@ -161,12 +164,136 @@ def test_each_byte_is_what_the_steps_put_there(alone, seed):
         )
         byte = meaning(table, ranks)
         for rank, storages in enumerate(by_hand(rows, ranks)):
-            run = runs[0 if alone else rank]
-            for (step, content), expected in zip(run.observed.values(), storages, strict=True):
+            own = runs[0 if alone else rank]
+            for (step, content), expected in zip(own.observed.values(), storages, strict=True):
                 places = sorted(listed(*content.boxes).items())
                 assert [byte(*place, rank) for _, place in places] == expected
                 for at in range(0, 16, 2):
-                    if found := Origins(table, run).ancestry(content, at, step.view, rank, members):
+                    if found := Origins(table, own).ancestry(content, at, step.view, rank, members):
                         assert found.leaves == leaves(expected[at : at + 2])
                         traced += 1
     assert traced > 300
+
+
+def words(start=0, count=4, storage=0):
+    return View(storage, "float16", 2, (count,), (1,), start)
+
+
+def seen_after(*ranks, table=None):
+    programs = [
+        ValueProgram(STORAGES, [*steps, Observe("y", INPUTS["y"], "input")], INPUTS, "")
+        for steps in ranks
+    ]
+    members = [dict.fromkeys("01", tuple(range(len(ranks))))] * len(ranks)
+    runs = evaluated(programs, members, table or terms.TermTable(), math.inf)
+    return [each.observed["y"][1] for each in runs]
+
+
+REDUCE = Exchange("e", "all_reduce", "0", words(), words(storage=1), reduction="sum")
+GATHER = Exchange("e", "all_gather", "0", words(4, 2, 1), words(4, 4, 1), 2)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "reason"),
+    [
+        ([[REDUCE._replace(size=3)]] * 2, "does not suit a group of 2"),
+        ([[REDUCE._replace(root=2)]] * 2, "does not suit a group of 2"),
+        ([[GATHER]] * 2, "is not member 1's part"),
+        ([[REDUCE], []], "do not all reach e of rank 0"),
+    ],
+)
+def test_collectives_that_cannot_run_are_not_followed(ranks, reason):
+    with pytest.raises(NotFollowedError, match=reason):
+        seen_after(*ranks)
+
+
+def test_a_member_may_gather_from_its_own_part_of_the_result():
+    ours, theirs = seen_after([GATHER], [GATHER._replace(source=words(6, 2, 1))])
+    assert ours is theirs
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        [REDUCE._replace(reduction=op, source=words(at)) for op in ("sum", "max") for at in (0, 1)],
+        [Apply("a", f, (words(at),), (words(storage=1),), "0") for f in "fg" for at in (0, 1)],
+    ],
+)
+def test_a_result_depends_on_all_that_another_member_brings(others):
+    table = terms.TermTable()
+    found = [seen_after([others[0]], [other], table=table)[0] for other in [*others, *others]]
+    assert len(set(found)) == 4
+
+
+def test_a_fill_is_known_by_the_number_that_it_stores():
+    table = terms.TermTable()
+
+    def same(dtype, one, other):
+        return table.filled(dtype, 4, one, 4) is table.filled(dtype, 4, other, 4)
+
+    assert same("float32", 1, 1.0) and same("float32", 2**53 - 1, 2.0**53 - 1)
+    assert not (same("float32", 0, -0.0) or same("float32", 2**53, 2**53 + 1))
+    assert not same("int32", 1, 1.0)
+
+
+@pytest.mark.parametrize(
+    ("axes", "offset", "kept"),
+    [
+        ([(2, 8, 6), (2, 4, 10), (2, 1, 1)], 2, True),
+        ([(2, 8, 6), (2, 4, 11), (2, 1, 1)], 2, False),
+        ([(2, 8, 7), (2, 4, 10), (2, 1, 1)], 2, False),
+        ([(2, 4, 6), (3, 1, 1)], 2, False),
+        ([(2, 1, 1)], 1, False),
+        ([(2, 1, 2)], 0, False),
+        ([(2, 2, 1)], 0, False),
+        ([], 0, False),
+    ],
+)
+def test_a_box_that_cuts_an_element_is_sealed(axes, offset, kept):
+    table = terms.TermTable()
+    content = table.of([Box(0, tuple(axes), 0, offset)], 16)
+    assert (table.in_elements(content, 2) is content) == kept
+    assert table.in_elements(content, 1) is content
+
+
+def test_a_cast_of_any_size_is_exact():
+    table = terms.TermTable()
+    content = table.filled("float32", 4, 0, 2**60 + 4)
+    assert table.cast(content, ("float32", 4), ("uint8", 1)).size == 2**58 + 1
+
+
+@pytest.mark.parametrize("starts", [(12, 15), (12, 12), (15, 12)])
+def test_a_lone_ranks_shard_follows_columns_that_were_written_row_by_row(starts):
+    left = View(1, "float16", 2, (2, 2), (4, 1))
+    steps = [
+        Move("m", left._replace(storage=0, strides=(5, 1)), left),
+        *(Move("m", words(at, 2), words(to, 2, 1)) for at, to in zip(starts, (2, 6), strict=True)),
+        Exchange("e", "reduce_scatter", "0", words(0, 8, 1), words(), 2, "sum"),
+    ]
+    table = terms.TermTable()
+    program = ValueProgram(STORAGES, [*steps, Observe("x", words(), "input")], INPUTS, "")
+    (own,) = evaluated([program], None, table, math.inf)
+    places, byte = sorted(listed(*own.observed["x"][1].boxes).items()), meaning(table, 2)
+    for rank, (expected, _) in enumerate(by_hand([[step] * 2 for step in steps], 2)):
+        assert [byte(*place, rank) for _, place in places] == expected[:8]
+    assert any(type(term) is terms.SealedTerm for term in table.terms) == (starts[0] > starts[1])
+
+
+def test_ranks_of_two_groups_all_run_to_their_end():
+    program = ValueProgram(STORAGES, [REDUCE, Observe("y", INPUTS["y"], "input")], INPUTS, "")
+    members = [{"0": (0, 1)}] * 2 + [{"0": (2, 3)}] * 2
+    runs = evaluated([program] * 4, members, terms.TermTable(), math.inf)
+    assert [list(each.observed) for each in runs] == [["y"]] * 4
+
+
+def test_steps_on_no_elements_change_nothing():
+    table, nothing = terms.TermTable(), words(1, 0, 1)
+    steps = [
+        Move("m", words(0, 0), nothing),
+        Exchange("e", "all_to_all", "0", words(0, 0), nothing, 1),
+        Apply("a", "f", (nothing,), (nothing,)),
+    ]
+    (content,) = seen_after(steps, table=table)
+    assert content is seen_after([], table=table)[0] and content.boxes == (
+        run(SIZE, content.boxes[0].source),
+    )

@@ -3,6 +3,11 @@
 import pytest
 import torch
 
+from schedproof.proofs.settings import Settings
+from schedproof.proofs.values.check import with_same_values
+from schedproof.specs.claims import unknown
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.report import Report
 from tests.support.values import aten, c10d, gather, judged, reduce, said, scatter
 from tests.support.written import numbered, rewritten, written
 
@@ -260,3 +265,21 @@ def test_a_proof_says_what_it_covers_and_assumes():
     assert assumed(lambda x: reduce(x), 2) == [True, False, True]
     (claim,) = rewritten(lambda x, y: x, lambda x, y: x, ranks=2).claims
     assert claim.covered.startswith("2 outputs, 4 inputs and") and claim.engines == ["graph"]
+
+
+def test_a_claim_that_is_refuted_or_read_off_the_nodes_names_its_engine():
+    (refuted,) = rewritten(lambda x: x[1].clone(), lambda x: x[2].clone()).claims
+    (alike,) = rewritten(lambda x: x.t_(), lambda x: x.t_()).claims
+    assert refuted.engines == alike.engines == ["graph"]
+    assert refuted.covered.startswith("1 output") and "node for node" in alike.covered
+
+
+def test_the_report_keeps_what_it_held_and_values_wait_for_the_claims_that_they_rest_on():
+    records = [read_graph(written(lambda x: neg(x)))]
+
+    def amended(*claims):
+        report = Report(claims=list(claims), assumptions=["earlier"])
+        return with_same_values(report, records, records, Settings(engine="graph"), None)
+
+    assert amended().assumptions[0] == "earlier"
+    assert amended(unknown("race-free", "why")).claim("same-values").verdict == "unknown"

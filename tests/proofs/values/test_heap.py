@@ -5,6 +5,7 @@ import random
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from schedproof.proofs.values import heap as heaps
 from schedproof.proofs.values.heap import Heap
 from schedproof.proofs.values.terms import FillTerm, TermTable
 from schedproof.specs.values.program import ValueStorage, View
@@ -41,3 +42,16 @@ def test_a_read_gives_the_latest_write_of_each_byte():
             else:
                 found = sorted(listed(*heap.read(view).boxes).items())
                 assert [1000 * source + at for _, (source, at) in found] == real.ravel().tolist()
+
+
+def test_a_read_in_too_many_parts_is_equal_only_to_the_same_read(monkeypatch):
+    monkeypatch.setattr(heaps, "_MOST_PARTS", 0)
+    table = TermTable()
+
+    def read(value, start):
+        heap = Heap([ValueStorage("x", SIZE)], table)
+        heap.write(View(0, "uint8", 1, (2,), (1,), 4), table.filled("uint8", 1, value, 2))
+        return heap.read(View(0, "uint8", 1, (8,), (1,), start))
+
+    assert len(read(1, 0).boxes) == 1 and read(1, 0) is read(1, 0)
+    assert len({read(1, 0), read(2, 0), read(1, 1)}) == 3

@@ -109,6 +109,7 @@ def test_a_fused_operator_is_followed_if_its_arguments_suit_it(before, after, sa
     "fused",
     [
         lambda x, y: gather_mm(x[0, :2], [y], 0, "0"),
+        lambda x, y: gather_mm(x, [y[1:]], 0, "0"),
         lambda x, y: mm_scatter(x, y[:, :3], "sum", 1, "0"),
     ],
 )

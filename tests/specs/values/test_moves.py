@@ -8,7 +8,7 @@ from torch._inductor.fx_passes.bucketing import _ALL_DTYPES
 from torch.utils._pytree import tree_leaves
 
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.values.program import Apply, Fill, Move, NotFollowedError, Observe
+from schedproof.specs.values.program import Apply, Fill, Move, NotFollowedError, Observe, views_in
 from schedproof.specs.values.reader import read_values
 from tests.support.values import aten
 from tests.support.written import call, numbered, written
@@ -181,6 +181,7 @@ DECLINED = {
         [x[1], (raw := x.view(-1).view(torch.uint8))[8:12], raw[20:24]], [y[0]] * 3
     ),
     "fill_ of windows": lambda x, y: x[0].unfold(0, 2, 1).fill_(1),
+    "a factory into a tensor": lambda x, y: call(aten.zeros.out, [4, 4], out=y),
 }
 REFUSED = {
     "cannot view a tensor of shape": lambda x, y: x.t().view(16),
@@ -200,12 +201,18 @@ REFUSED = {
     "a view whose place is not known": lambda x, y: aten.as_strided_scatter.default(
         x[1], y[0], [4], [1]
     ).as_strided((2,), (1,), 0),
+    "past the known end of its storage": lambda x, y: torch.cat([x[1:]]).as_strided((13,), (1,)),
 }
 
 
 def program_of(module):
     records = read_graph(module)
-    return read_values(records, records)[0]
+    program = read_values(records, records)[0]
+    assert len({storage.name for storage in program.storages}) == len(program.storages)
+    for view in views_in([[s.operands, s.results] for s in program.steps if isinstance(s, Apply)]):
+        size = program.storages[view.storage].nbytes
+        assert view.end <= size if view.dtype else view.end == size == 1
+    return program
 
 
 def functions(program):

@@ -108,6 +108,22 @@ def before_a_read(one, other):
     return tuple(lambda x, y, f=f: last(f(z := x.clone(), y), neg(z)) for f in (one, other))
 
 
+def overlapping(target, operand):
+    def function(x, y):
+        ones = x.view(-1).clone().fill_(1)
+        return add_(ones[target : target + 3], ones[operand : operand + 3]).clone()
+
+    return function
+
+
+def added_to_an_alias(start):
+    def function(x, y):
+        target = alias(ones := x[0].clone())
+        return add_(target[1:], ones.fill_(1)[start : start + 3]).clone()
+
+    return function
+
+
 def reduced(x):
     return c10d.all_reduce.default(x, "sum", "0")
 
@@ -182,6 +198,7 @@ PROVED = {
             x, 0, max=y[0], max_values=aten.new_zeros.default(y, [4], dtype=torch.long)
         )[0]
     ),
+    "where operands overlap alike": (overlapping(1, 2), overlapping(2, 3)),
 }
 NOT_PROVED = {
     "a norm that trains": norm(True),
@@ -315,6 +332,15 @@ NOT_PROVED = {
         lambda z, y: c10d.all_reduce_.default(alias(z), "sum", "0"),
         lambda z, y: c10d.all_reduce_.default(alias(z), "max", "0"),
     ),
+    "which of two operands leads": (overlapping(0, 1), overlapping(1, 0)),
+    "how far an alias overlaps": (added_to_an_alias(0), added_to_an_alias(1)),
+    "an output that a write overtook": tuple(
+        lambda x, y, n=n: [alias(z := x.clone()), z.fill_(n)][0] for n in (1, 2)
+    ),
+    "an output that may be another": (
+        lambda x, y: [z := x.clone(), last(x.clone(), alias(z))],
+        lambda x, y: [z := x.clone(), x.clone(), alias(z)][1:],
+    ),
 }
 
 
@@ -396,7 +422,7 @@ def test_a_peer_that_is_computed_is_not_followed():
 def test_what_is_detached_has_no_history_to_cut_off():
     def detached(times):
         def function(x):
-            x = neg(x)
+            x = aten.add.Tensor(x, call(aten.zeros.default, [4]))
             for _ in range(times):
                 x = x.detach()
             return neg(x)
@@ -483,21 +509,22 @@ def test_an_attribute_that_a_pass_adds_may_be_any_input():
 
 
 def test_writes_that_two_families_of_aliases_had_seen_count_once_they_are_joined():
-    def joined(one, other):
+    def joined(seen, one, other):
         def function(x, y):
             a, b = x.clone(), y.clone()
-            alias(a).fill_(one), alias(b).fill_(other)
-            call(either, a.new_empty(0), aten.alias.default(a), b)
-            return neg(a), neg(b)
+            aliases = alias(a), alias(b)
+            call(either, a.fill_(one), b.fill_(other))
+            return neg(aliases[seen])
 
         return function
 
-    def either(nothing, x, y):
+    def either(x, y):
         return x
 
     schedproof.declare_effects(either, aliases=["x", "y"])
-    verdicts = [verdict(joined(1, 1), joined(*values)) for values in ((1, 1), (2, 1), (1, 2))]
-    assert verdicts == ["proved", "unknown", "unknown"]
+    assert verdict(joined(0, 1, 1), joined(0, 1, 1)) == "proved"
+    assert verdict(joined(0, 1, 1), joined(0, 2, 1)) == "unknown"
+    assert verdict(joined(1, 1, 1), joined(1, 1, 2)) == "unknown"
 
 
 def test_a_wait_for_a_launch_of_the_graphs_own_changes_nothing():
@@ -514,3 +541,9 @@ def test_a_number_that_is_returned_twice_shares_no_memory():
     assert (
         verdict(lambda x, y: [x.size(0), x.size(0)], lambda x, y: [n := x.size(0), n]) == "proved"
     )
+
+
+def test_a_node_that_stands_above_its_argument_is_not_followed():
+    after = given(function=lambda x, y: neg(neg(x)))
+    node(after, "neg_default").prepend(node(after, "neg_default_1"))
+    assert "uses neg_default before it is made" in said(judged(after, given()))
