@@ -3,6 +3,7 @@ import pytest
 from schedproof import InputError, verify
 from schedproof.proofs.ranks.check import CALLER_WAITS, NO_BASELINE
 from schedproof.proofs.wrapper.check import wrappers_plan
+from schedproof.specs.remedies import UNREAD_CODE, UNSAVED_CALLS
 from schedproof.specs.wrapper import read_wrapper
 from schedproof.specs.wrapper.wrapper import WrapperRanks
 from tests.support.wrappers import DATA, checked, outcome, reasons, stored, sunk_waits, wrapper
@@ -177,6 +178,19 @@ def test_a_fault_between_ranks_stands_only_if_no_unseen_code_could_mend_it(
     report = called(*calls, **options)
     assert outcome(report) == expected
     assert cause in reasons(report)
+
+
+@pytest.mark.usefixtures("no_copies")
+@pytest.mark.parametrize(
+    ("calls", "options", "remedy"),
+    [
+        ([["print(x)"]], {"lone": True}, UNREAD_CODE),
+        ([[SUM, SUM], [SUM]], {"unfinished": {1}}, UNSAVED_CALLS),
+        ([[SUM, GATHER, SEND(1)], [SUM, f"{SUM}; print(x)"]], {}, UNREAD_CODE),
+    ],
+)
+def test_an_open_claim_names_the_remedy_for_its_cause(calls, options, remedy):
+    assert called(*calls, **options).claim("deadlock-free").remedy == remedy
 
 
 def test_calls_that_are_proved_turn_by_turn_are_checked_once_each(monkeypatch):

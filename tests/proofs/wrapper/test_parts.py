@@ -2,6 +2,7 @@ import pytest
 
 from schedproof import verify
 from schedproof.proofs.wrapper.parts import with_own_parts
+from schedproof.specs.remedies import UNSAVED_CALLS
 from schedproof.specs.report import Report
 from schedproof.specs.wrapper import read_wrapper
 from schedproof.specs.wrapper.wrapper import WrapperRanks
@@ -87,6 +88,7 @@ def test_a_part_is_judged_only_where_the_seat_and_all_the_code_are_known(
     report = own_parts(bodies, **options)
     assert [each.verdict for each in report.claims] == [expected] * bool(expected)
     assert cause in reasons(report)
+    assert any(each.remedy == UNSAVED_CALLS for each in report.claims) == ("missing" in cause)
 
 
 def test_the_claim_counts_the_gathers_that_it_judged():
