@@ -222,7 +222,7 @@ def test_a_member_may_gather_from_its_own_part_of_the_result():
 def test_a_result_depends_on_all_that_another_member_brings(others):
     table = terms.TermTable()
     found = [seen_after([others[0]], [other], table=table)[0] for other in [*others, *others]]
-    assert len(set(found)) == 4
+    assert len(set(found)) == 4 and found[:4] == found[4:]
 
 
 def test_a_fill_is_known_by_the_number_that_it_stores():

@@ -191,6 +191,20 @@ DOUBTFUL = [
         lambda x: None,
         "only the baseline changes what is sent to member 1 of group 0",
     ),
+    (
+        lambda x: only(reduce(torch.cat([x[0], x[2]]))),
+        lambda x: only(reduce(x[0])),
+        "nothing exchanges what",
+    ),
+    (lambda x: mul(reduce(x)[:2], 1), lambda x: scatter(x), "and was element [0, 0] of mul"),
+    (lambda x: reduce(broadcast(x, 0), "max"), lambda x: reduce(broadcast(x, 0), "min"), "the min"),
+    (
+        lambda x: reduce(cast(x, torch.uint8)).view(torch.int32),
+        lambda x: reduce(cast(x.t(), torch.uint8).contiguous()).view(torch.int32),
+        "as uint8",
+    ),
+    (lambda x: x[1].view(torch.int32).clone(), lambda x: x[2].view(torch.int32).clone(), "[2, 0]"),
+    (lambda x: halves(x[1]), lambda x: halves(x[2]), "is element [2, 0] of input 0"),
 ]
 
 
@@ -198,6 +212,7 @@ DOUBTFUL = [
     ("before", "after", "words", "witness"),
     [*((*case, "give each element") for case in TRACED), *((*case, "on seeded") for case in RUN)],
 )
+@pytest.mark.nightly
 def test_a_finding_names_the_element_and_its_witness(before, after, words, witness):
     report = rewritten(before, after)
     assert words in said(report)
@@ -283,3 +298,47 @@ def test_the_report_keeps_what_it_held_and_values_wait_for_the_claims_that_they_
 
     assert amended().assumptions[0] == "earlier"
     assert amended(unknown("race-free", "why")).claim("same-values").verdict == "unknown"
+
+
+def test_a_run_on_all_ranks_may_find_a_fault_on_one():
+    def scaled(factor):
+        return written(lambda x: aten.sum.default(mul(x, factor)))
+
+    (finding,) = judged([scaled(2), scaled(3)], [scaled(2), scaled(2)]).findings
+    assert finding.message.startswith("on rank 1") and len(finding.witness) == 1
+    assert finding.witness[0].startswith("on seeded random inputs, output 0 is")
+
+
+def test_a_reduction_names_what_each_member_put_in():
+    def ranks(*rows):
+        return [written(lambda x, row=row: reduce(x[row]), numbered(4, 4)) for row in rows]
+
+    report = judged(ranks(1, 3), ranks(1, 2))
+    assert "element [1, 0] of input 0 and element [3, 0] of input 0, and was" in said(report)
+    assert report.findings[0].witness[0].startswith("give each")
+
+
+def test_what_rests_on_a_meta_that_may_be_stale_is_no_witness():
+    report = rewritten(lambda x: aten.cummax.default(x, 0)[0], lambda x: x[1:].sin())
+    assert said(report).startswith("unknown: output 0 is float32[3, 4]")
+
+
+def test_a_lone_rank_may_not_drop_a_collective_that_is_not_followed():
+    def uneven(x):
+        return only(c10d.all_to_all_single.default(x, [1, 3], [1, 3], "0"))
+
+    assert "nothing exchanges what" in said(rewritten(uneven, lambda x: None))
+
+
+def test_ranks_that_are_alike_cannot_all_gather_from_one_place():
+    def in_place(x):
+        return c10d.all_gather_into_tensor_out.default((z := x.clone())[:2], 2, "0", out=z)
+
+    after, before = written(in_place), written(lambda x: gather(x[:2]))
+    assert said(judged(after, before)) == "proved"
+    assert "is not member 1's part" in said(judged([after] * 2, [before] * 2))
+
+
+def test_a_run_for_a_lone_rank_says_how_large_its_group_is():
+    report = rewritten(lambda x: reduce(mul(x, 2)), lambda x: reduce(mul(x, 3)))
+    assert report.findings[0].witness[0] == "on a group of 2 ranks"

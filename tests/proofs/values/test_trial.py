@@ -73,8 +73,9 @@ EQUAL = {
 }
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.nightly)])
+@pytest.mark.parametrize("ranks", [1, 2])
 @pytest.mark.parametrize("case", EQUAL)
+@pytest.mark.nightly
 def test_equal_values_have_no_witness_and_others_do(case, ranks):
     before, after = EQUAL[case]
     verdicts = [
@@ -88,6 +89,7 @@ def test_equal_values_have_no_witness_and_others_do(case, ranks):
     ("dtype", "scale", "within"),
     [(torch.float32, 1, 2**-14), (torch.float32, 64, 2**-8), (torch.half, 1, 2**-5)],
 )
+@pytest.mark.nightly
 def test_a_difference_counts_past_a_share_of_the_largest_element(dtype, scale, within):
     def constants(first):
         values = (first, -scale, float("inf"), -float("inf"), float("nan"))
@@ -122,6 +124,7 @@ def test_an_output_may_follow_a_number_or_a_tensor_with_no_elements():
 
 
 @pytest.mark.parametrize("limit", ["_MOST_BYTES", "_MOST_STEPS"])
+@pytest.mark.nightly
 def test_large_graphs_are_not_run(monkeypatch, limit):
     pair = (lambda x: mul(x, 2), lambda x: mul(x, 3))
     assert rewritten(*pair).verdict == "refuted"
@@ -144,6 +147,7 @@ NOT_RUN = {
 
 
 @pytest.mark.parametrize("case", NOT_RUN)
+@pytest.mark.nightly
 def test_what_cannot_be_run_faithfully_has_no_witness(case):
     function, inputs = NOT_RUN[case]
     graphs = [
@@ -170,3 +174,18 @@ def test_a_run_leaves_the_generator_as_it_was():
     state = torch.get_rng_state()
     assert rewritten(lambda x: mul(x, 2), lambda x: mul(x, 3)).verdict == "refuted"
     assert torch.get_rng_state().equal(state)
+
+
+def test_ranks_that_disagree_on_a_collective_are_not_run():
+    def ranks(shift):
+        return [written(lambda x, op=op: add(reduce(x, op), shift)) for op in ("sum", "max")]
+
+    assert judged(ranks(1), ranks(2)).verdict == "unknown"
+
+
+def test_a_run_takes_each_result_of_a_coalesced_collective():
+    def second(x):
+        return c10d.all_reduce_coalesced.default([neg(x), mul(x, 1)], "sum", "0")[1]
+
+    assert rewritten(lambda x: reduce(x), second).verdict == "unknown"
+    assert rewritten(lambda x: reduce(neg(x)), second).verdict == "refuted"

@@ -62,6 +62,7 @@ def test_a_collective_fills_its_target_or_a_new_tensor(function, expected):
 
 
 @pytest.mark.parametrize("case", DECLINED)
+@pytest.mark.nightly
 def test_any_other_collective_is_a_function_of_its_arguments(case):
     module = written(DECLINED[case])
     *_, last, _ = module.graph.nodes
@@ -99,6 +100,7 @@ FUSED = [
 
 
 @pytest.mark.parametrize(("before", "after", "same"), FUSED)
+@pytest.mark.nightly
 def test_a_fused_operator_is_followed_if_its_arguments_suit_it(before, after, same):
     report = rewritten(before, after, numbered(4, 3), numbered(3, 2))
     assert (said(report) == "proved") == same

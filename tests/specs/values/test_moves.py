@@ -260,6 +260,7 @@ def test_the_moves_of_a_call_give_what_pytorch_gives(case):
 
 
 @pytest.mark.parametrize("case", DECLINED)
+@pytest.mark.nightly
 def test_any_other_call_is_a_function_of_its_arguments(case):
     module = written(DECLINED[case])
     *_, last, _ = module.graph.nodes

@@ -7,10 +7,13 @@ from torch import fx
 import schedproof
 from schedproof.proofs.values.faults import first_fault
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.values.program import NotFollowedError
 from schedproof.specs.values.reader import read_values
 from tests.support.fx import graph, node
 from tests.support.values import aten, c10d, judged, said
 from tests.support.written import call, numbered, rewritten, written
+
+pytestmark = pytest.mark.nightly
 
 neg, add_ = aten.neg.default, aten.add_.Tensor
 
@@ -341,6 +344,22 @@ NOT_PROVED = {
         lambda x, y: [z := x.clone(), last(x.clone(), alias(z))],
         lambda x, y: [z := x.clone(), x.clone(), alias(z)][1:],
     ),
+    "a read before a collective into an alias": (
+        lambda x, y: [neg(z := x.clone()), c10d.all_reduce_.default(alias(z), "sum", "0")][0],
+        lambda x, y: last(c10d.all_reduce_.default(alias(z := x.clone()), "sum", "0"), neg(z)),
+    ),
+    "where a slice ends": tuple(
+        lambda x, y, n=n: neg(x[: aten._local_scalar_dense.default(aten.argmin.default(y[n]))])
+        for n in (0, 1)
+    ),
+    "a value of no known layout that is returned twice": (
+        lambda x, y: [x.nonzero(), x.nonzero()],
+        lambda x, y: [n := x.nonzero(), n],
+    ),
+    "a view of no known layout": (
+        lambda x, y: x.nonzero().clone(),
+        lambda x, y: torch.stack([x.nonzero()])[0],
+    ),
 }
 
 
@@ -547,3 +566,21 @@ def test_a_node_that_stands_above_its_argument_is_not_followed():
     after = given(function=lambda x, y: neg(neg(x)))
     node(after, "neg_default").prepend(node(after, "neg_default_1"))
     assert "uses neg_default before it is made" in said(judged(after, given()))
+
+
+def test_inputs_are_told_apart_by_their_positions():
+    assert rewritten(lambda x, y, z: neg(y), lambda x, y, z: neg(z)).verdict == "refuted"
+
+
+def test_an_input_that_is_a_tuple_is_followed_item_by_item():
+    pair = (lambda xs: neg(xs[0]), lambda xs: neg(xs[1]))
+    assert rewritten(*pair, (numbered(4), numbered(4))).verdict == "unknown"
+    assert rewritten(pair[0], lambda xs: neg(xs[0].clone()), (numbered(4),)).verdict == "proved"
+
+
+def test_only_a_whole_storage_of_known_layouts_may_be_restrided():
+    base = numbered(4, 4)
+    module = written(lambda x, y: x.as_strided((2,), (1,)), base, base[1:])
+    records = [r._replace(unsettled=r.name == "x1") for r in read_graph(module)]
+    with pytest.raises(NotFollowedError, match="looks outside a view"):
+        read_values(records, records)

@@ -83,6 +83,7 @@ FIXED = {
         for name, pick in picks.items()
     ],
 )
+@pytest.mark.nightly
 def test_the_arguments_say_whether_data_decides_a_size(pick, verdict):
     assert (
         rewritten(lambda x: pick(x)[:2].clone(), lambda x: pick(x).clone(), TRACED).verdict
