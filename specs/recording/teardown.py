@@ -5,28 +5,35 @@ depends on NCCL's version and transport, so a difference is no finding, and only
 """
 
 from collections.abc import Mapping
-from itertools import combinations
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 
 from schedproof.specs.recording import events as e
 from schedproof.specs.recording.acts import spelled_site
 from schedproof.specs.recording.communicators import Communicator, communicator_of
 from schedproof.specs.recording.recording import RankTrace
+from schedproof.specs.text.prose import ranks_named
 
 
 def crossed_teardown(ranks: Mapping[int, RankTrace]) -> str:
-    """Names two ranks that destroy the groups which they share in different orders."""
+    """Names ranks whose orders fit no single one. In a ring of three, no two need differ."""
     orders = {rank: _destroyed(rank, trace) for rank, trace in ranks.items()}
-    distinct = {tuple(order): rank for rank, order in reversed(orders.items())}
-    for one, other in combinations(sorted(distinct.values()), 2):
-        ours = [group for group in orders[one] if group in orders[other]]
-        theirs = [group for group in orders[other] if group in orders[one]]
-        for first, second in zip(ours, theirs, strict=True):
-            if first != second:
-                return (
-                    f"ranks {one} and {other} destroy their groups in different orders, which may "
-                    f"hang NCCL: at {spelled_site(orders[one][first])}, and at "
-                    f"{spelled_site(orders[other][second])}"
-                )
+    sorter: TopologicalSorter[Communicator] = TopologicalSorter()
+    destroyers: dict[tuple[Communicator, Communicator], int] = {}
+    for rank, order in orders.items():
+        for first, then in pairwise(order):
+            sorter.add(then, first)
+            destroyers.setdefault((first, then), rank)
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        crossed = sorted({destroyers[step] for step in pairwise(cycle)})
+        sites = (next(at for group, at in orders[r].items() if group in cycle) for r in crossed)
+        return (
+            f"{ranks_named(crossed)} destroy their groups in different orders, which may hang "
+            f"NCCL: at {', and at '.join(map(spelled_site, sites))}"
+        )
     return ""
 
 

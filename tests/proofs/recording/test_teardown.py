@@ -26,3 +26,10 @@ def test_two_orders_are_unknown():
         "ranks 0 and 2 destroy their groups in different orders, which may hang NCCL: "
         "at train.py:98, and at train.py:99"
     )
+
+
+def test_a_ring_of_ranks_of_which_no_two_differ_is_unknown():
+    assert report_of("ab", "bc", "ca").claim("deadlock-free").reason == (
+        "ranks 0, 1 and 2 destroy their groups in different orders, which may hang NCCL: "
+        "at train.py:97, and at train.py:98, and at train.py:99"
+    )
