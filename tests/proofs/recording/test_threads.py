@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.traces import BARRIER, HOST, MAIN, all_reduce, outcome
+from tests.support.traces import BARRIER, HOST, MAIN, all_reduce, outcome, receive, send
 
 
 def threads(text, stream):
@@ -99,3 +99,44 @@ def test_another_threads_sync_might_have_come_before_the_use_that_it_seems_to_en
         s.read(x, HOST)
 
     assert outcome(program) == "unknown"
+
+
+@pytest.mark.parametrize("last", ["free", "wait"])
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("", "unknown"),
+        ("before the allocation", "race"),
+        ("after a hand-off", "proved"),
+        ("recorded", "proved"),
+        ("awaited by the host", "proved"),
+        ("a message", "proved"),
+    ],
+)
+def test_another_thread_might_have_let_go_of_a_tensor_in_flight_before_an_allocation(
+    last, change, expected
+):
+    """The block goes back at the later of the free and the wait, which holds only its stream."""
+
+    def program(s):
+        x, side = s.tensor(), s.stream()
+        waiter = HOST if change == "awaited by the host" else side
+        message = receive(0, x) if s.rank else send(1, x)
+        work = s.start(message if change == "a message" else all_reduce(x))
+        if change == "recorded":
+            s.record_stream(x, side)
+        steps = [lambda: s.wait(work, waiter), lambda: s.free(x)]
+        first, second = steps if last == "free" else steps[::-1]
+        first()
+        if change == "before the allocation":
+            second()
+            s.write(s.tensor())
+            return
+        early = s.hand_off()
+        s.write(s.tensor())
+        late = s.hand_off()
+        s.thread(7)
+        s.take_over(late if change == "after a hand-off" else early)
+        second()
+
+    assert outcome(program) == expected
