@@ -28,8 +28,7 @@ from schedproof.specs.plan.columns import (
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.ranks.meetings import Meetings, meetings, numbered
 from schedproof.specs.ranks.memory import operators_and_reuse
-from schedproof.specs.ranks.place import Access
-from schedproof.specs.ranks.program import HOST, Launch, Operator, Program
+from schedproof.specs.ranks.program import HOST, Launch, Program, touched
 from schedproof.specs.ranks.ranges import Ranges
 from schedproof.specs.ranks.rank_plan import Codes, RankPlan, Role
 from schedproof.specs.ranks.transports import GLOO, Transport
@@ -109,16 +108,10 @@ def lower(
 def _lower_twins(programs: Sequence[Program], *, widened: bool) -> list[Rank]:
     """One rank of the subject, and of the baseline if there is one."""
     operators = [operators_and_reuse(program) for program in programs]
-    ranges = Ranges(access for each in chain(*operators) for access in _touched(each))
+    ranges = Ranges(access for each in chain(*operators) for access in touched(each))
     bound = ranges.most if widened else ranges.least
     plans = [RankPlan(each, bound, widened=widened) for each in operators]
     return [Rank(program, plan, ranges) for program, plan in zip(programs, plans, strict=True)]
-
-
-def _touched(operator: Operator) -> Sequence[Access]:
-    if isinstance(operator, Launch):
-        return [*operator.accesses, *operator.transfer]
-    return operator.accesses
 
 
 def _launches(ranks: Sequence[Rank]) -> list[list[Launch]]:

@@ -106,6 +106,13 @@ class Launch(Operator, frozen=True, kw_only=True):
     differentiable: bool = False
 
 
+def touched(operator: Operator) -> Sequence[Access]:
+    """Its accesses, and those of the transfer that it launches."""
+    if isinstance(operator, Launch):
+        return [*operator.accesses, *operator.transfer]
+    return operator.accesses
+
+
 class Wait(Operator, frozen=True, kw_only=True):
     """Is there to await transfers. With no `awaits`, they may be those of the program's caller."""
 

@@ -15,6 +15,7 @@ from schedproof.specs.ranks.program import (
     Program,
     Return,
     Wait,
+    touched,
 )
 from schedproof.specs.ranks.transports import Transport
 from schedproof.specs.ranks.works import under
@@ -39,7 +40,7 @@ def beyond_values(
     """Both with only the launches that they share, the return, and what touches the state."""
     launches = same_launches(new, old).difference(delayed_launches(new, old))
     states = [
-        {each.name: [a for a in _touched(each) if is_state(a.place.buffer)] for each in operators}
+        {each.name: [a for a in touched(each) if is_state(a.place.buffer)] for each in operators}
         for operators in (new.operators(), old.operators())
     ]
     stateful = {name for side in states for name, accesses in side.items() if accesses}
@@ -65,7 +66,7 @@ def without_transfers(program: Program) -> Program:
             origin=each.origin,
             stream=each.stream,
             needs=each.needs,
-            accesses=_touched(each),
+            accesses=touched(each),
         )
         if isinstance(each, Launch | Wait)
         else replace(each, awaits=(), finds=())
@@ -101,10 +102,6 @@ def with_transfers_ended(new: Program, old: Program, transports: Sequence[Transp
         for each in new.instructions
     ]
     return replace(new, instructions=instructions)
-
-
-def _touched(operator: Operator) -> list[Access]:
-    return [*operator.accesses, *(operator.transfer if isinstance(operator, Launch) else ())]
 
 
 def _in_flight(program: Program) -> list[str]:
