@@ -56,7 +56,6 @@ class _HangWalk:
         self._groups: dict[int, e.NewGroup] = {}
         self._created: set[Communicator] = set()
         self._works: dict[int, _Work] = {}
-        self._awaited: dict[int, str] = {}
         self._thread = thread_stream(e.MAIN_THREAD)
         #: The last operator of each stream of the program, and of the thread at each hand-off.
         self._last: dict[str, list[str]] = {}
@@ -187,15 +186,10 @@ class _HangWalk:
 
     def _await(self, event: e.AwaitedWork) -> None:
         place, launches = self._works[event.work]
-        if not launches:
-            self._depend(event.stream, place, event.site)
-            return
-        act = Act("wait", self._sites[event.site])
-        if len(launches) > 1 and event.work in self._awaited:
-            # On gloo each part of a batch has a work of its own, so this is no second wait on one.
-            self._hold(act, [self._awaited[event.work]])
+        if launches:
+            self._wait(Act("wait", self._sites[event.site]), launches, self._thread)
         else:
-            self._awaited[event.work] = self._wait(act, launches, self._thread)
+            self._depend(event.stream, place, event.site)
 
     def _launch(self, act: Act, call: Call, stream: str, after: Sequence[str]) -> Launch:
         launch = Launch(name=self._name(act), origin=act, stream=stream, after=after, call=call)

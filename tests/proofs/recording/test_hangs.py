@@ -220,13 +220,13 @@ def test_a_second_wait_on_a_send(backend, expected):
     )
 
 
-def test_each_part_of_a_batch_on_gloo_may_be_awaited():
+def test_a_second_wait_on_one_work_of_gloo_hangs_whatever_its_parts():
     def program(s):
         work = s.start(send(1 - s.rank), receive(1 - s.rank), batched=True)
         s.wait(work)
         s.wait(work)
 
-    assert outcome(program, 2, "gloo") == "proved"
+    assert outcome(program, 2, "gloo") == "deadlock"
 
 
 @pytest.mark.parametrize(
