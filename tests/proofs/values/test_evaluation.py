@@ -297,3 +297,9 @@ def test_steps_on_no_elements_change_nothing():
     assert content is seen_after([], table=table)[0] and content.boxes == (
         run(SIZE, content.boxes[0].source),
     )
+
+
+def test_members_that_disagree_get_what_neither_call_would_give():
+    table, other = terms.TermTable(), REDUCE._replace(reduction="max")
+    pairs = [(REDUCE, other), (REDUCE, REDUCE), (other, other)]
+    assert len({seen_after([one], [two], table=table)[0] for one, two in pairs}) == 3

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from schedproof.proofs.settings import Settings
+from schedproof.proofs.values import evaluation
 from schedproof.proofs.values.check import with_same_values
 from schedproof.specs.claims import unknown
 from schedproof.specs.fx.live import read_graph
@@ -92,6 +93,7 @@ TRACED = [
         lambda x: only(x[2:].zero_()),
         "element [2, 0] of input 0 is the constant 0.0",
     ),
+    (lambda x: x.clone(), lambda x: aten.empty_like.default(x), "is uninitialised memory of"),
 ]
 #: Here it takes a run.
 RUN = [
@@ -342,3 +344,27 @@ def test_ranks_that_are_alike_cannot_all_gather_from_one_place():
 def test_a_run_for_a_lone_rank_says_how_large_its_group_is():
     report = rewritten(lambda x: reduce(mul(x, 2)), lambda x: reduce(mul(x, 3)))
     assert report.findings[0].witness[0] == "on a group of 2 ranks"
+
+
+def test_a_reduction_with_a_constant_or_with_uninitialised_memory_has_no_witness():
+    def product(other):
+        mine = [written(lambda x, at=at: reduce(x[at], "product"), numbered(4, 4)) for at in (0, 1)]
+        theirs = written(lambda x: reduce(other(x[0]), "product"))
+        return judged([mine[0], theirs], [mine[1], theirs]).verdict
+
+    assert product(lambda x: x) == "refuted"
+    assert product(aten.zeros_like.default) == product(aten.empty_like.default) == "unknown"
+
+
+def test_outputs_that_are_packed_otherwise_are_refuted_only_if_their_number_changes():
+    sending = (lambda x: [x], lambda x: (x, only(c10d.isend.default(x, 1, 0, "0"))))
+    assert rewritten(*sending).verdict == "unknown"
+
+
+def test_a_timeout_that_is_long_enough_changes_nothing(monkeypatch):
+    monkeypatch.setattr(evaluation, "_WORK_OF_A_TERM", 10**9)
+    records, settings = (
+        [read_graph(written(lambda x: neg(x)))],
+        Settings(engine="graph", timeout=600),
+    )
+    assert with_same_values(Report(claims=[]), records, records, settings, None).verdict == "proved"

@@ -5,7 +5,7 @@ import torch
 import torch._inductor.fx_passes.bucketing
 
 from schedproof.specs.fx.records import Constant
-from schedproof.specs.values.operators import Callee, by_schema, callee_of, thawed
+from schedproof.specs.values.operators import by_schema, callee_of, thawed
 
 
 def operator(name):
@@ -15,7 +15,7 @@ def operator(name):
 def test_a_function_of_pytorchs_is_found_in_its_own_home():
     assert callee_of("call_function", "torch.Tensor.t").function is torch.Tensor.t
     assert callee_of("call_function", "torch.t").function is torch.t
-    assert callee_of("call_module", "torch.t") == Callee()
+    assert callee_of("get_attr", "torch.t").name == ""
 
 
 @pytest.mark.parametrize(

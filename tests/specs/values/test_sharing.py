@@ -1,13 +1,17 @@
 """What a call can see and change beside its arguments' elements, and what memory it may share."""
 
+from unittest import mock
+
 import pytest
 import torch
 from torch import fx
 
 import schedproof
 from schedproof.proofs.values.faults import first_fault
+from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.live import read_graph
-from schedproof.specs.values.program import NotFollowedError
+from schedproof.specs.values import reader
+from schedproof.specs.values.program import Move, NotFollowedError
 from schedproof.specs.values.reader import read_values
 from tests.support.fx import graph, node
 from tests.support.values import aten, c10d, judged, said
@@ -532,7 +536,7 @@ def test_writes_that_two_families_of_aliases_had_seen_count_once_they_are_joined
         def function(x, y):
             a, b = x.clone(), y.clone()
             aliases = alias(a), alias(b)
-            call(either, a.fill_(one), b.fill_(other))
+            call(either, a.fill_(one)[:0], b.fill_(other)[:0])
             return neg(aliases[seen])
 
         return function
@@ -584,3 +588,26 @@ def test_only_a_whole_storage_of_known_layouts_may_be_restrided():
     records = [r._replace(unsettled=r.name == "x1") for r in read_graph(module)]
     with pytest.raises(NotFollowedError, match="looks outside a view"):
         read_values(records, records)
+
+
+def test_inputs_lie_at_their_own_offsets_in_a_storage():
+    base = numbered(4, 4)
+    assert (
+        rewritten(lambda x, y: neg(x[1]), lambda x, y: neg(y[0]), base, base[1:]).verdict
+        == "proved"
+    )
+
+
+def test_a_layers_weights_may_not_change():
+    graphs = (fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4))) for _ in range(2))
+    assert judged(*graphs).verdict == "unknown"
+
+
+def test_a_declared_operator_is_not_read_by_its_name():
+    def moved(declared):
+        records = read_graph(written(lambda x: aten.clone.default(x)))
+        with mock.patch.object(reader, "effects_in") as effects:
+            effects.return_value = {node.name: Effects(declared=declared) for node in records}
+            return any(isinstance(step, Move) for step in read_values(records, records)[0].steps)
+
+    assert (moved(False), moved(True)) == (True, False)

@@ -59,6 +59,7 @@ BY_DATA = {
     "a mask among indices": lambda x: x.view(1, 4)[x[2:3], x > 0],
     "a sum of counts": lambda x: x.new_ones(x[0].item() + x.size(0) - 3),
     "a view of it": lambda x: x.nonzero().view(-1),
+    "a count and one more": lambda x: x.new_ones(x[0].item() + 1),
 }
 FIXED = {
     "where": lambda x: torch.where(x > 0, x, x)[:2],
@@ -68,6 +69,7 @@ FIXED = {
     "repeats": lambda x: x[:1].repeat_interleave(2),
     "repeats of a given size": lambda x: x.repeat_interleave(x, output_size=2),
     "tensor_split": lambda x: x.tensor_split(2)[0],
+    "tensor_split at given places": lambda x: x.tensor_split([2])[0],
     "indices into flags": lambda x: (x > 0)[x[:2]],
     "a factor from data": lambda x: aten.mul.Tensor(x[:2], x[0].item()),
     "a size beside a count": lambda x: [x[0].item(), x.new_ones(x.size(0) - 2)][1],
