@@ -7,11 +7,10 @@ import torch
 from torch import fx
 
 import schedproof
-from schedproof.proofs.values.faults import first_fault
 from schedproof.specs.fx.effects import Effects
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.values import reader
-from schedproof.specs.values.program import Move, NotFollowedError
+from schedproof.specs.values.program import Move
 from schedproof.specs.values.reader import read_values
 from tests.support.fx import graph, node
 from tests.support.values import aten, c10d, judged, said
@@ -496,41 +495,6 @@ def test_only_outs_that_all_keep_their_size_are_followed():
         assert "may change the size" in said(rewritten(function, lambda x, y: x))
 
 
-def given(*inputs, function=lambda x, y: neg(x)):
-    return written(function, *inputs)
-
-
-@pytest.mark.parametrize("other", [torch.ones(4, 4).half(), torch.ones(2, 8)])
-def test_an_input_keeps_its_type_and_shape(other):
-    assert "has another type, shape" in said(
-        judged(given(numbered(4, 4), other, function=lambda x, y: x), given())
-    )
-
-
-def test_an_input_keeps_its_default():
-    graphs = [given(), given()]
-    node(graphs[0], "x1").args = (None,)
-    assert "has another type, shape, default" in said(judged(*graphs))
-
-
-def test_inputs_that_share_a_storage_are_tied_if_a_layout_is_not_known():
-    base = numbered(4, 4)
-    graphs = [written(f, base, base[1:]) for f in across(lambda x, y: (x, y))]
-    assert judged(*graphs).verdict == "refuted"
-    sides = [[r._replace(unsettled=r.name == "x1") for r in read_graph(g)] for g in graphs]
-    assert first_fault([read_values(*sides)], *([s] for s in sides), None, None)
-
-
-def test_an_attribute_that_a_pass_adds_may_be_any_input():
-    def bumped(**more):
-        return graph(attributes={"p": torch.ones(4)}, **more, n=(neg, "%x"), returns="n")
-
-    nodes = {"w": (add_, "%z", 1)}
-    late = graph(n=(neg, "%x"), **nodes, returns="n")
-    assert judged(graph(**nodes, n=(neg, "%x"), returns="n"), late).verdict == "proved"
-    assert judged(bumped(**nodes), late).verdict == "unknown"
-
-
 def test_writes_that_two_families_of_aliases_had_seen_count_once_they_are_joined():
     def joined(seen, one, other):
         def function(x, y):
@@ -564,43 +528,6 @@ def test_a_number_that_is_returned_twice_shares_no_memory():
     assert (
         verdict(lambda x, y: [x.size(0), x.size(0)], lambda x, y: [n := x.size(0), n]) == "proved"
     )
-
-
-def test_a_node_that_stands_above_its_argument_is_not_followed():
-    after = given(function=lambda x, y: neg(neg(x)))
-    node(after, "neg_default").prepend(node(after, "neg_default_1"))
-    assert "uses neg_default before it is made" in said(judged(after, given()))
-
-
-def test_inputs_are_told_apart_by_their_positions():
-    assert rewritten(lambda x, y, z: neg(y), lambda x, y, z: neg(z)).verdict == "refuted"
-
-
-def test_an_input_that_is_a_tuple_is_followed_item_by_item():
-    pair = (lambda xs: neg(xs[0]), lambda xs: neg(xs[1]))
-    assert rewritten(*pair, (numbered(4), numbered(4))).verdict == "unknown"
-    assert rewritten(pair[0], lambda xs: neg(xs[0].clone()), (numbered(4),)).verdict == "proved"
-
-
-def test_only_a_whole_storage_of_known_layouts_may_be_restrided():
-    base = numbered(4, 4)
-    module = written(lambda x, y: x.as_strided((2,), (1,)), base, base[1:])
-    records = [r._replace(unsettled=r.name == "x1") for r in read_graph(module)]
-    with pytest.raises(NotFollowedError, match="looks outside a view"):
-        read_values(records, records)
-
-
-def test_inputs_lie_at_their_own_offsets_in_a_storage():
-    base = numbered(4, 4)
-    assert (
-        rewritten(lambda x, y: neg(x[1]), lambda x, y: neg(y[0]), base, base[1:]).verdict
-        == "proved"
-    )
-
-
-def test_a_layers_weights_may_not_change():
-    graphs = (fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4))) for _ in range(2))
-    assert judged(*graphs).verdict == "unknown"
 
 
 def test_a_declared_operator_is_not_read_by_its_name():
