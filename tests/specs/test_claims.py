@@ -1,5 +1,6 @@
 import re
 from collections import defaultdict
+from dataclasses import replace
 from graphlib import TopologicalSorter
 
 import pytest
@@ -16,6 +17,7 @@ from schedproof.specs.claims import (
     unknown,
     withdraw,
 )
+from schedproof.specs.remedies import ACROSS_WINDOWS, OUT_OF_TURN
 from schedproof.specs.report import Claim, Finding, Report, ReportWarning, Verdict, stored
 from tests.support.shared import ROOT
 
@@ -160,3 +162,12 @@ def test_after_any_withdrawals_each_proof_has_its_premises_and_each_reason_is_tr
         true = ["", "why", *(f"it rests on {p}, which is {verdicts[p]}" for p in unmet)]
         assert each.reason.removeprefix("not checked: ") in true
     assert {f.claim for f in report.findings} == {c for c in names if verdicts[c] == "refuted"}
+
+
+def test_a_new_reason_brings_its_own_remedy_and_ends_the_old_advice():
+    first, second = OUT_OF_TURN, ACROSS_WINDOWS
+    doubt = replace(unknown("messages", "first", first), advice="for the first")
+    assert doubt.remedy is first
+    report = Report(claims=[doubt])
+    (after,) = withdraw(report, ["messages"], "second", refutations=True, remedy=second).claims
+    assert (after.remedy, after.advice) == (second, "")
