@@ -121,16 +121,17 @@ def _agreed(
     its own is no witness, so the terms are asked for one even where Z3 is the only engine.
     """
     equal = z3_proves(pairs, groups, settings)
-    if equal and settings.engine == "z3":
-        return ["z3"], None
     try:
         outcome = first_fault(pairs, graphs, against, groups, settings.timeout)
     except TooIntricateError:
         if equal:
             return ["z3"], None
         raise
-    if equal is None:
+    # Z3 compares only how much a lone rank sends, so it cannot settle what the rank sends.
+    if equal is None or (outcome and outcome.difference.only_for_peers):
         return ["graph"], outcome
+    if equal and settings.engine == "z3":
+        return ["z3"], None
     if equal and outcome and not outcome.difference.certain:
         return ["z3"], None
     if equal != (outcome is None):

@@ -113,4 +113,4 @@ def _dropped(new: Evaluation, old: Evaluation) -> Iterator[Difference]:
                 f"nothing exchanges what {step.node} did, and though this rank does not use its "
                 f"result, others may; check them all: {ALL_RANKS}"
             )
-            yield Difference(step.node, text)
+            yield Difference(step.node, text, only_for_peers=True)

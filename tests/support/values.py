@@ -22,14 +22,14 @@ def traced(function, *shapes, mode="fake"):
         return make_fx(function)(*[s() if callable(s) else torch.empty(s) for s in shapes])
 
 
-def judged(after, before, groups=None, **options):
+def judged(after, before, groups=None, engine="graph", **options):
     """Each side is a graph, or a list of the ranks' graphs."""
     read = {}
     sides = [
         [read.setdefault(id(g), read_graph(g)) for g in (side if type(side) is list else [side])]
         for side in (after, before)
     ]
-    settings = Settings(engine="graph")
+    settings = Settings(engine=engine)
     return with_same_values(Report(claims=[]), *sides, settings, groups, **options)
 
 

@@ -121,6 +121,14 @@ def test_one_rank_and_all_agree_without_running_anything(ranks, cases, verdict):
     assert found == dict.fromkeys(cases, verdict)
 
 
+@pytest.mark.parametrize("engine", ["graph", "z3", "auto"])
+def test_a_lone_rank_may_not_send_other_data_in_a_collective_whose_result_it_ignores(engine):
+    before = traced(lambda x, y: [reduce(x), x + y][1])
+    after = traced(lambda x, y: [reduce(y), x + y][1])
+    assert said(judged(after, before, engine=engine)).startswith("unknown: nothing exchanges what")
+    assert said(judged(before, before, engine=engine)) == "proved"
+
+
 def test_a_refutation_says_where_the_element_came_from():
     report = compared(*DIFFERENT["dropped"], *HUGE)
     assert said(report) == (
