@@ -59,7 +59,9 @@ def _looks_at_data(node: NodeRecord, given: Sequence[View]) -> bool:
     if not calls(node, _SOMETIMES):
         return calls(node, _ALWAYS)
     if calls(node, _INDEXING):  # A mask picks as many elements as it has set.
-        return any(refs(node.args[1:])) and any(v.dtype in ("bool", "uint8") for v in given[1:])
+        indexed = any(refs((node.args[1:], dict(node.kwargs))))
+        indices = given[1:] if node.args else given  # Keywords come in any order.
+        return indexed and any(view.dtype in ("bool", "uint8") for view in indices)
     if calls(node, frozenset({"where"})):
         return len(node.args) + len(node.kwargs) == 1
     if calls(node, frozenset({"one_hot"})):

@@ -57,6 +57,8 @@ BY_DATA = {
     "tensor_split": lambda x: x.tensor_split(x[:1])[0],
     "a mask of bytes": lambda x: x[x.byte()],
     "a mask among indices": lambda x: x.view(1, 4)[x[2:3], x > 0],
+    "a mask, by name": lambda x: aten.index.Tensor(x, indices=[x > 0]),
+    "a mask, named first": lambda x: call(aten.index, indices=[x > 0], self=x),
     "a sum of counts": lambda x: x.new_ones(x[0].item() + x.size(0) - 3),
     "a view of it": lambda x: x.nonzero().view(-1),
     "a count and one more": lambda x: x.new_ones(x[0].item() + 1),
