@@ -119,6 +119,7 @@ def test_two_boxes_disagree_just_where_their_bytes_do():
         ([(3, 2, 4), (2, 1, 1)], True),
         ([(2, 6, 6), (3, 2, 2), (2, 1, 0)], False),
         ([(2, 3, 3), (3, 1, 2)], True),
+        ([(2, 3, 4), (3, 1, 2)], True),  # Windows that overlap are not looked into.
     ],
 )
 def test_a_byte_is_uncovered_unless_another_box_is_seen_to_take_it(axes, missed):

@@ -258,3 +258,15 @@ def test_async_tps_operators_are_a_collective_and_a_product(dim):
     before = traced(apart, (2, 2, 4), (4, 4))
     assert said(judged(fused(first, "sum"), before)) == "proved"
     assert judged(fused(first, "avg"), before).verdict == "unknown"
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_collective_of_no_elements_gives_none(ranks):
+    def exchanged(x):
+        to_all = c10d.all_to_all_single.default(x[:, :0], [2, 2], [2, 2], "0")
+        return [gather(x[:0]), scatter(x[:0]), reduce(x[:0]), to_all]
+
+    def made(x):
+        return [*(x.new_empty(0, 4) for _ in range(3)), x.new_empty(4, 0)]
+
+    assert said(judged(*([traced(f) for _ in range(ranks)] for f in (exchanged, made)))) == "proved"

@@ -5,7 +5,9 @@ import torch
 
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.values import evaluation
+from schedproof.proofs.values.boxes import TooIntricateError
 from schedproof.proofs.values.check import with_same_values
+from schedproof.proofs.values.contents import Content
 from schedproof.specs.claims import unknown
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.report import Report
@@ -29,6 +31,11 @@ def halves(x):
     """The same elements, put together from bytes that lie apart."""
     raw = x.view(torch.uint8).view(-1, 4)
     return torch.cat([raw[:, 2:], raw[:, :2]], 1).view(torch.float32)
+
+
+def first_bytes(x):
+    """Each element is its own first byte, four times."""
+    return x.view(torch.uint8).view(-1, 4)[:, :1].expand(-1, 4).contiguous().view(torch.float32)
 
 
 def broadcast(x, root):
@@ -139,6 +146,7 @@ RUN = [
         "is element [2, 0] of input 0, and was element [0] of neg_default",
     ),
     (lambda x: deep(x[1], 6), lambda x: deep(x[2], 6), "is an earlier value, as float64"),
+    (lambda x: reduce(reduce(x[1])), lambda x: reduce(reduce(x[2])), "of the sum over group 0"),
     (lambda x: reduce(x), lambda x: reduce(x, "product"), "is the product over group 0"),
     (
         lambda x: only(aten.rand_like.default(x)),
@@ -207,6 +215,9 @@ DOUBTFUL = [
     ),
     (lambda x: x[1].view(torch.int32).clone(), lambda x: x[2].view(torch.int32).clone(), "[2, 0]"),
     (lambda x: halves(x[1]), lambda x: halves(x[2]), "is element [2, 0] of input 0"),
+    (lambda x: first_bytes(x[1]), lambda x: first_bytes(x[2]), "is element [2, 0] of input 0"),
+    (lambda x: gather(x[1], 2)[:4], lambda x: gather(x[2], 3)[:4], "is element [2, 0] of input 0"),
+    (lambda x: broadcast(gather(x[1]), 2), lambda x: broadcast(gather(x[2]), 2), "from member 2"),
 ]
 
 
@@ -299,7 +310,8 @@ def test_the_report_keeps_what_it_held_and_values_wait_for_the_claims_that_they_
         return with_same_values(report, records, records, Settings(engine="graph"), None)
 
     assert amended().assumptions[0] == "earlier"
-    assert amended(unknown("race-free", "why")).claim("same-values").verdict == "unknown"
+    waiting = amended(unknown("race-free", "why")).claim("same-values")
+    assert waiting.verdict == "unknown" and waiting.reason.startswith("not checked")
 
 
 def test_a_run_on_all_ranks_may_find_a_fault_on_one():
@@ -368,3 +380,31 @@ def test_a_timeout_that_is_long_enough_changes_nothing(monkeypatch):
         Settings(engine="graph", timeout=600),
     )
     assert with_same_values(Report(claims=[]), records, records, settings, None).verdict == "proved"
+
+
+def test_a_value_may_come_from_a_call_that_only_another_rank_makes():
+    def ranks(*functions):
+        return [written(lambda x, f=f: broadcast(f(x), 1), numbered(4)) for f in functions]
+
+    text = said(judged(ranks(neg, aten.abs.default), ranks(neg, neg)))
+    assert text.startswith("refuted") and "is a value whose elements are not followed" in text
+
+
+def test_a_reduction_of_what_one_member_has_reduced_already_takes_a_run():
+    def ranks(op):
+        return [
+            written(lambda x, at=at: reduce([reduce(x[0]), x[1]][at], op), numbered(4, 4))
+            for at in (0, 1)
+        ]
+
+    (finding,) = judged(ranks("max"), ranks("sum")).findings
+    assert finding.witness[0].startswith("on seeded")
+
+
+def test_the_first_element_is_tried_where_no_difference_can_be_placed(monkeypatch):
+    def give_up(*_):
+        raise TooIntricateError
+
+    monkeypatch.setattr(Content, "differences", give_up)
+    text = said(rewritten(lambda x: x[1].clone(), lambda x: x[2].clone()))
+    assert text.startswith("refuted: element [0] of output 0 is element [2, 0]")

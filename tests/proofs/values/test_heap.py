@@ -1,8 +1,10 @@
 """Reads after strided writes, against numpy's."""
 
+import itertools
 import random
 
 import numpy as np
+import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from schedproof.proofs.values import heap as heaps
@@ -55,3 +57,16 @@ def test_a_read_in_too_many_parts_is_equal_only_to_the_same_read(monkeypatch):
 
     assert len(read(1, 0).boxes) == 1 and read(1, 0) is read(1, 0)
     assert len({read(1, 0), read(2, 0), read(1, 1)}) == 3
+
+
+@pytest.mark.parametrize("shape", [(0, 4), (4, 0), (2, 0, 2), (2, 2, 0)])
+def test_a_tensor_with_no_elements_holds_nothing_and_a_write_to_it_changes_nothing(shape):
+    table = TermTable()
+    heap = Heap([ValueStorage("x", SIZE)], table)
+    for strides in itertools.product((0, 1, 4), repeat=len(shape)):
+        empty, whole = View(0, "uint8", 1, shape, strides, 2), View(0, "uint8", 1, (SIZE,), (1,))
+        nothing, before = heap.read(empty), heap.read(whole)
+        assert (nothing.boxes, nothing.size) == ((), 0)
+        assert table.whole(FillTerm("uint8", "1"), 0) is nothing
+        heap.write(empty, nothing)
+        assert heap.read(whole) is before

@@ -3,7 +3,10 @@
 import pytest
 import torch
 
+import schedproof
 from schedproof.proofs.values import trial
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.values.reader import read_values
 from tests.support.fx import graph
 from tests.support.values import aten, c10d, gather, judged, reduce, scatter
 from tests.support.written import call, numbered, rewritten, written
@@ -141,6 +144,10 @@ NOT_RUN = {
         lambda x: c10d.all_reduce_.default(aten.slice.Tensor(x, 0, 0, 8, 2), "sum", "0"),
         [WORDS],
     ),
+    "one of two targets with gaps": (
+        lambda x: c10d.all_reduce_coalesced_.default([x[::2], neg(x)], "sum", "0")[1],
+        [WORDS],
+    ),
     "two devices": (lambda x, y: x, [WORDS, torch.ones(8, device="meta")]),
     "one storage of two types": (lambda x, y: x, [WORDS, WORDS.view(torch.int32)]),
 }
@@ -177,10 +184,11 @@ def test_a_run_leaves_the_generator_as_it_was():
 
 
 def test_ranks_that_disagree_on_a_collective_are_not_run():
-    def ranks(shift):
-        return [written(lambda x, op=op: add(reduce(x, op), shift)) for op in ("sum", "max")]
+    def ranks(shift, ops):
+        return [written(lambda x, op=op: add(reduce(x, op), shift), WORDS) for op in ops]
 
-    assert judged(ranks(1), ranks(2)).verdict == "unknown"
+    for ops, verdict in ((("max", "max"), "refuted"), (("sum", "max"), "unknown")):
+        assert judged(ranks(1, ops), ranks(2, ops)).verdict == verdict
 
 
 def test_a_run_takes_each_result_of_a_coalesced_collective():
@@ -189,3 +197,52 @@ def test_a_run_takes_each_result_of_a_coalesced_collective():
 
     assert rewritten(lambda x: reduce(x), second).verdict == "unknown"
     assert rewritten(lambda x: reduce(neg(x)), second).verdict == "refuted"
+
+
+def test_a_graph_is_not_run_if_either_side_computes_on_a_tensor_of_no_known_size():
+    def verdict(use):
+        return rewritten(
+            lambda x: [use(aten.nonzero.default(x)), mul(x, 2)][1], lambda x: mul(x, 3)
+        ).verdict
+
+    assert (verdict(lambda found: found), verdict(neg)) == ("refuted", "unknown")
+
+
+def test_an_operator_whose_effects_are_declared_is_not_run(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+    pair = (lambda x: mul(x, 2), lambda x: aten.sinh.default(x))
+    assert rewritten(*pair).verdict == "refuted"
+    schedproof.declare_effects(aten.sinh.default)
+    assert rewritten(*pair).verdict == "unknown"
+
+
+def test_a_run_compares_no_outputs_of_different_shapes():
+    (finding,) = rewritten(lambda x: neg(x), lambda x: aten.rand_like.default(x[1:])).findings
+    assert finding.witness == ["on seeded random inputs, the generator's state ends up different"]
+
+
+@pytest.mark.parametrize(
+    "collective",
+    [
+        lambda x: gather(x, 1),
+        lambda x: aten.view.default(c10d.broadcast.default(aten.t.default(x), 0, "0"), [16]),
+    ],
+    ids=["a group of one", "a result is contiguous"],
+)
+def test_a_run_gets_through_a_collective(collective):
+    pair = (lambda x: mul(collective(x), 2), lambda x: mul(collective(x), 3))
+    assert rewritten(*pair).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("collectives", "counts"),
+    [([gather, gather], [1, 1]), ([gather, neg], []), ([lambda x: gather(x, 3)] * 2, [])],
+    ids=["both arrive", "one waits for ever", "the group is smaller than the call says"],
+)
+def test_a_run_that_real_ranks_could_not_end_shows_nothing(collectives, counts):
+    after, before = (
+        [read_graph(written(lambda x, f=f, n=n: mul(f(x), n), WORDS)) for f in collectives]
+        for n in (2, 3)
+    )
+    found = trial.tried(after, before, list(map(read_values, after, before)), [{"0": (0, 1)}] * 2)
+    assert list(map(len, found)) == counts

@@ -1,8 +1,12 @@
 """What tells two calls apart, and what does not."""
 
+from types import MappingProxyType
+
 import pytest
 import torch
 
+from schedproof.specs.fx.live import read_graph
+from schedproof.specs.values.reader import read_values
 from tests.support.fx import aten, graph, node
 from tests.support.values import compared, judged, said, traced
 
@@ -84,3 +88,23 @@ def test_a_copy_to_the_host_may_not_stop_blocking():
 
     assert compared(fetched(False), fetched(True), on_gpu(0)).verdict == "unknown"
     assert compared(fetched(False), fetched(True), (4,)).verdict == "proved"
+
+
+@pytest.mark.parametrize(("stale", "verdict"), [(False, "proved"), (True, "unknown")])
+def test_the_baselines_meta_speaks_for_other_calls_only_if_no_argument_is_stale(stale, verdict):
+    def product(**dead):
+        inputs = {"m": torch.ones(4, 4), "v": torch.ones(4)}
+        nodes = {"n": (aten.neg.default, "%v"), "y": (aten.addmv.default, "%n", "%m", "%v")}
+        return graph(inputs=inputs, **dead, **nodes, returns="y")
+
+    before, after = product(), product(d=(aten.addmv.default, "%v", "%m", "%v"))
+    if stale:
+        node(before, "n").meta["val"] = torch.ones(4).half()
+    assert judged(after, before).verdict == verdict
+
+
+def test_keywords_may_be_held_in_any_mapping():
+    plain = read_graph(graph(y=(aten.add.Tensor, "%x", {"other": "%z"}), returns="y"))
+    frozen = [each._replace(kwargs=MappingProxyType(each.kwargs)) for each in plain]
+    new, old = read_values(frozen, plain)
+    assert new.steps == old.steps

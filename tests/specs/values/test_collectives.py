@@ -117,3 +117,9 @@ def test_a_fused_operator_is_followed_if_its_arguments_suit_it(before, after, sa
 )
 def test_a_vector_or_a_column_left_over_does_not_suit_a_fused_operator(fused):
     assert not program_of(written(lambda x, y: [gather(x, 2, "0"), fused(x, y)])).assumptions
+
+
+def test_a_tensor_of_no_known_size_may_be_gathered_alone_or_in_a_list():
+    listed = c10d.all_gather_into_tensor_coalesced.default
+    pair = (lambda x: gather(x.nonzero(), 2, "0"), lambda x: listed([x.nonzero()], 2, "0")[0])
+    assert said(rewritten(*pair)) == "proved"

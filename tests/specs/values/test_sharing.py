@@ -359,6 +359,10 @@ NOT_PROVED = {
         lambda x, y: [x.nonzero(), x.nonzero()],
         lambda x, y: [n := x.nonzero(), n],
     ),
+    "the size of what is filled": (
+        lambda x, y: aten.fill_.Scalar(x.nonzero(), 1),
+        lambda x, y: aten.fill_.Scalar(y.nonzero(), 1),
+    ),
     "a view of no known layout": (
         lambda x, y: x.nonzero().clone(),
         lambda x, y: torch.stack([x.nonzero()])[0],
@@ -538,3 +542,9 @@ def test_a_declared_operator_is_not_read_by_its_name():
             return any(isinstance(step, Move) for step in read_values(records, records)[0].steps)
 
     assert (moved(False), moved(True)) == (True, False)
+
+
+def test_a_declared_operator_of_pytorchs_may_see_the_gaps_between_rows(monkeypatch):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+    schedproof.declare_effects(aten.sum.default)
+    assert verdict(*PROVED["a gap between rows"]) == "unknown"

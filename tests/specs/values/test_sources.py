@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from msgspec.structs import replace
 from torch import fx
 
 from schedproof.proofs.values.faults import first_fault
@@ -84,3 +85,45 @@ def test_inputs_lie_at_their_own_offsets_in_a_storage():
 def test_a_layers_weights_may_not_change():
     graphs = (fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4))) for _ in range(2))
     assert judged(*graphs).verdict == "unknown"
+
+
+def program(records):
+    return read_values(records, records)[0]
+
+
+def kinds(records):
+    read = program(records)
+    return {label: read.storages[view.storage].kind for label, view in read.inputs.items()}
+
+
+def test_the_gaps_of_an_input_count_though_its_repeats_make_up_for_their_size():
+    repeated = numbered(4).as_strided((2, 2), (0, 3))
+    pair = (lambda x: None, lambda x: [x.as_strided((1,), (1,), 1).fill_(0), None][1])
+    assert "the storage of input 0" in said(rewritten(*pair, repeated))
+
+
+def test_each_item_of_a_tuple_and_each_weight_of_a_layer_is_an_input():
+    x, y, *rest = read_graph(given(function=lambda x, y: None))
+    assert list(kinds([x._replace(meta=(x.meta, y.meta)), *rest])) == ["input 0[0]", "input 0[1]"]
+    layer = read_graph(fx.symbolic_trace(torch.nn.Sequential(torch.nn.Linear(4, 4))))
+    assert set(kinds(layer)) == {"input 0", "attribute 0.weight", "attribute 0.bias"}
+
+
+def test_inputs_whose_storages_are_not_known_are_not_one_tensor():
+    x, y, *rest = read_graph(given())
+    unplaced = [each._replace(meta=replace(each.meta, storage=None)) for each in (x, y)]
+    assert [view.storage for view in program([*unplaced, *rest]).inputs.values()] == [0, 1]
+
+
+def test_a_number_is_a_cell_of_one_byte():
+    read = program(read_graph(given(numbered(4), 3)))
+    cell = read.inputs["input 1"]
+    assert (cell.dtype, read.storages[cell.storage].nbytes) == ("", 1)
+
+
+def test_a_storage_is_free_only_if_nothing_fixes_a_value_in_it():
+    fixed = torch.ones(4)
+    held = {"p": fixed, "q": torch.nn.Parameter(fixed), "r": torch.nn.Parameter(torch.ones(4))}
+    x, z, *rest = read_graph(graph(attributes=held))
+    found = kinds([x, z._replace(detail="input 1, fixed at 3"), *rest])
+    assert [label for label in found if found[label] == "input"] == ["input 0", "attribute r"]
