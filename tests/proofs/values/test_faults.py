@@ -145,6 +145,16 @@ RUN = [
         lambda x: aten.clone.default(x[2]),
         "is element [2, 0] of input 0, and was element [0] of neg_default",
     ),
+    (
+        lambda x: neg(neg(x)),
+        lambda x: neg(aten.abs.default(x)),
+        "output 0 depends on neg_default, and element [0, 0] of its operand 0 is",
+    ),
+    (
+        lambda x: neg(aten.sum.default(x[1:])),
+        lambda x: neg(aten.sum.default(x)),
+        "output 0 depends on neg_default, and its operand 0 is sum_default",
+    ),
     (lambda x: deep(x[1], 6), lambda x: deep(x[2], 6), "is an earlier value, as float64"),
     (lambda x: reduce(reduce(x[1])), lambda x: reduce(reduce(x[2])), "of the sum over group 0"),
     (lambda x: reduce(x), lambda x: reduce(x, "product"), "is the product over group 0"),
@@ -384,10 +394,11 @@ def test_a_timeout_that_is_long_enough_changes_nothing(monkeypatch):
 
 def test_a_value_may_come_from_a_call_that_only_another_rank_makes():
     def ranks(*functions):
-        return [written(lambda x, f=f: broadcast(f(x), 1), numbered(4)) for f in functions]
+        return [written(lambda x, f=f: mul(broadcast(f(x), 1), 2), numbered(4)) for f in functions]
 
     text = said(judged(ranks(neg, aten.abs.default), ranks(neg, neg)))
-    assert text.startswith("refuted") and "is a value whose elements are not followed" in text
+    assert text.startswith("refuted: on rank 0, output 0 depends on mul")
+    assert "is a value whose elements are not followed" in text
 
 
 def test_a_reduction_of_what_one_member_has_reduced_already_takes_a_run():

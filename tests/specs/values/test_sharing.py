@@ -359,6 +359,10 @@ NOT_PROVED = {
         lambda x, y: [x.nonzero(), x.nonzero()],
         lambda x, y: [n := x.nonzero(), n],
     ),
+    "the size of what a receive fills": (
+        lambda x, y: c10d.irecv.default(x.nonzero(), 1, 0, "0"),
+        lambda x, y: c10d.irecv.default(y.nonzero(), 1, 0, "0"),
+    ),
     "the size of what is filled": (
         lambda x, y: aten.fill_.Scalar(x.nonzero(), 1),
         lambda x, y: aten.fill_.Scalar(y.nonzero(), 1),
