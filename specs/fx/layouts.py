@@ -32,6 +32,8 @@ _BOUNDS = {int, type(None)}
 #: A symbolic size is taken to reach this many elements into its storage, which none does.
 _FAR = 2**52
 _STORAGE_BYTES = 2**60
+#: One number in a small archive can ask for billions of views. Their layouts are left unknown.
+_MOST_PIECES = 100_000
 
 _Layout = tuple[tuple[int, ...], tuple[int, ...], int]
 
@@ -188,11 +190,26 @@ def _run(
     named = dict(zip(keywords, arguments[len(positional) :], strict=True))
     with _disable_current_modes():
         try:
+            if _pieces(packet[0] if packet else name, shape, positional, named) > _MOST_PIECES:
+                return None
             storage = torch.empty(_STORAGE_BYTES, dtype=torch.uint8, device="meta")
             view = operator(storage.as_strided(shape, strides, offset), *positional, **named)
         except (RuntimeError, IndexError, TypeError, ValueError):  # The call would fail too.
             return None
     return [_layout(each) for each in view] if isinstance(view, list | tuple) else _layout(view)
+
+
+def _pieces(name: str, shape: Any, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """At most how many views a call makes, if a single number decides that."""
+    if name == "unbind":
+        return shape[named.get("dim", positional[0] if positional else 0)]
+    if name not in ("chunk", "split"):
+        return 1
+    first, *_ = *positional, *(value for key, value in named.items() if key != "dim")
+    if name == "chunk":
+        return first
+    size = shape[named.get("dim", positional[1] if positional[1:] else 0)]
+    return -(-size // first) if type(first) is int and first else 1
 
 
 def _layout(view: torch.Tensor) -> _Layout:
