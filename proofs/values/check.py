@@ -130,8 +130,6 @@ def _agreed(
     # Z3 compares only how much a lone rank sends, so it cannot settle what the rank sends.
     if equal is None or (outcome and outcome.difference.only_for_peers):
         return ["graph"], outcome
-    if equal and settings.engine == "z3":
-        return ["z3"], None
     if equal and outcome and not outcome.difference.certain:
         return ["z3"], None
     if equal != (outcome is None):
