@@ -5,7 +5,8 @@ mutmut's own runner cannot follow our folders to their package names, and skips 
 
 import ast
 import re
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import libcst as cst
@@ -37,6 +38,21 @@ class Mutant:
     #: Names the edit without a line number, so that a review outlives edits around it.
     key: str
     source: str
+
+    @property
+    def name(self):
+        return f"{self.path} {self.key}"
+
+
+def mutants_of(targets):
+    """A group's mutants. Edits that read alike are numbered, so that each needs its own reason."""
+    every, seen = [], Counter()
+    for path, functions in targets.items():
+        for mutant in mutants(Path(path), functions):
+            seen[mutant.key] += 1
+            number = seen[mutant.key]
+            every.append(replace(mutant, key=f"{mutant.key} #{number}") if number > 1 else mutant)
+    return every
 
 
 def mutants(path, functions=("*",)):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.mutation.mutants import mutants
+from tests.mutation.mutants import mutants, mutants_of
 from tests.mutation.trial import _install
 
 GROUP = """
@@ -18,14 +18,15 @@ from schedproof.specs.plan.columns import offsets
 def test_length():
     assert len(offsets([2, 3])) == 3
 """
+OFFSETS = '"specs/plan/columns.py" = ["offsets"]'
 DROPPED = "offsets: «np.cumsum(sizes, out=starts[1:]) → pass»"
 
 
-def run(folder, tests, reviewed=(), target='"specs/plan/columns.py" = ["offsets"]'):
+def run(folder, tests, reviewed=(), target=OFFSETS, flags=()):
     (folder / "test_it.py").write_text(tests)
     group = GROUP.format(tests=folder / "test_it.py", reviewed=list(reviewed), target=target)
     (folder / "sample.toml").write_text(group)
-    command = [sys.executable, "-m", "tests.mutation", folder / "sample"]
+    command = [sys.executable, "-m", "tests.mutation", folder / "sample", *flags]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     return done.returncode, done.stdout
 
@@ -37,11 +38,32 @@ def test_a_survivor_with_no_reason_fails_the_run(tmp_path):
     assert output.endswith("5 mutants, 3 killed, 1 equivalent, 0 harmless, 1 unreviewed\n")
 
 
-@pytest.mark.nightly
-def test_a_test_of_the_values_kills_every_mutant(tmp_path):
-    status, output = run(tmp_path, LAX + "    assert list(offsets([2, 3])) == [0, 2, 5]\n")
+def test_a_reason_that_names_no_mutant_is_pointed_out(tmp_path):
+    status, output = run(tmp_path, LAX, [DROPPED, "offsets: gone"], flags=["--only", DROPPED])
     assert status == 0
+    assert output.splitlines() == [
+        "needs no review any more: offsets: gone",
+        "sample: 1 mutants, 0 killed, 1 equivalent, 0 harmless, 0 unreviewed",
+    ]
+
+
+@pytest.mark.nightly
+def test_a_test_of_the_values_kills_every_mutant_and_makes_a_reason_needless(tmp_path):
+    strict = LAX + "    assert list(offsets([2, 3])) == [0, 2, 5]\n"
+    status, output = run(tmp_path, strict, [DROPPED], flags=["--reviewed"])
+    assert status == 0
+    assert f"needs no review any more: {DROPPED}" in output
     assert "5 mutants, 5 killed" in output
+
+
+def test_edits_that_read_alike_have_keys_of_their_own(tmp_path):
+    file = tmp_path / "twice.py"
+    file.write_text("def f(x):\n    x.pop()\n    x.sort()\n    x.pop()\n")
+    assert [mutant.key for mutant in mutants_of({file: ["*"]})] == [
+        "f: «x.pop() → pass»",
+        "f: «x.sort() → pass»",
+        "f: «x.pop() → pass» #2",
+    ]
 
 
 @pytest.mark.nightly

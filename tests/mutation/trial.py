@@ -47,7 +47,7 @@ class Trial:
         for mutant in self._mutants:
             lines = reached[mutant.path]
             ids = {id for line in mutant.lines for id in lines.get(line, ())}
-            known = self.killers.get(f"{mutant.path} {mutant.key}")
+            known = self.killers.get(mutant.name)
             order = sorted(
                 (test for test in tests if test.nodeid in ids),
                 key=lambda test: (
@@ -56,7 +56,7 @@ class Trial:
                 ),
             )
             killer = self._killer(mutant, order) if order else None
-            self.killers[f"{mutant.path} {mutant.key}"] = killer and killer.nodeid
+            self.killers[mutant.name] = killer and killer.nodeid
             recent[mutant.function, killer] += 1
             if not killer:
                 survivors.append(mutant)
