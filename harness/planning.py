@@ -19,7 +19,7 @@ from schedproof.specs.pipeline.costs_file import CostsOrPath, costs_of
 from schedproof.specs.pipeline.schedule import PipelineSchedule
 from schedproof.specs.pipeline.step import bubble
 from schedproof.specs.report import NotProvedError, Report
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, duration
 
 #: A table cannot show how its stages are wrapped, so no claim of the proof covers this.
 _SPLITS = (
@@ -81,7 +81,7 @@ def plan_pipeline(
     settings = Settings(progress=progress) if progress else Settings()
 
     def searched(share: float, makespan: float) -> None:
-        settings.progress(f"searching, {share:.0%} done: a step of {_time(makespan)} so far")
+        settings.progress(f"searching, {share:.0%} done: a step of {duration(makespan)} so far")
 
     settings.progress("searching")
     found = search_pipeline(
@@ -128,25 +128,21 @@ def _figures(planned: PlannedPipeline, memory: int | None) -> list[str]:
     peer = "none fits"
     if standard:
         peer = (
-            f"{standard.name}, with a step of {_time(standard.makespan)} and a peak of "
+            f"{standard.name}, with a step of {duration(standard.makespan)} and a peak of "
             f"{standard.peak:,}; the plan {_compared(step, standard.makespan)}"
         )
     return [
-        f"simulated step: {_time(step)}",
+        f"simulated step: {duration(step)}",
         f"simulated bubble: {planned.bubble:.1%} of the ranks' time is idle",
         f"simulated peak: {counted(planned.peak, 'activation')} on one rank; {limit}",
-        f"lower bound on the simulated step: {_time(bound)}; the plan {_compared(step, bound)}",
+        f"lower bound on the simulated step: {duration(bound)}; the plan {_compared(step, bound)}",
         f"best standard schedule that fits, simulated: {peer}",
     ]
 
 
 def _compared(step: float, other: float) -> str:
-    if _time(step) == _time(other):
+    if duration(step) == duration(other):
         return "equals it"
     share = abs(step / other - 1)
     amount = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
     return f"takes {amount} {'longer' if step > other else 'less'}"
-
-
-def _time(time: float) -> str:
-    return f"{time:,.0f}" if time >= 1e5 else f"{time:,.6g}"

@@ -9,7 +9,7 @@ from schedproof.specs.pipeline import lowering
 from schedproof.specs.plan.columns import Ints
 from schedproof.specs.plan.moves import moved_tasks
 from schedproof.specs.ranks import program
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, duration
 
 #: Ends the id of a launch's transfer in the picture of a graph's step.
 TRANSFER = "'s transfer"
@@ -59,21 +59,17 @@ def timing(charts: dict[str, Chart]) -> str:
         return f"simulated{', with each task lasting 1' * costless}: {comparison(charts)}"
     if chart.plan.costs is None or chart.timeline.makespan is None:
         return ""
-    return f"simulated: the makespan is {_time(chart.timeline.makespan)}"
+    return f"simulated: the makespan is {duration(chart.timeline.makespan)}"
 
 
 def _makespans(before: float | None, after: float | None) -> str:
     if before is None:
         if after is None:
             return "neither run finishes"
-        return f"the makespan is {_time(after)}, and the baseline does not finish"
+        return f"the makespan is {duration(after)}, and the baseline does not finish"
     if after is None:
-        return f"the makespan was {_time(before)}, and now the run does not finish"
-    if _time(before) == _time(after):
-        return f"the makespan stays {_time(after)}"
+        return f"the makespan was {duration(before)}, and now the run does not finish"
+    if duration(before) == duration(after):
+        return f"the makespan stays {duration(after)}"
     change = f" ({float(f'{(after / before - 1) * 100:.2g}'):+g}%)" if before else ""
-    return f"the makespan goes from {_time(before)} to {_time(after)}{change}"
-
-
-def _time(time: float) -> str:
-    return f"{time:,.0f}" if 1e5 <= time < 1e15 else f"{time:,.6g}"
+    return f"the makespan goes from {duration(before)} to {duration(after)}{change}"

@@ -6,7 +6,7 @@ from schedproof.specs.pipeline.lowering import Lowering
 from schedproof.specs.pipeline.step import bubble, timed_plan
 from schedproof.specs.plan.timing import simulate
 from schedproof.specs.report import Report, Verdict
-from schedproof.specs.text.prose import counted
+from schedproof.specs.text.prose import counted, duration
 
 
 def step_note(report: Report, lowering: Lowering, costs: PipelineCosts) -> str:
@@ -22,4 +22,4 @@ def step_note(report: Report, lowering: Lowering, costs: PipelineCosts) -> str:
         inference=layout.inference,
     )
     peak = counted(peak_activations(layout.rows), "activation")
-    return f"simulated: a step of {step:,.10g}, a bubble of {idle:.1%}, and a peak of {peak}"
+    return f"simulated: a step of {duration(step)}, a bubble of {idle:.1%}, and a peak of {peak}"

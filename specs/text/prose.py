@@ -49,6 +49,11 @@ def figure(number: float) -> str:
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
+def duration(time: float) -> str:
+    """A simulated time, to six digits, or to the whole number if that has up to fifteen."""
+    return f"{time:,.0f}" if 1e5 <= time < 1e15 else f"{time:,.6g}"
+
+
 def byte_size(size: int) -> str:
     """`byte_size(1536)` is "1.5 KiB"."""
     for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):

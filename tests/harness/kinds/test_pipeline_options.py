@@ -27,6 +27,11 @@ def test_python_takes_costs_or_their_path():
         assert simulate("s.csv", costs=costs).makespan == 1319
 
 
+def test_a_step_is_given_to_six_digits_as_the_planner_gives_it():
+    report = verify(table("0F0,0B0"), engine="graph", costs=PipelineCosts([(1 / 3, 1, 1)]))
+    assert "a step of 2.33333, " in report.notes[1]
+
+
 def test_a_projects_keys_count_from_its_folder_and_yield_to_flags(monkeypatch):
     Path("pyproject.toml").write_text('[tool.schedproof]\ncosts = "costs.csv"\nmemory = 1')
     Path("below").mkdir()
