@@ -26,25 +26,32 @@ class NoCopiesLeft(Exception):
 
 
 class CheckedCopies(Generic[_Edit]):
-    def __init__(self, check: Callable[[_Edit], Report], tasks: int) -> None:
+    def __init__(
+        self, check: Callable[[_Edit], Report], tasks: int, *, most: int = _MOST_COPIES
+    ) -> None:
         """`check` makes the copy, and checks it under `Settings.for_copies`."""
         self._check = check
         self._reports: dict[_Edit, Report | None] = {}
-        self.left = min(_MOST_COPIES, _MOST_TASKS // tasks)
+        self._left = min(most, _MOST_TASKS // tasks)
+
+    @property
+    def left(self) -> int:
+        """How many more copies may be checked."""
+        return self._left
 
     def report(self, edit: _Edit) -> Report | None:
         """None if the edit leaves no schedule, or its check timed out. Raises `NoCopiesLeft`."""
         if edit not in self._reports:
-            if not self.left:
+            if not self._left:
                 raise NoCopiesLeft
-            self.left -= 1
+            self._left -= 1
             try:
                 self._reports[edit] = self._check(edit)
             except InputError:
                 self._reports[edit] = None
             # Or else a refutation would take the user's timeout once for each copy.
             if _ran_out_of_time(self._reports[edit]):
-                self.left = 0
+                self._left = 0
                 self._reports[edit] = None
         return self._reports[edit]
 

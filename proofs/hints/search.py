@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import count, islice
 from typing import Generic, TypeVar
 
@@ -32,7 +32,7 @@ class Editor(Generic[_Schedule]):
     candidates: Callable[[_Schedule, Finding], Iterable[Edits]]
     #: Makes a copy. It and `check` raise `InputError` if the result is no schedule.
     edited: Callable[[_Schedule, Edit], _Schedule]
-    #: The check that gave the report, with the same options and baseline.
+    #: The check that gave the report, with the same options and baseline. It changes no copy.
     check: Callable[[_Schedule], Report]
     #: Joins a hint's cause and its edits.
     worded: Callable[[str, Edits], str] = hint_of
@@ -55,11 +55,14 @@ class _Search(Generic[_Schedule]):
     def __init__(
         self, report: Report, schedule: _Schedule, editor: Editor[_Schedule], tasks: int
     ) -> None:
-        self._report, self._schedule, self._editor = report, schedule, editor
+        @cache  # `CheckedCopies` bounds how many are made, and their tasks in all
+        def copy(edits: Edits) -> _Schedule:
+            return reduce(editor.edited, edits, schedule)
+
+        self._report, self._editor, self._copy = report, editor, copy
         self._copies = CheckedCopies[Edits](
-            lambda edits: editor.check(self._copy(edits)), max(tasks, 1)
+            lambda edits: editor.check(copy(edits)), max(tasks, 1), most=_MOST_COPIES
         )
-        self._copies.left = min(self._copies.left, _MOST_COPIES)
         #: The edits that have worked, with their copy's report. One fault often has many findings.
         self._shown: dict[Edits, Report] = {}
 
@@ -73,8 +76,10 @@ class _Search(Generic[_Schedule]):
         seen: set[Edits] = set()
         turn = count()
 
-        def suggest(made: Edits, copy: _Schedule, finding: Finding, rank: tuple[int, ...]) -> None:
-            for more in islice(self._editor.candidates(copy, finding), _MOST_CANDIDATES):
+        def suggest(made: Edits, finding: Finding, rank: tuple[int, ...]) -> None:
+            for more in islice(
+                self._editor.candidates(self._copy(made), finding), _MOST_CANDIDATES
+            ):
                 edits = _joined(made, more)
                 if len(edits) <= _MOST_EDITS and edits not in seen:
                     seen.add(edits)
@@ -82,7 +87,7 @@ class _Search(Generic[_Schedule]):
                     tier = bool(made) + bool(made and len(edits) > 1)
                     heapq.heappush(todo, ((tier, *rank, len(edits)), next(turn), edits))
 
-        suggest((), self._schedule, target, ())
+        suggest((), target, ())
         for _ in range(_MOST_FOR_ONE):
             if not (todo and self._copies.left):
                 break
@@ -94,11 +99,8 @@ class _Search(Generic[_Schedule]):
                 return edits
             left = in_the_way(target, self._report, after)
             for finding in left[:2] if self._copies.left else ():
-                suggest(edits, self._copy(edits), finding, _distance(left))
+                suggest(edits, finding, _distance(left))
         return ()
-
-    def _copy(self, edits: Edits) -> _Schedule:
-        return reduce(self._editor.edited, edits, self._schedule)
 
 
 def _joined(made: Edits, more: Edits) -> Edits:

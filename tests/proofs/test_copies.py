@@ -14,6 +14,11 @@ def test_a_larger_schedule_gets_fewer_copies(tasks, copies):
     assert CheckedCopies(None, tasks).left == copies
 
 
+@pytest.mark.parametrize(("tasks", "copies"), [(1, 3), (200_000, 2)])
+def test_a_search_may_ask_for_fewer_copies_still(tasks, copies):
+    assert CheckedCopies(None, tasks, most=3).left == copies
+
+
 def test_each_edit_is_checked_and_counted_once():
     checked = []
 

@@ -105,6 +105,15 @@ def test_a_deadlock_behind_another_is_mended_too():
     assert finding.hint.endswith(": move a2 to just before a1, then move b2 to just before b1")
 
 
+def test_a_copy_is_made_once_for_its_check_and_for_the_edits_that_follow(monkeypatch):
+    checked, asked, check, candidates = [], [], plans.check_plan, plans._candidates
+    monkeypatch.setattr(plans, "check_plan", lambda x, **k: checked.append(x) or check(x, **k))
+    monkeypatch.setattr(plans, "_candidates", lambda x, f: asked.append(x) or candidates(x, f))
+    plan = plan_of(document([*cycle("a"), *cycle("b")], {"p": ["a1", "a2"], "q": ["b1", "b2"]}))
+    verify(plan, engine="graph")
+    assert asked[0] is plan and asked[1] is checked[0]
+
+
 def test_a_race_behind_a_deadlock_is_mended_too():
     tasks = [*cycle("a"), {"id": "v", "writes": ["x"]}, {"id": "w", "writes": ["x"]}]
     data = document(tasks, {"p": ["a1", "a2"], "q": ["v"], "r": ["w"]})
