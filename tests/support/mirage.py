@@ -19,6 +19,7 @@ _BYTES = {936: 1, 941: 2, 950: 4, 965: 8}
 
 
 def saved(name):
+    """A graph from Mirage's own generator, given a model-made description of Qwen3's layers."""
     return json.loads(gzip.decompress((DATA / f"qwen3_{name}.json.gz").read_bytes()))
 
 
