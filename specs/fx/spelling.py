@@ -99,6 +99,7 @@ def _tensor_spelling(tensor: torch.Tensor, read: _Read) -> str:
     with _disable_current_modes():
         dense = tensor.detach().cpu()
         dense = dense.dequantize() if dense.is_quantized else dense.to_dense()
+        # A version counter would be cheaper, but misses writes through `.data` and NumPy.
         # A contiguous tensor is hashed where it lies.
         flat = dense.resolve_conj().resolve_neg().contiguous()
         flat = flat.as_strided([flat.numel()], [1])

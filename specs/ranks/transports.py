@@ -1,8 +1,14 @@
-"""The rules of gloo and of NCCL, as data. `docs/reference/transports.md` gives each one's source.
+"""The rules of gloo and of NCCL, as data. `docs/reference/transports.md` states them for users.
 
 A hang is sought under the most order that a transport may impose, and a race under the least that
 it promises. So both are taken to end no transfer before every member has launched it, and to
 promise no order among the transfers that are in flight.
+
+In torch's `c10d` folder, `WorkRegistry` and `Functional.cpp` say what a wait ends, and
+`pointToPoint` in `ProcessGroupNCCL.cpp` says which communicator a send or a batch uses. NCCL's one
+launch order is from its user guide, "Using multiple NCCL communicators concurrently", and the docs
+of `new_group`. The docs of `isend` say that it ignores tags. gloo's busy workers close no cycle,
+since every member queues a group's collectives in one order, and messages need no worker.
 """
 
 from collections.abc import Callable

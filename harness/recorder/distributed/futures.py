@@ -66,7 +66,10 @@ class RecordedFuture(torch.futures.Future[Any]):
         return self._waited or not self.holds_host
 
     def then(self, callback: Callable[[Any], Any]) -> "RecordedFuture":
-        """gloo runs a callback on a thread of its own, and CUDA gives it a stream of its own."""
+        """gloo runs a callback on a thread of its own, and CUDA gives it a stream of its own.
+
+        Here it runs at once, so the recording waits for the collective at this point.
+        """
         mark = None
         with ExitStack() as stack:
             ended = stack.enter_context(_another_thread()) if self.holds_host else None

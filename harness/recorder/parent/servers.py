@@ -14,6 +14,7 @@ from pathlib import Path
 
 #: Variables that an interpreter, torch or a library below it reads only as it is loaded.
 _READ_AT_START = ("PYTHON", "PYTORCH", "TORCH", "OMP_", "MKL_", "OPENBLAS_", "LD_", "LC_", "LANG")
+#: So many servers stay until the caller's process ends, which makes its later recordings quick.
 _MOST_IDLE = 8
 
 

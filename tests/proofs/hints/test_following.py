@@ -121,7 +121,7 @@ def built_in_table(rng, comms):
     [("plan", 0.9), ("compute_only", 0.9), ("compute_comms", 0.8), ("msccl", 0.85)],
 )
 def test_most_single_damages_get_an_edit(tmp_path, kind, least):
-    """Gives the shares in docs/reference/reports.md, when it is run with `-s`."""
+    """Prints each share, when it is run with `-s`."""
     if kind.startswith("compute"):
         pytest.importorskip("torch")
 
