@@ -25,7 +25,8 @@ from schedproof.specs.text.prose import clipped
 
 FORMAT, VERSION = "schedproof-plan", 2
 
-_ID = re.compile(r'(?<!\\)"id"\s*:\s*("(?:[^"\\]|\\.)*+"|-?\d+)')
+#: It looks back only once it has the key, since `re` skips quickly to a pattern's leading text.
+_ID = re.compile(r'"id"(?<!\\"id")\s*:\s*("[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d+)')
 
 
 class PlanFile(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from schedproof import InputError, Plan, Task, read_plan, write_plan
 from schedproof.specs.io import json_text
-from schedproof.specs.plan.file import decode_plan, schema
+from schedproof.specs.plan.file import declarations, decode_plan, schema
 from schedproof.strategies import plans
 from tests.support.plans import document, plan, plan_of, saved
 from tests.support.shared import ROOT
@@ -204,3 +204,10 @@ def test_damage_gives_a_plan_or_an_input_error(data):
         assert len(decode_plan(bytes(text))) >= 1
     except InputError as error:
         assert str(error)
+
+
+@pytest.mark.parametrize("id", ["plain", 'a "b" \\', '\\"', "größe 🚀", -7])
+def test_a_task_is_declared_at_its_id_and_not_at_a_key_that_ends_like_one(id):
+    text = json.dumps({"channels": {'a "id': id}, "tasks": [{"id": "other"}, {"id": id}]}, indent=1)
+    (excerpt,) = declarations(text, {str(id)}).values()
+    assert (excerpt.line, excerpt.before, excerpt.marked) == (10, '"id": ', json.dumps(id))
