@@ -20,11 +20,13 @@ from schedproof.proofs.megakernel.undeclared import check_undeclared
 from schedproof.proofs.settings import Settings
 from schedproof.specs.claims import MEGAKERNEL, PLAN, amend, skipped, withdraw
 from schedproof.specs.io.errors import naming
+from schedproof.specs.megakernel.compact import CompactTransfer
 from schedproof.specs.megakernel.config import RuntimeConfigC
 from schedproof.specs.megakernel.image_folder import ImageFolder
 from schedproof.specs.megakernel.lowering import LoweredConfigs, lower
 from schedproof.specs.megakernel.moe import MoeSizes
 from schedproof.specs.megakernel.moe_recognition import sizes_of
+from schedproof.specs.megakernel.moe_stages import Transfer
 from schedproof.specs.megakernel.moe_tiling import Tiling
 from schedproof.specs.megakernel.reading import Disagreement, Undeclared
 from schedproof.specs.megakernel.undeclared.reading import read_ranks
@@ -80,8 +82,9 @@ def _differ_in_lowering_alone(
     subject: LoweredConfigs, baseline: LoweredConfigs, *configs: Iterable[RuntimeConfigC]
 ) -> bool:
     """Whether the two are one MoE layer, planned compactly once and densely once."""
-    ours, theirs = (each.reading.layout for each in (subject, baseline))
-    if ours.name != f"{theirs.name} (compact)" and theirs.name != f"{ours.name} (compact)":
+    # Only the MoE kernel opens with a transfer, so `sizes_of` is asked about no other.
+    openings = {type(each.reading.layout.stages[0]) for each in (subject, baseline)}
+    if openings != {Transfer, CompactTransfer}:
         return False
     first, second = (_without_lowering(sizes_of(next(iter(ranks)))) for ranks in configs)
     return first == second and subject.ranks == baseline.ranks

@@ -5,7 +5,7 @@ import pytest
 
 from examples import old_ratr
 from schedproof import InputError, verify
-from schedproof.core.megakernel import plan_moe, validate_runtime_config
+from schedproof.core.megakernel import MhcLayer, plan_mhc, plan_moe, validate_runtime_config
 from schedproof.proofs.megakernel.check import check_configs
 from schedproof.proofs.settings import Settings
 from schedproof.specs.megakernel.config import NONE, WORDS, words
@@ -340,6 +340,34 @@ def test_one_rank_of_several_is_checked_only_as_a_permutation():
     assert not report.findings
     after.vector_task_indices[0] = 1
     assert verify(after, against=before).verdict == "refuted"
+
+
+def compact(**changes):
+    return plan_moe(tiny(lowering="compact", **changes))
+
+
+def across_lowerings(subject, against):
+    report = verify(subject, against=against, engine="graph")
+    return any("another lowering" in note for note in report.notes), report.verdict
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_one_layer_is_proved_against_its_other_lowering(backward):
+    dense, other = unordered(backward=backward), compact(backward=backward)
+    assert across_lowerings(dense, other) == across_lowerings(other, dense) == (True, "proved")
+    assert across_lowerings(dense, copies(dense)) == (False, "proved")
+    assert across_lowerings(other, copies(other)) == (False, "proved")
+
+
+@pytest.mark.parametrize("change", [{"backward": True}, {"hidden": 64}, {"mode": "pull"}])
+def test_another_layer_is_not_taken_for_another_lowering(change):
+    noted, verdict = across_lowerings(compact(), unordered(**change))
+    assert not noted and verdict != "proved"
+
+
+def test_another_kernel_is_not_taken_for_another_lowering():
+    noted, verdict = across_lowerings(compact(ep=1), plan_mhc(MhcLayer(tokens=64)))
+    assert not noted and verdict != "proved"
 
 
 def test_an_unreadable_baseline_is_named():
