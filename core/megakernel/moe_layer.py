@@ -58,21 +58,21 @@ class MoeLayer:
     cube_cores: int = DEFAULT_CUBE_CORES
     order: Order = "stage"
     #: SwiGLU clamps the gate from above, and the other half from both sides.
-    swiglu_limit: float | None = None
-    clamp_after_silu: bool = False
-    weight_layout: WeightLayout = "EIO"
-    fp32_weight_grad: bool = False
+    swiglu_limit: float | None = MoeOptions.swiglu_limit
+    clamp_after_silu: bool = MoeOptions.clamp_after_silu
+    weight_layout: WeightLayout = MoeOptions.weight_layout
+    fp32_weight_grad: bool = MoeOptions.fp32_weight_grad
     #: The bytes of an element of the rows and the weights.
-    element_size: ElementSize = 2
+    element_size: ElementSize = MoeOptions.element_size
     #: Microseconds between looks at an awaited counter. 0 leaves it to the device.
-    poll_interval: int = 0
+    poll_interval: int = MoeOptions.poll_interval
     architecture: Architecture = 2201
     transport: TransportEngine = "mte"
     #: With UDMA: the window of the cores that compute, and the order on the cube cores.
     ready_depth: ReadyDepth = 0
     udma_policy: UdmaPolicy = "two_expert_pipeline"
     #: Whether the transfers carry the bit that selects the UDMA engine on a device.
-    udma_flag: bool = False
+    udma_flag: bool = MoeOptions.udma_flag
     #: "auto" is upstream's choice for these sizes, and dense for a plan that is left in task order.
     lowering: MoeLowering = "auto"
 
