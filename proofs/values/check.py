@@ -11,7 +11,7 @@ from dataclasses import replace
 from schedproof.proofs.problem import Undecided
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.values.boxes import TooIntricateError
-from schedproof.proofs.values.faults import ProgramPair, ValueFault, first_fault
+from schedproof.proofs.values.faults import ProgramPair, ValueFault, check_what_is_sent, first_fault
 from schedproof.proofs.values.second_engine import z3_proves
 from schedproof.specs.claims import amend, unchecked, unknown
 from schedproof.specs.errors import CheckerError
@@ -124,18 +124,22 @@ def _agreed(
     try:
         outcome = first_fault(pairs, graphs, against, groups, settings.timeout)
     except TooIntricateError:
-        if equal:
-            return ["z3"], None
-        raise
-    # Z3 compares only how much a lone rank sends, so it cannot settle what the rank sends.
-    if equal is None or (outcome and outcome.difference.only_for_peers):
+        if not equal:
+            raise
+        return _by_z3_alone(pairs, settings)
+    if equal is None:
         return ["graph"], outcome
     if equal and outcome and not outcome.difference.certain:
-        return ["z3"], None
+        return _by_z3_alone(pairs, settings)
     if equal != (outcome is None):
         ours, theirs = ("refuted", "says proved") if equal else ("proved", "finds a difference")
         raise CheckerError(f"the engines disagree on {CLAIM}: graph says {ours}, and z3 {theirs}")
     return ["z3"] if settings.engine == "z3" else ["graph", "z3"], outcome
+
+
+def _by_z3_alone(pairs: Sequence[ProgramPair], settings: Settings) -> tuple[list[str], None]:
+    check_what_is_sent(pairs, settings.timeout)
+    return ["z3"], None
 
 
 def _doubts(new: ValueProgram, old: ValueProgram) -> Iterator[str]:

@@ -33,8 +33,6 @@ class Difference(NamedTuple):
     nodes: Sequence[str] = ()
     #: Some data makes the values differ.
     certain: bool = False
-    #: It lies in what a lone rank sends, and in nothing that the rank itself can observe.
-    only_for_peers: bool = False
 
 
 class Differences:

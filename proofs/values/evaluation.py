@@ -53,8 +53,8 @@ class Evaluation:
         self.observed: dict[str, tuple[Observe, Content]] = {}
         #: By number: the first step that made each call, and what its operands held.
         self.calls: dict[int, tuple[Apply, list[Content]]] = {}
-        #: Each collective, with its result.
-        self.exchanged: list[tuple[Exchange | Apply, Sequence[Box]]] = []
+        #: Each exchange, with its result.
+        self.exchanged: list[tuple[Exchange, Sequence[Box]]] = []
 
     def steps(self, deadline: float) -> Generator[Offer, tuple[_Meeting, int | None], None]:
         """Stops at each collective, and is then told what the members offer, and its own place."""
@@ -70,11 +70,8 @@ class Evaluation:
                     meeting, _ = yield Offer(step, call)
                     call = table.call((call, step.group, self._joint(meeting)))
                 self.calls.setdefault(call, (step, operands))
-                results = [self._result(call, at, view) for at, view in enumerate(step.results)]
-                for view, content in zip(step.results, results, strict=True):
-                    write(view, content)
-                if step.group is not None:
-                    self.exchanged.append((step, [b for r in results for b in r.boxes]))
+                for at, view in enumerate(step.results):
+                    write(view, self._result(call, at, view))
             elif isinstance(step, Move):
                 source, target = step.source, step.target
                 content = read(source)

@@ -3,10 +3,11 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from schedproof.proofs.problem import Undecided
 from schedproof.proofs.ranks.wording import ALL_RANKS
 from schedproof.proofs.values.boxes import Box, uncovered
 from schedproof.proofs.values.differences import Difference, Differences
@@ -41,7 +42,7 @@ def first_fault(
     groups: Groups | None,
     timeout: float | None,
 ) -> ValueFault | None:
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
+    deadline = _deadline(timeout)
     alone = len(pairs) == 1
     if alone or all(pair is pairs[0] for pair in pairs):
         # Ranks that are all alike are what the proof of one rank takes them to be.
@@ -50,7 +51,7 @@ def first_fault(
         places = range(len(members)) if alone else ()
         found = [list(islice(Differences(table, new, old, places, members), _MOST_DIFFERENCES))]
         if alone and not found[0]:
-            found = [list(islice(_dropped(new, old), 1))]
+            _check_exchanges(new, old)
         if not found[0] and (alone or not _gathers_in_place(pairs[0][0])):
             return None
     if not alone:
@@ -80,6 +81,22 @@ def first_fault(
     return ValueFault(*differences[0], 1)
 
 
+def check_what_is_sent(pairs: Sequence[ProgramPair], timeout: float | None) -> None:
+    """Raises `Undecided` if a lone rank no longer exchanges all that it did.
+
+    Z3 compares only what a rank can observe, so its proof needs this too.
+    """
+    if len(pairs) == 1 and any(
+        getattr(step, "group", None) is not None for step in pairs[0][1].steps
+    ):
+        _, (new,), (old,) = _evaluate(pairs, None, _deadline(timeout))
+        _check_exchanges(new, old)
+
+
+def _deadline(timeout: float | None) -> float:
+    return math.inf if timeout is None else time.monotonic() + timeout
+
+
 def _evaluate(
     pairs: Sequence[ProgramPair],
     members: Sequence[dict[str, tuple[int, ...]]] | None,
@@ -101,16 +118,23 @@ def _gathers_in_place(program: ValueProgram) -> bool:
     )
 
 
-def _dropped(new: Evaluation, old: Evaluation) -> Iterator[Difference]:
-    """A result that this rank does not use may be one that its peers do."""
+def _check_exchanges(new: Evaluation, old: Evaluation) -> None:
+    """Peers may use what this rank does not, and may get a result where it gets none."""
     kept: dict[int, list[Box]] = defaultdict(list)
     for _, boxes in new.exchanged:
         for each in boxes:
             kept[each.source].append(each)
-    for step, boxes in old.exchanged:
-        if any(uncovered(each, kept[each.source]) for each in boxes):
-            text = (
-                f"nothing exchanges what {step.node} did, and though this rank does not use its "
-                f"result, others may; check them all: {ALL_RANKS}"
-            )
-            yield Difference(step.node, text, only_for_peers=True)
+    dropped = [
+        step.node
+        for step, boxes in old.exchanged
+        if any(uncovered(each, kept[each.source]) for each in boxes)
+    ] + [
+        step.node
+        for call, (step, _) in old.calls.items()
+        if step.group is not None and call not in new.calls
+    ]
+    if dropped:
+        raise Undecided(
+            f"nothing exchanges what {dropped[0]} did, and though this rank can do without it, "
+            f"others may not; check them all: {ALL_RANKS}"
+        )

@@ -14,7 +14,7 @@ from schedproof.proofs.smt.engine import model_of
 from schedproof.proofs.smt.states import smt_and, smt_or
 from schedproof.proofs.smt.values.addresses import Addresses
 from schedproof.proofs.smt.values.contents import TOO_LARGE, SymbolicMemory, written
-from schedproof.proofs.smt.values.peers import Instant, check_nothing_is_dropped
+from schedproof.proofs.smt.values.peers import Instant
 from schedproof.proofs.smt.values.script import ValueScript, bits
 from schedproof.specs.ranks.groups import Groups
 from schedproof.specs.values.program import (
@@ -51,7 +51,7 @@ def unequal(
     groups: Groups | None,
     budget: Budget,
 ) -> Unequal | None:
-    """None is a proof. The index in each list is the rank."""
+    """None proves that these ranks observe no difference. The index in each list is the rank."""
     if sum(len(program.steps) for program in (*after, *before)) > _MOST_STEPS:
         raise Undecided(TOO_LARGE)
     try:
@@ -61,8 +61,6 @@ def unequal(
     model = model_of("\n".join(query.script.lines), budget, list(query.cases))
     if model is not None:
         return next(case for name, case in query.cases.items() if model[name])
-    if len(after) == 1:
-        check_nothing_is_dropped(after[0], before[0])
     return None
 
 

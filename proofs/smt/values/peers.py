@@ -1,6 +1,6 @@
 """Whose elements a collective brings, when all ranks are given and when one is."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -40,22 +40,6 @@ def parties(
                 _check_fit(programs[rank].steps[at], place, len(party))
             met.update(dict.fromkeys(party, party))
     return met
-
-
-def check_nothing_is_dropped(after: ValueProgram, before: ValueProgram) -> None:
-    """Of a lone rank. A result that it does not use may be one that its peers do."""
-
-    def traffic(program: ValueProgram) -> Counter[object]:
-        sent: Counter[object] = Counter()
-        for step in program.steps:
-            if isinstance(step, Exchange):
-                sent[step.group] += step.source.nbytes
-            elif isinstance(step, Apply) and step.group is not None:
-                sent[step.group, step.function] += 1
-        return sent
-
-    if traffic(before) - traffic(after):
-        raise Undecided("this rank exchanges less than it did, and its peers may miss it")
 
 
 def _check_fit(step: object, place: int, size: int) -> None:

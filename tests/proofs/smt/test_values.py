@@ -274,23 +274,6 @@ def test_what_cannot_be_encoded_is_undecided(programs, reason):
         differ(programs, programs)
 
 
-def test_a_lone_rank_may_not_drop_a_collective_whose_result_it_ignores():
-    before = program(reduce(part(X), part(U)))
-    assert not differ(program(), before, 2)
-    with pytest.raises(Undecided, match="exchanges less"):
-        differ(program(), before)
-
-
-def test_a_lone_rank_makes_as_many_of_the_collectives_that_are_not_followed():
-    def calls(count, group="0"):
-        return program(*[call(part(X), group=group)] * count, seen=part(Y))
-
-    assert not differ(calls(2), calls(1))
-    assert not differ(calls(1, None), calls(2, None))
-    with pytest.raises(Undecided, match="exchanges less"):
-        differ(calls(1), calls(2))
-
-
 def test_a_collective_that_is_not_followed_depends_on_each_members_operands_and_place():
     def ranks(*sources):
         return [program(call(part(each), group="0")) for each in sources]

@@ -6,7 +6,7 @@ import torch
 from schedproof import verify
 from schedproof.proofs.settings import Settings
 from schedproof.proofs.smt.values import engine as z3_engine
-from schedproof.proofs.values import check, evaluation, second_engine
+from schedproof.proofs.values import check, evaluation, faults, second_engine
 from schedproof.proofs.values.boxes import TooIntricateError
 from schedproof.specs.errors import CheckerError
 from schedproof.specs.fx.live import read_graph
@@ -95,11 +95,44 @@ def test_z3_takes_the_members_of_a_group_from_the_caller():
     assert not proves(1, [{}])
 
 
-def test_z3_may_prove_what_the_terms_leave_open():
-    def halved(source):
-        return (aten._to_copy.default, source, {"dtype": torch.half})
+def halved(source):
+    return (aten._to_copy.default, source, {"dtype": torch.half})
 
-    early = graph(h=halved("%x"), g=gather("%h"), y=wait("%g"), returns="y")
-    late = graph(g=gather("%x"), w=wait("%g"), y=halved("%w"), returns="y")
-    claims = [same_values(late, early, engine) for engine in ("graph", "auto")]
+
+def gathering_both(returns, **more):
+    """Only Z3 knows that `early` and `late` are equal."""
+    nodes = {"h": halved("%x"), "f": gather("%h"), "early": wait("%f")}
+    nodes |= {"g": gather("%x"), "w": wait("%g"), "late": halved("%w")}
+    return graph(**nodes, **more, returns=returns)
+
+
+def test_z3_may_prove_what_the_terms_leave_open():
+    graphs = gathering_both("late"), gathering_both("early")
+    claims = [same_values(*graphs, engine) for engine in ("graph", "auto")]
     assert [(c.verdict, c.engines) for c in claims] == [("unknown", []), ("proved", ["z3"])]
+
+
+def sending(returns, source):
+    """It does not use what `r` gives."""
+    return gathering_both(returns, n=(aten.neg.default, "%x"), r=reduce(source), v=wait("%r"))
+
+
+@pytest.mark.parametrize("engine", ["auto", "z3"])
+@pytest.mark.parametrize("returns", ["early", "late"])
+def test_a_lone_rank_must_send_what_it_sent_whatever_z3_settles(returns, engine):
+    before = sending("early", "%x")
+    assert same_values(sending(returns, "%x"), before, engine).verdict == "proved"
+    after = sending(returns, "%n")
+    assert same_values(after, before, engine).reason.startswith("nothing exchanges what r did")
+    assert same_values([after] * 2, [before] * 2, engine).verdict == "proved"
+
+
+def test_z3_alone_proves_no_lone_rank_whose_exchanges_the_terms_cannot_follow(monkeypatch):
+    def give_up(*_):
+        raise TooIntricateError
+
+    monkeypatch.setattr(faults, "evaluated", give_up)
+    local = graph(y=halved("%x"), returns="y")
+    dropping = graph(y=halved("%x"), r=reduce("%x"), w=wait("%r"), returns="y")
+    assert same_values(local, dropping, "auto").verdict == "unknown"
+    assert same_values(dropping, local, "auto").verdict == "proved"

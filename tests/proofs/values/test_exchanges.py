@@ -171,7 +171,7 @@ def test_ranks_that_put_in_different_things_are_followed_one_by_one():
 
 def test_a_dead_collective_may_go_only_if_it_is_dead_on_every_rank():
     before, after = traced(lambda x: [reduce(x), x + 1][1]), traced(lambda x: x + 1)
-    assert "others may; check them all" in said(judged(after, before))
+    assert "others may not; check them all" in said(judged(after, before))
     assert said(judged([after] * 2, [before] * 2)) == "proved"
     first, second = (
         traced(lambda x: [reduce(x[:2]), x + 1][1]),

@@ -354,6 +354,17 @@ def test_a_lone_rank_may_not_drop_a_collective_that_is_not_followed():
     assert "nothing exchanges what" in said(rewritten(uneven, lambda x: None))
 
 
+@pytest.mark.parametrize("takes", [[1, 3], [0, 0]])
+def test_a_lone_rank_may_not_send_other_values_even_if_it_gets_none(takes):
+    def sending(row):
+        return lambda x: only(
+            c10d.all_to_all_single.default(x[row], takes, [1, 3], "0"), neg(x[row])
+        )
+
+    assert said(rewritten(sending(0), sending(0))) == "proved"
+    assert "nothing exchanges what all_to_all" in said(rewritten(sending(0), sending(1)))
+
+
 def test_ranks_that_are_alike_cannot_all_gather_from_one_place():
     def in_place(x):
         return c10d.all_gather_into_tensor_out.default((z := x.clone())[:2], 2, "0", out=z)
