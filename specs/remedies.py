@@ -187,6 +187,10 @@ REMEDIES = (
     ),
     Remedy(("streams were made",), "make the streams once, and use them again in each step"),
     Remedy(("destroy their groups in",), "destroy the groups in the same order on every rank"),
+    Remedy(
+        ("destroy it at different points",),
+        "destroy the group between the same two calls on all its members, or after their last",
+    ),
     Remedy(("gloo cancels it",), "keep the handle, and call its wait()"),
     Remedy(("ends before it joins",), "record more steps, or the whole program"),
     Remedy(

@@ -21,9 +21,9 @@ from schedproof.specs.recording.race_program import race_program
 from schedproof.specs.recording.recording import Ending, RankTrace, Recording
 from schedproof.specs.recording.rivals import rival_threads
 from schedproof.specs.recording.sure import other_runs
-from schedproof.specs.recording.teardown import crossed_teardown
+from schedproof.specs.recording.teardown import Teardown
 from schedproof.specs.report import Claim, Report, Verdict
-from schedproof.specs.text.prose import counted, ranks_named
+from schedproof.specs.text.prose import counted, listed, ranks_named
 
 
 @without_gc()
@@ -39,7 +39,7 @@ def check_recording(recording: Recording, settings: Settings) -> Report:
         raise RecordedError(_failure(recording, hangs, own))
     notes = []
     # A race plan does not go through `amend`: it has no deadlock, whatever the ranks do together.
-    if doubt := next(_doubts(recording, hangs), ""):
+    if doubt := next(_doubts(recording, hangs, claims, settings), ""):
         claims = [_doubted(claim, doubt) for claim in claims]
     if any(claim.verdict is Verdict.REFUTED and not claim.exhaustive for claim in claims):
         notes.append("there may be further faults, which would show once these are mended")
@@ -111,7 +111,9 @@ def _last_places(recording: Recording) -> Iterator[str]:
     return (f"{ranks_named(alike)} stood {place}" for place, alike in ranks.items())
 
 
-def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
+def _doubts(
+    recording: Recording, hangs: HangPlan, claims: list[Claim], settings: Settings
+) -> Iterator[str]:
     """Why nothing is proved."""
     if limited := _ended(recording, Ending.LIMIT):
         limit = recording.ranks[limited[0]].detail.partition("\n")[0]
@@ -119,7 +121,8 @@ def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
     yield from (part.doubt for part in hangs.parts.values() if part.doubt)
     yield from filter(None, (other_runs(r, trace.events) for r, trace in recording.ranks.items()))
     yield from filter(None, (rival_threads(r, part.events) for r, part in hangs.parts.items()))
-    if reason := crossed_teardown(recording.ranks):
+    teardown = Teardown(recording)
+    if reason := teardown.crossing():
         yield reason
     for rank in _ended(recording, Ending.FAILED):
         yield f"rank {rank} failed before its end"
@@ -130,6 +133,17 @@ def _doubts(recording: Recording, hangs: HangPlan) -> Iterator[str]:
             yield reason
     if not any(_has(trace, Started) for trace in recording.ranks.values()):
         yield "no rank communicated, so the program may have ended before its work"
+    if _cannot_hang(claims) and (places := teardown.early_places()):
+        waiting = hang_plan(teardown.as_meetings())
+        if not _cannot_hang(check_hangs(waiting, settings)[0]):
+            yield (
+                "a group's members destroy it at different points among their other calls, which "
+                f"may hang NCCL: at {listed(places)}"
+            )
+
+
+def _cannot_hang(claims: list[Claim]) -> bool:
+    return any(c.claim == "deadlock-free" and c.verdict is Verdict.PROVED for c in claims)
 
 
 def _doubted(claim: Claim, reason: str) -> Claim:

@@ -34,6 +34,17 @@ def destroyed_in_crossed_orders(sound, rank):
         dist.destroy_process_group(group)
 
 
+def destroyed_out_of_turn(sound, rank):
+    """gloo's teardown waits for nobody."""
+    group = dist.new_group(backend="gloo" if sound else "nccl")
+    dist.all_reduce(ones(), group=group)
+    if rank == 0:
+        dist.destroy_process_group(group)
+    dist.all_reduce(ones())
+    if rank == 1:
+        dist.destroy_process_group(group)
+
+
 def aborted(sound, rank):
     group = dist.new_group()
     dist.all_reduce(ones(), group=group)
@@ -50,6 +61,7 @@ FAULTS = {
     gloo_group_made_out_of_turn: "deadlock",
     destroyed_with_work_in_flight: "deadlock",
     destroyed_in_crossed_orders: "destroy their groups in different orders",
+    destroyed_out_of_turn: "destroy it at different points",
     aborted: "an abort of a process group",
     device_memory_sent_by_gloo: "a gloo send or receive of device memory",
 }
