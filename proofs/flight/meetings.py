@@ -11,6 +11,8 @@ from schedproof.specs.flight.dump import Logged
 from schedproof.specs.flight.folder import Flight
 
 _ENDS = re.compile(r"\w+:(?:send (\d{1,7})->(\d{1,7})|recv (\d{1,7})<-(\d{1,7}))")
+#: NCCL runs an `all_gather` or a `reduce_scatter` of uneven sizes as one of these for each member.
+_UNEVEN_PARTS = ("_broadcast_oop", "_reduce_oop")
 
 
 class LoggedGroup(NamedTuple):
@@ -39,8 +41,13 @@ class Rendezvous:
 
     @property
     def completed(self) -> bool:
-        """On any rank. Only NCCL's dumps tell."""
-        return any(call[-1].state == "completed" for call in self.calls.values())
+        """On any rank. Only NCCL's dumps tell.
+
+        Of an uneven gather or scatter, only the closing entry has a state. A dump of the active
+        calls drops that entry once it is complete, and keeps the parts.
+        """
+        lasts = (call[-1] for call in self.calls.values())
+        return any(last.state == "completed" or last.operation in _UNEVEN_PARTS for last in lasts)
 
     @property
     def pending(self) -> bool:

@@ -50,7 +50,7 @@ def test_the_docs_show_that_report(tmp_path, monkeypatch):
     script = Path("mismatched.py")
     lines = page.partition(f'title="{script}"\n')[2].splitlines()
     # The stored run made the same calls from the same lines, but outside any function.
-    script.write_text("\n" * 13 + "\n".join(line.strip() for line in lines[13:15]))
+    script.write_text("pass\n" * 13 + "\n".join(line.strip() for line in lines[13:15]))
     os.utime(script, (0, 0))  # a script that is newer than its dumps is not quoted
     printed = " ".join(verify(REAL / "pickle").summary().split())
     parts = re.split(r"\.\.\./?", " ".join(shown.split()))
@@ -227,6 +227,30 @@ def test_unended_launches_in_crossing_orders_are_a_deadlock(check):
     assert is_open(check(dump(OPEN, OTHER), dump(OTHER, SUM)))
     on_gloo = [call("gloo:barrier", group=group, done=False) for group in "01"]
     assert is_open(check(dump(*on_gloo), dump(*on_gloo[::-1])))
+
+
+def uneven(part, *sizes, done=True):
+    """What NCCL logs of a list `all_gather` or `reduce_scatter` whose sizes differ."""
+    closing = "ALLGATHER_coalesced" if part == "_broadcast_oop" else "REDUCE_SCATTER_coalesced"
+    parts = [call(part, size, done=False) for size in sizes]
+    return [*parts, call(closing, done=done, input_sizes=[], output_sizes=[])]
+
+
+@pytest.mark.parametrize("part", ["_broadcast_oop", "_reduce_oop"])
+def test_uneven_sizes_are_legal_if_all_ranks_give_the_same_list(check, part):
+    own = dump(uneven(part, 2, 3), SUM)
+    report = check(own, own)
+    assert is_open(report) and "no difference in 2 calls" in str(report)
+    assert "had not ended" not in str(report)
+    finding = only_finding(check(own, dump(uneven(part, 2, 5), SUM)))
+    assert f"rank 0 called {part} of Float[3]; rank 1 called {part} of Float[5]" in finding.message
+
+
+@pytest.mark.parametrize("part", ["_broadcast_oop", "_reduce_oop"])
+def test_an_uneven_call_whose_closing_entry_was_left_out_has_ended(check, part):
+    unended = uneven(part, 2, 3, done=False)
+    assert only_finding(check(dump(unended, OTHER), dump(OTHER, unended)), "deadlock-free")
+    assert is_open(check(dump(unended[:-1], OTHER), dump(OTHER, unended)))
 
 
 def test_two_ranks_that_both_send_first_are_a_deadlock_unless_batched(check):

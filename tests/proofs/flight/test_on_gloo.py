@@ -23,7 +23,7 @@ def ranks(rank):
     dist.all_reduce(ones(2, 3) if rank else ones(6))
     dist.reduce(ones(2), 1)
     dist.all_gather(shares, ones(2))
-    dist.reduce_scatter(ones(2), shares)
+    dist.reduce_scatter(ones(rank + 1), [ones(1), ones(2), ones(3)])
     dist.gather(ones(2), None if rank else shares)
     dist.scatter(ones(2), None if rank else shares)
     dist.all_to_all_single(ones(6), ones(3 * rank + 3), [1, 2, 3], [rank + 1] * 3)
