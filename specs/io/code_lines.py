@@ -3,7 +3,8 @@
 They are read from the files as those are now. They may have been edited since, and a record from
 someone else may name any file. A line is therefore quoted only from a small Python file in the
 working directory that is no newer than the record, and only if it is code of the function that the
-record names.
+record names. If the record puts a function at a line that is not that function's, the file is not
+the one that ran, and none of it is quoted.
 """
 
 import warnings
@@ -21,10 +22,17 @@ _MOST_BYTES = 2**22
 def code_lines(frames: Collection[tuple[str, str, int]], made_at: float) -> dict[str, str]:
     """By `file:line`, for frames of a file, a function and a line. What is in doubt is left out."""
     code = {file: _code_of(file, made_at) for file in {file for file, _, _ in frames}}
+    functions = {(file, function) for file, places in code.items() for function, _ in places}
+    # Line 0 is no line, and a compiler may give a part of a function a name of its own.
+    others = {
+        file
+        for file, function, line in frames
+        if line and (file, function) in functions and (function, line) not in code[file]
+    }
     return {
         f"{file}:{line}": text
         for file, function, line in frames
-        if (text := code[file].get((function, line)))
+        if file not in others and (text := code[file].get((function, line)))
     }
 
 

@@ -111,7 +111,7 @@ def test_a_recordings_lines_are_shown_until_the_script_is_edited():
         rank.write(x, at=3)
         rank.wait(work)
         rank.events[:] = [
-            CallSite(each.site, (Frame("train.py", each.frames[0].line, "main"),))
+            CallSite(each.site, (Frame("train.py", min(each.frames[0].line, 3), "main"),))
             if isinstance(each, CallSite)
             else each
             for each in rank.events

@@ -203,7 +203,7 @@ def test_a_recording_quotes_only_lines_that_python_files_still_have():
     Path("broken.py").write_text("def f(): (\n")
     Path("folder.py").mkdir()
     files = ("notes.txt", "broken.py", "folder.py", "gone.py", "nul\0.py", "x" * 5000 + ".py")
-    places = [("train.py", 2), ("train.py", 0), ("train.py", 9), *((file, 1) for file in files)]
+    places = [("train.py", 2), ("train.py", 0), *((file, 1) for file in files)]
     assert quoted(*((*at, "f") for at in places)) == {"train.py:2": "step('\\d')  # \ufffd"}
 
 
@@ -223,6 +223,15 @@ def test_a_recording_quotes_no_line_that_was_edited_or_lies_outside_the_project(
     )
     assert quoted(*((file, 2, "f") for file in files)) == {"kept.py:2": "step()"}
     assert quoted(("kept.py", 2, "another")) == {}
+
+
+def test_a_file_is_not_quoted_at_all_if_one_place_shows_that_another_ran():
+    for name in ("train.py", "model.py"):
+        Path(name).write_text("def f():\n    step()\n\ndef g():\n    stop()\n")
+    fitting = [("train.py", 2, "f"), ("model.py", 2, "f")]
+    for line in (5, 9):
+        assert quoted(*fitting, ("train.py", line, "f")) == {"model.py:2": "step()"}
+    assert len(quoted(*fitting, ("train.py", 5, "torch_dynamo_resume_in_g_at_4"))) == 2
 
 
 def test_a_name_cannot_turn_round_the_sentence_that_holds_it():
