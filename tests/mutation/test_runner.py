@@ -72,6 +72,15 @@ def test_a_test_that_fails_only_in_a_fork_kills_nothing(tmp_path):
     assert run(tmp_path, fickle)[0] == 2
 
 
+@pytest.mark.nightly
+def test_a_mutant_that_blocks_is_killed_without_waiting_for_the_clock(tmp_path):
+    # It would wake and pass long before the limit on the clock.
+    blocks = f"import time\n{LAX}    time.sleep(0 if offsets([2, 3])[2] == 5 else 300)\n"
+    status, output = run(tmp_path, blocks, flags=["--only", DROPPED])
+    assert status == 0
+    assert "1 mutants, 1 killed" in output
+
+
 CACHED = """
 from schedproof.specs.fx.modes import _is_pytorchs_machinery as is_machinery
 def test_fills_the_cache():

@@ -21,6 +21,7 @@ from _pytest.runner import runtestprotocol
 
 _SPARE_BYTES = 2**31
 _WALL_SECONDS = 600
+_IDLE_SECONDS = 10
 
 
 class Trial:
@@ -85,7 +86,7 @@ class Trial:
         return seconds, {path: data.contexts_by_lineno(str(path.resolve())) for path in paths}
 
     def _killer(self, mutant, tests):
-        """The first test that fails, crashes or runs away."""
+        """The first test that fails, crashes, blocks or runs away."""
         reader, writer = os.pipe()
         if not (child := os.fork()):
             try:
@@ -95,7 +96,7 @@ class Trial:
                 os._exit(0)
         os.close(writer)
         try:
-            os.waitpid(child, 0)
+            _wait(child)
         finally:
             with suppress(ProcessLookupError):  # a mutant may leave a solver or a worker behind
                 os.killpg(child, signal.SIGKILL)
@@ -120,6 +121,28 @@ class Trial:
             if not _passes(test, following):
                 return
             os.write(marks, b".")
+
+
+def _wait(child):
+    """Waits for the child, and ends it if it blocks, as on a pipe that nobody writes to."""
+    used = [None]
+
+    def look(*_):
+        with suppress(psutil.Error):  # one of them has just ended, so they are not idle
+            family = [psutil.Process(child), *psutil.Process(child).children(recursive=True)]
+            used.append(sum(sum(each.cpu_times()[:2]) for each in family))
+            # On a busy machine, a process that has had no turn is still `running`.
+            is_asleep = all(each.status() == psutil.STATUS_SLEEPING for each in family)
+            if is_asleep and used[-1] == used[-2]:
+                os.kill(child, signal.SIGKILL)
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, _IDLE_SECONDS, _IDLE_SECONDS)
+    try:
+        os.waitpid(child, 0)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
 
 
 def _passes(test, following):
