@@ -1,3 +1,5 @@
+import traceback
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -118,6 +120,23 @@ def test_the_draws_that_pytorchs_pass_swaps_are_found(groups):
 
     graphs = fx_graphs(min_steps=8, groups=groups, plain=True)
     assert swaps_draws(find(graphs, swaps_draws, settings=SEARCH))
+
+
+@pytest.mark.nightly
+@pytest.mark.usefixtures("no_copies")
+@pytest.mark.parametrize("wanted", ["race", "assert all(n in self.scheduled"])
+def test_pytorchs_pass_fails_on_writes_in_place_and_on_coalesced_collectives(groups, wanted):
+    def shows(before):
+        after = snapshot_graph(before)
+        try:
+            inductor_overlap(after)
+        except (AssertionError, RuntimeError) as error:
+            (raised,) = traceback.extract_tb(error.__traceback__, limit=-1)
+            return raised.line.startswith(wanted) and "coalesced" in before.code
+        return wanted in outcome(check([after] * 2, [before] * 2, engine="graph"))
+
+    safe = fx_graphs(min_steps=8, groups=groups).filter(lambda g: check([g] * 2, engine="graph"))
+    assert shows(find(safe, shows, settings=SEARCH))
 
 
 def test_pytorchs_pass_recurses_without_end_on_a_safe_graph(groups):
