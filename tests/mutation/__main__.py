@@ -79,8 +79,8 @@ def _survivors(chosen, tests, killers, survived):
     phases = [Phase.explicit, Phase.generate]
     settings.register_profile("mutation", settings.get_profile("schedproof-ci"), phases=phases)
     trial = Trial(chosen, killers, survived)
-    quiet = ["-qq", "--tb=no", "-p", "no:hypothesispytest", "-p", "no:cacheprovider"]
-    pytest.main([*quiet, "--assert=plain", *tests], [trial])
+    unused = [f"-pno:{plugin}" for plugin in ("hypothesispytest", "cacheprovider", "logging")]
+    pytest.main(["-qq", "--tb=no", "--assert=plain", *unused, *tests], [trial])
     if trial.survivors is None:
         sys.exit(2)
     return trial.survivors

@@ -8,7 +8,7 @@ import resource
 import signal
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +37,11 @@ class Trial:
         tests = session.items
         self._seconds, reached = self._baseline(tests)
         objects = _objects()
-        self._functions = [item for item in objects if type(item) is FunctionType]
+        # A fork that walked all functions would copy most of our memory, to count references.
+        self._functions = defaultdict(list)
+        for item in objects:
+            if type(item) is FunctionType:
+                self._functions[item.__code__.co_qualname].append(item)
         self._caches = [item for item in objects if _is_our_cache(item)]
         gc.freeze()
         # Or a test that cannot run twice, or in a fork, would seem to kill every mutant.
@@ -107,7 +111,7 @@ class Trial:
 
     def _run(self, mutant, tests, marks):
         """Writes one mark once the mutant is in place, and one for each test that passes."""
-        _install(mutant, self._functions)
+        _install(mutant, self._functions[mutant.function])
         for cache in self._caches:
             cache.cache_clear()
         limit = psutil.Process().memory_info().vms + _SPARE_BYTES
@@ -163,13 +167,12 @@ def _is_our_cache(item):
     return type(item) is type(functools.cache(id)) and item.__module__.startswith(ours)
 
 
-def _install(mutant, functions):
+def _install(mutant, namesakes):
     """Swaps the function's code, so that every reference to it sees the mutant."""
     live = [
         function
-        for function in functions
-        if function.__code__.co_qualname == mutant.function
-        and Path(function.__code__.co_filename).resolve() == mutant.path.resolve()
+        for function in namesakes
+        if Path(function.__code__.co_filename).resolve() == mutant.path.resolve()
     ]
     tree, original = ast.parse(mutant.source), live[0].__code__
     if "__class__" in original.co_freevars:
