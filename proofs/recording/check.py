@@ -135,6 +135,8 @@ def _doubts(
         yield "no rank communicated, so the program may have ended before its work"
     if _cannot_hang(claims) and (places := teardown.early_places()):
         waiting = hang_plan(teardown.as_meetings())
+        # A teardown's wait for the device may cut a sure part short, and so hide what follows.
+        yield from (part.doubt for part in waiting.parts.values() if part.doubt)
         if not _cannot_hang(check_hangs(waiting, settings)[0]):
             yield (
                 "a group's members destroy it at different points among their other calls, which "

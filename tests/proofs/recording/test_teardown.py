@@ -3,6 +3,7 @@
 import pytest
 
 from schedproof.specs.recording import events as e
+from schedproof.specs.recording.recording import Ending
 from schedproof.specs.remedies import remedy_for
 from tests.support.traces import BARRIER, all_reduce, checked, receive, send
 
@@ -39,6 +40,7 @@ def test_a_ring_of_ranks_of_which_no_two_differ_is_unknown():
 
 def test_a_group_that_a_rank_never_destroys_goes_last():
     assert report_of("abc", "ab", "", held="abc").verdict == "proved"
+    assert "different orders" in report_of("a", "b", held="ab").claim("deadlock-free").reason
     assert report_of("abc", "bc", held="abc").claim("deadlock-free").reason == (
         "ranks 0 and 1 destroy their groups in different orders, which may hang NCCL: "
         "at train.py:97, and at train.py:98"
@@ -63,6 +65,7 @@ def ran(*scripts, members=None, eager=True):
             ">": lambda: s.call(send((s.rank + 1) % 3), on=hosts),
             "<": lambda: s.call(receive((s.rank - 1) % 3), on=hosts),
             "t": lambda: s.thread(7),
+            "s": s.synchronize,
         }
         for letter in scripts[s.rank]:
             if letter.isupper():
@@ -100,7 +103,7 @@ def test_the_reason_names_each_early_place_once_and_a_remedy():
     reason = report.claim("deadlock-free").reason
     assert reason == f"{EARLY} NCCL: at train.py:71 and train.py:72"
     assert "between the same two calls" in remedy_for(reason).step
-    assert ran("GwH", "wGH").claim("deadlock-free").reason == f"{EARLY} NCCL: at train.py:71"
+    assert ran("GwHs", "wGHs").claim("deadlock-free").reason == f"{EARLY} NCCL: at train.py:71"
 
 
 @pytest.mark.parametrize(
@@ -116,6 +119,7 @@ def test_the_reason_names_each_early_place_once_and_a_remedy():
         (("G>", "<", "G"), {"members": [0, 2]}),
         (("G>", "<", ""), {"members": [0, 2]}),
         (("GH>", "<", ""), {"members": [0, 2]}),
+        (("G>", "<", "t"), {"members": [0, 2]}),
     ],
 )
 def test_a_teardown_that_holds_up_no_call_is_proved(scripts, options):
@@ -126,3 +130,46 @@ def test_a_hang_that_is_certain_is_not_blamed_on_the_teardown():
     report = ran("Gbn", "Gnb")
     assert report.claim("deadlock-free").verdict == "refuted"
     assert report.claim("race-free").verdict == "proved"
+
+
+def test_the_only_nccl_group_of_a_rank_may_go_at_its_exit():
+    def program(s):
+        if s.rank != 1:
+            group, _ = s.group("G", [0, 2])
+        if s.rank == 0:
+            s.events.append(e.Destroyed(group, s.site()))
+        if s.rank != 2:
+            s.call((receive if s.rank else send)(1 - s.rank))
+
+    assert checked(program, 3, "gloo").verdict == "proved"
+
+
+def test_a_launch_for_a_step_yet_to_come_holds_up_no_teardown():
+    def program(s):
+        s.events.append(e.Destroyed(s.group("G")[0], s.site()))
+        s.call(BARRIER)
+        if s.rank:
+            s.start(receive(0))
+        s.ending = Ending.STEPS
+
+    assert checked(program).verdict == "proved"
+
+
+def test_a_thread_that_uses_the_device_during_a_teardown_hides_no_later_hang():
+    def program(s):
+        hosts = s.group("hosts", backend="gloo")
+        (first, _), (second, _) = s.group("G"), s.group("H")
+        s.thread(7)
+        s.write(s.tensor(), at=5)
+        s.thread(0)
+        s.events.append(e.Destroyed(first, s.site(6)))
+        if s.rank == 0:
+            s.call(BARRIER, on=hosts)
+        s.events.append(e.Destroyed(second, s.site()))
+        if s.rank == 1:
+            s.call(BARRIER, on=hosts)
+
+    assert checked(program).claim("deadlock-free").reason == (
+        "two threads of rank 0 use the device, and no hand-off orders them: "
+        "at train.py:5, and at train.py:6"
+    )
