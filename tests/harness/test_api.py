@@ -5,6 +5,7 @@ import pytest
 
 import schedproof
 from schedproof import InputError, PipelineSchedule, assert_verified, snapshot, verify
+from schedproof.api import verdicts_of
 from tests.support.plans import document, plan, plan_of, racing, saved
 
 
@@ -18,6 +19,19 @@ def test_assert_verified_fails_with_the_text_report():
     assert assert_verified(plan(), None, "graph").claim("race-free").engines == ["graph"]
     with pytest.raises(AssertionError, match="race: fetch writes"):
         assert_verified(plan_of(racing()))
+
+
+def test_assert_verified_keeps_the_reports_notes(tmp_path):
+    saved(tmp_path / "plan.json", document())
+    (tmp_path / "about.txt").touch()
+    notes = assert_verified(tmp_path, engine="graph").notes
+    assert notes == [f"{tmp_path}: passed over 1 file that is no schedule"]
+
+
+def test_lines_are_quoted_only_for_a_report_that_is_read(tmp_path):
+    saved(path := tmp_path / "race.json", racing())
+    assert "^^^" in verify(path, engine="graph").summary()
+    assert "^^^" not in verdicts_of(path, engine="graph").summary()
 
 
 def test_assert_verified_fails_on_unknown():

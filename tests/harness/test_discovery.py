@@ -4,16 +4,18 @@ import json
 import os
 import re
 import socket
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
 from schedproof import InputError, Plan, Task, verify
-from schedproof.discovery import Source, find, load, refuse_overwriting
+from schedproof.discovery import Source, find, load, refuse_overwriting, refuse_running
 from schedproof.kinds.formats import FolderFormat
 from schedproof.kinds.table import FORMATS
 from tests.support.cli import run
-from tests.support.plans import document, saved
+from tests.support.plans import document, racing, saved
+from tests.support.wrappers import DATA
 
 
 class Queues(FolderFormat):
@@ -64,6 +66,13 @@ def test_a_folder_format_is_verified_and_drawn():
     verdicts = [(each["source"], each["verdict"]) for each in report["results"]]
     assert verdicts == [("d/one", "proved"), ("d/two", "refuted")]
     assert run("show", "d/one", "-o", "trace.json").stdout.startswith("d/one: proved")
+
+
+def test_all_that_a_folder_holds_is_verified_and_only_its_own_schedule_is_drawn():
+    write("d/q0.txt")
+    saved(Path("d/race.json"), racing())
+    assert verify("d", engine="graph").verdict == "refuted"
+    assert run("show", "d", "-o", "trace.json").stdout.startswith("d: proved")
 
 
 def test_a_file_that_is_not_absorbed_keeps_its_own_result():
@@ -245,3 +254,39 @@ def test_a_pipe_is_read_only_once():
         with os.fdopen(writer, "w") as stream:
             json.dump(document(), stream)
         assert len(load(Path(f"/dev/fd/{reader}"), max_bytes=10**6)) == 2
+
+
+def test_a_baseline_that_is_named_may_be_a_pipe():
+    saved(Path("a.json"), document())
+    os.mkfifo("pipe")
+    assert [source.unnamed for source in found("a.json", "pipe").sources] == [()]
+
+
+def test_bytes_that_are_no_text_are_no_schedule():
+    Path("blob").write_bytes(b"\x80\x81\x82")
+    with pytest.raises(InputError, match="this is no schedule"):
+        verify("blob")
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("d", "it is queues, .* verify d`"),
+        ("d/q0.txt", "it is queues, .* verify d`"),
+        ("plan.json", "it is a schedule"),
+        ("wrapper.py", "it is a wrapper"),
+        ("last.pt", "looks like a checkpoint"),
+        ("train.py", None),
+        ("launch.sh", None),
+        ("no-suffix", None),
+        ("missing.pt", None),
+        (".", None),
+    ],
+)
+def test_only_what_belongs_to_another_command_is_refused_as_a_script(name, refusal):
+    write("d/q0.txt", "last.pt", "train.py", "launch.sh")
+    saved(Path("plan.json"), document())
+    saved(Path("no-suffix"), document())
+    Path("wrapper.py").write_bytes(min(DATA.rglob("*.py")).read_bytes())
+    with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
+        refuse_running(Path(name), max_bytes=10**6)

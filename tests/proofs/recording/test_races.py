@@ -151,6 +151,8 @@ def test_the_parts_of_a_batch_run_side_by_side(backend):
     [
         ("s.wait(w)", "proved"),
         ("s.call(BARRIER)", "proved"),
+        ("s.call(replace(BARRIER, reduction='monitored'))", "race"),
+        ("s.call(replace(BARRIER, collective='broadcast', peer=0))", "race"),
         ("s.call(BARRIER, on=s.group('g', backend='gloo'))", "race"),
         ("s.call(all_reduce(y)); s.call(all_reduce(y))", "race"),
         ("s.synchronize()", "race"),

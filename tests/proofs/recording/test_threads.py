@@ -140,3 +140,17 @@ def test_another_thread_might_have_let_go_of_a_tensor_in_flight_before_an_alloca
         second()
 
     assert outcome(program) == expected
+
+
+def test_another_thread_might_have_freed_a_tensor_under_a_side_streams_blocking_call():
+    def program(s):
+        x, side = s.tensor(), s.stream()
+        work = s.start(all_reduce(x), stream=side, asynchronous=False)
+        early = s.hand_off()
+        s.write(s.tensor())
+        s.wait(work, HOST)
+        s.thread(7)
+        s.take_over(early)
+        s.free(x)
+
+    assert outcome(program) == "unknown"

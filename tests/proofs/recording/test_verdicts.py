@@ -3,7 +3,7 @@
 import pytest
 
 from schedproof import InputError
-from schedproof.specs.recording.events import Stepped
+from schedproof.specs.recording.events import Compiled, Stepped
 from schedproof.specs.recording.recording import Ending
 from tests.support.traces import (
     BARRIER,
@@ -99,6 +99,12 @@ def test_a_proof_says_what_it_covers():
     assert report.scope == (report.assumptions[0], *report.assumptions[-2:])
     assert len(checked(sound).assumptions) == 5
     assert "string hashes" in text
+
+
+def test_a_proof_says_what_it_assumes_of_a_compiled_region():
+    report = checked(lambda s: (s.events.append(Compiled("traced", s.site())), sound(s)))
+    assert report.verdict == "proved"
+    assert any("traces the same graphs on a GPU" in line for line in report.assumptions)
 
 
 @pytest.mark.parametrize("doubt", ["guess", "unmodelled"])

@@ -28,6 +28,7 @@ def part(name, verdict):
         claims=[Claim(claim=name, verdict=verdict)],
         findings=[Finding(code=name, claim=name, message="")] if verdict == "refuted" else [],
         assumptions=[name],
+        scope=(name,),
         warnings=[ReportWarning(code=name, message="")],
     )
 
@@ -78,8 +79,18 @@ def test_nothing_of_the_steps_or_the_collectives_is_lost(checked):
     assert verdicts(report) == {"forward": "refuted", "files": "proved", "messages": "refuted"}
     warnings = [warning.code for warning in report.warnings]
     assert codes(report) == report.assumptions == warnings == ["forward", "messages"]
+    assert report.scope == ("messages",)
     files = report.claim("files")
     assert (files.engines, files.covered) == (["regeneration"], "2 files, byte for byte")
+
+
+def test_a_split_vocabulary_is_generated_again_as_one(checked, monkeypatch):
+    def render(config, split_vocabulary=False, **options):
+        return RENDERED if split_vocabulary else replace(RENDERED, text="whole\n")
+
+    monkeypatch.setattr(check, "render", render)
+    assert checked(split_vocabulary=True).verdict == "proved"
+    assert checked().verdict == "refuted"
 
 
 def test_a_baseline_is_noted_as_unused(checked):
@@ -151,6 +162,13 @@ def test_another_generator_excuses_no_plain_edit(checked, tmp_path, excuse, name
     assert (finding.code, finding.message) == ("edited-bundle", f"{name} {fault}")
 
 
+def test_another_generator_excuses_no_missing_module(checked, tmp_path):
+    (tmp_path / "m.py").unlink()
+    assert [finding.message for finding in checked(schedproof="0.0").findings] == [
+        "m.py is missing"
+    ]
+
+
 def test_a_split_that_no_dry_run_has_checked_is_not_proved(checked, monkeypatch):
     unchecked = replace(RENDERED, unchecked=("tower.attention",))
     monkeypatch.setattr(check, "render_version1", lambda *_, **__: unchecked)
@@ -195,6 +213,20 @@ def test_every_rank_of_the_generated_text_is_traced_and_checked(monkeypatch):
     assert "in training mode with clipping, on 3 x 5 tokens" in report.assumptions[1]
     assert report.assumptions[2] == "30 of new\n"
     assert [line.endswith("seeded alike") for line in report.assumptions[3:]] == [True]
+    assert report.scope == tuple(report.assumptions[:2])
+    assert len(traced(monkeypatch, lambda *_: "messages", tp=1).assumptions) == 3
+
+
+def test_each_kind_of_fault_is_reported_once_and_others_may_hide_behind_it(monkeypatch):
+    faults = [Finding(code=code, claim="messages", message="") for code in "ab"]
+    refuted = Claim(claim="messages", verdict=Verdict.REFUTED, exhaustive=True)
+    each_pass = Report(claims=[refuted], findings=faults)
+    monkeypatch.setattr(collectives, "trace_ranks", lambda *_: [])
+    monkeypatch.setattr(collectives, "imported", lambda _: None)
+    monkeypatch.setattr(collectives, "check_graphs", lambda *_: each_pass)
+    report = collectives.check_collectives(RENDERED, Settings(), False)
+    assert [finding.code for finding in report.findings] == ["a", "b"]
+    assert not report.claim("messages").exhaustive
 
 
 @pytest.mark.parametrize(
