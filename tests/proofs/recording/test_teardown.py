@@ -132,16 +132,14 @@ def test_a_hang_that_is_certain_is_not_blamed_on_the_teardown():
     assert report.claim("race-free").verdict == "proved"
 
 
-def test_the_only_nccl_group_of_a_rank_may_go_at_its_exit():
+def test_the_only_communicator_of_a_rank_may_go_at_its_exit():
     def program(s):
-        if s.rank != 1:
-            group, _ = s.group("G", [0, 2])
+        s.call(BARRIER)
         if s.rank == 0:
-            s.events.append(e.Destroyed(group, s.site()))
-        if s.rank != 2:
-            s.call((receive if s.rank else send)(1 - s.rank))
+            s.events.append(e.Destroyed(s.world[0], s.site()))
+            s.group("unused", eager=False)
 
-    assert checked(program, 3, "gloo").verdict == "proved"
+    assert checked(program).verdict == "proved"
 
 
 def test_a_launch_for_a_step_yet_to_come_holds_up_no_teardown():
