@@ -25,9 +25,13 @@ def main(names):
         print(f"\n## {names[0]}\n\n{table}")
         return
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+    failed = []
     for name in names or NAMES:  # a process each, so that none warms up or crowds another
         sys.stdout.flush()
-        subprocess.run([sys.executable, "-m", "benchmarks", name], check=True)
+        if subprocess.call([sys.executable, "-m", "benchmarks", name]):
+            failed.append(name)
+    if failed:
+        sys.exit(f"these benchmarks failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

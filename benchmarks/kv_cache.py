@@ -16,7 +16,7 @@ _CHECK = """
 import sys, time, tracemalloc
 from benchmarks import ranges
 from schedproof import verify
-from schedproof.specs.numbers import jit
+from schedproof.proofs.checker import jit  # its name in the release
 
 jit.COMPILE_ABOVE = 0
 shape, steps, which, race = sys.argv[1:]
