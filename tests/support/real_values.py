@@ -1,5 +1,7 @@
 """Runs two graphs on real gloo ranks. Each rank imports this file, so it imports little."""
 
+from importlib import import_module
+
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives
@@ -22,6 +24,8 @@ def _run_both(rank, jobs):
 
 
 def _run(rank, code, inputs):
+    if "torch.ops.bucketing" in code:
+        import_module("torch._inductor.fx_passes.bucketing")  # which registers those operators
     names = {"torch": torch, "device": torch.device}
     exec(code, names)
     torch.manual_seed(rank)
