@@ -45,6 +45,11 @@ class Coverage:
         """The most tokens a rank for which every stage reaches every row, under any routing."""
         return min(self.dispatch.rows, self.combine.rows, -(-self.swiglu.rows // self.ranks))
 
+    @property
+    def reach(self) -> int:
+        """Where the last tile of a transfer ends, before the device cuts it."""
+        return max(self.dispatch.rows, self.combine.rows)
+
     def doubt(self) -> str:
         """Why these are not the tiles of a layer whose rows they all reach, if so."""
         tokens, transfers = self.tokens, (self.dispatch, self.combine)
@@ -52,11 +57,10 @@ class Coverage:
             tiling == Tiling.covering(tokens, tiling.height) for tiling in transfers
         )
         if exact and self._has_top_k(tokens):
-            reach = max(tiling.rows for tiling in transfers)
-            if reach > tokens and reach * self.hidden > _MAX_ELEMENTS:
+            if self.reach * self.hidden > _MAX_ELEMENTS:
                 return (
-                    f"transfer tiles reach row {reach:,}, and at {self.hidden:,} elements a row "
-                    "that overflows the 32-bit count with which the device cuts the last tile"
+                    f"transfer tiles reach row {self.reach:,}, and at {self.hidden:,} elements a "
+                    "row that overflows the 32-bit count with which the device cuts the last tile"
                 )
             return ""
         if short := self._shortfall():

@@ -1,5 +1,6 @@
 """Tiles that do not divide the tokens."""
 
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from schedproof import verify
 from schedproof.core.megakernel import plan_moe
 from schedproof.specs.megakernel.lowering import lower
+from schedproof.specs.megakernel.moe_recognition import sizes_of
 from schedproof.specs.megakernel.moe_tiling import Coverage, Tiling
 from tests.support.megakernel import tiny
 
@@ -50,6 +52,49 @@ def test_tiles_that_fit_two_layers_name_the_one_that_loses_rows():
 def test_a_tile_that_reaches_past_32_bits_is_doubted(hidden, overflows):
     doubt = upstreams(128, tiles=(128, 128, 256), hidden=hidden).doubt()
     assert ("overflows" in doubt) == bool(doubt) == overflows
+
+
+def test_a_tile_may_end_at_the_largest_signed_count():
+    assert not upstreams(128, tiles=(2**31 - 1, 128, 128), hidden=1).doubt()
+
+
+@pytest.mark.parametrize(("hidden", "verdict"), [(2**23 - 1, "proved"), (2**23, "unknown")])
+def test_tiles_that_divide_the_tokens_can_overflow_too(hidden, verdict):
+    configs = plan_moe(tiny(seq_size=256, hidden=hidden, lowering="dense"))
+    claim = verify(configs, engine="graph").claim("race-free")
+    assert (claim.verdict, "overflows" in claim.reason) == (verdict, verdict == "unknown")
+
+
+@pytest.mark.parametrize(
+    ("changes", "tokens", "covered"),
+    [
+        ({"dispatch": Tiling(1, 64)}, 64, "64, 128 and 128"),
+        ({"combine": Tiling(2, 128)}, 128, "128, 256 and 128"),
+        ({"swiglu": Tiling(3, 1)}, 2, "128, 128 and 1.5"),
+    ],
+)
+def test_stages_that_cover_different_rows_are_doubted(changes, tokens, covered):
+    coverage = replace(upstreams(128), **changes)
+    assert coverage.tokens == tokens
+    assert f"tiles cover {covered} rows" in coverage.doubt()
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        {"top_k": 4},  # 256 tokens would have had a fourth SwiGLU tile
+        {"top_k": 25, "experts": 26, "tiles": (128, 128, 64)},  # and 200 a fourth combine tile
+        {"top_k": 0},
+    ],
+)
+def test_a_layer_that_would_have_other_tiles_is_not_named(sizes):
+    assert upstreams(192, **sizes).assumption() == "a rank has at most 192 tokens"
+
+
+def test_a_tile_that_starts_past_the_tokens_touches_no_row():
+    sizes = replace(sizes_of(plan_moe(tiny())[0]), dispatch=Tiling(2, 128))
+    for touch in sizes.layout().stages[0].touches(0):
+        assert (touch.stop - touch.start).tolist() == [128, 0] * 4
 
 
 def test_an_image_whose_swiglu_leaves_rows_out_is_unknown_and_says_which():
