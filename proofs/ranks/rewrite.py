@@ -104,6 +104,8 @@ def with_order_beyond_values(
     report, _ = _with_names_listed(report, programs, against, "compared by value")
     pairs = list(zip(programs, against, strict=True))
     left = {pair: beyond_values(*pair, is_state) for pair in dict.fromkeys(pairs)}
+    if not any(shared_parts(*sides, ())[0].instructions for sides in left.values()):
+        return report  # Not even the return has kept its name, so there is no order to keep.
     order = _order([left[pair] for pair in pairs], changed, settings, transport)
     failed = _with_fault(report, order)
     return report if failed is None else failed

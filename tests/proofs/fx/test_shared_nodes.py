@@ -28,6 +28,19 @@ def test_names_may_be_dealt_afresh_if_the_values_are_the_same():
     )
 
 
+def test_a_pass_may_replace_the_output_node():
+    def returning_anew(name):
+        module = graph(a=NEG, b=DOUBLE, returns=name)
+        *_, output = module.graph.nodes
+        module.graph.output(*output.args)
+        module.graph.erase_node(output)
+        return module
+
+    before = graph(a=NEG, b=DOUBLE, returns="a")
+    assert outcome(check(returning_anew("a"), before)) == "proved"
+    assert outcome(check(returning_anew("b"), before)) == "changed-value"
+
+
 def test_a_changed_node_is_refuted_if_the_values_are_not_proved():
     report = check(graph(a=SUM, returns="a"), graph(a=DOUBLE, returns="a"))
     assert (outcome(report), report.claim("same-values").verdict) == ("changed-task", "unknown")
