@@ -97,7 +97,6 @@ def _without_lowering(sizes: MoeSizes) -> MoeSizes:
         dispatch=Tiling(1, sizes.dispatch.height),
         swiglu=Tiling(1, sizes.swiglu.height),
         combine=Tiling(1, sizes.combine.height),
-        options=replace(sizes.options, poll_interval=0),
     )
 
 

@@ -365,6 +365,11 @@ def test_another_layer_is_not_taken_for_another_lowering(change):
     assert not noted and verdict != "proved"
 
 
+def test_the_note_on_another_lowering_follows_the_subjects_own():
+    own, last = verify(compact(), unordered(), reuse_buffers=True, engine="graph").notes
+    assert own.endswith("reuse changes nothing here") and "another lowering" in last
+
+
 def test_another_kernel_is_not_taken_for_another_lowering():
     noted, verdict = across_lowerings(compact(ep=1), plan_mhc(MhcLayer(tokens=64)))
     assert not noted and verdict != "proved"

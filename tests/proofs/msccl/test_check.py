@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from schedproof.proofs.msccl.check import algorithm_plan
+from schedproof.proofs.msccl.check import algorithm_plan, check_algorithm
+from schedproof.proofs.settings import Settings
 from tests.support import msccl
 from tests.support.msccl import algo, all_pairs, check, exchange, read, ring, simulate, step, tb
 from tests.support.shared import ROOT, public_file
@@ -264,3 +265,14 @@ def test_steps_are_compared_with_a_baseline_by_position(tmp_path):
     cut = exchange(1, cnt=2, maxBytes=0)
     assert check(tmp_path, cut, against=cut)
     assert codes(check(tmp_path, changed, against=SOUND[0])) == {"changed-task"}
+
+
+@pytest.mark.parametrize("verdicts_only", [False, True])
+def test_a_cause_and_an_edit_are_sought_unless_only_verdicts_are_wanted(tmp_path, verdicts_only):
+    def copying(**dep):
+        blocks = [tb(step("cpy", "i0", "s0", hasdep=1)), tb(step("cpy", "s0", "o0", **dep))]
+        return read(tmp_path, algo("allgather", 1, [blocks]))
+
+    settings = Settings(engine="graph", verdicts_only=verdicts_only)
+    race = check_algorithm(copying(), copying(dep=(0, 0)), settings).findings[0]
+    assert (race.code, not race.blame, not race.edits) == ("race", verdicts_only, verdicts_only)

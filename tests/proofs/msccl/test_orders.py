@@ -69,12 +69,12 @@ def test_the_warning_names_a_chunk_and_two_orders(tmp_path):
 
 def test_a_chunk_is_found_inside_a_run_that_gpu_0_added_at_once(tmp_path):
     algorithm = one_shot(
-        lambda gpu, chunk: IN_TURN[:: -1 if (gpu, chunk) == (1, 1) else 1], chunks=2
+        lambda gpu, chunk: IN_TURN[:: -1 if (gpu, chunk) == (1, 2) else 1], chunks=3
     )
-    sums = [step("re", f"s{2 * peer}", "s0", cnt=2) for peer in (1, 2, 3)]
-    algorithm["gpus"][0][0]["steps"][3:] = [*sums, step("cpy", "s0", "o0", cnt=2)]
+    sums = [step("re", f"s{3 * peer}", "s0", cnt=3) for peer in (1, 2, 3)]
+    algorithm["gpus"][0][0]["steps"][3:] = [*sums, step("cpy", "s0", "o0", cnt=3)]
     (warning,) = checked(tmp_path, algorithm).warnings
-    assert warning.message.startswith("gpu0 adds up output chunk 1 as")
+    assert warning.message.startswith("gpu0 adds up output chunk 2 as")
 
 
 def test_a_warning_comes_just_when_the_bits_differ(tmp_path):

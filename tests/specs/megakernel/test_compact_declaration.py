@@ -53,7 +53,7 @@ def test_the_report_assumes_the_architecture_and_no_number_of_tokens():
     report = verify(planned(), engine="graph")
     assert report.verdict == "proved"
     assert any("architecture 2201" in each for each in report.assumptions)
-    assert not any("at most" in each for each in report.assumptions)
+    assert all(each and "at most" not in each for each in report.assumptions)
     dense = verify(plan_moe(tiny()), engine="graph")
     assert dense.assumptions[2] in report.assumptions
     assert ("(compact)" in report.source, "(compact)" in dense.source) == (True, False)

@@ -98,6 +98,8 @@ def test_a_matmul_groups_cores_are_those_of_the_records():
     finding = verify(configs, engine="graph").findings[0]
     assert finding.code == "shared-core" and "both run on rank0/cube0" in finding.message
     assert "worker queue" in finding.hint
+    mixed = [configs[0], plan_moe(TINY)[1]]
+    assert verify(mixed, engine="graph").findings[0].hint == finding.hint
     configs[0].cube_task_indices[:] = 4, 6, 12, 14, 5, 7, 13, 15
     assert codes(configs) == []
 

@@ -33,7 +33,15 @@ def test_a_name_alone_does_not_make_a_launch_the_same(new, same):
         assert bool(same_launches(*map(program, sides))) == same
 
 
+def test_one_payload_that_differs_is_enough():
+    sides = (calling(A, payloads=(None, Payload("float32", (size,)))) for size in (4, 8))
+    assert same_launches(*map(program, sides)) == set()
+
+
 SEND = calling(all_reduce("s", "s"), collective="isend")
+#: Launches of another group than the bucket's.
+C, D, E = (all_reduce(name, name, group="1") for name in "cde")
+LATE_D = replace(D, needs=["part"])
 
 
 @pytest.mark.parametrize(
@@ -45,6 +53,10 @@ SEND = calling(all_reduce("s", "s"), collective="isend")
         ([B, BUCKET, PART, A], [A, B], []),
         ([B, BUCKET, PART, FOLLOWER], [B, A], []),
         ([B, BUCKET, PART, FOLLOWER, SEND], [A, B, SEND], []),
+        ([op("local"), BUCKET, PART, FOLLOWER], [A, op("local")], []),
+        ([BUCKET, replace(A, needs=["an input"])], [A], []),
+        ([B, BUCKET, PART, LATE_D], [D, B], ["d"]),
+        ([C, E, BUCKET, PART, LATE_D], [C, D, E], []),
     ],
 )
 def test_a_launch_is_delayed_only_if_its_bucket_leaves_it_no_choice(new, old, delayed):
