@@ -30,6 +30,7 @@ class Trial:
         #: The test that killed each mutant, or None. Earlier results say what to try first.
         self.killers = killers
         self.survivors = None
+        self._kills = Counter()
 
     def pytest_runtestloop(self, session):
         if session.testsfailed:
@@ -48,26 +49,31 @@ class Trial:
         first = self._mutants[0]
         if test := self._killer(replace(first, source=first.path.read_text()), tests):
             pytest.exit(f"{test.nodeid} fails in a fork with no mutant", 2)
-        survivors, recent = [], Counter()
+        survivors = []
         for mutant in self._mutants:
             lines = reached[mutant.path]
             ids = {id for line in mutant.lines for id in lines.get(line, ())}
-            known = self.killers.get(mutant.name)
-            order = sorted(
-                (test for test in tests if test.nodeid in ids),
-                key=lambda test: (
-                    test.nodeid != known,
-                    self._seconds[test] / (1 + 20 * recent[mutant.function, test]),
-                ),
-            )
+            order = self._order(mutant, [test for test in tests if test.nodeid in ids])
             killer = self._killer(mutant, order) if order else None
             self.killers[mutant.name] = killer and killer.nodeid
-            recent[mutant.function, killer] += 1
-            if not killer:
+            if killer:
+                self._kills.update(_kinships(mutant, killer))
+            else:
                 survivors.append(mutant)
                 self._survived(mutant)
         self.survivors = survivors
         return True
+
+    def _order(self, mutant, tests):
+        """Its earlier killer, and then the quick tests that are like those that killed its like."""
+
+        def rank(test):
+            same, table, file = (self._kills[each] for each in _kinships(mutant, test))
+            mirrors = test.path.stem == f"test_{mutant.path.stem}"
+            promise = 1 + 50 * same + 5 * bool(table) + 2 * bool(file) + 5 * mirrors
+            return test.nodeid != self.killers.get(mutant.name), self._seconds[test] / promise
+
+        return sorted(tests, key=rank)
 
     def _baseline(self, tests):
         """Each test's CPU time, and the tests that reach each line."""
@@ -125,6 +131,12 @@ class Trial:
             if not _passes(test, following):
                 return
             os.write(marks, b".")
+
+
+def _kinships(mutant, test):
+    """The test and the function, the test's table of cases and the file, and the two files."""
+    table = test.path, test.originalname
+    return (test, mutant.function), (table, mutant.path), (test.path, mutant.path)
 
 
 def _wait(child):
