@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from schedproof import InputError
-from tests.support.fuzz import TARGETS
+from tests.support.fuzz import TARGETS, retyped
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -22,6 +22,22 @@ def test_a_damaged_file_gives_a_report_or_an_input_error(tmp_path, name):
             read(damage(rng.choice(seeds), rng))
             accepted += 1
     assert 0 < accepted < runs
+
+
+@pytest.mark.nightly
+@pytest.mark.parametrize(
+    "name",
+    ["plan", "pt2", "bundle", "costs", "recording_header", "flight", "wrapper_manifest", "mirage"],
+)
+def test_each_field_of_another_type_gives_a_report_or_an_input_error(tmp_path, name):
+    seeds, _, read = TARGETS[name](tmp_path)
+    refused = 0
+    for damaged in retyped(seeds[0]):
+        try:
+            read(damaged)
+        except InputError:
+            refused += 1
+    assert refused
 
 
 @pytest.mark.nightly

@@ -249,7 +249,7 @@ class _Reader:
             raise InputError(f"{value.name} has {len(shape)} sizes and {len(strides)} strides")
         name = str(dtype).removeprefix("torch.")
         offset = size(tensor["storage_offset"])
-        storage, device = storage or value.name, tensor["device"]["type"]
+        storage, device = storage or value.name, _text(tensor["device"]["type"])
         return TensorMeta(name, dtype.itemsize, shape, strides, offset, storage, device=device)
 
     def _hint(self, union: dict[str, Any]) -> int | None:

@@ -13,6 +13,7 @@ import re
 import sys
 import traceback
 import zipfile
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 
@@ -69,6 +70,23 @@ def _places(value):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield value, key
             yield from _places(value[key])
+
+
+def retyped(data):
+    """The JSON text with one field of its schema set everywhere to a value of each type."""
+    root, fields = json.loads(data), defaultdict(list)
+    places = list(_places(root))
+    holders = {id(parent[key]): key for parent, key in places if isinstance(key, str)}
+    for parent, key in places:
+        field = holders.get(id(parent)), key if isinstance(key, str) else None
+        fields[field].append((parent, key, parent[key]))
+    for uses in fields.values():
+        for value in (None, True, 7, 0.5, "x", [[]], {"x": 1}):
+            for parent, key, _ in uses:
+                parent[key] = value
+            yield json.dumps(root).encode()
+        for parent, key, kept in uses:
+            parent[key] = kept
 
 
 def damage_words(data, rng):
