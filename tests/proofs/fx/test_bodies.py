@@ -438,3 +438,25 @@ def test_a_body_is_no_operand_of_its_own():
         return outcome(judged(graph(a=BUMP, b=READ), "b a", both_ways))
 
     assert [outcome_on("%x", "%z"), outcome_on("%x", "%x")] == ["proved", "unknown"]
+
+
+def test_tying_two_attributes_in_a_rewrite_is_a_change():
+    after, before = (
+        graph(attributes=held, a=(aten.neg_.default, "%p"), b=(aten.abs.default, "%q"))
+        for held in (dict.fromkeys("pq", torch.ones(4)), {name: torch.ones(4) for name in "pq"})
+    )
+    assert "changed-task" in outcome(check(after, before, same_nodes=False))
+
+
+def test_another_value_from_a_body_is_not_refuted_since_its_caller_may_drop_it():
+    after, before = graph(a=NEG, b=READ, returns="b"), graph(a=NEG, returns="a")
+    assert outcome(check(after, before, same_nodes=False)) == "changed-value"
+    claim = check(calling(after), calling(before), same_nodes=False).claim("same-values")
+    assert (claim.verdict, claim.reason[:5]) == ("unknown", "in f,")
+
+
+@pytest.mark.parametrize(("second", "verdict"), [("%z", "proved"), ("%x", "unknown")])
+def test_a_new_read_may_pass_a_write_only_if_the_bodys_operands_are_apart(second, verdict):
+    bodies = graph(c=READ, a=BUMP, returns="c"), graph(a=BUMP, b=READ, returns="b")
+    after, before = (calling(body, (wrap, "%f", "%x", second)) for body in bodies)
+    assert check(after, before, same_nodes=False).claim("same-values").verdict == verdict

@@ -161,3 +161,27 @@ def test_an_unknown_transport_is_refused_before_a_graph_is_read(monkeypatch):
     monkeypatch.setattr("schedproof.proofs.fx.check.read_graph", None)
     with pytest.raises(InputError, match="transport must be"):
         check(graph(), transport="mpi")
+
+
+def test_same_nodes_must_be_a_truth_value():
+    with pytest.raises(InputError, match="True or False, not 'no'"):
+        check(graph(), graph(), same_nodes="no")
+
+
+@pytest.mark.parametrize("verdicts_only", [False, True])
+def test_a_cause_and_an_edit_are_sought_unless_only_verdicts_are_wanted(verdicts_only):
+    before = graph(a=(aten.neg_.default, "%x"), b=(aten.abs.default, "%x"))
+    settings = Settings(engine="graph", verdicts_only=verdicts_only)
+    [finding] = check_graphs([reordered(before, "b a")], [before], settings).findings
+    assert (not finding.blame, not finding.edits) == (verdicts_only, verdicts_only)
+
+
+def test_each_side_of_a_rewrite_is_weighed_with_its_own_sizes():
+    small, large = (aten.sum.default, "%x"), (aten.neg.default, "%x")
+    before, after = graph(a=small, b=large, returns="a b"), graph(b=small, a=large, returns="b a")
+    options = {"engine": "graph", "same_nodes": False, "max_memory_growth": 0}
+    assert outcome(check(after, before, **options)) == "proved"
+    heavy = graph(a=large, b=(aten.sum.default, "%z"), returns="b")
+    light = graph(a=small, b=(aten.sum.default, "%z"), returns="b")
+    assert outcome(check(light, heavy, **options)) == "proved"
+    assert outcome(check(heavy, light, **options)) == "memory-growth"

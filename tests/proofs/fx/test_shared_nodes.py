@@ -156,3 +156,18 @@ def test_a_bucket_may_swap_two_launches_only_in_its_own_group(group, verdict):
     report = check(graph(**first, **bucket, **follower, returns="wf wc"), before)
     assert report.verdict == verdict
     assert ("only if every rank makes the same change" in str(report)) == (verdict == "refuted")
+
+
+def test_every_rank_must_keep_a_call_while_values_are_unknown():
+    before = graph(a=DOUBLE, returns="a")
+    report = check([before, graph(b=SUM, returns="b")], [before, before])
+    assert report.claim("dependencies").reason == "the graphs share no operator node by name"
+
+
+def test_shared_nodes_are_ordered_under_the_transport_that_is_asked_for():
+    nodes = fx.batch("b", ("s", "isend", 1, "%x"), ("r", "irecv", 1, "%z"))
+    nodes |= {"u": wait("%s"), "v": wait("%r")}
+    before = graph(**nodes, c=DOUBLE, n=(aten.neg.default, "%z"), returns="c")
+    after = graph(**nodes, d=SUM, n=(aten.neg.default, "%z"), returns="d")
+    report = check(reordered(after, "b s r u n v d"), before, transport="nccl")
+    assert [claim.claim for claim in report.claims if claim.verdict != "proved"] == ["same-values"]

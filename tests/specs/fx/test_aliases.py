@@ -322,3 +322,11 @@ def test_a_number_among_the_results_of_a_declared_launch_has_no_memory():
     module = graph(s=(launch, "%x", 0), r=item("%s", 1))
     node(module, "s").meta["val"] = (torch.ones(2), 3)
     assert places(module) == []
+
+
+@pytest.mark.parametrize("blocking", [True, False])
+def test_a_launch_with_no_traced_value_has_a_result_for_each_payload(blocking):
+    nodes = read_graph(graph(r=(c10d.all_reduce_coalesced.default, ["%x", "%z"], "sum", "0")))
+    effects = {each.name: effects_of(each) for each in nodes}
+    effects["r"] = effects["r"]._replace(blocking=blocking)
+    assert [each.storage for each in values_of(nodes, effects)["r"].items] == ["r[0]", "r[1]"]

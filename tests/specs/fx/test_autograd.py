@@ -534,8 +534,11 @@ def test_a_view_taken_with_gradients_off_minds_the_counter(taken, switched, expe
     assert clearing_late(own_halves(**first, g=GRAFT, **transfer, b=STEPS["look"])) == expected
 
 
-def test_inputs_that_may_share_get_no_history_while_none_is_written():
+@pytest.mark.parametrize("writes_another", [False, True])
+def test_inputs_that_may_share_get_no_history_while_none_is_written(writes_another):
     def step(flat, part, w):
+        if writes_another:
+            torch.ones(2).add_(w)
         scratch = torch.ones(4)
         left, right = scratch[:2], scratch[2:]
         right.zero_()

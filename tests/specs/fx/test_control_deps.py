@@ -8,7 +8,9 @@ from torch._inductor.fx_passes.control_dependencies import preserve_node_orderin
 
 from schedproof import snapshot
 from schedproof.core.overlap import AutoOverlapPass, PassConfig
+from schedproof.specs.fx.control_deps import unwrapped
 from schedproof.specs.fx.live import read_graph
+from schedproof.specs.fx.records import NodeRecord, Ref
 from tests.support.fx import aten, c10d, check, graph, node, outcome, reduce, wait
 
 
@@ -93,3 +95,61 @@ def test_the_overlap_pass_keeps_a_wrapper_below_its_dependencies():
     AutoOverlapPass().run(module, PassConfig(max_memory_growth=None))
     module.graph.lint()
     assert outcome(check(module, before, max_memory_growth=10)) == "proved"
+
+
+CONTROL_DEPS = "torch.ops.higher_order.control_deps"
+INPUT = NodeRecord("p", "placeholder", "p")
+CALL = NodeRecord("c", "call_function", "f", (Ref("p"),), inputs=("p",))
+OUTPUT = NodeRecord("output", "output", "output", (Ref("c"),))
+
+
+def unwrapping(*operands, body=(INPUT, CALL, OUTPUT), **fields):
+    """A wrapper that depends on `d`, and what it is read as. `g` is a graph, and `w` a weight."""
+    args = ((Ref("d"),), Ref("body"), *map(Ref, operands))
+    wrapper = NodeRecord("a", "call_function", CONTROL_DEPS, args)
+    wrapper = wrapper._replace(inputs=("d", "body", *operands), **fields)
+    held = [
+        NodeRecord(name, "get_attr", name, body=nodes)
+        for name, nodes in {"body": body, "g": (INPUT, OUTPUT), "w": ()}.items()
+    ]
+    # A graph with no `control_deps` at all would be passed over.
+    other = NodeRecord("b", "call_function", CONTROL_DEPS)
+    return wrapper, unwrapped([*held, other, wrapper])[-1]
+
+
+@pytest.mark.parametrize(("operand", "bodies"), [("x", ()), ("w", ()), ("g", ((INPUT, OUTPUT),))])
+def test_only_an_operand_that_is_a_graph_is_a_body_of_the_call(operand, bodies):
+    _, call = unwrapping(operand, bodies=((INPUT, CALL, OUTPUT),))
+    assert (call.target, call.inputs, call.after) == ("f", (operand,), ("d", "body"))
+    assert call.bodies == bodies
+
+
+def test_a_wrapped_call_may_take_an_operand_by_keyword_or_take_none():
+    named = CALL._replace(args=(), kwargs={"out": Ref("p")})
+    _, call = unwrapping("x", body=(INPUT, named, OUTPUT))
+    assert (call.kwargs, call.inputs) == ({"out": Ref("x")}, ("x",))
+    _, call = unwrapping(body=(CALL._replace(args=(), inputs=()), OUTPUT))
+    assert (call.target, call.inputs) == ("f", ())
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"target": "torch.ops.higher_order.wrap"},
+        {"kwargs": {"scale": 2}},
+        {"args": ((),)},
+        {"args": ((), "body", Ref("x"))},
+        {"body": (INPUT._replace(kind="call_function"), CALL, OUTPUT)},
+        {"body": (INPUT, CALL._replace(kind="call_method"), OUTPUT)},
+        {"body": (INPUT, CALL, OUTPUT._replace(args=(Ref("p"),)))},
+        {"body": (INPUT, CALL._replace(inputs=("p", "stray")), OUTPUT)},
+    ],
+)
+def test_any_other_form_stays_as_it_is(fields):
+    wrapper, read = unwrapping("x", **fields)
+    assert read == wrapper
+
+
+def test_a_second_call_is_not_taken_for_an_input():
+    wrapper, read = unwrapping("x", "z", body=(INPUT, CALL._replace(name="b"), CALL, OUTPUT))
+    assert read == wrapper

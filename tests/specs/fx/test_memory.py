@@ -239,3 +239,10 @@ def test_a_resize_to_no_known_size_may_grow_its_storage():
     found = footprints(read_graph(module))
     sizes = Sizes(module, found)
     assert (sizes.of("g"), Memory(found, sizes)._resizers) == (None, ["g"])
+
+
+def test_a_rearranged_memory_follows_its_own_uses():
+    memory = memory_of(graph(a=NEG))
+    other = memory.rearranged([{0}, {0, 1}, {1}], [0, 1], [8, 16])
+    assert other.profile(range(3)).tolist() == [8, 24, 16]
+    assert memory.profile(range(4)).tolist() == [128, 128, 192, 128]

@@ -298,3 +298,22 @@ def test_a_reshape_of_a_collectives_result_reads_nothing_in_flight():
 
     assert race_free(reduce("%x")) == "proved"
     assert race_free(reduce_in_place("%x")) != "proved"  # Other strides would make it a copy.
+
+
+@pytest.mark.parametrize(
+    ("more", "is_declared", "reads"),
+    [
+        ({}, False, False),
+        ({"turn": (aten.t_.default, "%r")}, False, True),
+        ({"anything": (print, "%r")}, False, True),
+        ({}, True, True),
+    ],
+)
+def test_that_reshape_reads_if_strides_may_change_or_its_user_says_so(
+    monkeypatch, more, is_declared, reads
+):
+    monkeypatch.setattr("schedproof.specs.fx.declared._DECLARED", {})
+    if is_declared:
+        declare_effects(aten.reshape.default)
+    module = graph(r=reduce("%x"), **more, v=(aten.reshape.default, "%r", [16]))
+    assert effects_in(read_graph(module))["v"].reads == reads

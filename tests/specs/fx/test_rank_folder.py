@@ -6,6 +6,7 @@ import pytest
 
 from schedproof import InputError
 from schedproof.proofs.fx.rank_folder import if_whole
+from schedproof.specs.claims import PLAN
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.fx.rank_folder import RankFolder, read_folder
 from schedproof.specs.report import Report
@@ -31,3 +32,12 @@ def test_only_a_folder_adds_the_assumption_that_it_is_whole():
     assert if_whole([None], None, lambda: report).assumptions == ["earlier"]
     assumed = if_whole(RankFolder([None]), None, lambda: report).assumptions
     assert assumed == ["earlier", "there is no rank beyond the folder's 1 file"]
+
+
+@pytest.mark.parametrize(("same_nodes", "more"), [(True, []), (False, ["same-values"])])
+def test_a_missing_rank_leaves_each_claim_of_the_check_unknown(tmp_path, same_nodes, more):
+    (tmp_path / "rank1.pt2").touch()
+    folder = read_folder(tmp_path, lambda _: SimpleNamespace(records=[]))
+    report = if_whole(folder, None, None, same_nodes=same_nodes)
+    verdicts = {each.claim: each.verdict for each in report.claims}
+    assert verdicts == dict.fromkeys([*PLAN, *more], "unknown")

@@ -74,3 +74,8 @@ def test_a_body_is_spelt_as_its_namesake_only_if_that_is_a_body():
     new, old = [holder(name, "x") for name in "fgh"], [holder("f", "y"), record("g")]
     details = [each.detail for each in with_bodies_of(new, old)]
     assert details == [old[0].detail, new[1].detail, new[2].detail]
+
+
+def test_what_a_called_module_returns_is_no_attribute():
+    nodes = [record("m", tensor(0), "call_module", state=(record("w", tensor(0), "get_attr"),))]
+    assert with_sharing(nodes, nodes) == nodes

@@ -49,9 +49,9 @@ def test_the_callers_autocast_is_set_aside_and_restored():
     def mode():
         return torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
 
-    before = mode()
-    disagreement(spy, (X,), {}, X)
-    assert mode() == before
+    with torch.autocast("cpu", torch.half, enabled=False):
+        disagreement(spy, (X,), {}, X)
+        assert mode() == (False, torch.half)
     with torch.autocast("cpu", torch.half):
         disagreement(spy, (X,), {}, like(torch.ones(7)))
         assert mode() == (True, torch.half)
