@@ -28,6 +28,15 @@ def model(axis):
     return s.ModelRegion("Model", (), 2, axis=axis, replicated=(), steps=())
 
 
+def layer(*paths):
+    return s.LayerRegion("Layer", paths, 2, "outputs", 8, False, ())
+
+
+def packed(blocks, outputs, inputs):
+    column, row = s.Linear("qkv", 8, outputs, False, blocks), s.Linear("o", inputs, 8, False)
+    return steps(replace(ATTENTION, columns=(column,), row=row), tp=2)
+
+
 def steps(*regions, tp=1, ep=1, cp=1):
     return s.Steps(tp, ep, cp, regions)
 
@@ -134,6 +143,9 @@ def test_a_size_that_does_not_divide_refutes_shards(solver):
         steps(replace(ATTENTION, heads=None), tp=2),
         steps(EXPERTS, model("ep"), ep=2),
         steps(ATTENTION, CONTEXT, model("cp"), tp=2, cp=2),
+        packed((4, 4), 8, 4),
+        steps(ATTENTION, layer("attention_gate"), tp=2),
+        steps(replace(CONTEXT, modules=("block",)), layer("block.o"), model("cp"), tp=2, cp=2),
     ],
 )
 def test_sizes_that_divide_have_no_fault(sound):
@@ -148,6 +160,11 @@ def test_sizes_that_divide_have_no_fault(sound):
         (steps(replace(ATTENTION, heads=s.Heads(3, 1, 2)), tp=2), ["3 query", "1 KV"]),
         (steps(replace(ATTENTION, heads=s.Heads(6, 4, 2)), tp=2), ["divide the query heads"]),
         (steps(replace(ATTENTION, heads=s.Heads(4, 0, 2)), tp=2), ["divide the query heads"]),
+        (packed((3, 3), 6, 3), ["3 inputs", "3 outputs in a block"]),
+        (packed((4, 4), 12, 4), ["qkv is not made of blocks"]),
+        (packed((4, 4), 8, 8), ["qkv is not made of blocks"]),
+        (packed((3,), 4, 4), ["qkv is not made of blocks", "3 outputs in a block"]),
+        (steps(ATTENTION, layer("head", "attention.gate"), tp=2), ["inside another split module"]),
         (steps(replace(EXPERTS, experts=3), model("ep"), ep=2), ["3 experts"]),
         (steps(replace(EXPERTS, experts=3), model("ep"), ep=4), ["Moe is split", "Model is split"]),
         (steps(replace(ATTENTION, degree=1)), ["split 1 ways"]),

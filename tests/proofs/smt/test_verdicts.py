@@ -62,6 +62,7 @@ def test_a_theorem_has_the_outcome_of_each_obligation(monkeypatch):
     ]
     assert [(f.claim, f.counterexample) for f in report.findings] == [("big", {"n": 3})]
     assert (report.source, report.notes, calls[0][-1]) == ("t", ["the theorem: all is big"], 7)
+    assert report.assumptions == ["integers do not overflow"]
 
 
 FINDING = Finding(code="c", claim="permutation", message="m")
