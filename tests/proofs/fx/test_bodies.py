@@ -442,10 +442,12 @@ def test_a_body_is_no_operand_of_its_own():
 
 def test_tying_two_attributes_in_a_rewrite_is_a_change():
     after, before = (
-        graph(attributes=held, a=(aten.neg_.default, "%p"), b=(aten.abs.default, "%q"))
+        graph(attributes=held, a=(aten.neg.default, "%p"), b=(aten.abs.default, "%q"))
         for held in (dict.fromkeys("pq", torch.ones(4)), {name: torch.ones(4) for name in "pq"})
     )
-    assert "changed-task" in outcome(check(after, before, same_nodes=False))
+    report = check(after, before, same_nodes=False)
+    changes = [each.message for each in report.findings if each.code == "changed-task"]
+    assert "in the storage of p" in changes[0]
 
 
 def test_another_value_from_a_body_is_not_refuted_since_its_caller_may_drop_it():
