@@ -212,7 +212,12 @@ def _collective(offers: Sequence[_Offer]) -> list[torch.Tensor]:
         raise _CannotRunError
     if name == "all_to_all_single":
         sent = [payload.split(own["input_split_sizes"]) for _, own, payload in offers]
-        results = [torch.cat([parts[member] for parts in sent]) for member in range(size)]
+        arrived = [[parts[member] for parts in sent] for member in range(size)]
+        # Copies of a lone rank need not fit each other, and a run that cannot happen shows nothing.
+        takes = [list(own["output_split_sizes"]) for _, own, _ in offers]
+        if takes != [list(map(len, parts)) for parts in arrived]:
+            raise _CannotRunError
+        results = list(map(torch.cat, arrived))
     elif name == "all_gather_into_tensor":
         results = [torch.cat(payloads)] * size
     elif name == "broadcast":

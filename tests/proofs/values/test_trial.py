@@ -8,7 +8,7 @@ from schedproof.proofs.values import trial
 from schedproof.specs.fx.live import read_graph
 from schedproof.specs.values.reader import read_values
 from tests.support.fx import graph
-from tests.support.values import aten, c10d, gather, judged, reduce, scatter
+from tests.support.values import aten, c10d, gather, judged, reduce, said, scatter, traced
 from tests.support.written import call, numbered, rewritten, written
 
 neg, mul, add = aten.neg.default, aten.mul.Tensor, aten.add.Tensor
@@ -246,3 +246,15 @@ def test_a_run_that_real_ranks_could_not_end_shows_nothing(collectives, counts):
     )
     found = trial.tried(after, before, list(map(read_values, after, before)), [{"0": (0, 1)}] * 2)
     assert list(map(len, found)) == counts
+
+
+@pytest.mark.parametrize(("takes", "verdict"), [([2, 2], "refuted"), ([2, 6], "unknown")])
+def test_copies_of_a_rank_are_no_witness_if_they_send_other_than_it_takes(takes, verdict):
+    """The mean of 8 rows is their sum over 8, but copies of this rank would bring it only 4."""
+
+    def rows(x):
+        return c10d.wait_tensor(c10d.all_to_all_single.default(x, takes, [2, 2], "0"))
+
+    before = traced(lambda x: gather(rows(x).mean(0)))
+    after = traced(lambda x: gather(rows(x).sum(0) / 8))
+    assert said(judged(after, before)).startswith(verdict)
