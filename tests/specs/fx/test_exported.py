@@ -184,6 +184,11 @@ def test_a_list_of_archives_is_the_ranks(before, tmp_path):
     assert outcome(verify([before, other])) == "mismatched-message"
 
 
+def with_a_list_for_a_device(program, nodes):
+    for tensor in program["graph_module"]["graph"]["tensor_values"].values():
+        tensor["device"]["type"] = []
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
@@ -192,6 +197,7 @@ def test_a_list_of_archives_is_the_ranks(before, tmp_path):
         (lambda program, nodes: nodes[1].pop("inputs"), "node 1 does not fit"),
         (lambda program, nodes: nodes.append(nodes[0]), "two values are named"),
         (lambda program, nodes: nodes[0]["inputs"][0].update(arg={"as_new": 1}), "'as_new'"),
+        (with_a_list_for_a_device, r"input 0: \[\] is no name"),
     ],
 )
 def test_a_faulty_archive_is_refused(before, tmp_path, edit, message):
