@@ -14,7 +14,6 @@ from schedproof.specs.report import Finding, Report, Verdict
 
 _Edit = TypeVar("_Edit", bound=Hashable)
 
-_MOST_COPIES = 200
 #: Over all the copies of one schedule.
 _MOST_TASKS = 500_000
 #: Reading an FX node's effects and lowering it cost about as much as checking so many tasks.
@@ -26,9 +25,7 @@ class NoCopiesLeft(Exception):
 
 
 class CheckedCopies(Generic[_Edit]):
-    def __init__(
-        self, check: Callable[[_Edit], Report], tasks: int, *, most: int = _MOST_COPIES
-    ) -> None:
+    def __init__(self, check: Callable[[_Edit], Report], tasks: int, *, most: int) -> None:
         """`check` makes the copy, and checks it under `Settings.for_copies`."""
         self._check = check
         self._reports: dict[_Edit, Report | None] = {}

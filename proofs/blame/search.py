@@ -21,6 +21,7 @@ from schedproof.specs.report import Finding, Report
 
 #: The baseline, the subject as it is, and two tries.
 _FEWEST_COPIES = 4
+_MOST_COPIES = 200
 #: How many of a finding's tasks are looked at for a first guess, and how many guesses are tried.
 _MOST_SUSPECTS, _MOST_GUESSES = 24, 16
 #: A part of up to so many differences is compared with each of its subsets.
@@ -33,7 +34,7 @@ def with_blame(report: Report, make: Callable[[], Delta], tasks: int) -> Report:
     def check(undone: Alterations | None) -> Report:
         return change.check_baseline() if undone is None else change.check(undone)
 
-    copies = CheckedCopies(check, tasks)
+    copies = CheckedCopies(check, tasks, most=_MOST_COPIES)
     if copies.left < _FEWEST_COPIES:
         return report
     change = make()

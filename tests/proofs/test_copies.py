@@ -11,12 +11,7 @@ from schedproof.specs.report import Claim, Finding, Report, Verdict
 
 @pytest.mark.parametrize(("tasks", "copies"), [(1, 200), (200_000, 2), (500_001, 0)])
 def test_a_larger_schedule_gets_fewer_copies(tasks, copies):
-    assert CheckedCopies(None, tasks).left == copies
-
-
-@pytest.mark.parametrize(("tasks", "copies"), [(1, 3), (200_000, 2)])
-def test_a_search_may_ask_for_fewer_copies_still(tasks, copies):
-    assert CheckedCopies(None, tasks, most=3).left == copies
+    assert CheckedCopies(None, tasks, most=200).left == copies
 
 
 def test_each_edit_is_checked_and_counted_once():
@@ -28,7 +23,7 @@ def test_each_edit_is_checked_and_counted_once():
             raise InputError("the copy is no schedule")
         return Report(source=edit, claims=[unknown("race-free", "a doubt")])
 
-    tried = CheckedCopies(check, 150_000)
+    tried = CheckedCopies(check, 150_000, most=200)
     for _ in range(2):
         assert tried.report("bad") is None
         assert [tried.report(edit).source for edit in ("one", "two")] == ["one", "two"]
@@ -39,7 +34,7 @@ def test_each_edit_is_checked_and_counted_once():
 
 def test_a_copy_that_runs_out_of_time_is_the_last():
     late = Report(claims=[proved("permutation"), unknown("race-free", OUT_OF_TIME)])
-    tried = CheckedCopies(lambda edit: late, 1)
+    tried = CheckedCopies(lambda edit: late, 1, most=200)
     assert tried.report("one") is None
     with pytest.raises(NoCopiesLeft):
         tried.report("another")

@@ -7,7 +7,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from schedproof import Plan, verify
-from schedproof.proofs import copies
 from schedproof.proofs.blame import plans as plan_blame
 from schedproof.specs.blame import Reordered, Requeued, SignalChanged, WaitChanged
 from tests.support.plans import plan, plan_of
@@ -187,7 +186,7 @@ def test_a_difference_far_from_the_tasks_of_the_finding_is_found():
 def test_past_the_bound_nothing_is_blamed_and_the_report_is_otherwise_the_same(monkeypatch):
     pair = fetches("x", dropped="x"), fetches("x")
     blamed = verify(*pair)
-    monkeypatch.setattr(copies, "_MOST_COPIES", 2)
+    monkeypatch.setattr("schedproof.proofs.blame.search._MOST_COPIES", 2)
     report = verify(*pair)
     assert report.claims == blamed.claims
     assert [f.blame for f in report.findings] == [None, None]
@@ -199,7 +198,7 @@ def test_a_search_that_runs_out_of_copies_names_nothing(monkeypatch):
     buffers = [f"x{number}" for number in range(5)]
     pair = fetches(buffers, dropped=buffers), fetches(buffers)
     assert texts(*pair)[0].endswith(" and 1 more; undoing all 5 removes this finding")
-    monkeypatch.setattr(copies, "_MOST_COPIES", 10)
+    monkeypatch.setattr("schedproof.proofs.blame.search._MOST_COPIES", 10)
     assert texts(*pair) == [None, None]
 
 
