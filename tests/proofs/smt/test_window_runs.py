@@ -37,8 +37,12 @@ def allows(formula, size):
 
 def test_each_step_and_each_stop_of_a_run_is_the_state_machines():
     rng, seen = random.Random(0), Counter()
-    held_up = window([{"id": "a", "waits": {"never": 1}}, {"id": "b"}], 1)
-    for data in [held_up, *(windowed(rng, waiting_plan(rng)) for _ in range(40))]:
+    stalled = {"id": "a", "waits": {"never": 1}}
+    held_up = window([stalled, {"id": "b"}], 1)
+    beyond_the_window = window([stalled, {"id": "b"}, {"id": "c"}], 2)
+    ready_when_freed = window([stalled, writer("b", go=1), writer("c", go=1)], blocks=True)
+    drawn = [windowed(rng, waiting_plan(rng)) for _ in range(40)]
+    for data in [held_up, *drawn, beyond_the_window, ready_when_freed]:
         plan, run = plan_of(data), []
         exact, workers = WindowRuns(plan), Workers(plan)
         starts, stuck = (allows(each, len(plan)) for each in (exact.reachable(), exact.stuck()))
