@@ -15,6 +15,8 @@ from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
+from schedproof.specs.ranks.transports import GLOO
+
 _aten, _c10d = torch.ops.aten, torch.ops._c10d_functional
 SIDE = 4
 _MAX_ROWS = 16
@@ -48,7 +50,8 @@ class _Rejected(Exception):
 
 
 class _Transfer(NamedTuple):
-    reads: set[fx.Node]
+    #: The owners of memory that may be read before the wait, but not written.
+    read_only: set[fx.Node]
     #: The node to wait on.
     result: fx.Node
 
@@ -227,7 +230,9 @@ class Builder:
         if "coalesced" in name:
             ends = [self._call(operator.getitem, launch, index) for index in range(len(sources))]
         self.owner.update({end: self.owner[n] for end, n in zip(ends, filled, strict=False)})
-        transfers = [_Transfer({self.owner[node] for node in sources}, end) for end in ends]
+        # On gloo, each wait copies all of these results into place, which would undo a write.
+        copied = ends if name in GLOO.copied_by_waits else []
+        transfers = [_Transfer({self.owner[n] for n in (*sources, *copied)}, end) for end in ends]
         self.in_flight += transfers
         return transfers
 
@@ -249,7 +254,7 @@ class Builder:
         written = {self.owner[node] for node in writes}
         touched = written | {self.owner[node] for node in reads}
         for transfer in list(self.in_flight):
-            if self.owner[transfer.result] in touched or transfer.reads & written:
+            if self.owner[transfer.result] in touched or transfer.read_only & written:
                 self._wait(transfer)
 
     def _call(

@@ -10,6 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from examples.models import inductor_overlap, init_group
 from schedproof.specs.errors import InputError
 from schedproof.specs.fx.snapshot import snapshot_graph
+from schedproof.strategies.graph_builder import Addition, Builder
 from schedproof.strategies.graphs import fx_graphs, fx_inputs, fx_mutations
 from tests.support.fx import c10d, check, graph, order, outcome, reduce, wait
 from tests.support.fx_executor import differs, execute, shuffled
@@ -51,6 +52,16 @@ def test_graphs_are_proved_and_timing_changes_nothing(data, meta, size):
     assert check(ranks, engine="graph").verdict == "proved"
     early, late = (execute(ranks, timing, group_size=size) for timing in ("earliest", "latest"))
     assert early == late
+
+
+def test_no_result_of_a_coalesced_scatter_is_written_before_the_last_wait():
+    steps = [Addition("launch", 0, 0, 12), Addition("wait", 0, 0), Addition("write", 0, 0)]
+    module = Builder(["0"], 2, shared_inputs=False, plain=False).module(steps, meta=True)
+    assert order(module).split() == [
+        *("reduce_scatter_tensor_coalesced_default", "getitem", "getitem_1"),
+        *("wait_tensor_default", "wait_tensor_default_1", "mul__tensor"),
+    ]
+    assert check([module] * 2, engine="graph").verdict == "proved"
 
 
 def test_graphs_run_on_pytorchs_own_collectives(groups):
