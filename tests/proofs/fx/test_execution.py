@@ -79,10 +79,13 @@ def test_the_overlap_pass_is_proved_and_keeps_every_bit(examples):
         # With no meta, inputs may share memory, so the drawn order may itself be in doubt.
         bare = not any("val" in node.meta for node in module.graph.nodes)
         doubted = bare and check([module], [module], engine="graph").verdict == "unknown"
-        judge(overlapped(module), module, Counter() if doubted else tally)
+        own = Counter()
+        judge(overlapped(module), module, own)
+        if not doubted:
+            assert not own[False], module.code
+            tally.update(own)
 
     holds()
-    assert tally[False] == 0
     assert tally[True] > examples / 2
 
 

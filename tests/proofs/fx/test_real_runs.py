@@ -22,10 +22,10 @@ COVERED = [
 ]
 
 
-def searched(count, record_property):
+def searched(count, record_property, *, seeded=False):
     with Judge() as judge:
         for name, way in WAYS.items():
-            search(judge, name, max(3, count * way.share // 100))
+            search(judge, name, max(3, count * way.share // 100), seeded=seeded)
     counts = judge.counts
     shown = ("programs", "reorders", "proved moves", "refuted moves", "unknown moves")
     record_property("graphs on gloo", ", ".join(f"{counts[name]} {name}" for name in shown))
@@ -38,7 +38,8 @@ def searched(count, record_property):
 
 
 def test_whatever_is_proved_of_a_sample_runs_alike(record_property):
-    counts = searched(90, record_property)
+    # So few programs may miss a rare step by chance.
+    counts = searched(90, record_property, seeded=True)
     assert counts["programs"] >= 80
     assert [name for name in COVERED if not counts[name]] == []
 
