@@ -34,6 +34,7 @@ class Script:
         #: Storages on which torch still keeps a send, so that one more wait there would hang.
         self._sent = set()
         self._filled = set()
+        self._waited_by_alias = []
 
     def source(self, rng):
         for name in "ac":
@@ -43,6 +44,11 @@ class Script:
         unwaited = [flight.handle for flight in self.flights]
         self.seen.update("result in flight" for _ in unwaited)
         results = [n for n in list(self.tensors)[4:] if rng.random() < 0.85 or n in unwaited]
+        # A trace may copy where eager code has an alias, as for dropout in eval mode. The wait then
+        # misses its transfer, and the caller of a rank that sends waits for nothing.
+        for flight in self._waited_by_alias if self._sent else ():
+            if _storage(flight.writes[0]) not in self._sent:
+                self.write(f"c10d.wait_tensor({flight.handle})")
         self.write(f"return ({', '.join([*results, 'a + c'])},)")
         return "\n".join(["def forward(self, a, b, c, d):", *self.lines, ""])
 
@@ -148,6 +154,8 @@ class Script:
             name = self.pick(rng, lambda tensor: _storage(tensor) == storage)
             if name != flight.handle:
                 self.seen.add("wait on a sent tensor" if flight.is_send else "wait on an alias")
+                if not flight.is_send:
+                    self._waited_by_alias.append(flight)
         self._wait_on(name)
 
     def wait_again(self, rng):
