@@ -1,6 +1,7 @@
 """Drawn programs on real gloo ranks: whatever is proved finishes, and computes what it did."""
 
 import pytest
+from hypothesis import settings
 
 from schedproof.specs.fx import node_effects, waits
 from tests.support.graph_search.catalogue import MODES
@@ -22,10 +23,10 @@ COVERED = [
 ]
 
 
-def searched(count, record_property, *, seeded=False):
+def searched(count, record_property):
     with Judge() as judge:
         for name, way in WAYS.items():
-            search(judge, name, max(3, count * way.share // 100), seeded=seeded)
+            search(judge, name, max(3, count * way.share // 100))
     counts = judge.counts
     shown = ("programs", "reorders", "proved moves", "refuted moves", "unknown moves")
     record_property("graphs on gloo", ", ".join(f"{counts[name]} {name}" for name in shown))
@@ -37,9 +38,17 @@ def searched(count, record_property, *, seeded=False):
     return counts
 
 
-def test_whatever_is_proved_of_a_sample_runs_alike(record_property):
-    # So few programs may miss a rare step by chance.
-    counts = searched(90, record_property, seeded=True)
+@pytest.fixture
+def seeded():
+    """Even in the nightly, since a few programs may miss a rare step by chance."""
+    before = settings.get_current_profile_name()
+    settings.load_profile("schedproof-ci")
+    yield
+    settings.load_profile(before)
+
+
+def test_whatever_is_proved_of_a_sample_runs_alike(record_property, seeded):
+    counts = searched(90, record_property)
     assert counts["programs"] >= 80
     assert [name for name in COVERED if not counts[name]] == []
 

@@ -7,12 +7,11 @@ from tests.support.graph_search.tracing import WAYS
 from tests.support.graph_search.trial import Disagreement
 
 
-def search(judge, way, count, *, seeded=False):
+def search(judge, way, count):
     """Try `count` programs. The first `Disagreement` ends the search, and is shrunk."""
 
     @settings(
         max_examples=count,
-        derandomize=seeded or settings().derandomize,
         phases=[Phase.generate, Phase.shrink],
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
